@@ -1,0 +1,19 @@
+"""Builds the workers' C libraries, which ctypes loads; pyproject.toml holds everything else."""
+
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+# CUDA's symbols stay undefined and bind when a worker loads the library, so no toolkit is needed.
+setup(
+    ext_modules=[
+        Extension(
+            f"ucxdiag.worker.native.lib{source.stem}",
+            [str(source)],
+            libraries=["dl"],
+            py_limited_api=True,
+        )
+        for source in sorted(Path("ucxdiag/worker/native").glob("*.c"))
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,3 @@
+from ucxdiag.cli.main import main
+
+main()

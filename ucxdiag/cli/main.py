@@ -1,0 +1,124 @@
+"""The entry point: lists the commands, and turns every error into one line and exit status 3."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ucxdiag import __version__
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.ranks import place_in_job
+
+#: Each module has a function `command`, and imports what it needs only when that is called.
+COMMANDS = {
+    "matrix": "matrix",
+    "doctor": "doctor",
+    "explain": "explain",
+    "try": "try_",
+    "imports": "imports",
+    "recommend": "recommend",
+    "report": "report",
+    "diff": "diff",
+    "repro": "repro",
+    "schema": "schema",
+}
+UNKNOWN = 3
+
+# Typer has changed where it keeps this class, but BadParameter has always derived from it.
+_UsageError: Any = typer.BadParameter.__base__
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ucxdiag {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find out whether UCX takes GPU memory for host memory, and prove a fix.
+
+    After an upgrade, run `mpiexec -n 2 ucxdiag matrix`. After a crash, run `ucxdiag explain LOG`.
+
+    Exit status: 0 ok, 1 warning, 2 critical, 3 unknown (nothing tested, or bad input).
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_options,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, module_name in COMMANDS.items():
+        try:
+            module = import_module(f"ucxdiag.cli.{module_name}")
+        except ModuleNotFoundError:  # TEMPORARY
+            continue
+        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+    return app
+
+
+def _usage_message(error: Any) -> str:
+    """The complaint, with the valid choices where the parser leaves them out."""
+    message = " ".join(error.format_message().split())
+    if error.ctx is None:
+        return message
+    if hasattr(error, "possibilities"):
+        parameters = error.ctx.command.params
+        flags = [flag for one in parameters for flag in one.opts if flag.startswith("--")]
+        return f"no such option {error.option_name}; choose from {', '.join(flags)}"
+    if message.startswith(("No such command", "Missing command")):
+        return f"{message} Choose from {', '.join(COMMANDS)}."
+    return message
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        status = build_app()(list(arguments), prog_name="ucxdiag", standalone_mode=False)
+        sys.stdout.flush()
+    except _UsageError as error:
+        return _refuse(_usage_message(error))
+    except UserError as error:
+        return _refuse(str(error))
+    except (typer.Abort, KeyboardInterrupt):
+        return _refuse("interrupted")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return UNKNOWN
+    except OSError as error:
+        return _refuse(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
+    except Exception as error:
+        if os.environ.get("UCXDIAG_TRACEBACK"):
+            raise
+        return _refuse(f"internal error: {error!r} (UCXDIAG_TRACEBACK=1 shows where)")
+    # Typer answers Ctrl-C with 130, which monitoring does not know.
+    return min(status, UNKNOWN) if isinstance(status, int) else 0
+
+
+def _refuse(message: str) -> int:
+    try:
+        first = place_in_job(os.environ).rank == 0
+    except UserError:
+        first = True
+    if not first:
+        # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
+        return 0
+    print(f"ucxdiag: {message}", file=sys.stderr)
+    return UNKNOWN
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

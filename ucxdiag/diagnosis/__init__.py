@@ -1,0 +1,1 @@
+"""Causes and advice, as functions of a report or a log."""

@@ -1,0 +1,1 @@
+"""Reading the files that people hand us, and writing ours safely."""

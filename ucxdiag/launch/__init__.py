@@ -1,0 +1,1 @@
+"""Supervisors, their link, and the process pairs that they start."""

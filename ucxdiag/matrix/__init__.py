@@ -1,0 +1,1 @@
+"""One run of the matrix: which cells to run next, and the report that they add up to."""

@@ -1,0 +1,147 @@
+"""A cell: one experiment, and what was observed when it ran."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from ucxdiag.model.axes import EDGE_ALLOCATORS, HOST_ALLOCATORS, UNSUPPORTED_OPERATIONS
+from ucxdiag.model.settings import Change
+
+Verdict: TypeAlias = Literal[
+    "pass",
+    "misdetected",
+    "segfault",
+    "corrupt",
+    "hang",
+    "error",
+    "exit-crash",
+    "out-of-memory",
+    "skipped",
+]
+MemoryType: TypeAlias = Literal["host", "cuda", "cuda-managed"]
+
+#: Why a column of settings is in the matrix: the site's own, one of the four cache and events
+#: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
+Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
+
+SITE_COLUMN = "site"
+
+
+class Crash(Struct, kw_only=True):
+    """How the first process of a pair died."""
+
+    #: "SIGSEGV", for example.
+    signal: str
+    #: The launcher's rank whose worker died first.
+    rank: int
+    address: int | None = None
+    #: Whether the fault address lay in one of the cell's device buffers; None with no address.
+    in_device_buffer: bool | None = None
+    #: Innermost first, each as `library(symbol+offset)`.
+    frames: list[str] = []
+
+
+class Bandwidth(Struct, kw_only=True):
+    """One-way throughput in GB/s, over several timed rounds of one message size."""
+
+    size: int
+    median: float
+    low: float
+    high: float
+
+
+class CellSpec(Struct, kw_only=True):
+    """What to run."""
+
+    id: str
+    transport: str
+    allocator: str
+    #: The second rank's allocator, where it differs.
+    peer_allocator: str | None = None
+    order: str
+    operation: str
+    site: bool
+    #: What the cell changed from the site's environment; null stands for unset.
+    settings: Change
+    #: The last part of the id: names the settings whatever the site's own happen to be.
+    column: str = SITE_COLUMN
+    purpose: Purpose = "site"
+
+    @property
+    def case(self) -> str:
+        """The id without its settings: equal for cells that differ in nothing else."""
+        return self.id.rpartition("/")[0]
+
+    @property
+    def allocators(self) -> tuple[str, str]:
+        return self.allocator, self.peer_allocator or self.allocator
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(name not in HOST_ALLOCATORS for name in self.allocators)
+
+    @property
+    def core(self) -> bool:
+        """Whether a failure here, under the site's settings, is critical and not a warning."""
+        edge = any(name in EDGE_ALLOCATORS for name in self.allocators)
+        return not edge and self.operation not in UNSUPPORTED_OPERATIONS
+
+
+class Cell(CellSpec, kw_only=True):
+    """What happened."""
+
+    verdict: Verdict
+    #: What UCX took the buffer for; null where that cannot be known.
+    detected: MemoryType | None = None
+    #: What the driver says that the buffer is.
+    actual: MemoryType | None = None
+    #: One sentence: why the cell failed or was skipped.
+    reason: str = ""
+    #: The id of the finding that explains a failure.
+    finding: str | None = None
+    #: Where a failure happened: start, init, allocate, transfer or teardown; and at which size.
+    stage: str | None = None
+    size: int | None = None
+    crash: Crash | None = None
+    bandwidth: Bandwidth | None = None
+    #: The libucp that was seen to carry the cell's messages, and its version.
+    libucp: str | None = None
+    ucx_version: str | None = None
+    #: Whether UCX's memory type cache really existed, whatever the settings asked for.
+    cache_active: bool | None = None
+    #: The first rank's UCX_* variables once the transport had loaded and added its own.
+    environment: dict[str, str] = {}
+    ranks: list[int] = []
+    #: Whether the verdict comes from a pair of processes that ran no other cell.
+    isolated: bool = True
+    runs: int = 1
+    failures: int = 0
+    seconds: float = 0.0
+    #: The start and end of a failing pair's output.
+    log: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict not in ("pass", "skipped")
+
+    @property
+    def intermittent(self) -> bool:
+        return 0 < self.failures < self.runs
+
+
+def column_name(change: Mapping[str, str | None]) -> str:
+    """A stable name for some settings, safe in a shell and free of slashes."""
+    parts = (
+        f"{name}-unset" if value is None else f"{name}={quote(value, safe=',:')}"
+        for name, value in sorted(change.items())
+    )
+    return "+".join(parts) or SITE_COLUMN
+
+
+def cell_id(
+    transport: str, allocator: str, peer: str | None, order: str, operation: str, column: str
+) -> str:
+    allocators = f"{allocator}+{peer}" if peer else allocator
+    return f"{transport}/{allocators}/{order}/{operation}/{column}"

@@ -1,0 +1,34 @@
+"""Where a launcher says that this process stands in its job."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ucxdiag.model.errors import UserError
+
+#: Innermost launcher first: mpiexec inside a Slurm job leaves Slurm's variables in place.
+_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    # A batch script has SLURM_PROCID too, but only a step has a task count.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
+)
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    one_host: bool = True
+
+
+def place_in_job(environment: Mapping[str, str]) -> Place:
+    for rank, size, local_size in _VARIABLES:
+        if rank in environment and size in environment:
+            if local_size in environment:
+                one_host = environment[local_size] == environment[size]
+            else:
+                one_host = environment.get("SLURM_STEP_NUM_NODES") == "1"
+            try:
+                return Place(int(environment[rank]), int(environment[size]), one_host)
+            except ValueError:
+                raise UserError(f"the launcher's {rank} or {size} is not a number") from None
+    return Place()

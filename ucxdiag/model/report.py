@@ -1,0 +1,79 @@
+"""The report: everything that one run of the matrix observed and concluded."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.plan import Plan
+from ucxdiag.model.settings import Recommendation, Workaround
+from ucxdiag.model.stack import Stack
+
+SCHEMA_VERSION = 1
+
+
+class SiteMpi(Struct, kw_only=True):
+    """MPI as users get it, with nothing forcing it onto UCX."""
+
+    #: "UCX", "Open MPI's ob1", "MPICH's shared memory"; "unknown" where MPI did not start.
+    path: str
+    uses_ucx: bool | None
+    #: Whether GPU transfers work on that path; None where none could be tested.
+    works: bool | None
+    #: Transfers that did not go through UCX. They are no verdict on UCX, so they stand apart.
+    cells: list[Cell] = []
+
+
+class Pair(Struct, kw_only=True):
+    """Two ranks that ran cells together, in a run with more than two."""
+
+    ranks: tuple[int, int]
+    hosts: tuple[str, str]
+    #: Whether it was formed to find out which side of a failing pair is at fault.
+    cross_check: bool = False
+    cells: list[Cell] = []
+
+
+class HostResult(Struct, kw_only=True):
+    name: str
+    status: Status
+    #: "lost" where one of its ranks died or stalled.
+    state: Literal["tested", "untested", "lost"] = "tested"
+    #: The site's cells that fail because of this host, with their verdicts.
+    failures: dict[str, str] = {}
+    #: How it differs from most hosts, a phrase each: "UCX 1.9.0 (most have 1.22.0)".
+    differences: list[str] = []
+
+
+class Report(Struct, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    status: Status
+    #: False while cells remain, and after an interruption.
+    complete: bool
+    emulated: bool
+    #: One sentence: why the status is what it is.
+    summary: str = ""
+    ucxdiag_version: str = ""
+    #: ISO 8601, in UTC.
+    started: str = ""
+    seconds: float = 0.0
+    #: Who ran it, so that redaction knows what to remove.
+    user: str = ""
+    home: str = ""
+    plan: Plan = field(default_factory=Plan)
+    stack: Stack = field(default_factory=Stack)
+    #: One for each id. With several pairs, the worst result of any.
+    cells: list[Cell] = []
+    #: Most severe first.
+    findings: list[Finding] = []
+    #: Null where nothing that was tried works.
+    recommendation: Recommendation | None = None
+    workarounds: list[Workaround] = []
+    site_mpi: SiteMpi | None = None
+    #: Failing cells that the plan accepts, by id, with its reason.
+    known_failures: dict[str, str] = {}
+    #: What the preset would have run but could not, a sentence each.
+    not_tested: list[str] = []
+    pairs: list[Pair] = []
+    host_results: list[HostResult] = []

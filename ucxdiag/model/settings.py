@@ -1,0 +1,55 @@
+"""Changes to the site's environment, and what became of the settings that it already had."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+#: Variables to change; None removes one.
+Change: TypeAlias = dict[str, str | None]
+
+Standing: TypeAlias = Literal["needed", "obsolete", "ignored", "harmful", "untested"]
+
+
+class Workaround(Struct, kw_only=True):
+    """One of the site's own settings, judged by running without it."""
+
+    name: str
+    value: str
+    #: "environment", or the path of a ucx.conf.
+    source: str
+    standing: Standing
+    reason: str
+
+
+class Recommendation(Struct, kw_only=True):
+    """The smallest change that cured the site's failures. Empty where nothing needs to change."""
+
+    set: dict[str, str] = {}
+    unset: list[str] = []
+    #: Whether fresh processes ran with exactly this change.
+    verified: bool
+    #: Why each variable is there, as one sentence by name.
+    reasons: dict[str, str] = {}
+    #: Ids of the site's failing cells that the change cures, and of those that it does not.
+    fixes: list[str] = []
+    remaining: list[str] = []
+    #: Bandwidth with the change over bandwidth without it, where both were measured.
+    bandwidth_ratio: float | None = None
+
+    @property
+    def change(self) -> Change:
+        return {**self.set, **dict.fromkeys(self.unset)}
+
+
+def describe(change: Mapping[str, str | None]) -> str:
+    """A change in words: `UCX_MEMTYPE_CACHE=n, UCX_TLS unset`."""
+    words = (
+        f"{name} unset" if value is None else f"{name}={value}" for name, value in change.items()
+    )
+    return ", ".join(words) or "the site's settings"
+
+
+def applied(environment: Mapping[str, str], change: Mapping[str, str | None]) -> dict[str, str]:
+    """A copy of an environment with a change made."""
+    return {name: value for name, value in {**environment, **change}.items() if value is not None}

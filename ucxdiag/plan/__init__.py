@@ -1,0 +1,1 @@
+"""From presets, flags and plan files to the cells to run."""

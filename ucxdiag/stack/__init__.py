@@ -1,0 +1,1 @@
+"""What is installed and configured: UCX, MPI, CUDA and their files."""

@@ -1,0 +1,1 @@
+"""Experiments on the user's own program and modules."""

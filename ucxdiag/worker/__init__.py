@@ -1,0 +1,1 @@
+"""All that runs inside a cell. Any of it may crash."""
