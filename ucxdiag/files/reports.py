@@ -1,0 +1,110 @@
+"""Reports as JSON files."""
+
+import json
+from collections import Counter
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ucxdiag.files.convert import Mistake, check_version, key_spelling, shown, to_struct
+from ucxdiag.files.text import Limit, read_text
+from ucxdiag.model.cell import SITE_COLUMN, Cell, column_name
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.plan import MAX_CELLS
+from ucxdiag.model.report import SCHEMA_VERSION, Report
+
+_LIMIT = Limit(1 << 30, "1 GiB, the limit for a report")
+_SOURCE = "`ucxdiag matrix --json FILE` writes one"
+
+
+def encode_report(report: Report) -> bytes:
+    try:
+        return msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n"
+    except UnicodeEncodeError:
+        # Bytes that are not UTF-8 reach us from the environment as surrogates, which msgspec refuses.
+        return json.dumps(msgspec.to_builtins(report), indent=1).encode() + b"\n"
+
+
+def read_report(path: str | Path) -> Report:
+    """The report in a file. Keys that this version does not know are ignored."""
+    try:
+        document = _parse(read_text(path, _LIMIT))
+        _check_kind(document)
+        report = to_struct(document, Report)
+        _check_cells(report.cells)
+    except Mistake as mistake:
+        raise UserError(f"{path}: {mistake}") from None
+    for cell in chain(report.cells, *(pair.cells for pair in report.pairs)):
+        _fill_column(cell)
+    return report
+
+
+def _parse(text: str) -> Any:
+    if not text or text.isspace():
+        raise Mistake(f"the file is empty, not a report; {_SOURCE}")
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        raise Mistake(_syntax_cause(error), f"line {error.lineno}, column {error.colno}") from None
+    except RecursionError:
+        raise Mistake("lists or objects are nested too deeply for a report") from None
+    except ValueError:
+        raise Mistake("a number has too many digits") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        place = f"the object with id {shown(table['id'])}" if "id" in table else ""
+        raise Mistake(f"the key {shown(key)} appears twice in one object", place)
+    return table
+
+
+def _refuse_constant(name: str) -> None:
+    raise Mistake(f"{name} is not a number that JSON allows")
+
+
+def _syntax_cause(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos : error.pos + 40]
+    found = shown(rest.partition("\n")[0])
+    if not error.doc[: error.pos].strip():
+        return f"not JSON (found {found}), so not a report; {_SOURCE}"
+    if error.msg == "Extra data":
+        return f"text follows the end of the report (found {found})"
+    last_word = len(rest) < 40 and not any(mark in rest for mark in "}]")
+    if last_word or error.msg.startswith("Unterminated string"):
+        return "the JSON stops before its end: the report is truncated"
+    return f"not valid JSON: {error.msg.removesuffix(' at').lower()} (found {found})"
+
+
+def _check_kind(document: Any) -> None:
+    """Look at the version before anything else: a newer report may differ in any other way."""
+    keys = document if isinstance(document, dict) else {}
+    versions = [value for key, value in keys.items() if key_spelling(key) == "schema_version"]
+    if not versions:
+        raise Mistake(f"not a report, as the key 'schema_version' is missing; {_SOURCE}")
+    check_version(versions[0], SCHEMA_VERSION)
+
+
+def _check_cells(cells: list[Cell]) -> None:
+    if len(cells) > MAX_CELLS:
+        raise Mistake(f"there are {len(cells):,}, and the limit is {MAX_CELLS:,} cells", "cells")
+    seen: dict[str, int] = {}
+    for index, cell in enumerate(cells):
+        if (first := seen.setdefault(cell.id, index)) != index:
+            cause = f"duplicate id {shown(cell.id)}, which cells[{first}] has too"
+            raise Mistake(cause, f"cells[{index}].id")
+
+
+def _fill_column(cell: Cell) -> None:
+    """`column` and `purpose` are optional, and their defaults suit only the site's cells."""
+    if cell.site:
+        return
+    if cell.column == SITE_COLUMN:
+        cell.column = column_name(cell.settings) if cell.settings else "other"
+    if cell.purpose == "site":
+        is_control = cell.settings == {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
+        cell.purpose = "control" if is_control else "vary"

@@ -1,0 +1,75 @@
+"""Reading a text file however an editor saved it: with a BOM, CRLF, UTF-16 or UTF-32."""
+
+import codecs
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ucxdiag.model.errors import UserError
+
+_CHUNK = 1 << 20
+#: UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+#: JSON and TOML begin with ASCII, so without a mark the first zero bytes give the encoding away.
+_ZEROS = {
+    (False, True, True, True): "utf-32-le",
+    (True, True, True, False): "utf-32-be",
+    (False, True, False, True): "utf-16-le",
+    (True, False, True, False): "utf-16-be",
+}
+
+
+class Limit(NamedTuple):
+    size: int
+    #: "1 MiB, the limit for a plan"
+    words: str
+
+
+def read_text(path: str | Path, limit: Limit) -> str:
+    """The text of a file, or of standard input for `-`, with plain newlines."""
+    try:
+        if str(path) == "-":
+            data = _read_bounded(sys.stdin.buffer, limit.size)
+        else:
+            with open(path, "rb") as stream:
+                data = _read_bounded(stream, limit.size)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror or error}") from None
+    if data is None:
+        raise UserError(f"{path}: larger than {limit.words}")
+    if data.startswith(b"\x1f\x8b"):
+        raise UserError(f"{path}: the file is compressed; unpack it with gunzip first")
+    text = _decode(path, data).lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bounded(stream: BinaryIO, size: int) -> bytearray | None:
+    if os.fstat(stream.fileno()).st_size > size:
+        return None
+    data = bytearray()
+    while chunk := stream.read(_CHUNK):
+        data += chunk
+        if len(data) > size:
+            return None
+    return data
+
+
+def _decode(path: str | Path, data: bytearray) -> str:
+    marked = (encoding for mark, encoding in _MARKS if data.startswith(mark))
+    encoding = next(marked, _ZEROS.get(tuple(byte == 0 for byte in data[:4]), "utf-8"))  # type: ignore[arg-type]
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        if error.reason in ("truncated data", "unexpected end of data"):
+            cause = "the file ends in the middle of a character, so it is truncated"
+        else:
+            byte = data[error.start]
+            cause = f"byte 0x{byte:02x} is not {encoding.upper()} text; save the file as UTF-8"
+        raise UserError(f"{path}: line {line}: {cause}") from None
