@@ -1,0 +1,87 @@
+"""Folders that are built once and shared by every caller, and the commands that build them."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from .errors import MissingPrerequisite, RigError
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+#: Left out when building, so that a call from inside a stack builds the same as any other.
+_STACK_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("UCXDIAG_RIG_CACHE") or "~/.cache/ucxdiag-rig").expanduser().resolve()
+
+
+def digest(*parts: str | Path) -> str:
+    """A short name for some strings and the contents of some files."""
+    contents = (part.read_bytes() if isinstance(part, Path) else part.encode() for part in parts)
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:10]
+
+
+def cached(
+    name: str,
+    build: Callable[[Path], object],
+    state: Callable[[], str] = str,
+) -> Path:
+    """Return the cache's folder `name`, calling `build` on it unless that has been done.
+
+    The stamp is written last, so an interrupted build is thrown away and begun again.
+    When `state` returns something new, `build` runs again on the folder as it is.
+    """
+    folder = cache_root() / name
+    stamp = folder / ".built"
+
+    def is_current() -> bool:
+        try:
+            return stamp.read_text() == f"built {state()}"
+        except FileNotFoundError:
+            return False
+
+    if is_current():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if is_current():
+            return folder
+        if not stamp.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        stamp.unlink(missing_ok=True)
+        print(f"rig: building {folder}", file=sys.stderr, flush=True)
+        build(folder)
+        stamp.write_text(f"built {state()}")
+    return folder
+
+
+def require(program: str, purpose: str) -> str:
+    """The path of a program that the rig needs."""
+    path = shutil.which(program)
+    if path is None:
+        raise MissingPrerequisite(f"{program} is not on PATH; it is needed {purpose}")
+    return path
+
+
+def run(what: str, *command: str | Path, **variables: str) -> None:
+    """Run a build step, and show its output only if it fails."""
+    environment = {key: value for key, value in os.environ.items() if key not in _STACK_VARIABLES}
+    done = subprocess.run(
+        command,
+        env=environment | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        print(*done.stdout.splitlines()[-40:], sep="\n", file=sys.stderr)
+        raise RigError(f"could not {what}")

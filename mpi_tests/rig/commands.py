@@ -1,0 +1,73 @@
+"""What scripts/stack and scripts/test run: each sets up, then becomes another program."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from . import checkout, stacks
+from .cache import CHECKOUT
+from .errors import RigError
+
+USAGE = "usage: scripts/stack NAME -- COMMAND...   (NAME is pip, or like ompi4-ucx1.9)"
+
+#: As env and timeout have them, so that none is taken for one of ucxdiag's.
+RIG_FAILED, CANNOT_RUN, NOT_FOUND = 125, 126, 127
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"rig: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+@contextmanager
+def _setting_up() -> Iterator[None]:
+    try:
+        yield
+    except (RigError, OSError) as error:
+        _fail(error, RIG_FAILED)
+    except KeyboardInterrupt:
+        _fail("interrupted", 128 + signal.SIGINT)
+
+
+def _caller_environment() -> dict[str, str]:
+    """The environment as it was before Python added its locale to it."""
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+
+
+def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
+    # Python ignores these two, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, variables)
+    except (FileNotFoundError, ValueError):
+        _fail(f"{command[0]}: command not found", NOT_FOUND)
+    except OSError as error:
+        _fail(f"{command[0]}: {error.strerror}", CANNOT_RUN)
+
+
+def stack(arguments: list[str]) -> None:
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(USAGE)
+        return
+    if len(arguments) < 3 or arguments[1] != "--":
+        _fail(USAGE, RIG_FAILED)
+    name, _, *command = arguments
+    with _setting_up():
+        variables = stacks.environment(name, _caller_environment())
+    _become(command, variables)
+
+
+def test(arguments: list[str]) -> None:
+    with _setting_up():
+        python = checkout.environment(checkout.extra_packages("dev"))
+    variables = _caller_environment()
+    variables["PATH"] = os.pathsep.join([str(python / "bin"), variables.get("PATH", os.defpath)])
+    if not Path.cwd().is_relative_to(CHECKOUT):
+        os.chdir(CHECKOUT)
+    _become(["python", "-m", "pytest", *arguments], variables)

@@ -1,0 +1,114 @@
+/* What the files of the emulated libcuda share. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "../abi.h"
+#include "../card.h"
+#include "../export.h"
+
+/* Most stream-ordered calls have a twin for per-thread default streams. */
+#define EXPORT_PTSZ(name, function)                                            \
+    EXPORT(name, function);                                                    \
+    EXPORT(name##_ptsz, function)
+#define EXPORT_PTDS(name, function)                                            \
+    EXPORT(name, function);                                                    \
+    EXPORT(name##_ptds, function)
+
+#define GRANULARITY (2UL << 20)
+
+static inline size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+/* init.c */
+
+/* Hold the driver's lock until the function returns; fail before cuInit. */
+#define ENTER()                                                                \
+    CUresult entered __attribute__((cleanup(driver_leave))) = driver_enter();  \
+    TRY(entered)
+CUresult driver_enter(void);
+void driver_leave(CUresult *entered);
+CUresult check_device(int device);
+
+/* handles.c: opaque objects, kept so that a stale handle is an error. */
+
+enum handle_kind { CONTEXT, STREAM, EVENT, POOL, PHYSICAL };
+struct handle {
+    struct handle *next;
+    enum handle_kind kind;
+    struct context *context;
+    bool destroyed;
+};
+void *handle_create(enum handle_kind kind, size_t size, struct context *owner);
+CUresult handle_check(const void *handle, enum handle_kind kind);
+void handles_destroy_all(const struct context *owner);
+
+/* context.c */
+
+struct context {
+    struct handle handle;
+    unsigned long long id;
+    unsigned flags;
+};
+CUresult current_context(struct context **context);
+CUresult need_context(void);
+
+/* stream.c */
+
+struct stream;
+CUresult check_stream(const struct stream *stream);
+
+/* address_space.c */
+
+CUdeviceptr address_reserve(size_t size, size_t alignment, CUdeviceptr wish,
+                            int protection);
+bool address_is_reserved(CUdeviceptr base, size_t size);
+bool address_release(CUdeviceptr base, size_t size);
+void *map_pages(CUdeviceptr at, size_t size, int protection, int flags, int fd,
+                size_t offset);
+void unmap_pages(void *base, size_t size);
+
+/* storage.c: the card's memory. */
+
+CUresult storage_take(size_t size, size_t *offset);
+void storage_return(size_t offset, size_t size);
+size_t storage_available(void);
+int storage_fd(void);
+char *storage_view(int fd, size_t offset, size_t size);
+
+/* regions.c: every address range that the driver knows. */
+
+enum region_kind {
+    DEVICE,     /* cuMemAlloc */
+    POOLED,     /* cuMemAllocAsync */
+    MAPPED,     /* cuMemMap */
+    IMPORTED,   /* cuIpcOpenMemHandle */
+    MANAGED,    /* cuMemAllocManaged */
+    PINNED,     /* cuMemHostAlloc */
+    REGISTERED, /* cuMemHostRegister */
+};
+struct region {
+    struct region *next;
+    enum region_kind kind;
+    CUdeviceptr base;
+    size_t size;
+    char *bytes;             /* where the CPU finds the contents */
+    size_t offset;           /* in the storage */
+    struct context *context; /* null for pooled and mapped memory */
+    void *origin;            /* the pool, or the physical allocation */
+    unsigned long long id;
+    unsigned access;
+    bool sync_memops;
+    int exporter, opens; /* imported memory only */
+};
+enum { ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
+
+struct region *region_add(struct region description);
+struct region *region_at(CUdeviceptr address);
+struct region *region_overlapping(CUdeviceptr base, size_t size);
+struct region *region_imported(int exporter, size_t offset);
+CUresult region_allocate(struct region description, CUdeviceptr *address);
+void region_free(struct region *region);
+void regions_free_all(const struct context *owner);

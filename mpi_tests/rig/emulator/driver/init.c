@@ -1,0 +1,106 @@
+/* Start-up, the driver's one lock, and error texts. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+
+/* Lets a program label its results as not coming from a GPU. */
+__attribute__((visibility("default"))) const int cuda_driver_is_emulated = 1;
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static bool initialized, forked;
+
+CUresult driver_enter(void)
+{
+    if (!initialized)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    pthread_mutex_lock(&lock);
+    return CUDA_SUCCESS;
+}
+
+void driver_leave(CUresult *entered)
+{
+    if (*entered == CUDA_SUCCESS)
+        pthread_mutex_unlock(&lock);
+}
+
+CUresult check_device(int device)
+{
+    if (!initialized)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+/* The list ends at its first invalid entry, so only that entry matters. */
+static bool card_is_visible(void)
+{
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (!list)
+        return true;
+    size_t length = strcspn(list, ",");
+    if (length == 1)
+        return list[0] == '0';
+    return length > strlen("GPU-") && !strncmp(list, CARD_UUID, length);
+}
+
+/* A child forked after cuInit cannot use CUDA. */
+static void disable_in_child(void)
+{
+    initialized = false;
+    forked = true;
+}
+
+static CUresult init(unsigned flags)
+{
+    if (flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (forked)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (initialized)
+        return CUDA_SUCCESS;
+    if (!card_is_visible())
+        return CUDA_ERROR_NO_DEVICE;
+    pthread_atfork(NULL, NULL, disable_in_child);
+    initialized = true;
+    return CUDA_SUCCESS;
+}
+EXPORT(cuInit, init);
+
+static CUresult get_version(int *version)
+{
+    *version = DRIVER_CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+EXPORT(cuDriverGetVersion, get_version);
+
+static const struct {
+    CUresult code;
+    const char *name, *message;
+} errors[] = {
+    {CUDA_SUCCESS, "CUDA_SUCCESS", "no error"},
+#define X(name, code, message) {code, "CUDA_ERROR_" #name, message},
+    CUDA_ERRORS(X)
+#undef X
+};
+
+static CUresult describe(CUresult code, bool by_name, const char **text)
+{
+    *text = NULL;
+    for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
+        if (errors[i].code == code)
+            *text = by_name ? errors[i].name : errors[i].message;
+    return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult get_error_name(CUresult code, const char **name)
+{
+    return describe(code, true, name);
+}
+EXPORT(cuGetErrorName, get_error_name);
+
+static CUresult get_error_string(CUresult code, const char **message)
+{
+    return describe(code, false, message);
+}
+EXPORT(cuGetErrorString, get_error_string);

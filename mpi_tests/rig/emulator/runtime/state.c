@@ -1,0 +1,106 @@
+/* The runtime's link to the driver, its implicit context, and its errors. */
+#include <dlfcn.h>
+#include <stdbool.h>
+
+#include "runtime.h"
+
+#define ERROR_INSUFFICIENT_DRIVER 35
+
+static __thread int last_error;
+static void *primary;
+
+static int no_driver(uintptr_t first, ...)
+{
+    return ERROR_INSUFFICIENT_DRIVER;
+}
+
+/* Like NVIDIA's runtime, this one imports nothing from the driver. */
+driver_function driver_entry(const char *name)
+{
+    static void *driver;
+    if (!driver)
+        driver = dlopen("libcuda.so.1", RTLD_NOW);
+    void *function = driver ? dlsym(driver, name) : NULL;
+    return function ? (driver_function)function : no_driver;
+}
+
+static int use_primary(void)
+{
+    unsigned flags;
+    int active;
+    TRY(DRIVER(cuDevicePrimaryCtxGetState, 0, &flags, &active));
+    if (!primary || !active)
+        TRY(DRIVER(cuDevicePrimaryCtxRetain, &primary, 0));
+    return DRIVER(cuCtxSetCurrent, primary);
+}
+
+int enter_context(void)
+{
+    int device;
+    TRY(DRIVER(cuInit, 0));
+    return DRIVER(cuCtxGetDevice, &device) ? use_primary() : CUDA_SUCCESS;
+}
+
+PUBLIC int cudaSetDevice(int ordinal)
+{
+    int device;
+    return WITH_DRIVER(cuDeviceGet, &device, ordinal) ?: record(use_primary());
+}
+
+int record(int status)
+{
+    if (status)
+        last_error = status;
+    return status;
+}
+
+PUBLIC int cudaPeekAtLastError(void)
+{
+    return last_error;
+}
+
+PUBLIC int cudaGetLastError(void)
+{
+    int status = last_error;
+    last_error = CUDA_SUCCESS;
+    return status;
+}
+
+PUBLIC const char *cudaGetErrorString(int status)
+{
+    switch (status) {
+    case CUDA_SUCCESS:
+        return "no error";
+    case ERROR_INSUFFICIENT_DRIVER:
+        return "CUDA driver version is insufficient for CUDA runtime version";
+#define X(name, code, message)                                                 \
+    case code:                                                                 \
+        return message;
+        CUDA_ERRORS(X)
+#undef X
+    default:
+        return "unrecognized error code";
+    }
+}
+
+PUBLIC const char *cudaGetErrorName(int status)
+{
+    static const char *const names[] = {
+        [CUDA_SUCCESS] = "cudaSuccess",
+        [CUDA_ERROR_INVALID_VALUE] = "cudaErrorInvalidValue",
+        [CUDA_ERROR_OUT_OF_MEMORY] = "cudaErrorMemoryAllocation",
+        [CUDA_ERROR_NOT_INITIALIZED] = "cudaErrorInitializationError",
+        [ERROR_INSUFFICIENT_DRIVER] = "cudaErrorInsufficientDriver",
+        [CUDA_ERROR_NO_DEVICE] = "cudaErrorNoDevice",
+        [CUDA_ERROR_INVALID_DEVICE] = "cudaErrorInvalidDevice",
+        [CUDA_ERROR_INVALID_CONTEXT] = "cudaErrorDeviceUninitialized",
+        [CUDA_ERROR_INVALID_HANDLE] = "cudaErrorInvalidResourceHandle",
+        [CUDA_ERROR_NOT_FOUND] = "cudaErrorSymbolNotFound",
+        [CUDA_ERROR_CONTEXT_IS_DESTROYED] = "cudaErrorContextIsDestroyed",
+        [CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED] = "cudaErrorHostMemoryAlreadyRegistered",
+        [CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED] = "cudaErrorHostMemoryNotRegistered",
+        [CUDA_ERROR_NOT_SUPPORTED] = "cudaErrorNotSupported",
+    };
+    bool known = (size_t)status < sizeof names / sizeof *names && names[status];
+    return known ? names[status] : "unrecognized error code";
+}

@@ -1,0 +1,72 @@
+"""MPI libraries, set up as at a site that runs them over UCX with CUDA."""
+
+from pathlib import Path
+
+from . import conda
+from .cache import cached, digest
+from .names import MPI_PACKAGES
+
+#: What launchers need goes in files, because a nested launcher may not inherit its variables.
+_PARAMETER_FILES = {
+    "ompi4": {
+        "openmpi-mca-params.conf": (
+            "oob_tcp_if_include = lo\n"
+            "btl_tcp_if_include = lo\n"
+            "rmaps_base_oversubscribe = 1\n"
+            "mpi_yield_when_idle = 1\n"
+            "opal_warn_on_missing_libcuda = 0\n"
+        ),
+    },
+    "ompi5": {
+        "openmpi-mca-params.conf": (
+            "btl_tcp_if_include = lo\nmpi_yield_when_idle = 1\nopal_warn_on_missing_libcuda = 0\n"
+        ),
+        "prte-mca-params.conf": (
+            "prte_if_include = lo\n"
+            "oob_tcp_if_include = lo\n"
+            "rmaps_default_mapping_policy = :oversubscribe\n"
+        ),
+    },
+    "mpich": {},
+}
+
+_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_CC": "cc",
+    "OMPI_MCA_btl": "self",
+    "OMPI_MCA_opal_cuda_support": "true",
+    "OMPI_MCA_osc": "ucx",
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_pml_ucx_devices": "any",
+    "OMPI_MCA_pml_ucx_tls": "any",
+}
+_MPICH = {
+    "HYDRA_IFACE": "lo",
+    "MPICH_CC": "cc",
+    "MPIR_CVAR_CH4_NETMOD": "ucx",
+    "MPIR_CVAR_NOLOCAL": "1",
+}
+_LIBFABRIC = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+def conda_mpi(mpi: str) -> Path:
+    package, files = MPI_PACKAGES[mpi], _PARAMETER_FILES[mpi]
+
+    def build(folder: Path) -> None:
+        if mpi == "ompi4":
+            conda.install(folder, package)
+        else:
+            # These come with a UCX, which their search path would put before the stack's.
+            conda.install(folder, package, dependencies=True)
+            conda.remove(folder, "ucx")
+        for name, text in files.items():
+            (folder / "etc" / name).write_text(text)
+
+    return cached(f"mpi/{mpi}-{digest(package, *files.values())}", build)
+
+
+def site_settings(mpi: str, prefix: Path) -> dict[str, str]:
+    """The variables that the site's module would set."""
+    settings, library = (_MPICH, "libmpi.so.12") if mpi == "mpich" else (_OPEN_MPI, "libmpi.so.40")
+    return {**settings, **_LIBFABRIC, "MPI4PY_LIBMPI": str(prefix / "lib" / library)}

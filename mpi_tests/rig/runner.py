@@ -1,0 +1,92 @@
+"""Run commands through scripts/stack from a test."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import stacks
+from .cache import CHECKOUT
+
+STACK_SCRIPT = CHECKOUT / "scripts/stack"
+
+#: Variables to add. A value of None removes one of the test run's own.
+Variables = Mapping[str, str | Path | None]
+
+
+def clean_environment(changes: Variables | None = None) -> dict[str, str]:
+    """This process's environment without its UCX settings, which would change verdicts."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("UCX_")}
+    merged = {**inherited, **(changes or {})}
+    return {key: str(value) for key, value in merged.items() if value is not None}
+
+
+def stop(process: subprocess.Popen[str]) -> None:
+    """End a process, giving a launcher the time to take its ranks with it."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        process.send_signal(number)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+
+
+def finish(process: subprocess.Popen[str], timeout: float) -> subprocess.CompletedProcess[str]:
+    """Wait for a process and its output; stop it if that takes too long."""
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired as error:
+        error.add_note(b"".join(filter(None, [error.stdout, error.stderr])).decode(errors="replace"))
+        raise
+    finally:
+        stop(process)
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+class Runner:
+    """Starts commands on stacks, and stops on `close` any that are still running."""
+
+    def __init__(self) -> None:
+        self._started: list[subprocess.Popen[str]] = []
+
+    def __call__(
+        self,
+        name: str,
+        *command: str | Path,
+        env: Variables | None = None,
+        timeout: float = 300,
+        cwd: str | Path | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        return finish(self.popen(name, *command, env=env, cwd=cwd), timeout)
+
+    def popen(
+        self, name: str, *command: str | Path, env: Variables | None = None, **options: Any
+    ) -> subprocess.Popen[str]:
+        """Start a command, by default with its output in pipes. Its pid is the command's own."""
+        self.prepare(name)
+        defaults: dict[str, Any] = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+            "errors": "replace",
+        }
+        process = subprocess.Popen(
+            [STACK_SCRIPT, name, "--", *command], env=clean_environment(env), **defaults | options
+        )
+        self._started.append(process)
+        return process
+
+    def prepare(self, name: str) -> None:
+        """Build a stack, so that this counts against no timeout and adds to no output."""
+        stacks.environment(name, {})
+
+    def ucx_prefix(self, name: str) -> Path:
+        """The stack's UCX. Copy it with `symlinks=True`, and select the copy by UCXDIAG_RIG_UCX."""
+        self.prepare(name)
+        return stacks.ucx_prefix(name)
+
+    def close(self) -> None:
+        for process in self._started:
+            stop(process)
