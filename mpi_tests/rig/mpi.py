@@ -21,11 +21,8 @@ _PARAMETER_FILES = {
         "openmpi-mca-params.conf": (
             "btl_tcp_if_include = lo\nmpi_yield_when_idle = 1\nopal_warn_on_missing_libcuda = 0\n"
         ),
-        "prte-mca-params.conf": (
-            "prte_if_include = lo\n"
-            "oob_tcp_if_include = lo\n"
-            "rmaps_default_mapping_policy = :oversubscribe\n"
-        ),
+        # PRRTE refuses to be limited to loopback. On one host it has no daemon to talk to.
+        "prte-mca-params.conf": "rmaps_default_mapping_policy = :oversubscribe\n",
     },
     "mpich": {},
 }
