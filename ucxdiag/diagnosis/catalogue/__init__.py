@@ -2,13 +2,22 @@
 
 from collections.abc import Iterable
 
-from ucxdiag.diagnosis.catalogue import detection, gpu, matrix, program, setup, site, verdicts
+from ucxdiag.diagnosis.catalogue import (
+    detection,
+    gpu,
+    matrix,
+    program,
+    setup,
+    site,
+    trial,
+    verdicts,
+)
 from ucxdiag.diagnosis.catalogue.entry import Entry
 from ucxdiag.model.finding import Finding, Severity
 
 __all__ = ["CATALOGUE", "MODULES", "Entry", "finding"]
 
-MODULES = (detection, gpu, program, setup, verdicts, site, matrix)
+MODULES = (detection, gpu, program, setup, verdicts, site, matrix, trial)
 CATALOGUE: dict[str, Entry] = {entry.id: entry for module in MODULES for entry in module.ENTRIES}
 
 
