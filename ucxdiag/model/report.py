@@ -61,6 +61,8 @@ class Report(Struct, kw_only=True):
     #: Who ran it, so that redaction knows what to remove.
     user: str = ""
     home: str = ""
+    #: Whether host names, user names and home paths have been replaced.
+    redacted: bool = False
     plan: Plan = field(default_factory=Plan)
     stack: Stack = field(default_factory=Stack)
     #: One for each id. With several pairs, the worst result of any.
