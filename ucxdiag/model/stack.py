@@ -14,25 +14,48 @@ class Setting(Struct, kw_only=True):
     source: str
     #: UCX's built-in default; None where this UCX has no such setting.
     default: str | None = None
-    #: "unknown" and "invalid" have no effect; "fatal" is an invalid value that stops ucp_init.
+    #: "unknown" and "invalid" have no effect. "fatal" is an invalid value that stops ucp_init, or
+    #: the transport that reads it.
     state: Literal["effective", "unknown", "invalid", "fatal"] = "effective"
     #: Whether a ucx.conf would still set it if the environment did not.
     in_file: bool = False
+    #: Whether it is tuning for this CPU from the ucx.conf that comes with UCX, and not the site's.
+    shipped: bool = False
+    #: UCX's name for the part of it that reads the setting: "UCP context", "TCP transport".
+    reader: str = ""
+    #: For a value that UCX rejects, the syntax that it wants.
+    expected: str = ""
+    #: What else spoils it, as a clause: "the quotes are part of the value".
+    note: str = ""
 
 
 class Ucx(Struct, kw_only=True):
-    #: None where no UCX loads; `problem` then says why.
+    #: None where no UCX loads; `problem` then says why, as it does where one loads only in part.
     version: str | None = None
     #: The real path of libucp.
     path: str | None = None
     problem: str | None = None
-    #: Whether both halves of CUDA support load: the transports (libuct_cuda), the hooks (libucm_cuda).
+    #: What led to this copy: MPI loads it, the linker finds it, or only the libucx wheel has one.
+    origin: Literal["mpi", "linker", "wheel"] | None = None
+    #: Whether each half of CUDA support loads: transports (libuct_cuda) and hooks (libucm_cuda).
     cuda_transports: bool | None = None
     cuda_hooks: bool | None = None
     #: Why one of them does not.
     cuda_problem: str | None = None
+    #: Whether the hooks, once loaded, could be put on this driver.
+    cuda_hooks_install: bool | None = None
+    #: Real paths of UCX's core libraries and of the modules that it loads.
+    libraries: list[str] = []
+    #: Real paths of the other libucp files on LD_LIBRARY_PATH, and of the libucx wheel's.
+    other_copies: list[str] = []
+    wheel_copy: str | None = None
     settings: list[Setting] = []
     config_files: list[str] = []
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """The version as numbers, for comparing. Empty where no UCX loads."""
+        return tuple(int(part) for part in (self.version or "").split(".") if part.isdecimal())
 
 
 class Mpi(Struct, kw_only=True):
@@ -45,10 +68,13 @@ class Mpi(Struct, kw_only=True):
     mpiexec: str | None = None
     #: Whether it was built with UCX support; None where that cannot be told without starting it.
     has_ucx: bool | None = None
+    #: Why its UCX component does not load, where it has one.
+    ucx_problem: str | None = None
 
 
 class Gpu(Struct, kw_only=True):
     name: str
+    #: In bytes. Free memory is 0 where NVML cannot tell.
     memory_total: int = 0
     memory_free: int = 0
 
@@ -66,6 +92,24 @@ class Cuda(Struct, kw_only=True):
     emulated: bool = False
 
 
+class Node(Struct, kw_only=True):
+    """What the kernel offers to UCX."""
+
+    #: Each as `mlx5_0 (MT4123, firmware 20.31.1014)`.
+    rdma_devices: list[str] = []
+    #: The loaded module that lets an RDMA device reach GPU memory, if there is one.
+    peermem: str | None = None
+    #: Whether the kernel and NVIDIA's driver are of the kinds that can use dma-buf instead.
+    dmabuf: bool = False
+    gdrdrv: bool = False
+    #: In bytes; None for unlimited.
+    memlock: int | None = None
+    #: /dev/shm in bytes; None where it is missing or has no limit.
+    shm_total: int | None = None
+    shm_free: int | None = None
+    shm_writable: bool = True
+
+
 class Host(Struct, kw_only=True):
     name: str
     ranks: list[int] = []
@@ -74,6 +118,7 @@ class Host(Struct, kw_only=True):
     ucx: Ucx = field(default_factory=Ucx)
     mpi: Mpi = field(default_factory=Mpi)
     cuda: Cuda = field(default_factory=Cuda)
+    node: Node = field(default_factory=Node)
     #: Importable optional modules (cupy, cuda.bindings, ucp, ucxx, rmm, torch, numba).
     modules: list[str] = []
 
@@ -84,6 +129,8 @@ class Inventory(Struct, kw_only=True):
     host: Host
     #: Every setting that this UCX has, by its full name, with its built-in default.
     ucx_defaults: dict[str, str] = {}
+    #: Lines of a ucx.conf that sit in a section for other hardware.
+    skipped_settings: list[Setting] = []
 
 
 class Stack(Struct, kw_only=True):

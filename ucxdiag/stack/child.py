@@ -1,0 +1,89 @@
+"""A probe's process, seen from outside: start it, collect its answers, never outwait it."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import msgspec
+
+_OUTPUT_KEPT = 4096
+
+
+class Probe:
+    """Starts at once. Each line that it sends is a JSON object, and later keys replace earlier."""
+
+    def __init__(self, name: str, environment: Mapping[str, str], timeout: float) -> None:
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
+        self._answers, theirs = os.pipe()
+        self._output, their_output = os.pipe()
+        arguments = [name, str(theirs), str(os.getpid())]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ucxdiag.stack.probes", *arguments],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                pass_fds=[theirs],
+            )
+        finally:
+            os.close(theirs)
+            os.close(their_output)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        # A process that is stuck inside a GPU driver does not even answer SIGKILL.
+        self._status()
+        os.close(self._answers)
+        os.close(self._output)
+
+    def collect(self) -> tuple[dict[str, Any], str]:
+        """What the probe found, and how it ended in case something is missing: "crashed (...)"."""
+        sent, output, in_time = self._read()
+        answers: dict[str, Any] = {}
+        for line in sent.split(b"\n")[:-1]:
+            answers.update(msgspec.json.decode(line))
+        if "done" in answers:
+            return answers, ""
+        status = self._status() if in_time else None
+        if status is None:
+            return answers, f"did not finish within {self._timeout:g} s"
+        ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else "failed"
+        last_line = output.decode(errors="replace").strip().rpartition("\n")[2].strip()
+        return answers, f"{ending}: {last_line[:300]}" if last_line else ending
+
+    def _read(self) -> tuple[bytes, bytes, bool]:
+        sent = output = b""
+        poll = select.poll()
+        for descriptor in (self._output, self._answers):
+            poll.register(descriptor, select.POLLIN)
+        while True:
+            left = self._deadline - time.monotonic()
+            ready = dict(poll.poll(max(left, 0) * 1000))
+            if self._output in ready:
+                chunk = os.read(self._output, 1 << 16)
+                output = (output + chunk)[-_OUTPUT_KEPT:]
+                if not chunk:
+                    poll.unregister(self._output)
+            if self._answers in ready:
+                chunk = os.read(self._answers, 1 << 16)
+                if not chunk:
+                    return sent, output, True
+                sent += chunk
+            elif left <= 0:
+                return sent, output, False
+
+    def _status(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        return self._process.returncode

@@ -1,0 +1,60 @@
+"""Facts about this host that the kernel gives for the asking."""
+
+import os
+import platform
+import re
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+from ucxdiag.model.stack import Node
+
+_PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
+#: The first Linux whose RDMA drivers can register a dma-buf.
+_DMABUF_KERNEL = (5, 12)
+
+
+def describe_system() -> str:
+    kernel = os.uname()
+    described = f"{kernel.sysname} {kernel.release} {kernel.machine}"
+    with suppress(OSError):
+        return f"{platform.freedesktop_os_release()['PRETTY_NAME']}, {described}"
+    return described
+
+
+def read_node(root: Path = Path("/")) -> Node:
+    modules = root / "sys/module"
+    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    node = Node(
+        rdma_devices=[_rdma_device(path) for path in sorted(root.glob("sys/class/infiniband/*"))],
+        peermem=next((name for name in _PEER_MEMORY_MODULES if (modules / name).exists()), None),
+        dmabuf=_has_dmabuf(root),
+        gdrdrv=(modules / "gdrdrv").exists() or (root / "dev/gdrdrv").exists(),
+        memlock=None if memlock == resource.RLIM_INFINITY else memlock,
+        shm_writable=os.access(root / "dev/shm", os.W_OK),
+    )
+    with suppress(OSError):
+        shm = os.statvfs(root / "dev/shm")
+        if shm.f_blocks:
+            node.shm_total, node.shm_free = shm.f_blocks * shm.f_frsize, shm.f_bavail * shm.f_frsize
+    return node
+
+
+def _rdma_device(path: Path) -> str:
+    firmware = _text(path / "fw_ver")
+    details = ", ".join(
+        filter(None, [_text(path / "hca_type"), firmware and f"firmware {firmware}"])
+    )
+    return f"{path.name} ({details})" if details else path.name
+
+
+def _has_dmabuf(root: Path) -> bool:
+    kernel = tuple(map(int, re.findall(r"\d+", _text(root / "proc/sys/kernel/osrelease"))[:2]))
+    return kernel >= _DMABUF_KERNEL and "Open Kernel" in _text(root / "proc/driver/nvidia/version")
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

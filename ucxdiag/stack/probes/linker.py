@@ -1,0 +1,38 @@
+"""Asking the dynamic linker what it loads, and from where."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None)
+_libc.dlopen.restype = ctypes.c_void_p
+_libc.dlerror.restype = ctypes.c_char_p
+
+
+def load(name: str, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL:
+    """Load with lazy binding, as UCX and MPI do. ctypes alone would refuse more than they do."""
+    dlerror = _libc.dlerror
+    handle = _libc.dlopen(os.fsencode(name), os.RTLD_LAZY | mode)
+    if not handle:
+        raise OSError(os.fsdecode(dlerror() or b"unknown error"))
+    return ctypes.CDLL(name, handle=handle)
+
+
+def unload(library: ctypes.CDLL) -> None:
+    _libc.dlclose(ctypes.c_void_p(library._handle))
+
+
+def address_of(library: ctypes.CDLL, symbol: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
+
+
+def file_of(library: ctypes.CDLL, symbol: str) -> str:
+    """The file that gives `symbol` to a library or its dependencies, with links unresolved."""
+    info = (ctypes.c_char_p * 4)()
+    _libc.dladdr(ctypes.c_void_p(address_of(library, symbol)), info)
+    return os.fsdecode(info[0] or b"")
+
+
+def mapped_files() -> list[str]:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        fields = (line.rstrip("\n").split(maxsplit=5) for line in maps)
+        return sorted({field[5] for field in fields if len(field) == 6})
