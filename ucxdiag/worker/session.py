@@ -1,0 +1,141 @@
+"""One worker's life: start up in the given order, run its cells, and shut down."""
+
+from functools import partial
+
+import msgspec
+
+from ucxdiag.model.cell import Bandwidth, MemoryType
+from ucxdiag.model.work import Allocation, Deferred, Outcome, Stage, WorkOrder
+from ucxdiag.worker import cuda
+from ucxdiag.worker.allocators import ALLOCATORS
+from ucxdiag.worker.allocators.request import Request
+from ucxdiag.worker.buffer import Buffer
+from ucxdiag.worker.channel import Channel
+from ucxdiag.worker.connection import Connection
+from ucxdiag.worker.failures import Unavailable
+from ucxdiag.worker.operations import OPERATIONS
+from ucxdiag.worker.operations.base import Exercise
+from ucxdiag.worker.ucx.detection import Detection
+
+#: UCX builds its cache late, from the address ranges reserved by then, so the order matters.
+STEPS = {
+    "alloc-first": ("context", "allocate", "init"),
+    "context-first": ("context", "init", "allocate"),
+    "init-first": ("init", "context", "allocate"),
+    "after-traffic": ("init", "traffic", "context", "traffic", "allocate"),
+}
+
+
+class Session:
+    _gpu: cuda.Context
+    _connection: Connection
+
+    def __init__(self, order: WorkOrder, channel: Channel) -> None:
+        self._order, self._channel = order, channel
+        self._operation = OPERATIONS[order.operation]
+        self._buffers: dict[str, list[Buffer]] = {}
+        self._runnable: list[str] = []
+        #: The cell to blame for an exception; None blames them all.
+        self.cell: str | None = None
+
+    def run(self) -> None:
+        for step in STEPS[self._order.order]:
+            getattr(self, f"_{step}")()
+            self._channel.report_crashes()
+        self._enter(Stage("init"))
+        self._connection.prove_path()
+        theirs = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
+        # Judging comes last, since asking UCX can change what it does with the next cell.
+        done = [(cell, *self._exercise(cell)) for cell in self._runnable if cell in theirs]
+        for cell, handed_to_ucx, bandwidth in done:
+            self._judge(cell, handed_to_ucx, bandwidth)
+        self._shut_down()
+
+    @property
+    def _detection(self) -> Detection | None:
+        return self._connection.detection if hasattr(self, "_connection") else None
+
+    def _enter(self, stage: Stage) -> None:
+        self.cell = stage.cell
+        self._channel.send(stage)
+
+    def _context(self) -> None:
+        self._enter(Stage("context"))
+        self._gpu = cuda.Context(self._order.device)
+
+    def _init(self) -> None:
+        self._enter(Stage("init"))
+        self._connection = Connection(self._order, self._channel)
+
+    def _traffic(self) -> None:
+        self._enter(Stage("init"))
+        self._connection.trade_host_messages()
+
+    def _allocate(self) -> None:
+        detection = self._detection if len(self._order.tasks) > 1 else None
+        if detection:
+            detection.listen()
+        for task in self._order.tasks:
+            self._enter(Stage("allocate", task.cell))
+            buffers = self._buffers[task.cell] = []
+            try:
+                for size in self._operation.sizes:
+                    request = Request(size, self._gpu.ordinal, self._order.cudart)
+                    buffers.append(ALLOCATORS[task.allocator](request))
+            except Unavailable as error:
+                self._channel.send(Outcome(task.cell, "skipped", str(error)))
+                continue
+            if detection and not all(map(detection.independent_of_history, buffers)):
+                self._channel.send(Deferred(task.cell))
+            else:
+                self._runnable.append(task.cell)
+
+    def _exercise(self, cell: str) -> tuple[bool, Bandwidth | None]:
+        self._enter(Stage("transfer", cell))
+        buffers, tap = self._buffers[cell], self._connection.tap
+        announce = partial(self._announce, cell)
+        announce()
+        tap.restart(buffers)
+        transport = self._connection.transport
+        bandwidth = self._operation.run(
+            Exercise(cell, self._order.seed, buffers, transport, self._channel, self._gpu, announce)
+        )
+        if self._order.require_ucx and not tap.saw_messages:
+            raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
+        return tap.saw_buffers, bandwidth
+
+    def _announce(self, cell: str) -> None:
+        for buffer in self._buffers[cell]:
+            actual = cuda.memory_type(buffer.address)
+            if buffer.device == (actual == "host"):
+                raise Unavailable(f"the driver says that this allocator returned {actual} memory")
+            detected = self._detection.before_transfer(buffer) if self._detection else None
+            self._channel.send(Allocation(cell, buffer.address, buffer.size, actual, detected))
+
+    def _judge(self, cell: str, handed_to_ucx: bool, bandwidth: Bandwidth | None) -> None:
+        self._enter(Stage("transfer", cell))
+        outcome = Outcome(cell, "pass", bandwidth=bandwidth)
+        for buffer in self._buffers[cell]:
+            actual = cuda.memory_type(buffer.address)
+            detected: MemoryType | None = None
+            # Where MPI sent copies, UCX never had to decide what the buffers are.
+            if self._detection and handed_to_ucx:
+                detected = self._detection.after_transfers(buffer, actual)
+            self._channel.send(Allocation(cell, buffer.address, buffer.size, actual, detected))
+            # "cuda-managed" for "cuda" is no mistake: UCX says that of pool memory on purpose.
+            if detected and (detected == "host") != (actual == "host"):
+                reason = f"the data arrived, but UCX takes {actual} memory for {detected} memory"
+                outcome = Outcome(cell, "misdetected", reason, bandwidth)
+        self._channel.send(outcome)
+
+    def _shut_down(self) -> None:
+        self._connection.stop_observing()
+        self._enter(Stage("teardown"))
+        self._channel.report_crashes()
+        if self._operation.resets_context:
+            self._gpu.reset()
+        else:
+            for buffers in self._buffers.values():
+                for buffer in buffers:
+                    buffer.free()
+        self._connection.transport.close()

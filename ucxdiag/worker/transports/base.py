@@ -1,0 +1,44 @@
+"""What every transport offers. Creating one starts UCX and connects the pair."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from ucxdiag.model.work import WorkOrder
+from ucxdiag.worker.buffer import Buffer
+from ucxdiag.worker.channel import Channel
+
+_SPINS_BEFORE_SLEEP = 200
+
+
+class Transport(ABC):
+    def __init__(self, order: WorkOrder, channel: Channel) -> None:
+        self.side = order.side
+        #: Timed transfers poll without pause; all others leave the core to other pairs.
+        self._timed = order.operation == "bandwidth"
+
+    @abstractmethod
+    def send(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def receive(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def progress(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def other_path(self) -> str:
+        """What carries the messages where UCX does not."""
+        return "a path that does not call libucp"
+
+    def wait_until(self, done: Callable[[], object]) -> None:
+        spins = 0
+        while not done():
+            spins += 1
+            if self._timed or spins < _SPINS_BEFORE_SLEEP:
+                os.sched_yield()
+            else:
+                time.sleep(0.0005)

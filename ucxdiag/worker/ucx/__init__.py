@@ -1,0 +1,1 @@
+"""Asking the UCX in this process what it takes a pointer for."""
