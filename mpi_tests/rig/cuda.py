@@ -23,7 +23,7 @@ def has_gpu() -> bool:
     return any(Path("/dev").glob("nvidia[0-9]*"))
 
 
-def real_runtime(major: int) -> Path:
+def _real_runtime(major: int) -> Path:
     """The folder of NVIDIA's libcudart of this major version."""
     if major == 9:
         return cached("cuda/9.2", lambda folder: conda.install(folder, "cudatoolkit=9.2")) / "lib"
@@ -63,3 +63,8 @@ def emulator() -> Path:
             os.symlink(soname, folder / soname.rpartition(".")[0])
 
     return cached(f"emulator/{digest(*sorted(_SOURCES.rglob('*.[ch]')))}", build)
+
+
+def libraries(major: int) -> Path:
+    """The folder that a stack whose UCX needs this runtime has on its library path."""
+    return _real_runtime(major) if has_gpu() else emulator()

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from . import conda
+from . import conda, pypi
 from .cache import cached, digest
-from .names import MPI_PACKAGES
+from .names import Recipe
 
 #: What launchers need goes in files, because a nested launcher may not inherit its variables.
 _PARAMETER_FILES = {
@@ -47,23 +47,24 @@ _MPICH = {
 _LIBFABRIC = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
-def conda_mpi(mpi: str) -> Path:
-    package, files = MPI_PACKAGES[mpi], _PARAMETER_FILES[mpi]
+def prefix(recipe: Recipe) -> Path:
+    package, files = recipe.mpi_package, _PARAMETER_FILES[recipe.mpi]
 
     def build(folder: Path) -> None:
-        if mpi == "ompi4":
-            conda.install(folder, package)
+        if package.is_wheel:
+            pypi.install(folder, package.spec, layout="--prefix")
         else:
-            # These come with a UCX, which their search path would put before the stack's.
-            conda.install(folder, package, dependencies=True)
-            conda.remove(folder, "ucx")
+            conda.install(folder, package.spec, dependencies=recipe.mpi != "ompi4")
+            # A UCX in the MPI's own prefix would be found before the stack's.
+            if (folder / "lib/libucp.so.0").exists():
+                conda.remove(folder, "ucx")
         for name, text in files.items():
             (folder / "etc" / name).write_text(text)
 
-    return cached(f"mpi/{mpi}-{digest(package, *files.values())}", build)
+    return cached(f"mpi/{recipe.mpi}-{digest(package.spec, *files.values())}", build)
 
 
-def site_settings(mpi: str, prefix: Path) -> dict[str, str]:
+def site_settings(mpi: str, folder: Path) -> dict[str, str]:
     """The variables that the site's module would set."""
     settings, library = (_MPICH, "libmpi.so.12") if mpi == "mpich" else (_OPEN_MPI, "libmpi.so.40")
-    return {**settings, **_LIBFABRIC, "MPI4PY_LIBMPI": str(prefix / "lib" / library)}
+    return {**settings, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib" / library)}

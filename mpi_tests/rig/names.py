@@ -5,39 +5,58 @@ from typing import NamedTuple
 from .errors import RigError
 
 
-class UcxBuild(NamedTuple):
-    packages: tuple[str, ...]
-    #: The major version of the libcudart that its CUDA modules link to.
+class Package(NamedTuple):
+    """A conda-forge package ("name=version"), or a wheel ("name==version")."""
+
+    spec: str
+
+    @property
+    def is_wheel(self) -> bool:
+        return "==" in self.spec
+
+
+class Recipe(NamedTuple):
+    mpi: str
+    mpi_package: Package
+    ucx: str
+    ucx_package: Package
+    #: The major version of the libcudart that UCX's CUDA modules link to.
     cuda: int
 
 
 UCX_BUILDS = {
-    "1.9": UcxBuild(("ucx=1.9.0=hd5ebcf1_1",), 9),
-    "1.12": UcxBuild(("ucx=1.12.1=h7a399c7_1", "libnuma"), 11),
-    "1.14": UcxBuild(("ucx=1.14.1=h195a15c_5", "libnuma"), 12),
-    "1.16": UcxBuild(("ucx=1.16.0=h1e563ba_5",), 12),
-    "1.18": UcxBuild(("ucx=1.18.1=h990bcc0_2",), 12),
-    "1.20": UcxBuild(("ucx=1.20.1=hf72d326_0",), 13),
-    "1.22": UcxBuild(("ucx=1.22.0=h6cc3e34_1",), 13),
+    "1.9": ("ucx=1.9.0=hd5ebcf1_1", 9),
+    "1.12": ("ucx=1.12.1=h7a399c7_1", 11),
+    "1.14": ("ucx=1.14.1=h195a15c_5", 12),
+    "1.16": ("ucx=1.16.0=h1e563ba_5", 12),
+    "1.18": ("ucx=1.18.1=h990bcc0_2", 12),
+    "1.20": ("ucx=1.20.1=hf72d326_0", 13),
+    "1.22": ("ucx=1.22.0=h6cc3e34_1", 13),
 }
 
-MPI_PACKAGES = {
-    "ompi4": "openmpi=4.1.1=hbfc84c5_0",
-    "ompi5": "openmpi=5.0.11",
-    "mpich": "mpich=5.0.2",
+#: For each MPI, builds by the oldest UCX 1.x that they serve. conda-forge's bind every symbol
+#: at load and the wheels bind on first use, so only the wheels can load the oldest UCX.
+MPI_BUILDS = {
+    "ompi4": {9: "openmpi=4.1.1=hbfc84c5_0"},
+    "ompi5": {9: "openmpi==5.0.11", 12: "openmpi=5.0.2=h7fc1de5_102", 22: "openmpi=5.0.11"},
+    "mpich": {9: "mpich==4.0.3", 12: "mpich=5.0.2"},
 }
 
-
-class StackName(NamedTuple):
-    mpi: str
-    ucx: str
+#: Needs no micromamba. This UCX has no hook for cuMemMap, so a core allocator fails.
+PIP = Recipe("ompi5", Package("openmpi==5.0.11"), "1.16", Package("libucx-cu12==1.16.0.post2"), 12)
 
 
-def parse(name: str) -> StackName:
+def recipe(name: str) -> Recipe:
+    if name == "pip":
+        return PIP
     mpi, _, ucx = name.partition("-ucx")
-    if mpi not in MPI_PACKAGES or ucx not in UCX_BUILDS:
+    if mpi not in MPI_BUILDS or ucx not in UCX_BUILDS:
         raise RigError(
-            f"no stack is called {name!r}; use MPI-ucxVERSION with MPI one of "
-            f"{', '.join(MPI_PACKAGES)} and VERSION one of {', '.join(UCX_BUILDS)}"
+            f"no stack is called {name!r}; use pip, or MPI-ucxVERSION with MPI one of "
+            f"{', '.join(MPI_BUILDS)} and VERSION one of {', '.join(UCX_BUILDS)}"
         )
-    return StackName(mpi, ucx)
+    minor = int(ucx.removeprefix("1."))
+    builds = MPI_BUILDS[mpi]
+    mpi_spec = builds[max(oldest for oldest in builds if oldest <= minor)]
+    ucx_spec, cuda = UCX_BUILDS[ucx]
+    return Recipe(mpi, Package(mpi_spec), ucx, Package(ucx_spec), cuda)

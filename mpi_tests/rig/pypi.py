@@ -18,12 +18,16 @@ def _pip_python() -> Path:
     return cached(f"pypi/pip-{digest(str(PYTHON))}", build) / "bin/python"
 
 
-def packages(label: str, *requirements: str, dependencies: bool = True) -> Path:
-    """The folder that holds these requirements, as site-packages would."""
+def install(folder: Path, *requirements: str, layout: str = "--target") -> None:
+    """Install as into site-packages or, with the layout "--prefix", as into /usr."""
+    command = ["-m", "pip", "install", "--ignore-installed", layout, str(folder), *requirements]
+    run(f"install {' '.join(requirements)} from PyPI", _pip_python(), *command)
 
-    def build(folder: Path) -> None:
-        options = [] if dependencies else ["--no-deps"]
-        command = ["-m", "pip", "install", "--target", str(folder), *options, *requirements]
-        run(f"install {' '.join(requirements)} from PyPI", _pip_python(), *command)
 
-    return cached(f"pypi/{label}-{digest(str(PYTHON), *sorted(requirements))}", build)
+def folder_name(label: str, *requirements: str) -> str:
+    return f"pypi/{label}-{digest(str(PYTHON), *sorted(requirements))}"
+
+
+def packages(label: str, *requirements: str) -> Path:
+    """The folder that holds these requirements."""
+    return cached(folder_name(label, *requirements), lambda folder: install(folder, *requirements))

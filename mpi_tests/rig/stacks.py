@@ -12,7 +12,8 @@ UCX_OVERRIDE = "UCXDIAG_RIG_UCX"
 
 
 def ucx_prefix(name: str) -> Path:
-    return ucx.conda_ucx(names.parse(name).ucx)
+    recipe = names.recipe(name)
+    return ucx.prefix(recipe, cuda.libraries(recipe.cuda))
 
 
 def _prepend(folders: list[Path], path: str | None) -> str:
@@ -21,14 +22,13 @@ def _prepend(folders: list[Path], path: str | None) -> str:
 
 def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
     """The stack's search paths before the caller's, and its settings unless the caller has any."""
-    stack = names.parse(name)
+    recipe = names.recipe(name)
     override = caller.get(UCX_OVERRIDE)
     if override and not Path(override, "lib/libucp.so.0").exists():
         raise RigError(f"{UCX_OVERRIDE} is {override!r}, which has no lib/libucp.so.0")
-    ucx_folder = Path(override).resolve() if override else ucx_prefix(name)
-    mpi_folder = mpi.conda_mpi(stack.mpi)
-    major = names.UCX_BUILDS[stack.ucx].cuda
-    cuda_folder = cuda.real_runtime(major) if cuda.has_gpu() else cuda.emulator()
+    cuda_folder = cuda.libraries(recipe.cuda)
+    ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
+    mpi_folder = mpi.prefix(recipe)
     python = checkout.environment()
 
     paths = {
@@ -37,8 +37,8 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         "LIBRARY_PATH": [cuda_folder],
     }
     variables = {
-        **mpi.site_settings(stack.mpi, mpi_folder),
-        **ucx.loopback_only(stack.ucx),
+        **mpi.site_settings(recipe.mpi, mpi_folder),
+        **ucx.loopback_only(recipe.ucx),
         **caller,
         **{key: _prepend(folders, caller.get(key)) for key, folders in paths.items()},
         "VIRTUAL_ENV": str(python),

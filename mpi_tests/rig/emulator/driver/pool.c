@@ -71,6 +71,14 @@ static CUresult check_pool(struct pool *pool)
 EXPORT(cuMemPoolTrimTo, check_pool);
 EXPORT(cuMemPoolSetAccess, check_pool);
 
+static CUresult get_access(unsigned *flags, struct pool *pool, const int *location_type)
+{
+    enum { LOCATION_DEVICE = 1 };
+    *flags = *location_type == LOCATION_DEVICE ? ACCESS_READ_WRITE : ACCESS_NONE;
+    return check_pool(pool);
+}
+EXPORT(cuMemPoolGetAccess, get_access);
+
 static CUresult set_attribute(struct pool *pool, unsigned attribute, const void *value)
 {
     TRY(check_pool(pool));
