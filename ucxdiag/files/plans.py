@@ -128,8 +128,8 @@ def _vary(table: Any) -> dict[str, list[str]]:
         if _is_plan_key(name):
             raise Mistake(f"{key} is a key of the plan; move it above the first [table]", word=key)
         vary[name] = _at(key, _values, table[key])
-    several = [len(values) for values in vary.values() if len(values) > 1]
-    if math.prod(several[: MAX_CELLS.bit_length()]) > MAX_CELLS:
+    choices = [len(values) + 1 for values in vary.values()]  # The site's own value is one more.
+    if math.prod(choices[: MAX_CELLS.bit_length()]) > MAX_CELLS:
         raise Mistake(f"the combinations of these values exceed the limit of {MAX_CELLS:,} cells")
     return vary
 

@@ -20,11 +20,15 @@ _SOURCE = "`ucxdiag matrix --json FILE` writes one"
 
 
 def encode_report(report: Report) -> bytes:
+    return encode_json(report)
+
+
+def encode_json(struct: msgspec.Struct) -> bytes:
     try:
-        return msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n"
+        return msgspec.json.format(msgspec.json.encode(struct), indent=1) + b"\n"
     except UnicodeEncodeError:
-        # Bytes that are not UTF-8 reach us from the environment as surrogates, which msgspec refuses.
-        return json.dumps(msgspec.to_builtins(report), indent=1).encode() + b"\n"
+        # Bytes of the environment that are not UTF-8 arrive as surrogates, which msgspec refuses.
+        return json.dumps(msgspec.to_builtins(struct), indent=1).encode() + b"\n"
 
 
 def read_report(path: str | Path) -> Report:

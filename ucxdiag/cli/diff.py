@@ -1,0 +1,38 @@
+"""`ucxdiag diff`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ucxdiag.cli.output import OutputPath, emit, format_option, wants_colour
+from ucxdiag.model.names import choose
+
+FORMATS = ("text", "json")
+
+
+def command(
+    old_path: Annotated[Path, typer.Argument(metavar="OLD", help="The baseline report.")],
+    new_path: Annotated[Path, typer.Argument(metavar="NEW", help="The report after the change.")],
+    format_name: Annotated[str, format_option(FORMATS)] = "text",
+    output: OutputPath = None,
+) -> int:
+    """Show what an upgrade broke, fixed and changed.
+
+    Exit status: 0 no regression, 1 a lesser one, 2 a core allocator newly fails under the site's
+    settings, 3 nothing to compare.
+    """
+    from ucxdiag.diagnosis.diff import compare
+    from ucxdiag.files.reports import encode_json, read_report
+    from ucxdiag.model.finding import EXIT_CODES
+    from ucxdiag.render.diff import diff_text
+
+    name = choose("format", format_name, FORMATS)
+    old, new = read_report(old_path), read_report(new_path)
+    diff = compare(old, new)
+    if name == "json":
+        text = encode_json(diff).decode()
+    else:
+        text = diff_text(diff, old, new, colour=wants_colour(output))
+    emit(text, output, [old_path, new_path])
+    return EXIT_CODES[diff.status]

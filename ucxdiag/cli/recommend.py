@@ -1,0 +1,49 @@
+"""`ucxdiag recommend`"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ucxdiag.cli.output import OutputPath, ReportPath, emit, format_option
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.names import choose
+
+FORMATS = ("sh", "csh", "lmod", "tcl", "ucx-conf", "easybuild", "spack")
+
+
+def command(
+    path: ReportPath,
+    format_name: Annotated[str, format_option(FORMATS)] = "sh",
+    pushenv: Annotated[
+        bool | None,
+        typer.Option(
+            "--pushenv/--setenv",
+            help="Whether unloading the module restores a user's own value. The default is "
+            "--pushenv for lmod, and --setenv for tcl and easybuild.",
+        ),
+    ] = None,
+    output: OutputPath = None,
+) -> int:
+    """Print a report's verified fix for a shell or a module file.
+
+    With nothing to change, or nothing that works, the snippet says so and sets nothing.
+    """
+    from ucxdiag.files.reports import read_report
+    from ucxdiag.render.document import printable
+    from ucxdiag.render.snippets import cautions, snippet
+
+    name = choose("format", format_name, FORMATS)
+    if pushenv is not None and name not in ("lmod", "tcl", "easybuild"):
+        raise UserError("--pushenv and --setenv apply only to the formats lmod, tcl and easybuild")
+    report = read_report(path)
+    try:
+        text = snippet(report, name, pushenv=pushenv)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    emit(text, output, [path])
+    # On a terminal the snippet's own comments have just said it.
+    if output or not sys.stdout.isatty():
+        for caution in cautions(report, name):
+            print(f"ucxdiag: {printable(caution)}", file=sys.stderr)
+    return 0

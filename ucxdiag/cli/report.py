@@ -1,0 +1,50 @@
+"""`ucxdiag report`"""
+
+from typing import Annotated
+
+import typer
+
+from ucxdiag.cli.output import OutputPath, ReportPath, emit, format_option, wants_colour
+from ucxdiag.model.names import choose
+
+FORMATS = ("text", "markdown", "html", "junit", "prometheus", "json")
+
+
+def command(
+    path: ReportPath,
+    format_name: Annotated[str, format_option(FORMATS)] = "text",
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
+    ] = False,
+    output: OutputPath = None,
+) -> int:
+    """Show a saved report, for people, CI or monitoring.
+
+    Exits with 0 once the output is written, whatever the report's verdict.
+    """
+    from ucxdiag.files.reports import encode_report, read_report
+    from ucxdiag.model.report import Report
+    from ucxdiag.render.html import report_html
+    from ucxdiag.render.junit import report_junit
+    from ucxdiag.render.markdown import report_markdown
+    from ucxdiag.render.prometheus import report_prometheus
+    from ucxdiag.render.redact import redacted
+    from ucxdiag.render.terminal import report_text
+
+    def text(report: Report) -> str:
+        return report_text(report, colour=wants_colour(output))
+
+    def json(report: Report) -> str:
+        return encode_report(report).decode()
+
+    render = {
+        "text": text,
+        "markdown": report_markdown,
+        "html": report_html,
+        "junit": report_junit,
+        "prometheus": report_prometheus,
+        "json": json,
+    }[choose("format", format_name, FORMATS)]
+    report = read_report(path)
+    emit(render(redacted(report) if redact else report), output, [path])
+    return 0

@@ -1,0 +1,149 @@
+"""Cells arranged as allocators against settings, with the start-up orders folded together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+from ucxdiag.model.cell import Cell, Verdict
+from ucxdiag.model.report import Report
+from ucxdiag.render.columns import Column
+
+K = TypeVar("K")
+#: "fail" counts against the site, "aside" is a failure that does not, "untested" is no result.
+Tone: TypeAlias = Literal["pass", "fail", "aside", "untested"]
+
+_WORST_FIRST: tuple[Verdict, ...] = (
+    "corrupt",
+    "segfault",
+    "hang",
+    "error",
+    "exit-crash",
+    "out-of-memory",
+    "misdetected",
+    "skipped",
+    "pass",
+)
+MARKS = {
+    "*": "the worst result of start-up orders that disagree",
+    "~": "a failure in some runs only",
+    "^": "a known failure, which the plan accepts",
+}
+#: With more operations than this, a compact page counts failures for all but the first.
+_FULL_GRIDS = 2
+
+
+class Entry(NamedTuple):
+    word: str
+    marks: str
+    tone: Tone
+    cells: Sequence[Cell]
+
+    @property
+    def text(self) -> str:
+        return self.word + self.marks
+
+
+@dataclass
+class Grid:
+    title: str
+    #: What a row is: "allocator" or "operation".
+    corner: str
+    #: Each row's position.
+    rows: Mapping[str, int]
+    columns: Sequence[Column]
+    #: By column key, then by row. A place where nothing was planned has no entry.
+    entries: Mapping[str, Mapping[str, Entry]]
+
+    def lines(self) -> Iterator[tuple[str, list[Entry | None]]]:
+        """The rows that have an entry in one of the columns."""
+        used = {row for column in self.columns for row in self.entries[column.key]}
+        for row in sorted(used, key=self.rows.__getitem__):
+            yield row, [self.entries[column.key].get(row) for column in self.columns]
+
+    def bands(self, room: int, width: Callable[[Column], int] = lambda _: 1) -> Iterator["Grid"]:
+        """The grid cut into pieces whose columns fit side by side."""
+        band: list[Column] = []
+        title, left = self.title, room
+        for column in self.columns:
+            if band and width(column) > left:
+                yield replace(self, title=title, columns=band)
+                band, title, left = [], f"{self.title}, continued", room
+            band.append(column)
+            left -= width(column)
+        yield replace(self, title=title, columns=band)
+
+
+def grouped(cells: Iterable[Cell], key: Callable[[Cell], K]) -> dict[K, list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[key(cell)].append(cell)
+    return groups
+
+
+def row_name(cell: Cell) -> str:
+    return f"{cell.allocator}+{cell.peer_allocator}" if cell.peer_allocator else cell.allocator
+
+
+def grids_of(report: Report, columns: Sequence[Column], *, compact: bool) -> list[Grid]:
+    """A grid for each transport and operation. A compact page leaves out those that never ran."""
+    positions = {column.key: index for index, column in enumerate(columns)}
+
+    def grid(title: str, corner: str, cells: list[Cell]) -> Grid:
+        row, fold = (row_name, _worst) if corner == "allocator" else (_operation, _tally)
+        entries = {
+            key: {name: fold(few, report) for name, few in grouped(column, row).items()}
+            for key, column in grouped(cells, lambda cell: cell.column).items()
+        }
+        rows = {name: index for index, name in enumerate(dict.fromkeys(map(row, cells)))}
+        present = [columns[index] for index in sorted(positions[key] for key in entries)]
+        return Grid(title, corner, rows, present, entries)
+
+    grids = []
+    for transport, cells in grouped(report.cells, lambda cell: cell.transport).items():
+        if compact and all(cell.verdict == "skipped" for cell in cells):
+            continue
+        operations = list(grouped(cells, _operation).items())
+        shown = 1 if compact and len(operations) > _FULL_GRIDS else len(operations)
+        grids += [grid(f"{transport} {name}", "allocator", few) for name, few in operations[:shown]]
+        if rest := [cell for _, few in operations[shown:] for cell in few]:
+            grids.append(grid(f"{transport}, other operations (cells)", "operation", rest))
+    return grids
+
+
+def _operation(cell: Cell) -> str:
+    return cell.operation
+
+
+def _worst(cells: list[Cell], report: Report) -> Entry:
+    verdicts = {cell.verdict for cell in cells}
+    # An accepted failure must not hide one that counts.
+    counting = {cell.verdict for cell in cells if counts_against_site(cell, report)}
+    word: str = min(counting or verdicts, key=_WORST_FIRST.index)
+    if verdicts == {"pass", "skipped"}:
+        return Entry("partial", "", "untested", cells)
+    return _entry(word, "*" if len(verdicts - {"skipped"}) > 1 else "", cells, report)
+
+
+def _tally(cells: list[Cell], report: Report) -> Entry:
+    failed = sum(cell.failed for cell in cells)
+    if not failed:
+        return _worst(cells, report)
+    ran = sum(cell.verdict != "skipped" for cell in cells)
+    return _entry(f"{failed}/{ran} fail", "", cells, report)
+
+
+def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
+    failed = [cell for cell in cells if cell.failed]
+    if any(cell.intermittent for cell in cells):
+        marks += "~"
+    if any(counts_against_site(cell, report) for cell in failed):
+        return Entry(word.upper(), marks, "fail", cells)
+    if failed:
+        known = any(cell.id in report.known_failures for cell in failed)
+        return Entry(word, marks + "^" * known, "aside", cells)
+    return Entry(word, marks, "pass" if word == "pass" else "untested", cells)
+
+
+def counts_against_site(cell: Cell, report: Report) -> bool:
+    return cell.site and cell.failed and cell.id not in report.known_failures

@@ -1,0 +1,70 @@
+"""A report as GitHub-flavoured Markdown, for a ticket or a merge request."""
+
+import re
+from collections.abc import Iterable
+
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.report import Report
+from ucxdiag.render.document import Block, Code, Findings, Items, printable
+from ucxdiag.render.grid import Entry, Grid
+from ucxdiag.render.sections import body_sections, fix_section, opening
+from ucxdiag.render.wording import finding_paragraphs, headline
+
+_COLUMNS = 10
+#: Markup anywhere in a line, then markup at its start. An underscore inside a word is plain.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
+
+
+def report_markdown(report: Report) -> str:
+    parts = [f"# {headline(report)}", *map(_text, opening(report))]
+    for title, blocks in [fix_section(report), *body_sections(report, compact=True)]:
+        parts += [f"## {title}", *map(_block, blocks)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case str():
+            return _text(block)
+        case Items(items):
+            return "\n".join(f"- {_text(item)}" for item in items)
+        case Code(lines):
+            return _fenced(lines)
+        case Findings(findings):
+            return "\n\n".join(map(_finding, findings))
+        case Grid():
+            return "\n\n".join(map(_table, block.bands(_COLUMNS)))
+
+
+def _finding(finding: Finding) -> str:
+    parts = [f"### {finding.severity.upper()}: {_text(finding.id)}"]
+    parts += map(_text, finding_paragraphs(finding))
+    if finding.evidence:
+        parts.append(_fenced(map(printable, finding.evidence)))
+    return "\n\n".join(parts)
+
+
+def _table(grid: Grid) -> str:
+    rows = [
+        [grid.corner, *(_text(column.title) for column in grid.columns)],
+        ["---"] * (len(grid.columns) + 1),
+        *([_text(name), *map(_entry, entries)] for name, entries in grid.lines()),
+    ]
+    return f"### {_text(grid.title)}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _entry(entry: Entry | None) -> str:
+    if entry is None:
+        return ""
+    return f"**{entry.word}**{_text(entry.marks)}" if entry.tone == "fail" else _text(entry.text)
+
+
+def _fenced(lines: Iterable[str]) -> str:
+    code = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}\n{code}\n{fence}"
+
+
+def _text(text: str) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,147 @@
+"""The sections of a report, worded once for text, Markdown and HTML."""
+
+from collections import defaultdict
+from statistics import median
+
+from ucxdiag.model.report import HostResult, Report
+from ucxdiag.model.settings import Standing
+from ucxdiag.render import wording
+from ucxdiag.render.columns import columns_of
+from ucxdiag.render.document import (
+    Block,
+    Code,
+    Findings,
+    Items,
+    Section,
+    counted,
+    first_items,
+    printable,
+    some,
+)
+from ucxdiag.render.evidence import size_words
+from ucxdiag.render.grid import grouped, row_name
+from ucxdiag.render.results import results_section, skipped_lines
+from ucxdiag.render.snippets.shells import sh_command
+
+_STANDINGS: dict[Standing, str] = {
+    "harmful": "harmful",
+    "ignored": "ignored by this UCX",
+    "obsolete": "obsolete",
+    "needed": "still needed",
+    "untested": "not tested",
+}
+
+
+def opening(report: Report) -> list[str]:
+    """The paragraphs under the headline."""
+    return [
+        *filter(None, [report.summary]),
+        *wording.labels(report),
+        f"Stack: {wording.run_words(report)}.",
+    ]
+
+
+def body_sections(report: Report, *, compact: bool) -> list[Section]:
+    """All but the fix, which goes last in a terminal and first on a page. None is empty."""
+    sections = [
+        results_section(report, compact=compact),
+        Section("Findings", [Findings(report.findings)] if report.findings else []),
+        Section("What users' jobs get", _site_mpi(report)),
+        _listing("The site's own settings", _workarounds(report)),
+        _listing("Known failures", _known_failures(report)),
+        _listing("Not tested", [*report.not_tested, *skipped_lines(report)]),
+        _listing("Bandwidth", _bandwidth(report)),
+        _listing("Hosts", _hosts(report.host_results)),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def fix_section(report: Report) -> Section:
+    change = wording.verified_change(report)
+    if not change or not report.recommendation:
+        return Section("Fix", [wording.why_no_change(report)])
+    reasons = report.recommendation.reasons
+    notes = [f"{name}: {reasons[name]}" for name in change if name in reasons]
+    notes += wording.file_settings_left(report) + wording.effect_of_change(report)
+    blocks: list[Block] = [
+        "This change was verified on fresh processes:",
+        Code([printable(sh_command(name, value)) for name, value in change.items()]),
+        *([Items(notes)] if notes else []),
+        "For a module file, save the run with --json FILE and use ucxdiag recommend FILE.",
+    ]
+    return Section("Fix", blocks)
+
+
+def _listing(title: str, lines: list[str]) -> Section:
+    return Section(title, [first_items(lines, 40)] if lines else [])
+
+
+def _site_mpi(report: Report) -> list[Block]:
+    mpi = report.site_mpi
+    if mpi is None:
+        return []
+    if mpi.uses_ucx is None:
+        path = "Which path users' MPI jobs take could not be told."
+    elif mpi.uses_ucx:
+        path = f"Users' MPI jobs go through {mpi.path}, as the matrix did."
+    else:
+        path = f"Users' MPI jobs do not use UCX: they go through {mpi.path}."
+    works = {
+        True: "GPU transfers work on that path.",
+        False: "GPU transfers FAIL on that path.",
+        None: "No GPU transfer could be tested on that path.",
+    }[mpi.works]
+    caveat = " The grid and the fix apply only to jobs that select UCX." * (mpi.uses_ucx is False)
+    failures = wording.cell_groups(cell for cell in mpi.cells if cell.failed)
+    return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
+
+
+def _workarounds(report: Report) -> list[str]:
+    order = list(_STANDINGS)
+    return [
+        f"{one.name}={one.value} ({one.source}): {_STANDINGS[one.standing]}. {one.reason}"
+        for one in sorted(report.workarounds, key=lambda one: order.index(one.standing))
+    ]
+
+
+def _known_failures(report: Report) -> list[str]:
+    known = (cell for cell in report.cells if cell.id in report.known_failures)
+    return [
+        f"{'; '.join(wording.cell_groups(cells))}. Accepted because: {reason}"
+        for reason, cells in grouped(known, lambda cell: report.known_failures[cell.id]).items()
+    ]
+
+
+def _bandwidth(report: Report) -> list[str]:
+    """A line for each allocator and size: the site's figure, then the other columns'."""
+    measured = grouped(
+        (cell for cell in report.cells if cell.bandwidth),
+        lambda cell: f"{cell.transport} {row_name(cell)}, {size_words(cell.bandwidth.size)}",  # type: ignore[union-attr]
+    )
+    titles = {column.key: column.title for column in columns_of(report)} if measured else {}
+    lines = []
+    for what, cells in measured.items():
+        figures = (
+            f"{titles[key]}: {median(one.bandwidth.median for one in few if one.bandwidth):.1f}"
+            for key, few in grouped(cells, lambda cell: cell.column).items()
+        )
+        lines.append(f"{what}, in GB/s. {some(figures)}")
+    return lines
+
+
+def _hosts(results: list[HostResult]) -> list[str]:
+    """Hosts with the same result share a line, and the odd ones come first."""
+    groups = defaultdict(list)
+    for host in results:
+        groups[_host_words(host)].append(host.name)
+    ordered = sorted(groups.items(), key=lambda group: (group[0] == "ok", len(group[1])))
+    return [f"{wording.host_words(names)}: {words}" for words, names in ordered]
+
+
+def _host_words(host: HostResult) -> str:
+    states = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
+    parts = [states.get(host.state, host.status), *host.differences]
+    if host.failures:
+        cells = some((f"{key} ({verdict})" for key, verdict in sorted(host.failures.items())), 3)
+        parts.append(f"fails {counted(len(host.failures), 'cell')}: {cells}")
+    return "; ".join(parts)

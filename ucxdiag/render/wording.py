@@ -1,0 +1,150 @@
+"""What every format says about a report as a whole: the verdict, the labels, the stack, the fix."""
+
+from collections.abc import Iterable, Sequence
+
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.hostlist import collapse
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import Change
+from ucxdiag.model.stack import Stack
+from ucxdiag.render.document import counted, some
+from ucxdiag.render.grid import counts_against_site, grouped, row_name
+
+_DECISIONS: dict[Status, str] = {
+    "ok": "go",
+    "warning": "go, with warnings",
+    "critical": "no-go",
+    "unknown": "no-go, for lack of a result",
+}
+
+
+def shown_status(report: Report) -> Status:
+    """The report's status, except that an unfinished run is never ok, whatever its file says."""
+    return "unknown" if report.status == "ok" and not report.complete else report.status
+
+
+def headline(report: Report) -> str:
+    status = shown_status(report)
+    decision = _DECISIONS[status if report.complete or status == "critical" else "unknown"]
+    tags = ["emulated GPU"] * report.emulated + ["incomplete"] * (not report.complete)
+    return f"{status.upper()}: {decision}" + (f" ({', '.join(tags)})" if tags else "")
+
+
+def labels(report: Report) -> list[str]:
+    """What limits the worth of a report. No output leaves these out."""
+    lines = []
+    if report.emulated:
+        lines.append("This run used an emulated CUDA driver, not a real GPU.")
+    if not report.complete:
+        lines.append("This run is incomplete: it stopped before all of its cells had run.")
+    return lines
+
+
+def stack_words(stack: Stack) -> str:
+    ucx, mpi, cuda = stack.ucx, stack.mpi, stack.cuda
+    gpus = some(gpu.name for gpu in cuda.gpus)
+    parts = [
+        f"UCX {ucx.version}" if ucx.version else "no UCX" if ucx.problem else "UCX version unknown",
+        f"{mpi.vendor} {mpi.version or ''}".strip() if mpi.vendor else mpi.problem and "no MPI",
+        cuda.version and f"CUDA {cuda.version}",
+        cuda.driver and f"driver {cuda.driver}",
+        f"{len(cuda.gpus)} x {gpus}" if len(cuda.gpus) > 1 else gpus or (cuda.problem and "no GPU"),
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def host_words(names: Sequence[str]) -> str:
+    ranges = collapse(names)
+    ranges = ranges if len(ranges) <= 300 else f"{ranges[:300]}..."
+    return ranges if len(names) < 3 else f"{ranges} ({counted(len(names), 'host')})"
+
+
+def run_words(report: Report) -> str:
+    """The stack, and where and when it was tested."""
+    hosts = host_words([host.name for host in report.stack.hosts])
+    parts = [stack_words(report.stack), hosts and f"on {hosts}", report.started[:10]]
+    return ", ".join(filter(None, parts))
+
+
+def cell_groups(cells: Iterable[Cell]) -> list[str]:
+    """Cells in a few lines: `mpi send, bcast: async, vmm (segfault)`."""
+    operations: dict[tuple[str, str], list[str]] = {}
+    by_operation = grouped(cells, lambda cell: (cell.transport, cell.operation))
+    for (transport, operation), few in by_operation.items():
+        outcome = "; ".join(
+            f"{some(map(row_name, same))} ({verdict})"
+            for verdict, same in grouped(few, lambda cell: cell.verdict).items()
+        )
+        operations.setdefault((transport, outcome), []).append(operation)
+    return [
+        f"{transport} {some(names)}: {outcome}"
+        for (transport, outcome), names in operations.items()
+    ]
+
+
+def verified_change(report: Report) -> Change:
+    """The only settings that any format may offer. Empty where there are none."""
+    advice = report.recommendation
+    return advice.change if advice and advice.verified else {}
+
+
+def why_no_change(report: Report) -> str:
+    """What to say where `verified_change` is empty."""
+    advice = report.recommendation
+    failing = any(counts_against_site(cell, report) for cell in report.cells)
+    if advice and advice.change:
+        return "No recommendation: a change was proposed but not verified, so it is not shown."
+    if not report.complete:
+        return "No recommendation: the run stopped before it could verify one."
+    if report.status == "unknown":
+        return "No recommendation: nothing could be tested. The findings say what is missing."
+    if report.status == "critical" or (advice is None and failing):
+        return "No fix: nothing that was tried helps. The findings say what is wrong."
+    if failing:
+        return "Nothing to change in the settings. The failures that remain are only warnings."
+    if advice is None:
+        return "No recommendation: this report holds none."
+    return "Nothing to change: the site's settings work as they are."
+
+
+def effect_of_change(report: Report) -> list[str]:
+    """What a verified change cures, costs and leaves broken, a sentence each."""
+    advice = report.recommendation
+    assert advice
+    lines = []
+    if advice.fixes:
+        total = counted(len(advice.fixes) + len(advice.remaining), "failing cell")
+        lines.append(f"It cures {len(advice.fixes):,} of the site's {total}.")
+    if advice.bandwidth_ratio is not None:
+        lines.append(f"Bandwidth with it is {advice.bandwidth_ratio:.0%} of that without it.")
+    cells = {cell.id: cell for cell in report.cells}
+    remaining = cell_groups(cells[key] for key in advice.remaining if key in cells)
+    remaining += [key for key in advice.remaining if key not in cells]
+    if remaining:
+        lines.append(f"Still failing with it: {some(remaining, 6)}.")
+    return lines
+
+
+def file_settings_left(report: Report) -> list[str]:
+    """Unsetting a variable does not reach a ucx.conf, so a person has to edit that."""
+    ucx = report.stack.ucx
+    sources = {one.name: one.source for one in report.workarounds}
+    sources |= {one.name: one.source for one in ucx.settings}
+    hidden = {one.name for one in ucx.settings if one.in_file}
+    lines = []
+    for name, value in verified_change(report).items():
+        source = sources.get(name, "environment")
+        if value is None and (source != "environment" or name in hidden):
+            where = source if source != "environment" else some(ucx.config_files) or "ucx.conf"
+            lines.append(f"Delete {name} from {where}: unsetting the variable does not undo that.")
+    return lines
+
+
+def outcome_words(cell: Cell) -> str:
+    return f"{cell.verdict}: {cell.reason}" if cell.reason else cell.verdict
+
+
+def finding_paragraphs(finding: Finding) -> list[str]:
+    blame = f" At fault: {finding.layer}." if finding.layer else ""
+    return [finding.summary + blame, *([f"Next: {finding.next_step}"] if finding.next_step else [])]
