@@ -32,7 +32,6 @@ _OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_CC": "cc",
     "OMPI_MCA_btl": "self",
-    "OMPI_MCA_opal_cuda_support": "true",
     "OMPI_MCA_osc": "ucx",
     "OMPI_MCA_pml": "ucx",
     "OMPI_MCA_pml_ucx_devices": "any",
@@ -64,7 +63,12 @@ def prefix(recipe: Recipe) -> Path:
     return cached(f"mpi/{recipe.mpi}-{digest(package.spec, *files.values())}", build)
 
 
-def site_settings(mpi: str, folder: Path) -> dict[str, str]:
+def site_settings(recipe: Recipe, folder: Path) -> dict[str, str]:
     """The variables that the site's module would set."""
-    settings, library = (_MPICH, "libmpi.so.12") if mpi == "mpich" else (_OPEN_MPI, "libmpi.so.40")
-    return {**settings, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib" / library)}
+    if recipe.mpi == "mpich":
+        return {**_MPICH, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib/libmpi.so.12")}
+    settings = {**_OPEN_MPI, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib/libmpi.so.40")}
+    # The wheel is built without CUDA and aborts if asked for it. UCX still carries GPU buffers.
+    if not recipe.mpi_package.is_wheel:
+        settings["OMPI_MCA_opal_cuda_support"] = "true"
+    return settings

@@ -35,11 +35,11 @@ UCX_BUILDS = {
 }
 
 #: For each MPI, builds by the oldest UCX 1.x that they serve. conda-forge's bind every symbol
-#: at load and the wheels bind on first use, so only the wheels can load the oldest UCX.
+#: at load and the wheel binds on first use, so only it can load the oldest UCX.
 MPI_BUILDS = {
     "ompi4": {9: "openmpi=4.1.1=hbfc84c5_0"},
     "ompi5": {9: "openmpi==5.0.11", 12: "openmpi=5.0.2=h7fc1de5_102", 22: "openmpi=5.0.11"},
-    "mpich": {9: "mpich==4.0.3", 12: "mpich=5.0.2"},
+    "mpich": {12: "mpich=5.0.2"},
 }
 
 #: Needs no micromamba. This UCX has no hook for cuMemMap, so a core allocator fails.
@@ -57,6 +57,11 @@ def recipe(name: str) -> Recipe:
         )
     minor = int(ucx.removeprefix("1."))
     builds = MPI_BUILDS[mpi]
+    if minor < min(builds):
+        raise RigError(
+            f"there is no stack {name}: the packaged builds of {mpi} fail to load or hang with "
+            f"UCX {ucx}; use UCX 1.{min(builds)} or later, or ompi4-ucx{ucx}"
+        )
     mpi_spec = builds[max(oldest for oldest in builds if oldest <= minor)]
     ucx_spec, cuda = UCX_BUILDS[ucx]
     return Recipe(mpi, Package(mpi_spec), ucx, Package(ucx_spec), cuda)

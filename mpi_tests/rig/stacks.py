@@ -37,7 +37,7 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         "LIBRARY_PATH": [cuda_folder],
     }
     variables = {
-        **mpi.site_settings(recipe.mpi, mpi_folder),
+        **mpi.site_settings(recipe, mpi_folder),
         **ucx.loopback_only(recipe.ucx),
         **caller,
         **{key: _prepend(folders, caller.get(key)) for key, folders in paths.items()},
