@@ -1,0 +1,47 @@
+"""`ucxdiag imports`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ucxdiag.model.names import choose
+
+FORMATS = ("text", "json")
+
+
+def command(
+    modules: Annotated[list[str], typer.Argument(metavar="MODULE...", help="Up to 12 modules.")],
+    repeat: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Fresh interpreters for each order.")
+    ] = 10,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
+    ] = 120,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The interpreter, if not the one that runs ucxdiag."),
+    ] = None,
+    format: Annotated[
+        str, typer.Option(metavar="text|json", help="How to print.", autocompletion=lambda: FORMATS)
+    ] = "text",
+) -> int:
+    """Find crashes that depend on Python's import order.
+
+    Imports each module alone, and all of them in each order, in fresh interpreters. Beyond four
+    modules, it tries each rotation of the list and its reverse.
+
+    Example: ucxdiag imports torch cugraph
+    """
+    from ucxdiag.model.finding import EXIT_CODES, status_of
+    from ucxdiag.render.imports import imports_json, imports_text
+    from ucxdiag.trial.imports.experiment import ImportExperiment
+    from ucxdiag.trial.imports.orders import check_modules
+    from ucxdiag.trial.process import supervised
+
+    render = imports_json if choose("format", format, FORMATS) == "json" else imports_text
+    names = check_modules(modules)
+    with supervised(timeout) as runner:
+        trial = ImportExperiment(runner, python or sys.executable, repeat).run(names)
+    print(render(trial))
+    return EXIT_CODES[status_of(trial.findings)]

@@ -1,0 +1,58 @@
+"""`ucxdiag try`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ucxdiag.model.names import choose
+
+FORMATS = ("text", "json")
+#: Options after the command's first word are the command's, even without `--`.
+SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
+
+
+def command(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND...", help="Your program, usually with its launcher."),
+    ],
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Try this setting too. Repeat for more values."),
+    ] = None,
+    repeat: Annotated[
+        int,
+        typer.Option(min=1, metavar="N", help="Runs of each, for a crash that comes and goes."),
+    ] = 1,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
+    ] = 600,
+    logs: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep each run's output in this new or empty directory."),
+    ] = None,
+    format: Annotated[
+        str, typer.Option(metavar="text|json", help="How to print.", autocompletion=lambda: FORMATS)
+    ] = "text",
+) -> int:
+    """Find the smallest change of settings that cures your program.
+
+    Runs the command as it is, then under other UCX settings. Finding and confirming a cure takes
+    about 20 runs, so give it a short case that is safe to run again.
+
+    Example: ucxdiag try -- mpiexec -n 2 python app.py
+    """
+    from ucxdiag.model.finding import EXIT_CODES, status_of
+    from ucxdiag.plan.settings import parse_vary, vary_changes
+    from ucxdiag.render.trial import trial_json, trial_text
+    from ucxdiag.trial.process import supervised
+    from ucxdiag.trial.settings.experiment import SettingsExperiment
+    from ucxdiag.trial.settings.program import Program
+
+    render = trial_json if choose("format", format, FORMATS) == "json" else trial_text
+    varied = vary_changes(parse_vary(vary or []))
+    with supervised(timeout) as runner:
+        trial = SettingsExperiment(Program(words, runner, logs), varied, repeat).run()
+    print(render(trial))
+    return EXIT_CODES[status_of(trial.findings)]

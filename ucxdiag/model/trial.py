@@ -1,0 +1,135 @@
+"""What `try` and `imports` observed, and what they concluded."""
+
+import signal
+from collections import Counter
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.settings import Change, Recommendation
+
+#: A pass counts as a cure only where luck would give the same counts at most this often.
+SIGNIFICANCE = 0.002
+
+ImportFault: TypeAlias = Literal[
+    "import-crash", "import-error", "import-hang", "exit-crash", "exit-hang"
+]
+
+
+class Ending(Struct, frozen=True, kw_only=True):
+    """How one process ended."""
+
+    #: Negative for a signal; null where it was stopped at the timeout.
+    status: int | None
+    seconds: float
+
+    def __str__(self) -> str:
+        if self.status is None:
+            return "timeout"
+        if self.status >= 0:
+            return f"exit status {self.status}"
+        try:
+            return signal.Signals(-self.status).name
+        except ValueError:
+            return f"signal {-self.status}"
+
+
+class Confirmation(Struct, kw_only=True):
+    """Fresh runs of a candidate cure and of what it should cure, shuffled together."""
+
+    verdict: Literal["confirmed", "refuted", "inconclusive"] = "inconclusive"
+    runs: int = 0
+    failures: int = 0
+    baseline_runs: int = 0
+    baseline_failures: int = 0
+    #: Fisher's exact test, one-sided.
+    p_value: float = 1.0
+    #: Where inconclusive: a `--repeat` that would probably settle it.
+    repeat_needed: int | None = None
+
+    def evidence(self, candidate: str, baseline: str) -> str:
+        return (
+            f"In confirmation runs, shuffled together, {candidate} failed {self.failures} of "
+            f"{self.runs} and {baseline} {self.baseline_failures} of {self.baseline_runs} "
+            f"(Fisher's exact test: p = {self.p_value:.2g}; {SIGNIFICANCE} or less is needed)."
+        )
+
+
+class Tally(Struct, kw_only=True):
+    """The runs of one thing, confirmation runs included."""
+
+    runs: int = 0
+    failures: int = 0
+    #: How the failures ended, in words, with a count of each.
+    endings: dict[str, int] = {}
+    confirmation: Confirmation | None = None
+
+    def count(self, failure: str | None) -> None:
+        self.runs += 1
+        if failure is not None:
+            self.failures += 1
+            self.endings[failure] = self.endings.get(failure, 0) + 1
+
+    @property
+    def rate(self) -> float:
+        return self.failures / self.runs if self.runs else 0.0
+
+    @property
+    def usual_ending(self) -> str:
+        return Counter(self.endings).most_common(1)[0][0]
+
+    @property
+    def score(self) -> str:
+        return f"{self.failures} of {self.runs} run{'s' * (self.runs != 1)}"
+
+
+class SettingsTally(Tally, kw_only=True):
+    """The user's command under one change of settings."""
+
+    #: Empty for the command as it is; null stands for unset.
+    settings: Change
+    #: What the output of its first failure points to, most likely first.
+    findings: list[Finding] = []
+
+
+class Trial(Struct, kw_only=True):
+    command: list[str]
+    summary: str
+    findings: list[Finding]
+    recommendation: Recommendation | None
+    #: The command as it is comes first.
+    runs: list[SettingsTally]
+
+
+class OrderTally(Tally, kw_only=True):
+    """Some modules imported in one order."""
+
+    modules: tuple[str, ...]
+    faults: dict[ImportFault, int] = {}
+
+
+class LibraryCopy(Struct, frozen=True, kw_only=True):
+    path: str
+    #: The part of the file's name after `.so`, which may be empty.
+    version: str
+    #: The module whose import loaded it; null where it was loaded before the first.
+    module: str | None
+
+
+class DuplicateLibrary(Struct, kw_only=True):
+    """Different builds of one library in one process."""
+
+    name: str
+    copies: list[LibraryCopy]
+
+
+class ImportTrial(Struct, kw_only=True):
+    summary: str
+    findings: list[Finding]
+    #: An order that confirmation runs showed to avoid a failure.
+    safe_order: tuple[str, ...] | None
+    #: False where there were too many modules to try every order.
+    every_order: bool
+    runs: list[OrderTally]
+    duplicates: list[DuplicateLibrary]

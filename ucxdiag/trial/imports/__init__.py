@@ -1,0 +1,1 @@
+"""`ucxdiag imports`: Python modules imported in each order, in fresh interpreters."""

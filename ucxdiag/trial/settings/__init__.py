@@ -1,0 +1,1 @@
+"""`ucxdiag try`: a command of the user's under changed settings."""

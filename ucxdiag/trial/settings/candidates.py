@@ -1,0 +1,73 @@
+"""The changes that are worth trying, in order of preference among those of one size."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+
+from ucxdiag.diagnosis.tls import allows_cuda_copy, with_cuda_copy
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.settings import Change
+from ucxdiag.model.stack import Setting
+from ucxdiag.plan.settings import COMBINATIONS, CURES
+
+#: Settings that decide how memory is recognised, registered or moved.
+_BEARS_ON_TRANSFERS = re.compile(
+    r"UCX_(TLS|NET_DEVICES|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
+    r"|PROTO_ENABLE|ZCOPY_THRESH|IB_GPU_DIRECT_RDMA)"
+)
+#: What has cured each kind of failure for others. A UCX_TLS here replaces the site's.
+REMEDIES: dict[str, tuple[Change, ...]] = {
+    "signal-handler-clash": (
+        {"UCX_ERROR_SIGNALS": "SIGILL,SIGBUS,SIGFPE"},
+        {"UCX_ERROR_SIGNALS": ""},
+    ),
+    "container-namespace": ({"UCX_POSIX_USE_PROC_LINK": "n"}, {"UCX_TLS": "^cma"}),
+    "ipc-cache-oom": ({"UCX_CUDA_IPC_CACHE": "n"},),
+    "ipc-stale-handle": ({"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"},),
+    "async-vmm-ipc": ({"UCX_TLS": "^cuda_ipc"},),
+    "cuda-ipc-hang": ({"UCX_TLS": "^cuda_ipc"},),
+    "gdr-copy-pin": ({"UCX_TLS": "^gdr_copy"},),
+    "managed-memory": ({"UCX_CUDA_COPY_DMABUF": "no"},),
+    "gpudirect-reg-failed": ({"UCX_CUDA_COPY_DMABUF": "no"}, {"UCX_IB_GPU_DIRECT_RDMA": "no"}),
+    "stale-rcache": ({"UCX_RCACHE_ENABLE": "n"},),
+    "mpi-not-cuda-aware": ({"OMPI_MCA_opal_cuda_support": "true"},),
+    "pml-ucx-not-selected": ({"OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"},),
+}
+
+
+def matrix(varied: Sequence[Change]) -> list[Change]:
+    """What every program is run under."""
+    return [*map(dict, COMBINATIONS), *varied]
+
+
+def first_round(
+    site: Mapping[str, Setting], varied: Sequence[Change], readings: Iterable[Finding]
+) -> list[Change]:
+    """Undoing a harmful setting comes first, since it leaves fewer settings than adding one."""
+    remedies = [remedy for reading in readings for remedy in REMEDIES.get(reading.id, ())]
+    return [*repairs(site), dict(CURES[0]), *varied, *remedies, *matrix([])]
+
+
+def second_round(site: Mapping[str, Setting], varied: Sequence[Change]) -> list[Change]:
+    """For two faults at once: each repair, or all of them, or the user's change, with a cure."""
+    each = repairs(site)
+    together = {name: value for repair in reversed(each) for name, value in repair.items()}
+    pairs = product([*each, together, *varied], CURES[:1])
+    return [together, *({**change, **cure} for change, cure in pairs)]
+
+
+def repairs(site: Mapping[str, Setting]) -> list[Change]:
+    """Each of the site's settings mended or taken away."""
+    changes: list[Change] = []
+    for name, setting in site.items():
+        if name == "UCX_TLS" and not allows_cuda_copy(setting.value):
+            mended = with_cuda_copy(setting.value)
+            changes.append(_dropped(setting) if mended is None else {name: mended})
+        if _BEARS_ON_TRANSFERS.fullmatch(name) or setting.state == "fatal":
+            changes.append(_dropped(setting))
+    return changes
+
+
+def _dropped(setting: Setting) -> Change:
+    # No unset undoes a ucx.conf; only naming the default does.
+    return {setting.name: setting.default if setting.in_file else None}

@@ -1,0 +1,141 @@
+"""From the counts under each change of settings to findings and a recommendation."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ucxdiag.diagnosis.catalogue import finding
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.settings import Change, Recommendation, describe
+from ucxdiag.model.stack import Setting, Ucx
+from ucxdiag.model.trial import SettingsTally, Trial
+from ucxdiag.trial.settings.assignments import COMMAND_LINE, Assignment
+from ucxdiag.trial.settings.causes import cured_causes, uncured_causes
+
+
+class Observations(NamedTuple):
+    #: The command as it is comes first.
+    tallies: list[SettingsTally]
+    #: The change that got through its confirmation runs without failing, if one did.
+    tested: SettingsTally | None
+    site: Mapping[str, Setting]
+    ucx: Ucx
+    own: list[Assignment]
+    pmls: Mapping[str, set[str]]
+
+
+def conclude_passing(command: list[str], tallies: list[SettingsTally]) -> Trial:
+    summary = f"It passes as it is ({tallies[0].score} failed), so nothing needs to change."
+    no_fault = finding(
+        "no-fault",
+        summary="The command exits with 0, and its output shows no crash.",
+        evidence=[
+            f"With {describe(tally.settings)} it failed {tally.score} ({tally.findings[0].id})."
+            for tally in tallies
+            if tally.failures
+        ],
+        next_step="For a crash that comes and goes, add `--repeat 10` or more.",
+    )
+    return Trial(
+        command=command,
+        summary=summary,
+        findings=[no_fault],
+        recommendation=Recommendation(verified=True),
+        runs=tallies,
+    )
+
+
+def conclude(command: list[str], seen: Observations) -> Trial:
+    baseline, tested = seen.tallies[0], seen.tested
+    summary = f"As it is, it failed {baseline.score} ({baseline.usual_ending}). "
+    recommendation = None
+    if tested and tested.confirmation and tested.confirmation.verdict == "confirmed":
+        summary += f"{describe(tested.settings)} cures it ({tested.score} failed)."
+        findings = cured_causes(baseline.findings, tested.settings, seen.site)
+        findings[0].evidence.append(tested.confirmation.evidence("the cure", "the original"))
+        for cause in findings:
+            cause.next_step = _how_to_apply(tested.settings, seen.site)
+        findings += _bypass(tested.settings, seen.pmls)
+        recommendation = _recommendation(tested, baseline)
+    elif tested and tested.confirmation:
+        summary += "That is too seldom to tell whether any setting cures it."
+        findings = [*uncured_causes([baseline], seen.ucx), _inconclusive(tested)]
+    else:
+        overrides = list(_overrides(seen))
+        summary += _no_cure(seen.tallies, bool(overrides))
+        findings = uncured_causes(seen.tallies, seen.ucx) + overrides
+        findings[0].evidence.append(
+            f"It also failed under each of the {len(seen.tallies) - 1} changes that were tried."
+        )
+    return Trial(
+        command=command,
+        summary=summary,
+        findings=findings,
+        recommendation=recommendation,
+        runs=seen.tallies,
+    )
+
+
+def _no_cure(tallies: list[SettingsTally], overridden: bool) -> str:
+    if overridden:
+        return "No change cured it, but the command may override some of them."
+    verdict = "No UCX setting that was tried matters: it fails under all of them."
+    if all(set(tally.endings) == {"timeout"} for tally in tallies):
+        verdict += " If it only needs longer, raise --timeout."
+    return verdict
+
+
+def _recommendation(cure: SettingsTally, baseline: SettingsTally) -> Recommendation:
+    reason = f"The command failed {baseline.score} as it is, and {cure.score} with this change."
+    return Recommendation(
+        set={name: value for name, value in cure.settings.items() if value is not None},
+        unset=[name for name, value in cure.settings.items() if value is None],
+        verified=True,
+        reasons=dict.fromkeys(cure.settings, reason),
+    )
+
+
+def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
+    lines = (
+        f"`unset {name}`" if value is None else f"`export {name}={shlex.quote(value)}`"
+        for name, value in cure.items()
+    )
+    advice = f"Before the launch, {' and '.join(lines)}."
+    for name in cure:
+        if name in site and site[name].source != "environment":
+            advice += f" {name} is also set in {site[name].source}: change it there."
+    flags = [
+        f"-x {name}" for name, value in cure.items() if value is not None and "UCX" in name[:3]
+    ]
+    if flags:
+        advice += f" Open MPI needs `{' '.join(flags)}` to pass that on to other hosts."
+    return advice
+
+
+def _inconclusive(tested: SettingsTally) -> Finding:
+    assert tested.confirmation
+    return finding(
+        "inconclusive",
+        summary=f"It never failed with {describe(tested.settings)}, but that may have been luck.",
+        evidence=[tested.confirmation.evidence("the change", "the original")],
+        next_step=f"`--repeat {tested.confirmation.repeat_needed}` would probably settle it.",
+    )
+
+
+def _bypass(cure: Change, pmls: Mapping[str, set[str]]) -> Iterator[Finding]:
+    with_cure, without = pmls.get(describe(cure), set()), pmls.get(describe({}), set())
+    if with_cure - {"ucx"} and "ucx" in without:
+        chosen = " or ".join(sorted(with_cure - {"ucx"}))
+        evidence = f"Open MPI selects ucx as it is, and {chosen} with {describe(cure)}."
+        yield finding("cure-bypasses-ucx", evidence=[evidence])
+
+
+def _overrides(seen: Observations) -> Iterator[Finding]:
+    tried = {name for tally in seen.tallies for name in tally.settings}
+    evidence = [
+        f"{name} is changed in {where}" if name else f"The environment is withheld in {where}"
+        for name, _, where in seen.own
+        if (name is None or name in tried) and where != COMMAND_LINE
+    ]
+    if evidence:
+        yield finding("setting-overridden", evidence=dict.fromkeys(evidence))

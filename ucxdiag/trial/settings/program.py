@@ -1,0 +1,121 @@
+"""The user's command: running it once under a change, and judging that run."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.trial import Ending, SettingsTally
+from ucxdiag.trial import progress
+from ucxdiag.trial.logs import explain_run, names_a_cause
+from ucxdiag.trial.process import Runner
+from ucxdiag.trial.settings import delivery
+from ucxdiag.trial.spool import first_match
+from ucxdiag.trial.stdin import Replay
+
+#: A wrapper script often exits 0 whatever became of the job, but a shell or a launcher has spoken.
+_DEATH = re.compile(
+    rb"Caught signal \d+ \(|\*\*\* Process received signal|exited on signal \d|BAD TERMINATION OF"
+    rb"|srun: error: \S+ tasks? [\d,-]+: |exited with non-zero status|MPI_ABORT was invoked"
+    rb"|\n(\S+ line \d+: +\d+ )?(Segmentation fault|Bus error|Aborted)(\r?\n| +\(core|  )"
+)
+_NO_PROGRAM = re.compile(
+    rb"unable to (find|launch) the specified (executable|application)|execvp error on file"
+    rb"|execve\(\): |can't open file '"
+)
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+_NO_RANK_SCRIPT = re.compile(re.escape(os.fsencode(delivery.RANK_SCRIPT)) + rb": No such file")
+_PML = re.compile(rb"select: component (\w+) selected")
+
+
+class Run(NamedTuple):
+    ending: Ending
+    log: Path
+    #: How it failed, in words; None for a pass.
+    failure: str | None
+
+
+class Program:
+    def __init__(self, command: Sequence[str], runner: Runner, logs: Path | None) -> None:
+        self.command = list(command)
+        self._runner = runner
+        self._logs = logs
+        if logs:
+            _prepare(logs)
+        self._stdin = Replay(runner.scratch / "stdin")
+        self._started = 0
+        self._first: Run | None = None
+        #: The point-to-point layers that Open MPI was seen to select, by settings.
+        self.pmls: dict[str, set[str]] = defaultdict(set)
+
+    def passes(self, tally: SettingsTally) -> bool:
+        return self._count(tally, self.run(tally.settings))
+
+    def passes_watched(self, tally: SettingsTally) -> bool:
+        """As `passes`, with Open MPI saying whether it uses UCX."""
+        run = self.run(tally.settings, {"OMPI_MCA_pml_base_verbose": "10"})
+        if selected := first_match(run.log, _PML):
+            self.pmls[describe(tally.settings)].add(selected[1].decode())
+        return self._count(tally, run)
+
+    def run(self, change: Change, probes: Change | None = None) -> Run:
+        """One run that is not counted. `probes` only make it say more."""
+        self._started += 1
+        log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
+        if not self._logs:
+            log.with_name(f"run-{self._started - 1}.log").unlink(missing_ok=True)
+        whole = {**(probes or {}), **change}
+        if self._first is None:
+            launch = delivery.plain(self.command, os.environ, whole)
+        else:
+            launch = delivery.to_every_rank(self.command, os.environ, whole, self._runner.markers)
+        with self._stdin.from_the_start() as stdin:
+            ending = self._runner.run(launch.command, launch.environment, log, stdin)
+        run = Run(ending, log, _failure(ending, log))
+        progress.report(
+            f"run {self._started}: {describe(change) if change else 'as it is'}: "
+            f"{run.failure or 'pass'} ({ending.seconds:.1f} s)"
+        )
+        if run.failure:
+            self._check_started(run)
+        self._first = self._first or run
+        return run
+
+    def _count(self, tally: SettingsTally, run: Run) -> bool:
+        tally.count(run.failure)
+        if run.failure and not tally.findings:
+            tally.findings = explain_run(run.log, run.ending)
+        return run.failure is None
+
+    def _check_started(self, run: Run) -> None:
+        if self._first is not None:
+            if first_match(run.log, _NO_RANK_SCRIPT):
+                raise UserError(
+                    f"a host cannot read {delivery.RANK_SCRIPT}, so the settings cannot reach it; "
+                    "give `try` the mpiexec line itself instead of a script"
+                )
+            return
+        complaint = first_match(run.log, _NO_PROGRAM)
+        if not complaint and run.ending.status not in (_NOT_EXECUTABLE, _NOT_FOUND):
+            return
+        # The loader exits with 127 too, where it meets the wrong UCX.
+        if not any(map(names_a_cause, explain_run(run.log, run.ending))):
+            with run.log.open(errors="replace") as file:
+                words = " ".join(re.sub("-{4,}", "", file.read(1000)).split())
+            raise UserError(f"the program did not start ({run.ending}): {words[:600]!r}")
+
+
+def _prepare(logs: Path) -> None:
+    logs.mkdir(parents=True, exist_ok=True)
+    if any(logs.iterdir()):
+        raise UserError(f"{logs} is not empty; --logs needs a new or empty directory")
+
+
+def _failure(ending: Ending, log: Path) -> str | None:
+    if ending.status != 0:
+        return str(ending)
+    return "exit status 0, but a process died" if first_match(log, _DEATH) else None
