@@ -30,6 +30,25 @@ def findings_text(findings: Sequence[Finding]) -> str:
     return "\n\n".join(_block(finding) for finding in findings)
 
 
+def explanation_text(findings: Sequence[Finding]) -> str:
+    """A reading of a log: the most likely cause, what else it could be, and warnings on the side."""
+    best, *others = findings
+    rivals = [other for other in others if other.confidence == "low"]
+    asides = [other for other in others if other.confidence != "low"]
+    blocks = [_block(best)]
+    if best.confidence == "low":
+        guess = "The candidates, most likely first:" if rivals else "The log allows only this:"
+        blocks.insert(0, f"Not sure. {guess}")
+    elif rivals:
+        blocks.append("If that is not it, it could be:")
+    for rival in rivals:
+        unseen = [item for item in rival.evidence if item not in best.evidence]
+        blocks.append(_block(msgspec.structs.replace(rival, evidence=unseen)))
+    if asides:
+        blocks += ["Also in the log:", findings_text(asides)]
+    return "\n\n".join(blocks)
+
+
 def findings_json(findings: Sequence[Finding], **extra: Any) -> str:
     """`{"findings": [...]}` with the extra fields, without a final newline."""
     return msgspec.json.format(msgspec.json.encode({"findings": findings, **extra})).decode()

@@ -1,0 +1,83 @@
+"""`ucxdiag explain LOG...`: name the cause in a failed job's output."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.names import choose
+
+if TYPE_CHECKING:
+    from ucxdiag.diagnosis.logs import LogReader
+
+FORMATS = ("text", "json")
+
+
+def command(
+    logs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="LOG...",
+            help="Output files of one job, plain or compressed. None or - reads standard input.",
+            show_default=False,
+        ),
+    ] = None,
+    format: Annotated[
+        str, typer.Option("--format", help="text or json.", autocompletion=lambda: list(FORMATS))
+    ] = "text",
+) -> int:
+    """Name the cause in a failed job's output.
+
+    Exit status: 0 no fault, 1 a warning, 2 a fault, 3 unreadable input.
+    """
+    from ucxdiag.diagnosis.logs import LogReader
+    from ucxdiag.model.finding import EXIT_CODES, status_of
+    from ucxdiag.render.findings import explanation_text, findings_json
+
+    format = choose("format", format, FORMATS)
+    if not logs and (sys.stdin is None or sys.stdin.isatty()):
+        raise UserError("name a log file, or pipe one in: ucxdiag explain slurm-1234.out")
+    reader = LogReader()
+    damage = _read_all(reader, list(dict.fromkeys(logs or ["-"])))
+    findings = reader.findings()
+    status = status_of(findings)
+    if damage and status != "critical":
+        raise UserError(f"{damage[0]}, and the part that could be read shows no failure")
+    for problem in damage:
+        print(f"ucxdiag: {problem}; explaining the part that could be read", file=sys.stderr)
+    print(findings_json(findings) if format == "json" else explanation_text(findings))
+    return EXIT_CODES[status]
+
+
+def _read_all(reader: "LogReader", names: list[str]) -> list[UserError]:
+    """Read every log, and return the complaints about those that broke off."""
+    from ucxdiag.diagnosis.logs.decoding import EmptyLogError, TruncatedLogError
+
+    empty: list[UserError] = []
+    damage: list[UserError] = []
+    for name in names:
+        try:
+            if name != "-":
+                with open(name, "rb") as stream:
+                    reader.read(stream, _shown(name))
+            elif sys.stdin is None:
+                raise UserError("standard input is closed")
+            else:
+                reader.read(sys.stdin.buffer, "stdin")
+        except EmptyLogError as error:
+            # A job's standard error, or one rank's file, is often empty.
+            empty.append(error)
+        except TruncatedLogError as error:
+            damage.append(error)
+        except IsADirectoryError:
+            raise UserError(f"{_shown(name)} is a directory; name the logs in it") from None
+        except OSError as error:
+            raise UserError(f"cannot read {_shown(name)}: {error.strerror or error}") from None
+    if len(empty) == len(names):
+        raise empty[0] if len(names) == 1 else UserError("all the logs are empty")
+    return damage
+
+
+def _shown(name: str) -> str:
+    return name if name.isprintable() else ascii(name)[1:-1]

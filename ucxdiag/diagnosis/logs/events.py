@@ -1,0 +1,85 @@
+"""What a log is reduced to: messages, settings, signals and stack traces."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+#: Whose code a frame is in. "runtime" is Julia's or the JVM's; "system" is libc and its kin.
+Owner: TypeAlias = Literal[
+    "ucx", "mpi", "cuda", "runtime", "python", "system", "unknown", "application"
+]
+#: Why the kernel sent a signal. A device pointer is mapped but "forbidden" to the CPU.
+Reason: TypeAlias = Literal["forbidden", "unmapped", "protection", "unknown"]
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    text: str
+    #: The launcher's label for the process that wrote it, or "".
+    rank: str = ""
+
+
+class Message(NamedTuple):
+    """A line that matched a sign."""
+
+    line: Line
+    #: Counts up through all files, so that "earlier" has a meaning.
+    order: int
+    #: The part of the line that matched, in lower case.
+    matched: str = ""
+
+
+@dataclass
+class Signal:
+    name: str
+    lines: list[Line]
+    reason: Reason = "unknown"
+    address: int | None = None
+    caught_by_ucx: bool = False
+
+
+class Frame(NamedTuple):
+    line: Line
+    #: Which tool printed it. Frames of different styles never belong to one trace.
+    style: str
+    depth: int | None
+    function: str
+    #: The library or source file.
+    place: str
+    owner: Owner
+
+
+@dataclass
+class Trace:
+    """A signal, a stack, or both."""
+
+    order: int
+    process: str
+    signal: Signal | None = None
+    frames: list[Frame] = field(default_factory=list)
+
+
+@dataclass
+class Log:
+    """The events of one job, from all its files. Its size is bounded whatever the input."""
+
+    #: The first few messages for each sign, by the sign's name.
+    messages: dict[str, list[Message]] = field(default_factory=dict)
+    latest: dict[str, Message] = field(default_factory=dict)
+    #: The last value that the log shows for each variable.
+    settings: dict[str, tuple[str, Line]] = field(default_factory=dict)
+    traces: list[Trace] = field(default_factory=list)
+    #: How the program ended, if the caller knows: negative for a signal.
+    status: int | None = None
+    timed_out: bool = False
+
+    def first(self, *signs: str) -> Message | None:
+        found = [self.messages[sign][0] for sign in signs if sign in self.messages]
+        return min(found, key=lambda message: message.order, default=None)
+
+    def has(self, *signs: str) -> bool:
+        return any(sign in self.messages for sign in signs)
+
+    def lines(self, *signs: str) -> list[Line]:
+        """The first line of each of these signs that occurs."""
+        return [self.messages[sign][0].line for sign in signs if sign in self.messages]

@@ -1,0 +1,112 @@
+"""Recognising one frame of a stack trace in any tool's style, and whose code it is in."""
+
+import re
+
+from ucxdiag.diagnosis.logs.events import Frame, Line, Owner
+
+_DEPTH = r"(?P<depth>\d{1,4})"
+#: Searched for, not matched, so that a prefix of an unknown kind does no harm. Each has a
+#: literal that must be in the line, which spares most lines the search.
+_STYLES = [
+    (style, literal, re.compile(pattern))
+    for style, literal, pattern in (
+        (
+            "glibc",
+            "[0x",
+            rf"(?<!\S)(?:[\[(] ?(?=\d)|#)?(?:{_DEPTH}[\]):]? )?(?P<place>[^\s()\[\]]{{1,400}}+)"
+            r"(?:\((?P<function>[^+]{0,900}?)(?:[+-](?:0x)?[0-9a-f]+)?\))? ?\[0x[0-9a-f]+\]",
+        ),
+        (
+            "ucx",
+            " 0x",
+            rf"(?<!\S){_DEPTH} 0x[0-9a-f]{{12,16}} (?P<function>.{{1,900}}?)\(\)"
+            r"(?: (?P<place>\S*))?$",
+        ),
+        ("torch", "frame #", rf"frame #{_DEPTH}: (?P<function>.*?) \(0x\w+ in (?P<place>\S+)\)"),
+        (
+            "gdb",
+            "#",
+            rf"(?<!\S)#{_DEPTH} (?=0x[0-9a-f]{{4}}|<signal|\S+ \((?:\)|\w+=|\.\.\.))"
+            r"(?:0x[0-9a-f]+ ?(?:in )?)?(?P<function>.*?)"
+            r"(?: \(.*?)??(?: (?:at|from) (?P<place>\S+))?$",
+        ),
+        (
+            "jvm",
+            " [",
+            r"(?<!\S)[CV] \[(?P<place>[^\]+ ]{1,200})\+0x[0-9a-f]+\](?: (?P<function>[^+]+))?",
+        ),
+        (
+            "fortran",
+            "Unknown",
+            r"(?<!\S)(?P<place>\S{1,80}) [0-9A-F]{16} (?P<function>\S+) Unknown",
+        ),
+        ("glog", "@ 0x", r"@ 0x[0-9a-f]{4,16} (?:\d+ |\(unknown\) )?(?P<function>.+)(?P<place>)"),
+        ("python", 'File "', r'File "(?P<place>[^"]+)", line \d+ in (?P<function>\S+)'),
+        (
+            "julia",
+            " at ",
+            r"(?<!\S)(?<!\] )(?!starting )(?P<function>[^\s(]{1,200}|unknown function \(ip: \w+\))"
+            r" at (?P<place>[./]\S+?)(?::\d+(?: \[inlined\])?| \(unknown line\))$",
+        ),
+        (
+            "py-spy",
+            " (",
+            r"^(?P<function>\S{1,200}) \((?P<place>\S+\.(?:so[.\d]*|(?:pyx?|c|h|inl|cpp):\d+))\)$",
+        ),
+    )
+]
+#: An owner, a pattern for its libraries' and source files' paths, and one for its functions.
+_OWNERS: list[tuple[Owner, re.Pattern[str], re.Pattern[str]]] = [
+    (owner, re.compile(place), re.compile(function))
+    for owner, place, function in (
+        ("ucx", r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/", r"_*uc[pstm]_"),
+        (
+            "mpi",
+            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric)[._-]|mca_\w+\.so",
+            r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
+            r"|non_overlap_|vader_|sm_fifo)",
+        ),
+        ("cuda", r"libcuda(?:rt)?[.-]", r"cu(?:da)?[A-Z]"),
+        (
+            "runtime",
+            r"libjulia|libjvm|/julia[^/]*/(?:src/|.*sys\.so)|\.jl\b",
+            r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread",
+        ),
+        (
+            "system",
+            r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-)|/sysdeps/",
+            r"_*(?:GI_|libc_|mem(?:cpy|move|set|cmp)|intel_\w*mem|restore_rt|run_exit|cxa_|pthread_"
+            r"|interceptor_|(?:g?signal|raise|abort|killpg|sigaction|funlockfile|exit|clone3?"
+            r"|start_thread|start|L_unlock_\d+|sigtramp)\b)",
+        ),
+        ("python", r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$", r"_?Py[A-Z_]"),
+    )
+]  # fmt: skip
+_NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*")
+_MPI4PY = re.compile(r"mpi4py/MPI\.")
+
+
+def parse_frame(line: Line) -> Frame | None:
+    for style, literal, pattern in _STYLES:
+        if literal in line.text and (found := pattern.search(line.text)):
+            function, place = (found["function"] or "").strip(), found["place"] or ""
+            if _NAMELESS.fullmatch(function):
+                function = ""
+            if style == "glibc" and place.isdigit():
+                return Frame(line, style, int(place), "", "", "unknown")
+            depth = found.groupdict().get("depth")
+            owner = "python" if style == "python" else _owner(function, place)
+            return Frame(line, style, int(depth) if depth else None, function, place, owner)
+    return None
+
+
+def _owner(function: str, place: str) -> Owner:
+    for owner, places, _ in _OWNERS:
+        if places.search(place):
+            return owner
+    for owner, _, functions in _OWNERS:
+        if functions.match(function):
+            return owner
+    if _MPI4PY.search(place):
+        return "mpi"
+    return "application" if function or place.strip("?:0") else "unknown"

@@ -1,0 +1,103 @@
+"""Reasoning on a log's events. Each module proposes candidates; this one ranks them."""
+
+from collections.abc import Iterator
+
+from ucxdiag.diagnosis.catalogue import CATALOGUE, finding
+from ucxdiag.diagnosis.logs.events import Line, Log
+from ucxdiag.diagnosis.logs.rules import detection, gpu, program, setup, verdicts
+from ucxdiag.diagnosis.logs.rules.candidate import LIKELY, POSSIBLE, STRONG, Candidate
+from ucxdiag.diagnosis.logs.rules.crash import crashes
+from ucxdiag.diagnosis.logs.signals import signal_name
+from ucxdiag.model.finding import Finding
+
+_MODULES = (detection, gpu, program, setup, verdicts)
+#: A later crash may only be the first one's consequence.
+_LATER_CRASH = 15
+#: A rival closer than this makes the answer a guess between the two.
+_CLOSE = 6
+_MOST_CAUSES, _MOST_LINES, _LONGEST_QUOTE = 3, 6, 260
+
+
+def explain_log(log: Log) -> list[Finding]:
+    ranked = _ranked(list(_candidates(log))) or [verdicts.no_fault(log)]
+    best = ranked[0]
+    causes = [best, *(other for other in ranked[1:] if _is_alternative(other, best))]
+    causes = causes[:_MOST_CAUSES]
+    asides = [other for other in ranked[1:] if other.score < POSSIBLE and _is_warning(other)]
+    findings = [_finding(best, _confidence(causes))]
+    findings += [_finding(other, "low") for other in causes[1:]]
+    findings += [_finding(other, "high") for other in asides]
+    if not findings[0].evidence:
+        findings[0].evidence = _how_it_ended(log)
+    return findings
+
+
+def _candidates(log: Log) -> Iterator[Candidate]:
+    for module in _MODULES:
+        yield from module.from_messages(log)
+    for position, crash in enumerate(crashes(log)):
+        for module in _MODULES:
+            for candidate in module.from_crash(log, crash):
+                candidate.score -= _LATER_CRASH if position else 0
+                candidate.severity = "critical"
+                # What a second report of the same crash leaves unexplained is no news.
+                if not position or candidate.score >= POSSIBLE + 10:
+                    yield candidate
+
+
+def _ranked(candidates: list[Candidate]) -> list[Candidate]:
+    """The best candidate for each cause: by score, and then the earliest."""
+    best: dict[str, Candidate] = {}
+    for candidate in sorted(candidates, key=lambda one: (-one.score, one.order)):
+        best.setdefault(candidate.id, candidate)
+    return list(best.values())
+
+
+def _is_warning(candidate: Candidate) -> bool:
+    return (candidate.severity or CATALOGUE[candidate.id].severity) == "warning"
+
+
+def _is_alternative(other: Candidate, best: Candidate) -> bool:
+    if other.id in ("not-ucx", "unrecognised-failure") and other.score < STRONG:
+        return best.score < LIKELY - 10 and best.id not in ("not-ucx", "unrecognised-failure")
+    return other.score >= (LIKELY if best.score >= STRONG + 5 else POSSIBLE)
+
+
+def _confidence(causes: list[Candidate]) -> str:
+    best = causes[0]
+    if best.score < POSSIBLE:
+        return "high"  # A warning that UCX printed in as many words.
+    contested = len(causes) > 1 and best.score - causes[1].score < _CLOSE
+    if best.score >= STRONG:
+        return "medium" if contested else "high"
+    return "medium" if best.score >= LIKELY - 12 and not contested else "low"
+
+
+def _finding(candidate: Candidate, confidence: str) -> Finding:
+    lines = list(dict.fromkeys(candidate.evidence))[:_MOST_LINES]
+    return finding(
+        candidate.id,
+        summary=candidate.summary,
+        evidence=[_quote(line) for line in sorted(lines)],
+        severity=candidate.severity,
+        next_step=candidate.next_step,
+        layer=candidate.layer,
+        confidence=confidence,
+    )
+
+
+def _quote(line: Line) -> str:
+    text = line.text
+    if len(text) > _LONGEST_QUOTE:
+        text = f"{text[: _LONGEST_QUOTE * 2 // 3]} ... {text[-_LONGEST_QUOTE // 3 :]}"
+    return f"{line.file}:{line.number}: {text}"
+
+
+def _how_it_ended(log: Log) -> list[str]:
+    if log.timed_out:
+        return ["It was stopped at its time limit."]
+    if not log.status:
+        return []
+    if log.status < 0:
+        return [f"It was killed by {signal_name(-log.status)}."]
+    return [f"It exited with status {log.status}."]

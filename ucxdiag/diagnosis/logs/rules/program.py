@@ -1,0 +1,160 @@
+"""Faults of the program and its libraries, which UCX at most reports."""
+
+import re
+from collections.abc import Iterator
+
+from ucxdiag.diagnosis.logs.events import Log
+from ucxdiag.diagnosis.logs.rules.candidate import (
+    ASIDE,
+    LIKELY,
+    PLAUSIBLE,
+    POSSIBLE,
+    STATED,
+    STRONG,
+    Candidate,
+    on_signs,
+)
+from ucxdiag.diagnosis.logs.rules.crash import Crash
+
+_EXITING = (
+    r"run_exit_handlers| (?:__GI_)?(?:on_)?exit$|__cxa_finalize|_dl_(?:call_)?fini|call_tls_dtors"
+    r"|do_global_dtors|Py_Finalize|Py_Exit|finalize_modules|jl_atexit_hook"
+)
+_DESTRUCTOR = r"D[012]Ev|::~|cudnnDestroy|cublasDestroy|raft.{1,3}interruptible"
+_FINALIZING = (
+    r"(?i:mpi_finalize)|ucp_(?:worker_destroy|cleanup)|uct_(?:iface|md)_close|pml_ucx_cleanup"
+)
+_MEMORY_RESOURCE = r"rmm::|N3rmm|librmm|/rmm/|memory_resource"
+_NEEDS_CONTEXT = r"cuEventQuery|cuda\w*_event_fd_arm|ucp_worker_arm|cuCtxGet|cuMemGetAddressRange"
+_FROM_COMMUNICATION = re.compile(r"(?i)\bucx\b|\.c:\d+ +(?:fatal|assert)|mpi|return value:")
+
+
+def from_messages(log: Log) -> Iterator[Candidate]:
+    yield from _cuda_errors(log)
+    yield from _teardown(log)
+    score = STATED - 2 if log.has("ucx", "mpi") else PLAUSIBLE
+    yield from on_signs(log, "no-cuda-context", score, "no-context", also=("early-context",))
+    for candidate in on_signs(log, "no-cuda-context", ASIDE + 5, "early-context"):
+        candidate.severity = "warning"
+        yield candidate
+    if log.has("gpu", "unsynchronised") and (log.has("mpi", "ucx", "unsynchronised")):
+        score = LIKELY if log.has("unsynchronised") else PLAUSIBLE
+        yield from on_signs(
+            log, "missing-stream-sync", score, "wrong-data", also=("unsynchronised",)
+        )
+        yield from on_signs(log, "ipc-stale-handle", POSSIBLE, "wrong-data")
+        yield from on_signs(log, "stale-rcache", POSSIBLE, "wrong-data")
+
+
+def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
+    yield from _signal_clash(log, crash)
+    yield from _at_exit(log, crash)
+    in_driver = crash.owner == "cuda" and crash.passes_through("ucx")
+    if in_driver and (frame := crash.find(_NEEDS_CONTEXT)):
+        yield Candidate("no-cuda-context", LIKELY, crash.evidence(frame), crash.order)
+    elif in_driver:
+        yield Candidate("no-cuda-context", POSSIBLE + 8, crash.evidence(), crash.order)
+
+
+def _cuda_errors(log: Log) -> Iterator[Candidate]:
+    for sign in ("broken-kernel", "wrong-binary"):
+        if first := log.first(sign):
+            reported = log.has("ucx-error", "mpi-error") or _FROM_COMMUNICATION.search(
+                first.line.text
+            )
+            if reported:
+                yield Candidate("cuda-error-via-ucx", STATED, [first.line], first.order)
+            else:
+                yield Candidate(
+                    "not-ucx",
+                    STRONG,
+                    [first.line],
+                    first.order,
+                    summary="The application hit a CUDA error of its own. UCX plays no part.",
+                    next_step="Find the faulty kernel with `compute-sanitizer PROGRAM`, or rebuild "
+                    "for this GPU and driver if the error is about the binary.",
+                )
+    yield from on_signs(log, "cuda-error-via-ucx", LIKELY + 6, "no-staging")
+
+
+def _teardown(log: Log) -> Iterator[Candidate]:
+    yield from on_signs(log, "cuda-teardown-order", LIKELY + 5, "cuda-dereg")
+    if not (first := log.first("cuda-gone")):
+        return
+    if _FROM_COMMUNICATION.search(first.line.text) or log.has(
+        "cuda-dereg", "finalize", "ucx-error"
+    ):
+        yield from on_signs(log, "cuda-teardown-order", STATED, "cuda-gone", also=("cuda-dereg",))
+    else:
+        # Some other library's destructor outlived CUDA.
+        yield from on_signs(log, "exit-order-crash", LIKELY + 5, "cuda-gone")
+        yield from on_signs(log, "cuda-teardown-order", PLAUSIBLE, "cuda-gone")
+
+
+def _signal_clash(log: Log, crash: Crash) -> Iterator[Candidate]:
+    signal = crash.signal
+    if not signal.caught_by_ucx or signal.name != "SIGSEGV" or crash.in_copy:
+        return
+    unused = [
+        m.line for m in log.messages.get("unused-variable", []) if "error_signals" in m.matched
+    ]
+    # Julia's safepoints are forbidden pages. The JVM also lets null pointers fault.
+    java = log.has("java") or crash.find("libjvm")
+    if not (java or signal.reason == "forbidden"):
+        return
+    if crash.owner == "runtime" and not crash.passes_through("ucx"):
+        yield Candidate("signal-handler-clash", STRONG + 2, unused + crash.evidence(), crash.order)
+    elif crash.site is None and (java or unused or log.has("julia")):
+        # A safepoint is a few bytes into its page; a GPU buffer is aligned.
+        safepoint = signal.address is not None and 0 < signal.address % 4096 <= 16
+        score = LIKELY if unused or safepoint or not log.has("gpu") else POSSIBLE
+        yield Candidate("signal-handler-clash", score, unused + crash.evidence(), crash.order)
+    elif java and crash.site and "java" in crash.site.place:
+        yield Candidate("signal-handler-clash", STRONG, crash.evidence(), crash.order)
+
+
+def _at_exit(log: Log, crash: Crash) -> Iterator[Candidate]:
+    exiting = crash.find(_EXITING)
+    if crash.passes_through("ucx", "mpi"):
+        closing = crash.find(_FINALIZING) or exiting
+        if closing:
+            cuda = crash.find(r"(?i)cuda|\bcu[A-Z]")
+            score = STRONG - 2 if cuda else PLAUSIBLE if log.has("gpu") else POSSIBLE
+            yield Candidate(
+                "cuda-teardown-order", score, crash.evidence(cuda, closing), crash.order
+            )
+        return
+    destructor = crash.find(_DESTRUCTOR)
+    if exiting or (_called_by_libc(crash) and (destructor or log.has("finished"))):
+        evidence = crash.evidence(destructor, exiting) + log.lines("cuda-gone")
+        yield Candidate("exit-order-crash", STRONG + 3, evidence, crash.order)
+    elif crash.signal.name == "SIGSEGV" and (frame := crash.find(_MEMORY_RESOURCE, 5)):
+        yield Candidate(
+            "exit-order-crash",
+            STRONG + 2 if log.has("hugectr") else LIKELY + 5,
+            log.lines("hugectr") + crash.evidence(frame),
+            crash.order,
+            summary="An allocation went to an RMM memory resource that had been destroyed. A "
+            "library made its own resource the current one and later freed it. UCX at most "
+            "printed the trace; no UCX setting helps.",
+            next_step="Restore the resource with rmm.mr.set_current_device_resource once that "
+            "library is done, or upgrade it. With HugeCTR: `export HCTR_RMM_SETTABLE=0`.",
+        )
+    elif frame := crash.find(r"cudnnDestroy|raft.{1,3}interruptible", 6):
+        yield Candidate("exit-order-crash", LIKELY + 5, crash.evidence(frame), crash.order)
+    elif crash.signal.reason == "protection" and not crash.find(r" main$"):
+        # A wild pointer, as read from freed memory.
+        score = PLAUSIBLE + 5 if log.has("finished", "hugectr") else POSSIBLE + 8
+        yield Candidate("exit-order-crash", score, crash.evidence(), crash.order)
+
+
+def _called_by_libc(crash: Crash) -> bool:
+    """A stripped libc's `exit` shows as more of its frames under the program's than `main` has."""
+    outer = crash.frames[::-1]
+    start = next((n for n, f in enumerate(outer[:3]) if "libc_start_main" in f.function), None)
+    if start is None:
+        return False
+    inside = outer[start + 1 : start + 3]
+    return (
+        len(inside) == 2 and all(frame.owner == "system" for frame in inside) and bool(crash.site)
+    )

@@ -1,0 +1,97 @@
+"""UCX or MPI could not start, or started with less than was asked for."""
+
+import re
+from collections.abc import Iterator
+
+from ucxdiag.diagnosis.logs.events import Log
+from ucxdiag.diagnosis.logs.rules.candidate import (
+    ASIDE,
+    LIKELY,
+    PLAUSIBLE,
+    POSSIBLE,
+    STATED,
+    STRONG,
+    Candidate,
+    on_signs,
+)
+from ucxdiag.diagnosis.logs.rules.crash import Crash
+
+#: Warnings that may be behind a failure in UCX or MPI that nothing else explains.
+_WARNINGS = {
+    "version-warning": "ucx-version-mix",
+    "transport-missing": "transport-unavailable",
+    "cuda-transport-missing": "ucx-no-cuda",
+    "hooks-failed": "mem-hooks-unavailable",
+    "pml-declined": "pml-ucx-not-selected",
+}
+_CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
+_VARIABLE = re.compile(r"UCX_\w+")
+
+
+def from_messages(log: Log) -> Iterator[Candidate]:
+    yield from on_signs(log, "shm-too-small", STATED, "shm-full")
+    yield from on_signs(log, "memlock-limit", STATED, "memlock", also=("verbs-no-memory",))
+    yield from on_signs(log, "memlock-limit", STRONG, "verbs-no-memory")
+    refused = ("proc-link", "cma-refused", "fifo-connect")
+    yield from on_signs(log, "container-namespace", STRONG + 5, *refused)
+    yield from on_signs(log, "ucx-version-mix", STATED, "version-clash", also=("version-warning",))
+    missing = ("transport-missing", "cuda-transport-missing")
+    yield from on_signs(log, "transport-unavailable", STRONG, "no-transport", also=missing)
+    yield from on_signs(log, "transport-unavailable", PLAUSIBLE + 5, "unreachable", also=missing)
+    # Open MPI says this after any failure to start UCX.
+    score = POSSIBLE + 5 if log.has("ucx-error") else STRONG
+    yield from on_signs(log, "pml-ucx-not-selected", score, "pml-refused", also=("pml-declined",))
+    for candidate in on_signs(log, "env-var-unused", STRONG, "invalid-value"):
+        candidate.severity = (
+            "critical" if log.has("mpi-error", "ended", "pml-refused") else "warning"
+        )
+        yield candidate
+    yield from _warnings(log)
+    yield from _unused_variables(log)
+
+
+def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
+    copies: dict[str, set[str]] = {}
+    for frame in crash.frames:
+        if found := _CORE_LIBRARY.match(frame.place):
+            copies.setdefault(found[2], set()).add(found[0].replace("/./", "/"))
+            if len(copies[found[2]]) > 1:
+                yield Candidate("ucx-version-mix", LIKELY + 5, crash.evidence(frame), crash.order)
+                return
+
+
+def _warnings(log: Log) -> Iterator[Candidate]:
+    in_ucx = any(f.owner == "ucx" and "libucs" not in f.place for t in log.traces for f in t.frames)
+    failed = in_ucx or log.has("ucx-error", "mpi-error", "pml-refused", "hang")
+    for sign, id in _WARNINGS.items():
+        if sign == "pml-declined" and not _ucx_lost(log):
+            continue
+        for candidate in on_signs(log, id, PLAUSIBLE + 5 if failed else ASIDE + 2, sign):
+            candidate.severity = "critical" if failed else "warning"
+            yield candidate
+
+
+def _ucx_lost(log: Log) -> bool:
+    """Open MPI says "did not match" of every other transport even when it does choose UCX."""
+    verdicts = [message.matched for message in log.messages.get("pml-declined", [])]
+    return not log.has("pml-accepted") or any("did not match" not in text for text in verdicts)
+
+
+def _unused_variables(log: Log) -> Iterator[Candidate]:
+    messages = log.messages.get("unused-variable", [])
+    if not messages:
+        return
+    lines = [message.line for message in messages]
+    candidate = Candidate("env-var-unused", ASIDE, lines, messages[0].order)
+    names = _VARIABLE.findall(lines[0].text.partition("(set ")[0])
+    if len(names) == 2 and "maybe" in lines[0].text:
+        candidate.next_step = (
+            f"UCX does not know {names[0]}; you probably meant {names[1]}. "
+            "`ucx_info -cf` lists the valid names."
+        )
+    elif names:
+        candidate.next_step = (
+            f"Look for {', '.join(dict.fromkeys(names))} in `ucx_info -cf`. Correct or remove a "
+            "name that is not there, and export one that is before the launch."
+        )
+    yield candidate
