@@ -76,10 +76,14 @@ def _check(setting: Setting, inventory: Inventory) -> Iterator[Finding]:
         yield from _transport_names(setting, ucx)
 
 
+def _evidence(setting: Setting) -> list[str]:
+    # Nagios would take everything after a bar for performance data.
+    expected = setting.expected.replace("|", ", ")
+    return [whereabouts(setting), *([f"UCX expects {expected}"] if expected else [])]
+
+
 def _about(setting: Setting, summary: str, step: str, severity: Severity = "warning") -> Finding:
-    evidence = [whereabouts(setting)]
-    if setting.expected:
-        evidence.append(f"UCX expects {setting.expected}")
+    evidence = _evidence(setting)
     return finding(
         "env-var-unused", summary=summary, evidence=evidence, next_step=step, severity=severity
     )
@@ -128,8 +132,9 @@ def _fatal(setting: Setting, ucx: Ucx) -> Finding:
     cause = f" ({setting.note})" if setting.note else ""
     return finding(
         "setting-fatal",
-        summary=f"UCX {ucx.version} rejects {assignment(setting)}{cause}, so {victim} cannot start.",
-        evidence=[whereabouts(setting), f"UCX expects {setting.expected}"],
+        summary=f"UCX {ucx.version} rejects {assignment(setting)}{cause}. "
+        f"With it, {victim} cannot start.",
+        evidence=_evidence(setting),
         next_step=_correction(setting),
         severity="critical" if reader.startswith(_ESSENTIAL_READERS) else "warning",
     )

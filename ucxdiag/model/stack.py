@@ -57,6 +57,11 @@ class Ucx(Struct, kw_only=True):
         """The version as numbers, for comparing. Empty where no UCX loads."""
         return tuple(int(part) for part in (self.version or "").split(".") if part.isdecimal())
 
+    def in_force(self, name: str) -> Setting | None:
+        """The site's setting of that name, provided that UCX honours it."""
+        honoured = (one for one in self.settings if one.state == "effective")
+        return next((one for one in honoured if one.name == name), None)
+
 
 class Mpi(Struct, kw_only=True):
     #: "Open MPI", "MPICH" or another library's own name; None where none loads.
@@ -70,6 +75,8 @@ class Mpi(Struct, kw_only=True):
     has_ucx: bool | None = None
     #: Why its UCX component does not load, where it has one.
     ucx_problem: str | None = None
+    #: The site's variables that choose MPI's path or switch its GPU support.
+    settings: dict[str, str] = {}
 
 
 class Gpu(Struct, kw_only=True):
@@ -97,6 +104,7 @@ class Node(Struct, kw_only=True):
 
     #: Each as `mlx5_0 (MT4123, firmware 20.31.1014)`.
     rdma_devices: list[str] = []
+    interfaces: list[str] = []
     #: The loaded module that lets an RDMA device reach GPU memory, if there is one.
     peermem: str | None = None
     #: Whether the kernel and NVIDIA's driver are of the kinds that can use dma-buf instead.
@@ -104,6 +112,8 @@ class Node(Struct, kw_only=True):
     gdrdrv: bool = False
     #: In bytes; None for unlimited.
     memlock: int | None = None
+    #: Whether this process may exceed it, as root may. Its limit then says little about a job's.
+    memlock_waived: bool = False
     #: /dev/shm in bytes; None where it is missing or has no limit.
     shm_total: int | None = None
     shm_free: int | None = None

@@ -12,6 +12,7 @@ from ucxdiag.model.stack import Node
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 #: The first Linux whose RDMA drivers can register a dma-buf.
 _DMABUF_KERNEL = (5, 12)
+_CAP_IPC_LOCK = 14
 
 
 def describe_system() -> str:
@@ -27,10 +28,12 @@ def read_node(root: Path = Path("/")) -> Node:
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     node = Node(
         rdma_devices=[_rdma_device(path) for path in sorted(root.glob("sys/class/infiniband/*"))],
+        interfaces=sorted(path.name for path in root.glob("sys/class/net/*")),
         peermem=next((name for name in _PEER_MEMORY_MODULES if (modules / name).exists()), None),
         dmabuf=_has_dmabuf(root),
         gdrdrv=(modules / "gdrdrv").exists() or (root / "dev/gdrdrv").exists(),
         memlock=None if memlock == resource.RLIM_INFINITY else memlock,
+        memlock_waived=_may_lock_any_amount(root),
         shm_writable=os.access(root / "dev/shm", os.W_OK),
     )
     with suppress(OSError):
@@ -51,6 +54,11 @@ def _rdma_device(path: Path) -> str:
 def _has_dmabuf(root: Path) -> bool:
     kernel = tuple(map(int, re.findall(r"\d+", _text(root / "proc/sys/kernel/osrelease"))[:2]))
     return kernel >= _DMABUF_KERNEL and "Open Kernel" in _text(root / "proc/driver/nvidia/version")
+
+
+def _may_lock_any_amount(root: Path) -> bool:
+    held = re.search(r"CapEff:\s*(\w+)", _text(root / "proc/self/status"))
+    return bool(held and int(held[1], 16) >> _CAP_IPC_LOCK & 1)
 
 
 def _text(path: Path) -> str:

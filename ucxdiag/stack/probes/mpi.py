@@ -9,6 +9,11 @@ from ucxdiag.model.stack import Mpi
 from ucxdiag.stack.probes import linker
 from ucxdiag.stack.probes.mpiexec import find_mpiexec
 
+#: Not every MCA variable: a launcher passes its own addresses and keys that way too.
+_SETTING = re.compile(
+    r"OMPI_MCA_(pml|osc|coll|btl|mtl|accelerator|\w*(ucx|cuda)\w*|coll_\w+_(enable|priority))"
+    r"|MPIR_CVAR_(CH4_NETMOD|NOLOCAL|\w*(GPU|UCX)\w*)"
+)
 _HOW_TO_GET = "Load the site's MPI module, or name its libmpi in MPI4PY_LIBMPI"
 
 
@@ -25,6 +30,9 @@ def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
     path = linker.file_of(extension, symbol)
     vendor, numbers = MPI.get_vendor()
     mpi = Mpi(vendor=vendor, version=".".join(map(str, numbers)), path=os.path.realpath(path))
+    mpi.settings = {
+        name: value for name, value in sorted(os.environ.items()) if _SETTING.fullmatch(name)
+    }
     open_mpi = hasattr(extension, "ompi_mpi_comm_self")
     mpi.mpiexec = find_mpiexec(path, open_mpi=open_mpi, major=numbers[0])
     user = extension if hasattr(extension, "ucp_get_version") else None

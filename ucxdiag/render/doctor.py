@@ -1,0 +1,157 @@
+"""`doctor`'s output: a line for monitoring, the findings, then what a job would load."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from ucxdiag.model.checkup import Checkup
+from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx
+from ucxdiag.render.document import printable
+from ucxdiag.render.evidence import size_words
+from ucxdiag.render.findings import WIDTH, findings_json, findings_text
+
+#: A label and its text.
+Row: TypeAlias = tuple[str, str]
+
+_MARGIN = 16
+_ORIGINS = {
+    "mpi": "the one that MPI loads",
+    "linker": "the first on the library path",
+    "wheel": "from the libucx wheel",
+    None: "",
+}
+_STATES = {"unknown": "no effect", "invalid": "IGNORED", "fatal": "REJECTED", "effective": ""}
+
+
+def status_line(checkup: Checkup) -> str:
+    """As monitoring plugins write it: one line, with performance data after the bar."""
+    host = checkup.host
+    where = f"{host.name}, emulated GPU" if host.cuda.emulated else host.name
+    text = printable(f"{checkup.summary} ({where})").replace("|", r"\x7c")
+    return f"{checkup.status.upper()}: {text} | gpus={len(host.cuda.gpus)}"
+
+
+def doctor_text(checkup: Checkup) -> str:
+    host = checkup.host
+    blocks = [
+        status_line(checkup),
+        findings_text(checkup.findings),
+        "\n".join(line for row in stack_rows(host) for line in _lay_out(*row)),
+        "\n".join(_settings(host.ucx)),
+        "Nothing was sent. To test transfers, run `mpiexec -n 2 ucxdiag matrix`.",
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def doctor_json(checkup: Checkup) -> str:
+    host = checkup.host
+    return findings_json(
+        checkup.findings,
+        status=checkup.status,
+        summary=checkup.summary,
+        emulated=host.cuda.emulated,
+        stack=Stack(ucx=host.ucx, mpi=host.mpi, cuda=host.cuda, hosts=[host]),
+    )
+
+
+def stack_rows(host: Host) -> list[Row]:
+    """Everything but the settings. A row with no label continues the one above."""
+    rows = [*_ucx(host.ucx), *_mpi(host.mpi), *_cuda(host.cuda), *_node(host.node)]
+    rows += [("Python", ", ".join(host.modules)), ("System", host.system)]
+    return [(label, text) for label, text in rows if text]
+
+
+def _ucx(ucx: Ucx) -> Iterator[Row]:
+    if not ucx.version:
+        yield "UCX", _missing(ucx.problem)
+        return
+    yield "UCX", ", ".join(filter(None, [ucx.version, _ORIGINS[ucx.origin]]))
+    yield "", ucx.path or ""
+    states = {True: "loads", False: "DOES NOT LOAD", None: "not checked"}
+    yield (
+        "  CUDA modules",
+        f"libuct_cuda {states[ucx.cuda_transports]}, libucm_cuda {states[ucx.cuda_hooks]}",
+    )
+    yield "", ucx.cuda_problem or ""
+    folders = (path.rpartition("/")[0] for path in ucx.libraries if "_cuda" in path[-30:])
+    yield from (("", folder) for folder in dict.fromkeys(folders))
+
+
+def _mpi(mpi: Mpi) -> Iterator[Row]:
+    if not mpi.vendor:
+        yield "MPI", _missing(mpi.problem)
+        return
+    support = {True: ", with UCX", False: ", WITHOUT UCX", None: ""}[mpi.has_ucx]
+    yield "MPI", f"{mpi.vendor} {mpi.version}{support}"
+    yield "", mpi.path or ""
+    yield "", mpi.mpiexec or ""
+
+
+def _cuda(cuda: Cuda) -> Iterator[Row]:
+    parts = [cuda.driver, cuda.version and f"for CUDA {cuda.version}", "emulated" * cuda.emulated]
+    yield "Driver", ", ".join(filter(None, parts)) or "none"
+    yield "", cuda.path or ""
+    if not cuda.gpus:
+        yield "GPUs", _missing(cuda.problem)
+        return
+    yield "CUDA runtime", cuda.runtime_path or "no libcudart that works with this driver"
+    alike = Counter((gpu.name, gpu.memory_total) for gpu in cuda.gpus)
+    for index, ((name, total), count) in enumerate(alike.items()):
+        free = min(gpu.memory_free for gpu in cuda.gpus if gpu.name == name)
+        memory = f"{total >> 20} MiB" + (
+            f", {'at least ' * (count > 1)}{free >> 20} free" if free else ""
+        )
+        yield "" if index else "GPUs", f"{count} x {name}, {memory}"
+
+
+def _node(node: Node) -> Iterator[Row]:
+    yield "RDMA devices", ", ".join(node.rdma_devices) or "none"
+    dmabuf = "; the driver offers dma-buf" if node.dmabuf else ""
+    yield "peermem", f"{node.peermem} is loaded" if node.peermem else f"not loaded{dmabuf}"
+    yield "gdrdrv", "loaded" if node.gdrdrv else "not loaded"
+    yield "memlock", "unlimited" if node.memlock is None else size_words(node.memlock)
+    if not node.shm_writable:
+        yield "/dev/shm", "missing or read-only"
+    elif node.shm_total is None or node.shm_free is None:
+        yield "/dev/shm", "unlimited"
+    else:
+        yield "/dev/shm", f"{node.shm_total >> 20} MiB, {node.shm_free >> 20} free"
+
+
+def _missing(problem: str | None) -> str:
+    """The cause alone: the findings give the remedy."""
+    return (problem.rpartition(". ")[0] or problem) if problem else "none"
+
+
+def _lay_out(label: str, text: str) -> list[str]:
+    """A path stays whole, so that it can be copied."""
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=label.ljust(_MARGIN),
+        subsequent_indent=" " * _MARGIN,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _settings(ucx: Ucx) -> Iterator[str]:
+    if not ucx.version:
+        return
+    for source in ["environment", *reversed(ucx.config_files)]:
+        settings = [setting for setting in ucx.settings if setting.source == source]
+        place = "the environment" if source == "environment" else printable(source)
+        yield f"Settings from {place}:" + ("" if settings else " none")
+        yield from (printable(f"  {one.name}={one.value}{_remark(one)}") for one in settings)
+
+
+def _remark(setting: Setting) -> str:
+    remarks = [
+        _STATES[setting.state],
+        setting.default is not None and f"default {setting.default or 'empty'}",
+        setting.shipped and "comes with UCX",
+        setting.in_file and setting.source == "environment" and "overrides a ucx.conf",
+    ]
+    text = "; ".join(remark for remark in remarks if remark)
+    return f"  ({text})" if text else ""
