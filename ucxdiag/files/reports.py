@@ -35,13 +35,15 @@ def read_report(path: str | Path) -> Report:
     """The report in a file. Keys that this version does not know are ignored."""
     try:
         document = _parse(read_text(path, _LIMIT))
-        _check_kind(document)
+        _check_outline(document)
         report = to_struct(document, Report)
-        _check_cells(report.cells)
+        _check_ids(report.cells)
+        for cell in chain(report.cells, *(pair.cells for pair in report.pairs)):
+            _fill_column(cell)
     except Mistake as mistake:
         raise UserError(f"{path}: {mistake}") from None
-    for cell in chain(report.cells, *(pair.cells for pair in report.pairs)):
-        _fill_column(cell)
+    except UnicodeEncodeError as error:
+        raise UserError(f"{path}: the value {shown(error.object)} is not valid text") from None
     return report
 
 
@@ -84,18 +86,18 @@ def _syntax_cause(error: json.JSONDecodeError) -> str:
     return f"not valid JSON: {error.msg.removesuffix(' at').lower()} (found {found})"
 
 
-def _check_kind(document: Any) -> None:
+def _check_outline(document: Any) -> None:
     """Look at the version before anything else: a newer report may differ in any other way."""
-    keys = document if isinstance(document, dict) else {}
-    versions = [value for key, value in keys.items() if key_spelling(key) == "schema_version"]
-    if not versions:
+    items = document.items() if isinstance(document, dict) else ()
+    top = {key_spelling(key): value for key, value in items}
+    if "schema_version" not in top:
         raise Mistake(f"not a report, as the key 'schema_version' is missing; {_SOURCE}")
-    check_version(versions[0], SCHEMA_VERSION)
-
-
-def _check_cells(cells: list[Cell]) -> None:
-    if len(cells) > MAX_CELLS:
+    check_version(top["schema_version"], SCHEMA_VERSION)
+    if isinstance(cells := top.get("cells"), list) and len(cells) > MAX_CELLS:
         raise Mistake(f"there are {len(cells):,}, and the limit is {MAX_CELLS:,} cells", "cells")
+
+
+def _check_ids(cells: list[Cell]) -> None:
     seen: dict[str, int] = {}
     for index, cell in enumerate(cells):
         if (first := seen.setdefault(cell.id, index)) != index:

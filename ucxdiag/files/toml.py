@@ -9,13 +9,16 @@ from ucxdiag.files.convert import Mistake, shown
 _POSITION = re.compile(r"(.*) \(at (?:line (\d+), column (\d+)|end of document)\)", re.DOTALL)
 #: tomllib takes quadratic time over the parts of one dotted key.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+#: Python refuses to print such a number, though tomllib reads it.
+_LONG_NUMBER = re.compile(r"\b0[xob][0-9A-Fa-f_]{1000}")
 _BARE_WORD = re.compile(r"[^\s,\]}#\"']+")
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    if long_key := _LONG_KEY.search(text):
-        line = text.count("\n", 0, long_key.start()) + 1
-        raise Mistake("a key has too many dotted parts", f"line {line}")
+    for pattern, what in ((_LONG_KEY, "a dotted key"), (_LONG_NUMBER, "a number")):
+        if found := pattern.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise Mistake(f"{what} is too long", f"line {line}")
     try:
         return tomllib.loads(text + "\n")
     except tomllib.TOMLDecodeError as error:

@@ -13,131 +13,100 @@ import msgspec
 
 from ucxdiag.model.report import Report
 
-#: Fields that hold only our own names. A user called "driver" must not rename an allocator.
-_OURS = frozenset(
-    [
-        "status",
-        "verdict",
-        "detected",
-        "actual",
-        "purpose",
-        "severity",
-        "standing",
-        "state",
-        "stage",
-        "layer",
-        "confidence",
-        "signal",
-        "transport",
-        "allocator",
-        "peer_allocator",
-        "order",
-        "operation",
-        "transports",
-        "allocators",
-        "orders",
-        "operations",
-        "preset",
-        "finding",
-        "vendor",
-        "version",
-        "ucx_version",
-        "ucxdiag_version",
-        "driver",
-        "started",
-        "modules",
-        "unset",
-    ]
+#: Fields for our own words and for versions. A user called "driver" must not rename an allocator.
+_OURS = re.compile(
+    "status|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
+    "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
+    r"vendor|driver|(\w+_)?version"
 )
-#: Fields that hold cell ids, or names of columns, as values or keys. Only their settings change.
+_OUR_WORD = re.compile(r"[\w :+-]+|[\d.]+")
+#: Fields that hold ids or names of columns. Only the values of their settings can be private.
 _IDS = frozenset(["id", "column", "cell", "cells", "fixes", "remaining"])
 _KEYED_BY_ID = frozenset(["known_failures", "failures"])
-#: In a cell id, a path is URL-quoted.
-_START, _END, _SLASH = r"(?:(?<![^\W_])|(?<=%[0-9A-F]{2}))", r"(?![^\W_])", "(?:/|%2F)"
+_ID_START = re.compile(r"(?:[\w+-]+/){4}[\w+-]+(?:=|$)|[\w+-]+(?:=|$)|")
+
+#: A name starts where no letter or digit comes before it, unless that one ends an escape: a
+#: URL-quoted character in a cell id, a spelt-out newline, or a colour code in a log.
+_START = r"(?:(?<![^\W_])|(?<=%[0-9A-F]{2})|(?<=\\[nt]|\[m)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
+_END = r"(?![^\W_])"
+_SLASH = "(?:/|%2F)"
 #: Someone's home, as sites commonly lay them out.
 _HOME = re.compile(
-    rf"{_SLASH}(?:home\d{{0,2}}|homes|[Uu]sers){_SLASH}(?:[a-z]{_SLASH}(?=\w))?([\w-]+(?:\.[\w-]+)*)"
+    rf"{_SLASH}(?:home\d?|homes|[Uu]sers){_SLASH}(?:[a-z]{_SLASH}(?=\w))?([\w-]+(?:\.[\w-]+)*)"
 )
-#: How UCX and Open MPI begin a line, and how a shell prompt or a launcher names a host.
+#: How UCX and Open MPI begin a line. They write places in their source in much the same way.
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
+_SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
 #: A number in a host's name, or a range of them as `hostlist.collapse` writes it.
-_NUMBER = r"(?:\d{1,20}|\[[\d,-]+\])"
+_NUMBER = r"(?:\d{1,64}|\[[\d,-]+\])"
 
 
 def redacted(report: Report) -> Report:
     if report.redacted:
         return report
-    redactor = _Redactor(report)
-    copy = _rewritten(report, "", cache(redactor.text))
+    copy: Report = _rewritten(report, "", cache(_Redactor(report).text))
     copy.redacted = True
-    assert isinstance(copy, Report)
     return copy
 
 
 def _rewritten(value: Any, field: str, text: Callable[[str], str]) -> Any:
-    if field in _OURS or not value:
-        return value
+    """A copy of any part of a report, with `text` applied to each string that may be private."""
     if isinstance(value, str):
-        return _rewritten_id(value, text) if field in _IDS else text(value)
+        if field in _IDS:
+            start = _ID_START.match(value)[0]  # type: ignore[index]
+            return start + text(value.removeprefix(start))
+        return value if _is_ours(field) and _OUR_WORD.fullmatch(value) else text(value)
     if isinstance(value, list | tuple):
         # A GPU's name is the vendor's, even where a host is called after it.
         return value if field == "gpus" else type(value)(_rewritten(v, field, text) for v in value)
     if isinstance(value, dict):
-        keys = (_rewritten_id(key, text) if field in _KEYED_BY_ID else key for key in value)
-        return dict(zip(keys, (_rewritten(one, "", text) for one in value.values()), strict=True))
+        keys = (_rewritten(key, "id", text) if field in _KEYED_BY_ID else key for key in value)
+        inner = "verdict" if field == "failures" else ""
+        return dict(zip(keys, _rewritten(list(value.values()), inner, text), strict=True))
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
         return type(value)(**{name: _rewritten(one, name, text) for name, one in fields.items()})
     return value
 
 
-def _rewritten_id(name: str, text: Callable[[str], str]) -> str:
-    axes, equals, settings = name.partition("=")
-    return axes + equals + text(settings)
+@cache
+def _is_ours(field: str) -> bool:
+    return bool(_OURS.fullmatch(field))
 
 
 class _Redactor:
     def __init__(self, report: Report) -> None:
-        texts: set[str] = set()
-
-        def collect(text: str) -> str:
-            texts.add(text)
-            return text
-
-        _rewritten(report, "", collect)
-        hosts = {host.name for host in report.stack.hosts}
-        hosts.update(host.name for host in report.host_results)
-        hosts.update(name for pair in report.pairs for name in pair.hosts)
-        logged = {name for text in texts for name in _LOGGED_HOST.findall(text)}
-        hosts.update(name for name in logged if not re.search(r"\.(c|h|cc|cpp|cu|py|inl)$", name))
-        hosts -= {"", "localhost"}
+        texts: dict[str, str] = {}
+        _rewritten(report, "", lambda text: texts.setdefault(text, text))
+        hosts = _host_names(report, texts)
         others = {name for text in texts for name in _HOME.findall(text)}
-
-        self._stand_ins: dict[str, str] = {}
-        self._counts = {"host": 0, "user": 0}
-        for name in sorted(hosts):
-            self._host(name)
         users = [name for name in [report.user, *sorted(others)] if name]
+
+        self._stand_ins: dict[str, dict[str, str]] = {"host": {}, "user": {}}
         self._own_home = "~" + self._stand_in("user", report.user)
         for name in users:
             self._stand_in("user", name)
+        for name in sorted(hosts):
+            self._host(name)
 
         home = report.home.rstrip("/")
-        self._home = _any_of(map(re.escape, {home, quote(home, safe="")} - {""}), start="")
-        self._users = _any_of(map(re.escape, users))
-        short = {name.partition(".")[0] for name in hosts if not _ADDRESS.fullmatch(name)}
-        domains = {name.partition(".")[2] for name in hosts if not _ADDRESS.fullmatch(name)} - {""}
-        # One pattern for gpu001 to gpu999 keeps a thousand hosts as quick as one.
-        self._hosts = _any_of({_family(name) for name in short if name})
-        self._domains = _any_of(map(re.escape, domains), start=r"(?:\.|(?<![^\W_]))")
+        homes = {home, quote(home, safe="", errors="replace")}
+        self._home = re.compile(_any_of(map(re.escape, homes)) + _END)
+        self._users = re.compile(_START + _any_of(map(re.escape, users)) + _END)
+        parts = [name.partition(".") for name in hosts if not _ADDRESS.fullmatch(name)]
+        families = _any_of({_family(short) for short, _, _ in parts})
+        domains = {re.escape(domain) for _, _, domain in parts}
+        self._hosts = re.compile(rf"{_START}{families}(?:\.{_any_of(domains)})?{_END}")
+        # A domain of one word, such as "local", is private only as part of a host's name.
+        self._domains = re.compile(_START + _any_of(one for one in domains if "." in one) + _END)
 
     def text(self, text: str) -> str:
-        text = self._home.sub(lambda _: self._own_home, text)
+        text = self._home.sub(self._own_home, text)
         text = _HOME.sub(lambda found: "~" + self._stand_in("user", found[1]), text)
-        text = _ADDRESS.sub(lambda found: self._host(found[0]), text)
-        text = self._domains.sub("", text)
         text = self._hosts.sub(lambda found: self._host(found[0]), text)
+        text = _ADDRESS.sub(lambda found: self._host(found[0]), text)
+        text = self._domains.sub("domain", text)
         return self._users.sub(lambda found: self._stand_in("user", found[0]), text)
 
     def _host(self, name: str) -> str:
@@ -146,19 +115,26 @@ class _Redactor:
         return self._stand_in("host", name if _ADDRESS.fullmatch(name) else name.partition(".")[0])
 
     def _stand_in(self, kind: str, name: str) -> str:
-        key = f"{kind} {name.lower()}"
-        if key not in self._stand_ins:
-            self._counts[kind] += 1
-            self._stand_ins[key] = f"{kind}{self._counts[kind]}"
-        return self._stand_ins[key]
+        known = self._stand_ins[kind]
+        return known.setdefault(name.lower(), f"{kind}{len(known) + 1}")
+
+
+def _host_names(report: Report, texts: Iterable[str]) -> set[str]:
+    logged = {name for text in texts for name in _LOGGED_HOST.findall(text)}
+    return {
+        *(host.name for host in report.stack.hosts),
+        *(host.name for host in report.host_results),
+        *(name for pair in report.pairs for name in pair.hosts),
+        *(name for name in logged if not _SOURCE_FILE.search(name)),
+    } - {"", "localhost"}
 
 
 def _family(name: str) -> str:
-    if name[0].isdigit():
+    """One pattern for gpu001 to gpu999, which keeps a thousand hosts as quick as one."""
+    if not re.match(r"\D+\d", name):
         return re.escape(name)
-    return _NUMBER.join(map(re.escape, re.split(r"\d+", name)))
+    return "(?i:" + _NUMBER.join(map(re.escape, re.split(r"\d+", name))) + ")"
 
 
-def _any_of(patterns: Iterable[str], start: str = _START) -> re.Pattern[str]:
-    choices = "|".join(sorted(patterns, key=len, reverse=True)) or "(?!)"
-    return re.compile(f"{start}(?:{choices}){_END}", re.IGNORECASE)
+def _any_of(patterns: Iterable[str]) -> str:
+    return f"(?:{'|'.join(sorted(filter(None, patterns), key=len, reverse=True)) or '(?!)'})"

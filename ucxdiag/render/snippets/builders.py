@@ -52,7 +52,9 @@ def _yaml(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-EASYBUILD = Format(_write_easybuild, lambda name, value: first_of(value, r'["\\$\[]|%\('))
+EASYBUILD = Format(
+    _write_easybuild, lambda name, value: first_of(value, r'["\\$\[]|%\(|^[ .]|[ .]$| \.\. ')
+)
 SPACK = Format(
     _write_spack,
     lambda name, value: first_of(value, r'["\\$\[{}]'),

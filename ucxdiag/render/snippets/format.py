@@ -31,6 +31,4 @@ class Format(NamedTuple):
 def first_of(value: str, pattern: str = "(?!)") -> str | None:
     """In words, the first control character in a value, or else the first match of a pattern."""
     found = UNPRINTABLE.search(value) or re.search(pattern, value)
-    if found is None:
-        return None
-    return f"a value with {found[0]!r} in that place" if found[0] else "an empty value"
+    return f"the {found[0]!r} at position {found.start() + 1} of the value" if found else None

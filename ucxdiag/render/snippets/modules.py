@@ -33,13 +33,11 @@ def _write_tcl(request: Request) -> list[str]:
     return lines
 
 
-def _lmod_obstacle(name: str, value: str) -> str | None:
-    return first_of(value)
-
-
 def _tcl_obstacle(name: str, value: str) -> str | None:
-    return first_of(value)
+    # Modules expands a leading ~ and takes --word for an option. Lmod, which reads Tcl files too,
+    # strips spaces. Both garble what is not ASCII.
+    return first_of(value, r"^~|^--|^ | $|[^ -~]")
 
 
-LMOD = Format(_write_lua, _lmod_obstacle, comment="--")
+LMOD = Format(_write_lua, lambda name, value: first_of(value), comment="--")
 TCL = Format(_write_tcl, _tcl_obstacle, preamble=["#%Module"])

@@ -1,0 +1,36 @@
+from typing import NamedTuple
+
+import pytest
+
+from ucxdiag.cli.main import run
+from ucxdiag.files.reports import encode_report
+from ucxdiag.model.report import Report
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def words(self):
+        """The output without its line wrapping."""
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def cli(tmp_path, capsys):
+    """Run a command line. A Report among the arguments is saved, and stands for its file."""
+
+    def saved(index, argument):
+        if not isinstance(argument, Report):
+            return str(argument)
+        path = tmp_path / f"report{index}.json"
+        path.write_bytes(encode_report(argument))
+        return str(path)
+
+    def call(*arguments):
+        status = run([saved(index, argument) for index, argument in enumerate(arguments)])
+        return Result(status, *capsys.readouterr())
+
+    return call

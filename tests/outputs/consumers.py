@@ -1,0 +1,73 @@
+"""The real programs that read snippets. Each function returns the environment that results."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+_LMOD = "/usr/share/lmod/lmod/libexec/lmod"
+_MODULES = ("/usr/lib/x86_64-linux-gnu/modulecmd.tcl", "/usr/share/Modules/libexec/modulecmd.tcl")
+_MARK = "\0--\0"
+
+
+def require(program, package):
+    found = shutil.which(program)
+    if not found:
+        reason = f"{program} is missing: install {package}"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return found
+
+
+def lmod():
+    return require(_LMOD, "Debian's lmod")
+
+
+@cache
+def environment_modules():
+    """Debian's package conflicts with Lmod's, so conda-forge's is kept in the user's cache."""
+    if installed := next(filter(os.path.exists, _MODULES), None):
+        return installed
+    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    prefix = caches / "ucxdiag" / "environment-modules"
+    if not (prefix / "bin" / "modulecmd").exists():
+        create = [require("micromamba", "micromamba"), "create", "-qy", "-c", "conda-forge"]
+        subprocess.run([*create, "-p", prefix, "environment-modules"], check=True, timeout=300)
+    return str(prefix / "bin" / "modulecmd")
+
+
+def source(shell, snippet, folder, before):
+    (folder / "snippet").write_text(snippet, encoding="utf-8")
+    if shell == "tcsh":
+        command = [require("tcsh", "Debian's tcsh"), "-fc", "source ./snippet && env -0"]
+    else:
+        command = [require(shell, shell), "-ec", ". ./snippet; env -0"]
+    return _environments(command, folder, before)[0]
+
+
+def load_and_unload(program, file_name, snippet, folder, before):
+    (folder / "modules" / "fix").mkdir(parents=True, exist_ok=True)
+    (folder / "modules" / "fix" / file_name).write_text(snippet, encoding="utf-8")
+    script = r"""
+        code=$("$0" bash load fix/1); eval "$code"; env -0; printf -- '--\0'
+        code=$("$0" bash unload fix/1); eval "$code"; env -0
+    """
+    before = {**before, "MODULEPATH": str(folder / "modules"), "LMOD_IGNORE_CACHE": "1"}
+    loaded, unloaded = _environments(["bash", "-ec", script, program], folder, before)
+    assert loaded["LOADEDMODULES"] == "fix/1"
+    return loaded, unloaded
+
+
+def _environments(command, folder, before):
+    environment = {"PATH": os.defpath, "HOME": str(folder), "LANG": "C.UTF-8", **before}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert not (folder / "pwned").exists()
+    return [
+        dict(pair.split("=", 1) for pair in part.split("\0") if pair)
+        for part in os.fsdecode(done.stdout).split(_MARK)
+    ]

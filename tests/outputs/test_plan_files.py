@@ -1,0 +1,133 @@
+import time
+
+import pytest
+
+from ucxdiag.files.plans import read_plan
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.plan import KnownFailure, Plan
+
+CLEAN = """\
+preset = "quick"
+allocators = ["driver-dlsym"]
+timeout = 30
+
+[vary]
+UCX_RNDV_THRESH = ["8192"]
+OMPI_MCA_pml = ["ucx"]
+
+[[known_failures]]
+cell = "mpi/pitched/*"
+verdict = "segfault"
+reason = "Never used here"
+"""
+PLAN = Plan(
+    preset="quick",
+    allocators=["driver-dlsym"],
+    timeout=30.0,
+    vary={"UCX_RNDV_THRESH": ["8192"], "OMPI_MCA_pml": ["ucx"]},
+    known_failures=[
+        KnownFailure(cell="mpi/pitched/*", verdict="segfault", reason="Never used here")
+    ],
+)
+
+
+def read(folder, text, encoding="utf-8"):
+    (folder / "site.toml").write_bytes(text.encode(encoding))
+    return read_plan(folder / "site.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_encodings_and_line_ends_make_no_difference(encoding, newline, tmp_path):
+    assert read(tmp_path, CLEAN.replace("\n", newline), encoding) == PLAN
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('preset = "quick"', 'Preset = "QUICK"'),
+        ('allocators = ["driver-dlsym"]', 'allocator = "Driver-DLSYM"'),
+        ('["driver-dlsym"]', '["driver-dlsym", "DRIVER-dlsym"]'),
+        ('UCX_RNDV_THRESH = ["8192"]', "ucx_rndv_thresh = 8192"),
+        ("[vary]", "[Settings]"),
+        ("[[known_failures]]", "[Known-Failure]"),
+        ("mpi/pitched", "MPI/Pitched"),
+        ('verdict = "segfault"', 'Verdict = "SEGFAULT"'),
+    ],
+)
+def test_other_spellings_give_the_same_plan(old, new, tmp_path):
+    assert old in CLEAN
+    assert read(tmp_path, CLEAN.replace(old, new)) == PLAN
+
+
+def test_values_keep_their_case_and_commas(tmp_path):
+    plan = read(tmp_path, 'vary = ["UCX_TLS=sm,Self", "ucx_tls=a=b"]')
+    assert plan.vary == {"UCX_TLS": ["sm,Self", "a=b"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('alocators = ["host"]', "line 1: unknown key 'alocators' (did you mean allocators?)"),
+        ('\norders = ["first"]', "line 2: orders: unknown order 'first'"),
+        ('order = "init-first"\norders = []', "'order' and 'orders' mean the same"),
+        ('preset = "quick"\npreset = "full"', "line 2, column 16: this key is given twice"),
+        ("preset = 1", "preset: expected a string"),
+        ("preset = “quick”", "typographic quotes"),
+        ("schema_version = 2\nnovelty = 1", "schema_version: 2 is newer"),
+        ("timeout = 0", "positive number"),
+        ("timeout = nan", "positive number"),
+        ("timeout = true", "positive number"),
+        ('allocators = ["host",', "truncated"),
+        ("[vary]\nUCX_MEM_EVENTS = no", "line 2, column 18: the bare word no"),
+        ("[vary]\nUCX_MEM_EVENTS = [yes, no]", 'put it in quotes: "yes"'),
+        ("[vary]\nUCX_MEM_EVENTS = false", "line 2: vary.UCX_MEM_EVENTS: a bare false"),
+        ("[vary]\nUCX_RNDV_THRESH = inf", "expected a string in quotes"),
+        ("[vary]\nUCX_RNDV_THRESH = 8k", "needs quotes"),
+        ("[vary]\nUCX_TLS = []", "empty"),
+        ('[vary]\nUCX_TLS = "a"\nucx_tls = "b"', "mean the same"),
+        ('[vary]\n"A B" = "x"', "not the name of an environment variable"),
+        ('[vary]\nUCX_TLS = "\\u0000"', "NUL"),
+        ('[vary]\npreset = "quick"', "move it above the first [table]"),
+        ("[vary]\n" + "".join(f"A{n} = [1, 2]\n" for n in range(40)), "100,000 cells"),
+        ('[[known_failures]]\nallocator = "vmm"', "known_failures[0]: say why"),
+        ('[[known_failures]]\nreason = "x"', "every cell"),
+        ('[[known_failures]]\nreason = "x"\nverdict = "pass"', "unknown failing verdict 'pass'"),
+        ('[[known_failures]]\nreason = "x"\ncell = "mpi/vm/*"', "unknown allocator 'vm'"),
+        ('[[known_failures]]\nreason = "x"\ncell = "mpi/vmm"', "is no cell id"),
+        ('[[known_failures]]\nreason = "x"\nalloc = "vmm"', "line 3: known_failures[0]: unknown"),
+    ],
+)
+def test_mistakes_name_the_place_and_the_cause(text, message, tmp_path):
+    with pytest.raises(UserError, match=r"site\.toml: ") as caught:
+        read(tmp_path, text)
+    assert message in str(caught.value)
+
+
+def test_the_limit_is_one_mebibyte(tmp_path):
+    padded = CLEAN + "#" * ((1 << 20) - len(CLEAN))
+    assert read(tmp_path, padded) == PLAN
+    with pytest.raises(UserError, match="larger than 1 MiB"):
+        read(tmp_path, padded + "#")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a." * 400_000 + "a = 1",
+        "[" + "'a'." * 200_000 + "a]",
+        "a = " + "[" * 900_000,
+        "a = " + "1" * 900_000,
+        "timeout = 0x" + "f" * 900_000,
+        "vary.A = 0x" + "f" * 900_000,
+        "a" * 900_000 + " = 1",
+        "a = '" + '."' * 400_000,
+    ],
+    ids=lambda text: text[:12],
+)
+def test_pathological_plans_are_refused_quickly_and_briefly(text, tmp_path):
+    started = time.process_time()
+    with pytest.raises(UserError) as caught:
+        read(tmp_path, text)
+    assert time.process_time() - started < 5
+    assert len(str(caught.value)) < 500

@@ -1,0 +1,190 @@
+import ast
+import tempfile
+from pathlib import Path
+
+import consumers
+import pytest
+import yaml
+from hypothesis import assume, example, given
+from made_up import NO_CACHE, awkward, cell, examples, report, with_fix
+
+from ucxdiag.cli import recommend
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.settings import Recommendation
+from ucxdiag.model.stack import Setting
+from ucxdiag.render.snippets import FORMATS, snippet
+
+CHANGE = {**NO_CACHE, "UCX_TLS": "^cuda_ipc,gdr_copy", "UCX_MEM_EVENTS": None}
+BEFORE = {"UCX_TLS": "user", "UCX_MEM_EVENTS": "no"}
+
+
+def from_easybuild(text, folder, before):
+    names = {
+        line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(text.encode()).body
+    }
+    # The footer is Lua, which EasyBuild copies into the module as it is.
+    left = (
+        CONSUMERS["lmod"](names["modluafooter"], folder, before)
+        if "modluafooter" in names
+        else before
+    )
+    return {**left, **names.get("modextravars", {})}
+
+
+def from_spack(text, folder, before):
+    modules = yaml.safe_load(text)["modules"]
+    if not modules:
+        return before
+    assert modules["default"]["lmod"] == modules["default"]["tcl"]
+    edits = modules["default"]["lmod"]["ucx"]["environment"]
+    left = {name: value for name, value in before.items() if name not in edits.get("unset", [])}
+    return {**left, **edits.get("set", {})}
+
+
+def loaded_by(program, file_name):
+    return lambda *arguments: consumers.load_and_unload(program(), file_name, *arguments)[0]
+
+
+#: By format, and after a space by program where a format has several.
+CONSUMERS = {
+    "sh bash": lambda *arguments: consumers.source("bash", *arguments),
+    "sh dash": lambda *arguments: consumers.source("dash", *arguments),
+    "csh": lambda *arguments: consumers.source("tcsh", *arguments),
+    "lmod": loaded_by(consumers.lmod, "1.lua"),
+    "tcl modules": loaded_by(consumers.environment_modules, "1"),
+    "tcl lmod": loaded_by(consumers.lmod, "1"),
+    "easybuild": from_easybuild,
+    "spack": from_spack,
+}
+
+
+def ucx_part(environment):
+    return {name: value for name, value in environment.items() if name.startswith("UCX_")}
+
+
+def code_lines(text):
+    return [line for line in text.splitlines() if not line.startswith(("#", "--"))]
+
+
+def test_the_command_offers_every_format():
+    assert tuple(FORMATS) == recommend.FORMATS
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_a_snippet_sets_and_unsets_in_its_consumer(consumer, cli, tmp_path):
+    result = cli("recommend", with_fix(CHANGE), "--format", consumer.split()[0].upper())
+    assert (result.status, result.err) == (0, "")
+    after = CONSUMERS[consumer](result.out, tmp_path, BEFORE)
+    assert ucx_part(after) == {**NO_CACHE, "UCX_TLS": "^cuda_ipc,gdr_copy"}
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_a_snippet_without_a_fix_is_valid_and_changes_nothing(consumer, tmp_path):
+    text = snippet(with_fix(recommendation=None), consumer.split()[0])
+    assert ucx_part(CONSUMERS[consumer](text, tmp_path, BEFORE)) == BEFORE
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+@examples(20)
+@given(value=awkward, reason=awkward)
+@example(value="a'b!c\\ $(touch pwned) `touch pwned`", reason="ends in \\")
+@example(value='}{ [exec touch pwned] "\\', reason="two\ntouch pwned\nlines")
+@example(value="it's (a) <b> & #c: no", reason="coding: rot13")
+def test_values_and_reasons_stay_text(consumer, value, reason):
+    try:
+        text = snippet(with_fix({"UCX_X": value}, reason=reason), consumer.split()[0])
+    except UserError:
+        assert not consumer.startswith("sh")
+        assume(False)
+    assert "\x1b" not in text
+    with tempfile.TemporaryDirectory() as folder:
+        assert ucx_part(CONSUMERS[consumer](text, Path(folder), {})) == {"UCX_X": value}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "program", "unloaded"),
+    [
+        ("lmod", [], consumers.lmod, BEFORE),
+        ("lmod", ["--setenv"], consumers.lmod, {}),
+        ("tcl", [], consumers.environment_modules, {}),
+        ("tcl", ["--pushenv"], consumers.environment_modules, {"UCX_TLS": "user"}),
+    ],
+)
+def test_unloading_restores_what_pushenv_saved(name, flags, program, unloaded, cli, tmp_path):
+    text = cli("recommend", with_fix(CHANGE), "--format", name, *flags).out
+    file_name = "1.lua" if name == "lmod" else "1"
+    _, after = consumers.load_and_unload(program(), file_name, text, tmp_path, BEFORE)
+    assert ucx_part(after) == unloaded
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_comments_give_the_stack_the_reasons_and_the_labels(name):
+    words = " ".join(snippet(with_fix(emulated=True, complete=False), name).split())
+    for part in ["UCX 1.22.0", "Open MPI 4.1.6", "cache misses", "emulated", "incomplete"]:
+        assert part in words
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    ("made", "says"),
+    [
+        (report(cell("driver")), "Nothing to change"),
+        (with_fix(recommendation=None), "nothing that was tried helps"),
+        (with_fix(recommendation=Recommendation(set=NO_CACHE, verified=False)), "not verified"),
+        (report(cell("driver"), complete=False), "run stopped"),
+        (report(cell("driver", "skipped"), status="unknown"), "nothing could be tested"),
+    ],
+)
+def test_without_a_verified_change_nothing_is_set(name, made, says, cli):
+    result = cli("recommend", made, "-f", name)
+    assert result.status == 0
+    assert says in result.words
+    assert "UCX_MEMTYPE_CACHE" not in result.out
+    assert code_lines(result.out) in ([], ["modules: {}"])
+    assert (says in result.err) == (says != "Nothing to change")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("sh", {"A;touch pwned": "x"}, "not the name of a variable"),
+        ("sh", {"A B": None}, "not the name of a variable"),
+        ("sh", {"UCX_X": "a\0b"}, "cannot hold"),
+        ("csh", {"UCX_X": "a\nb"}, r"'\n' at position 2"),
+        ("ucx-conf", {"UCX_X": "x" * 200}, "197 bytes"),
+        ("easybuild", {"UCX_X": "$HOME"}, "'$'"),
+        ("spack", {"UCX_X": "{name}"}, "'{'"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_refused(name, change, cause, cli, tmp_path):
+    kept = tmp_path / "kept"
+    kept.write_text("old")
+    result = cli("recommend", with_fix(change), "-f", name, "-o", kept)
+    assert (result.status, result.out, kept.read_text()) == (3, "", "old")
+    assert cause in result.err
+    assert "report1.json" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "source", "step"),
+    [
+        ("sh", {"UCX_TLS": None}, "/etc/ucx/ucx.conf", "Delete UCX_TLS from /etc/ucx/ucx.conf"),
+        ("ucx-conf", {"UCX_TLS": None}, "environment", "Unset UCX_TLS where the site sets it"),
+        ("ucx-conf", {"UCX_TLS": "all"}, "environment", "Remove UCX_TLS from the environment"),
+        ("ucx-conf", {"OMPI_MCA_pml": "ucx"}, "environment", "Set OMPI_MCA_pml=ucx in the env"),
+    ],
+)
+def test_what_a_snippet_cannot_do_is_left_as_a_step(name, change, source, step, cli):
+    made = with_fix(change)
+    made.stack.ucx.settings = [Setting(name="UCX_TLS", value="sm", source=source)]
+    result = cli("recommend", made, "-f", name)
+    assert f"TO DO: {step}" in result.words
+    assert step in result.err
+
+
+def test_a_ucx_that_reads_no_file_is_pointed_out(cli):
+    assert (
+        "does not read ucx.conf"
+        in cli("recommend", with_fix(version="1.9.0"), "-f", "ucx-conf").err
+    )
+    assert cli("recommend", with_fix(version="1.12.1"), "-f", "ucx-conf").err == ""
