@@ -31,7 +31,7 @@ def findings_text(findings: Sequence[Finding]) -> str:
 
 
 def explanation_text(findings: Sequence[Finding]) -> str:
-    """A reading of a log: the most likely cause, what else it could be, and warnings on the side."""
+    """A reading of a log: the most likely cause, what else it could be, and any warnings."""
     best, *others = findings
     rivals = [other for other in others if other.confidence == "low"]
     asides = [other for other in others if other.confidence != "low"]

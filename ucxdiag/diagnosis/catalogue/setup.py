@@ -73,6 +73,7 @@ ENTRIES = (
         cause="This 'out of memory' concerns the host's shared memory and has nothing to do "
         "with the GPU.",
         next_step="Check `df -h /dev/shm` inside the job, then clear or enlarge it (Docker: "
-        "`--shm-size=1g`; Kubernetes: an emptyDir with medium Memory).",
+        "`--shm-size=1g`; Kubernetes: an emptyDir with medium Memory). If "
+        "it is shmget that fails, compare `ipcs -m` with `ipcs -l`.",
     ),
 )

@@ -8,7 +8,8 @@ Owner: TypeAlias = Literal[
     "ucx", "mpi", "cuda", "runtime", "python", "system", "unknown", "application"
 ]
 #: Why the kernel sent a signal. A device pointer is mapped but "forbidden" to the CPU.
-Reason: TypeAlias = Literal["forbidden", "unmapped", "protection", "unknown"]
+#: "protection" is a pointer that cannot be an address; "unbacked" is a mapped file with no space.
+Reason: TypeAlias = Literal["forbidden", "unmapped", "protection", "unbacked", "unknown"]
 
 
 class Line(NamedTuple):

@@ -6,6 +6,7 @@ _UCX_LEVEL = re.compile(r"\b(?:UCX|UCM|UCC) (FATAL|ERROR|WARN|DIAG|INFO|DEBUG|TR
 _UCX_FATAL = re.compile(r"\[[^\] ]{1,80}:\d+ ?:\d+:\d+\] \S+:\d+ (?:Fatal|Assertion|Bug)")
 _MPI = re.compile(
     r"Fatal error in (?:P?MPI|internal_)|An error occurred in MPI|MPI_ERR_|MPICH ERROR"
+    r"|The call to cu\w+.{0,40} failed|CUDA: Error in |Assertion failed in file \S*mpi"
     r"|pml_ucx\w*\.c:\d+ Error|MPI_INIT (?:has )?failed|NIXL_ERR|UCX\w*Error|mpi4py\.MPI\.Exception"
 )
 _LAUNCHER = re.compile(
@@ -34,11 +35,13 @@ _ERROR = re.compile(
 _TROUBLE = re.compile(
     r"(?i)(?<!\b0 )(?<!no )\bfail(?:ed|ures?|s)\b(?!(?: \w+)? ?[:=] ?0\b)|\bcannot\b|could ?n.t\b"
     r"|could not|unable to|no such file|permission denied|no space left|quota exceeded|timed out"
-    r"|out of memory|not found|connection refused|\berror (?:code|occurred|in |while|at |\d+\b(?!\.))"
+    r"|out of memory|not found|connection refused"
+    r"|\berror (?:code|occurred|in |while|at |\d+\b(?!\.))"
     r"|\ban error\b|\bcrashed\b|\bexception\b"
 )
 _NOT_AN_ERROR = re.compile(r"(?i)^.{0,80}?\b(?:\w*warn(?:ing)?|info|debug|note)\b|^[IW]\d{4} |^\+ ")
 _SANITIZER = re.compile(r"^=========(?: |$)")
+_SANITIZER_FINDING = re.compile(r"=+ (?:Invalid|Uninit|Error|Program hit(?!.*(?:201|_CONTEXT)))")
 
 
 def failure_kind(text: str) -> str | None:
@@ -48,7 +51,7 @@ def failure_kind(text: str) -> str | None:
     if _UCX_FATAL.search(text):
         return "ucx-error"
     if _SANITIZER.match(text):
-        return "sanitizer"
+        return "error" if _SANITIZER_FINDING.match(text) else None
     for kind, pattern in (("mpi-error", _MPI), ("segfault", _SEGFAULT), ("ended", _LAUNCHER)):
         if pattern.search(text):
             return kind

@@ -1,6 +1,7 @@
 """Recognising one frame of a stack trace in any tool's style, and whose code it is in."""
 
 import re
+from typing import cast
 
 from ucxdiag.diagnosis.logs.events import Frame, Line, Owner
 
@@ -31,6 +32,11 @@ _STYLES = [
             r"(?: \(.*?)??(?: (?:at|from) (?P<place>\S+))?$",
         ),
         (
+            "gdb-stop",
+            " in ",
+            r"^0x[0-9a-f]{12,16} in (?P<function>.*?) \([^()]*\)(?: (?:at|from) (?P<place>\S+))?$",
+        ),
+        (
             "jvm",
             " [",
             r"(?<!\S)[CV] \[(?P<place>[^\]+ ]{1,200})\+0x[0-9a-f]+\](?: (?P<function>[^+]+))?",
@@ -40,7 +46,8 @@ _STYLES = [
             "Unknown",
             r"(?<!\S)(?P<place>\S{1,80}) [0-9A-F]{16} (?P<function>\S+) Unknown",
         ),
-        ("glog", "@ 0x", r"@ 0x[0-9a-f]{4,16} (?:\d+ |\(unknown\) )?(?P<function>.+)(?P<place>)"),
+        ("jvm", "java", r"^(?:# )?[Jj] (?:\d+%? )?(?:[cC][12] )?(?P<function>\S+)\((?P<place>)"),
+        ("glog", "@ 0x", r"^@ 0x[0-9a-f]{4,16} (?:\d+ |\(unknown\) )?(?P<function>.+)(?P<place>)"),
         ("python", 'File "', r'File "(?P<place>[^"]+)", line \d+ in (?P<function>\S+)'),
         (
             "julia",
@@ -56,25 +63,27 @@ _STYLES = [
     )
 ]
 #: An owner, a pattern for its libraries' and source files' paths, and one for its functions.
-_OWNERS: list[tuple[Owner, re.Pattern[str], re.Pattern[str]]] = [
-    (owner, re.compile(place), re.compile(function))
+_OWNERS = [
+    (cast(Owner, owner), re.compile(place), re.compile(function))
     for owner, place, function in (
         ("ucx", r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/", r"_*uc[pstm]_"),
         (
             "mpi",
-            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric)[._-]|mca_\w+\.so",
+            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so",
             r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
-            r"|non_overlap_|vader_|sm_fifo)",
+            r"|mxm_|non_overlap_|vader_|sm_fifo)",
         ),
         ("cuda", r"libcuda(?:rt)?[.-]", r"cu(?:da)?[A-Z]"),
         (
             "runtime",
             r"libjulia|libjvm|/julia[^/]*/(?:src/|.*sys\.so)|\.jl\b",
-            r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread",
+            r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread|jni_|JVM_|Java_java_"
+            r"|(?:java|jdk|sun)\.",
         ),
         (
             "system",
-            r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-)|/sysdeps/",
+            r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-|linux-vdso)"
+            r"|/sysdeps/",
             r"_*(?:GI_|libc_|mem(?:cpy|move|set|cmp)|intel_\w*mem|restore_rt|run_exit|cxa_|pthread_"
             r"|interceptor_|(?:g?signal|raise|abort|killpg|sigaction|funlockfile|exit|clone3?"
             r"|start_thread|start|L_unlock_\d+|sigtramp)\b)",
@@ -87,6 +96,8 @@ _MPI4PY = re.compile(r"mpi4py/MPI\.")
 
 
 def parse_frame(line: Line) -> Frame | None:
+    if line.text.startswith("========= "):
+        return None  # compute-sanitizer shows where a call was made, not where anything crashed.
     for style, literal, pattern in _STYLES:
         if literal in line.text and (found := pattern.search(line.text)):
             function, place = (found["function"] or "").strip(), found["place"] or ""

@@ -99,8 +99,9 @@ class Parser:
 
 
 def _process(line: Line) -> str:
-    found = _OPEN_MPI_PROCESS.search(line.text)
-    return f"{line.file} {found[1] if found else line.rank}"
+    # Where two ranks' lines collide, the text belongs to the last label.
+    labels = _OPEN_MPI_PROCESS.findall(line.text) or [line.rank]
+    return f"{line.file} {labels[-1]}"
 
 
 def _trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:

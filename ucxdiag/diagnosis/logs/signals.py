@@ -23,12 +23,21 @@ _REPORTS = [
         rf"^{_WORDS}: \d+$",  # MXNet
         r"(?P<name>Segfault) encountered",  # vLLM
         r"Sanitizer: (?P<name>SEGV) on",
+        r"^(?P<name>invalid) permissions for mapped object",  # UCX's mail about a crash
     )
 ]
-_NAMES = {"seg": "SIGSEGV", "bus": "SIGBUS", "abo": "SIGABRT", "ill": "SIGILL", "flo": "SIGFPE"}
+_NAMES = {
+    "seg": "SIGSEGV",
+    "inv": "SIGSEGV",
+    "bus": "SIGBUS",
+    "abo": "SIGABRT",
+    "ill": "SIGILL",
+    "flo": "SIGFPE",
+}
 _REASONS: dict[Reason, re.Pattern[str]] = {
     "forbidden": re.compile(r"[Ii]nvalid permissions|SEGV_ACCERR|signal \(11\.2\)|signal 11 \(2\)"),
     "unmapped": re.compile(r"[Aa]ddress not mapped|SEGV_MAPERR|signal \(11\.1\)|signal 11 \(1\)"),
+    "unbacked": re.compile(r"(?i)non-?exist[ae]nt physical address|BUS_ADRERR"),
     "protection": re.compile(r"Sent by the kernel|SI_KERNEL|Signal code: \(128\)|\(11\.128\)"),
 }
 _ADDRESS = re.compile(r"(?:at address:?|si_addr:|unknown address|\(@) ?(\(nil\)|0x[0-9a-f]{1,16})")
@@ -49,7 +58,7 @@ def parse_signal(line: Line) -> Signal | None:
             name = signal_name(int(name)) if name.isdigit() else _NAMES.get(name[:3].lower(), name)
             if name not in _NAMES.values():
                 return None
-            signal = Signal(name, [line], caught_by_ucx=report is _REPORTS[0])
+            signal = Signal(name, [line], caught_by_ucx=report in (_REPORTS[0], _REPORTS[-1]))
             _note_details(signal, line)
             return signal
     return None

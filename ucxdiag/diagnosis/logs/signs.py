@@ -13,7 +13,7 @@ ERRORS = {
     "sanitizer-context": r"program hit cuda_error_invalid_context|program hit .{0,60}error 201",
     "gtl-not-linked": r"gtl library is not linked",
     "cma-refused": r"process_vm_(?:read|write)v.{0,200}(?:not permitted|permission denied)",
-    "cma-bad-address": r"process_vm_(?:read|write)v.{0,200}bad address",
+    "cma-bad-address": r"(?:process_vm_(?:read|write)v|knem|xpmem).{0,200}bad address",
     "socket-bad-address": r"(?:send|recv)\w{0,4}\(.{0,60}\) failed: bad address",
     "btl-bad-address": r"(?:read|wrote) -1, expected \d+, errno = 14\b"
     r"|btl_tcp.{0,120}bad address|mca_btl_tcp_frag_\w+: (?:writev|readv) error",
@@ -26,7 +26,7 @@ ERRORS = {
     "mpi-without-cuda": r"requested cuda support with the --mca"
     r"|mpi\b.{0,60}(?:not|n.t) (?:\w+ ){0,3}(?:gpu|cuda).aware"
     r"|(?:gpu|cuda).aware (?:mpi|support).{0,60}(?:not |un)(?:available|supported|detected|enabled)"
-    r"|mpi\b.{0,40}(?:not (?:\w+ ){0,2}(?:with|have)|without|has no) (?:cuda|gpu).(?:aware|support)",
+    r"|mpi\b.{0,40}(?:not (?:\w+ ){0,2}(?:with|have)|without|no) (?:cuda|gpu).(?:aware|support)",
     "op-unsupported": r"(?:mpi_?i(?:all)?reduce|accumulate|reduce_local|one-sided).{0,80}"
     r"(?:not support|unsupported).{0,40}(?:cuda|gpu|device)",
     "broken-kernel": r"illegal (?:memory access|instruction was|address)|illegal_?address"
@@ -43,7 +43,8 @@ ERRORS = {
     "no-context": r"invalid device context|error_invalid_context|without active context"
     r"|no cuda context bound|no active cuda primary context|failed to query cuda context"
     r"|cumemgetaddressrange.{0,120}named symbol not found|cu\w+ return value: 201\b"
-    r"|cu\w+ failed: res=201\b|call to cuctxget(?:current|device)\(\) failed",
+    r"|cu\w+ failed: res=201\b|ipc mem handle.{0,60}err:201"
+    r"|call to cuctxget(?:current|device)\(\) failed",
     "ipc-no-memory": rf"(?:cuipcopenmemhandle|open ipc mem handle|cuda_ipc\w*\.c).*{_NO_MEMORY}"
     r"|cuipcopenmemhandle return value: 2$|fatal: failed to unmap addr",
     "ipc-already-open": r"gpu_ipc_handle_map failed|open ipc mem handle.{0,120}already exists"
@@ -68,7 +69,8 @@ ERRORS = {
     "buffer-register": r"failed to register (?:user buffer|address)",
     "rdma-protection": r"local protection|remote access (?:error )?on \w+:\d|wc_loc_prot_err",
     "shm-full": r"not enough memory to write total|check that /dev/shm"
-    rf"|mm_recv_(?:desc|fifo).{{0,40}}{_NO_MEMORY}|(?:/dev/shm|shmget|shm_open).{{0,200}}no space"
+    rf"|(?:mm_recv_(?:desc|fifo)|posix/memory\)|using md posix).{{0,40}}{_NO_MEMORY}"
+    r"|(?:/dev/shm|shmget|shm_open).{0,200}no space"
     r"|not enough space for /dev/shm|insufficient shared memory|shared memory limits by",
     "proc-link": r"/proc/\d+/fd/\d+.{0,40}failed|shm_open\(.{0,100}failed: (?:no such|permission)"
     r"|shmat\(shmid=\d+\) failed",
@@ -82,10 +84,11 @@ ERRORS = {
     "unreachable": r"destination is unreachable",
     "pml-refused": r"pml ucx (?:cannot|could not) be selected"
     r"|able to be opened in the pml framework|selected pml \w+, but peer",
-    "gpu-no-memory": r"cudaerrormemoryallocation|cuda_error_out_of_memory|rmm::(?:out_of|bad_)"
+    "gpu-no-memory": r"errormemoryallocation|cuda_error_out_of_memory|rmm::(?:out_of|bad_)"
     r"|(?:cuda|gpu|cumem|rmm|cupy).{0,160}out.?of.?memory|out.of.(?:gpu|device) memory"
     r"|maximum pool size exceeded|rmm_error_out_of|bad_alloc: (?:cuda|rmm|out_of_memory)"
     r"|out of memory.{0,40}\b(?:gpu|cuda|device)",
+    "gpu-leak": r"^========= leaked [\d,]+ bytes",
     "host-no-memory": r"oom.kill|task \d+: out of memory|out of memory: kill|state.out_of_memory"
     r"|exceeded (?:job |step )?memory limit|term_memlimit|\bmemoryerror\b|std::bad_alloc"
     r"|exceeded \d+% memory budget",
@@ -110,15 +113,17 @@ ERRORS = {
 
 #: Messages that matter but do not by themselves mean that the job failed.
 WARNINGS = {
-    "cuda-transport-missing": r"transports? [^ ]{0,200}cuda(?:_copy)?['\u2019][^ ]{0,200} "
-    r"(?:is|are) not available",
+    "cuda-transport-missing": r"transports? .{0,200}?\bcuda(?:_copy)?\b.{0,200}?"
+    r" (?:is|are) not available",
     "cuda-module-missing": r"libuct_cuda\S*.{0,80}(?:failed|cannot open|not found|no such file)"
     r"|(?:failed to|could not) load.{0,40}(?:libuct_cuda|module .cuda)",
-    "transport-missing": r"(?:transports?|devices?) \S{1,300} (?:is|are) not available",
+    "transport-missing": r"(?:transport|device)s? \W\S{1,300}(?: \W\S{1,40}){0,20}"
+    r" (?:is|are) not available",
     "hooks-failed": r"failed to (?:install (?:\w+ hook|cuda memory hooks|ucm event|mmap events)"
     r"|set ucm memtype event handler)|could not create ucp registration cache"
     r"|unable to handle vm_unmap|missing \w* ?memory events",
-    "version-warning": r"ucp (?:api )?version is incompatible|multiple (?:copies|versions) of .{0,9}uc",
+    "version-warning": r"ucp (?:api )?version is incompatible"
+    r"|multiple (?:copies|versions) of .{0,9}uc[xpst]",
     "unused-variable": r"unused env(?:ironment)? variables?: ?.*",
     "pml-declined": r"did not match transport list|support level is none"
     r"|select: init returned failure for component ucx|select: component (?:ob1|cm) selected",

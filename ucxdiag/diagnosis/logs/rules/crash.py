@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import dropwhile, takewhile
 
 from ucxdiag.diagnosis.logs.events import Frame, Line, Log, Owner, Signal, Trace
 
 _HANDLER = re.compile(
-    r"<signal handler called>|ucs_(?:handle_error|error_signal_handler|debug_handle_error_signal"
-    r"|debug_print_backtrace|fatal_error_\w+)|__restore_rt|show_stackframe|print_backtrace"
+    r"<signal handler called>|(?:ucs|mxm)_(?:handle_error|debug_handle_error_signal"
+    r"|debug_print_backtrace|fatal_error)|show_stackframe|print_backtrace"
     r"|error_sighandler|(?:Signal|signal_?|[Ss]egv_?|sigdie_|Segfault|segfault_)[Hh]andler"
-    r"|for__signal_handl|BLBackTrace|faulthandler_"
+    r"|JVM_handle_\w*signal|for__signal_handl|BLBackTrace|faulthandler_"
 )
-_TRAMPOLINE = re.compile(r"libpthread|killpg|sigaction|funlockfile|libc\.so\S* $")
+#: Where the kernel returns from a handler. A stripped libc names it after the nearest symbol.
+_TRAMPOLINE = re.compile(r"restore_rt|sigreturn|sigtramp|killpg|sigaction|funlockfile|_L_unlock")
+_THREAD_LIBRARY = re.compile(r"libpthread|libc[.-]")
 _COPY = re.compile(r"mem(?:cpy|move)")
 _WAITING = re.compile(
-    r"(?:^|_)(?:e?p?poll|epoll_p?wait|select|nanosleep|cond_(?:timed)?wait|futex\w*|accept4?)\b"
+    r"(?:^|_)(?:e?p?poll|epoll_p?wait|select|nanosleep|cond_(?:timed)?wait|futex\w*|accept4?"
+    r"|lock_wait)\b"
 )
 
 
@@ -64,9 +68,9 @@ class Crash:
 
 
 def crashes(log: Log) -> list[Crash]:
-    """Every crash in the log: those with native frames first, and otherwise in order."""
+    """Every crash in the log: those with a native stack first, and otherwise in order."""
     found = list(_crashes(log))
-    return sorted(found, key=lambda crash: not _has_native_frames(crash))
+    return sorted(found, key=lambda crash: (not _has_native_frames(crash), len(crash.frames) < 2))
 
 
 def _has_native_frames(crash: Crash) -> bool:
@@ -87,21 +91,26 @@ def _crashes(log: Log) -> Iterator[Crash]:
 
 def _implied_signal(trace: Trace, signals: list[Signal], log: Log) -> Signal | None:
     """The signal behind a stack that was printed apart from it, or pasted without it."""
-    if not trace.frames:
+    frames = trace.frames
+    if not frames:
         return None
     if signals:
         return signals[0]
-    handler = [frame.line for frame in trace.frames if _HANDLER.search(frame.function)]
-    if any("ucs_fatal_error" in line.text for line in handler):
-        return Signal("SIGABRT", [])
+    handler = [frame.line for frame in frames if _HANDLER.search(frame.function)]
     if told := [line for line in handler if "invalid permissions" in line.text]:
         return Signal("SIGSEGV", told[:1], "forbidden", caught_by_ucx=True)
-    copying = any(_COPY.search(frame.function) for frame in trace.frames[:1])
-    hung = log.timed_out or log.has("hang", "time-limit")
-    by_ucx = trace.frames[0].style == "ucx" or "libucs" in trace.frames[0].place
-    if handler or log.has("segfault") or ((copying or by_ucx) and not hung):
-        return Signal("SIGABRT" if log.has("ucx-error") else "SIGSEGV", log.lines("segfault"))
-    return None
+    if any(re.search(r"ucs_fatal_error|abort$", frame.function) for frame in frames[:6]):
+        return Signal("SIGABRT", [])
+    if not (handler or log.has("segfault")):
+        # A debugger also takes stacks of stuck processes, and those are in MPI or UCX.
+        if log.timed_out or log.has("hang", "time-limit") or len(frames) < 2:
+            return None
+        inspected = frames[0].style in ("gdb", "py-spy") and "libucs" not in frames[0].place
+        talking = any(f.owner in ("ucx", "mpi") for one in log.traces for f in one.frames)
+        touching = any(re.search(rf"{_COPY.pattern}|ompi_op_", f.function) for f in frames[:2])
+        if frames[0].style in ("python", "torch") or (inspected and talking and not touching):
+            return None
+    return Signal("SIGSEGV", log.lines("segfault"))
 
 
 def _best_informed(signal: Signal, signals: list[Signal]) -> Signal:
@@ -113,15 +122,20 @@ def _best_informed(signal: Signal, signals: list[Signal]) -> Signal:
 
 
 def _under_handler(frames: list[Frame]) -> list[Frame]:
-    start = max(
-        (n + 1 for n, f in enumerate(frames[:16]) if _HANDLER.search(f.function)), default=0
-    )
-    while start < len(frames) and "libucs" in frames[start].place and not frames[start].function:
-        start += 1
-    frames = frames[start:]
-    # A stripped handler of another library shows as a nameless frame or two above the trampoline.
-    for n, frame in enumerate(frames[1:3], 1):
-        nameless = not any(above.function for above in frames[:n]) and frames[0].owner != "system"
-        if not start and nameless and _TRAMPOLINE.search(f"{frame.place} {frame.function}"):
-            return frames[n:] if len(frames) > n + 3 else frames
+    handler = [n for n, frame in enumerate(frames[:16]) if _HANDLER.search(frame.function)]
+    trampoline = [n for n, frame in enumerate(frames[:8]) if _TRAMPOLINE.search(frame.function)]
+    frames = frames[max(handler + trampoline, default=-1) + 1 :]
+    frames = list(dropwhile(lambda frame: "libucs" in frame.place and not frame.function, frames))
+    if trampoline or not frames or frames[0].owner == "system" or frames[0].style != "glibc":
+        return frames
+    # A stripped handler is a nameless frame or two above a nameless frame of libc. The bottom of
+    # a stack looks the same, but has no more code below it.
+    for n, frame in enumerate(takewhile(lambda frame: not frame.function, frames[:3])):
+        if _THREAD_LIBRARY.search(frame.place):
+            below = frames[n + 1 :]
+            if below and below[0].owner != "system":
+                return frames[n:]
+            if len(below) > 3 and below[1].owner != "system":
+                return frames[n:]
+            break
     return frames

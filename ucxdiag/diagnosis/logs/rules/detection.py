@@ -17,6 +17,7 @@ from ucxdiag.diagnosis.logs.rules.candidate import (
 from ucxdiag.diagnosis.logs.rules.crash import Crash
 from ucxdiag.diagnosis.tls import allows_cuda_copy, with_cuda_copy
 
+_NO_CUDA = ("cuda-transport-missing", "cuda-module-missing", "ucx-built-without-cuda")
 _OFF = ("n", "no", "0", "off")
 _MPI_SWITCHES = (
     "OMPI_MCA_opal_cuda_support",
@@ -51,13 +52,13 @@ def from_messages(log: Log) -> Iterator[Candidate]:
         yield from on_signs(log, "cuda-copy-missing", LIKELY, "tls-without-cuda")
         yield from on_signs(log, "cuda-copy-missing", POSSIBLE, "taken-for-host")
     if first := log.first("cma-bad-address", "socket-bad-address"):
-        if "ucx" in first.line.text.lower() or not log.has("mpi-error"):
+        if re.search(r"(?i)ucx|(?:cma|knem|xpmem|sock)\w*\.c:|pid=|delivered", first.line.text):
             yield from host_access(log, LIKELY, [first.line], first.order)
         else:
             yield Candidate("mpi-not-cuda-aware", LIKELY, [first.line], first.order)
     if (first := log.first("read-only-memory")) and log.has("mpi", "ucx"):
         yield from _unplaced_access(log, LIKELY - 5, [first.line], first.order)
-    for candidate in on_signs(log, "ucx-no-cuda", ASIDE + 5, *_NO_CUDA[:2]):
+    for candidate in on_signs(log, "ucx-no-cuda", ASIDE + 5, "cuda-module-missing"):
         candidate.severity = "warning"
         yield candidate
 
@@ -90,12 +91,10 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
         if forbidden or crash.in_copy or crash.find(r"am_short|_pack|_unpack|am_bcopy", 5):
             yield from host_access(log, LIKELY - doubt, crash.evidence(), crash.order, crash)
     elif crash.site is None or crash.site.style == "python":
-        if forbidden or (log.has("gpu") and log.has("mpi", "ucx")):
-            score = PLAUSIBLE if forbidden or crash.in_copy else POSSIBLE + 8
+        gpu_job = log.has("gpu") and log.has("mpi", "ucx")
+        score = PLAUSIBLE if forbidden or crash.in_copy else POSSIBLE + 8
+        if forbidden or gpu_job:
             yield from _unplaced_access(log, score, crash.evidence(), crash.order)
-
-
-_NO_CUDA = ("cuda-transport-missing", "cuda-module-missing", "ucx-built-without-cuda")
 
 
 def host_access(

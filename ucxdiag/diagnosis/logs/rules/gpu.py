@@ -79,6 +79,11 @@ def _registration(log: Log) -> Iterator[Candidate]:
 
 def _exhaustion(log: Log) -> Iterator[Candidate]:
     yield from on_signs(log, "ipc-cache-oom", STATED, "ipc-no-memory", also=("gpu-no-memory",))
+    if log.has("worker-restart") and log.has("peer-gone") and log.has("ucx"):
+        # The worker that died may have said why in a log of its own.
+        yield from on_signs(log, "pool-oom", PLAUSIBLE, "worker-restart", also=("peer-gone",))
+    if log.has("ipc"):
+        yield from on_signs(log, "ipc-cache-oom", LIKELY, "gpu-leak", also=("ipc",))
     if not (first := log.first("gpu-no-memory")):
         return
     climbing = len(log.messages.get("memory-report", [])) >= 3

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ucxdiag.diagnosis.logs.events import Log
+from ucxdiag.diagnosis.logs.events import Frame, Log
 from ucxdiag.diagnosis.logs.rules.candidate import (
     ASIDE,
     LIKELY,
@@ -100,7 +100,7 @@ def _signal_clash(log: Log, crash: Crash) -> Iterator[Candidate]:
     ]
     # Julia's safepoints are forbidden pages. The JVM also lets null pointers fault.
     java = log.has("java") or crash.find("libjvm")
-    if not (java or signal.reason == "forbidden"):
+    if not (java or unused or signal.reason == "forbidden"):
         return
     if crash.owner == "runtime" and not crash.passes_through("ucx"):
         yield Candidate("signal-handler-clash", STRONG + 2, unused + crash.evidence(), crash.order)
@@ -109,7 +109,7 @@ def _signal_clash(log: Log, crash: Crash) -> Iterator[Candidate]:
         safepoint = signal.address is not None and 0 < signal.address % 4096 <= 16
         score = LIKELY if unused or safepoint or not log.has("gpu") else POSSIBLE
         yield Candidate("signal-handler-clash", score, unused + crash.evidence(), crash.order)
-    elif java and crash.site and "java" in crash.site.place:
+    elif java and crash.site and re.search(r"/(?:jvm|jre|jdk)|/java$", crash.site.place):
         yield Candidate("signal-handler-clash", STRONG, crash.evidence(), crash.order)
 
 
@@ -128,7 +128,7 @@ def _at_exit(log: Log, crash: Crash) -> Iterator[Candidate]:
     if exiting or (_called_by_libc(crash) and (destructor or log.has("finished"))):
         evidence = crash.evidence(destructor, exiting) + log.lines("cuda-gone")
         yield Candidate("exit-order-crash", STRONG + 3, evidence, crash.order)
-    elif crash.signal.name == "SIGSEGV" and (frame := crash.find(_MEMORY_RESOURCE, 5)):
+    elif crash.signal.name == "SIGSEGV" and (frame := _allocating(log, crash)):
         yield Candidate(
             "exit-order-crash",
             STRONG + 2 if log.has("hugectr") else LIKELY + 5,
@@ -144,8 +144,15 @@ def _at_exit(log: Log, crash: Crash) -> Iterator[Candidate]:
         yield Candidate("exit-order-crash", LIKELY + 5, crash.evidence(frame), crash.order)
     elif crash.signal.reason == "protection" and not crash.find(r" main$"):
         # A wild pointer, as read from freed memory.
-        score = PLAUSIBLE + 5 if log.has("finished", "hugectr") else POSSIBLE + 8
+        score = PLAUSIBLE + 2 if log.has("finished") or crash.site is None else POSSIBLE + 8
         yield Candidate("exit-order-crash", score, crash.evidence(), crash.order)
+
+
+def _allocating(log: Log, crash: Crash) -> Frame | None:
+    """The frame that was asking RMM for memory. Python's and stripped ones only show cuDF."""
+    if log.has("hugectr") and "hugectr" not in f"{crash.site and crash.site.place}".lower():
+        return crash.find(f"{_MEMORY_RESOURCE}|cudf", 8)
+    return crash.find(rf"(?:{_MEMORY_RESOURCE}).*(?:alloc|device_buffer|uvector|DeviceBuffer)", 4)
 
 
 def _called_by_libc(crash: Crash) -> bool:

@@ -51,6 +51,12 @@ def from_messages(log: Log) -> Iterator[Candidate]:
 
 
 def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
+    if crash.signal.reason == "unbacked":
+        yield Candidate("shm-too-small", LIKELY + 4, crash.evidence(), crash.order)
+    yield from _two_copies(crash)
+
+
+def _two_copies(crash: Crash) -> Iterator[Candidate]:
     copies: dict[str, set[str]] = {}
     for frame in crash.frames:
         if found := _CORE_LIBRARY.match(frame.place):

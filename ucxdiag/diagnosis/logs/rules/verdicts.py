@@ -172,8 +172,15 @@ def _failed_in_communication(log: Log) -> Iterator[Candidate]:
 
 def _no_evidence(log: Log, evidence: list[Line]) -> Candidate:
     """The job died, and the log does not say where."""
-    near = log.has(*_OF_COMMUNICATION) or (log.has("gpu") and log.has("mpi", "ucx"))
-    summary = "The job failed, and the log does not show where. Nothing in it points at UCX."
+    inside = (f for trace in log.traces if not trace.signal for f in trace.frames)
+    near = (
+        log.has(*_OF_COMMUNICATION)
+        or (log.has("gpu") and log.has("mpi", "ucx"))
+        or any(frame.owner in ("ucx", "mpi") for frame in inside)
+    )
+    summary = "The job failed, and the log does not show why."
+    if not near:
+        summary += " Nothing in it points at UCX rather than the application."
     if not evidence:
         summary = "The program failed, and its output does not say why."
     return Candidate(
@@ -181,7 +188,7 @@ def _no_evidence(log: Log, evidence: list[Line]) -> Candidate:
         _FALLBACK - 1,
         evidence,
         summary=summary,
-        next_step="For a backtrace of the application, run again with `export UCX_HANDLE_ERRORS=bt` "
+        next_step="For a backtrace, run again with `export UCX_HANDLE_ERRORS=bt` "
         "and keep standard error. `ucxdiag try -- COMMAND` shows whether any UCX setting matters.",
         layer="",
     )
