@@ -1,12 +1,15 @@
 """The rig's fixtures (docs/test-rig.md)."""
 
 import os
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from rig.errors import MissingPrerequisite
+from rig.hosts import Hosts
 from rig.runner import Runner
+from rig.slurm import require_slurm, start_slurm
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,3 +31,27 @@ def stack() -> Iterator[Runner]:
     """`stack(name, *command)` runs a command through scripts/stack."""
     with closing(Runner()) as runner:
         yield runner
+
+
+@pytest.fixture
+def hosts() -> Iterator[Callable[..., Hosts]]:
+    """`hosts(count, stack_name, ucx={host: other})` makes hosts that last for this test."""
+    with ExitStack() as made:
+
+        def make(count: int, name: str, ucx: Mapping[str, str | Path] | None = None) -> Hosts:
+            return made.enter_context(closing(Hosts(count, name, ucx)))
+
+        yield make
+
+
+@pytest.fixture
+def slurm(hosts: Callable[..., Hosts]) -> Callable[..., Hosts]:
+    """Like `hosts`, with Slurm running on them."""
+
+    def make(count: int, name: str, ucx: Mapping[str, str | Path] | None = None) -> Hosts:
+        require_slurm()
+        cluster = hosts(count, name, ucx)
+        start_slurm(cluster)
+        return cluster
+
+    return make

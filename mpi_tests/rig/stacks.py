@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import checkout, cuda, mpi, names, ucx
 from .errors import RigError
+from .gpu_packages import gpu_packages
 
 #: Names a UCX prefix to use in place of the stack's, such as a copy with a module removed.
 UCX_OVERRIDE = "UCXDIAG_RIG_UCX"
@@ -29,16 +30,18 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
     cuda_folder = cuda.libraries(recipe.cuda)
     ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
     mpi_folder = mpi.prefix(recipe)
-    python = checkout.environment()
+    gpu = gpu_packages(ucxx=recipe != names.PIP)
+    python = checkout.environment(*gpu.packages)
 
     paths = {
         "PATH": [python / "bin", mpi_folder / "bin", ucx_folder / "bin"],
-        "LD_LIBRARY_PATH": [ucx_folder / "lib", cuda_folder],
+        "LD_LIBRARY_PATH": [ucx_folder / "lib", cuda_folder, *gpu.libraries],
         "LIBRARY_PATH": [cuda_folder],
     }
     variables = {
         **mpi.site_settings(recipe, mpi_folder),
         **ucx.loopback_only(recipe.ucx),
+        "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true",
         **caller,
         **{key: _prepend(folders, caller.get(key)) for key, folders in paths.items()},
         "VIRTUAL_ENV": str(python),

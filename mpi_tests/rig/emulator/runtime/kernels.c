@@ -26,5 +26,7 @@ EXPORT(__cudaPopCallConfiguration, not_supported);
 EXPORT(__cudaGetKernel, not_supported);
 EXPORT(__cudaLaunchKernel, not_supported);
 EXPORT(cudaLaunchKernel, not_supported);
+EXPORT(cudaFuncGetAttributes, not_supported);
+EXPORT(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, not_supported);
 EXPORT(cudaGetSymbolAddress, not_supported);
 EXPORT(cudaGetSymbolSize, not_supported);

@@ -1,0 +1,67 @@
+"""A set of Linux namespaces with no name, which ends with the process that made it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from .cache import require
+from .errors import MissingPrerequisite, RigError
+
+_KINDS = ("--net", "--uts", "--ipc", "--mount")
+
+
+class Namespaces:
+    """Its own network, host name, System V IPC and mounts. Files and process ids are shared."""
+
+    def __init__(self) -> None:
+        for program in ("unshare", "nsenter", "mount", "ip"):
+            require(program, "to make test hosts (Debian: util-linux, mount, iproute2)")
+        # The holder lives until its input closes, so even a killed test run leaves no namespace.
+        self._holder = subprocess.Popen(
+            ["unshare", *_KINDS, "sh", "-c", "echo; read -r _"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._holder.stdout is not None
+        if not self._holder.stdout.readline():
+            self._holder.communicate()
+            raise MissingPrerequisite("test hosts need root, with the right to create namespaces")
+        self.pid = self._holder.pid
+        self._identity = os.readlink(f"/proc/{self.pid}/ns/net")
+
+    @property
+    def enter(self) -> list[str]:
+        """Put this before a command to run it inside, starting in the root folder."""
+        return ["nsenter", "--target", str(self.pid), *_KINDS]
+
+    def shell(self, script: str) -> None:
+        done = subprocess.run([*self.enter, "sh", "-ec", script], capture_output=True, text=True)
+        if done.returncode:
+            raise RigError(f"could not set up a test host: {done.stderr.strip()}")
+
+    def processes(self) -> list[int]:
+        """What is running inside, other than the holder."""
+        inside = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.readlink(entry / "ns/net") == self._identity and int(entry.name) != self.pid:
+                    inside.append(int(entry.name))
+        return inside
+
+    def kill_processes(self) -> None:
+        while pids := self.processes():
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.02)
+
+    def close(self) -> None:
+        # Once the holder has gone, another namespace may be given the same identity.
+        if self._holder.returncode is None:
+            self.kill_processes()
+            self._holder.communicate()
