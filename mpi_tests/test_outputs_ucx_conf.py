@@ -50,7 +50,6 @@ def test_ucx_1_9_ignores_the_file_as_the_snippet_warns(stack):
 
 def test_values_and_reasons_stay_text_in_ucx(stack):
     prefix = stack.ucx_prefix("ompi4-ucx1.22")
-    others = settings_with(prefix, "")
 
     @settings(max_examples=25, derandomize=True, deadline=None, database=None)
     @given(value=text, reason=text)
@@ -61,6 +60,8 @@ def test_values_and_reasons_stay_text_in_ucx(stack):
             content = conf({STRING: value}, reason)
         except UserError:
             assume(False)
-        assert settings_with(prefix, content) == {**others, STRING: value}
+        found = settings_with(prefix, content)
+        # ucx_info prints at most 127 bytes of a value.
+        assert (found[STRING], found["UCX_TLS"]) == (value[:127], "all")
 
     check()

@@ -72,6 +72,7 @@ def test_values_keep_their_case_and_commas(tmp_path):
         ('\norders = ["first"]', "line 2: orders: unknown order 'first'"),
         ('order = "init-first"\norders = []', "'order' and 'orders' mean the same"),
         ('preset = "quick"\npreset = "full"', "line 2, column 16: this key is given twice"),
+        ("\n", "the file is empty"),
         ("preset = 1", "preset: expected a string"),
         ("preset = “quick”", "typographic quotes"),
         ("schema_version = 2\nnovelty = 1", "schema_version: 2 is newer"),

@@ -105,7 +105,7 @@ def test_a_report_cut_anywhere_is_called_truncated(tmp_path):
         ('"complete": true', '"complete": true, "Complete": false', "mean the same"),
         ('"complete": true', '"complete": true, "complete": false', "'complete' appears twice"),
         ('CACHE": "n"', 'CACHE": false', "recommendation.set"),
-        ('"seconds": 0.0', '"seconds": NaN', "NaN"),
+        ('"seconds": 0.0', '"seconds": NaN', "seconds: expected a number, got NaN"),
         ("mpi/driver/", "mpi/driver-dlsym/", "cells[1].id: duplicate id"),
     ],
 )

@@ -44,6 +44,8 @@ VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 
 def read_plan(path: str | Path) -> Plan:
     text = read_text(path, _LIMIT)
+    if not text.strip():
+        raise UserError(f'{path}: the file is empty; a plan needs a line such as preset = "quick"')
     try:
         return _plan(parse_toml(text))
     except Mistake as mistake:

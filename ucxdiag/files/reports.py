@@ -51,7 +51,7 @@ def _parse(text: str) -> Any:
     if not text or text.isspace():
         raise Mistake(f"the file is empty, not a report; {_SOURCE}")
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
+        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_not_a_number)
     except json.JSONDecodeError as error:
         raise Mistake(_syntax_cause(error), f"line {error.lineno}, column {error.colno}") from None
     except RecursionError:
@@ -69,8 +69,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _refuse_constant(name: str) -> None:
-    raise Mistake(f"{name} is not a number that JSON allows")
+def _not_a_number(name: str) -> object:
+    """NaN or Infinity as a type of that name, which conversion then refuses with its place."""
+    return type(name, (), {})()
 
 
 def _syntax_cause(error: json.JSONDecodeError) -> str:

@@ -23,6 +23,7 @@ def report_schema() -> dict[str, Any]:
 def plan_schema() -> dict[str, Any]:
     """The plain spelling of a plan, with the valid names, for an editor to complete and check."""
     schema = _generated(Plan, PLAN_VERSION)
+    schema["description"] = "A ucxdiag plan file. An axis that is left out means the preset's."
     plan, known = schema["properties"], schema["$defs"]["KnownFailure"]["properties"]
     plan["preset"]["enum"] = list(PRESETS)
     plan["vary"]["propertyNames"] = {"pattern": f"^{VARIABLE}$"}
