@@ -8,7 +8,9 @@ import subprocess
 import pytest
 from trial_support import UCXDIAG, environment, eventually, running, ucxdiag, ucxdiag_json
 
+from ucxdiag.model.stack import Setting
 from ucxdiag.trial import spool
+from ucxdiag.trial.settings.candidates import repairs
 
 CRASH = "kill -SEGV $$"
 NEEDS_CACHE_OFF = f'[ "$UCX_MEMTYPE_CACHE" = n ] || {CRASH}'
@@ -42,7 +44,8 @@ def test_the_cure_names_the_cause_where_the_log_is_silent(attempt):
 
 
 def test_a_combination_is_cut_down_to_what_matters(attempt):
-    assert change(attempt('[ "$UCX_MEM_EVENTS" = no ]')) == {"UCX_MEM_EVENTS": "no"}
+    result = attempt('[ "$UCX_MEM_EVENTS" = no ]')
+    assert (change(result), result["ids"]) == ({"UCX_MEM_EVENTS": "no"}, ["cured-by-setting"])
 
 
 def test_a_silent_death_that_no_setting_changes(attempt):
@@ -129,6 +132,21 @@ def test_an_input_that_never_ends_blocks_nothing(attempt):
     reader, writer = os.pipe()
     with open(reader), open(writer, "w"):
         assert attempt("true", stdin=reader)["exit"] == 0
+
+
+def test_a_closed_input_is_an_empty_one(attempt):
+    assert attempt("cat", preexec_fn=lambda: os.close(0))["exit"] == 0
+
+
+def test_a_program_that_cannot_run_twice_is_pointed_out(attempt):
+    assert "can it run twice" in attempt("mkdir results")["summary"]
+
+
+def test_a_ucx_conf_setting_is_replaced_by_its_default():
+    setting = Setting(
+        name="UCX_TLS", value="^cuda_copy", source="ucx.conf", default="all", in_file=True
+    )
+    assert repairs({"UCX_TLS": setting})[0] == {"UCX_TLS": "all"}
 
 
 def test_a_hang_is_a_failure_and_leaves_no_process(attempt, tmp_path):

@@ -11,6 +11,8 @@ from ucxdiag.model.settings import Change, Recommendation
 
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002
+#: Readings of a log that name no particular cause.
+VAGUE = ("not-ucx", "unrecognised-failure", "no-fault")
 
 ImportFault: TypeAlias = Literal[
     "import-crash", "import-error", "import-hang", "exit-crash", "exit-hang"
@@ -91,6 +93,15 @@ class SettingsTally(Tally, kw_only=True):
     settings: Change
     #: What the output of its first failure points to, most likely first.
     findings: list[Finding] = []
+
+    def fails_like(self, other: "SettingsTally") -> bool:
+        """Whether both failed, and nothing tells their failures apart."""
+        if not (self.failures and other.failures):
+            return False
+        reading = self.findings[0]
+        unreadable = reading.id in VAGUE and reading.confidence == "low"
+        hang_in_one = ("timeout" in self.endings) != ("timeout" in other.endings)
+        return not hang_in_one and (unreadable or reading.id == other.findings[0].id)
 
 
 class Trial(Struct, kw_only=True):

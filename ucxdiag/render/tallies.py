@@ -18,11 +18,12 @@ def tally_table(heading: str, rows: Sequence[tuple[Tally, str, str]]) -> str:
     counts = [f"{tally.failures} of {tally.runs}" for tally, _, _ in rows]
     width = max(len("Failed"), *map(len, counts))
     indent = " " * (width + 2)
-    names = max(len(name) for _, name, _ in rows)
-    beside = len(indent) + names + 2 + max(len(remark) for _, _, remark in rows) <= WIDTH
+    room = WIDTH - len(indent) - 2
+    column = max(0, min(max(len(row[1]) for row in rows), room - max(len(row[2]) for row in rows)))
     lines = [f"{'Failed':>{width}}  {heading}"]
     for count, (_, name, remark) in zip(counts, rows, strict=True):
-        text = f"{name:<{names}}  {remark}" if beside else name
+        beside = max(len(name), column) + len(remark) <= room
+        text = f"{name:<{column}}  {remark}" if beside else name
         lines.append(wrapped(text.rstrip(), f"{count:>{width}}  ", indent))
         if remark and not beside:
             lines.append(wrapped(remark, f"{indent}  ", f"{indent}  "))

@@ -10,8 +10,13 @@ from ucxdiag.render.tallies import endings_text, tally_table, verdict_text
 
 
 def trial_text(trial: Trial) -> str:
+    original = trial.runs[0]
     rows = [
-        (tally, describe(tally.settings) if tally.settings else "as it is", _remark(tally))
+        (
+            tally,
+            describe(tally.settings) if tally.settings else "as it is",
+            _remark(tally, original),
+        )
         for tally in trial.runs
     ]
     blocks = [
@@ -33,10 +38,15 @@ def trial_json(trial: Trial) -> str:
     )
 
 
-def _remark(tally: SettingsTally) -> str:
+def _remark(tally: SettingsTally, original: SettingsTally) -> str:
+    if tally is original:
+        return endings_text(tally)
     if tally.failures:
-        return f"{endings_text(tally)}: {tally.findings[0].id}"
-    return tally.confirmation.verdict if tally.confirmation else ""
+        alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
+        return "the same failure" if alike else f"{endings_text(tally)}: {tally.findings[0].id}"
+    if tally.confirmation:
+        return tally.confirmation.verdict
+    return "not confirmed" if original.failures else ""
 
 
 def _recommendation(advice: Recommendation | None) -> str:

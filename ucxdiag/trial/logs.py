@@ -2,16 +2,20 @@
 
 from pathlib import Path
 
-from ucxdiag.diagnosis.logs import explain_text
+from ucxdiag.diagnosis.logs import explain_file
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.trial import Ending
+from ucxdiag.model.trial import VAGUE, Ending
 
-#: Readings of a log that name no particular cause.
-VAGUE = ("not-ucx", "unrecognised-failure", "no-fault")
+_NAME = "output"
 
 
 def explain_run(log: Path, ending: Ending) -> list[Finding]:
-    return explain_text(log.read_text(errors="replace"), name=log.name, status=ending.status)
+    """For a run that failed, whatever its exit status says."""
+    return explain_file(log, name=_NAME, status=ending.status or 1, timed_out=ending.status is None)
+
+
+def quotes_the_log(finding: Finding) -> bool:
+    return any(line.startswith(f"{_NAME}:") for line in finding.evidence)
 
 
 def names_a_cause(finding: Finding) -> bool:

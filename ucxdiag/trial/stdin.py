@@ -5,10 +5,12 @@ import os
 import select
 import stat
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+_STDIN = 0
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.05
 
@@ -16,14 +18,12 @@ _POLL_SECONDS = 0.05
 class Replay:
     """A file is rewound. A pipe is recorded as runs read it, because it may never end."""
 
-    def __init__(self, recording: Path, source: int = 0) -> None:
+    def __init__(self, recording: Path) -> None:
         self._recording = recording
-        self._source = source
-
         # Nobody could type the same answers for every run, so a terminal counts as empty.
-        self._empty = os.isatty(source)
-        is_file = stat.S_ISREG(os.fstat(source).st_mode)
-        self._offset = os.lseek(source, 0, os.SEEK_CUR) if is_file else None
+        self._empty = sys.__stdin__ is None or os.isatty(_STDIN)
+        is_file = not self._empty and stat.S_ISREG(os.fstat(_STDIN).st_mode)
+        self._offset = os.lseek(_STDIN, 0, os.SEEK_CUR) if is_file else None
 
     @contextlib.contextmanager
     def from_the_start(self) -> Iterator[int]:
@@ -31,8 +31,8 @@ class Replay:
         if self._empty:
             yield subprocess.DEVNULL
         elif self._offset is not None:
-            os.lseek(self._source, self._offset, os.SEEK_SET)
-            yield self._source
+            os.lseek(_STDIN, self._offset, os.SEEK_SET)
+            yield _STDIN
         else:
             reader, writer = os.pipe()
             over = threading.Event()
@@ -55,8 +55,8 @@ class Replay:
             recording.seek(0)
             while not over.is_set():
                 data = recording.read(_CHUNK)
-                if not data and select.select([self._source], [], [], _POLL_SECONDS)[0]:
-                    if not (data := os.read(self._source, _CHUNK)):
+                if not data and select.select([_STDIN], [], [], _POLL_SECONDS)[0]:
+                    if not (data := os.read(_STDIN, _CHUNK)):
                         return
                     recording.write(data)
                 run.write(data)

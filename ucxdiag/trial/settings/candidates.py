@@ -12,15 +12,18 @@ from ucxdiag.plan.settings import COMBINATIONS, CURES
 
 #: Settings that decide how memory is recognised, registered or moved.
 _BEARS_ON_TRANSFERS = re.compile(
-    r"UCX_(TLS|NET_DEVICES|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
+    r"UCX_(TLS|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
     r"|PROTO_ENABLE|ZCOPY_THRESH|IB_GPU_DIRECT_RDMA)"
 )
+#: Causes that look alike in a log: the CPU touched GPU memory.
+LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
 #: What has cured each kind of failure for others. A UCX_TLS here replaces the site's.
 REMEDIES: dict[str, tuple[Change, ...]] = {
     "signal-handler-clash": (
         {"UCX_ERROR_SIGNALS": "SIGILL,SIGBUS,SIGFPE"},
         {"UCX_ERROR_SIGNALS": ""},
     ),
+    "transport-unavailable": ({"UCX_NET_DEVICES": None}, {"UCX_TLS": None}),
     "container-namespace": ({"UCX_POSIX_USE_PROC_LINK": "n"}, {"UCX_TLS": "^cma"}),
     "ipc-cache-oom": ({"UCX_CUDA_IPC_CACHE": "n"},),
     "ipc-stale-handle": ({"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"},),
@@ -45,15 +48,23 @@ def first_round(
 ) -> list[Change]:
     """Undoing a harmful setting comes first, since it leaves fewer settings than adding one."""
     remedies = [remedy for reading in readings for remedy in REMEDIES.get(reading.id, ())]
+    remedies = [
+        one for one in remedies if all(one[name] is not None or name in site for name in one)
+    ]
     return [*repairs(site), dict(CURES[0]), *varied, *remedies, *matrix([])]
 
 
-def second_round(site: Mapping[str, Setting], varied: Sequence[Change]) -> list[Change]:
+def second_round(
+    site: Mapping[str, Setting], varied: Sequence[Change], readings: Iterable[Finding]
+) -> list[Change]:
     """For two faults at once: each repair, or all of them, or the user's change, with a cure."""
     each = repairs(site)
+    if "UCX_TLS" not in site and any(reading.id in LOOKALIKES for reading in readings):
+        # Another host's login scripts may set one that cannot be seen from here.
+        each.append({"UCX_TLS": None})
     together = {name: value for repair in reversed(each) for name, value in repair.items()}
     pairs = product([*each, together, *varied], CURES[:1])
-    return [together, *({**change, **cure} for change, cure in pairs)]
+    return [*each, together, *({**change, **cure} for change, cure in pairs)]
 
 
 def repairs(site: Mapping[str, Setting]) -> list[Change]:

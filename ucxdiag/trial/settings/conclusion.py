@@ -51,8 +51,13 @@ def conclude(command: list[str], seen: Observations) -> Trial:
     recommendation = None
     if tested and tested.confirmation and tested.confirmation.verdict == "confirmed":
         summary += f"{describe(tested.settings)} cures it ({tested.score} failed)."
-        findings = cured_causes(baseline.findings, tested.settings, seen.site)
+        findings = cured_causes(seen.tallies, tested.settings, seen.site)
         findings[0].evidence.append(tested.confirmation.evidence("the cure", "the original"))
+        findings[0].evidence += [
+            f"As it is, it has {name}={seen.site[name].value}, from {seen.site[name].source}."
+            for name in tested.settings
+            if name in seen.site
+        ]
         for cause in findings:
             cause.next_step = _how_to_apply(tested.settings, seen.site)
         findings += _bypass(tested.settings, seen.pmls)
@@ -63,7 +68,8 @@ def conclude(command: list[str], seen: Observations) -> Trial:
     else:
         overrides = list(_overrides(seen))
         summary += _no_cure(seen.tallies, bool(overrides))
-        findings = uncured_causes(seen.tallies, seen.ucx) + overrides
+        # A change that may never have reached the program rules nothing out.
+        findings = uncured_causes([baseline] if overrides else seen.tallies, seen.ucx) + overrides
         findings[0].evidence.append(
             f"It also failed under each of the {len(seen.tallies) - 1} changes that were tried."
         )
@@ -79,6 +85,10 @@ def conclude(command: list[str], seen: Observations) -> Trial:
 def _no_cure(tallies: list[SettingsTally], overridden: bool) -> str:
     if overridden:
         return "No change cured it, but the command may override some of them."
+    if tallies[0].runs - tallies[0].failures == 1 and all(one.rate == 1 for one in tallies[1:]):
+        return "No UCX setting cures it. Only one run passed: can it run twice in one directory?"
+    if not all(tally.fails_like(tallies[0]) for tally in tallies):
+        return "No UCX setting that was tried cures it, though some change how it fails."
     verdict = "No UCX setting that was tried matters: it fails under all of them."
     if all(set(tally.endings) == {"timeout"} for tally in tallies):
         verdict += " If it only needs longer, raise --timeout."
@@ -104,6 +114,8 @@ def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
     for name in cure:
         if name in site and site[name].source != "environment":
             advice += f" {name} is also set in {site[name].source}: change it there."
+        elif name not in site and cure[name] is None:
+            advice += f" Look for {name} in your scripts and in each host's login scripts."
     flags = [
         f"-x {name}" for name, value in cure.items() if value is not None and "UCX" in name[:3]
     ]

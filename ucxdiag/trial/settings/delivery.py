@@ -28,9 +28,8 @@ class Launch(NamedTuple):
     environment: dict[str, str]
 
 
-def plain(command: Sequence[str], environment: Mapping[str, str], change: Change) -> Launch:
-    """The command as it was typed."""
-    return Launch(list(command), applied({**_NO_CORES, **environment}, change))
+def as_typed(command: Sequence[str], environment: Mapping[str, str]) -> Launch:
+    return Launch(list(command), {**_NO_CORES, **environment})
 
 
 def to_every_rank(
@@ -39,7 +38,7 @@ def to_every_rank(
     change: Change,
     markers: Mapping[str, str],
 ) -> Launch:
-    words, variables = plain(command, environment, change)
+    words, variables = list(command), applied(environment, change)
     script = _rank_script({**markers, **change})
     programs = rank_programs(command)
     if not programs:

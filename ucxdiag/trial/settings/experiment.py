@@ -75,7 +75,7 @@ class SettingsExperiment:
                 self._program.passes(tally)
 
     def _try_pairs(self, site: dict[str, Setting]) -> SettingsTally | None:
-        self._screen(candidates.second_round(site, self._varied))
+        self._screen(candidates.second_round(site, self._varied, self._baseline.findings))
         return self._test_smallest()
 
     def _test_smallest(self) -> SettingsTally | None:

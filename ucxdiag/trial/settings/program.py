@@ -17,15 +17,20 @@ from ucxdiag.trial.settings import delivery
 from ucxdiag.trial.spool import first_match
 from ucxdiag.trial.stdin import Replay
 
+_SIGNALLED = re.compile(
+    rb"Caught signal \d+ \(|\*\*\* Process received signal|exited on signal \d"
+    rb"|\n(\S+ line \d+: +\d+ )?(Segmentation fault|Bus error|Aborted)(\r?\n| +\(core|  )"
+)
 #: A wrapper script often exits 0 whatever became of the job, but a shell or a launcher has spoken.
 _DEATH = re.compile(
-    rb"Caught signal \d+ \(|\*\*\* Process received signal|exited on signal \d|BAD TERMINATION OF"
-    rb"|srun: error: \S+ tasks? [\d,-]+: |exited with non-zero status|MPI_ABORT was invoked"
-    rb"|\n(\S+ line \d+: +\d+ )?(Segmentation fault|Bus error|Aborted)(\r?\n| +\(core|  )"
+    _SIGNALLED.pattern + rb"|BAD TERMINATION OF|srun: error: \S+ tasks? [\d,-]+: "
+    rb"|exited with non-zero status|MPI_ABORT was invoked"
 )
 _NO_PROGRAM = re.compile(
     rb"unable to (find|launch) the specified (executable|application)|execvp error on file"
-    rb"|execve\(\): |can't open file '"
+    rb"|execve\(\): |python[\d.]*: can't open file '|not enough slots available"
+    rb"|attempt to run as root|An unrecognized option was included"
+    rb"|(mpiexec|mpirun|srun)[^\n]{0,99}(unknown option|unrecognized (option|argument))"
 )
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _NO_RANK_SCRIPT = re.compile(re.escape(os.fsencode(delivery.RANK_SCRIPT)) + rb": No such file")
@@ -68,10 +73,10 @@ class Program:
         log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
         if not self._logs:
             log.with_name(f"run-{self._started - 1}.log").unlink(missing_ok=True)
-        whole = {**(probes or {}), **change}
         if self._first is None:
-            launch = delivery.plain(self.command, os.environ, whole)
+            launch = delivery.as_typed(self.command, os.environ)
         else:
+            whole = {**(probes or {}), **change}
             launch = delivery.to_every_rank(self.command, os.environ, whole, self._runner.markers)
         with self._stdin.from_the_start() as stdin:
             ending = self._runner.run(launch.command, launch.environment, log, stdin)
@@ -103,10 +108,11 @@ class Program:
         if not complaint and run.ending.status not in (_NOT_EXECUTABLE, _NOT_FOUND):
             return
         # The loader exits with 127 too, where it meets the wrong UCX.
-        if not any(map(names_a_cause, explain_run(run.log, run.ending))):
+        causes = filter(names_a_cause, explain_run(run.log, run.ending))
+        if not any(causes) and not first_match(run.log, _SIGNALLED):
             with run.log.open(errors="replace") as file:
                 words = " ".join(re.sub("-{4,}", "", file.read(1000)).split())
-            raise UserError(f"the program did not start ({run.ending}): {words[:600]!r}")
+            raise UserError(f"the program did not start ({run.ending}): {words[:300]!r}")
 
 
 def _prepare(logs: Path) -> None:

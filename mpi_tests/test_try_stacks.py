@@ -1,0 +1,79 @@
+"""`ucxdiag try` under real launchers and real UCX."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
+MPIEXEC = ["mpiexec", "-n", "2"]
+#: Open MPI 4 otherwise waits a second or two after each crash.
+NO_WAIT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+#: Passes only with UCX_TLS mended and the cache off.
+PICKY_RANK = '[ "$UCX_TLS" = sm,self,cuda_copy ] && [ "$UCX_MEMTYPE_CACHE" = n ]'
+
+
+@pytest.fixture
+def attempt(stack, tmp_path):
+    def run(name, *command, env=None, options=()):
+        words = ["ucxdiag", "try", "--format", "json", *options, "--", *command]
+        done = stack(name, *words, env=NO_WAIT | (env or {}), cwd=tmp_path)
+        assert done.stdout, done.stderr
+        result = json.loads(done.stdout)
+        advice = result["recommendation"]
+        change = advice and advice["set"] | dict.fromkeys(advice["unset"])
+        return done.returncode, [one["id"] for one in result["findings"]], change
+
+    return run
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_story_1_a_dlsym_buffer(attempt):
+    result = attempt("ompi4-ucx1.9", *MPIEXEC, "python", SEND, "driver-dlsym")
+    assert result == (2, ["memtype-misdetect"], {"UCX_MEMTYPE_CACHE": "n"})
+
+
+@pytest.mark.parametrize("name", ["ompi4-ucx1.9", "mpich-ucx1.22"])
+def test_a_null_pointer_is_not_ucx(attempt, name):
+    program = "from mpi4py import MPI; import ctypes; MPI.COMM_WORLD.Barrier(); ctypes.string_at(0)"
+    status, ids, change = attempt(name, *MPIEXEC, "python", "-c", program)
+    assert (status, ids[0], change) == (2, "not-ucx", None)
+
+
+def test_the_commands_own_tls_is_mended_and_the_cache_switched_off(attempt):
+    command = [*MPIEXEC, "-x", "UCX_TLS=sm,self", "python", SEND, "driver-dlsym"]
+    _, ids, change = attempt("ompi4-ucx1.9", *command)
+    assert ids == ["cuda-copy-missing", "memtype-misdetect"]
+    assert change == {"UCX_TLS": "sm,self,cuda_copy", "UCX_MEMTYPE_CACHE": "n"}
+
+
+def test_a_ucx_without_cuda_gets_no_cure(attempt, stack, tmp_path):
+    """Under MPICH this UCX prints nothing when it crashes, unless it is asked to."""
+    copy = shutil.copytree(stack.ucx_prefix("mpich-ucx1.22"), tmp_path / "ucx", symlinks=True)
+    for module in copy.glob("lib/ucx/*cuda*"):
+        module.unlink()
+    command = [*MPIEXEC, "python", SEND, "driver-dlsym"]
+    status, ids, change = attempt("mpich-ucx1.22", *command, env={"UCXDIAG_RIG_UCX": copy})
+    assert (status, ids[0], change) == (2, "ucx-no-cuda", None)
+
+
+def test_a_cure_that_leaves_ucx_is_pointed_out(attempt):
+    site = {"OMPI_MCA_pml": "^cm", "OMPI_MCA_btl": "self,smcuda", "OMPI_MCA_osc": "^ucx"}
+    pinned = ["sh", "-c", 'unset UCX_MEMTYPE_CACHE UCX_MEM_EVENTS; exec "$@"', "sh"]
+    command = [*MPIEXEC, *pinned, "python", SEND, "driver-dlsym"]
+    vary = ["--vary", "UCX_RNDV_THRESH=nonsense"]
+    _, ids, change = attempt("ompi4-ucx1.9", *command, env=site, options=vary)
+    assert (ids[-1], change) == ("cure-bypasses-ucx", {"UCX_RNDV_THRESH": "nonsense"})
+
+
+@pytest.mark.parametrize("name", ["ompi4-ucx1.9", "ompi5-ucx1.22", "mpich-ucx1.22"])
+def test_a_program_that_the_launcher_cannot_find(stack, name, tmp_path):
+    done = stack(name, "ucxdiag", "try", "--", *MPIEXEC, "./missing", cwd=tmp_path, env=NO_WAIT)
+    assert (done.returncode, done.stdout) == (3, "")
+    assert "missing" in done.stderr
