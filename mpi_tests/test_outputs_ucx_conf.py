@@ -61,7 +61,7 @@ def test_values_and_reasons_stay_text_in_ucx(stack):
         except UserError:
             assume(False)
         found = settings_with(prefix, content)
-        # ucx_info prints at most 127 bytes of a value.
-        assert (found[STRING], found["UCX_TLS"]) == (value[:127], "all")
+        # ucx_info prints at most 126 bytes of a value.
+        assert (found[STRING], found["UCX_TLS"]) == (value[:126], "all")
 
     check()
