@@ -41,5 +41,8 @@ OPERATIONS = (
 )
 #: MPI libraries document these as unsupported on GPU buffers, so they only warn.
 UNSUPPORTED_OPERATIONS = ("iallreduce", "put", "get")
+MPI_OPERATIONS = ("self", "strided", "bcast", "alltoall", "allreduce", "iallreduce", "put", "get")
+#: Nothing else may run on their hosts meanwhile.
+EXCLUSIVE_OPERATIONS = ("pressure", "bandwidth")
 
 PRESETS = ("quick", "default", "full")

@@ -101,11 +101,13 @@ class Cell(CellSpec, kw_only=True):
     reason: str = ""
     #: The id of the finding that explains a failure.
     finding: str | None = None
-    #: Where a failure happened: start, init, allocate, transfer or teardown; and at which size.
+    #: Where a failure happened: start, context, init, allocate, transfer or teardown.
     stage: str | None = None
     size: int | None = None
     crash: Crash | None = None
     bandwidth: Bandwidth | None = None
+    #: What was seen to carry the cell's messages: "UCX", "Open MPI's ob1".
+    path: str | None = None
     #: The libucp that was seen to carry the cell's messages, and its version.
     libucp: str | None = None
     ucx_version: str | None = None
@@ -125,6 +127,16 @@ class Cell(CellSpec, kw_only=True):
     @property
     def failed(self) -> bool:
         return self.verdict not in ("pass", "skipped")
+
+    @property
+    def tested(self) -> bool:
+        """Whether it got as far as a transfer."""
+        return self.verdict == "pass" or (self.failed and self.stage in ("transfer", "teardown"))
+
+    @property
+    def self_evident(self) -> bool:
+        """Whether one run shows the failure's mechanism, so that chance is no explanation."""
+        return self.verdict == "misdetected" or bool(self.crash and self.crash.in_device_buffer)
 
     @property
     def intermittent(self) -> bool:

@@ -1,6 +1,13 @@
 """A plan: what a site asks the matrix to run, from flags or from a TOML file."""
 
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
 from msgspec import Struct
+from msgspec.structs import replace
+
+from ucxdiag.model.cell import Cell
 
 PLAN_VERSION = 1
 MAX_CELLS = 100_000
@@ -19,6 +26,16 @@ class KnownFailure(Struct, kw_only=True, forbid_unknown_fields=True):
     #: Accept this verdict only, instead of any failure.
     verdict: str | None = None
 
+    def covers(self, cell: Cell) -> bool:
+        """Whether it speaks of this cell, whatever became of it."""
+        return (
+            (self.cell is None or self.cell == cell.id or fnmatchcase(cell.id, self.cell))
+            and self.transport in (None, cell.transport)
+            and self.allocator in (None, *cell.allocators)
+            and self.order in (None, cell.order)
+            and self.operation in (None, cell.operation)
+        )
+
 
 class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
     """An empty axis means the preset's."""
@@ -34,3 +51,15 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
     #: Seconds for each cell.
     timeout: float | None = None
     known_failures: list[KnownFailure] = []
+
+    def overridden(self, fields: Mapping[str, Any]) -> Self:
+        """With those of these fields that are not empty. Varied settings are replaced by name."""
+        given = {name: value for name, value in fields.items() if value}
+        return replace(self, **{**given, "vary": {**self.vary, **given.get("vary", {})}})
+
+    def excuse_for(self, cell: Cell) -> str | None:
+        """The reason for which one of the site's failing cells is accepted, if it is."""
+        if not (cell.site and cell.failures):
+            return None
+        known = (one for one in self.known_failures if one.verdict in (None, cell.verdict))
+        return next((one.reason for one in known if one.covers(cell)), None)

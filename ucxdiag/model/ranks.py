@@ -22,7 +22,9 @@ class Place(NamedTuple):
 
 def place_in_job(environment: Mapping[str, str]) -> Place:
     for rank, size, local_size in _VARIABLES:
-        if rank in environment and size in environment:
+        # The shell of `srun --pty` is told of tasks that will never run this command.
+        interactive = "SLURM_PTY_PORT" in environment and rank == "SLURM_PROCID"
+        if rank in environment and size in environment and not interactive:
             if local_size in environment:
                 one_host = environment[local_size] == environment[size]
             else:

@@ -9,7 +9,7 @@ from ucxdiag.worker.buffer import Buffer, pattern
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.cuda import Context
 from ucxdiag.worker.failures import Unavailable
-from ucxdiag.worker.transports import Transport
+from ucxdiag.worker.transports.base import Transport
 from ucxdiag.worker.transports.mpi import Mpi
 
 KIB, MIB = 1 << 10, 1 << 20

@@ -38,7 +38,8 @@ class HookListener:
 
     def _note(self, kind: int, pointer: Any, _: object) -> None:
         event = pointer.contents
-        answer = MEMORY_TYPES.get(event.memory_type, "ask") if kind & _ALLOCATED else "host"
+        allocated: CacheAnswer = MEMORY_TYPES.get(event.memory_type) or "ask"
+        answer: CacheAnswer = allocated if kind & _ALLOCATED else "host"
         end = event.address + event.size
         self._regions.append(_Region(event.address, end, answer, not self._scanning))
 

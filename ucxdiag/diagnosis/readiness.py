@@ -1,0 +1,37 @@
+"""Whether a rank can run the matrix at all."""
+
+from collections.abc import Collection
+
+from ucxdiag.model.stack import Host
+
+_WITHOUT_MPI = "To test without MPI, use --transport ucxx."
+
+
+def obstacle(host: Host, transports: Collection[str]) -> str | None:
+    """What is missing and how to get it, as sentences."""
+    if not host.cuda.gpus:
+        return _sentence(host.cuda.problem or "no GPU is visible")
+    if "mpi" not in transports:
+        return None
+    mpi = host.mpi
+    if not mpi.path:
+        problem = _sentence(mpi.problem or "no MPI library loads. Load the site's MPI module")
+        return f"{problem} {_WITHOUT_MPI}" if "ucxx" in host.modules else problem
+    if mpi.has_ucx is False:
+        return (
+            f"{mpi.vendor} {mpi.version} ({mpi.path}) was built without UCX. Load an MPI that was "
+            "configured with it (Open MPI: --with-ucx; MPICH: --with-device=ch4:ucx)."
+        )
+    if mpi.ucx_problem or not host.ucx.path:
+        return _sentence(mpi.ucx_problem or host.ucx.problem or "no UCX loads")
+    if not mpi.mpiexec:
+        return (
+            f"No mpiexec belongs to {mpi.path}, and each cell needs one, even under srun. "
+            "Put this MPI's bin directory on PATH."
+        )
+    return None
+
+
+def _sentence(text: str) -> str:
+    first = text[0] if text.startswith(("lib", "mpi", "/")) else text[0].upper()
+    return f"{first}{text[1:].rstrip('.')}."

@@ -1,0 +1,57 @@
+"""How many pairs run at once, and how one gets its hosts to itself."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from ucxdiag.launch.messages import Survey
+
+#: A CUDA context, the buffers of a shared process, and room to spare.
+_GPU_BYTES_PER_WORKER = 3 << 29
+#: The driver creates contexts one at a time, so more pairs than this only wait.
+_MOST_JOBS = 8
+
+
+def default_jobs(surveys: list[Survey]) -> int:
+    """How many workers each rank of one host can run at once."""
+    cores = len({cpu for survey in surveys for cpu in survey.cpus})
+    gpus = surveys[0].host.cuda.gpus
+    free = min((gpu.memory_free for gpu in gpus), default=0)
+    ranks_per_gpu = -(-len(surveys) // max(1, len(gpus)))
+    by_memory = free // (_GPU_BYTES_PER_WORKER * ranks_per_gpu)
+    # One more than the cores allow, since a pair spends part of its life waiting.
+    return max(1, min(cores // len(surveys) + 1, by_memory, _MOST_JOBS))
+
+
+class Slots:
+    def __init__(self, surveys: Mapping[int, Survey], jobs: int | None) -> None:
+        self._host_of = {rank: survey.host.name for rank, survey in surveys.items()}
+        self._ranks_on: dict[str, list[int]] = defaultdict(list)
+        for rank, host in self._host_of.items():
+            self._ranks_on[host].append(rank)
+        self.jobs = {
+            host: jobs or default_jobs([surveys[rank] for rank in ranks])
+            for host, ranks in self._ranks_on.items()
+        }
+        self._permits = {
+            rank: asyncio.Semaphore(self.jobs[self._host_of[rank]]) for rank in surveys
+        }
+        self._claims: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def local_rank(self, rank: int) -> int:
+        return self._ranks_on[self._host_of[rank]].index(rank)
+
+    @asynccontextmanager
+    async def hold(self, ranks: tuple[int, int], *, exclusive: bool) -> AsyncIterator[None]:
+        """Everything is taken in sorted order, so that no two holders wait for each other."""
+        async with AsyncExitStack() as held:
+            wanted = list(ranks)
+            if exclusive:
+                hosts = sorted({self._host_of[rank] for rank in ranks})
+                for host in hosts:
+                    await held.enter_async_context(self._claims[host])
+                wanted = [rank for host in hosts for rank in self._ranks_on[host] * self.jobs[host]]
+            for rank in sorted(wanted):
+                await held.enter_async_context(self._permits[rank])
+            yield

@@ -1,0 +1,45 @@
+"""When a cell has been run often enough, and what its runs add up to."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ucxdiag.model.cell import Cell
+
+#: Pairs that run side by side can cause these in each other.
+_CROWDING = ("hang", "out-of-memory")
+_MOST_RUNS = 3
+
+
+class Attempt(NamedTuple):
+    cell: Cell
+    #: Whether no other pair ran on its hosts meanwhile.
+    quiet: bool
+
+
+def settled(attempts: list[Attempt]) -> bool:
+    failures = [one for one in attempts if one.cell.failed]
+    last = attempts[-1]
+    if not failures or last.cell.verdict == "skipped":
+        return True
+    if len(failures) < len(attempts):
+        return len(attempts) >= _MOST_RUNS and last.quiet
+    if last.cell.isolated and (last.cell.self_evident or last.cell.failures > 1):
+        return True
+    return len(attempts) > 1 and last.cell.isolated and last.quiet
+
+
+def combined(attempts: list[Attempt]) -> Cell:
+    """Any failure stands, but for one that crowding explains; that is still counted."""
+    failures = [one for one in attempts if one.cell.failed]
+    standing = [one for one in failures if one.quiet or one.cell.verdict not in _CROWDING]
+    passes = [one for one in attempts if one.cell.verdict == "pass"]
+    chosen = (standing or passes or failures or attempts)[-1].cell
+    cell = replace(
+        chosen,
+        runs=sum(one.cell.runs for one in attempts),
+        failures=sum(one.cell.failures for one in attempts),
+    )
+    if failures and not cell.failed:
+        cell.reason = f"passes by itself; beside other cells, {failures[0].cell.reason}"
+    return cell

@@ -1,0 +1,110 @@
+"""Everything that rank 0 does between the ranks' surveys and the finished report."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+
+from ucxdiag.diagnosis.hosts import cross_checks
+from ucxdiag.diagnosis.readiness import obstacle
+from ucxdiag.launch.hub import Hub
+from ucxdiag.launch.slots import Slots
+from ucxdiag.matrix.advice import Advice, Adviser
+from ucxdiag.matrix.columns import Columns
+from ucxdiag.matrix.pair import Rules
+from ucxdiag.matrix.results import Ranks, Results
+from ucxdiag.matrix.users_path import forcing_variables, try_users_path
+from ucxdiag.model.plan import Plan
+from ucxdiag.model.report import Pair, SiteMpi
+from ucxdiag.plan.layout import SITE, Layout
+from ucxdiag.plan.pairing import pair_ranks
+
+DEFAULT_TIMEOUT = 60.0
+
+
+@dataclass
+class Campaign:
+    """Its fields hold whatever has been learnt so far, so a report can be made at any moment."""
+
+    plan: Plan
+    layout: Layout
+    hub: Hub
+    results: Results = field(default_factory=Results)
+    #: Why each rank that can run no cell cannot.
+    unfit: dict[int, str] = field(default_factory=dict)
+    cross_checked: list[Ranks] = field(default_factory=list)
+    advice: Advice = field(default_factory=lambda: Advice(None, []))
+    site_mpi: SiteMpi | None = None
+    #: What the matrix had to set to make MPI use UCX.
+    forcing: dict[str, str] = field(default_factory=dict)
+    finished: bool = False
+
+    def obstacle_for(self, rank: int) -> str | None:
+        transports = {case.transport for case in self.layout.cases}
+        return obstacle(self.hub.surveys[rank].host, transports)
+
+    def pairs(self) -> list[Pair]:
+        checks = set(self.cross_checked)
+        return [
+            Pair(
+                ranks=ranks,
+                hosts=(self._host_of(ranks[0]), self._host_of(ranks[1])),
+                cross_check=ranks in checks,
+                cells=list(cells.values()),
+            )
+            for ranks, cells in self.results.by_pair.items()
+        ]
+
+    def _host_of(self, rank: int) -> str:
+        return self.hub.host_of(rank) or f"rank {rank}"
+
+    async def run(self, jobs: int | None, *, isolate: bool) -> None:
+        surveys = dict(sorted(self.hub.surveys.items()))
+        self.unfit = {rank: why for rank in surveys if (why := self.obstacle_for(rank))}
+        fit = {rank: one.host.name for rank, one in surveys.items() if rank not in self.unfit}
+        if pairs := pair_ranks(fit):
+            slots = Slots(surveys, 1 if isolate else jobs)
+            rules = Rules(self.hub, slots, self.plan.timeout or DEFAULT_TIMEOUT, isolate)
+            columns = Columns(self.layout, rules, pairs, self.results)
+            async with asyncio.TaskGroup() as group:
+                # The site's column is first in the queue, since the advice waits for it.
+                for column in self.layout.columns:
+                    group.create_task(columns.run(column, self.layout.cases_for(column)))
+                group.create_task(self._users_path(rules, pairs[0]))
+                group.create_task(self._advise(columns))
+        self.finished = bool(pairs)
+
+    async def _users_path(self, rules: Rules, ranks: Ranks) -> None:
+        if any(case.transport == "mpi" for case in self.layout.cases):
+            self.forcing = forcing_variables(self.hub.surveys[ranks[0]].host.mpi, os.environ)
+            if self.forcing:
+                self.site_mpi = await try_users_path(rules, ranks, self.layout.cases)
+            else:
+                self.site_mpi = SiteMpi(path="UCX", uses_ucx=True, works=None)
+
+    async def _advise(self, columns: Columns) -> None:
+        await columns.run(SITE)
+        await self._replace_lost_partners(columns)
+        planned = set(columns.pairs)
+        self.cross_checked = cross_checks([one for one in self.pairs() if one.ranks in planned])
+        if self.cross_checked:
+            await columns.run(SITE, pairs=self.cross_checked)
+        surveys = (self.hub.surveys[rank] for pair in columns.pairs for rank in pair)
+        settings = {one.name: one for survey in surveys for one in survey.host.ucx.settings}
+        self.advice = await Adviser(self.plan, columns, list(settings.values())).advise()
+
+    async def _replace_lost_partners(self, columns: Columns) -> None:
+        """A rank whose partner was lost is still owed its test across hosts."""
+        lost = self.hub.lost
+        whole = [pair for pair in columns.pairs if not lost.keys() & pair]
+        widowed = {
+            rank for pair in columns.pairs if lost.keys() & pair for rank in pair
+        } - lost.keys()
+        living = sorted({rank for pair in whole for rank in pair} | widowed)
+        new = []
+        for index, rank in enumerate(sorted(widowed)):
+            others = [one for one in living if self._host_of(one) != self._host_of(rank)]
+            if others:
+                new.append((rank, others[index % len(others)]))
+        if new:
+            columns.pairs[:] = dict.fromkeys([*whole, *new])
+            await columns.run(SITE)

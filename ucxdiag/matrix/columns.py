@@ -1,0 +1,69 @@
+"""Running a column of settings on every pair, each cell once however often it is asked for."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from functools import partial
+
+from ucxdiag.diagnosis.effects import Key, Outcomes
+from ucxdiag.launch.hub import RankLost
+from ucxdiag.matrix.pair import PairRunner, Rules
+from ucxdiag.matrix.results import Ranks, Results
+from ucxdiag.model.cell import SITE_COLUMN, Cell
+from ucxdiag.model.settings import Change
+from ucxdiag.plan.layout import Case, Column, Layout, spec_of
+
+
+class Columns:
+    def __init__(self, layout: Layout, rules: Rules, pairs: list[Ranks], results: Results) -> None:
+        self.layout, self.pairs, self.results, self._rules = layout, pairs, results, rules
+        self._runners: dict[Ranks, PairRunner] = {}
+        self._turns: dict[str, asyncio.Lock] = {}
+        self._known: dict[str, Column] = {column.name: column for column in layout.columns}
+        sites = (rules.hub.surveys[rank].host.ucx.settings for pair in pairs for rank in pair)
+        self._sites = {frozenset((one.name, one.value) for one in settings) for settings in sites}
+
+    def changed(self, change: Change) -> Change:
+        """The part of a change that alters something on some host."""
+        return {
+            name: value
+            for name, value in change.items()
+            if not all((name, value) in site for site in self._sites)
+        }
+
+    async def run(
+        self, column: Column, cases: list[Case] | None = None, pairs: list[Ranks] | None = None
+    ) -> Outcomes:
+        """By default every case on every pair."""
+        changed = self.changed(column.change)
+        if column.change and not changed:  # The site has made this change already.
+            return self.results.column(SITE_COLUMN)
+        column = self._known.setdefault(column.name, column)
+        specs = [spec_of(case, column, changed) for case in cases or self.layout.cases]
+        async with (
+            self._turns.setdefault(column.name, asyncio.Lock()),
+            asyncio.TaskGroup() as group,
+        ):
+            for ranks in pairs or self.pairs:
+                done = self.results.by_pair[ranks]
+                if missing := [spec for spec in specs if spec.id not in done]:
+                    self.results.expected += len(missing)
+                    group.create_task(unless_lost(self._runner(ranks).run(missing)))
+        return self.results.column(column.name)
+
+    async def retest(self, cells: Iterable[tuple[Key, Cell]], times: int) -> None:
+        async with asyncio.TaskGroup() as group:
+            for (ranks, _), cell in cells:
+                group.create_task(unless_lost(self._runner(ranks).retest(cell, times)))
+
+    def _runner(self, ranks: Ranks) -> PairRunner:
+        if ranks not in self._runners:
+            self._runners[ranks] = PairRunner(self._rules, ranks, partial(self.results.add, ranks))
+        return self._runners[ranks]
+
+
+async def unless_lost(work: Awaitable[None]) -> None:
+    """The hub has noted the loss; the other pairs go on."""
+    try:
+        await work
+    except* RankLost:
+        pass

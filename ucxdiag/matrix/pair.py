@@ -1,0 +1,184 @@
+"""Running cells on one pair of ranks: in shared processes where that is safe, otherwise alone."""
+
+import asyncio
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import asdict
+
+from ucxdiag.diagnosis.causes import cause_of
+from ucxdiag.launch.hub import Hub
+from ucxdiag.launch.slots import Slots
+from ucxdiag.launch.verdicts import Conclusion, conclude
+from ucxdiag.matrix.attempts import Attempt, combined, settled
+from ucxdiag.matrix.results import Ranks
+from ucxdiag.model import axes
+from ucxdiag.model.cell import SITE_COLUMN, Cell, CellSpec
+from ucxdiag.model.work import Task, WorkOrder
+
+#: Others bring large libraries with start-up and exit code of their own.
+_SHARING_ALLOCATORS = (*axes.CORE_ALLOCATORS, *axes.EDGE_ALLOCATORS)
+_BEFORE_ANY_CELL = ("start", "context", "init")
+
+
+@dataclass
+class Rules:
+    """The same for every pair of a run."""
+
+    hub: Hub
+    slots: Slots
+    timeout: float
+    isolate: bool
+
+
+@dataclass
+class PairRunner:
+    rules: Rules
+    ranks: Ranks
+    record: Callable[[list[Cell]], None]
+    #: False leaves MPI to choose its own path.
+    require_ucx: bool = True
+    #: Why start-up fails, by transport, order and column.
+    _dead_ends: dict[tuple[str, str, str], str] = field(default_factory=dict)
+
+    async def run(self, specs: list[CellSpec]) -> None:
+        batches: dict[object, list[CellSpec]] = defaultdict(list)
+        skipped = []
+        for spec in specs:
+            if reason := self._impossible(spec):
+                skipped.append(_skipped(spec, reason))
+            elif self._may_share(spec):
+                batches[spec.transport, spec.order, spec.column].append(spec)
+            else:
+                batches[spec.id].append(spec)
+        self.record(skipped)
+        async with asyncio.TaskGroup() as group:
+            for batch in batches.values():
+                group.create_task(self._together(batch) if batch[1:] else self._alone(batch[0], []))
+
+    async def retest(self, cell: Cell, times: int) -> None:
+        """Run a passing cell again by itself, to rule out luck."""
+        attempts = [Attempt(cell, quiet=True)]
+        spec = CellSpec(**{name: getattr(cell, name) for name in CellSpec.__struct_fields__})
+        while len(attempts) <= times and not attempts[-1].cell.failed:
+            attempts.append(await self._attempt(spec, quiet=True))
+        self._finish([combined(attempts)])
+
+    def _may_share(self, spec: CellSpec) -> bool:
+        sharing = all(name in _SHARING_ALLOCATORS for name in spec.allocators)
+        # Mixed cells gain nothing: the sides would disagree on which buffers are safe to share.
+        return (
+            sharing and spec.operation == "send" and not (spec.peer_allocator or self.rules.isolate)
+        )
+
+    def _impossible(self, spec: CellSpec) -> str | None:
+        if spec.transport != "mpi" and spec.operation in axes.MPI_OPERATIONS:
+            return f"only MPI has the operation {spec.operation}"
+        for rank in self.ranks:
+            survey = self.rules.hub.surveys[rank]
+            for name, value in spec.settings.items():
+                if value is not None and name in survey.lacking:
+                    return f"UCX {survey.host.ucx.version} has no setting {name}"
+        return None
+
+    async def _together(self, specs: list[CellSpec]) -> None:
+        conclusion = await self._launch(specs, quiet=False)
+        self._finish([cell for cell in conclusion.cells if not cell.failed])
+        concluded = {cell.id: cell for cell in conclusion.cells}
+        stray = conclusion.unattributed
+        async with asyncio.TaskGroup() as group:
+            reruns = [
+                group.create_task(self._alone(spec, [Attempt(cell, False)] if cell else []))
+                for spec in specs
+                if (cell := concluded.get(spec.id)) is None or cell.failed
+            ]
+        cells = [task.result() for task in reruns]
+        if stray and not any(cell.failures for cell in cells):
+            # No cell repeats it by itself, but it did happen.
+            self._finish([combined([Attempt(stray, False), Attempt(cells[0], False)])])
+
+    async def _alone(self, spec: CellSpec, attempts: list[Attempt]) -> Cell:
+        quiet = spec.operation in axes.EXCLUSIVE_OPERATIONS
+        while not (attempts and settled(attempts)):
+            attempts.append(await self._attempt(spec, quiet=quiet))
+            quiet = True
+        cell = combined(attempts)
+        self._finish([cell])
+        return cell
+
+    async def _attempt(self, spec: CellSpec, *, quiet: bool) -> Attempt:
+        (cell,) = (await self._launch([spec], quiet=quiet)).cells
+        return Attempt(cell, quiet)
+
+    async def _launch(self, specs: list[CellSpec], *, quiet: bool) -> Conclusion:
+        first = specs[0]
+        async with self.rules.slots.hold(self.ranks, exclusive=quiet):
+            if reason := self._dead_end(first):
+                return Conclusion([_skipped(spec, reason) for spec in specs])
+            conclusion = await self._start_pair(specs)
+            failure = conclusion.unattributed or next(iter(conclusion.cells), None)
+            if not (failure and _fails_to_start(failure)):
+                return conclusion
+            # Looked into at once, so that a broken stack is not started for every cell in the queue.
+            (again,) = (await self._start_pair([first])).cells
+        if not _fails_to_start(again):
+            return conclusion
+        reason = f"{first.transport} does not start with these settings: {again.reason}"
+        self._dead_ends[first.transport, first.order, first.column] = reason
+        again.runs = again.failures = 2
+        return Conclusion([again, *(_skipped(spec, reason) for spec in specs[1:])])
+
+    def _dead_end(self, spec: CellSpec) -> str | None:
+        exploring = spec.purpose in ("combination", "control")
+        columns = (spec.column, SITE_COLUMN) if exploring else (spec.column,)
+        reasons = (self._dead_ends.get((spec.transport, spec.order, one)) for one in columns)
+        return next(filter(None, reasons), None)
+
+    async def _start_pair(self, specs: list[CellSpec]) -> Conclusion:
+        seed, began = secrets.token_hex(8), time.monotonic()
+        orders = (self._order(specs, 0, seed), self._order(specs, 1, seed))
+        records = await self.rules.hub.run(
+            self.ranks, orders, specs[0].settings, self.rules.timeout
+        )
+        conclusion = conclude(specs, records, self.rules.timeout)
+        for cell in filter(None, [*conclusion.cells, conclusion.unattributed]):
+            cell.isolated = len(specs) == 1
+            cell.seconds = round((time.monotonic() - began) / len(specs), 3)
+        return conclusion
+
+    def _order(self, specs: list[CellSpec], side: int, seed: str) -> WorkOrder:
+        rank, first = self.ranks[side], specs[0]
+        host = self.rules.hub.surveys[rank].host
+        # Someone who varies the library path means to test another UCX than the site's.
+        same_libraries = not any(name.startswith("LD_LIBRARY") for name in first.settings)
+        return WorkOrder(
+            side=side,
+            transport=first.transport,
+            order=first.order,
+            operation=first.operation,
+            tasks=[Task(spec.id, spec.allocators[side]) for spec in specs],
+            seed=seed,
+            device=self.rules.slots.local_rank(rank),
+            cudart=host.cuda.runtime_path,
+            libucp=host.ucx.path if same_libraries else None,
+            require_ucx=self.require_ucx,
+        )
+
+    def _finish(self, cells: list[Cell]) -> None:
+        installations = [self.rules.hub.surveys[rank].host.ucx for rank in self.ranks]
+        for cell in cells:
+            cell.finding = cause_of(cell, installations) if cell.failed else None
+        self.record(cells)
+
+
+def _fails_to_start(cell: Cell) -> bool:
+    """In alloc-first, a GPU allocator has had its say by the time the transport starts."""
+    innocent = cell.order != "alloc-first" or cell.stage != "init" or not cell.on_gpu
+    return cell.failed and cell.stage in _BEFORE_ANY_CELL and innocent
+
+
+def _skipped(spec: CellSpec, reason: str) -> Cell:
+    return Cell(**asdict(spec), verdict="skipped", reason=reason, runs=0)

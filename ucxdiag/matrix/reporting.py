@@ -1,0 +1,109 @@
+"""The report of a campaign, at any moment of it."""
+
+import getpass
+import os
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from ucxdiag import __version__
+from ucxdiag.diagnosis.conclusion import Circumstances, conclude
+from ucxdiag.diagnosis.hosts import traits
+from ucxdiag.launch.hub import Hub
+from ucxdiag.matrix.campaign import Campaign
+from ucxdiag.matrix.users_path import settle
+from ucxdiag.model.cell import Cell, cell_id
+from ucxdiag.model.report import Report
+from ucxdiag.model.stack import Host, Stack
+
+
+def stack_of(hub: Hub) -> Stack:
+    """Ranks that share a host and a stack share an entry."""
+    hosts: dict[object, Host] = {}
+    for rank, survey in sorted(hub.surveys.items()):
+        key = survey.host.name, tuple(traits(survey.host).items())
+        hosts.setdefault(key, replace(survey.host, ranks=[])).ranks.append(rank)
+    first = next(iter(hosts.values()), Host(name=""))
+    return Stack(ucx=first.ucx, mpi=first.mpi, cuda=first.cuda, hosts=list(hosts.values()))
+
+
+class Reporter:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign = campaign
+        self._started = datetime.now(UTC).isoformat(timespec="seconds")
+        self._clock = time.monotonic()
+
+    def snapshot(self) -> Report:
+        """The observations alone. It never says ok."""
+        campaign, stack = self._campaign, stack_of(self._campaign.hub)
+        return Report(
+            status="unknown",
+            complete=False,
+            emulated=any(host.cuda.emulated for host in stack.hosts),
+            summary="The run has not finished.",
+            ucxdiag_version=__version__,
+            started=self._started,
+            seconds=round(time.monotonic() - self._clock, 2),
+            user=_user(),
+            home=os.path.expanduser("~"),
+            plan=campaign.plan,
+            stack=stack,
+            cells=self._in_plan_order(campaign.results.worst()),
+            not_tested=campaign.layout.left_out,
+            pairs=campaign.pairs() if campaign.hub.size > 2 else [],
+        )
+
+    def final(self, ending: str | None) -> Report:
+        """`ending` says why the run was cut short, if it was."""
+        campaign, report = self._campaign, self.snapshot()
+        circumstances = self._circumstances(ending)
+        report.complete = campaign.finished and not campaign.hub.lost
+        report.site_mpi = campaign.site_mpi
+        # With every pair broken up, a change has been tried on nothing.
+        if campaign.finished and (circumstances.sweep or not campaign.hub.lost):
+            report.recommendation, report.workarounds = campaign.advice
+        settle(report, campaign.forcing)
+        conclude(report, circumstances)
+        return report
+
+    def _circumstances(self, ending: str | None) -> Circumstances:
+        hub = self._campaign.hub
+
+        def host(rank: int) -> str:
+            return hub.host_of(rank) or f"rank {rank}"
+
+        lost = {host(rank): why for rank, why in sorted(hub.lost.items())}
+        if lost and ending is None:
+            name, why = next(iter(lost.items()))
+            ending = f"The run was cut short by the loss of {name}: {why}."
+        return Circumstances(
+            configuration=[one for survey in hub.surveys.values() for one in survey.findings],
+            lost=lost,
+            unfit={host(rank): why for rank, why in self._campaign.unfit.items()},
+            adopted={
+                one.host.name: list(one.adopted) for one in hub.surveys.values() if one.adopted
+            },
+            ending=ending,
+            sweep=hub.size > 2,
+        )
+
+    def _in_plan_order(self, cells: list[Cell]) -> list[Cell]:
+        layout = self._campaign.layout
+        columns = {column.name: index for index, column in enumerate(layout.columns)}
+        cases = {cell_id(*case[:5], "")[:-1]: index for index, case in enumerate(layout.cases)}
+        return sorted(
+            cells,
+            key=lambda cell: (
+                columns.get(cell.column, len(columns)),
+                cell.column,
+                cases.get(cell.case, 0),
+            ),
+        )
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""
