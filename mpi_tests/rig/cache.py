@@ -14,11 +14,13 @@ from .errors import MissingPrerequisite, RigError
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 #: Left out when building, so that a call from inside a stack builds the same as any other.
-_STACK_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV")
+_STACK_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LD_RUN_PATH", "LIBRARY_PATH", "PYTHONPATH")
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("UCXDIAG_RIG_CACHE") or "~/.cache/ucxdiag-rig").expanduser().resolve()
+    return (
+        Path(os.environ.get("UCXDIAG_RIG_CACHE") or "~/.cache/ucxdiag-rig").expanduser().resolve()
+    )
 
 
 def digest(*parts: str | Path) -> str:

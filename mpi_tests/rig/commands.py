@@ -1,4 +1,4 @@
-"""What scripts/stack and scripts/test run: each sets up, then becomes another program."""
+"""What scripts/stack, scripts/test and scripts/demo run."""
 
 import os
 import signal
@@ -71,3 +71,11 @@ def test(arguments: list[str]) -> None:
     if not Path.cwd().is_relative_to(CHECKOUT):
         os.chdir(CHECKOUT)
     _become(["python", "-m", "pytest", *arguments], variables)
+
+
+def demo(arguments: list[str]) -> None:
+    from .demo import run_matrix  # only here: scripts/stack must start quickly
+
+    with _setting_up():
+        status = run_matrix(arguments, stacks.environment("pip", _caller_environment()))
+    sys.exit(status)

@@ -46,9 +46,7 @@ class Hosts:
     stack's, as on a node with a stale image, so that no launcher's environment can undo it.
     """
 
-    def __init__(
-        self, count: int, stack: str, ucx: Mapping[str, str | Path] | None = None
-    ) -> None:
+    def __init__(self, count: int, stack: str, ucx: Mapping[str, str | Path] | None = None) -> None:
         if not 1 <= count <= _MOST_HOSTS:
             raise RigError(f"there can be 1 to {_MOST_HOSTS} hosts, not {count}")
         self.stack = stack
@@ -112,7 +110,9 @@ class Hosts:
             "UCXDIAG_RIG_CACHE": str(cache_root()),
             **_NETWORK,
         }
-        settings = [f"{key}={value}" for key, value in stacks.environment(self.stack, login).items()]
+        settings = [
+            f"{key}={value}" for key, value in stacks.environment(self.stack, login).items()
+        ]
         cases = "".join(
             f'{name}|{self.addresses[name]}) enter="{shlex.join(host.enter)}";;\n'
             for name, host in self._hosts.items()

@@ -37,7 +37,9 @@ def finish(process: subprocess.Popen[str], timeout: float) -> subprocess.Complet
     try:
         stdout, stderr = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired as error:
-        error.add_note(b"".join(filter(None, [error.stdout, error.stderr])).decode(errors="replace"))
+        error.add_note(
+            b"".join(filter(None, [error.stdout, error.stderr])).decode(errors="replace")
+        )
         raise
     finally:
         stop(process)

@@ -37,6 +37,7 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         "PATH": [python / "bin", mpi_folder / "bin", ucx_folder / "bin"],
         "LD_LIBRARY_PATH": [ucx_folder / "lib", cuda_folder, *gpu.libraries],
         "LIBRARY_PATH": [cuda_folder],
+        "LD_RUN_PATH": [mpi_folder / "lib"],
     }
     variables = {
         **mpi.site_settings(recipe, mpi_folder),

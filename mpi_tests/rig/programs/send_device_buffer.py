@@ -50,7 +50,9 @@ def allocate(allocator: str, size: int) -> int:
             allocate_vmm(address, size)
         case "pitched":
             pitch, rows = c_size_t(), 1 << 20
-            call("cuMemAllocPitch_v2", byref(address), byref(pitch), c_size_t(16), c_size_t(rows), 4)
+            call(
+                "cuMemAllocPitch_v2", byref(address), byref(pitch), c_size_t(16), c_size_t(rows), 4
+            )
             return address.value + pitch.value * rows - max(size, pitch.value)
         case "cuda-python":
             from cuda.bindings import driver

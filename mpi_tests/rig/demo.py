@@ -1,0 +1,62 @@
+"""The demo: the real matrix on a stack that has the bug, where finding it is success."""
+
+import argparse
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from . import cuda, names
+
+_FOUND = {1: "warning", 2: "critical"}
+
+
+def _say(message: str) -> None:
+    print(f"demo: {message}", file=sys.stderr, flush=True)
+
+
+def _report_option(arguments: list[str]) -> str | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--json", nargs="?", const="")
+    path: str | None = parser.parse_known_args(arguments)[0].json
+    return path
+
+
+def _reported_status(report: Path) -> str | None:
+    try:
+        return str(json.loads(report.read_bytes())["status"])
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def _run(command: list[str], variables: dict[str, str]) -> int:
+    with subprocess.Popen(command, env=variables) as launcher:
+        signal.signal(signal.SIGTERM, lambda *_: launcher.terminate())
+        # The terminal sends Ctrl-C to the launcher too, and its ranks need time to stop.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return launcher.returncode if launcher.returncode >= 0 else 128 - launcher.returncode
+
+
+def run_matrix(arguments: list[str], variables: dict[str, str]) -> int:
+    """Run the matrix in the pip stack's environment, and return the demo's exit status."""
+    command = ["mpiexec", "-n", "2", "ucxdiag", "matrix", *arguments]
+    device = "this machine's GPU" if cuda.has_gpu() else "an emulated CUDA driver (no GPU found)"
+    _say(f"Open MPI 5 and UCX {names.PIP.ucx}, on {device}")
+    _say(f"$ {shlex.join(command)}")
+    with tempfile.TemporaryDirectory() as folder:
+        # A launcher that fails also exits with 1, so only the report can confirm a find.
+        report = _report_option(arguments)
+        if report is None:
+            report = f"{folder}/report.json"
+            command += ["--json", report]
+        status = _run(command, variables)
+        found = status in _FOUND and _reported_status(Path(report)) == _FOUND[status]
+    if found:
+        _say(f"ucxdiag found this UCX's bug and exited with {status}, so the demo succeeded")
+        return 0
+    if status:
+        _say(f"the matrix did not finish (exit status {status})")
+    return status
