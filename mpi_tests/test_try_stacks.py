@@ -1,4 +1,4 @@
-"""`ucxdiag try` under real launchers and real UCX."""
+"""`ucxdiag try` and `imports` under real launchers and real UCX."""
 
 import json
 import shutil
@@ -10,8 +10,6 @@ SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
 #: Open MPI 4 otherwise waits a second or two after each crash.
 NO_WAIT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
-#: Passes only with UCX_TLS mended and the cache off.
-PICKY_RANK = '[ "$UCX_TLS" = sm,self,cuda_copy ] && [ "$UCX_MEMTYPE_CACHE" = n ]'
 
 
 @pytest.fixture
@@ -26,12 +24,6 @@ def attempt(stack, tmp_path):
         return done.returncode, [one["id"] for one in result["findings"]], change
 
     return run
-
-
-def script(path, text):
-    path.write_text(f"#!/bin/sh\n{text}\n")
-    path.chmod(0o755)
-    return path
 
 
 def test_story_1_a_dlsym_buffer(attempt):
@@ -77,3 +69,18 @@ def test_a_program_that_the_launcher_cannot_find(stack, name, tmp_path):
     done = stack(name, "ucxdiag", "try", "--", *MPIEXEC, "./missing", cwd=tmp_path, env=NO_WAIT)
     assert (done.returncode, done.stdout) == (3, "")
     assert "missing" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["ompi4-ucx1.9", "ompi4-ucx1.22"])
+def test_imports_clears_a_ucx_that_only_reports_the_crash(stack, name, tmp_path):
+    (tmp_path / "careless.py").write_text(
+        "import ctypes\n"
+        "ucp, libc = ctypes.CDLL('libucp.so.0'), ctypes.CDLL(None)\n"
+        "libc['__cxa_atexit'](libc.puts, None, None)\n"
+    )
+    done = stack(
+        name, "ucxdiag", "imports", "--repeat=1", "--format=json", "careless", cwd=tmp_path
+    )
+    (found,) = json.loads(done.stdout)["findings"]
+    assert found["id"] == "exit-order-crash"
+    assert "UCX was loaded, but the output shows that it is not UCX's fault" in found["summary"]

@@ -11,7 +11,7 @@ FORMATS = ("text", "json")
 
 
 def command(
-    modules: Annotated[list[str], typer.Argument(metavar="MODULE...", help="Up to 12 modules.")],
+    modules: Annotated[list[str], typer.Argument(metavar="MODULE", help="Up to 12 modules.")],
     repeat: Annotated[
         int, typer.Option(min=1, metavar="N", help="Fresh interpreters for each order.")
     ] = 10,

@@ -15,7 +15,9 @@ SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
 def command(
     words: Annotated[
         list[str],
-        typer.Argument(metavar="-- COMMAND...", help="Your program, usually with its launcher."),
+        typer.Argument(
+            metavar="COMMAND", help="Your program, usually with its launcher. Put -- before it."
+        ),
     ],
     vary: Annotated[
         list[str] | None,

@@ -19,6 +19,11 @@ ImportFault: TypeAlias = Literal[
 ]
 
 
+def is_guess(reading: Finding) -> bool:
+    """Whether a log gave next to nothing to go on."""
+    return reading.id in VAGUE and reading.confidence == "low"
+
+
 class Ending(Struct, frozen=True, kw_only=True):
     """How one process ended."""
 
@@ -99,9 +104,8 @@ class SettingsTally(Tally, kw_only=True):
         if not (self.failures and other.failures):
             return False
         reading = self.findings[0]
-        unreadable = reading.id in VAGUE and reading.confidence == "low"
         hang_in_one = ("timeout" in self.endings) != ("timeout" in other.endings)
-        return not hang_in_one and (unreadable or reading.id == other.findings[0].id)
+        return not hang_in_one and (is_guess(reading) or reading.id == other.findings[0].id)
 
 
 class Trial(Struct, kw_only=True):

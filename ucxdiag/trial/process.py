@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -27,14 +26,17 @@ def supervised(timeout: float) -> Iterator["Runner"]:
     """A runner whose processes dump no core and end with this one, however it ends."""
     if not (math.isfinite(timeout) and timeout > 0):
         raise UserError(f"--timeout must be a positive number of seconds, not {timeout:g}")
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    # The number of a closed standard stream would go to the next pipe or log.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     for number in (signal.SIGTERM, signal.SIGHUP):
         # nohup asks for SIGHUP to be ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
         with Janitor() as janitor:
-            yield Runner(Path(janitor.scratch), janitor.environment, timeout)
+            yield Runner(janitor.scratch, janitor.environment, timeout)
     except KeyboardInterrupt:
         raise UserError("interrupted before any conclusion") from None
 

@@ -5,7 +5,6 @@ import os
 import select
 import stat
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,8 +20,8 @@ class Replay:
     def __init__(self, recording: Path) -> None:
         self._recording = recording
         # Nobody could type the same answers for every run, so a terminal counts as empty.
-        self._empty = sys.__stdin__ is None or os.isatty(_STDIN)
-        is_file = not self._empty and stat.S_ISREG(os.fstat(_STDIN).st_mode)
+        self._empty = os.isatty(_STDIN)
+        is_file = stat.S_ISREG(os.fstat(_STDIN).st_mode)
         self._offset = os.lseek(_STDIN, 0, os.SEEK_CUR) if is_file else None
 
     @contextlib.contextmanager

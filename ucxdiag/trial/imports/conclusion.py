@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from ucxdiag.diagnosis.catalogue import finding
 from ucxdiag.model.finding import Finding, most_severe_first
-from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally
+from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess
 from ucxdiag.trial.imports.interpreter import Attempt
-from ucxdiag.trial.imports.libraries import duplicates, is_gpu_or_mpi, is_ucx, library_name
+from ucxdiag.trial.imports.libraries import duplicates, is_gpu_or_mpi, is_ucx
 from ucxdiag.trial.imports.orders import EVERY_ORDER_UP_TO, guilty_pair
 from ucxdiag.trial.logs import names_a_cause
 
@@ -28,7 +28,7 @@ def conclude(
 ) -> ImportTrial:
     tested = {tally.confirmation.verdict: tally for tally in tallies if tally.confirmation}
     safe, unproven = tested.get("confirmed"), tested.get("inconclusive")
-    worst = max(reversed(tallies), key=lambda tally: tally.rate)
+    worst = max(reversed(tallies), key=lambda tally: (tally.rate, tally.runs))
     findings: list[Finding] = []
     for failure in sorted(failures, key=lambda one: -_occurrences(one, tallies)):
         findings += _explain(failure, tallies, safe)
@@ -75,25 +75,23 @@ def _explain(failure: Failure, tallies: list[OrderTally], safe: OrderTally | Non
         for tally in struck[:_ORDERS_QUOTED]
     ]
     step = _next_step(attempt, struck[0], safe)
-    ucx_loaded = any(is_ucx(library_name(copy.path)) for copy in attempt.libraries)
-    if ucx_loaded and (causes := list(filter(names_a_cause, failure.readings))):
-        return [replace(causes[0], evidence=evidence + causes[0].evidence)]
+    reading = failure.readings[0]
+    if attempt.ucx_loaded and names_a_cause(reading) and reading.id != "exit-order-crash":
+        return [replace(reading, evidence=evidence + reading.evidence)]
     if attempt.last_line and attempt.fault != "exit-crash":
         evidence.append(f"Last output: {attempt.last_line}")
     summary = _what_happened(attempt, struck, tallies, proven=safe is not None)
     two_ucx = [one for one in duplicates(attempt.libraries) if is_ucx(one.name)]
-    if two_ucx and len(struck[0].modules) > 1:
+    if two_ucx and len(struck[0].modules) > 1 and attempt.fault != "exit-crash":
         summary += " Two builds of UCX were loaded in that process, which is the likely cause."
         evidence += _copies(two_ucx)
         return [finding("ucx-version-mix", summary=summary, evidence=evidence, next_step=step)]
     kind = "exit-order-crash" if attempt.fault == "exit-crash" else "not-ucx"
-    if not ucx_loaded:
+    if not attempt.ucx_loaded:
         summary += " It is not UCX's fault: UCX was never loaded."
-    elif any(
-        one.id in ("not-ucx", "exit-order-crash") and one.evidence for one in failure.readings
-    ):
-        summary += " UCX was loaded, but the output does not point at it."
-        evidence += failure.readings[0].evidence
+    elif reading.id != "unrecognised-failure" and not is_guess(reading):
+        summary += " UCX was loaded, but the output shows that it is not UCX's fault."
+        evidence += reading.evidence
     else:
         summary += " UCX was loaded, and the output neither blames nor clears it."
         kind = "unrecognised-failure" if kind == "not-ucx" else kind

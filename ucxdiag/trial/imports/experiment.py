@@ -1,7 +1,8 @@
 """Import the modules alone and in each order, then put an order that looks safe to the test."""
 
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess
 from ucxdiag.trial import progress
 from ucxdiag.trial.imports import interpreter, libraries
 from ucxdiag.trial.imports.conclusion import Failure, conclude
@@ -59,8 +60,21 @@ class ImportExperiment:
             tally.faults[attempt.fault] = tally.faults.get(attempt.fault, 0) + 1
             if attempt.failure not in self._failures:
                 readings = explain_run(log, attempt.ending)
+                if attempt.ucx_loaded and attempt.fault.endswith("crash") and is_guess(readings[0]):
+                    readings = self._read_backtrace(tally.modules, attempt.failure) or readings
                 self._failures[attempt.failure] = Failure(attempt, readings)
         return attempt.fault is None
+
+    def _read_backtrace(self, modules: tuple[str, ...], failure: str) -> list[Finding]:
+        """From 1.20 UCX prints none unless asked. These runs are not counted."""
+        log = self._runner.scratch / "backtrace"
+        for _ in range(self._repeat):
+            attempt = interpreter.attempt(
+                self._runner, self._python, modules, log, UCX_HANDLE_ERRORS="bt"
+            )
+            if attempt.failure == failure:
+                return explain_run(log, attempt.ending)
+        return []
 
     def _report(self, prefix: str, tally: OrderTally) -> None:
         progress.report(f"{prefix} import {', '.join(tally.modules)}: {tally.score} failed")

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.trial import Ending, ImportFault, LibraryCopy
-from ucxdiag.trial.imports.libraries import describe_copy, loaded_paths
+from ucxdiag.trial.imports.libraries import describe_copy, is_ucx, library_name, loaded_paths
 from ucxdiag.trial.process import Runner
 from ucxdiag.trial.spool import last_line
 
@@ -42,6 +42,10 @@ class Attempt(Struct, kw_only=True):
     last_line: str
 
     @property
+    def ucx_loaded(self) -> bool:
+        return any(is_ucx(library_name(copy.path)) for copy in self.libraries)
+
+    @property
     def failure(self) -> str | None:
         """The fault in words."""
         if self.fault is None:
@@ -52,11 +56,18 @@ class Attempt(Struct, kw_only=True):
         return f"hang {where}" if self.ending.status is None else f"crash {where} ({self.ending})"
 
 
-def attempt(runner: Runner, python: str, modules: tuple[str, ...], log: Path) -> Attempt:
+def attempt(
+    runner: Runner, python: str, modules: tuple[str, ...], log: Path, **variables: str
+) -> Attempt:
     notes_path = runner.scratch / "notes"
     notes_path.write_text("")
     trace_stem = runner.scratch / "loader"
-    environment = {**os.environ, "LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(trace_stem)}
+    environment = {
+        **os.environ,
+        **variables,
+        "LD_DEBUG": "files",
+        "LD_DEBUG_OUTPUT": str(trace_stem),
+    }
     ending = runner.run([python, "-c", _PROGRAM, str(notes_path), *modules], environment, log)
     notes = [line.split() for line in notes_path.read_text().splitlines()]
     if not notes:

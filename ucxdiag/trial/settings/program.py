@@ -33,7 +33,10 @@ _NO_PROGRAM = re.compile(
     rb"|(mpiexec|mpirun|srun)[^\n]{0,99}(unknown option|unrecognized (option|argument))"
 )
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
-_NO_RANK_SCRIPT = re.compile(re.escape(os.fsencode(delivery.RANK_SCRIPT)) + rb": No such file")
+#: Open MPI cuts the path at its first space.
+_NO_RANK_SCRIPT = re.compile(
+    re.escape(os.fsencode(delivery.RANK_SCRIPT).split()[0]) + rb": No such file"
+)
 _PML = re.compile(rb"select: component (\w+) selected")
 
 
