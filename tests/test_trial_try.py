@@ -81,7 +81,7 @@ def test_a_repair_and_a_cure_together(attempt):
 def test_a_first_run_that_fails_gives_no_cure(attempt):
     result = attempt(f"{COUNT}; [ $n -gt 1 ] || {CRASH}")
     assert (result["exit"], result["recommendation"]) == (2, None)
-    assert result["ids"][-1] == "inconclusive"
+    assert result["ids"] == ["unrecognised-failure", "inconclusive"]
     assert "--repeat" in result["findings"][-1]["next_step"]
 
 

@@ -56,12 +56,12 @@ def uncured_causes(tallies: Sequence[SettingsTally], ucx: Ucx) -> list[Finding]:
     original = tallies[0]
     first, *others = _copies(original.findings)
     silent = first.id == "unrecognised-failure" and not quotes_the_log(first)
-    if silent and original.usual_ending != "timeout":
+    if silent and len(tallies) > 1 and original.usual_ending != "timeout":
         first = finding(
             "not-ucx",
-            summary="It fails without a word from UCX or MPI, even with UCX asked for a backtrace.",
+            summary="It fails without a word from UCX or MPI, and no UCX setting stops that.",
             evidence=first.evidence,
-            next_step="Debug the application itself, for example with `gdb -ex run -ex bt --args`.",
+            next_step="Debug the application itself, with `gdb -ex run -ex bt --args PROGRAM`.",
             confidence="low",
         )
     cache_off = _with_cache_off(tallies)
