@@ -7,7 +7,7 @@ import typer
 
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.names import choose
-from ucxdiag.model.ranks import place_in_job
+from ucxdiag.model.ranks import Place, place_in_job
 
 FORMATS = ("text", "json")
 
@@ -22,10 +22,11 @@ def command(
 ) -> int:
     """Check this host's UCX, MPI, CUDA and settings, without sending anything.
 
-    Shows the libraries that a job would really load and each UCX setting with its source. The
-    first line and the exit status suit a node health check; no GPU is exit 3.
+    Shows the libraries that a job would really load, and each UCX setting with its source. The
+    first line and the exit status suit a node health check; no GPU is exit 3. Under mpiexec or
+    srun it checks every host, and rank 0 prints one report.
     """
-    from ucxdiag.diagnosis.health import examine
+    from ucxdiag.diagnosis.health import check_host, conclude, worst_first
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.render.doctor import doctor_json, doctor_text
     from ucxdiag.stack.inventory import take_inventory
@@ -33,8 +34,22 @@ def command(
     render = doctor_json if choose("format", format, FORMATS) == "json" else doctor_text
     if not 0 < timeout <= 3600:
         raise UserError("--timeout must be more than 0 and at most 3600 seconds")
-    if place_in_job(os.environ).rank:
+    # In `srun --pty bash`, the other tasks do not run what is typed.
+    place = Place() if "SLURM_PTY_PORT" in os.environ else place_in_job(os.environ)
+    if place.rank and place.one_host:
         return 0
-    checkup = examine(take_inventory(os.environ, timeout))
-    print(render(checkup))
-    return EXIT_CODES[checkup.status]
+    inventory = take_inventory(os.environ, timeout)
+    results, unheard = [(inventory.host, check_host(inventory))], 0
+    if place.size > 1 and not place.one_host:
+        from ucxdiag.launch.gather import gather
+
+        inventory.host.ranks = [place.rank]
+        # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
+        results = gather(*results[0], place, os.environ, patience=3 * timeout)
+        unheard = place.size - len(results)
+    # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
+    if place.rank:
+        return 0
+    checkups = worst_first((conclude(*result) for result in results), unheard)
+    print(render(checkups))
+    return EXIT_CODES[checkups[0].status]

@@ -46,8 +46,9 @@ class Ucx(Struct, kw_only=True):
     cuda_hooks_install: bool | None = None
     #: Real paths of UCX's core libraries and of the modules that it loads.
     libraries: list[str] = []
-    #: Real paths of the other libucp files on LD_LIBRARY_PATH, and of the libucx wheel's.
+    #: Real paths of the other libucp files on LD_LIBRARY_PATH.
     other_copies: list[str] = []
+    #: The libucx wheel's libucp, where UCXX and ucx-py would load that instead.
     wheel_copy: str | None = None
     settings: list[Setting] = []
     config_files: list[str] = []

@@ -2,16 +2,17 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from ucxdiag.model.checkup import Checkup
+from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx
 from ucxdiag.render.document import printable
 from ucxdiag.render.evidence import size_words
 from ucxdiag.render.findings import WIDTH, findings_json, findings_text
 
-#: A label and its text.
+#: A label and its text. With no label it continues the row above; with no text it is left out.
 Row: TypeAlias = tuple[str, str]
 
 _MARGIN = 16
@@ -24,42 +25,68 @@ _ORIGINS = {
 _STATES = {"unknown": "no effect", "invalid": "IGNORED", "fatal": "REJECTED", "effective": ""}
 
 
-def status_line(checkup: Checkup) -> str:
-    """As monitoring plugins write it: one line, with performance data after the bar."""
-    host = checkup.host
-    where = f"{host.name}, emulated GPU" if host.cuda.emulated else host.name
-    text = printable(f"{checkup.summary} ({where})").replace("|", r"\x7c")
-    return f"{checkup.status.upper()}: {text} | gpus={len(host.cuda.gpus)}"
-
-
-def doctor_text(checkup: Checkup) -> str:
-    host = checkup.host
-    blocks = [
-        status_line(checkup),
-        findings_text(checkup.findings),
-        "\n".join(line for row in stack_rows(host) for line in _lay_out(*row)),
-        "\n".join(_settings(host.ucx)),
-        "Nothing was sent. To test transfers, run `mpiexec -n 2 ucxdiag matrix`.",
-    ]
+def doctor_text(checkups: Sequence[Checkup]) -> str:
+    """Worst first. Every host gets a line, and the first one all its details."""
+    worst = checkups[0]
+    blocks = [_status_line(checkups)]
+    if len(checkups) > 1:
+        blocks += ["\n".join(_host_lines(checkups)), printable(f"== {_name(worst.host)} ==")]
+    blocks.append(findings_text(worst.findings))
+    if worst.host.name:
+        blocks += ["\n".join(stack_lines(worst.host)), "\n".join(settings_lines(worst.host.ucx))]
+    blocks.append("Nothing was sent. To test transfers, run `mpiexec -n 2 ucxdiag matrix`.")
     return "\n\n".join(filter(None, blocks))
 
 
-def doctor_json(checkup: Checkup) -> str:
-    host = checkup.host
+def doctor_json(checkups: Sequence[Checkup]) -> str:
+    """The top-level fields are the worst host's."""
+    worst, hosts = checkups[0], [one.host for one in checkups if one.host.name]
     return findings_json(
-        checkup.findings,
-        status=checkup.status,
-        summary=checkup.summary,
-        emulated=host.cuda.emulated,
-        stack=Stack(ucx=host.ucx, mpi=host.mpi, cuda=host.cuda, hosts=[host]),
+        worst.findings,
+        status=worst.status,
+        summary=worst.summary,
+        emulated=any(host.cuda.emulated for host in hosts),
+        stack=Stack(ucx=hosts[0].ucx, mpi=hosts[0].mpi, cuda=hosts[0].cuda, hosts=hosts),
+        host_results=[
+            {"name": one.host.name, "status": one.status, "findings": one.findings}
+            for one in checkups
+            if one.host.name
+        ],
     )
 
 
-def stack_rows(host: Host) -> list[Row]:
-    """Everything but the settings. A row with no label continues the one above."""
+def _status_line(checkups: Sequence[Checkup]) -> str:
+    """As monitoring plugins write it: one line, with performance data after the bar."""
+    worst = checkups[0]
+    alike = [one.host.name for one in checkups if one.summary == worst.summary]
+    emulated = any(one.host.cuda.emulated for one in checkups)
+    where = ", ".join(filter(None, [collapse(alike), "emulated GPU" * emulated]))
+    text = printable(f"{worst.summary} ({where})" if where else worst.summary).replace("|", r"\x7c")
+    return (
+        f"{worst.status.upper()}: {text} | gpus={sum(len(one.host.cuda.gpus) for one in checkups)}"
+    )
+
+
+def _host_lines(checkups: Sequence[Checkup]) -> Iterator[str]:
+    groups: dict[tuple[str, str, str | None], list[str]] = {}
+    for one in checkups:
+        groups.setdefault((one.status, one.summary, one.host.ucx.version), []).append(
+            _name(one.host)
+        )
+    for (status, summary, version), names in groups.items():
+        release = f" (UCX {version})" if version else ""
+        yield from _lay_out(status.upper(), f"{collapse(names)}{release}: {summary}")
+
+
+def _name(host: Host) -> str:
+    return host.name or "missing hosts"
+
+
+def stack_lines(host: Host) -> list[str]:
+    """Everything but the settings."""
     rows = [*_ucx(host.ucx), *_mpi(host.mpi), *_cuda(host.cuda), *_node(host.node)]
     rows += [("Python", ", ".join(host.modules)), ("System", host.system)]
-    return [(label, text) for label, text in rows if text]
+    return [line for label, text in rows for line in _lay_out(label, text)]
 
 
 def _ucx(ucx: Ucx) -> Iterator[Row]:
@@ -136,7 +163,7 @@ def _lay_out(label: str, text: str) -> list[str]:
     )
 
 
-def _settings(ucx: Ucx) -> Iterator[str]:
+def settings_lines(ucx: Ucx) -> Iterator[str]:
     if not ucx.version:
         return
     for source in ["environment", *reversed(ucx.config_files)]:

@@ -15,11 +15,16 @@ def missing_parts(inventory: Inventory) -> Iterator[Finding]:
     host = inventory.host
     mpi = host.mpi
     problems = [None if host.cuda.gpus else host.cuda.problem, host.ucx.problem]
-    if not any(layer in host.modules for layer in _PYTHON_LAYERS):
+    # A Dask site may well have no MPI, but one that is there has to load.
+    absent = (mpi.problem or "").startswith("no MPI library")
+    if not (absent and any(layer in host.modules for layer in _PYTHON_LAYERS)):
         problems.append(mpi.problem)
     if mpi.has_ucx is False:
         cause = mpi.ucx_problem or "it was built without UCX"
-        problems.append(f"{mpi.vendor} {mpi.version} cannot use UCX: {cause}. Load an MPI that can")
+        remedy = (
+            "Load the UCX that it was built with" if mpi.ucx_problem else "Load one that has it"
+        )
+        problems.append(f"{mpi.vendor} {mpi.version} cannot use UCX: {cause}. {remedy}")
     for problem in filter(None, problems):
         what, _, remedy = problem.rpartition(". ")
         what = what if what.startswith(("mpi4py", "lib", "/")) else what[:1].upper() + what[1:]

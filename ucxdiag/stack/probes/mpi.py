@@ -42,7 +42,7 @@ def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
         except (OSError, AttributeError, ValueError) as error:
             # A symbol of Open MPI's own may come from a component that MPI_Init loads earlier.
             if re.search(r"cannot open shared|undefined symbol: uc[mpst]_", str(error)):
-                mpi.has_ucx, mpi.ucx_problem = False, f"its UCX component does not load: {error}"
+                mpi.has_ucx, mpi.ucx_problem = False, f"its UCX component does not load ({error})"
             return mpi, None
     # Other libraries may yet reach UCX through libfabric or a plug-in of their own.
     if user or open_mpi or vendor == "MPICH":

@@ -4,7 +4,6 @@ import ctypes
 import os
 from collections.abc import Mapping
 from importlib.util import find_spec
-from pathlib import Path
 
 from ucxdiag.model.stack import Ucx
 from ucxdiag.stack.probes import Answers, linker
@@ -40,7 +39,8 @@ def probe_ucx(through_mpi: ctypes.CDLL | None, site: Mapping[str, str]) -> Answe
     ucx.version = ".".join(str(number.value) for number in numbers)
     ucx.path = os.path.realpath(linker.file_of(library, "ucp_get_version"))
     ucx.other_copies = _other_copies(ucx.path)
-    if ucx.wheel_copy and os.path.dirname(ucx.wheel_copy) == os.path.dirname(ucx.path):
+    wheel_yields = site.get("RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY", "false").lower() != "false"
+    if wheel_yields or os.path.dirname(ucx.wheel_copy or "") == os.path.dirname(ucx.path):
         ucx.wheel_copy = None
     yield {"ucx": ucx}
 
@@ -68,8 +68,7 @@ def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:
             ucx.problem = f"{cause}. Load the site's UCX module, or add its lib to LD_LIBRARY_PATH"
             return None
         ucx.origin = "wheel"
-        for part in ("libucm", "libucs", "libuct", "libucp"):
-            library = linker.load(str(Path(ucx.wheel_copy).with_name(f"{part}.so.0")))
+        library = linker.load(ucx.wheel_copy)
     else:
         ucx.origin = "linker"
     return library

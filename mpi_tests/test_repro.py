@@ -1,0 +1,107 @@
+"""The scripts that `ucxdiag repro` writes, run on real stacks."""
+
+import json
+import re
+from functools import cache
+
+import pytest
+
+from ucxdiag.model.axes import OPERATIONS
+
+OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
+FIX = {"UCX_MEMTYPE_CACHE": "n"}
+RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
+#: Open MPI would wait two seconds after each crash.
+NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+
+
+@cache
+def real_stack(stack, name):
+    return json.loads(stack(name, "ucxdiag", "doctor", "--format", "json").stdout)["stack"]
+
+
+@pytest.fixture
+def run_cell(stack, tmp_path):
+    """Writes a report of one cell on a real stack, and runs that cell's script."""
+
+    def run(name, allocator, *, env=None, **fields):
+        cell = {"id": "cell", "transport": "mpi", "order": "after-traffic", "operation": "send"}
+        cell |= {"allocator": allocator, "site": True, "settings": {}, "verdict": "segfault"}
+        cell |= fields
+        report = {"status": "critical", "complete": True, "emulated": True, "cells": [cell]}
+        report |= {"schema_version": 1, "stack": real_stack(stack, name)}
+        (tmp_path / "report.json").write_text(json.dumps(report))
+        script = "ucxdiag repro report.json cell -o out >&2 && sh out/run.sh"
+        return stack(
+            name, "sh", "-c", script, cwd=tmp_path, env=NO_GRACE | (env or {}), timeout=120
+        )
+
+    return run
+
+
+def outcome(done):
+    text = done.stdout + done.stderr
+    if done.returncode == 0 and text.count("every byte arrived") == 2:
+        return "pass"
+    in_ucx = re.search(r"Caught signal 11.*\b(ucp|uct)_\w+", text, re.DOTALL)
+    return "segfault" if done.returncode and in_ucx else text
+
+
+@pytest.mark.parametrize(
+    ("allocator", "expected"),
+    [
+        *((name, "pass") for name in ("host", "pinned", "driver", "runtime")),
+        *((name, "segfault") for name in ("runtime-dlsym", "cuda-python", "async", "vmm")),
+    ],
+)
+def test_each_allocator_reaches_cuda_in_its_own_way(run_cell, allocator, expected):
+    assert outcome(run_cell(OLD, allocator)) == expected
+
+
+@pytest.mark.parametrize("allocator", ["async-ptsz", "pitched"])
+def test_the_edge_allocators_crash_a_new_ucx_and_the_fix_cures_them(run_cell, allocator):
+    assert outcome(run_cell(NEW, allocator)) == "segfault"
+    assert outcome(run_cell(NEW, allocator, settings=FIX)) == "pass"
+
+
+def test_cupy_memory_arrives(run_cell):
+    assert outcome(run_cell(NEW, "cupy")) == "pass"
+
+
+def test_the_order_is_the_cell_s(run_cell):
+    assert outcome(run_cell(OLD, "driver-dlsym", order="alloc-first")) == "pass"
+    assert outcome(run_cell(OLD, "driver-dlsym", order="init-first")) == "segfault"
+
+
+def test_the_second_rank_has_its_own_allocator(run_cell):
+    assert outcome(run_cell(OLD, "host", peer_allocator="driver-dlsym")) == "segfault"
+
+
+@pytest.mark.parametrize("operation", [name for name in OPERATIONS if name != "send"])
+def test_each_operation_delivers_its_data(run_cell, operation):
+    allocator = "host" if operation == "iallreduce" else "driver-dlsym"
+    # Open MPI 4.1.1 starts its own CUDA support only with this BTL.
+    smcuda = {"OMPI_MCA_btl": "self,smcuda"}
+    assert outcome(run_cell(NEW, allocator, operation=operation, settings=smcuda)) == "pass"
+
+
+def test_ucxx_needs_no_launcher(run_cell):
+    crash = run_cell(
+        NEW, "driver-dlsym", transport="ucxx", settings=RELOC | {"UCX_MEMTYPE_CACHE": "try"}
+    )
+    assert (outcome(crash), crash.returncode) == ("segfault", 139)
+    assert outcome(run_cell(NEW, "driver-dlsym", transport="ucxx", settings=RELOC | FIX)) == "pass"
+
+
+def test_a_misdetection_that_does_not_crash_still_fails(run_cell):
+    done = run_cell(NEW, "managed", verdict="misdetected", settings=RELOC)
+    assert done.returncode
+    assert "RuntimeError: UCX takes GPU memory for host memory" in done.stderr
+    assert outcome(run_cell(NEW, "managed", verdict="misdetected")) == "pass"
+
+
+def test_the_command_forces_mpich_onto_ucx(run_cell):
+    bypass = {"MPIR_CVAR_NOLOCAL": "0", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+    assert (
+        outcome(run_cell("mpich-ucx1.22", "driver-dlsym", settings=RELOC, env=bypass)) == "segfault"
+    )

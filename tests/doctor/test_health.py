@@ -1,0 +1,161 @@
+"""Judging made-up inventories, for hardware and faults that the test machine lacks."""
+
+import json
+
+import pytest
+
+from ucxdiag.diagnosis.health import check_host, conclude, worst_first
+from ucxdiag.model.stack import Cuda, Gpu, Host, Inventory, Mpi, Node, Setting, Ucx
+from ucxdiag.render.doctor import doctor_json, doctor_text
+from ucxdiag.stack.node import read_node
+
+KNOWN = ("TLS", "MEMTYPE_CACHE", "RNDV_THRESH", "NET_DEVICES", "RC_TIMEOUT", "RC_VERBS_TIMEOUT")
+RDMA = {"rdma_devices": ["mlx5_0 (MT4123)"], "interfaces": ["lo"], "peermem": "nvidia_peermem"}
+
+
+def checkup(*settings, name="gpu001", version="1.22.0", node=None, gpus=1, **ucx):
+    ucx = {"cuda_transports": True, "cuda_hooks": True, "settings": list(settings), **ucx}
+    host = Host(
+        name=name,
+        ucx=Ucx(version=version, **ucx),
+        mpi=Mpi(vendor="Open MPI", version="5.0.8", has_ucx=True, mpiexec="/bin/mpiexec"),
+        cuda=Cuda(gpus=[Gpu(name="H100")] * gpus, problem=None if gpus else "no GPU. Get one"),
+        node=Node(**node or {}),
+    )
+    defaults = {f"UCX_{name}": "" for name in KNOWN}
+    return conclude(host, check_host(Inventory(host=host, ucx_defaults=defaults)))
+
+
+def setting(name, value="1", state="effective", **fields):
+    return Setting(name=name, value=value, state=state, **{"source": "environment", **fields})
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("UCX_TSL", "UCX_TLS"),
+        ("UCX_MEM_TYPE_CACHE", "UCX_MEMTYPE_CACHE"),
+        ("UCX_memtype_cache", "UCX_MEMTYPE_CACHE"),
+        ("UCX_CACHE_MEMTYPE", "UCX_MEMTYPE_CACHE"),
+        ("UCX_NET_DEVICE", "UCX_NET_DEVICES"),
+        ("UCX_RC_TIMOUT", "UCX_RC_TIMEOUT"),
+        ("export UCX_TLS", "UCX_TLS"),
+        ("RNDV_THRESH", "UCX_RNDV_THRESH"),
+    ],
+)
+def test_a_misspelt_name_is_a_warning_with_the_right_one(typed, meant):
+    result = checkup(setting(typed, state="unknown"))
+    assert result.status == "warning"
+    assert f"Did you mean {meant}?" in result.findings[0].summary
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["UCX_HOME", "UCX_DIR", "UCX_VERSION", "UCX_DC_TIMEOUT", "UCX_RC_MLX5_TIMEOUT", "UCX_OURS"],
+)
+def test_names_of_other_things_and_of_absent_modules_drain_no_node(name):
+    assert checkup(setting(name, state="unknown")).status == "ok"
+
+
+def test_a_fix_is_worded_for_where_the_setting_is():
+    bad = setting(
+        "UCX_MEMTYPE_CACHE", '"no"', "invalid", expected="<yes|no|try>", source="/ucx.conf"
+    )
+    assert (
+        checkup(bad).findings[0].next_step == "Write `UCX_MEMTYPE_CACHE=no` in /ucx.conf instead."
+    )
+
+
+def test_a_bad_value_for_a_transport_that_may_never_start_is_only_a_warning():
+    bad = setting("UCX_RC_TIMEOUT", "soon", "fatal", reader="RC_VERBS transport")
+    assert checkup(bad).status == "warning"
+
+
+@pytest.mark.parametrize(
+    ("version", "value", "ids"),
+    [
+        ("1.22.0", "sm,cuda,cuda_icp", ["env-var-unused"]),
+        ("1.22.0", "sm,cuda,a_new_transport", []),
+        ("1.22.0", "^tcp", []),
+        ("1.10.1", "^tcp", ["setting-fatal"]),
+        ("1.10.1", "sm,all", []),
+    ],
+)
+def test_transport_lists_are_read_as_that_release_reads_them(version, value, ids):
+    findings = checkup(setting("UCX_TLS", value), version=version).findings
+    assert [one.id for one in findings if one.severity != "info"] == ids
+
+
+@pytest.mark.parametrize(
+    ("node", "status"),
+    [
+        ({"memlock": 65536}, "ok"),
+        (RDMA, "ok"),
+        (RDMA | {"memlock": 65536}, "warning"),
+        (RDMA | {"memlock": 65536, "memlock_waived": True}, "ok"),
+        (RDMA | {"peermem": None}, "warning"),
+        (RDMA | {"peermem": None, "dmabuf": True}, "ok"),
+        ({"shm_total": 64 << 20, "shm_free": 64 << 20}, "ok"),
+        ({"shm_total": 64 << 30, "shm_free": 1 << 20}, "warning"),
+        ({"shm_writable": False}, "warning"),
+    ],
+)
+def test_the_kernel_s_side_warns_only_where_it_matters(node, status):
+    assert checkup(node=node).status == status
+
+
+def test_gdrdrv_matters_where_the_site_asks_for_it():
+    asked = setting("UCX_TLS", "rc,cuda_copy,gdr_copy")
+    nodes = [RDMA, RDMA | {"gdrdrv": True}, {}]
+    assert [checkup(asked, node=node).status for node in nodes] == ["warning", "ok", "ok"]
+
+
+def test_hooks_that_the_driver_defeats_are_a_warning():
+    assert checkup(cuda_hooks_install=False).findings[0].id == "mem-hooks-unavailable"
+
+
+def test_core_libraries_from_two_installations_are_critical():
+    together = ["/a/libucp.so.0", "/a/libucs.so.0", "/b/ucx/libuct_cuda.so.0"]
+    assert checkup(libraries=together).status == "ok"
+    assert checkup(libraries=[*together, "/b/libucm.so.0"]).status == "critical"
+
+
+def test_without_a_gpu_the_status_is_unknown_and_ucx_is_not_blamed():
+    result = checkup(setting("UCX_TLS", "sm"), gpus=0, cuda_transports=False)
+    assert result.status == "unknown"
+    assert [one.id for one in result.findings] == ["stack-incomplete", "cuda-copy-missing"]
+
+
+def test_the_node_is_read_from_sysfs(tmp_path):
+    files = {
+        "sys/class/infiniband/mlx5_0/fw_ver": "20.31\n",
+        "sys/class/infiniband/mlx5_0/hca_type": "MT4123\n",
+        "sys/module/nv_peer_mem/refcnt": "",
+        "dev/gdrdrv": "",
+        "proc/sys/kernel/osrelease": "5.14.0-427.el9",
+        "proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module",
+        "proc/self/status": "CapEff:\t0000000000004000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    node = read_node(tmp_path)
+    assert (node.rdma_devices, node.peermem) == (["mlx5_0 (MT4123, firmware 20.31)"], "nv_peer_mem")
+    assert (node.gdrdrv, node.dmabuf, node.memlock_waived) == (True, True, True)
+    assert not node.shm_writable
+
+
+def test_a_value_cannot_forge_a_line_or_performance_data():
+    text = doctor_text([checkup(setting("UCX_TLS", "a|gpus=9\nOK: \x1b[2J"))])
+    assert text.startswith("CRITICAL: ")
+    assert text.splitlines()[0].count("|") == 1
+    assert "\x1b" not in text
+    assert "\nOK" not in text
+
+
+def test_the_worst_rank_speaks_for_its_host_and_the_worst_host_for_all():
+    ranks = [checkup(), checkup(name="gpu002"), checkup(name="gpu002", cuda_hooks=False)]
+    result = json.loads(doctor_json(worst_first(ranks)))
+    assert result["status"] == "critical"
+    listed = [(one["name"], one["status"]) for one in result["host_results"]]
+    assert listed == [("gpu002", "critical"), ("gpu001", "ok")]

@@ -1,0 +1,217 @@
+"""What `ucxdiag repro` writes. mpi_tests/test_repro.py runs it."""
+
+import ast
+import builtins
+import json
+import os
+import subprocess
+import symtable
+import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from ucxdiag.cli.main import run
+from ucxdiag.files.reports import encode_report
+from ucxdiag.model import axes
+from ucxdiag.model.cell import Cell, cell_id, column_name
+from ucxdiag.model.report import Report, SiteMpi
+from ucxdiag.model.stack import Host, Mpi, Setting, Stack, Ucx
+from ucxdiag.render.repro import repro_files, script
+from ucxdiag.render.repro.command import command_file, command_line
+from ucxdiag.render.repro.script import OPERATIONS, ORDERS
+from ucxdiag.worker import operations, session
+
+CRASHED = "mpi/driver-dlsym/after-traffic/send/site"
+
+
+def cell(allocator, verdict="segfault", change=None, **fields):
+    fields = {"transport": "mpi", "order": "after-traffic", "operation": "send", **fields}
+    column = column_name(change or {})
+    name = cell_id(
+        fields["transport"], allocator, None, fields["order"], fields["operation"], column
+    )
+    fields |= {"site": not change, "settings": change or {}, "column": column}
+    return Cell(id=name, allocator=allocator, verdict=verdict, **fields)
+
+
+def report(*cells, site=(), **fields):
+    ucx = Ucx(version="1.22.0", path="/home/ann/ucx/libucp.so.0", settings=list(site))
+    mpi = Mpi(vendor="Open MPI", version="5.0.8")
+    hosts = [Host(name=f"tiger{rank}", ranks=[rank], ucx=ucx, mpi=mpi) for rank in (0, 1)]
+    stack = Stack(ucx=ucx, mpi=mpi, hosts=hosts)
+    return Report(
+        status="critical", complete=True, emulated=False, stack=stack, cells=list(cells), **fields
+    )
+
+
+USUAL = report(
+    cell("driver", "pass"),
+    cell("driver-dlsym", log="[tiger1:77] died in /home/ann/app", ranks=[0, 1]),
+    cell("driver-dlsym", "pass", {"UCX_MEMTYPE_CACHE": "n"}),
+    cell("cupy", "skipped", reason="CuPy is not installed"),
+    user="ann",
+    home="/home/ann",
+)
+
+
+@pytest.fixture
+def repro(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, of=USUAL):
+        Path("report.json").write_bytes(encode_report(of))
+        status = run(["repro", "report.json", *arguments])
+        return status, "".join(capsys.readouterr())
+
+    return call
+
+
+def undefined_names(code):
+    top = symtable.symtable(code, "repro.py", "exec")
+    defined = {
+        one.get_name() for one in top.get_symbols() if one.is_assigned() or one.is_imported()
+    }
+    tables, used = [top], set()
+    for table in tables:
+        tables += table.get_children()
+        used |= {one.get_name() for one in table.get_symbols() if one.is_global()}
+    return used - defined - set(dir(builtins))
+
+
+def test_every_cell_gets_a_short_complete_script():
+    cells = [
+        *(cell(name, transport=way) for name, way in product(axes.ALLOCATORS, axes.TRANSPORTS)),
+        *(cell("vmm", operation=name) for name in axes.OPERATIONS),
+        *(cell("vmm", order=name) for name in axes.ORDERS),
+        *(cell("vmm", verdict, peer_allocator="runtime") for verdict in ("hang", "misdetected")),
+    ]
+    for one in cells:
+        code = script(one, USUAL)
+        assert undefined_names(code) == set(), one.id
+        assert "import ucxdiag" not in code
+        assert len(code.splitlines()) < 300
+        ast.parse(code, feature_version=(3, 8))
+
+
+def test_a_script_holds_only_its_own_cell():
+    code = script(cell("driver-dlsym"), USUAL)
+    assert not any(word in code for word in ("cupy", "ucxx", "Bcast", "subprocess", "CUDART"))
+
+
+def test_the_script_takes_the_worker_s_steps_and_sizes():
+    assert ORDERS == session.STEPS
+    theirs = {name: one.sizes for name, one in operations.OPERATIONS.items()}
+    assert {name: one.sizes for name, one in OPERATIONS.items()} == theirs
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        (CRASHED, CRASHED),
+        ("Driver-Dlsym/SITE", CRASHED),
+        ("driver", "mpi/driver/after-traffic/send/site"),
+        ("CACHE=n", "mpi/driver-dlsym/after-traffic/send/UCX_MEMTYPE_CACHE=n"),
+    ],
+)
+def test_a_unique_part_of_an_id_will_do(repro, typed, found):
+    status, text = repro(typed)
+    assert (status, text.partition(": ")[0]) == (0, found)
+    (directory,) = Path().glob("repro-*")
+    assert sorted(os.listdir(directory)) == ["bug-report.md", "repro.py", "run.sh"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["driver-dlsym"], f"fits 2 cells; name one:\n  {CRASHED}  (segfault)"),
+        (["mpi/driver-dlsim/site"], f"the closest are:\n  {CRASHED}  (segfault)\n"),
+        (["zzz"], f"these failed:\n  {CRASHED}"),
+        ([], f"these failed:\n  {CRASHED}"),
+        (["cupy"], "did not run: CuPy is not installed"),
+        ([CRASHED, "-o", "report.json"], "it is a file"),
+    ],
+)
+def test_bad_input_is_refused_with_a_way_forward(repro, arguments, words):
+    status, text = repro(*arguments)
+    assert status == 3
+    assert words in text
+    assert os.listdir() == ["report.json"]
+
+
+def test_an_allocator_from_a_newer_release_is_refused(repro):
+    status, text = repro("graph", of=report(cell("graph")))
+    assert status == 3
+    assert "cannot write a script for 'graph'" in text
+
+
+def test_only_its_own_untouched_files_are_replaced(repro):
+    assert repro("driver", "-o", "out")[0] == repro(CRASHED, "-o", "out")[0] == 0
+    notes, code = Path("out/bug-report.md"), Path("out/repro.py").read_text()
+    notes.write_text("My notes.\n" + notes.read_text())
+    status, text = repro("driver", "-o", "out")
+    assert status == 3
+    assert "bug-report.md was edited" in text
+    assert notes.read_text().startswith("My notes.")
+    assert Path("out/repro.py").read_text() == code
+    assert repro("driver", "-o", "out", "--force")[0] == 0
+
+
+def test_redaction_covers_every_file(repro):
+    def written(*options):
+        repro(CRASHED, "-o", "out", *options)
+        return "".join(path.read_text() for path in Path("out").iterdir())
+
+    assert all(word in written() for word in ("tiger1", "/home/ann"))
+    assert not any(word in written("--redact") for word in ("tiger", "/home/ann"))
+
+
+def test_the_bug_report_has_ucx_s_headings_and_the_cure(repro):
+    repro(CRASHED, "-o", "out")
+    text = Path("out/bug-report.md").read_text()
+    for words in ("Describe the bug", "Steps to Reproduce", "Setup and versions", "ucx_info -v"):
+        assert words in text
+    assert "pass          UCX_MEMTYPE_CACHE=n" in text
+    assert "mpiexec -n 2 --map-by node env" in text
+
+
+def test_a_cell_on_mpi_s_own_path_is_not_forced_onto_ucx(repro):
+    unforced = SiteMpi(path="ob1", uses_ucx=False, works=False, cells=[cell("vmm")])
+    both = report(cell("async"), site_mpi=unforced)
+    assert "OMPI_MCA_pml=ucx" in repro("async", of=both)[1]
+    assert "OMPI_MCA_pml" not in repro("vmm", of=both)[1]
+
+
+_PIECES = [*"'\"`$\\#;&|<>\n\r\x1b é", "$(touch pwned)", "```", "</details>", "coding: nil", '"""']
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(text=st.lists(st.sampled_from(_PIECES), max_size=6).map("".join))
+def test_a_site_s_text_stays_text(tmp_path_factory, text):
+    def files_saying(words):
+        site = [Setting(name=name, value=words, source="/ucx.conf") for name in ("UCX_A", "UCX_B")]
+        one = cell("runtime", change={"UCX_B": None, "UCX_C": words}, transport="ucxx")
+        one.id = one.log = one.reason = "x" + words
+        made = report(one, site=site)
+        made.stack.cuda.runtime_path = words
+        command = command_line(one, made, {})
+        return command, repro_files(one, made, command)
+
+    command, files = files_saying(text)
+    folder = tmp_path_factory.mktemp("run")
+    (folder / "run.sh").write_bytes(command_file(command).encode())
+    (folder / "repro.py").write_text("import json, os; print(json.dumps(dict(os.environ)))")
+    variables = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "UCX_B": "set"}
+    done = subprocess.run(["sh", folder / "run.sh"], env=variables, capture_output=True, check=True)
+    seen = json.loads(done.stdout)
+    assert (seen["UCX_A"], seen.get("UCX_B"), seen["UCX_C"]) == (text, None, text)
+
+    def shape(files):
+        code = [type(node) for node in ast.walk(ast.parse(files["repro.py"].encode()))]
+        return code, [token.type for token in MarkdownIt().parse(files["bug-report.md"])]
+
+    assert shape(files) == shape(files_saying("plain")[1])

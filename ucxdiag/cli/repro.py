@@ -1,0 +1,67 @@
+"""`ucxdiag repro`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ucxdiag.cli.output import ReportPath
+from ucxdiag.model.errors import UserError
+
+
+def command(
+    path: ReportPath,
+    typed: Annotated[
+        str | None,
+        typer.Argument(metavar="CELL", help="A cell's id, or enough of it: driver-dlsym/site."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Where to write. Default: named after the cell."
+        ),
+    ] = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that were edited or are not ours.")
+    ] = False,
+) -> int:
+    """Write a standalone reproducer and a bug report for one cell.
+
+    The directory gets repro.py, which needs no ucxdiag; run.sh, with its exact command line; and
+    bug-report.md. Without CELL, lists the cells that failed.
+    """
+    import shlex
+
+    from ucxdiag.files.generated import write_generated
+    from ucxdiag.files.reports import read_report
+    from ucxdiag.launch.launchers import launcher_for
+    from ucxdiag.render.document import printable, printable_lines
+    from ucxdiag.render.redact import redacted
+    from ucxdiag.render.repro import repro_files
+    from ucxdiag.render.repro.command import COMMAND_FILE, command_line
+    from ucxdiag.render.repro.lookup import all_cells, failing_words, find_cell
+
+    report = read_report(path)
+    if not typed:
+        raise UserError(f"name a CELL; {failing_words(all_cells(report))}")
+    position = find_cell(all_cells(report), typed)
+    if redact:
+        report = redacted(report)
+    cell = all_cells(report)[position]
+    over_ucx = position < len(report.cells)
+    line = command_line(cell, report, launcher_for(report.stack.mpi).force_ucx if over_ucx else {})
+    files = repro_files(cell, report, line)
+    directory = output or Path("repro-" + re.sub(r"[^\w-]+", "-", cell.id, flags=re.ASCII)[:120])
+    write_generated(directory, files, force=force)
+
+    emulated = ", on an emulated GPU" * report.emulated
+    print(printable(f"{cell.id}: {cell.verdict}{emulated}"))
+    print("Wrote:", *(printable(str(directory / name)) for name in files), sep="\n  ")
+    run = printable(shlex.join(["sh", str(directory / COMMAND_FILE)]))
+    print(f"\nRun it with `{run}`, which does this in that directory:\n")
+    print(printable_lines(line))
+    return 0

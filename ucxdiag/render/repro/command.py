@@ -1,0 +1,68 @@
+"""The command line that gives the script the environment that its cell had."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import PurePath
+
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import Change
+from ucxdiag.model.stack import Host, Mpi
+
+SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
+_NOT_THE_WHEEL = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+def hosts_of(cell: Cell, report: Report) -> list[Host]:
+    """Where the cell ran, as far as the report tells."""
+    hosts = report.stack.hosts
+    return [host for host in hosts if set(host.ranks) & set(cell.ranks)] or hosts[:1]
+
+
+def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
+    """`env` comes after the launcher, which would not pass every variable to another host."""
+    variables = _variables(cell, report, force_ucx)
+    for name, value in variables.items():
+        if not _NAME.fullmatch(name) or "\0" in (value or ""):
+            raise UserError(f"the report has a setting that no shell can make: {name!r}")
+    two_hosts = len(hosts_of(cell, report)) > 1
+    start = _launcher(report.stack.mpi, two_hosts) if cell.transport == "mpi" else []
+    lines = [
+        [*start, "env"],
+        *(["-u", name] for name, value in variables.items() if value is None),
+        *([f"{name}={value}"] for name, value in variables.items() if value is not None),
+        ["python3", SCRIPT_FILE],
+    ]
+    return " \\\n    ".join(map(shlex.join, lines))
+
+
+def command_file(command: str) -> str:
+    return (
+        "#!/bin/sh\n"
+        "# Load the same MPI, UCX and Python as for the run. To try a fix, edit these settings.\n"
+        f'cd -- "$(dirname -- "$0")" || exit\nexec {command}\n'
+    )
+
+
+def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Change:
+    """Settings from the site's ucx.conf are spelt out too, since nobody else has that file."""
+    stack = report.stack
+    site = {
+        setting.name: setting.value
+        for setting in stack.ucx.settings
+        if not setting.shipped and setting.state != "unknown"
+    }
+    layer = {**stack.mpi.settings, **force_ucx}
+    if cell.transport != "mpi":
+        layer = {} if stack.ucx.origin == "wheel" else _NOT_THE_WHEEL
+    # From 1.20, UCX prints no backtrace unless asked to.
+    return {**site, "UCX_HANDLE_ERRORS": "bt", **layer, **cell.settings}
+
+
+def _launcher(mpi: Mpi, two_hosts: bool) -> list[str]:
+    name = PurePath(mpi.mpiexec or "").name
+    spread = ["--map-by", "node"] if mpi.vendor == "Open MPI" else ["-ppn", "1"]
+    return [name if name.startswith("mpiexec") else "mpiexec", "-n", "2", *spread * two_hosts]
