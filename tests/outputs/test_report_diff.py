@@ -79,7 +79,7 @@ def test_emulated_and_incomplete_reports_are_labelled(cli):
     assert (status, result["old"]["emulated"], result["new"]["complete"]) == (1, True, False)
     text = cli("diff", old, new).words
     assert "Old: OK: go (emulated GPU)" in text
-    assert "(incomplete)" in text
+    assert text.startswith("WARNING: needs a look (emulated GPU, incomplete)")
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,11 @@ def test_a_one_word_domain_goes_only_with_its_host():
     assert redacted(made).summary == "host1 in /usr/local"
 
 
+def test_stand_ins_never_look_like_the_real_names():
+    made = at_site(report(summary="user1 on host2"), user="user1", hosts=["host1", "host2"])
+    assert redacted(made).summary == "person1 on node2"
+
+
 def test_the_original_is_untouched():
     made = at_site(saying("alice"))
     before = msgspec.json.encode(made)

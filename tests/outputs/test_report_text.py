@@ -77,6 +77,15 @@ def test_skipped_never_reads_as_a_pass_and_reasons_are_grouped():
     assert "cupy, rmm" in words(made)
 
 
+def test_a_column_in_which_nothing_ran_is_only_listed_as_not_tested():
+    control = cell("driver", "skipped", RELOC, purpose="control", reason="No such setting.")
+    other = cell("driver", "skipped", transport="ucxx", reason="No UCXX.")
+    made = report(cell("driver"), cell("driver", change=NO_CACHE), control, other)
+    assert rows(made, "driver") == [["pass", "pass"]]
+    assert "- the control (1 cell skipped): No such setting." in words(made)
+    assert "- ucxx (1 cell skipped): No UCXX." in words(made)
+
+
 def test_a_column_that_ran_some_rows_leaves_the_others_blank():
     made = report(cell("driver"), cell("vmm"), cell("vmm", "error", {"UCX_A": "1"}))
     assert rows(made, "driver") + rows(made, "vmm") == [["pass"], ["pass", "error"]]
@@ -92,7 +101,7 @@ def test_any_number_of_columns_fits_and_none_is_lost():
 def test_a_combination_is_headed_by_all_of_its_settings():
     both = cell("vmm", change={**NO_CACHE, "UCX_MEM_EVENTS": "no"}, purpose="combination")
     both.settings = NO_CACHE
-    assert re.search(r"cache=n\nallocator +events=no\n", report_text(report(both)))
+    assert re.search(r"cache=n\nallocator +events=n\n", report_text(report(both)))
 
 
 def test_many_operations_are_counted_with_the_sites_failures_named():
@@ -147,7 +156,7 @@ def test_the_users_path_the_workarounds_and_the_bandwidth_are_told():
     )
     assert "do not use UCX: they go through ob1. GPU transfers FAIL on that path" in words(made)
     assert "UCX_A=1 (environment): ignored by this UCX. Why." in words(made)
-    assert "32 MiB, in GB/s. site: 368.0" in words(made)
+    assert "GB/s with messages of 32 MiB allocator site driver 368.0" in words(made)
 
 
 def test_a_thousand_hosts_collapse_quickly_with_the_odd_ones_named():

@@ -8,6 +8,7 @@ from ucxdiag.model.finding import EXIT_CODES, Status
 from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
+from ucxdiag.model.stack import Setting
 
 #: Runs differ more from each other than the rounds of one run do, so ranges apart are not enough.
 _BANDWIDTH_NOISE = 0.15
@@ -103,17 +104,23 @@ def _stack(report: Report) -> Facts:
         "CUDA": cuda.version,
         "libcudart": cuda.runtime_path,
         "GPUs": ", ".join(gpu.name for gpu in cuda.gpus) or None,
+        "Peer memory module": report.stack.hosts[0].node.peermem if report.stack.hosts else None,
         "Emulated driver": "yes" if report.emulated else "no",
         "Hosts": collapse(host.name for host in report.stack.hosts) or None,
     }
 
 
 def _settings(report: Report) -> Facts:
-    states = {"effective": "", "unknown": ", unknown to this UCX"}
-    return {
-        one.name: f"{one.value} ({one.source}{states.get(one.state, ', invalid')})"
-        for one in report.stack.ucx.settings
-    }
+    ucx = {one.name: _setting_words(one) for one in report.stack.ucx.settings}
+    return ucx | report.stack.mpi.settings
+
+
+def _setting_words(setting: Setting) -> str:
+    value = setting.value or '""'
+    if setting.shipped:  # The path of UCX's own file changes with every upgrade.
+        return f"{value} (comes with UCX)"
+    state = {"effective": "", "unknown": ", unknown to this UCX"}.get(setting.state, ", invalid")
+    return f"{value} ({setting.source}{state})"
 
 
 def _defaults(old: Report, new: Report) -> list[Difference]:

@@ -10,10 +10,11 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change, describe
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
+_SWITCHES = ("y", "yes", "n", "no")
 #: In the order of the columns: the head's word, and what the legend says after the settings.
 _PURPOSES: dict[Purpose, tuple[str, str]] = {
     "site": ("site", ""),
-    "fix": ("tried", ", tried as a fix"),
+    "fix": ("tried", ""),
     "combination": ("other", ""),
     "drop": ("drop", ", to see whether the site needs its own value"),
     "vary": ("vary", ""),
@@ -26,18 +27,19 @@ _PURPOSES: dict[Purpose, tuple[str, str]] = {
 
 class Column(NamedTuple):
     key: str
+    position: int
     #: A line or two, of a few letters each.
     head: tuple[str, ...]
     #: Empty where the head says it all.
-    legend: str = ""
+    legend: str
 
     @property
     def title(self) -> str:
         return " ".join(self.head)
 
 
-def columns_of(report: Report) -> list[Column]:
-    """The site's column, then the recommended fix, then the others by purpose."""
+def columns_of(report: Report) -> dict[str, Column]:
+    """By key, in order: the site's column, then the recommended fix, then the others by purpose."""
     samples: dict[str, Cell] = {}
     for cell in report.cells:
         samples.setdefault(cell.column, cell)
@@ -53,15 +55,22 @@ def columns_of(report: Report) -> list[Column]:
         ),
     )
     numbers: Counter[str] = Counter()
-    return [_column(cell, cell.settings == fix, numbers) for cell in ordered]
+    return {
+        cell.column: Column(cell.column, index, *_words(cell, cell.settings == fix, numbers))
+        for index, cell in enumerate(ordered)
+    }
 
 
 def column_legend(columns: list[Column]) -> list[str]:
     lines = [f"{column.title}: {column.legend}." for column in columns if column.legend]
     words = " ".join(f" {column.title} {column.legend}" for column in columns)
-    names = [f"{short}: {name}" for name, short in _SHORT_NAMES.items() if f" {short}=" in words]
+    names = [
+        f"{short} stands for {name}"
+        for name, short in _SHORT_NAMES.items()
+        if f" {short}=" in words
+    ]
     if names:
-        lines.insert(min(1, len(lines)), f"{'; '.join(names)}.")
+        lines.append(f"{'; '.join(names)}.")
     return lines
 
 
@@ -74,22 +83,28 @@ def _short_name(name: str, value: str | None) -> str:
     return name if value is None else _SHORT_NAMES.get(name, name)
 
 
-def _column(cell: Cell, is_fix: bool, numbers: Counter[str]) -> Column:
+def _words(cell: Cell, is_fix: bool, numbers: Counter[str]) -> tuple[tuple[str, ...], str]:
+    """The head and the legend of a cell's column."""
     if cell.column == SITE_COLUMN:
-        return Column(cell.column, ("site",), "your settings. They alone decide the result")
+        return ("site",), "your settings. They alone decide the result"
     settings = _named_settings(cell)
-    if settings and all(
-        name in _SHORT_NAMES and len(v or "unset") <= 3 for name, v in settings.items()
-    ):
-        head = tuple(
-            f"{short}={settings[name]}" for name, short in _SHORT_NAMES.items() if name in settings
-        )
-        return Column(cell.column, ("fix", *head) if is_fix else head)
+    if cell.purpose == "combination" and (head := _switch_head(settings)):
+        return ("fix", *head) if is_fix else head, ""
     word, remark = ("fix", "") if is_fix else _PURPOSES[cell.purpose]
     numbers[word] += 1
     alone = word in ("fix", "control") and numbers[word] == 1
     title = word if alone else f"{word} {numbers[word]}"
-    return Column(cell.column, (title,), short_settings(settings) + remark)
+    return (title,), short_settings(settings) + remark
+
+
+def _switch_head(settings: Change) -> tuple[str, ...]:
+    """`cache=n` over `events=y`, or nothing for settings that cannot be said so briefly."""
+    if not all(name in _SHORT_NAMES and value in _SWITCHES for name, value in settings.items()):
+        return ()
+    letters = {name: str(value)[0] for name, value in settings.items()}
+    return tuple(
+        f"{short}={letters[name]}" for name, short in _SHORT_NAMES.items() if name in letters
+    )
 
 
 def _named_settings(cell: Cell) -> Change:

@@ -6,13 +6,15 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.diff import Diff, Difference
 from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
+from ucxdiag.model.settings import describe
 from ucxdiag.render import wording
-from ucxdiag.render.document import Section, first_items
+from ucxdiag.render.document import Section, first_items, some
+from ucxdiag.render.grid import grouped
 from ucxdiag.render.terminal import page_text
 
 _HEADS: dict[Status, str] = {
     "ok": "no regression",
-    "warning": "something got worse",
+    "warning": "needs a look",
     "critical": "regression",
     "unknown": "nothing to compare",
 }
@@ -57,10 +59,12 @@ def diff_text(diff: Diff, old: Report, new: Report, *, colour: bool = False) -> 
     ]
     paragraphs = [diff.summary, _side("Old", old), _side("New", new)]
     if diff.status == "ok" and new.status == "critical":
-        paragraphs.append("The new stack is still not safe to use: it fails as the old one did.")
+        paragraphs.append(
+            "The new stack is still not safe to use: it is critical, as the old one was."
+        )
     if not sections:
         paragraphs.append("The two reports agree in everything that is compared.")
-    head = f"{diff.status.upper()}: {_HEADS[diff.status]}"
+    head = f"{diff.status.upper()}: {_HEADS[diff.status]}{wording.tags(old, new)}"
     return page_text(diff.status, head, paragraphs, sections, colour)
 
 
@@ -71,9 +75,13 @@ def _side(name: str, report: Report) -> str:
 def _by_settings(title: str, site_lines: list[str], cells: Iterable[Cell]) -> list[Section]:
     """The site's cells one by one; the others, which decide nothing, in brief."""
     others = [cell for cell in cells if not cell.site]
+    other_lines = [
+        f"With {describe(few[0].settings)}: {some(wording.cell_groups(few), 4)}"
+        for few in grouped(others, lambda cell: cell.column).values()
+    ]
     return [
         *_listing(f"{title}, under the site's settings ({len(site_lines):,})", site_lines),
-        *_listing(f"{title}, under other settings ({len(others):,})", wording.cell_groups(others)),
+        *_listing(f"{title}, under other settings ({len(others):,})", other_lines),
     ]
 
 

@@ -31,6 +31,7 @@ def facts_of(cell: Cell, report: Report) -> dict[str, str]:
         "Fault address": _fault_address(cell),
         "Frames": crash and "\n".join(crash.frames),
         "Bandwidth": speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
+        "Carried by": cell.path,
         "libucp": " ".join(filter(None, [cell.ucx_version, cell.libucp])),
         "Environment": "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
         "Output": cell.log.strip(),

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from ucxdiag.model.cell import Cell, Verdict
+from ucxdiag.model.cell import SITE_COLUMN, Cell, Verdict
 from ucxdiag.model.report import Report
 from ucxdiag.render.columns import Column
 
 K = TypeVar("K")
 #: "fail" counts against the site, "aside" is a failure that does not, "untested" is no result.
-Tone: TypeAlias = Literal["pass", "fail", "aside", "untested"]
+Tone: TypeAlias = Literal["pass", "fail", "aside", "untested", "figure"]
 
 _WORST_FIRST: tuple[Verdict, ...] = (
     "corrupt",
@@ -85,37 +86,52 @@ def row_name(cell: Cell) -> str:
     return f"{cell.allocator}+{cell.peer_allocator}" if cell.peer_allocator else cell.allocator
 
 
-def grids_of(report: Report, columns: Sequence[Column], *, compact: bool) -> list[Grid]:
-    """A grid for each transport and operation. A compact page leaves out those that never ran."""
-    positions = {column.key: index for index, column in enumerate(columns)}
+def grid_of(
+    title: str,
+    cells: list[Cell],
+    columns: Mapping[str, Column],
+    fold: Callable[[list[Cell]], Entry],
+    corner: str = "allocator",
+) -> Grid:
+    """Cells by row and column, with `fold` to make an entry of those that share a place."""
+    row = row_name if corner == "allocator" else _operation
+    entries = {
+        key: {name: fold(few) for name, few in grouped(column, row).items()}
+        for key, column in grouped(cells, _column).items()
+    }
+    rows = {name: index for index, name in enumerate(dict.fromkeys(map(row, cells)))}
+    present = sorted((columns[key] for key in entries), key=lambda column: column.position)
+    return Grid(title, corner, rows, present, entries)
 
-    def grid(title: str, corner: str, cells: list[Cell]) -> Grid:
-        row, fold = (row_name, _worst) if corner == "allocator" else (_operation, _tally)
-        entries = {
-            key: {name: fold(few, report) for name, few in grouped(column, row).items()}
-            for key, column in grouped(cells, lambda cell: cell.column).items()
-        }
-        rows = {name: index for index, name in enumerate(dict.fromkeys(map(row, cells)))}
-        present = [columns[index] for index in sorted(positions[key] for key in entries)]
-        return Grid(title, corner, rows, present, entries)
 
+def verdict_grids(report: Report, columns: Mapping[str, Column], *, compact: bool) -> list[Grid]:
+    """A grid for each transport and operation.
+
+    A compact page leaves out transports and columns in which nothing ran.
+    """
     grids = []
-    for transport, cells in grouped(report.cells, lambda cell: cell.transport).items():
-        if compact and all(cell.verdict == "skipped" for cell in cells):
-            continue
+    for transport, planned in grouped(report.cells, lambda cell: cell.transport).items():
+        ran = {cell.column for cell in planned if not compact or cell.verdict != "skipped"}
+        cells = [one for one in planned if one.column in ran or (ran and one.column == SITE_COLUMN)]
         operations = list(grouped(cells, _operation).items())
         shown = 1 if compact and len(operations) > _FULL_GRIDS else len(operations)
-        grids += [grid(f"{transport} {name}", "allocator", few) for name, few in operations[:shown]]
+        for name, few in operations[:shown]:
+            grids.append(grid_of(f"{transport} {name}", few, columns, partial(_worst, report)))
         if rest := [cell for _, few in operations[shown:] for cell in few]:
-            grids.append(grid(f"{transport}, other operations (cells)", "operation", rest))
+            title = f"{transport}, other operations"
+            grids.append(grid_of(title, rest, columns, partial(_tally, report), "operation"))
     return grids
+
+
+def _column(cell: Cell) -> str:
+    return cell.column
 
 
 def _operation(cell: Cell) -> str:
     return cell.operation
 
 
-def _worst(cells: list[Cell], report: Report) -> Entry:
+def _worst(report: Report, cells: list[Cell]) -> Entry:
     verdicts = {cell.verdict for cell in cells}
     # An accepted failure must not hide one that counts.
     counting = {cell.verdict for cell in cells if counts_against_site(cell, report)}
@@ -125,10 +141,10 @@ def _worst(cells: list[Cell], report: Report) -> Entry:
     return _entry(word, "*" if len(verdicts - {"skipped"}) > 1 else "", cells, report)
 
 
-def _tally(cells: list[Cell], report: Report) -> Entry:
+def _tally(report: Report, cells: list[Cell]) -> Entry:
     failed = sum(cell.failed for cell in cells)
     if not failed:
-        return _worst(cells, report)
+        return _worst(report, cells)
     ran = sum(cell.verdict != "skipped" for cell in cells)
     return _entry(f"{failed}/{ran} fail", "", cells, report)
 

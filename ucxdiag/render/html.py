@@ -17,7 +17,7 @@ from ucxdiag.render.sections import body_sections, fix_section, opening
 from ucxdiag.render.wording import finding_paragraphs, headline, shown_status
 
 _COLUMNS = 10
-_SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?"}
+_SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?", "figure": ""}
 _KEY: dict[Tone, str] = {
     "fail": "fails as the site is set",
     "aside": "fails, but does not count",
@@ -72,7 +72,7 @@ class _Page:
         self.panels: list[str] = []
 
     def blocks(self, blocks: Sequence[Block]) -> str:
-        key = [_key()] if isinstance(blocks[0], Grid) else []
+        key = [_key()] if isinstance(blocks[0], Grid) and not self.panels else []
         return "\n".join([*key, *map(self._block, blocks)])
 
     def _block(self, block: Block) -> str:

@@ -12,7 +12,8 @@ from ucxdiag.render.wording import finding_paragraphs, headline
 
 _COLUMNS = 10
 #: Markup anywhere in a line, then markup at its start. An underscore inside a word is plain.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def report_markdown(report: Report) -> str:
@@ -67,4 +68,5 @@ def _fenced(lines: Iterable[str]) -> str:
 
 def _text(text: str) -> str:
     escaped = _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    escaped = _LIST_NUMBER.sub(r"\1\\\2", escaped)
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -17,7 +17,7 @@ from ucxdiag.model.report import Report
 _OURS = re.compile(
     "status|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
     "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
-    r"vendor|driver|(\w+_)?version"
+    r"origin|vendor|driver|(\w+_)?version"
 )
 _OUR_WORD = re.compile(r"[\w :+-]+|[\d.]+")
 #: Fields that hold ids or names of columns. Only the values of their settings can be private.
@@ -84,6 +84,7 @@ class _Redactor:
         users = [name for name in [report.user, *sorted(others)] if name]
 
         self._stand_ins: dict[str, dict[str, str]] = {"host": {}, "user": {}}
+        self._stems = {"host": _stem(hosts, "host", "node"), "user": _stem(users, "user", "person")}
         self._own_home = "~" + self._stand_in("user", report.user)
         for name in users:
             self._stand_in("user", name)
@@ -116,7 +117,7 @@ class _Redactor:
 
     def _stand_in(self, kind: str, name: str) -> str:
         known = self._stand_ins[kind]
-        return known.setdefault(name.lower(), f"{kind}{len(known) + 1}")
+        return known.setdefault(name.lower(), f"{self._stems[kind]}{len(known) + 1}")
 
 
 def _host_names(report: Report, texts: Iterable[str]) -> set[str]:
@@ -127,6 +128,11 @@ def _host_names(report: Report, texts: Iterable[str]) -> set[str]:
         *(name for pair in report.pairs for name in pair.hosts),
         *(name for name in logged if not _SOURCE_FILE.search(name)),
     } - {"", "localhost"}
+
+
+def _stem(names: Iterable[str], usual: str, other: str) -> str:
+    """Where the real hosts are host1 and host2, their stand-ins must look different."""
+    return other if any(name.lower().startswith(usual) for name in names) else usual
 
 
 def _family(name: str) -> str:

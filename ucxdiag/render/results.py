@@ -1,18 +1,20 @@
-"""The section of a report that shows the grids and explains them."""
+"""The sections of a report that show grids, and what explains them."""
 
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.render.columns import column_legend, columns_of
 from ucxdiag.render.document import Block, Items, Section, first_items, some
-from ucxdiag.render.grid import MARKS, Entry, Grid, grids_of, grouped, row_name
+from ucxdiag.render.evidence import size_words
+from ucxdiag.render.grid import MARKS, Entry, Grid, grid_of, grouped, verdict_grids
 from ucxdiag.render.wording import cell_groups
 
 
 def results_section(report: Report, *, compact: bool) -> Section:
     columns = columns_of(report)
-    grids = grids_of(report, columns, compact=compact)
+    grids = verdict_grids(report, columns, compact=compact)
     if not grids:
         return Section("Results", [])
     blocks: list[Block] = []
@@ -20,31 +22,28 @@ def results_section(report: Report, *, compact: bool) -> Section:
         blocks.append(grid)
         if notes := _site_notes(grid):
             blocks.append(first_items(notes, 8))
-    blocks.append(Items([*column_legend(columns), *_entry_legend(grids)]))
+    drawn = {column.key for grid in grids for column in grid.columns}
+    legend = column_legend([column for key, column in columns.items() if key in drawn])
+    blocks.append(Items([*legend, *_entry_legend(grids)]))
     return Section("Results", blocks)
 
 
-def skipped_lines(report: Report) -> list[str]:
-    """A line for each reason, naming only the axes that set its cells apart from the rest."""
-    titles = {column.key: column.title for column in columns_of(report)}
-    totals = [len(set(names)) for names in _axes(report.cells, titles)]
-    skipped = (cell for cell in report.cells if cell.verdict == "skipped")
-    lines = []
-    for reason, cells in grouped(skipped, lambda cell: cell.reason).items():
-        axes = zip(_axes(cells, titles), totals, strict=True)
-        which = "; ".join(some(names) for names, total in axes if len(set(names)) < total)
-        lines.append(f"{which or 'all'} ({len(cells):,} skipped): {reason or 'no reason recorded'}")
-    return lines
-
-
-def _axes(cells: Sequence[Cell], titles: dict[str, str]) -> list[list[str]]:
-    return [
-        [cell.transport for cell in cells],
-        [row_name(cell) for cell in cells],
-        [cell.operation for cell in cells],
-        [cell.order for cell in cells],
-        [f"column {titles[cell.column]}" for cell in cells],
+def bandwidth_section(report: Report) -> Section:
+    measured = grouped(
+        report.cells, lambda cell: (cell.transport, cell.bandwidth and cell.bandwidth.size)
+    )
+    columns = columns_of(report)
+    grids = [
+        grid_of(f"{transport}, GB/s with messages of {size_words(size)}", cells, columns, _speed)
+        for (transport, size), cells in measured.items()
+        if isinstance(size, int)
     ]
+    return Section("Bandwidth", grids)
+
+
+def _speed(cells: list[Cell]) -> Entry:
+    speed = median(cell.bandwidth.median for cell in cells if cell.bandwidth)
+    return Entry(f"{speed:.1f}", "", "figure", cells)
 
 
 def _site_notes(grid: Grid) -> list[str]:
@@ -85,6 +84,8 @@ def _entry_legend(grids: Sequence[Grid]) -> Iterator[str]:
     ]
     marks = "".join({entry.marks for entry in entries})
     yield from (f"{mark} marks {meaning}." for mark, meaning in MARKS.items() if mark in marks)
+    if any(grid.corner == "operation" for grid in grids):
+        yield "2/5 fail: two of the five cells that ran failed."
     if any(entry.word == "partial" for entry in entries):
         yield "partial: some of its cells passed and the others were skipped."
     if any(len(column) < len(grid.rows) for grid in grids for column in grid.entries.values()):

@@ -1,12 +1,10 @@
 """The sections of a report, worded once for text, Markdown and HTML."""
 
 from collections import defaultdict
-from statistics import median
 
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing
 from ucxdiag.render import wording
-from ucxdiag.render.columns import columns_of
 from ucxdiag.render.document import (
     Block,
     Code,
@@ -18,9 +16,9 @@ from ucxdiag.render.document import (
     printable,
     some,
 )
-from ucxdiag.render.evidence import size_words
-from ucxdiag.render.grid import grouped, row_name
-from ucxdiag.render.results import results_section, skipped_lines
+from ucxdiag.render.grid import grouped
+from ucxdiag.render.results import bandwidth_section, results_section
+from ucxdiag.render.skipped import skipped_lines
 from ucxdiag.render.snippets.shells import sh_command
 
 _STANDINGS: dict[Standing, str] = {
@@ -50,7 +48,7 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
         _listing("The site's own settings", _workarounds(report)),
         _listing("Known failures", _known_failures(report)),
         _listing("Not tested", [*report.not_tested, *skipped_lines(report)]),
-        _listing("Bandwidth", _bandwidth(report)),
+        bandwidth_section(report),
         _listing("Hosts", _hosts(report.host_results)),
     ]
     return [section for section in sections if section.blocks]
@@ -67,7 +65,7 @@ def fix_section(report: Report) -> Section:
         "This change was verified on fresh processes:",
         Code([printable(sh_command(name, value)) for name, value in change.items()]),
         *([Items(notes)] if notes else []),
-        "For a module file, save the run with --json FILE and use ucxdiag recommend FILE.",
+        "For a module file, run ucxdiag recommend on the report that matrix --json saves.",
     ]
     return Section("Fix", blocks)
 
@@ -110,23 +108,6 @@ def _known_failures(report: Report) -> list[str]:
         f"{'; '.join(wording.cell_groups(cells))}. Accepted because: {reason}"
         for reason, cells in grouped(known, lambda cell: report.known_failures[cell.id]).items()
     ]
-
-
-def _bandwidth(report: Report) -> list[str]:
-    """A line for each allocator and size: the site's figure, then the other columns'."""
-    measured = grouped(
-        (cell for cell in report.cells if cell.bandwidth),
-        lambda cell: f"{cell.transport} {row_name(cell)}, {size_words(cell.bandwidth.size)}",  # type: ignore[union-attr]
-    )
-    titles = {column.key: column.title for column in columns_of(report)} if measured else {}
-    lines = []
-    for what, cells in measured.items():
-        figures = (
-            f"{titles[key]}: {median(one.bandwidth.median for one in few if one.bandwidth):.1f}"
-            for key, few in grouped(cells, lambda cell: cell.column).items()
-        )
-        lines.append(f"{what}, in GB/s. {some(figures)}")
-    return lines
 
 
 def _hosts(results: list[HostResult]) -> list[str]:

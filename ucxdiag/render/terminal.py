@@ -1,7 +1,7 @@
 """A report as 80-column text, for a terminal or a batch log. Colour only repeats the words."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
@@ -12,7 +12,6 @@ from ucxdiag.render.grid import Grid
 from ucxdiag.render.sections import body_sections, fix_section, opening
 from ucxdiag.render.wording import headline, shown_status
 
-_GAP = 2
 _LONGEST_ROW_NAME = 30
 #: ANSI codes, by status or tone.
 _STYLES = {
@@ -25,6 +24,7 @@ _STYLES = {
     "fail": "1;31",
     "aside": "33",
     "untested": "2",
+    "figure": "0",
 }
 
 
@@ -64,31 +64,30 @@ def _block(block: Block, colour: bool) -> Iterable[str]:
 
 
 def _grid(grid: Grid, colour: bool) -> Iterator[str]:
-    def width(column: Column) -> int:
-        texts = (entry.text for entry in grid.entries[column.key].values())
-        return _GAP + max(map(len, [*map(printable, column.head), *texts]))
-
+    widths = {column.key: _width(grid, column) for column in grid.columns}
     margin = min(_LONGEST_ROW_NAME, max(len(printable(row)) for row in [grid.corner, *grid.rows]))
-    for index, band in enumerate(grid.bands(WIDTH - margin, width)):
-        widths = [width(column) for column in band.columns]
+    # A narrow gap reads better than a second piece of the grid.
+    spare = WIDTH - margin - sum(widths.values())
+    gap = 1 if len(widths) <= spare < 2 * len(widths) else 2
+
+    def row(name: str, band: Grid, texts: Iterable[tuple[str, str]]) -> str:
+        parts = [printable(name)[:margin].ljust(margin)]
+        for (text, style), column in zip(texts, band.columns, strict=True):
+            parts.append(_paint(text, style, colour) + " " * (widths[column.key] - len(text)))
+        return (" " * gap).join(parts).rstrip()
+
+    for index, band in enumerate(grid.bands(WIDTH - margin, lambda one: gap + widths[one.key])):
         yield from [""] * bool(index)
         yield from (_paint(line, "title", colour) for line in _wrap(band.title))
         for up in range(max(len(column.head) for column in band.columns), 0, -1):
             heads = [(one.head[-up] if up <= len(one.head) else "", "") for one in band.columns]
-            yield _row(grid.corner if up == 1 else "", margin, heads, widths, colour)
+            yield row(grid.corner if up == 1 else "", band, heads)
         for name, entries in band.lines():
-            texts = [(entry.text, entry.tone) if entry else ("", "") for entry in entries]
-            yield _row(name, margin, texts, widths, colour)
+            yield row(name, band, [(one.text, one.tone) if one else ("", "") for one in entries])
 
 
-def _row(
-    name: str, margin: int, texts: Sequence[tuple[str, str]], widths: list[int], colour: bool
-) -> str:
-    line = printable(name)[:margin].ljust(margin)
-    for (text, style), width in zip(texts, widths, strict=True):
-        plain = printable(text)
-        line += " " * _GAP + _paint(plain, style, colour) + " " * (width - _GAP - len(plain))
-    return line.rstrip()
+def _width(grid: Grid, column: Column) -> int:
+    return max(map(len, [*column.head, *(one.text for one in grid.entries[column.key].values())]))
 
 
 def _paint(text: str, style: str, colour: bool) -> str:

@@ -27,8 +27,14 @@ def shown_status(report: Report) -> Status:
 def headline(report: Report) -> str:
     status = shown_status(report)
     decision = _DECISIONS[status if report.complete or status == "critical" else "unknown"]
-    tags = ["emulated GPU"] * report.emulated + ["incomplete"] * (not report.complete)
-    return f"{status.upper()}: {decision}" + (f" ({', '.join(tags)})" if tags else "")
+    return f"{status.upper()}: {decision}{tags(report)}"
+
+
+def tags(*reports: Report) -> str:
+    """The labels in brief, for the end of a first line."""
+    words = ["emulated GPU"] * any(report.emulated for report in reports)
+    words += ["incomplete"] * any(not report.complete for report in reports)
+    return f" ({', '.join(words)})" if words else ""
 
 
 def labels(report: Report) -> list[str]:
@@ -113,9 +119,11 @@ def effect_of_change(report: Report) -> list[str]:
     advice = report.recommendation
     assert advice
     lines = []
-    if advice.fixes:
-        total = counted(len(advice.fixes) + len(advice.remaining), "failing cell")
-        lines.append(f"It cures {len(advice.fixes):,} of the site's {total}.")
+    cured, total = len(advice.fixes), len(advice.fixes) + len(advice.remaining)
+    if cured:
+        share = f"all {total:,}" if cured == total else f"{cured:,} of the {total:,}"
+        cells_words = f"{share} cells that fail" if total > 1 else "the cell that fails"
+        lines.append(f"It cures {cells_words} as the site is set.")
     if advice.bandwidth_ratio is not None:
         lines.append(f"Bandwidth with it is {advice.bandwidth_ratio:.0%} of that without it.")
     cells = {cell.id: cell for cell in report.cells}
@@ -126,11 +134,16 @@ def effect_of_change(report: Report) -> list[str]:
     return lines
 
 
+def setting_sources(report: Report) -> dict[str, str]:
+    """Where the site sets each variable: "environment", or the path of a ucx.conf."""
+    judged = {one.name: one.source for one in report.workarounds}
+    return judged | {one.name: one.source for one in report.stack.ucx.settings}
+
+
 def file_settings_left(report: Report) -> list[str]:
     """Unsetting a variable does not reach a ucx.conf, so a person has to edit that."""
     ucx = report.stack.ucx
-    sources = {one.name: one.source for one in report.workarounds}
-    sources |= {one.name: one.source for one in ucx.settings}
+    sources = setting_sources(report)
     hidden = {one.name for one in ucx.settings if one.in_file}
     lines = []
     for name, value in verified_change(report).items():

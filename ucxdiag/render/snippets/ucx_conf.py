@@ -1,10 +1,8 @@
 """A section for UCX's own configuration file."""
 
-import re
-
 from ucxdiag.model.report import Report
 from ucxdiag.render.snippets.format import Format, Request, first_of
-from ucxdiag.render.wording import verified_change
+from ucxdiag.render.wording import setting_sources, verified_change
 
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
 _LONGEST_LINE = 197
@@ -30,11 +28,9 @@ def _obstacle(name: str, value: str) -> str | None:
 
 def _steps_left(report: Report) -> list[str]:
     ucx = report.stack.ucx
-    sources = {one.name: one.source for one in report.workarounds}
-    sources |= {one.name: one.source for one in ucx.settings}
+    sources = setting_sources(report)
     steps = []
-    version = re.match(r"(\d{1,4})\.(\d{1,4})", ucx.version or "")
-    if version and (int(version[1]), int(version[2])) < _FIRST_UCX:
+    if ucx.release and ucx.release < _FIRST_UCX:
         steps.append(
             f"UCX {ucx.version} does not read ucx.conf (1.11 and later do), so this has no effect "
             "on the stack that was tested. Use a module or shell format instead."

@@ -1,0 +1,35 @@
+"""A whole upgrade, as an admin goes through it."""
+
+import json
+import os
+
+from rig.errors import MissingPrerequisite
+
+LMOD = "/usr/share/lmod/lmod/libexec/lmod"
+OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
+MATRIX = "mpiexec -n 2 ucxdiag matrix --preset quick --transport mpi"
+MATRIX += " --allocator driver --allocator driver-dlsym"
+
+
+def test_baseline_module_upgrade_and_diff(stack, tmp_path):
+    if not os.path.exists(LMOD):
+        raise MissingPrerequisite("Lmod is missing: install Debian's lmod")
+    (tmp_path / "modules/ucx-fix").mkdir(parents=True)
+
+    def shell(name, script, status):
+        variables = {"MODULEPATH": tmp_path / "modules", "LMOD_IGNORE_CACHE": "1"}
+        done = stack(name, "bash", "-ec", script, cwd=tmp_path, env=variables)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    printed = shell(OLD, f"{MATRIX} --json baseline.json", 2)
+    assert shell(OLD, "ucxdiag report baseline.json", 0) == printed
+
+    shell(OLD, "ucxdiag recommend baseline.json --format lmod -o modules/ucx-fix/1.lua", 0)
+    assert shell(OLD, f'eval "$({LMOD} bash load ucx-fix)"; {MATRIX}', 0).startswith("OK: go")
+
+    shell(NEW, f"{MATRIX} --json upgraded.json", 0)
+    forward = json.loads(shell(NEW, "ucxdiag diff baseline.json upgraded.json --format json", 0))
+    assert forward["fixed"] == ["mpi/driver-dlsym/after-traffic/send/site"]
+    assert {"name": "UCX", "old": "1.9.0", "new": "1.22.0"} in forward["stack"]
+    assert "driver-dlsym" in shell(NEW, "ucxdiag diff upgraded.json baseline.json", 2)
