@@ -101,9 +101,9 @@ def why_no_change(report: Report) -> str:
     failing = any(counts_against_site(cell, report) for cell in report.cells)
     if advice and advice.change:
         return "No recommendation: a change was proposed but not verified, so it is not shown."
-    if not report.complete:
+    if not report.complete and report.cells:
         return "No recommendation: the run stopped before it could verify one."
-    if report.status == "unknown":
+    if shown_status(report) == "unknown":
         return "No recommendation: nothing could be tested. The findings say what is missing."
     if report.status == "critical" or (advice is None and failing):
         return "No fix: nothing that was tried helps. The findings say what is wrong."
@@ -121,7 +121,7 @@ def effect_of_change(report: Report) -> list[str]:
     lines = []
     cured, total = len(advice.fixes), len(advice.fixes) + len(advice.remaining)
     if cured:
-        share = f"all {total:,}" if cured == total else f"{cured:,} of the {total:,}"
+        share = f"the {total:,}" if cured == total else f"{cured:,} of the {total:,}"
         cells_words = f"{share} cells that fail" if total > 1 else "the cell that fails"
         lines.append(f"It cures {cells_words} as the site is set.")
     if advice.bandwidth_ratio is not None:
