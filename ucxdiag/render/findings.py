@@ -19,8 +19,6 @@ _BLAME = {
     "configuration": "the configuration, not a bug in UCX",
     "system": "the system, not UCX",
 }
-#: Characters that move a terminal's cursor, start an escape sequence or reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COMMAND = re.compile("`[^`]*`")
 _GLUE = "\x00"
 
@@ -88,4 +86,5 @@ def _wrap(text: str, first: str, rest: str, *, break_words: bool) -> list[str]:
 
 
 def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], " ".join(text.split()))
+    """On one line, with nothing that could move a terminal's cursor or reorder text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))

@@ -16,7 +16,7 @@ from ucxdiag.model.errors import UserError
 BLOCK_SIZE = 128 * 1024
 _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
 _OTHER_FORMATS = {
@@ -131,11 +131,11 @@ def _refuse_other_formats(start: bytes, name: str) -> None:
 def _wide_encoding(start: bytes) -> str | None:
     """UTF-16 or UTF-32, known by the byte order mark or by a zero in every other byte."""
     sample = start[:4096]
-    for mark, encoding in _MARKS.items():
-        # Without zeros, what looks like a mark is two stray bytes before ordinary text.
-        if sample.startswith(mark) and (b"\0" in sample or sample == mark):
-            return encoding
     even, odd = sample[::2].count(0), sample[1::2].count(0)
+    for mark, encoding in _MARKS.items():
+        # With few zeros, what looks like a mark is stray bytes before ordinary text.
+        if sample.startswith(mark) and even + odd >= (len(sample) - len(mark)) / 6:
+            return encoding
     if abs(even - odd) > len(sample) / 3:
         return "utf-16-be" if even > odd else "utf-16-le"
     return None

@@ -23,6 +23,7 @@ _SEGFAULT = re.compile(
 _EXCEPTION = re.compile(
     r"(?<![\w.])[\w.]{0,120}[a-zA-Z](?:Error|Exception)(?::|$)|terminate called|what\(\):"
     r"|Exception in thread|KeyboardInterrupt|panicked at|^panic: |forrtl: severe|ERROR STOP"
+    r"|^STOP [1-9]"
     r"|double free or|(?:free|malloc|realloc)\(\): |stack smashing|Assertion.{0,300}failed"
 )
 _ERROR = re.compile(

@@ -52,7 +52,7 @@ _STYLES = [
         (
             "julia",
             " at ",
-            r"(?<!\S)(?<!\] )(?!starting )(?P<function>[^\s(]{1,200}|unknown function \(ip: \w+\))"
+            r"^(?P<function>[^\s(]{1,200}|unknown function \(ip: \w+\))"
             r" at (?P<place>[./]\S+?)(?::\d+(?: \[inlined\])?| \(unknown line\))$",
         ),
         (
@@ -106,6 +106,8 @@ def parse_frame(line: Line) -> Frame | None:
             if style == "glibc" and place.isdigit():
                 return Frame(line, style, int(place), "", "", "unknown")
             depth = found.groupdict().get("depth")
+            if style == "glibc" and not depth and found.start() and found["function"] is None:
+                continue  # Any sentence may end with a word and an address.
             owner = "python" if style == "python" else _owner(function, place)
             return Frame(line, style, int(depth) if depth else None, function, place, owner)
     return None

@@ -17,7 +17,7 @@ _WORDS = """
     done success passed sanitizer warn quota ulimit permitted fifo aware linked components
     ucx_ ucp_ uct_ ucs_ ucxx cuda gpu_ gpus device mpi_ mpirun mpiexec mpich ompi pml_ rank gdr_
     ibv_ ipc_ shm_ rmm_ cupy cudf cuarray cuipc cumem cuctx torch dask julia java vram managed
-    hook rcache dmabuf readv hctr hugectr xgboost thrust module kokkos gtl_ nixl leak
+    hook rcache dmabuf readv hctr hugectr xgboost thrust module kokkos gtl_ nixl leak stop halo
 """
 #: A byte table that lowers letters and turns everything else into a space.
 FOLD = bytes(ord(chr(n).lower()) if chr(n) in string.ascii_letters else 32 for n in range(256))

@@ -30,6 +30,7 @@ _PREFIXES = (
     r"\[(?P<ranked>(?:rank|default)?\d{1,6})\](?::|(?= ))",  # mpiexec -l, torchrun
     r"\((?P<actor>[\w:. -]{0,60}pid=\d+)[^)]{0,60}\)",  # Ray, vLLM
     r"(?P<service>[\w.-]{1,60}) \|(?= )",  # docker compose
+    r"(?P<host>[a-z][a-z.-]{0,40}\d[\w.-]{0,40}):(?= |$)",  # pdsh, DeepSpeed
     r"(?:stdout|stderr) F",  # Kubernetes
     rf"\[{_TIME}\]:?|{_TIME}:?",
     r"\[ ?\d{1,10}\.\d{3,9}\]|\d{10}\.\d{3,9}",

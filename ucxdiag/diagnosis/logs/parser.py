@@ -2,16 +2,12 @@
 
 import re
 
-from ucxdiag.diagnosis.logs import signs
 from ucxdiag.diagnosis.logs.events import Frame, Line, Log, Message, Signal, Trace
-from ucxdiag.diagnosis.logs.failures import failure_kind, is_chatter
 from ucxdiag.diagnosis.logs.frames import parse_frame
-from ucxdiag.diagnosis.logs.keywords import has_keyword
+from ucxdiag.diagnosis.logs.messages import Matcher
 from ucxdiag.diagnosis.logs.signals import add_detail, is_detail, parse_signal
+from ucxdiag.diagnosis.logs.stacks import trace_for
 
-_ERRORS = signs.compiled(signs.ERRORS)
-_WARNINGS = signs.compiled(signs.WARNINGS)
-_CONTEXT = signs.compiled(signs.CONTEXT)
 _SETTING = re.compile(
     r"\b((?:UCX|OMPI_MCA|MPICH|MPIR_CVAR|MV2)_\w{1,60})['\"]?(?:=|: (?=['\"]))['\"]?([\w,^:.\\/-]*)"
 )
@@ -24,6 +20,7 @@ _MOST_MESSAGES, _MOST_SETTINGS, _MOST_TRACES, _MOST_FRAMES = 4, 2000, 128, 120
 class Parser:
     def __init__(self) -> None:
         self.log = Log()
+        self._matcher = Matcher()
         self._order = 0
 
     def feed(self, line: Line) -> None:
@@ -31,31 +28,17 @@ class Parser:
         frame = parse_frame(line)
         if frame:
             self._add_frame(frame)
-        if not has_keyword(line.text):
-            return
-        lowered = line.text.lower()
-        for name, pattern in _CONTEXT:
-            if found := pattern.search(lowered):
-                self._add(name, line, found[0])
-        if signal := parse_signal(line):
+        signal, detail = parse_signal(line), is_detail(line)
+        if signal:
             self._open_trace(line, signal)
-        elif is_detail(line):
+        elif detail:
             self._add_detail(line)
-        elif not frame or len(line.text) > 1000:
+        # A piece of an overlong line may hold a frame and a message.
+        only_context = bool(signal or detail or (frame and len(line.text) < 1000))
+        for name, matched in self._matcher.matches(line.text, only_context=only_context):
+            self._add(name, line, matched)
+        if not only_context:
             self._add_settings(line)
-            self._add_message(line, lowered)
-
-    def _add_message(self, line: Line, lowered: str) -> None:
-        kind = failure_kind(line.text)
-        for name, pattern in _WARNINGS if is_chatter(line.text) else _ERRORS + _WARNINGS:
-            if found := pattern.search(lowered):
-                self._add(name, line, found[0])
-                # A known line is a failure of its own only if UCX called it an error.
-                if kind != "ucx-error" and name in signs.WARNINGS:
-                    return
-                break
-        if kind:
-            self._add(kind, line)
 
     def _add(self, name: str, line: Line, matched: str = "") -> None:
         message = self.log.latest[name] = Message(line, self._order, matched)
@@ -64,12 +47,12 @@ class Parser:
             kept.append(message)
 
     def _add_settings(self, line: Line) -> None:
-        if len(self.log.settings) > _MOST_SETTINGS or _ADVICE.search(line.text):
+        if not ("_" in line.text or "-mca" in line.text) or len(self.log.settings) > _MOST_SETTINGS:
             return
-        for name, value in _SETTING.findall(line.text):
-            self.log.settings[name] = (value.rstrip(",.:"), line)
-        for name, value in _MCA_OPTION.findall(line.text):
-            self.log.settings[f"OMPI_MCA_{name}"] = (value, line)
+        found = _SETTING.findall(line.text)
+        found += [(f"OMPI_MCA_{name}", value) for name, value in _MCA_OPTION.findall(line.text)]
+        if found and not _ADVICE.search(line.text):
+            self.log.settings |= {name: (value.rstrip(",.:"), line) for name, value in found}
 
     def _open_trace(self, line: Line, signal: Signal | None) -> Trace:
         trace = Trace(self._order, _process(line), signal)
@@ -86,12 +69,12 @@ class Parser:
     def _add_detail(self, line: Line) -> None:
         signals = [trace.signal for trace in self._traces_of(line) if trace.signal]
         if not signals:
-            signals = [Signal("SIGSEGV", [])]
+            signals = [Signal("SIGSEGV", [line])]
             self._open_trace(line, signals[0])
         add_detail(signals[-1], line)
 
     def _add_frame(self, frame: Frame) -> None:
-        trace = _trace_for(frame, self._traces_of(frame.line)) or self._open_trace(frame.line, None)
+        trace = trace_for(frame, self._traces_of(frame.line)) or self._open_trace(frame.line, None)
         if len(trace.frames) >= _MOST_FRAMES:
             # The outermost frames show an exit in progress, so it is the middle that goes.
             del trace.frames[_MOST_FRAMES // 2]
@@ -102,38 +85,3 @@ def _process(line: Line) -> str:
     # Where two ranks' lines collide, the text belongs to the last label.
     labels = _OPEN_MPI_PROCESS.findall(line.text) or [line.rank]
     return f"{line.file} {labels[-1]}"
-
-
-def _trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
-    """The trace that a frame continues. Unlabelled ranks' frames are told apart by their depth."""
-    begun = [trace for trace in traces if trace.frames and trace.frames[-1].style == frame.style]
-    waiting = [trace for trace in traces if not trace.frames]
-    if frame.depth is None:
-        if waiting and waiting[-1] is traces[-1]:
-            return waiting[-1]
-        near = begun and frame.line.number - begun[-1].frames[-1].line.number <= _gap(frame)
-        return begun[-1] if near else None
-    behind = [
-        (frame.depth - depth, trace) for trace in begun if (depth := _depth(trace)) < frame.depth
-    ]
-    if behind:
-        # The nearest in depth, and among those the one that has waited longest.
-        recent = [pair for pair in behind if _distance(frame, pair[1]) < 200] or behind
-        return min(recent, key=lambda pair: pair[0])[1]
-    return next((trace for trace in waiting if _distance(frame, trace) < 2000), None)
-
-
-def _gap(frame: Frame) -> int:
-    """How many lines may part two frames of a trace that has no depths."""
-    return 50 if frame.line.rank else 2
-
-
-def _depth(trace: Trace) -> int:
-    depth = trace.frames[-1].depth
-    return 10_000 if depth is None else depth
-
-
-def _distance(frame: Frame, trace: Trace) -> int:
-    """Lines since the trace last grew."""
-    lines = [trace.frames[-1].line] if trace.frames else trace.signal.lines if trace.signal else []
-    return frame.line.number - lines[-1].number if lines else 0

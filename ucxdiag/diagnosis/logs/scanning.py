@@ -1,7 +1,6 @@
 """Finding every keyword in a block at once, which regular expressions are far too slow for."""
 
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +8,8 @@ from ucxdiag.diagnosis.logs.keywords import FOLD, KEYWORDS
 
 #: Longer lines are judged in pieces of this size.
 _PIECE = 1024
+#: Larger arrays than this would leave the processor's cache, and be mapped afresh each time.
+_STRIDE = 12_000
 _MULTIPLIER = np.uint32(0x9E3779B1)
 _SHIFT = np.uint32(15)
 
@@ -18,19 +19,26 @@ _MAYBE = np.zeros(1 << (32 - int(_SHIFT)), bool)
 _MAYBE[(_WORDS * _MULTIPLIER) >> _SHIFT] = True
 
 
-def keyword_pieces(block: bytes) -> Iterator[tuple[int, int, int, int]]:
-    """For each line that has keywords: its index, start and end, and a hash of those keywords."""
+def keyword_pieces(block: bytes, known: set[int]) -> list[list[int]]:
+    """For each line with keywords: its index, start and end, and a hash of those keywords.
+
+    Lines whose hash is `known` are left out.
+    """
     folded = (block + b"   ").translate(FOLD)
-    words = np.ndarray((len(block),), "<u4", folded, strides=(1,)).copy()
-    hashes = words * _MULTIPLIER
-    hashes >>= _SHIFT
-    positions = np.flatnonzero(_MAYBE.take(hashes))
+    words = np.ndarray((len(block),), "<u4", folded, strides=(1,))
+    maybe = np.empty(len(block), bool)
+    for start in range(0, len(block), _STRIDE):
+        hashes = words[start : start + _STRIDE].copy()
+        hashes *= _MULTIPLIER
+        hashes >>= _SHIFT
+        maybe[start : start + _STRIDE] = _MAYBE.take(hashes)
+    positions = np.flatnonzero(maybe)
     found = words[positions]
     which = np.searchsorted(_WORDS, found) % len(_WORDS)
     exact = _WORDS[which] == found
     positions, which = positions[exact], which[exact]
     if not len(positions):
-        return iter(())
+        return []
 
     breaks = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
     lines = np.searchsorted(breaks, positions)
@@ -40,4 +48,6 @@ def keyword_pieces(block: bytes) -> Iterator[tuple[int, int, int, int]]:
     lines, starts = lines[firsts], starts[firsts]
     ends = np.minimum(np.append(breaks, len(block))[lines], starts + _PIECE)
     keywords = np.add.reduceat(_WEIGHTS[which], firsts)
-    return zip(lines.tolist(), starts.tolist(), ends.tolist(), keywords.tolist(), strict=True)
+    wanted = np.isin(keywords, list(set(np.unique(keywords).tolist()) - known))
+    pieces: list[list[int]] = np.column_stack((lines, starts, ends, keywords))[wanted].tolist()
+    return pieces

@@ -21,7 +21,7 @@ _MOST_SHAPES, _LONGEST_SHAPE = 40_000, 500
 #: Lines that have the same keywords but differ in other words are parsed only so many times.
 _QUOTA = 12
 #: The most that is parsed: a fixed number of bytes, and a share of the log.
-_ALLOWANCE, _SHARE = 2_000_000, 1 / 1000
+_ALLOWANCE, _SHARE = 800_000, 1 / 1000
 
 
 def passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -61,37 +61,44 @@ def _line_end(text: bytes, position: int) -> int:
 
 
 class _Sifter:
+    """Has two tests for a block, and starts with the one that last dismissed a block."""
+
     def __init__(self) -> None:
         self._shapes: set[bytes] = set()
         self._times_parsed: Counter[int] = Counter()
+        self._exhausted: set[int] = set()
+        self._keywords_first = False
         self._spent = 0
 
     def spans(self, block: bytes, offset: int) -> list[tuple[int, int]]:
         """Byte ranges to parse, by start. They may overlap, and reach beyond the block."""
+        allowance = _ALLOWANCE + offset * _SHARE
+        if self._spent > allowance:
+            return []
+        pieces = self._pieces(block) if self._keywords_first else None
+        if pieces == []:
+            return []
         # A final zero is kept apart because it is what tells success from failure.
         shapes = block.replace(b" 0\n", b" O\n").translate(None, _NUMBERS).split(b"\n")
         new = set(shapes) - self._shapes
+        self._keywords_first = bool(new)
         if not new:
             return []
         if len(self._shapes) < _MOST_SHAPES:
             self._shapes.update(shape for shape in new if len(shape) < _LONGEST_SHAPE)
+        pieces = pieces or self._pieces(block)
+        if not pieces and len(new) < len(shapes) / 100:
+            self._keywords_first = False
 
-        from ucxdiag.diagnosis.logs.scanning import keyword_pieces  # numpy is slow to import
-
-        allowance = _ALLOWANCE + offset * _SHARE
         spans = []
         reach = 0
-        for line, start, end, keywords in keyword_pieces(block):
-            times = self._times_parsed[keywords]
-            if times >= _QUOTA or shapes[line] not in new:
-                continue
-            if self._spent > allowance:
-                break
-            # Half of the allowance is kept for lines unlike any before them.
-            if times and self._spent > allowance / 2:
-                self._times_parsed[keywords] = _QUOTA
+        for line, start, end, keywords in pieces:
+            if keywords in self._exhausted or shapes[line] not in new or self._spent > allowance:
                 continue
             self._times_parsed[keywords] += 1
+            # Half of the allowance is kept for lines unlike any before them.
+            if self._times_parsed[keywords] >= _QUOTA or self._spent > allowance / 2:
+                self._exhausted.add(keywords)
             if len(shapes[line]) < _LONGEST_SHAPE:
                 new.discard(shapes[line])
             context = _CRASH_CONTEXT if _CRASH.search(block, start, end) else _CONTEXT
@@ -99,3 +106,8 @@ class _Sifter:
             self._spent += max(end + context - max(start - context, reach), 0)
             reach = max(reach, end + context)
         return sorted(spans)
+
+    def _pieces(self, block: bytes) -> list[list[int]]:
+        from ucxdiag.diagnosis.logs.scanning import keyword_pieces  # numpy is slow to import
+
+        return keyword_pieces(block, self._exhausted)

@@ -26,6 +26,7 @@ _REPORTS = [
         r"^(?P<name>invalid) permissions for mapped object",  # UCX's mail about a crash
     )
 ]
+_MAYBE = re.compile(r"ignal|SIG|Seg|SEG|Bus|Abort|Illegal|Floating|invalid perm")
 _NAMES = {
     "seg": "SIGSEGV",
     "inv": "SIGSEGV",
@@ -52,6 +53,8 @@ def signal_name(number: int) -> str:
 
 
 def parse_signal(line: Line) -> Signal | None:
+    if not _MAYBE.search(line.text):
+        return None
     for report in _REPORTS:
         if found := report.search(line.text):
             name = found["name"]

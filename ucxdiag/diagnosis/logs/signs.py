@@ -3,8 +3,6 @@
 A sign only says what was printed. The rules decide what it proves.
 """
 
-import re
-
 _CU_FAILED = r".{0,200}(?:fail|error)"
 _NO_MEMORY = r"(?:out of memory|cannot allocate memory)"
 
@@ -24,6 +22,7 @@ ERRORS = {
     r"|not (?:built|compiled) with cuda.{0,30}\bucx|ucx.{0,30}(?:built|compiled) without cuda"
     r"|ucx cuda support was not found",
     "mpi-without-cuda": r"requested cuda support with the --mca"
+    r"|cuda.aware support is disabled"
     r"|mpi\b.{0,60}(?:not|n.t) (?:\w+ ){0,3}(?:gpu|cuda).aware"
     r"|(?:gpu|cuda).aware (?:mpi|support).{0,60}(?:not |un)(?:available|supported|detected|enabled)"
     r"|mpi\b.{0,40}(?:not (?:\w+ ){0,2}(?:with|have)|without|no) (?:cuda|gpu).(?:aware|support)",
@@ -38,10 +37,11 @@ ERRORS = {
     "no-staging": r"no copy across memory types transport",
     "cuda-gone": r"driver shutting down|context is destroyed|cudartunloading|error_deinitialized"
     r"|context_is_destroyed|return value: (?:4|709)$|failed: res=(?:4|709)\b",
-    "cuda-dereg": r"failed to dereg from md\[\d+\]=(?:cuda|gdr)|hostunregister.{0,80}fail"
+    "cuda-dereg": r"failed to dereg from md\[\d+\]=(?:cuda|gdr)"
+    r"|cu(?:da)?(?:mem)?(?:hostunregister|streamdestroy|eventdestroy|ipcclosememhandle).{0,80}fail"
     r"|does not correspond to a registered memory region",
     "no-context": r"invalid device context|error_invalid_context|without active context"
-    r"|no cuda context bound|no active cuda primary context|failed to query cuda context"
+    r"|no cuda context bound|error +no active cuda primary context|failed to query cuda context"
     r"|cumemgetaddressrange.{0,120}named symbol not found|cu\w+ return value: 201\b"
     r"|cu\w+ failed: res=201\b|ipc mem handle.{0,60}err:201"
     r"|call to cuctxget(?:current|device)\(\) failed",
@@ -49,7 +49,8 @@ ERRORS = {
     r"|cuipcopenmemhandle return value: 2$|fatal: failed to unmap addr",
     "ipc-already-open": r"gpu_ipc_handle_map failed|open ipc mem handle.{0,120}already exists"
     r"|ipcopenmemhandle.{0,200}already.mapped|cuipcopenmemhandle return value: 208",
-    "ipc-get": rf"cuipcgetmemhandle(?:{_CU_FAILED}|: invalid| return value)",
+    "ipc-get": rf"cuipcgetmemhandle(?:{_CU_FAILED}|: invalid| return value)"
+    r"|gpu_ipc_handle_create failed",
     "ipc-open": rf"ipcopenmemhandle(?:{_CU_FAILED}|: invalid| return value)|open ipc mem handle"
     r"|peer access is not supported between",
     "remote-register": r"failed to register remote memory",
@@ -95,7 +96,8 @@ ERRORS = {
     "time-limit": r"due to time limit|walltime \d* ?exceeded|term_runlimit"
     r"|time limit for job execution has been reached|job timed out",
     "hang": r"\b(?:hangs?|hung|hanging|deadlock(?:ed)?|stuck|no progress (?:for|in|after))\b"
-    r"(?![_.]| node| detect)|^timeout \(\d+:|\+ timeout \+|failed: timeout >|received signal sigint"
+    r"(?![_.]| node| detect| indefinitely while)"
+    r"|^timeout \(\d+:|\+ timeout \+|failed: timeout >|received signal sigint"
     r"|watchdog.{0,60}(?:timeout|expired)",
     "mpi-misuse": r"mpi_err_(?:truncate|rank|count|type|tag|comm|root|arg|buffer)\b"
     r"|fatal error in \w+: (?:message truncated|invalid (?:rank|count|datatype|tag|communicator))",
@@ -103,6 +105,7 @@ ERRORS = {
     r"|ucx failed closing|commclosederror|ucx(?:connectionreset|canceled)",
     "worker-restart": r"restarting worker|killedworker",
     "wrong-data": r"(?:validation|verification|data check|correctness check):? (?:error|fail)"
+    r"|checksum.{0,40}(?:differ|!=|fail)"
     r"|(?:wrong|incorrect|stale|corrupt(?:ed)?) (?:result|answer|data|value|halo|sum)"
     r"|(?<!\b0 )(?<!no )(?<!version )(?<!size )mismatch(?!\w*(?: ?[:=] ?0\b))"
     r"|arrays are not (?:almost )?equal|not equal to tolerance|tensor-likes are not"
@@ -115,8 +118,8 @@ ERRORS = {
 WARNINGS = {
     "cuda-transport-missing": r"transports? .{0,200}?\bcuda(?:_copy)?\b.{0,200}?"
     r" (?:is|are) not available",
-    "cuda-module-missing": r"libuct_cuda\S*.{0,80}(?:failed|cannot open|not found|no such file)"
-    r"|(?:failed to|could not) load.{0,40}(?:libuct_cuda|module .cuda)",
+    "cuda-module-missing": r"libuct_cuda\.so.{0,80}(?:failed|cannot open|not found|no such file)"
+    r"|(?:failed to|could not) load.{0,140}(?:libuct_cuda\.so|module .cuda\b)",
     "transport-missing": r"(?:transport|device)s? \W\S{1,300}(?: \W\S{1,40}){0,20}"
     r" (?:is|are) not available",
     "hooks-failed": r"failed to (?:install (?:\w+ hook|cuda memory hooks|ucm event|mmap events)"
@@ -137,24 +140,28 @@ WARNINGS = {
 #: What else a line tells about the job. Any number of these can match.
 CONTEXT = {
     "gpu": r"cuda|\bgpu|cupy|cuarray|cudf|vram|on device|device (?:buffer|pointer|memory)|openacc",
-    "mpi": r"mpi(?:_|run|exec|ch|4py|\.|\b)|\brank\b",
+    "mpi": r"mpi(?:_|run|exec|ch|4py|\.|\b)|\brank\b|\bhalo\b",
     "ucx": r"\bucx|\buc[pt][._]|libuc[pt]",
     "ucx-built-without-cuda": r"configured with:.{0,900}(?:--without-cuda|--with-cuda=no)"
     r"|# ?define have_cuda 0",
+    "ucx-debugging": r"ucx (?:debug|trace|data|req) ",
+    "ucx-transport-list": r"^# (?:transport|memory domain): \w",
     "ucx-build": r"^# configured with: .*",
     "ucx-has-cuda": r"transport: cuda_copy|memory domain: cuda|cuda_(?:copy|ipc)\w*\.c:"
-    r"|cuda_copy/cuda|\byes\b.{0,80}libuct_cuda|cudamem\.c:",
+    r"|cuda_copy/cuda|\+ cuda_copy|\byes\b.{0,80}libuct_cuda|cudamem\.c:",
     "mpi-built-without-cuda": r"(?:built_with_cuda_support|opal_cuda_support):value:false"
     r"|has_cuda\(\) ?(?:=|:|returns) ?false|mpix_query_cuda_support\S* ?(?:=|:|returned) ?0",
-    "pml-accepted": r"component ucx selected|matched both transport and device",
+    "pml-accepted": r"component ucx selected|matched (?:both )?transport"
+    r"|support level is transport",
     "gpu-binding": r"--gpus-per-task|--gpu-bind[= ](?!none)|--ntasks-per-gpu",
     "async-memory": r"mallocasync|malloc_async|allocasync|cumemcreate|expandable_segments:true"
     r"|stream.ordered|cudaasyncmemory",
     "managed": r"cuda.managed|mallocmanaged|allocmanaged|managed.memory|on managed",
-    "pool": r"rmm|\bpool\b|_pool|dask|distributed\.|xgboost|thrust|cupy|torch|tensorflow|cudf",
+    "pool": r"rmm|(?<!allocate memory )\bpool\b|_pool|xgboost|thrust|cudf",
+    "pooling-library": r"dask|distributed\.|cupy|torch|tensorflow|\bjax",
     "ipc": r"cuda_ipc|cuipc|cuda ipc",
-    "memory-report": r"\b(?:free|used)\b.{0,40}\d ?[mg]i?b\b|\d ?[mg]i?b (?:free|used)"
-    r"|(?:gpu|device) mem\w*.{0,30}\d ?[mg]i?b",
+    "memory-report": r"\b(?:free|used)\b.{0,40}\d ?[mg]i?b\b"
+    r"|\b[\d.]+ ?[mg]i?b (?:free|used)|(?:gpu|device) mem\w*.{0,30}\d ?[mg]i?b",
     "unsynchronised": r"launch_blocking|synchroni[sz]|\bsync\b|through (?:the )?host|host.stag"
     r"|host buffers?.{0,30}(?:ok|pass|correct)",
     "julia": r"julia|\.jl\b",
@@ -163,9 +170,9 @@ CONTEXT = {
     "finalize": r"mpi[_.]finalize|cudadevicereset|acc_shutdown",
     "cpu-only-call": r"\b(?:mpi[_.])?(?:iallreduce|ireduce|iscan|reduce_local)|mpi[_.]accumulate",
     "ucx-py-progress": r"continuous_ucx_progress|_arm_worker|blockingmode|blocking progress",
+    "nixl-refused": r"nixl_err_backend",
+    "failed-check": r"\b(?:test|check|tolerance|residual|norm)\b.{0,60}\bfail(?:ed)?\W*$",
+    "no-python-frame": r"<no python frame>",
+    "killed": r"\bkilled\b|signal 9\b|sigkill|code:? 137\b",
     "finished": r"\b(?:finished|completed?|done|success(?:ful(?:ly)?)?|passed|results written)\b",
 }
-
-
-def compiled(signs: dict[str, str]) -> list[tuple[str, re.Pattern[str]]]:
-    return [(name, re.compile(pattern)) for name, pattern in signs.items()]

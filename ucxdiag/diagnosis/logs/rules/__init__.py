@@ -11,6 +11,7 @@ from ucxdiag.diagnosis.logs.signals import signal_name
 from ucxdiag.model.finding import Finding
 
 _MODULES = (detection, gpu, program, setup, verdicts)
+_VAGUE = ("not-ucx", "unrecognised-failure")
 #: A later crash may only be the first one's consequence.
 _LATER_CRASH = 15
 #: A rival closer than this makes the answer a guess between the two.
@@ -19,7 +20,10 @@ _MOST_CAUSES, _MOST_LINES, _LONGEST_QUOTE = 3, 6, 260
 
 
 def explain_log(log: Log) -> list[Finding]:
-    ranked = _ranked(list(_candidates(log))) or [verdicts.no_fault(log)]
+    candidates = list(_candidates(log))
+    if verdicts.failed(log) and all(map(_is_warning, candidates)):
+        candidates.append(verdicts.unexplained(log))
+    ranked = _ranked(candidates) or [verdicts.no_fault(log)]
     best = ranked[0]
     causes = [best, *(other for other in ranked[1:] if _is_alternative(other, best))]
     causes = causes[:_MOST_CAUSES]
@@ -41,7 +45,7 @@ def _candidates(log: Log) -> Iterator[Candidate]:
                 candidate.score -= _LATER_CRASH if position else 0
                 candidate.severity = "critical"
                 # What a second report of the same crash leaves unexplained is no news.
-                if not position or candidate.score >= POSSIBLE + 10:
+                if not position or (candidate.score > POSSIBLE + 10 and candidate.id not in _VAGUE):
                     yield candidate
 
 
@@ -58,8 +62,8 @@ def _is_warning(candidate: Candidate) -> bool:
 
 
 def _is_alternative(other: Candidate, best: Candidate) -> bool:
-    if other.id in ("not-ucx", "unrecognised-failure") and other.score < STRONG:
-        return best.score < LIKELY - 10 and best.id not in ("not-ucx", "unrecognised-failure")
+    if other.id in _VAGUE and other.score < LIKELY:
+        return best.score < LIKELY - 10 and best.id not in _VAGUE
     return other.score >= (LIKELY if best.score >= STRONG + 5 else POSSIBLE)
 
 

@@ -73,6 +73,10 @@ def crashes(log: Log) -> list[Crash]:
     return sorted(found, key=lambda crash: (not _has_native_frames(crash), len(crash.frames) < 2))
 
 
+def is_idle(frames: list[Frame]) -> bool:
+    return any(_WAITING.search(frame.function) for frame in frames[:2])
+
+
 def _has_native_frames(crash: Crash) -> bool:
     return crash.site is not None and crash.site.style != "python"
 
@@ -82,7 +86,7 @@ def _crashes(log: Log) -> Iterator[Crash]:
     for trace in log.traces:
         frames = _under_handler(trace.frames)
         signal = trace.signal or _implied_signal(trace, signals, log)
-        if signal and any(_WAITING.search(frame.function) for frame in frames[:2]):
+        if is_idle(frames):
             # A debugger lists the idle threads too.
             frames = []
         if signal and (trace.signal or frames):

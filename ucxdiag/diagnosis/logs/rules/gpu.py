@@ -12,9 +12,10 @@ from ucxdiag.diagnosis.logs.rules.candidate import (
     Candidate,
     on_signs,
 )
-from ucxdiag.diagnosis.logs.rules.crash import Crash
+from ucxdiag.diagnosis.logs.rules.crash import Crash, crashes, is_idle
 from ucxdiag.diagnosis.logs.rules.detection import host_access
 
+_AFTERMATH = ("worker-restart", "peer-gone")
 _TELLING_FRAMES = {
     "gdr-copy-pin": r"uct_gdr_copy|libgdrapi|\bgdr_(?:pin|map|copy)",
     "managed-memory": r"cuMemGetHandleForAddressRange",
@@ -88,34 +89,38 @@ def _exhaustion(log: Log) -> Iterator[Candidate]:
         return
     climbing = len(log.messages.get("memory-report", [])) >= 3
     from_driver = "cuda_error_out_of_memory" in first.line.text.lower()
-    aftermath = ("worker-restart", "peer-gone")
-    if log.has("pool") and not (climbing and log.has("ipc")):
-        yield from on_signs(log, "pool-oom", STATED, "gpu-no-memory", also=aftermath)
-        return
-    yield from on_signs(log, "pool-oom", LIKELY, "gpu-no-memory", also=aftermath)
-    if climbing or from_driver or log.has("mpi", "ucx"):
+    # The cache is likelier where memory climbs, or where nothing suggests a pool.
+    if log.has("pool"):
+        cached = climbing and log.has("ipc")
+    elif log.has("pooling-library"):
+        cached = climbing or (from_driver and log.has("ipc"))
+    else:
         cached = climbing or log.has("ipc") or (from_driver and log.has("mpi", "ucx"))
+    score = STATED if log.has("pool", "pooling-library") and not cached else LIKELY
+    yield from on_signs(log, "pool-oom", score, "gpu-no-memory", also=_AFTERMATH)
+    if cached or from_driver or log.has("mpi", "ucx"):
         score = LIKELY + 5 if cached else POSSIBLE
-        yield from on_signs(
-            log, "ipc-cache-oom", score, "gpu-no-memory", also=("ipc", "memory-report")
-        )
+        hints = ("ipc", "memory-report")
+        yield from on_signs(log, "ipc-cache-oom", score, "gpu-no-memory", also=hints)
 
 
 def _hang(log: Log) -> Iterator[Candidate]:
-    if any(trace.signal for trace in log.traces):
+    if log.has("segfault", "ucx-error") or crashes(log):
         return
     stalled = log.lines("hang", "time-limit")
     for trace in log.traces:
         ipc = [frame for frame in trace.frames if "cuda_ipc" in frame.function]
         cuda = [f for f in trace.frames if f.owner == "cuda" or "uct_cuda" in f.function]
         talking = [frame for frame in trace.frames if frame.owner in ("ucx", "mpi")]
-        if cuda and talking and not log.has("segfault", "ucx-error"):
+        if cuda and talking:
             lines = [cuda[0].line, (ipc or talking)[0].line, *stalled]
             yield Candidate("cuda-ipc-hang", STRONG if ipc else LIKELY, lines, trace.order)
+        elif cuda and not is_idle(trace.frames) and log.has("ucx"):
+            yield Candidate("cuda-ipc-hang", PLAUSIBLE + 4, [cuda[0].line, *stalled], trace.order)
     if not (stalled or log.timed_out):
         return
     if hints := log.lines("ipc", "ucx-py-progress"):
         yield Candidate("cuda-ipc-hang", PLAUSIBLE + 5, stalled + hints)
     elif log.has("gpu") and log.has("mpi", "ucx"):
-        score = PLAUSIBLE if log.has("hang") and log.has("ucx") else POSSIBLE
+        score = PLAUSIBLE if log.has("hang") else POSSIBLE
         yield Candidate("cuda-ipc-hang", score, stalled + log.lines("gpu"))

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ucxdiag.diagnosis.logs.events import Frame, Log
+from ucxdiag.diagnosis.logs.events import Frame, Log, Message
 from ucxdiag.diagnosis.logs.rules.candidate import (
-    ASIDE,
     LIKELY,
     PLAUSIBLE,
     POSSIBLE,
@@ -34,26 +33,34 @@ def from_messages(log: Log) -> Iterator[Candidate]:
     yield from _teardown(log)
     score = STATED - 2 if log.has("ucx", "mpi") else PLAUSIBLE
     yield from on_signs(log, "no-cuda-context", score, "no-context", also=("early-context",))
-    for candidate in on_signs(log, "no-cuda-context", ASIDE + 5, "early-context"):
-        candidate.severity = "warning"
-        yield candidate
-    if log.has("gpu", "unsynchronised") and (log.has("mpi", "ucx", "unsynchronised")):
-        score = LIKELY if log.has("unsynchronised") else PLAUSIBLE
-        yield from on_signs(
-            log, "missing-stream-sync", score, "wrong-data", also=("unsynchronised",)
-        )
-        yield from on_signs(log, "ipc-stale-handle", POSSIBLE, "wrong-data")
-        yield from on_signs(log, "stale-rcache", POSSIBLE, "wrong-data")
+    if not log.traces:
+        yield from _after_the_end(log, log.first("segfault"))
+    yield from _wrong_results(log)
 
 
 def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
     yield from _signal_clash(log, crash)
     yield from _at_exit(log, crash)
+    if crash.site is None and crash.signal.lines and crash.signal.reason != "forbidden":
+        yield from _after_the_end(log, Message(crash.signal.lines[0], crash.order))
     in_driver = crash.owner == "cuda" and crash.passes_through("ucx")
     if in_driver and (frame := crash.find(_NEEDS_CONTEXT)):
         yield Candidate("no-cuda-context", LIKELY, crash.evidence(frame), crash.order)
     elif in_driver:
         yield Candidate("no-cuda-context", POSSIBLE + 8, crash.evidence(), crash.order)
+
+
+def _wrong_results(log: Log) -> Iterator[Candidate]:
+    timing = log.has("unsynchronised")
+    if not (timing or (log.has("gpu") and log.has("mpi", "ucx"))):
+        return
+    also = ("unsynchronised",)
+    score = LIKELY if timing else PLAUSIBLE
+    yield from on_signs(log, "missing-stream-sync", score, "wrong-data", also=also)
+    yield from on_signs(log, "ipc-stale-handle", POSSIBLE, "wrong-data")
+    yield from on_signs(log, "stale-rcache", POSSIBLE, "wrong-data")
+    if timing and log.has("gpu") and log.has("mpi") and not log.has("exception"):
+        yield from on_signs(log, "missing-stream-sync", PLAUSIBLE, "failed-check", also=also)
 
 
 def _cuda_errors(log: Log) -> Iterator[Candidate]:
@@ -125,7 +132,7 @@ def _at_exit(log: Log, crash: Crash) -> Iterator[Candidate]:
             )
         return
     destructor = crash.find(_DESTRUCTOR)
-    if exiting or (_called_by_libc(crash) and (destructor or log.has("finished"))):
+    if exiting or _called_by_libc(crash):
         evidence = crash.evidence(destructor, exiting) + log.lines("cuda-gone")
         yield Candidate("exit-order-crash", STRONG + 3, evidence, crash.order)
     elif crash.signal.name == "SIGSEGV" and (frame := _allocating(log, crash)):
@@ -146,6 +153,15 @@ def _at_exit(log: Log, crash: Crash) -> Iterator[Candidate]:
         # A wild pointer, as read from freed memory.
         score = PLAUSIBLE + 2 if log.has("finished") or crash.site is None else POSSIBLE + 8
         yield Candidate("exit-order-crash", score, crash.evidence(), crash.order)
+
+
+def _after_the_end(log: Log, crash: Message | None) -> Iterator[Candidate]:
+    """With no frames, a crash at exit shows only by coming when the program has finished."""
+    finished = log.latest.get("finished")
+    if crash and (lines := log.lines("no-python-frame")):
+        yield Candidate("exit-order-crash", PLAUSIBLE + 5, [crash.line, *lines], crash.order)
+    elif crash and finished and 0 < crash.order - finished.order <= 2:
+        yield Candidate("exit-order-crash", PLAUSIBLE - 2, [finished.line, crash.line], crash.order)
 
 
 def _allocating(log: Log, crash: Crash) -> Frame | None:

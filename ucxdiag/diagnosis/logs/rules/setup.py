@@ -14,7 +14,7 @@ from ucxdiag.diagnosis.logs.rules.candidate import (
     Candidate,
     on_signs,
 )
-from ucxdiag.diagnosis.logs.rules.crash import Crash
+from ucxdiag.diagnosis.logs.rules.crash import Crash, crashes
 
 #: Warnings that may be behind a failure in UCX or MPI that nothing else explains.
 _WARNINGS = {
@@ -22,6 +22,7 @@ _WARNINGS = {
     "transport-missing": "transport-unavailable",
     "cuda-transport-missing": "ucx-no-cuda",
     "hooks-failed": "mem-hooks-unavailable",
+    "early-context": "no-cuda-context",
     "pml-declined": "pml-ucx-not-selected",
 }
 _CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
@@ -42,9 +43,7 @@ def from_messages(log: Log) -> Iterator[Candidate]:
     score = POSSIBLE + 5 if log.has("ucx-error") else STRONG
     yield from on_signs(log, "pml-ucx-not-selected", score, "pml-refused", also=("pml-declined",))
     for candidate in on_signs(log, "env-var-unused", STRONG, "invalid-value"):
-        candidate.severity = (
-            "critical" if log.has("mpi-error", "ended", "pml-refused") else "warning"
-        )
+        candidate.severity = "critical"
         yield candidate
     yield from _warnings(log)
     yield from _unused_variables(log)
@@ -67,13 +66,16 @@ def _two_copies(crash: Crash) -> Iterator[Candidate]:
 
 
 def _warnings(log: Log) -> Iterator[Candidate]:
-    in_ucx = any(f.owner == "ucx" and "libucs" not in f.place for t in log.traces for f in t.frames)
-    failed = in_ucx or log.has("ucx-error", "mpi-error", "pml-refused", "hang")
+    crashed = any(crash.owner in ("ucx", "mpi", "unknown") for crash in crashes(log)[:1])
+    failed = crashed or log.has("ucx-error", "mpi-error", "pml-refused", "hang")
     for sign, id in _WARNINGS.items():
         if sign == "pml-declined" and not _ucx_lost(log):
             continue
-        for candidate in on_signs(log, id, PLAUSIBLE + 5 if failed else ASIDE + 2, sign):
-            candidate.severity = "critical" if failed else "warning"
+        # A missing transport or an unused pml does not make a process crash.
+        to_blame = failed and not (crashed and sign in ("transport-missing", "pml-declined"))
+        to_blame |= sign == "cuda-transport-missing" and log.has("error", "exception")
+        for candidate in on_signs(log, id, PLAUSIBLE + 5 if to_blame else ASIDE + 2, sign):
+            candidate.severity = "critical" if to_blame else "warning"
             yield candidate
 
 

@@ -40,7 +40,8 @@ def _first_failure(log: Log) -> list[Line]:
             return trace.signal.lines or [frame.line for frame in trace.frames[:1]]
         if len(trace.frames) > 1:
             return [trace.frames[0].line]
-    if trouble := log.latest.get("trouble"):
+    # Ranks tear each other's debug lines, and the scraps read like complaints.
+    if (trouble := log.latest.get("trouble")) and not log.has("ucx-debugging"):
         finished = log.latest.get("finished")
         if log.status != 0 and not (finished and finished.order > trouble.order):
             return log.lines("trouble")
@@ -61,8 +62,10 @@ def from_messages(log: Log) -> Iterator[Candidate]:
         return
     if log.has(*_OF_COMMUNICATION):
         yield from _failed_in_communication(log)
-    elif log.has(*_OF_THE_PROGRAM):
+    elif (first := log.first(*_OF_THE_PROGRAM)) and not _crashed_before(log, first.order):
         yield _own_error(log, PLAUSIBLE - 1 if log.has("gpu") else LIKELY - 12)
+    elif any(trace.signal for trace in log.traces):
+        return
     elif log.has("time-limit", "hang") or log.timed_out:
         yield Candidate(
             "not-ucx"
@@ -75,8 +78,8 @@ def from_messages(log: Log) -> Iterator[Candidate]:
             "stuck rank with `gdb -p PID -batch -ex 'thread apply all bt'` and explain that.",
             layer="",
         )
-    elif not any(trace.signal for trace in log.traces):
-        yield _no_evidence(log, _first_failure(log))
+    else:
+        yield unexplained(log)
 
 
 def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
@@ -85,7 +88,7 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
     if site is None:
         wild = signal.reason in ("unmapped", "protection") and not log.has(*_OF_COMMUNICATION)
         candidate = _no_evidence(log, evidence)
-        candidate.score += 2 if wild else 0
+        candidate.score += 2 if wild else -10 if signal.reason == "forbidden" else 0
         yield candidate
     elif site.owner in ("ucx", "mpi") or (
         site.owner == "cuda" and crash.passes_through("ucx", "mpi")
@@ -104,8 +107,17 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
             )
         yield _unrecognised_crash(crash)
     elif site.style == "python":
-        score = POSSIBLE + 5 if log.has("gpu") and log.has("mpi", "ucx") else PLAUSIBLE + 5
-        yield Candidate("not-ucx", score, evidence, crash.order)
+        talking = log.has("mpi", "ucx")
+        yield Candidate(
+            "not-ucx",
+            POSSIBLE + 5 if talking and log.has("gpu") else _FALLBACK if talking else PLAUSIBLE + 5,
+            evidence,
+            crash.order,
+            summary="Python crashed in native code that the application called. Nothing in the "
+            "log points at UCX.",
+            next_step="See what the innermost Python line calls. If it is MPI, run again with "
+            "`export UCX_HANDLE_ERRORS=bt` to get the native frames.",
+        )
     else:
         # An abort follows some error, and that error says more than the frames do.
         score = PLAUSIBLE - 2 if signal.name == "SIGABRT" else LIKELY + 2
@@ -118,6 +130,17 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
         if signal.caught_by_ucx:
             summary += " UCX prints a backtrace for any crash in a process that has loaded it."
         yield Candidate("not-ucx", score, evidence, crash.order, summary=summary)
+
+
+def unexplained(log: Log) -> Candidate:
+    """The last resort, so that a failure never passes for a warning or for no fault."""
+    candidate = _no_evidence(log, _first_failure(log))
+    if (log.has("killed") and not log.has("segfault")) or log.status in (-9, 137):
+        candidate.next_step = (
+            "It was killed from outside, most often for using too much host memory. Check "
+            "`dmesg | grep -i oom` on the node, or `sacct -j JOB -o State,MaxRSS,ReqMem`."
+        )
+    return candidate
 
 
 def no_fault(log: Log) -> Candidate:
@@ -134,6 +157,10 @@ def no_fault(log: Log) -> Candidate:
             "receive every message, before MPI_Finalize."
         )
     return candidate
+
+
+def _crashed_before(log: Log, order: int) -> bool:
+    return any(trace.signal and trace.order < order for trace in log.traces)
 
 
 def _own_error(log: Log, score: int) -> Candidate:
@@ -158,7 +185,8 @@ def _failed_in_communication(log: Log) -> Iterator[Candidate]:
     if log.has("mpi-misuse"):
         yield Candidate(
             "not-ucx",
-            LIKELY,
+            # Cray MPICH also says "invalid count" after a CUDA error.
+            PLAUSIBLE + 4,
             log.lines("mpi-misuse"),
             summary="The application called MPI with wrong arguments. UCX plays no part.",
             next_step="Check the counts, ranks and handles of the call that the error names.",

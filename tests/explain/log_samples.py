@@ -1,0 +1,29 @@
+"""The sample logs, and a way to explain bytes as the command does."""
+
+import csv
+import io
+from pathlib import Path
+
+from ucxdiag.diagnosis.logs import LogReader
+
+LOGS = Path(__file__).parent / "logs"
+with (LOGS / "index.tsv").open() as index:
+    SAMPLES = {row["file"]: row for row in csv.DictReader(index, delimiter="\t")}
+
+
+def sample(name):
+    return (LOGS / name).read_text()
+
+
+def explain(data):
+    reader = LogReader()
+    reader.read(io.BytesIO(data if isinstance(data, bytes) else data.encode()), "job.log")
+    return reader.findings()
+
+
+def answer(data):
+    return [(finding.id, finding.severity, finding.confidence) for finding in explain(data)]
+
+
+def line_numbers(finding):
+    return [int(item.split(":")[1]) for item in finding.evidence]

@@ -1,0 +1,49 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ucxdiag.diagnosis.catalogue import CATALOGUE, MODULES, finding
+from ucxdiag.render.findings import findings_json, findings_text
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("entry", CATALOGUE.values(), ids=CATALOGUE)
+def test_an_entry_is_complete(entry):
+    assert re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", entry.id)
+    assert entry.title and not entry.title.endswith(".")
+    assert entry.cause and entry.next_step
+    assert entry.next_step.count("`") % 2 == 0
+
+
+def test_no_id_is_used_twice():
+    assert len(CATALOGUE) == sum(len(module.ENTRIES) for module in MODULES)
+
+
+def test_the_findings_page_is_in_step():
+    page = subprocess.check_output([sys.executable, ROOT / "scripts/findings-page"], text=True)
+    advice = "run scripts/findings-page > docs/findings.md"
+    assert (ROOT / "docs/findings.md").read_text() == page, advice
+
+
+def test_a_finding_takes_what_is_not_given_from_the_catalogue():
+    made = finding("pool-oom", severity="warning", next_step="")
+    assert (made.severity, made.next_step, made.layer) == ("warning", "", "application")
+
+
+def test_text_keeps_commands_whole_and_escapes_out():
+    command = "`export A=1 B=2 C=3 D=4`"
+    made = finding("not-ucx", evidence=["\x1b[2Jx\u202e"], next_step=f"{'word ' * 13}{command}")
+    text = findings_text([made])
+    assert command in text
+    assert "\\x1b[2Jx\\u202e" in text
+
+
+def test_json_carries_extra_fields():
+    document = json.loads(findings_json([finding("no-fault")], recommendation=None))
+    assert document["findings"][0]["id"] == "no-fault"
+    assert document["recommendation"] is None

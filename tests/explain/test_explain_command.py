@@ -1,0 +1,99 @@
+import gzip
+import io
+import json
+import sys
+
+import pytest
+from log_samples import LOGS, sample
+
+from ucxdiag.cli.main import run
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        status = run(["explain", *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return invoke
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "heading"),
+    [
+        ("leftover-request-warnings.log", 0, "INFO: no-fault"),
+        ("misspelt-variable.log", 1, "WARNING: env-var-unused"),
+        ("hooks-not-installed.log", 1, "WARNING: mem-hooks-unavailable"),
+        ("application-segfault.log", 2, "CRITICAL: not-ucx"),
+        ("h100-dlsym-ucx1.9.log", 2, "CRITICAL: memtype-misdetect"),
+    ],
+)
+def test_exit_status_and_heading(command, name, status, heading):
+    actual, out, err = command(LOGS / name)
+    assert (actual, err) == (status, "")
+    assert out.startswith(heading)
+    assert max(map(len, out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("arguments", [[], ["-"]])
+def test_compressed_standard_input(command, arguments):
+    data = gzip.compress(sample("dev-shm-full.log").encode())
+    status, out, _ = command(*arguments, "--format", "JSON", stdin=data)
+    best = json.loads(out)["findings"][0]
+    assert (status, best["id"]) == (2, "shm-too-small")
+    assert best["evidence"][0].startswith("stdin:1: ")
+
+
+def test_the_files_of_one_job_are_read_together(command, tmp_path):
+    (tmp_path / "job.out").write_text("starting\nUCX_TLS=sm,self\n")
+    (tmp_path / "job.err").write_text(sample("h100-ptsz-ucx1.22.log"))
+    (tmp_path / "rank1.err").touch()
+    _, out, _ = command("job.err", "rank1.err", "job.out")
+    assert out.startswith("CRITICAL: cuda-copy-missing")
+    assert "job.out:2: UCX_TLS=sm,self" in out
+    assert "job.err:2: " in out
+
+
+def test_an_ambiguous_log_says_not_sure(command):
+    _, out, _ = command(stdin=sample("h100-dlsym-ucx1.9.log").splitlines()[0].encode())
+    assert out.startswith("Not sure. The candidates")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", "is empty"),
+        (b"\xef\xbb\xbf \r\n", "is empty"),
+        ("\n".encode("utf-16"), "is empty"),
+        (bytes(300_000), "is empty"),
+        (gzip.compress(b""), "is empty"),
+        (bytes(range(256)) * 4, "binary data"),
+        (b"\x7fELF Segmentation fault", "core dump"),
+        (gzip.compress(gzip.compress(b"text")), "compressed twice"),
+        (gzip.compress(b"step 1\n" * 99)[:-12], "cut short"),
+    ],
+    ids=range(9),
+)
+def test_unreadable_input_is_status_3(command, tmp_path, content, complaint):
+    (tmp_path / "job.log").write_bytes(content)
+    status, out, err = command("job.log")
+    assert (status, out) == (3, "")
+    assert "job.log" in err
+    assert complaint in err
+
+
+@pytest.mark.parametrize(("name", "complaint"), [("gone", "No such file"), (".", "a directory")])
+def test_a_file_that_cannot_be_opened_is_not_skipped(command, name, complaint):
+    status, out, err = command(LOGS / "dev-shm-full.log", name)
+    assert (status, out) == (3, "")
+    assert complaint in err
+
+
+def test_a_cut_archive_is_explained_as_far_as_it_goes(command):
+    status, out, err = command(stdin=gzip.compress(sample("h100-dlsym-ucx1.9.log").encode())[:-40])
+    assert status == 2
+    assert "memtype-misdetect" in out
+    assert "cut short" in err

@@ -1,0 +1,45 @@
+import pytest
+from log_samples import SAMPLES, explain, line_numbers, sample
+
+from ucxdiag.diagnosis.catalogue import detection, gpu, program, setup
+from ucxdiag.render.findings import explanation_text
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_cause_comes_first_with_its_next_step(name):
+    best = explain(sample(name))[0]
+    assert best.id == SAMPLES[name]["finding"]
+    phrases = SAMPLES[name]["must_mention"].split("|")
+    assert phrases == ["-"] or any(phrase in best.summary + best.next_step for phrase in phrases)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_evidence_quotes_the_lines_that_it_names(name):
+    lines = sample(name).split("\n")
+    best = explain(sample(name))[0]
+    assert best.evidence
+    for number, item in zip(line_numbers(best), best.evidence, strict=True):
+        assert item.startswith("job.log:")
+        assert item.split(": ", 1)[1][:60] in " ".join(lines[number - 1].split())
+
+
+def test_every_known_fault_has_a_sample():
+    known = {entry.id for module in (detection, gpu, program, setup) for entry in module.ENTRIES}
+    assert len(known) == 30
+    assert known <= {row["finding"] for row in SAMPLES.values()}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "ucx_at_fault"),
+    [
+        ("julia-readonly-memory.log", "memtype-misdetect", True),
+        ("dask-worker-restart.log", "pool-oom", False),
+        ("segv-after-results.log", "exit-order-crash", False),
+        ("mxnet-engine-at-exit.log", "exit-order-crash", False),
+        ("hugectr-then-cudf.log", "exit-order-crash", False),
+    ],
+)
+def test_the_five_stories_blame_the_right_layer(name, cause, ucx_at_fault):
+    best = explain(sample(name))[0]
+    assert (best.id, best.layer == "UCX") == (cause, ucx_at_fault)
+    assert ("not UCX" in explanation_text([best])) != ucx_at_fault

@@ -1,0 +1,59 @@
+"""Long logs are sifted, which must lose nothing that matters."""
+
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from log_samples import SAMPLES, explain, line_numbers, sample
+
+from ucxdiag.diagnosis.logs import explain_file
+from ucxdiag.diagnosis.logs.decoding import BLOCK_SIZE
+
+RULE = "~" * 999 + "\n"
+PADDING = RULE * (3 * BLOCK_SIZE // len(RULE))
+
+
+def aftermath(count):
+    numbers = random.Random(1)
+    return "".join(
+        f"[17{numbers.randrange(10**8):08}.000001] [n{n}:{numbers.randrange(10**5)}:0] ep.c:1 UCX  "
+        f"ERROR ep {numbers.getrandbits(48):#x}: Connection reset by remote peer\n"
+        for n in range(count)
+    )
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_sample_is_found_across_a_block_boundary_deep_in_a_log(name):
+    alone = explain(sample(name))[0]
+    buried = explain(PADDING + sample(name) + PADDING)[0]
+    assert buried.id == alone.id
+    assert line_numbers(buried) == [n + PADDING.count("\n") for n in line_numbers(alone)]
+
+
+@pytest.mark.parametrize("name", ["h100-dlsym-ucx1.9.log", "dev-shm-full.log"])
+@pytest.mark.parametrize("line_break", ["\n", " "])
+def test_the_cause_is_found_among_errors_that_all_differ(name, line_break):
+    text = aftermath(8000) + sample(name) + aftermath(4000)
+    assert explain(text.replace("\n", line_break))[0].id == SAMPLES[name]["finding"]
+
+
+def test_one_failure_among_like_successes_is_found():
+    successes = "task 17 exited with code 0\n" * 15_000
+    best = explain(f"{successes}task 18 exited with code 1\n{successes}")[0]
+    assert line_numbers(best) == [15_001]
+
+
+def test_captured_output_is_read_from_a_file_whatever_it_holds(tmp_path):
+    path = tmp_path / "output"
+    path.write_bytes(random.Random(2).randbytes(50_000) + sample("dev-shm-full.log").encode())
+    assert explain_file(path, status=1)[0].id == "shm-too-small"
+
+
+def test_memory_stays_small_on_a_line_larger_than_the_limit():
+    bench = Path(__file__).parents[2] / "scripts" / "bench-explain"
+    command = [sys.executable, bench, "--megabytes", "220", "one-line"]
+    *_, memory, answer = subprocess.run(command, capture_output=True, text=True).stdout.split()
+    assert answer == "memtype-misdetect"
+    assert int(memory) < 200
