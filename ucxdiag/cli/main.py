@@ -59,10 +59,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, module_name in COMMANDS.items():
-        try:
-            module = import_module(f"ucxdiag.cli.{module_name}")
-        except ModuleNotFoundError:  # TEMPORARY
-            continue
+        module = import_module(f"ucxdiag.cli.{module_name}")
         app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
     return app
 
@@ -118,6 +115,10 @@ def _refuse(message: str) -> int:
 
 
 def main() -> NoReturn:
+    # The number of a closed standard stream would go to the next pipe or socket.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

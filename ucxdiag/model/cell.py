@@ -146,7 +146,7 @@ class Cell(CellSpec, kw_only=True):
 def column_name(change: Mapping[str, str | None]) -> str:
     """A stable name for some settings, safe in a shell and free of slashes."""
     parts = (
-        f"{name}-unset" if value is None else f"{name}={quote(value, safe=',:')}"
+        f"{name}-unset" if value is None else f"{name}={quote(value, safe=',:', errors='replace')}"
         for name, value in sorted(change.items())
     )
     return "+".join(parts) or SITE_COLUMN

@@ -26,10 +26,6 @@ def supervised(timeout: float) -> Iterator["Runner"]:
     """A runner whose processes dump no core and end with this one, however it ends."""
     if not (math.isfinite(timeout) and timeout > 0):
         raise UserError(f"--timeout must be a positive number of seconds, not {timeout:g}")
-    # The number of a closed standard stream would go to the next pipe or log.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(spare)
     for number in (signal.SIGTERM, signal.SIGHUP):
         # nohup asks for SIGHUP to be ignored.
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -1,20 +1,14 @@
 """The changes that are worth trying, in order of preference among those of one size."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
-from ucxdiag.diagnosis.tls import allows_cuda_copy, with_cuda_copy
+from ucxdiag.diagnosis.workarounds import bears_on_transfers, dropped, repaired
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Setting
 from ucxdiag.plan.settings import COMBINATIONS, CURES
 
-#: Settings that decide how memory is recognised, registered or moved.
-_BEARS_ON_TRANSFERS = re.compile(
-    r"UCX_(TLS|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
-    r"|PROTO_ENABLE|ZCOPY_THRESH|IB_GPU_DIRECT_RDMA)"
-)
 #: Causes that look alike in a log: the CPU touched GPU memory.
 LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
 #: What has cured each kind of failure for others. A UCX_TLS here replaces the site's.
@@ -69,16 +63,5 @@ def second_round(
 
 def repairs(site: Mapping[str, Setting]) -> list[Change]:
     """Each of the site's settings mended or taken away."""
-    changes: list[Change] = []
-    for name, setting in site.items():
-        if name == "UCX_TLS" and not allows_cuda_copy(setting.value):
-            mended = with_cuda_copy(setting.value)
-            changes.append(_dropped(setting) if mended is None else {name: mended})
-        if _BEARS_ON_TRANSFERS.fullmatch(name) or setting.state == "fatal":
-            changes.append(_dropped(setting))
-    return changes
-
-
-def _dropped(setting: Setting) -> Change:
-    # No unset undoes a ucx.conf; only naming the default does.
-    return {setting.name: setting.default if setting.in_file else None}
+    audited = filter(bears_on_transfers, site.values())
+    return [change for one in audited for change in (repaired(one), dropped(one)) if change]

@@ -15,6 +15,7 @@ _SPINS_BEFORE_SLEEP = 200
 class Transport(ABC):
     def __init__(self, order: WorkOrder, channel: Channel) -> None:
         self.side = order.side
+        self._channel = channel
         #: Timed transfers poll without pause; all others leave the core to other pairs.
         self._timed = order.operation == "bandwidth"
 
@@ -33,6 +34,15 @@ class Transport(ABC):
     def other_path(self) -> str:
         """What carries the messages where UCX does not."""
         return "a path that does not call libucp"
+
+    def take_turns(self, action: Callable[[], object]) -> None:
+        """One side acts while the other makes progress, as closing an endpoint requires."""
+        self._channel.idle = self.progress
+        for side in (0, 1):
+            if side == self.side:
+                action()
+            self._channel.swap()
+        self._channel.idle = None
 
     def wait_until(self, done: Callable[[], object]) -> None:
         spins = 0

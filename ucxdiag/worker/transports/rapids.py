@@ -63,7 +63,8 @@ class Ucxx(Transport):
         self._worker.progress()
 
     def close(self) -> None:
-        del self._endpoint, self._worker
+        self.take_turns(lambda: delattr(self, "_endpoint"))
+        del self._worker
 
 
 class UcxPy(Transport):
@@ -87,7 +88,9 @@ class UcxPy(Transport):
     def _complete(self, start: Any, target: Any, buffer: Buffer) -> None:
         endings: list[Exception | None] = []
         array = self._array(_exported(buffer))
-        start(target, array, buffer.size, _TAG, lambda _, error: endings.append(error))
+        request = start(target, array, buffer.size, _TAG, lambda _, error: endings.append(error))
+        if request is None and not endings:  # A send that completes at once calls nothing back.
+            return
 
         def done() -> object:
             self.progress()
@@ -101,6 +104,6 @@ class UcxPy(Transport):
         self._worker.progress()
 
     def close(self) -> None:
-        self._endpoint.close()
+        self.take_turns(self._endpoint.close)
         self._worker.close()
         self._context.close()
