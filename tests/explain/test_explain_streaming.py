@@ -1,15 +1,18 @@
 """Long logs are sifted, which must lose nothing that matters."""
 
 import random
+import string
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings, strategies
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.diagnosis.logs import explain_file
+from ucxdiag.diagnosis.logs import explain_file, signs
 from ucxdiag.diagnosis.logs.decoding import BLOCK_SIZE
+from ucxdiag.diagnosis.logs.scanning import keyword_pieces
 
 RULE = "~" * 999 + "\n"
 PADDING = RULE * (3 * BLOCK_SIZE // len(RULE))
@@ -37,6 +40,15 @@ def test_a_sample_is_found_across_a_block_boundary_deep_in_a_log(name):
 def test_the_cause_is_found_among_errors_that_all_differ(name, line_break):
     text = aftermath(8000) + sample(name) + aftermath(4000)
     assert explain(text.replace("\n", line_break))[0].id == SAMPLES[name]["finding"]
+
+
+@pytest.mark.parametrize("name", [*signs.ERRORS, *signs.WARNINGS])
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(data=strategies.data())
+def test_every_sign_has_a_keyword(name, data):
+    pattern = (signs.ERRORS | signs.WARNINGS)[name]
+    text = data.draw(strategies.from_regex(pattern, fullmatch=True, alphabet=string.printable))
+    assert keyword_pieces(text.encode(), set())
 
 
 def test_one_failure_among_like_successes_is_found():

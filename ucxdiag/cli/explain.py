@@ -18,8 +18,8 @@ def command(
     logs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="LOG...",
-            help="Output files of one job, plain or compressed. None or - reads standard input.",
+            metavar="LOG",
+            help="Output files of one job, plain or compressed. Default, or -: standard input.",
             show_default=False,
         ),
     ] = None,

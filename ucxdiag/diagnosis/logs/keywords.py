@@ -1,4 +1,4 @@
-"""The words that make a line worth parsing. Every sign and signal contains one.
+"""The words that make a line deep in a long log worth parsing. Every error has one.
 
 Only the first four characters of each count, in any letter case, and anything that is not a letter
 counts as a space. That lets a whole block be searched for all of them in one pass.
@@ -18,12 +18,9 @@ _WORDS = """
     ucx_ ucp_ uct_ ucs_ ucxx cuda gpu_ gpus device mpi_ mpirun mpiexec mpich ompi pml_ rank gdr_
     ibv_ ipc_ shm_ rmm_ cupy cudf cuarray cuipc cumem cuctx torch dask julia java vram managed
     hook rcache dmabuf readv hctr hugectr xgboost thrust module kokkos gtl_ nixl leak stop halo
+    misaligned return rkey remote empty progress watchdog equal checksum tensor openfabrics help
+    zero segmentation interrupt keyboard severe smashing what crashed
 """
 #: A byte table that lowers letters and turns everything else into a space.
 FOLD = bytes(ord(chr(n).lower()) if chr(n) in string.ascii_letters else 32 for n in range(256))
 KEYWORDS = tuple(sorted({word[:4].encode().translate(FOLD) for word in _WORDS.split()}))
-
-
-def has_keyword(text: str) -> bool:
-    folded = f"{text} ".encode(errors="replace").translate(FOLD)
-    return any(map(folded.__contains__, KEYWORDS))

@@ -4,7 +4,6 @@ import re
 
 from ucxdiag.diagnosis.logs import signs
 from ucxdiag.diagnosis.logs.failures import failure_kind, is_chatter
-from ucxdiag.diagnosis.logs.keywords import has_keyword
 
 _ERRORS, _WARNINGS, _CONTEXT = (
     [(name, re.compile(pattern)) for name, pattern in table.items()]
@@ -29,7 +28,7 @@ class Matcher:
         if key not in self._known:
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known.clear()
-            self._known[key] = _matches(text, only_context) if has_keyword(text) else []
+            self._known[key] = _matches(text, only_context)
         return self._known[key]
 
 

@@ -21,7 +21,7 @@ _MOST_SHAPES, _LONGEST_SHAPE = 40_000, 500
 #: Lines that have the same keywords but differ in other words are parsed only so many times.
 _QUOTA = 12
 #: The most that is parsed: a fixed number of bytes, and a share of the log.
-_ALLOWANCE, _SHARE = 800_000, 1 / 1000
+_ALLOWANCE, _SHARE = 800_000, 1 / 2000
 
 
 def passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:

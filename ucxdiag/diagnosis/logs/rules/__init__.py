@@ -62,6 +62,8 @@ def _is_warning(candidate: Candidate) -> bool:
 
 
 def _is_alternative(other: Candidate, best: Candidate) -> bool:
+    if other.id == "not-ucx" and best.score >= LIKELY and CATALOGUE[best.id].layer == "application":
+        return False  # It would only say the same less exactly.
     if other.id in _VAGUE and other.score < LIKELY:
         return best.score < LIKELY - 10 and best.id not in _VAGUE
     return other.score >= (LIKELY if best.score >= STRONG + 5 else POSSIBLE)
