@@ -68,6 +68,7 @@ def test(arguments: list[str]) -> None:
         python = checkout.environment(checkout.extra_packages("dev"))
     variables = _caller_environment()
     variables["PATH"] = os.pathsep.join([str(python / "bin"), variables.get("PATH", os.defpath)])
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     if not Path.cwd().is_relative_to(CHECKOUT):
         os.chdir(CHECKOUT)
     _become(["python", "-m", "pytest", *arguments], variables)

@@ -20,7 +20,9 @@ def _pip_python() -> Path:
 
 def install(folder: Path, *requirements: str, layout: str = "--target") -> None:
     """Install as into site-packages or, with the layout "--prefix", as into /usr."""
-    command = ["-m", "pip", "install", "--ignore-installed", layout, str(folder), *requirements]
+    # Few of these modules are ever imported, so leave compiling to the first import.
+    options = ["--no-compile", "--ignore-installed", layout, str(folder)]
+    command = ["-m", "pip", "install", *options, *requirements]
     run(f"install {' '.join(requirements)} from PyPI", _pip_python(), *command)
 
 
