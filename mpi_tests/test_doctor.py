@@ -206,6 +206,18 @@ def test_a_wheel_s_ucx_is_used_last_and_never_silently(stack, tmp_path):
     assert "ucx-version-mix" in alarms(alone)
 
 
+def test_the_runtime_is_the_first_on_the_path_that_works(stack, tmp_path):
+    cuda = doctor(stack)["stack"]["cuda"]
+    for folder in ("broken", "module"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "broken/libcudart.so.12").write_text("not a library")
+    shutil.copy(cuda["runtime_path"], tmp_path / "module/libcudart.so.11.0")
+    path = f"{tmp_path}/broken:{tmp_path}/module"
+    script = f'LD_LIBRARY_PATH="{path}:$LD_LIBRARY_PATH" exec ucxdiag doctor --format json'
+    found = json.loads(stack(NEW, "sh", "-c", script).stdout)["stack"]["cuda"]
+    assert found["runtime_path"] == str(tmp_path / "module/libcudart.so.11.0")
+
+
 def test_the_site_s_log_file_is_left_alone(stack, tmp_path):
     log = tmp_path / "ucx.log"
     log.write_text("a job's log\n")

@@ -47,6 +47,24 @@ def outcome(done):
     return "segfault" if done.returncode and in_ucx else text
 
 
+def test_a_cell_of_a_real_run_crashes_the_same_way_and_passes_with_the_fix(stack, tmp_path):
+    matrix = ["matrix", "--preset", "quick", "--transport", "mpi", "--allocator", "driver-dlsym"]
+    assert stack(OLD, "ucxdiag", *matrix, "--json", tmp_path / "r.json").returncode == 2
+
+    def run(cell):
+        script = f"ucxdiag repro r.json {cell} -o out >&2 && sh out/run.sh"
+        return stack(OLD, "sh", "-c", script, cwd=tmp_path, env=NO_GRACE)
+
+    crash, cells = run("driver-dlsym/site"), json.loads((tmp_path / "r.json").read_text())["cells"]
+    frames = next(cell["crash"]["frames"] for cell in cells if cell["site"] and cell["crash"])
+    functions = re.findall(r"\((uc[pt]_\w+)", " ".join(frames))
+    assert outcome(crash) == "segfault"
+    assert functions
+    assert all(function in crash.stdout + crash.stderr for function in functions)
+    assert functions[0] in (tmp_path / "out/bug-report.md").read_text()
+    assert outcome(run("driver-dlsym/UCX_MEMTYPE_CACHE=n")) == "pass"
+
+
 @pytest.mark.parametrize(
     ("allocator", "expected"),
     [

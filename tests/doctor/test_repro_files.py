@@ -54,6 +54,7 @@ USUAL = report(
     cell("driver-dlsym", log="[tiger1:77] died in /home/ann/app", ranks=[0, 1]),
     cell("driver-dlsym", "pass", {"UCX_MEMTYPE_CACHE": "n"}),
     cell("cupy", "skipped", reason="CuPy is not installed"),
+    cell("driver-dlsym", "skipped", transport="ucxx"),
     user="ann",
     home="/home/ann",
 )

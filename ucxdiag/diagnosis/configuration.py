@@ -61,6 +61,11 @@ def instruction(setting: Setting, name: str, value: str) -> str:
     return f"Write `{name}={value}` in {setting.source} instead."
 
 
+def intended_value(setting: Setting) -> str:
+    """The value without the quotes or the comment that UCX takes to be part of it."""
+    return re.split(r"\s#", setting.value)[0].strip().strip("'\"")
+
+
 def _check(setting: Setting, inventory: Inventory) -> Iterator[Finding]:
     ucx = inventory.host.ucx
     if setting.state == "unknown":
@@ -141,7 +146,7 @@ def _fatal(setting: Setting, ucx: Ucx) -> Finding:
 
 
 def _correction(setting: Setting) -> str:
-    value = re.split(r"\s#", setting.value)[0].strip().strip("'\"")
+    value = intended_value(setting)
     choices = re.findall(r"\w+", setting.expected) if "|" in setting.expected else []
     if choices and value not in choices:
         boolean = _BOOLEANS.get(value.lower())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ucxdiag.diagnosis import tls
 from ucxdiag.diagnosis.catalogue import finding
-from ucxdiag.diagnosis.configuration import assignment, instruction, whereabouts
+from ucxdiag.diagnosis.configuration import assignment, instruction, intended_value, whereabouts
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Inventory, Ucx
 
@@ -38,7 +38,7 @@ def cuda_copy(inventory: Inventory) -> Iterator[Finding]:
     # Before 1.11, `all` may stand anywhere in the list.
     if ucx.release < (1, 11) and "all" in tls.bare_names(setting.value):
         return
-    repaired = tls.with_cuda_copy(setting.value)
+    repaired = tls.with_cuda_copy(intended_value(setting))
     yield finding(
         "cuda-copy-missing",
         summary=f"{assignment(setting)} leaves out cuda_copy. Without it UCX cannot recognise "

@@ -34,6 +34,7 @@ ucx_info -d                 # transports and devices
 ibv_devinfo -vv             # or ibstat; on hosts with RDMA devices
 rpm -q rdma-core || dpkg -l rdma-core; ofed_info -s
 nvidia-smi
+python3 -m pip list | grep -iE 'mpi4py|ucx|cuda|cupy|rmm|torch|numba'
 UCX_LOG_LEVEL=data sh run.sh   # needs a UCX built with --enable-logging"""
 
 

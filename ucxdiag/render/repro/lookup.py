@@ -23,6 +23,7 @@ def find_cell(cells: Sequence[Cell], typed: str) -> int:
     for position, cell in enumerate(cells):
         ids.setdefault(cell.id, position)
     matches = [typed] if typed in ids else _matching(list(ids), typed.strip().lower())
+    matches = [one for one in matches if cells[ids[one]].verdict != "skipped"] or matches[:1]
     if len(matches) == 1:
         cell = cells[ids[matches[0]]]
         if cell.verdict == "skipped":

@@ -44,9 +44,9 @@ def probe_cuda() -> Answers:
     devices = [_device(driver, ordinal) for ordinal in range(count.value)]
     cuda.gpus = [gpu for gpu, _ in devices]
     yield {"cuda": cuda}
-    _ask_nvml(cuda, devices)
-    yield {"cuda": cuda}
     cuda.runtime_path = _find_runtime(version.value // 1000)
+    yield {"cuda": cuda}
+    _ask_nvml(cuda, devices)
     yield {"cuda": cuda}
 
 
@@ -118,9 +118,12 @@ def _find_runtime(driver_major: int) -> str | None:
 
 
 def _runtime_candidates(driver_major: int) -> Iterator[str]:
-    for version in (*range(driver_major, 11, -1), *_OLD_RUNTIMES):
-        yield f"libcudart.so.{version}"
-    yield "libcudart.so"
+    versions = (*range(driver_major, 11, -1), *_OLD_RUNTIMES)
+    names = [*(f"libcudart.so.{version}" for version in versions), "libcudart.so"]
+    # The site's CUDA module comes before a newer runtime in the system's directories.
+    for directory in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        yield from (os.path.join(directory, name) for name in names)
+    yield from names
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     with suppress(RuntimeError, OSError):

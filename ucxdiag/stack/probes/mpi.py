@@ -71,6 +71,8 @@ def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:
     search_path = os.fsdecode(
         ctypes.c_char_p.in_dll(libmpi, "mca_base_component_path").value or b""
     )
+    if not search_path:
+        raise ValueError("this Open MPI does not say where its components are")
     # Open MPI 5 writes project@directory:directory;project@...
     for directory in re.split(r"(?:^|;)\w+@|[:;]", search_path):
         component = os.path.join(directory, "mca_pml_ucx.so")
