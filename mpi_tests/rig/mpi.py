@@ -68,6 +68,9 @@ def site_settings(recipe: Recipe, folder: Path) -> dict[str, str]:
     if recipe.mpi == "mpich":
         return {**_MPICH, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib/libmpi.so.12")}
     settings = {**_OPEN_MPI, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib/libmpi.so.40")}
+    # Open MPI 4 starts its own CUDA support from smcuda; without it, collectives crash.
+    if recipe.mpi == "ompi4":
+        settings["OMPI_MCA_btl"] = "self,smcuda"
     # The wheel is built without CUDA and aborts if asked for it. UCX still carries GPU buffers.
     if not recipe.mpi_package.is_wheel:
         settings["OMPI_MCA_opal_cuda_support"] = "true"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ucxdiag.diagnosis.tls import allows_cuda_copy, with_cuda_copy
+from ucxdiag.model.tls import allows_cuda_copy, with_cuda_copy
 
 
 @pytest.mark.parametrize(

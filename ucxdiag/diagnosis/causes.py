@@ -3,13 +3,14 @@
 import re
 
 from ucxdiag.diagnosis.logs import explain_text
-from ucxdiag.diagnosis.tls import allows_cuda_copy
 from ucxdiag.model.axes import UNSUPPORTED_OPERATIONS
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.stack import Ucx
+from ucxdiag.model.tls import allows_cuda_copy
 
 _MPI_CODE = re.compile(r"(libmpi|libopen-pal|libompi|libmca_|mca_|libhcoll|libucc)")
 _UCX_CODE = re.compile(r"libuc[ptsm]")
+_DRIVER_ERROR = re.compile(r"UCX +ERROR +cu[A-Z]")
 #: A cell is its own application, so what a log says of programs does not apply to it.
 _SAYS_NOTHING = ("no-fault", "not-ucx", "unrecognised-failure", "env-var-unused")
 _BY_VERDICT = {"corrupt": "transfer-corrupt", "hang": "transfer-hang", "out-of-memory": "pool-oom"}
@@ -29,7 +30,8 @@ def cause_of(cell: Cell, installations: list[Ucx]) -> str:
             return "ucx-no-cuda"
         if not all(allows_cuda_copy(_tls(cell, ucx)) for ucx in installations):
             return "cuda-copy-missing"
-        if wrong and (cell.self_evident or cell.verdict != "hang"):
+        # UCX also falls back on "host" when it asks the driver and gets an error, which it logs.
+        if wrong and cell.cache_active and not _DRIVER_ERROR.search(cell.log):
             return "memtype-misdetect"
     return _by_operation(cell) or _by_output(cell) or _BY_VERDICT.get(cell.verdict, "cell-failed")
 
@@ -56,5 +58,7 @@ def _by_output(cell: Cell) -> str | None:
     if not cell.log.strip():
         return None
     reading = explain_text(cell.log)[0]
+    if reading.id == "memtype-misdetect":  # The cell's own evidence has ruled it out.
+        return None
     sure = reading.confidence != "low" and reading.severity == "critical"
     return reading.id if sure and reading.id not in _SAYS_NOTHING else None

@@ -65,14 +65,13 @@ def _users_path(report: Report) -> Iterator[Finding]:
     failing = [cell for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)]
     if failing:
         cause = failing[0].finding or "cell-failed"
-        forced = report.recommendation and not all(
-            name.startswith("UCX_") for name in report.recommendation.set
-        )
+        reasons = report.recommendation.reasons.values() if report.recommendation else ()
+        forced = any(mpi.path in reason for reason in reasons)
         yield finding(
             cause,
             severity="critical" if any(cell.core for cell in failing) else "warning",
-            summary=f"MPI as the site has it (path: {mpi.path}) fails with "
-            f"{allocators_of(failing)}. {CATALOGUE[cause].summary}",
+            summary=f"MPI as users get it fails with {allocators_of(failing)}. Its path is "
+            f"{mpi.path}. {CATALOGUE[cause].summary}",
             evidence=evidence_of(failing[0]),
             next_step="Apply the fix, which sends MPI through UCX." if forced else None,
         )
@@ -151,7 +150,7 @@ def _why_untested(report: Report, circumstances: Circumstances) -> str:
     own = [cell for cell in report.cells if cell.site]
     if failed := next((cell for cell in own if cell.failed), None):
         cause = CATALOGUE[failed.finding or "cell-failed"]
-        return f"{failed.transport} failed over UCX before any transfer: {failed.reason}. {cause.title}."
+        return f"{cause.title}. Before any transfer over {failed.transport}, {failed.reason}."
     if skipped := next((cell for cell in own if cell.on_gpu), None):
         return f"Every GPU cell was skipped: {skipped.reason.rstrip('.')}."
     return "The plan has no cell with a GPU buffer; add an allocator such as driver."

@@ -7,9 +7,9 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from ucxdiag.diagnosis import tls
 from ucxdiag.diagnosis.catalogue import finding
 from ucxdiag.diagnosis.spelling import meant
+from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding, Severity, most_severe_first
 from ucxdiag.model.stack import Inventory, Setting, Ucx
 

@@ -23,6 +23,8 @@ class Effect(NamedTuple):
     remaining: list[Cell]
     sped_up: list[Cell]
     slowed: list[Cell]
+    #: Cells that pass, as fast as before.
+    unchanged: list[Cell]
 
     @property
     def improves(self) -> bool:
@@ -35,9 +37,9 @@ def much_slower(one: Bandwidth | None, other: Bandwidth | None) -> bool:
 
 def compare(before: Outcomes, after: Outcomes) -> Effect:
     """The lists hold the cells of `before`. One that comes and goes is never called cured."""
-    effect = Effect([], [], [], [], [])
+    effect = Effect([], [], [], [], [], [])
     for key, old in before.items():
-        if (new := after.get(key)) is None:  # One of its ranks has been lost.
+        if (new := after.get(key)) is None:  # It was not run: a rank was lost, for one.
             continue
         passes = new.verdict == "pass" and not new.failures
         if old.verdict == "pass" and not old.failures:
@@ -47,6 +49,8 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
                 effect.sped_up.append(old)
             elif much_slower(new.bandwidth, old.bandwidth):
                 effect.slowed.append(old)
+            else:
+                effect.unchanged.append(old)
         elif old.failed and passes and not old.intermittent:
             effect.cured.append(old)
         elif old.failures or new.failed:

@@ -87,16 +87,14 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
         return "Do not use that setting."
     if advice and set(advice.fixes) >= {cell.id for cell in cells}:
         if cause == "cuda-copy-missing":
-            return f"Repair UCX_TLS as the fix shows. {'' if len(advice.change) == 1 else _THE_REST}".strip()
+            rest = " The rest of it is for failures that remain after that."
+            return "Repair UCX_TLS as the fix shows." + rest * (len(advice.change) > 1)
         return f"Apply the verified fix: `{describe(advice.change)}`."
     if cause != "memtype-misdetect":
         return None
     if not report.complete:
         return "Finish the run with `--resume REPORT` to get a verified fix."
     return "No setting that was tried cures it. Report it to UCX with `ucxdiag repro REPORT CELL`."
-
-
-_THE_REST = "The rest of the fix is for failures that remain after that."
 
 
 def _intermittent(report: Report) -> Iterator[Finding]:
@@ -121,7 +119,7 @@ def _unexpected_passes(report: Report) -> Iterator[Finding]:
         if ids := [cell.id for cell in passing if known.covers(cell)]:
             yield finding(
                 "unexpected-pass",
-                summary=f"Unexpected pass: the plan accepts a failure ({known.reason}) in cells that pass.",
+                summary=f"Unexpected pass of a known failure ({known.reason}).",
                 evidence=ids[:8],
                 cells=ids,
             )

@@ -117,9 +117,7 @@ def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) 
         status: Status = "warning" if failures or name in odd else "ok"
         if any(cell.core for cell in failures.values()):
             status = "critical"
-        elif (
-            name in gone or name in unfit or name not in tested or not report.complete and not gone
-        ):
+        elif name in gone or name in unfit or name not in tested or not (report.complete or gone):
             status = "unknown"
         result = HostResult(name=name, status=status, differences=odd.get(name, []))
         result.failures = {key: cell.verdict for key, cell in failures.items()}

@@ -17,13 +17,17 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
     if not mpi.path:
         problem = _sentence(mpi.problem or "no MPI library loads. Load the site's MPI module")
         return f"{problem} {_WITHOUT_MPI}" if "ucxx" in host.modules else problem
-    if mpi.has_ucx is False:
+    if mpi.has_ucx is False and not mpi.ucx_problem:
         return (
             f"{mpi.vendor} {mpi.version} ({mpi.path}) was built without UCX. Load an MPI that was "
             "configured with it (Open MPI: --with-ucx; MPICH: --with-device=ch4:ucx)."
         )
-    if mpi.ucx_problem or not host.ucx.path:
-        return _sentence(mpi.ucx_problem or host.ucx.problem or "no UCX loads")
+    if mpi.ucx_problem:
+        return (
+            f"{mpi.vendor} cannot use UCX: {mpi.ucx_problem}. Load the UCX that it was built with."
+        )
+    if not host.ucx.path:
+        return _sentence(host.ucx.problem or "no UCX loads")
     if not mpi.mpiexec:
         return (
             f"No mpiexec belongs to {mpi.path}, and each cell needs one, even under srun. "

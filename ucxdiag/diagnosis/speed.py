@@ -16,6 +16,10 @@ _BY_ALLOCATOR = {
     "vmm": "async-vmm-ipc",
     "managed": "managed-memory",
 }
+_USE_PLAIN_MEMORY = (
+    "Where bandwidth matters, allocate message buffers with cudaMalloc "
+    "(CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`; PyTorch: no expandable_segments)."
+)
 
 
 def speed_findings(cells: list[Cell]) -> Iterator[Finding]:
@@ -39,9 +43,10 @@ def speed_findings(cells: list[Cell]) -> Iterator[Finding]:
         yield finding(
             cause,
             severity="warning" if site else "info",
-            summary=f"With {describe(victims[0].settings)}, {allocators_of(victims)} buffers arrive "
-            "intact but off the fast path. UCX logs nothing about it.",
+            summary=f"With {describe(victims[0].settings)}, {allocators_of(victims)} buffers "
+            "arrive intact but off the fast path. UCX logs nothing about it.",
             evidence=[f"{_words(cell)}, against {_words(best)}" for cell, best in comparisons[:4]],
+            next_step=None if cause == "slow-path" else _USE_PLAIN_MEMORY,
             cells=[cell.id for cell in victims],
         )
 

@@ -3,9 +3,9 @@
 import re
 
 from ucxdiag.diagnosis.effects import Effect, allocators_of
-from ucxdiag.diagnosis.tls import allows_cuda_copy, with_cuda_copy
 from ucxdiag.model.settings import Change, Standing, Workaround
 from ucxdiag.model.stack import Setting
+from ucxdiag.model.tls import allows_cuda_copy, with_cuda_copy
 
 #: Settings that decide how memory is recognised, registered or moved.
 _BEARS_ON_TRANSFERS = re.compile(
@@ -64,6 +64,8 @@ def judge(setting: Setting, without: Effect) -> Workaround:
         return judged(
             setting, "untested", "Cells fail with and without it, which may hide its use."
         )
+    if not any(cell.on_gpu for cell in without.unchanged):
+        return judged(setting, "untested", "No GPU cell passed both with and without it.")
     return judged(
         setting,
         "obsolete",

@@ -18,7 +18,7 @@ def write_atomic(path: str | Path, data: bytes) -> None:
     A device or a pipe cannot be replaced, so it is written to directly.
     """
     with _explained(path):
-        if _is_stream(path):
+        if is_stream(path):
             # Opening /dev/stdout afresh would truncate a batch log that it is redirected to.
             descriptor = _OWN_STREAMS.get(Path(path))
             with open(descriptor or path, "wb", closefd=descriptor is None) as stream:
@@ -38,12 +38,12 @@ def write_atomic(path: str | Path, data: bytes) -> None:
 def check_writable(path: str | Path) -> None:
     """Fail now, before a long run, if `write_atomic` would fail later. Changes nothing."""
     with _explained(path):
-        if not _is_stream(path):
+        if not is_stream(path):
             with _sibling(_target(path)) as temporary:
                 temporary.write_bytes(b"\n")
 
 
-def _is_stream(path: str | Path) -> bool:
+def is_stream(path: str | Path) -> bool:
     given = Path(path)
     return given in _OWN_STREAMS or given.is_char_device() or given.is_fifo()
 

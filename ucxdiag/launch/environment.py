@@ -29,6 +29,6 @@ def without_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_worker(own: Mapping[str, str], stub: Mapping[str, str]) -> dict[str, str]:
-    """Take from the stub only what makes a rank of the inner job: CUDA_VISIBLE_DEVICES stays ours."""
+    """Take only the stub's place in the inner job: CUDA_VISIBLE_DEVICES stays ours."""
     identity = {name: value for name, value in stub.items() if name.startswith(_INNER_JOB)}
     return {**identity, **own, **_FOR_WORKERS}

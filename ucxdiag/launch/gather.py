@@ -12,8 +12,6 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.ranks import Place
 from ucxdiag.model.stack import Host
 
-_SECONDS_TO_FINISH = 1
-
 
 def gather(
     host: Host,
@@ -50,8 +48,6 @@ async def _collect(
     with suppress(TimeoutError):
         await asyncio.wait_for(complete.wait(), patience)
     server.close()
-    # A launcher takes a rank for failed if the invitation's own MPI job is cut short.
-    await asyncio.wait([inviting], timeout=_SECONDS_TO_FINISH)
     inviting.cancel()
     await asyncio.gather(inviting, return_exceptions=True)
     return surveys

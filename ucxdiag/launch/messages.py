@@ -52,7 +52,7 @@ class Start(Struct, tag=True, kw_only=True):
 
 
 class ForPeer(Struct, tag=True):
-    """Relayed to the other side of a job: bytes for its worker, or a daemon to start on its host."""
+    """Relayed to a job's other side: bytes for its worker, or a daemon to start there."""
 
     job: str
     data: bytes | None = None

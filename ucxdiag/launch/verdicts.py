@@ -99,7 +99,9 @@ def _failure(
         )
         caller = next((frame for frame in culprit.frames if not _LIBC.match(frame)), "")
         # Where UCX could not be asked, its copying the buffer with the CPU is answer enough.
-        if cell.detected is None and cell.crash.in_device_buffer and _UCX_CODE.match(caller):
+        # Its one-sided calls may do that knowingly.
+        copied = cell.crash.in_device_buffer and _UCX_CODE.match(caller)
+        if cell.detected is None and copied and cell.operation not in ("put", "get"):
             cell.detected = "host"
     return cell
 

@@ -11,16 +11,17 @@ from ucxdiag.matrix.columns import Columns
 from ucxdiag.model.cell import Purpose
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Change, Recommendation, Workaround
-from ucxdiag.model.stack import Setting
+from ucxdiag.model.stack import Mpi, Setting
 from ucxdiag.plan.layout import SITE, Column
 from ucxdiag.plan.presets import PRESETS
 from ucxdiag.plan.settings import COMBINATIONS, CURES
 
-#: MPI's own code is at fault, so the search does not go on for their sake.
-_BEYOND_SETTINGS = ("gpu-op-unsupported", "mpi-not-cuda-aware")
+#: Packagers ship Open MPI with its own GPU support switched off.
+_CUDA_AWARE: Change = {"OMPI_MCA_opal_cuda_support": "true"}
 #: Further passes asked of a cure, where the failure did not show its own mechanism.
 _RETESTS, _MOST_RETESTED = 3, 6
 _WHAT_IT_DOES = {
+    ("OMPI_MCA_opal_cuda_support", "true"): "Switches Open MPI's own GPU support on",
     ("UCX_MEMTYPE_CACHE", "n"): "Makes UCX ask the driver about each buffer",
     ("UCX_MEM_EVENTS", "no"): "Turns UCX's memory hooks off, and its caches with them",
 }
@@ -42,8 +43,13 @@ class _Candidate(NamedTuple):
 
 
 class Adviser:
-    def __init__(self, plan: Plan, columns: Columns, settings: list[Setting]) -> None:
+    def __init__(self, plan: Plan, columns: Columns, settings: list[Setting], mpi: Mpi) -> None:
         self._plan, self._columns = plan, columns
+        switched_on = _CUDA_AWARE.items() <= mpi.settings.items()
+        #: MPI's own code is at fault in these, so the search does not go on for their sake.
+        self._incurable = ["gpu-op-unsupported"]
+        if mpi.vendor != "Open MPI" or switched_on:
+            self._incurable.append("mpi-not-cuda-aware")
         self._settings = [
             one for one in settings if workarounds.bears_on_transfers(one) and not one.shipped
         ]
@@ -56,7 +62,7 @@ class Adviser:
         failing = any(cell.failures for cell in self._site.values())
         measured = any(cell.bandwidth for cell in self._site.values())
         ignored = [workarounds.ignored(one) for one in self._settings if one not in self._read]
-        if not any(cell.failed or cell.on_gpu and cell.tested for cell in everything.values()):
+        if not any(cell.failed or (cell.on_gpu and cell.tested) for cell in everything.values()):
             return Advice(None, ignored)
         if not (failing or measured or PRESETS[self._plan.preset].explores):
             return Advice(Recommendation(verified=True), ignored)
@@ -81,6 +87,8 @@ class Adviser:
         removal = {key: value for one in harmful for key, value in workarounds.dropped(one).items()}
         repairs = {k: v for one in self._read for k, v in (workarounds.repaired(one) or {}).items()}
         varied = [one.change for one in self._columns.layout.columns if one.purpose == "vary"]
+        causes = {cell.finding for cell in self._site.values()}.difference(self._incurable)
+        varied += [_CUDA_AWARE] * ("mpi-not-cuda-aware" in causes)
         extras = sorted([{}, CURES[0], *varied, *CURES[1:]], key=len)
         if PRESETS[self._plan.preset].explores:
             extras += COMBINATIONS
@@ -103,7 +111,7 @@ class Adviser:
             if effect.improves and not (best and _shortfall(effect) >= best[0]):
                 best = _shortfall(effect), candidate
                 left = (cell for cell in effect.remaining if not cell.intermittent)
-                if all(cell.finding in _BEYOND_SETTINGS for cell in left):
+                if all(cell.finding in self._incurable for cell in left):
                     break
         return best[1] if best else None
 
@@ -155,7 +163,7 @@ class Adviser:
         """
         base = dict(advice.change) if advice else {}
         judgements = []
-        # Of two that stand in for each other, the one with fewest side effects comes last and stays.
+        # Of two that stand in for each other, the mildest comes last, and so stays.
         ordered = sorted(
             zip(self._read, drops, strict=True), key=lambda one: one[0].name in CURES[0]
         )

@@ -12,7 +12,7 @@ from ucxdiag.matrix.advice import Advice, Adviser
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.results import Ranks, Results
-from ucxdiag.matrix.users_path import forcing_variables, try_users_path
+from ucxdiag.matrix.users_path import UsersPath
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi
 from ucxdiag.plan.layout import SITE, Layout
@@ -34,8 +34,6 @@ class Campaign:
     cross_checked: list[Ranks] = field(default_factory=list)
     advice: Advice = field(default_factory=lambda: Advice(None, []))
     site_mpi: SiteMpi | None = None
-    #: What the matrix had to set to make MPI use UCX.
-    forcing: dict[str, str] = field(default_factory=dict)
     finished: bool = False
 
     def obstacle_for(self, rank: int) -> str | None:
@@ -69,19 +67,22 @@ class Campaign:
                 # The site's column is first in the queue, since the advice waits for it.
                 for column in self.layout.columns:
                     group.create_task(columns.run(column, self.layout.cases_for(column)))
-                group.create_task(self._users_path(rules, pairs[0]))
-                group.create_task(self._advise(columns))
+                group.create_task(self._advise(columns, rules))
         self.finished = bool(pairs)
 
-    async def _users_path(self, rules: Rules, ranks: Ranks) -> None:
-        if any(case.transport == "mpi" for case in self.layout.cases):
-            self.forcing = forcing_variables(self.hub.surveys[ranks[0]].host.mpi, os.environ)
-            if self.forcing:
-                self.site_mpi = await try_users_path(rules, ranks, self.layout.cases)
-            else:
-                self.site_mpi = SiteMpi(path="UCX", uses_ucx=True, works=None)
+    async def _advise(self, columns: Columns, rules: Rules) -> None:
+        cases = [case for case in self.layout.cases if case.transport == "mpi"]
+        if not cases:
+            self.advice = await self._advice_for_ucx(columns)
+            return
+        users = UsersPath(rules, columns.pairs[0], cases, os.environ)
+        self.site_mpi, advice = await asyncio.gather(users.find(), self._advice_for_ucx(columns))
+        if self.site_mpi:
+            extended = await users.extend(advice.recommendation, self.site_mpi, self.plan)
+            advice = advice._replace(recommendation=extended)
+        self.advice = advice
 
-    async def _advise(self, columns: Columns) -> None:
+    async def _advice_for_ucx(self, columns: Columns) -> Advice:
         await columns.run(SITE)
         await self._replace_lost_partners(columns)
         planned = set(columns.pairs)
@@ -90,7 +91,8 @@ class Campaign:
             await columns.run(SITE, pairs=self.cross_checked)
         surveys = (self.hub.surveys[rank] for pair in columns.pairs for rank in pair)
         settings = {one.name: one for survey in surveys for one in survey.host.ucx.settings}
-        self.advice = await Adviser(self.plan, columns, list(settings.values())).advise()
+        mpi = self.hub.surveys[columns.pairs[0][0]].host.mpi
+        return await Adviser(self.plan, columns, list(settings.values()), mpi).advise()
 
     async def _replace_lost_partners(self, columns: Columns) -> None:
         """A rank whose partner was lost is still owed its test across hosts."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ucxdiag.files.atomic import check_writable, write_atomic
+from ucxdiag.files.atomic import check_writable, is_stream, write_atomic
 from ucxdiag.files.reports import encode_report
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
@@ -23,7 +23,7 @@ class Checkpoint:
         check_writable(path)
         self._path, self._resumed = path, resumed
         # What is written to a pipe cannot be taken back, so it gets the last report only.
-        self._is_file = path.is_file() and not str(path).startswith("/dev/std") or not path.exists()
+        self._is_file = not is_stream(path)
         self._backup: Path | None = None
         self._not_before = 0.0
         self._pending: asyncio.TimerHandle | None = None

@@ -9,6 +9,7 @@ from ucxdiag.launch.hub import RankLost
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.matrix.results import Ranks, Results
 from ucxdiag.model.cell import SITE_COLUMN, Cell
+from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.settings import Change
 from ucxdiag.plan.layout import Case, Column, Layout, spec_of
 
@@ -19,6 +20,7 @@ class Columns:
         self._runners: dict[Ranks, PairRunner] = {}
         self._turns: dict[str, asyncio.Lock] = {}
         self._known: dict[str, Column] = {column.name: column for column in layout.columns}
+        self._cells = len(layout.cases) * len(layout.columns)
         sites = (rules.hub.surveys[rank].host.ucx.settings for pair in pairs for rank in pair)
         self._sites = {frozenset((one.name, one.value) for one in settings) for settings in sites}
 
@@ -37,6 +39,10 @@ class Columns:
         changed = self.changed(column.change)
         if column.change and not changed:  # The site has made this change already.
             return self.results.column(SITE_COLUMN)
+        if column.name not in self._known:
+            self._cells += len(self.layout.cases)
+            if self._cells > MAX_CELLS:  # A larger report could not be read back.
+                return {}
         column = self._known.setdefault(column.name, column)
         specs = [spec_of(case, column, changed) for case in cases or self.layout.cases]
         async with (

@@ -122,7 +122,7 @@ class PairRunner:
             failure = conclusion.unattributed or next(iter(conclusion.cells), None)
             if not (failure and _fails_to_start(failure)):
                 return conclusion
-            # Looked into at once, so that a broken stack is not started for every cell in the queue.
+            # Looked into at once, or a broken stack would be started for every queued cell.
             (again,) = (await self._start_pair([first])).cells
         if not _fails_to_start(again):
             return conclusion

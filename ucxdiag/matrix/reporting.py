@@ -13,7 +13,7 @@ from ucxdiag.diagnosis.conclusion import Circumstances, conclude
 from ucxdiag.diagnosis.hosts import traits
 from ucxdiag.launch.hub import Hub
 from ucxdiag.matrix.campaign import Campaign
-from ucxdiag.matrix.users_path import settle
+from ucxdiag.matrix.users_path import transfers_work
 from ucxdiag.model.cell import Cell, cell_id
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Host, Stack
@@ -64,7 +64,9 @@ class Reporter:
         # With every pair broken up, a change has been tried on nothing.
         if campaign.finished and (circumstances.sweep or not campaign.hub.lost):
             report.recommendation, report.workarounds = campaign.advice
-        settle(report, campaign.forcing)
+        if report.site_mpi and report.site_mpi.uses_ucx:
+            own = (cell for cell in report.cells if cell.site and cell.transport == "mpi")
+            report.site_mpi.works = transfers_work(own)
         conclude(report, circumstances)
         return report
 

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -80,7 +81,12 @@ async def follow(place: Place) -> None:
                     reap()
                     line.close()
 
-    await _until_signalled(serve())
+    try:
+        await _until_signalled(serve())
+    except Exception as error:
+        # Rank 0 will report this rank as lost, but cannot know why.
+        cause = error if isinstance(error, UserError) else repr(error)
+        print(f"ucxdiag: rank {place.rank}: {cause}", file=sys.stderr)
 
 
 async def send_home(place: Place) -> None:
@@ -106,7 +112,7 @@ async def send_home(place: Place) -> None:
 
 
 async def lead(request: Request, place: Place, publish: Callable[[Report], None]) -> Report:
-    """Run the matrix. `publish` gets the report before the clean-up, which a launcher may cut short."""
+    """`publish` gets the report before the clean-up, which a launcher may cut short."""
     _allow_many_connections(place.size)
     hub = Hub(max(place.size, 2), _welcome(request.layout))
     campaign = Campaign(request.plan, request.layout, hub)
@@ -151,7 +157,9 @@ async def lead(request: Request, place: Place, publish: Callable[[Report], None]
             await hub.dismiss(keep=local_ranks)
             for chore in chores:
                 chore.cancel()
-            await asyncio.gather(*chores, return_exceptions=True)
+            for ended in await asyncio.gather(*chores, return_exceptions=True):
+                if isinstance(ended, Exception):
+                    print(f"ucxdiag: rank 0: {ended!r}", file=sys.stderr)
     reap()
     return report
 

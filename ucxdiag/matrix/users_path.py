@@ -1,70 +1,102 @@
 """MPI as the site has it: the matrix forces UCX, but users' jobs may take another path."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from ucxdiag.launch.launchers import launcher_for
 from ucxdiag.matrix.columns import unless_lost
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.matrix.results import Ranks
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.report import Report, SiteMpi
-from ucxdiag.model.stack import Mpi
-from ucxdiag.plan.layout import SITE, Case, spec_of
+from ucxdiag.model.plan import Plan
+from ucxdiag.model.report import SiteMpi
+from ucxdiag.model.settings import Change, Recommendation
+from ucxdiag.plan.layout import Case, Column, spec_of
 
 #: It bears on one-sided operations only.
 _SECONDARY = ("OMPI_MCA_osc",)
 
 
-def forcing_variables(mpi: Mpi, environment: Mapping[str, str]) -> dict[str, str]:
-    """What the matrix sets to get UCX, and the site does not."""
-    forced = launcher_for(mpi).force_ucx.items()
-    return {k: v for k, v in forced if k not in _SECONDARY and environment.get(k) != v}
-
-
-async def try_users_path(rules: Rules, ranks: Ranks, cases: list[Case]) -> SiteMpi | None:
-    """`works` is left for `settle` to fill in where the path is UCX."""
-    sends = [case for case in cases if case.transport == "mpi" and not case.peer]
-    last = next((case for case in reversed(sends) if case.operation == "send"), sends[-1])
-    cells: dict[str, Cell] = {}
-    runner = PairRunner(
-        rules, ranks, lambda done: cells.update((cell.id, cell) for cell in done), require_ucx=False
-    )
-    scout = spec_of(last._replace(allocator="host", operation="send"), SITE, {})
-    await unless_lost(runner.run([scout]))
-    if scout.id not in cells:
-        return None
-    path = cells[scout.id].path
-    if path is None:
-        return SiteMpi(path="unknown", uses_ucx=None, works=None, cells=list(cells.values()))
-    if path == "UCX":
-        return SiteMpi(path=path, uses_ucx=True, works=None)
-    alike = [case for case in sends if (case.order, case.operation) == (last.order, last.operation)]
-    specs = [spec_of(case, SITE, {}) for case in alike]
-    await unless_lost(runner.run([spec for spec in specs if spec.id != scout.id]))
-    found = list(cells.values())
-    return SiteMpi(path=path, uses_ucx=False, works=_works(found), cells=found)
-
-
-def _works(cells: list[Cell]) -> bool | None:
+def transfers_work(cells: Iterable[Cell]) -> bool | None:
     tested = [cell for cell in cells if cell.on_gpu and cell.core and cell.tested]
     return not any(cell.failed for cell in tested) if tested else None
 
 
-def settle(report: Report, forcing: dict[str, str]) -> None:
-    """Where users' path is broken and UCX's is not, the fix includes going through UCX."""
-    mpi, advice = report.site_mpi, report.recommendation
-    over_ucx = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
-    if mpi is None:
-        return
-    if mpi.uses_ucx:
-        mpi.works = _works(over_ucx)
-    elif failing := {
-        cell.id for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)
-    }:
-        good = {cell.id for cell in over_ucx if cell.verdict == "pass"}
-        if advice and forcing and failing <= good.union(advice.fixes):
-            advice.set.update(forcing)
-            why = f"Sends MPI through UCX, as in the cells that passed, instead of {mpi.path}."
-            advice.reasons.update(dict.fromkeys(forcing, why))
-        elif advice and not advice.change:
-            report.recommendation = None
+class UsersPath:
+    def __init__(
+        self, rules: Rules, ranks: Ranks, cases: list[Case], environment: Mapping[str, str]
+    ) -> None:
+        """`cases` are the plan's MPI cases. One order and operation of them stands for all."""
+        self._rules, self._ranks = rules, ranks
+        plain = [case for case in cases if not case.peer]
+        last = next((case for case in reversed(plain) if case.operation == "send"), plain[-1])
+        self._cases = [
+            case for case in plain if (case.order, case.operation) == (last.order, last.operation)
+        ]
+        self._scout = last._replace(allocator="host", operation="send")
+        forced = launcher_for(rules.hub.surveys[ranks[0]].host.mpi).force_ucx
+        #: What the matrix sets to get UCX, and the site does not.
+        self._forcing = {
+            name: value
+            for name, value in forced.items()
+            if name not in _SECONDARY and environment.get(name) != value
+        }
+
+    async def _run(self, cases: list[Case], change: Change) -> list[Cell]:
+        cells: dict[str, Cell] = {}
+        runner = PairRunner(
+            self._rules,
+            self._ranks,
+            lambda done: cells.update((cell.id, cell) for cell in done),
+            require_ucx=False,
+        )
+        specs = [
+            spec_of(case, Column(change, "fix" if change else "site"), change) for case in cases
+        ]
+        await unless_lost(runner.run(specs))
+        return [cells[spec.id] for spec in specs if spec.id in cells]
+
+    async def find(self) -> SiteMpi | None:
+        """Where the path is UCX, the matrix's own cells say whether it works."""
+        if not self._forcing:
+            return SiteMpi(path="UCX", uses_ucx=True, works=None)
+        scouts = await self._run([self._scout], {})
+        if not scouts:
+            return None
+        if scouts[0].path is None:
+            return SiteMpi(path="unknown", uses_ucx=None, works=None, cells=scouts)
+        if scouts[0].path == "UCX":
+            return SiteMpi(path="UCX", uses_ucx=True, works=None)
+        cells = scouts + await self._run([one for one in self._cases if one != self._scout], {})
+        return SiteMpi(
+            path=scouts[0].path, uses_ucx=False, works=transfers_work(cells), cells=cells
+        )
+
+    async def extend(
+        self, advice: Recommendation | None, found: SiteMpi, plan: Plan
+    ) -> Recommendation | None:
+        """Where users' path is broken and UCX's is not, the fix includes going through UCX."""
+        failing = {cell.case for cell in found.cells if cell.failed and not plan.excuse_for(cell)}
+        if advice is None or not failing:
+            return advice
+        needed = dict(self._forcing)
+        for name in self._forcing:
+            fewer = {key: value for key, value in needed.items() if key != name}
+            if fewer and await self._takes_ucx({**advice.change, **fewer}):
+                needed = fewer
+        cases = list(dict.fromkeys([self._scout, *self._cases]))
+        after = await self._run(cases, {**advice.change, **needed})
+        good = {cell.case for cell in after if cell.verdict == "pass" and not cell.failures}
+        passed = {cell.case for cell in found.cells if cell.verdict == "pass"}
+        if not (good & failing and passed <= good):
+            return advice if advice.change else None
+        why = f"Sends MPI through UCX instead of {found.path}, which fails."
+        return replace(
+            advice,
+            set={**advice.set, **needed},
+            reasons={**advice.reasons, **dict.fromkeys(needed, why)},
+        )
+
+    async def _takes_ucx(self, change: Change) -> bool:
+        return any(cell.path == "UCX" for cell in await self._run([self._scout], change))

@@ -89,7 +89,7 @@ def _site_mpi(report: Report) -> list[Block]:
         False: "GPU transfers FAIL on that path.",
         None: "No GPU transfer could be tested on that path.",
     }[mpi.works]
-    caveat = " The grid and the fix apply only to jobs that select UCX." * (mpi.uses_ucx is False)
+    caveat = " The grid applies only to jobs that select UCX." * (mpi.uses_ucx is False)
     failures = wording.cell_groups(cell for cell in mpi.cells if cell.failed)
     return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
 

@@ -56,5 +56,5 @@ class Buffer:
 
             wrong = numpy.frombuffer(found, "u1") != numpy.frombuffer(expected, "u1")
             raise Corrupt(
-                f"{wrong.sum()} of {self.size} bytes are wrong, the first at offset {wrong.argmax()}"
+                f"{wrong.sum()} of {self.size} bytes are wrong, from offset {wrong.argmax()}"
             )

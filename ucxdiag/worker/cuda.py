@@ -8,7 +8,7 @@ from typing import Any
 from ucxdiag.model.cell import MemoryType
 from ucxdiag.worker.failures import Unavailable
 
-OUT_OF_MEMORY = 2
+OUT_OF_MEMORY, NOT_INITIALISED = 2, 3
 #: The driver and the runtime share these: too old a driver, or a feature that the GPU lacks.
 _UNSUPPORTED = (35, 36, 801, 803, 804)
 _MEMORY_TYPE, _IS_MANAGED = 2, 8
@@ -16,7 +16,11 @@ _DEVICE_MEMORY = 2
 
 
 class CudaError(Exception):
-    pass
+    def __init__(self, what: str, code: int) -> None:
+        name = c_char_p()
+        library().cuGetErrorName(code, byref(name))
+        super().__init__(f"{what} failed with error {code} {(name.value or b'').decode()}")
+        self.code = code
 
 
 @cache
@@ -31,9 +35,7 @@ def check(what: str, code: int) -> None:
     if code in _UNSUPPORTED:
         raise Unavailable(f"this driver or GPU does not support {what} (CUDA error {code})")
     if code:
-        name = c_char_p()
-        library().cuGetErrorName(code, byref(name))
-        raise CudaError(f"{what} failed with error {code} {(name.value or b'').decode()}")
+        raise CudaError(what, code)
 
 
 def call(name: str, *arguments: Any) -> None:

@@ -10,6 +10,6 @@ def mapped_files() -> list[str]:
 
 
 def mapped_libraries(name: str) -> list[str]:
-    """Each copy of lib<name>.so, including those that a wheel has renamed with a hash."""
+    """Each copy of lib<name>.so, also where a wheel has renamed it. `name` is a pattern."""
     library = re.compile(rf"/lib{name}(-[0-9a-f]+)?\.so[.\d]*$")
     return [path for path in mapped_files() if library.search(path)]

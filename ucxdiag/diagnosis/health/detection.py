@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ucxdiag.diagnosis import tls
 from ucxdiag.diagnosis.catalogue import finding
 from ucxdiag.diagnosis.configuration import assignment, instruction, intended_value, whereabouts
+from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Inventory, Ucx
 

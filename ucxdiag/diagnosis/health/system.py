@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from ucxdiag.diagnosis import tls
 from ucxdiag.diagnosis.catalogue import finding
 from ucxdiag.diagnosis.configuration import assignment, whereabouts
+from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Inventory
 

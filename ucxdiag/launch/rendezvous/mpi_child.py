@@ -5,8 +5,9 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
-_SECONDS = 25
+_SECONDS, _SECONDS_TO_FINALISE = 25, 2
 _WITHOUT_UCX = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,tcp",
@@ -49,4 +50,6 @@ async def spread(invitation: str | None, size: int) -> str | None:
         except OSError:
             return None
         finally:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_SECONDS_TO_FINALISE)
             child.kill()

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from ucxdiag.diagnosis.catalogue import finding
-from ucxdiag.diagnosis.tls import allows_cuda_copy
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Setting, Ucx
+from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.model.trial import SettingsTally
 from ucxdiag.trial.logs import names_a_cause, quotes_the_log
 from ucxdiag.trial.settings.candidates import LOOKALIKES, REMEDIES

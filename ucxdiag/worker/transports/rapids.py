@@ -21,7 +21,12 @@ _ERROR_HANDLING = False
 def _import_layer(package: str, order: WorkOrder) -> None:
     """Both packages add UCX_* variables on import. Those stay, but none of ours may change."""
     ours = {name: value for name, value in os.environ.items() if name.startswith("UCX_")}
-    require(package)
+    try:
+        require(package)
+    except Unavailable as error:
+        if "undefined symbol: uc" in str(error):
+            raise Unavailable(f"{package} needs a newer UCX than the site's") from None
+        raise
     os.environ.update(ours)
     strangers = [path for path in mapped_libraries("ucp") if path != order.libucp]
     if order.libucp and strangers:

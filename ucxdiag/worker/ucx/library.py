@@ -44,7 +44,7 @@ class UcxLibrary:
         return self.configuration().get("UCX_MEMTYPE_CACHE") != "n"
 
     def look_up(self, address: int, size: int) -> CacheAnswer:
-        """The global cache's answer. A look-up would create a missing cache, so none is made then."""
+        """The global cache's answer. A missing cache is not asked, since that would create it."""
         if not self.cache_exists():
             return "ask"
         info = (c_int * 64)()

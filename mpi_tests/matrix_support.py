@@ -1,0 +1,111 @@
+"""Running `ucxdiag matrix` on a stack, and reading what it leaves."""
+
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+PROGRAMS = Path(__file__).parent / "programs"
+MPIEXEC = ["mpiexec", "-n", "2"]
+OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
+EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
+QUICK = ["--preset", "quick", "--transport", "mpi"]
+
+
+def each(flag, *names):
+    return [word for name in names for word in (flag, name)]
+
+
+def only(*allocators):
+    """The quick preset over MPI with these allocators."""
+    return [*QUICK, *each("--allocator", *allocators)]
+
+
+@dataclass
+class Run:
+    process: subprocess.CompletedProcess
+    path: Path
+
+    @property
+    def status(self):
+        return self.process.returncode
+
+    @property
+    def text(self):
+        """Standard output, unwrapped."""
+        return " ".join(self.process.stdout.split())
+
+    @property
+    def report(self):
+        assert self.path.exists(), self.process.stderr
+        return json.loads(self.path.read_text())
+
+    @property
+    def findings(self):
+        return {found["id"]: found for found in self.report["findings"]}
+
+    @property
+    def change(self):
+        advice = self.report["recommendation"]
+        assert advice and advice["verified"], self.process.stdout
+        return advice["set"] | dict.fromkeys(advice["unset"])
+
+    def cells(self, **fields):
+        cells = self.report["cells"]
+        return [one for one in cells if all(one[key] == value for key, value in fields.items())]
+
+    def verdicts(self, by="allocator", **fields):
+        return {cell[by]: cell["verdict"] for cell in self.cells(**fields)}
+
+
+def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300):
+    path = folder / f"report-{time.monotonic_ns()}.json"
+    command = [*launcher, "ucxdiag", "matrix", *options, "--json", path]
+    return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder), path)
+
+
+def on_hosts(cluster, folder, *options, launcher=None, env=None):
+    path = folder / f"report-{time.monotonic_ns()}.json"
+    command = [*(launcher or cluster.mpiexec()), "ucxdiag", "matrix", *options, "--json", path]
+    return checked(cluster.run(*command, env=env, cwd=folder), path)
+
+
+def checked(process, path):
+    assert "Traceback" not in process.stderr, process.stderr
+    assert "internal error" not in process.stderr, process.stderr
+    return Run(process, path)
+
+
+def misbehaving(folder):
+    """Variables under which MISBEHAVE has its effect."""
+    library = folder / "misbehave.so"
+    source = PROGRAMS / "misbehave.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return {"LD_PRELOAD": library, "MISBEHAVE_MARK": folder / "misbehaved"}
+
+
+def processes_with(variable):
+    """The command line of each living process that has `NAME=value`, by pid."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if os.fsencode(variable) in (entry / "environ").read_bytes().split(b"\0"):
+                command = (entry / "cmdline").read_bytes().replace(b"\0", b" ")
+                found[int(entry.name)] = command.decode()
+        except OSError:
+            continue
+    return found
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+def finished_cells(path):
+    return json.loads(path.read_text())["cells"] if path.exists() else []

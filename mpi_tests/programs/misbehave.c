@@ -1,0 +1,85 @@
+/* Preloaded into Open MPI processes, it misbehaves in the way that MISBEHAVE names. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { CHOSEN_SIZE = 4096, HOST_MESSAGE_SIZE = 65536, MPI_ERR_OTHER = 16 };
+
+static int asked(const char *how)
+{
+    const char *wanted = getenv("MISBEHAVE");
+    return wanted && !strcmp(wanted, how);
+}
+
+static void *real(const char *library, const char *name)
+{
+    return dlsym(dlopen(library, RTLD_LAZY), name);
+}
+
+static void crash(void)
+{
+    *(volatile int *)8 = 0;
+}
+
+static int first_time(void)
+{
+    return open(getenv("MISBEHAVE_MARK"), O_CREAT | O_EXCL, 0600) >= 0;
+}
+
+static void fill_the_gpu(void)
+{
+    int (*allocate)(void **, size_t) = real("libcuda.so.1", "cuMemAlloc_v2");
+    void *address;
+
+    for (size_t size = 1UL << 40; size >= 1 << 20;) {
+        size /= allocate(&address, size) ? 2 : 1;
+    }
+}
+
+static void flood(void)
+{
+    static char noise[1 << 20];
+
+    memset(noise, 'x', sizeof noise);
+    for (int i = 0; i < 200 && write(1 + i % 2, noise, sizeof noise) > 0; i++) {
+    }
+}
+
+int MPI_Isend(void *buffer, int count, void *type, int peer, int tag, void *comm, void *request)
+{
+    __typeof__(MPI_Isend) *send = real("libmpi.so.40", "MPI_Isend");
+
+    if (count == HOST_MESSAGE_SIZE && asked("hog")) {
+        fill_the_gpu();
+    }
+    if (count == CHOSEN_SIZE) {
+        if (asked("error")) {
+            return MPI_ERR_OTHER;
+        }
+        if (asked("abort")) {
+            abort();
+        }
+        if (asked("null") || (asked("once") && first_time())) {
+            crash();
+        }
+        if (asked("flood")) {
+            flood();
+        }
+        while (asked("hang")) {
+            pause();
+        }
+        count -= asked("drop-last-byte");
+    }
+    return send(buffer, count, type, peer, tag, comm, request);
+}
+
+int MPI_Finalize(void)
+{
+    if (asked("crash-at-exit")) {
+        crash();
+    }
+    return ((int (*)(void))real("libmpi.so.40", "MPI_Finalize"))();
+}

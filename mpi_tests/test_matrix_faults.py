@@ -1,0 +1,57 @@
+"""Each verdict, provoked by a process that really misbehaves."""
+
+from matrix_support import NEW, each, matrix, misbehaving, only
+
+WAYS = {
+    "drop-last-byte": "corrupt",
+    "hang": "hang",
+    "error": "error",
+    "abort": "error",
+    "null": "segfault",
+    "crash-at-exit": "exit-crash",
+    "hog": "out-of-memory",
+    "flood": "pass",
+    "not": "pass",
+}
+
+
+def test_each_misbehaviour_costs_its_own_cell_only(stack, tmp_path):
+    ways = each("--vary", *(f"MISBEHAVE={way}" for way in WAYS))
+    options = [*only("driver"), *ways, "--timeout", "6", "--jobs", "1"]
+    run = matrix(stack, NEW, tmp_path, *options, env=misbehaving(tmp_path))
+    cells = {cell["settings"]["MISBEHAVE"]: cell for cell in run.cells(purpose="vary")}
+    assert {way: cell["verdict"] for way, cell in cells.items()} == WAYS
+    assert "1 of 4096 bytes are wrong, from offset 4095" in cells["drop-last-byte"]["reason"]
+    assert (cells["hang"]["stage"], cells["hang"]["size"]) == ("transfer", 4096)
+    assert cells["abort"]["crash"]["signal"] == "SIGABRT"
+    null = cells["null"]
+    assert (null["crash"]["address"], null["crash"]["in_device_buffer"]) == (8, False)
+    assert null["finding"] != "memtype-misdetect" and null["failures"] == null["runs"] == 2
+    # Only the site's own settings decide.
+    assert run.status == 0 and run.path.stat().st_size < 200_000
+
+
+def test_no_fix_is_offered_for_a_fault_that_no_setting_touches(stack, tmp_path):
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "drop-last-byte"}
+    run = matrix(stack, NEW, tmp_path, *only("driver"), env=env)
+    assert run.status == 2 and run.report["recommendation"] is None
+    assert run.report["findings"][0]["id"] == "transfer-corrupt"
+
+
+def test_a_crash_that_comes_and_goes_is_counted_and_not_cured(stack, tmp_path):
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "once"}
+    run = matrix(stack, NEW, tmp_path, *only("driver", "vmm"), env=env)
+    flaky, other = run.cells(site=True)
+    assert (flaky["verdict"], flaky["failures"], flaky["runs"]) == ("segfault", 1, 3)
+    assert other["verdict"] == "pass"
+    assert "intermittent-failure" in run.findings and run.report["recommendation"] is None
+
+
+def test_a_library_that_crashes_at_exit_is_told_from_its_neighbours(stack, tmp_path):
+    (tmp_path / "cupy.py").write_text(
+        "import atexit, ctypes\natexit.register(ctypes.string_at, 8)\nraise ImportError('no')\n"
+    )
+    run = matrix(stack, NEW, tmp_path, *only("driver", "cupy"), env={"PYTHONPATH": tmp_path})
+    driver, cupy = run.cells(site=True)
+    assert (driver["verdict"], driver["failures"], driver["isolated"]) == ("pass", 0, True)
+    assert cupy["verdict"] != "pass"

@@ -1,0 +1,181 @@
+"""Runs that are killed, crowded or starved."""
+
+import json
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from matrix_support import (
+    EVERY_MPI,
+    MPIEXEC,
+    NEW,
+    OLD,
+    Run,
+    each,
+    finished_cells,
+    matrix,
+    misbehaving,
+    only,
+    processes_with,
+    wait_for,
+)
+
+ROOT = Path(__file__).parents[1]
+SEVERAL = [*only("host", "driver", "runtime", "vmm", "async", "driver-dlsym"), "--isolate"]
+
+
+def segments():
+    return set(os.listdir("/dev/shm")), len(Path("/proc/sysvipc/shm").read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("name", "victim", "blow"),
+    [
+        *((name, "ucxdiag matrix", signal.SIGKILL) for name in EVERY_MPI),
+        (EVERY_MPI[0], "launcher", signal.SIGINT),
+        (EVERY_MPI[1], "launcher", signal.SIGKILL),
+        (EVERY_MPI[2], "launcher", signal.SIGTERM),
+    ],
+)
+def test_a_killed_run_leaves_its_cells_and_nothing_else(stack, name, victim, blow, tmp_path):
+    path, mark, before = tmp_path / "report.json", f"KILLED={tmp_path}", segments()
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {"KILLED": tmp_path, "TMPDIR": scratch}
+        command = [*MPIEXEC, "ucxdiag", "matrix", *SEVERAL, "--json", path]
+        process = stack.popen(name, *command, env=env, cwd=tmp_path)
+        wait_for(lambda: finished_cells(path))
+        wait_for(lambda: sum("ucxdiag.worker" in one for one in processes_with(mark).values()) == 2)
+        running = processes_with(mark)
+        supervisors = [
+            pid for pid, line in running.items() if victim in line and pid != process.pid
+        ]
+        for pid in supervisors or [process.pid]:
+            os.kill(pid, blow)
+        stderr = process.communicate(timeout=30)[1]
+        wait_for(lambda: not processes_with(mark), 10)
+        wait_for(lambda: not list(Path(scratch).glob("ucxdiag*")), 10)
+    wait_for(lambda: segments() == before, 10)
+    report = json.loads(path.read_text())
+    assert (report["complete"], report["status"]) == (False, "unknown")
+    assert report["cells"][0]["verdict"] == "pass"
+    assert "Traceback" not in stderr and os.listdir(tmp_path) == [path.name]
+
+
+def test_resume_runs_only_the_rest(stack, tmp_path):
+    path = tmp_path / "report.json"
+    process = stack.popen(NEW, "ucxdiag", "matrix", *SEVERAL, "--json", path)
+    wait_for(lambda: len(finished_cells(path)) >= 2)
+    process.terminate()
+    assert process.communicate(timeout=30)[0].startswith("UNKNOWN") and process.returncode == 3
+    kept, saved = finished_cells(path), path.read_bytes()
+
+    for name, options, words in [
+        (OLD, [], "another stack (UCX is 1.22.0 there and 1.9.0 here)"),
+        (NEW, only("host"), "another plan (allocators"),
+    ]:
+        refused = stack(name, *MPIEXEC, "ucxdiag", "matrix", *options, "--resume", path)
+        assert refused.returncode == 3 and words in refused.stderr
+        assert path.read_bytes() == saved
+
+    run = Run(stack(NEW, *MPIEXEC, "ucxdiag", "matrix", "--resume", path), path)
+    assert run.status == 0 and run.report["complete"] and len(run.cells()) == 6
+    # A cell that had run again would have taken another time.
+    assert run.cells()[: len(kept)] == kept
+
+
+def test_an_earlier_report_survives_a_failed_run(stack, tmp_path):
+    path = tmp_path / "report.json"
+    path.write_text("last month's")
+    command = ["ucxdiag", "matrix", *only("driver"), "--json", path]
+    assert stack(NEW, *command, env={"CUDA_VISIBLE_DEVICES": ""}).returncode == 3
+    assert path.read_text() == "last month's" and os.listdir(tmp_path) == [path.name]
+    assert stack(NEW, *command).returncode == 0
+    assert json.loads(path.read_text())["status"] == "ok" and os.listdir(tmp_path) == [path.name]
+
+
+@pytest.mark.parametrize(
+    ("mount", "words", "tested"),
+    [
+        ("-o ro", "Read-only file system", False),
+        ("-o size=8k", "No space left on device", True),
+    ],
+)
+def test_a_disk_that_takes_no_report_is_named(stack, mount, words, tested, tmp_path):
+    if subprocess.run(["unshare", "-m", "true"], check=False).returncode:
+        pytest.skip("mounting needs root")
+    script = f'mount -t tmpfs {mount} none "$0" && exec "$@"'
+    command = ["ucxdiag", "matrix", *only("host", "driver", "runtime", "vmm", "async", "pinned")]
+    command += ["--json", tmp_path / "report.json"]
+    done = stack(NEW, "unshare", "-m", "sh", "-c", script, tmp_path, *command)
+    assert done.returncode == 3 and words in done.stderr and "Traceback" not in done.stderr
+    assert done.stdout.startswith("OK") == tested
+
+
+def listening_sockets(pid):
+    links = [os.readlink(entry) for entry in Path(f"/proc/{pid}/fd").iterdir() if entry.exists()]
+    inodes = set(re.findall(r"socket:\[(\d+)\]", " ".join(links)))
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return [row[1].split(":") for row in rows if row[3] == "0A" and row[9] in inodes]
+
+
+def test_strangers_on_the_link_have_no_effect(stack, tmp_path):
+    path, go = tmp_path / "report.json", tmp_path / "go"
+    late = f'[ $OMPI_COMM_WORLD_RANK = 0 ] || until [ -e {go} ]; do sleep 0.1; done; exec "$@"'
+    command = [*MPIEXEC, "sh", "-c", late, "sh", "ucxdiag", "matrix", *only("driver")]
+    process = stack.popen(NEW, *command, "--json", path, env={"LINKED": tmp_path})
+
+    def link():
+        running = processes_with(f"LINKED={tmp_path}").items()
+        ranks = [pid for pid, line in running if "bin/ucxdiag matrix" in line]
+        return [address for pid in ranks for address in listening_sockets(pid)]
+
+    ((address, port),) = wait_for(link)
+    assert address == "0100007F"
+    with socket.create_connection(("127.0.0.1", int(port, 16))):  # It stays, and says nothing.
+        for junk in (b"GET / HTTP/1.0\r\n\r\n", random.Random(1).randbytes(4096), b"\xff" * 64):
+            with socket.create_connection(("127.0.0.1", int(port, 16))) as stranger:
+                stranger.sendall(junk)
+        go.touch()
+        stdout, stderr = process.communicate(timeout=60)
+    assert process.returncode == 0 and stdout.startswith("OK") and "Traceback" not in stderr
+
+
+def test_two_runs_at_once_do_not_meet(stack, tmp_path):
+    command = [*MPIEXEC, "ucxdiag", "matrix", *only("driver", "pitched")]
+    first = stack.popen(NEW, *command)
+    second = stack.popen(NEW, *command, env={"UCX_MEMTYPE_CACHE": "n"})
+    assert [one.communicate(timeout=90)[0].partition(":")[0] for one in (first, second)] == [
+        "WARNING",
+        "OK",
+    ]
+
+
+def test_crashes_leave_no_core_files(stack, tmp_path):
+    (tmp_path / "work").mkdir()
+    unlimited = ["sh", "-c", 'ulimit -c "$(ulimit -Hc)"; exec "$@"', "sh"]
+    options = [*only("pitched"), *each("--vary", "MISBEHAVE=abort")]
+    run = matrix(
+        stack, NEW, tmp_path / "work", *options, launcher=unlimited, env=misbehaving(tmp_path)
+    )
+    assert run.cells(verdict="segfault") and os.listdir(tmp_path / "work") == [run.path.name]
+
+
+@pytest.mark.parametrize("name", EVERY_MPI)
+def test_a_short_soak(stack, name):
+    done = stack(name, ROOT / "scripts/soak", "--cells", "16")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("ucx", ["1.9", "1.12", "1.14", "1.16", "1.18", "1.20", "1.22"])
+def test_sharing_processes_changes_no_verdict(stack, ucx):
+    # An unhooked allocator comes after the hooked one that shares its address pool.
+    options = [*only("driver", "driver-dlsym", "async", "async-ptsz"), "--order", "context-first"]
+    done = stack(f"ompi4-ucx{ucx}", ROOT / "scripts/bench-matrix", "--skip-loop", "--", *options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"shared processes +(\d+)", done.stdout)[1]) >= 4

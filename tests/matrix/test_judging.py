@@ -1,0 +1,126 @@
+"""From what supervisors saw to verdicts, and from verdicts to blame."""
+
+import pytest
+
+from ucxdiag.diagnosis.effects import compare
+from ucxdiag.diagnosis.hosts import cross_checks, host_results
+from ucxdiag.diagnosis.speed import speed_findings
+from ucxdiag.diagnosis.workarounds import judge
+from ucxdiag.launch.record import Record
+from ucxdiag.launch.verdicts import conclude
+from ucxdiag.matrix.attempts import Attempt, combined, settled
+from ucxdiag.model.cell import Bandwidth, Cell
+from ucxdiag.model.report import Pair, Report
+from ucxdiag.model.stack import Host, Setting, Stack
+from ucxdiag.model.work import Allocation, Outcome, Signal, Stage
+from ucxdiag.plan.layout import SITE, Case, Column, spec_of
+
+SPEC = spec_of(Case("mpi", "driver", None, "after-traffic", "send"), SITE, {})
+
+
+def cell(verdict="pass", allocator="driver", column=SITE, **fields):
+    spec = spec_of(Case("mpi", allocator, None, "after-traffic", "send"), column, column.change)
+    known = {name: getattr(spec, name) for name in spec.__struct_fields__}
+    failed = verdict not in ("pass", "skipped")
+    stage = "transfer" if failed else None
+    return Cell(**known, verdict=verdict, stage=stage, failures=int(failed), **fields)
+
+
+def crashed(rank, address):
+    buffer = Allocation(SPEC.id, 0x1000, 8, "cuda", None)
+    stage = Stage("transfer", SPEC.id, 8)
+    return Record(rank=rank, stage=stage, signal=Signal(11, address), allocations=[buffer])
+
+
+def test_an_innocent_peer_that_dies_first_is_not_blamed():
+    (found,) = conclude([SPEC], [crashed(1, 0), crashed(0, 0x1004)], 60).cells
+    assert (found.crash.rank, found.crash.in_device_buffer) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        Record(rank=1, stage=Stage("teardown"), exit_code=0),
+        Record(rank=1, stage=Stage("transfer", SPEC.id), exit_code=0),
+    ],
+    ids=["never-ran-it", "left-early"],
+)
+def test_a_pass_needs_both_sides(second):
+    first = Record(
+        rank=0, stage=Stage("teardown"), exit_code=0, outcomes=[Outcome(SPEC.id, "pass")]
+    )
+    assert conclude([SPEC], [first, second], 60).cells[0].verdict == "error"
+
+
+def test_a_failure_in_shared_processes_is_never_final():
+    assert not settled([Attempt(cell("misdetected", isolated=False), quiet=False)])
+    assert settled([Attempt(cell("misdetected"), quiet=False)])
+
+
+@pytest.mark.parametrize(
+    ("first", "quiet", "verdict"),
+    [("hang", False, "pass"), ("hang", True, "hang"), ("corrupt", False, "corrupt")],
+)
+def test_only_crowding_is_forgiven_and_it_is_still_counted(first, quiet, verdict):
+    attempts = [Attempt(cell(first), quiet), Attempt(cell(), True)]
+    assert not settled(attempts)
+    attempts.append(Attempt(cell(), True))
+    result = combined(attempts)
+    assert settled(attempts) and (result.verdict, result.failures, result.runs) == (verdict, 1, 3)
+
+
+def test_a_cell_that_no_longer_runs_is_not_cured():
+    before = {"a": cell("segfault"), "b": cell()}
+    effect = compare(before, {"a": cell("skipped"), "b": cell("skipped")})
+    assert (effect.cured, effect.remaining, effect.broken) == ([], [before["a"]], [before["b"]])
+
+
+def test_a_setting_is_not_obsolete_on_no_evidence():
+    setting = Setting(name="UCX_MEMTYPE_CACHE", value="n", source="environment")
+    assert judge(setting, compare({"a": cell()}, {})).standing == "untested"
+    host_only = {"a": cell(allocator="host")}
+    assert judge(setting, compare(host_only, host_only)).standing == "untested"
+    assert judge(setting, compare({"a": cell()}, {"a": cell()})).standing == "obsolete"
+
+
+def test_slow_is_judged_against_the_stack_itself():
+    def at(rate, *args):
+        return cell("pass", *args, bandwidth=Bandwidth(size=1, median=rate, low=rate, high=rate))
+
+    dropped = Column({"UCX_TLS": None}, "drop")
+    assert not list(speed_findings([at(2), at(1.5, "async")]))
+    (pool,) = speed_findings([at(180), at(34, "async")])
+    (setting,) = speed_findings([at(34), at(180, "driver", dropped)])
+    assert [(one.id, one.severity) for one in (pool, setting)] == [
+        ("async-vmm-ipc", "warning"),
+        ("slow-path", "warning"),
+    ]
+
+
+def sweep(pairs, fails):
+    """One rank to a host, named after it."""
+    return [
+        Pair(
+            ranks=(a, b),
+            hosts=(f"h{a}", f"h{b}"),
+            cells=[cell("segfault" if fails(a, b) else "pass")],
+        )
+        for a, b in pairs
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fails", "guilty"),
+    [
+        (lambda a, b: 2 in (a, b), {"h2"}),
+        (lambda a, b: {a, b} == {2, 3}, {"h2", "h3"}),
+        (lambda a, b: True, {f"h{n}" for n in range(6)}),
+    ],
+    ids=["one-host", "the-way-between-two", "the-whole-site"],
+)
+def test_cross_checks_find_who_is_at_fault(fails, guilty):
+    pairs = sweep([(0, 1), (2, 3), (4, 5)], fails)
+    pairs += sweep(cross_checks(pairs), fails)
+    stack = Stack(hosts=[Host(name=f"h{n}") for n in range(6)])
+    report = Report(status="unknown", complete=True, emulated=False, stack=stack, pairs=pairs)
+    assert {one.name for one in host_results(report, [], {}) if one.status != "ok"} == guilty

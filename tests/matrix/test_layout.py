@@ -1,0 +1,155 @@
+"""From a plan to cells, and from ranks to pairs."""
+
+import time
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ucxdiag.cli.main import run
+from ucxdiag.model import axes
+from ucxdiag.model.cell import column_name
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.hostlist import collapse
+from ucxdiag.model.plan import Plan
+from ucxdiag.model.ranks import Place, place_in_job
+from ucxdiag.plan.layout import lay_out, spec_of
+from ucxdiag.plan.pairing import pair_ranks
+from ucxdiag.plan.settings import parse_vary, vary_changes
+from ucxdiag.worker.allocators import ALLOCATORS
+from ucxdiag.worker.operations import OPERATIONS
+from ucxdiag.worker.session import STEPS
+from ucxdiag.worker.transports import TRANSPORTS
+
+SEEDED = settings(derandomize=True, max_examples=200, deadline=None)
+
+
+def cells(plan, installed=lambda module: True):
+    layout = lay_out(plan, installed)
+    return [
+        spec_of(case, column, column.change)
+        for column in layout.columns
+        for case in layout.cases_for(column)
+    ]
+
+
+def test_the_worker_has_every_name_of_every_axis():
+    tables = (ALLOCATORS, OPERATIONS, STEPS, TRANSPORTS)
+    names = (axes.ALLOCATORS, axes.OPERATIONS, axes.ORDERS, axes.TRANSPORTS)
+    assert [set(table) for table in tables] == [set(one) for one in names]
+
+
+def test_cell_ids_are_a_contract():
+    plan = Plan(transports=["mpi"], allocators=["vmm"], orders=["init-first"])
+    plan.vary = {"UCX_TLS": ["^sm,tcp"]}
+    assert [cell.id.removeprefix("mpi/vmm/init-first/send/") for cell in cells(plan)] == [
+        "site",
+        "UCX_MEMTYPE_CACHE=y+UCX_MEM_EVENTS=yes",
+        "UCX_MEMTYPE_CACHE=n+UCX_MEM_EVENTS=yes",
+        "UCX_MEMTYPE_CACHE=y+UCX_MEM_EVENTS=no",
+        "UCX_MEMTYPE_CACHE=n+UCX_MEM_EVENTS=no",
+        "UCX_MEM_CUDA_HOOK_MODE=reloc",
+        "UCX_TLS=%5Esm,tcp",
+    ]
+
+
+@pytest.mark.parametrize("preset", axes.PRESETS)
+def test_no_preset_repeats_a_cell_or_risks_the_gpu(preset):
+    planned = cells(Plan(preset=preset))
+    assert max(Counter(cell.id for cell in planned).values()) == 1
+    assert not [
+        one for one in planned if "managed" in one.allocators or one.operation == "pressure"
+    ]
+
+
+def test_the_full_preset_covers_every_other_name():
+    planned = cells(Plan(preset="full"))
+    assert {cell.operation for cell in planned} == set(axes.OPERATIONS) - {"pressure"}
+    assert {cell.allocator for cell in planned} == set(axes.ALLOCATORS) - {"managed"}
+    assert {cell.order for cell in planned} == set(axes.ORDERS)
+    assert any(cell.peer_allocator for cell in planned)
+
+
+def test_what_is_not_installed_is_named_unless_it_was_asked_for():
+    layout = lay_out(Plan(preset="quick"), lambda module: False)
+    assert {case.transport for case in layout.cases} == {"mpi"}
+    assert layout.left_out == ["ucx-py: not installed.", "ucxx: not installed."]
+    assert {cell.transport for cell in cells(Plan(transports=["ucxx"]), lambda _: False)} == {
+        "ucxx"
+    }
+
+
+def test_values_are_never_split_at_commas_or_equals_signs():
+    vary = parse_vary(["ucx_tls=sm,self", "UCX_TLS=all", "A=b=c"])
+    assert vary == {"UCX_TLS": ["sm,self", "all"], "A": ["b=c"]}
+    assert [len(change) for change in vary_changes(vary)] == [1, 1, 1, 2, 2]
+
+
+def test_too_many_cells_are_refused_quickly():
+    began = time.monotonic()
+    with pytest.raises(UserError, match="100,000 cells"):
+        lay_out(Plan(vary={f"V{n}": ["0", "1"] for n in range(5000)}))
+    assert time.monotonic() - began < 1
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--vary", "UCX_TLS"], "NAME=VALUE"),
+        (["--preset", "fast"], "quick, default, full"),
+        (["--timeout", "nan"], "positive number"),
+        (["--jobs", "0"], "--jobs"),
+        (["--isolate", "--jobs", "4"], "one cell at a time"),
+        (["--json", "/nowhere/report.json"], "no directory"),
+        (["--resume", "/nowhere/report.json"], "/nowhere/report.json"),
+    ],
+)
+def test_bad_options_get_one_line(options, words, capsys):
+    assert run(["matrix", *options]) == 3
+    output, errors = capsys.readouterr()
+    assert not output and errors.count("\n") == 1 and words in errors
+
+
+changes = st.dictionaries(st.sampled_from(["A", "B"]), st.none() | st.text(max_size=6))
+
+
+@SEEDED
+@given(changes, changes)
+def test_different_settings_have_different_names(one, other):
+    assert (column_name(one) == column_name(other)) == (one == other)
+    assert "/" not in column_name(one)
+
+
+@SEEDED
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=9))
+def test_every_rank_is_paired_within_and_across_hosts(counts):
+    host_of = dict(enumerate(f"h{n}" for n, count in enumerate(counts) for _ in range(count)))
+    pairs = pair_ranks(host_of)
+    assert len(set(pairs)) == len(pairs) and all(a != b for a, b in pairs)
+    within = {rank for pair in pairs if host_of[pair[0]] == host_of[pair[1]] for rank in pair}
+    across = {rank for pair in pairs if host_of[pair[0]] != host_of[pair[1]] for rank in pair}
+    assert within == {rank for rank, host in host_of.items() if counts[int(host[1:])] > 1}
+    assert across == (set(host_of) if len(counts) > 1 else set())
+
+
+def test_host_names_collapse_into_ranges():
+    names = ["gpu001", "gpu002", "gpu004", "gpu9", "login", "r1n1", "r1n2", "gpu002"]
+    assert collapse(names) == "gpu[9,001-002,004],login,r1n[1-2]"
+
+
+@pytest.mark.parametrize(
+    ("environment", "place"),
+    [
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, Place()),
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}, Place()),
+        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8"}, Place(3, 8, one_host=False)),
+        (
+            {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "PMI_RANK": "1", "PMI_SIZE": "2"},
+            Place(1, 2, one_host=False),
+        ),
+    ],
+    ids=["batch-script", "interactive-shell", "step", "mpiexec-in-slurm"],
+)
+def test_the_innermost_launcher_gives_the_rank(environment, place):
+    assert place_in_job(environment) == place

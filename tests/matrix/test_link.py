@@ -1,0 +1,47 @@
+"""The supervisors' link, over loopback."""
+
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ucxdiag.launch import link
+from ucxdiag.launch.messages import Stop
+from ucxdiag.model.errors import UserError
+
+
+def test_only_the_jobs_token_gets_in():
+    admitted = []
+
+    async def serve(line):
+        admitted.append(await line.receive())
+        line.close()
+
+    async def scenario():
+        server, invitation = await link.listen(serve, loopback=True)
+        with pytest.raises(UserError, match="cannot reach rank 0"):
+            await link.connect(invitation._replace(token="0" * 32), same_host=True)
+
+        # A stranger sends the hub's own proof back to it.
+        reader, writer = await asyncio.open_connection("127.0.0.1", invitation.port)
+        writer.write(await reader.readexactly(32))
+        writer.write(await reader.readexactly(32))
+        assert await reader.read() == b""
+
+        line = await link.connect(link.Invitation.parse(str(invitation)), same_host=True)
+        line.send(Stop("1"))
+        await line.receive()
+        server.close()
+
+    asyncio.run(scenario())
+    assert admitted == [Stop("1")]
+
+
+def test_a_sweep_of_simulated_ranks_names_the_odd_host():
+    benchmark = Path(__file__).parents[2] / "scripts/bench-ranks"
+    done = subprocess.run(
+        [sys.executable, benchmark, "--ranks", "101"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "at fault: ['gpu0007']" in done.stdout, done
