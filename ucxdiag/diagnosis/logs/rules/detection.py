@@ -15,7 +15,7 @@ from ucxdiag.diagnosis.logs.rules.candidate import (
     on_signs,
 )
 from ucxdiag.diagnosis.logs.rules.crash import Crash
-from ucxdiag.diagnosis.tls import allows_cuda_copy, with_cuda_copy
+from ucxdiag.model.tls import allows_cuda_copy, with_cuda_copy
 
 _NO_CUDA = ("cuda-transport-missing", "cuda-module-missing", "ucx-built-without-cuda")
 _UCX_INFO = ("ucx-build", "ucx-transport-list")
