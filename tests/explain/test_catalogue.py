@@ -20,6 +20,20 @@ def test_an_entry_is_complete(entry):
     assert entry.next_step.count("`") % 2 == 0
 
 
+@pytest.mark.parametrize(
+    ("id", "fix"),
+    [
+        ("memtype-misdetect", "--cudart shared"),
+        ("mpi-not-cuda-aware", "-use_gpu_aware_mpi 0"),
+        ("gpu-op-unsupported", "HCOLL_ENABLE_NBC=1"),
+        ("exit-order-crash", "HCTR_RMM_SETTABLE=0"),
+        ("cuda-ipc-hang", "UCX_RNDV_THRESH=0"),
+    ],
+)
+def test_a_next_step_names_the_less_common_fix_too(id, fix):
+    assert fix in finding(id).next_step
+
+
 def test_no_id_is_used_twice():
     assert len(CATALOGUE) == sum(len(module.ENTRIES) for module in MODULES)
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings, strategies
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.diagnosis.logs import explain_file, signs
+from ucxdiag.diagnosis.logs import explain_file, sifting, signs
 from ucxdiag.diagnosis.logs.decoding import BLOCK_SIZE
 from ucxdiag.diagnosis.logs.scanning import keyword_pieces
 
@@ -49,6 +49,15 @@ def test_every_sign_has_a_keyword(name, data):
     pattern = (signs.ERRORS | signs.WARNINGS)[name]
     text = data.draw(strategies.from_regex(pattern, fullmatch=True, alphabet=string.printable))
     assert keyword_pieces(text.encode(), set())
+
+
+@pytest.mark.parametrize("name", ["h100-dlsym-ucx1.9.log", "dev-shm-full.log"])
+def test_the_cause_is_found_after_varied_text_has_used_up_the_allowance(name, monkeypatch):
+    monkeypatch.setattr(sifting, "_ALLOWANCE", 5000)
+    words = ["device", "stream", "free", "memory", "space", "rank", "pool", "remote", "of", "the"]
+    choices = random.Random(3).choices
+    prose = "".join(" ".join(choices(words, k=12)) + "\n" for _ in range(4000))
+    assert explain(PADDING + prose + sample(name) + PADDING)[0].id == SAMPLES[name]["finding"]
 
 
 def test_one_failure_among_like_successes_is_found():

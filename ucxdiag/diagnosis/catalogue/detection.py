@@ -12,7 +12,8 @@ ENTRIES = (
         "CUDA call that this UCX does not hook), so the memory type cache answered "
         "'host' and the CPU touched a device pointer.",
         next_step="Run again with `export UCX_MEMTYPE_CACHE=n` set before the launch. To prove it "
-        "on this stack: `mpiexec -n 2 ucxdiag matrix`.",
+        "on this stack: `mpiexec -n 2 ucxdiag matrix`. To keep the cache, link with "
+        "`nvcc --cudart shared`, and copy __device__ variables through a cudaMalloc buffer.",
     ),
     Entry(
         "ucx-no-cuda",
@@ -44,7 +45,9 @@ ENTRIES = (
         next_step="Open MPI: `export OMPI_MCA_opal_cuda_support=true`, and if `ompi_info "
         "--parsable --all | grep mpi_built_with_cuda_support:value` says false, use a "
         "build configured `--with-cuda`. MPICH: `export MPIR_CVAR_ENABLE_GPU=1`. Cray: "
-        "`export MPICH_GPU_SUPPORT_ENABLED=1`. MVAPICH: `export MV2_USE_CUDA=1`.",
+        "`export MPICH_GPU_SUPPORT_ENABLED=1`. MVAPICH: `export MV2_USE_CUDA=1`. "
+        "Or make the program copy through the host (PETSc: `-use_gpu_aware_mpi 0`; mpi4jax: "
+        "`export MPI4JAX_USE_CUDA_MPI=0`).",
     ),
     Entry(
         "cray-gtl-not-linked",
@@ -65,7 +68,8 @@ ENTRIES = (
         cause="Non-blocking reductions, local reductions and some one-sided calls run on the "
         "CPU even in a CUDA-aware MPI. No UCX setting changes that.",
         next_step="Use the blocking call (MPI_Allreduce for MPI_Iallreduce) or send and receive, "
-        "or copy through a host buffer for this call.",
+        "or copy through a host buffer for this call. With HCOLL, non-blocking collectives can "
+        "use `export HCOLL_GPU_ENABLE=1 HCOLL_ENABLE_NBC=1`.",
     ),
     Entry(
         "mem-hooks-unavailable",

@@ -100,7 +100,8 @@ ENTRIES = (
         "UCX",
         cause="UCX's CUDA IPC copy and the program's own stream work can wait for each other. "
         "UCX-Py's blocking progress mode can stall in a similar way.",
-        next_step="Run again with `export UCX_TLS=^cuda_ipc`. With UCX-Py, also try `export "
+        next_step="Run again with `export UCX_TLS=^cuda_ipc`, or on InfiniBand `export "
+        "UCX_TLS=ib,cuda_copy UCX_RNDV_THRESH=0`. With UCX-Py, also try `export "
         "UCXPY_NON_BLOCKING_MODE=1`.",
     ),
 )

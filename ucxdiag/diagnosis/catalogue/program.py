@@ -45,7 +45,8 @@ ENTRIES = (
         "crash depends on import order or link order and may come and go. UCX at most "
         "printed the trace; no UCX setting helps.",
         next_step="Change the import order or upgrade the library in the top frames. To find an "
-        "order that survives exit: `ucxdiag imports --repeat 10 MODULE...`.",
+        "order that survives exit: `ucxdiag imports --repeat 10 MODULE...`. With HugeCTR: "
+        "`export HCTR_RMM_SETTABLE=0`.",
     ),
     Entry(
         "signal-handler-clash",

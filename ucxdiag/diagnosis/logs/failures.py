@@ -7,7 +7,7 @@ _UCX_FATAL = re.compile(r"\[[^\] ]{1,80}:\d+ ?:\d+:\d+\] \S+:\d+ (?:Fatal|Assert
 _MPI = re.compile(
     r"Fatal error in (?:P?MPI|internal_)|An error occurred in MPI|MPI_ERR_|MPICH ERROR"
     r"|The call to cu\w+.{0,40} failed|CUDA: Error in |Assertion failed in file \S*mpi"
-    r"|pml_ucx\w*\.c:\d+ Error|MPI_INIT (?:has )?failed|NIXL_ERR|UCX\w*Error|mpi4py\.MPI\.Exception"
+    r"|_ucx\w*\.c:\d+ Error|MPI_INIT (?:has )?failed|NIXL_ERR|UCX\w*Error|mpi4py\.MPI\.Exception"
 )
 _LAUNCHER = re.compile(
     r"exited on signal|BAD TERMINATION|non-zero (?:exit|status)|MPI_ABORT was invoked"
@@ -23,7 +23,7 @@ _SEGFAULT = re.compile(
 _EXCEPTION = re.compile(
     r"(?<![\w.])[\w.]{0,120}[a-zA-Z](?:Error|Exception)(?::|$)|terminate called|what\(\):"
     r"|Exception in thread|KeyboardInterrupt|panicked at|^panic: |forrtl: severe|ERROR STOP"
-    r"|^STOP [1-9]"
+    r"|^STOP [1-9]|Fortran runtime error|^FORTRAN STOP [1-9]|^(?:PGFIO|FIO)-F-"
     r"|double free or|(?:free|malloc|realloc)\(\): |stack smashing|Assertion.{0,300}failed"
 )
 _ERROR = re.compile(

@@ -5,14 +5,10 @@ import re
 from ucxdiag.diagnosis.logs.events import Frame, Line, Log, Message, Signal, Trace
 from ucxdiag.diagnosis.logs.frames import parse_frame
 from ucxdiag.diagnosis.logs.messages import Matcher
+from ucxdiag.diagnosis.logs.settings import parse_settings
 from ucxdiag.diagnosis.logs.signals import add_detail, is_detail, parse_signal
 from ucxdiag.diagnosis.logs.stacks import trace_for
 
-_SETTING = re.compile(
-    r"\b((?:UCX|OMPI_MCA|MPICH|MPIR_CVAR|MV2)_\w{1,60})['\"]?(?:=|: (?=['\"]))['\"]?([\w,^:.\\/-]*)"
-)
-_MCA_OPTION = re.compile(r"-mca (\w{1,60}) ['\"]?([\w,^]+)")
-_ADVICE = re.compile(r"(?i)^# ?export|\b(?:try|please|consider|suppress|e\.g\.)[ ,]")
 _OPEN_MPI_PROCESS = re.compile(r"\[([\w.-]{1,80}:\d+)\] ")
 _MOST_MESSAGES, _MOST_SETTINGS, _MOST_TRACES, _MOST_FRAMES = 4, 2000, 128, 120
 
@@ -47,12 +43,9 @@ class Parser:
             kept.append(message)
 
     def _add_settings(self, line: Line) -> None:
-        if not ("_" in line.text or "-mca" in line.text) or len(self.log.settings) > _MOST_SETTINGS:
-            return
-        found = _SETTING.findall(line.text)
-        found += [(f"OMPI_MCA_{name}", value) for name, value in _MCA_OPTION.findall(line.text)]
-        if found and not _ADVICE.search(line.text):
-            self.log.settings |= {name: (value.rstrip(",.:"), line) for name, value in found}
+        if len(self.log.settings) <= _MOST_SETTINGS:
+            for name, value in parse_settings(line.text).items():
+                self.log.settings[name] = value, line
 
     def _open_trace(self, line: Line, signal: Signal | None) -> Trace:
         trace = Trace(self._order, _process(line), signal)

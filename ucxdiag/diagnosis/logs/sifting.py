@@ -22,6 +22,8 @@ _MOST_SHAPES, _LONGEST_SHAPE = 40_000, 500
 _QUOTA = 12
 #: The most that is parsed: a fixed number of bytes, and a share of the log.
 _ALLOWANCE, _SHARE = 800_000, 1 / 2000
+#: Varied text can use up the allowance, so the first few of each of these are parsed regardless.
+_ALARMS, _ALARM_QUOTA = (b"Caught signal ", b" received signal", b" UCX  ERROR ", b"  Fatal: "), 3
 
 
 def passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -69,10 +71,23 @@ class _Sifter:
         self._exhausted: set[int] = set()
         self._keywords_first = False
         self._spent = 0
+        self._alarms = dict.fromkeys(_ALARMS, _ALARM_QUOTA)
 
     def spans(self, block: bytes, offset: int) -> list[tuple[int, int]]:
         """Byte ranges to parse, by start. They may overlap, and reach beyond the block."""
         allowance = _ALLOWANCE + offset * _SHARE
+        spans = self._novel_spans(block, allowance)
+        if self._spent > allowance / 2:
+            spans += self._alarm_spans(block)
+        return sorted(spans)
+
+    def _alarm_spans(self, block: bytes) -> Iterator[tuple[int, int]]:
+        for alarm, left in self._alarms.items():
+            if left and (start := block.find(alarm)) >= 0:
+                self._alarms[alarm] -= 1
+                yield start - _CONTEXT, start + _CRASH_CONTEXT
+
+    def _novel_spans(self, block: bytes, allowance: float) -> list[tuple[int, int]]:
         if self._spent > allowance:
             return []
         pieces = self._pieces(block) if self._keywords_first else None
@@ -105,7 +120,7 @@ class _Sifter:
             spans.append((start - context, end + context))
             self._spent += max(end + context - max(start - context, reach), 0)
             reach = max(reach, end + context)
-        return sorted(spans)
+        return spans
 
     def _pieces(self, block: bytes) -> list[list[int]]:
         from ucxdiag.diagnosis.logs.scanning import keyword_pieces  # numpy is slow to import

@@ -39,6 +39,7 @@ ERRORS = {
     r"|context_is_destroyed|return value: (?:4|709)$|failed: res=(?:4|709)\b",
     "cuda-dereg": r"failed to dereg from md\[\d+\]=(?:cuda|gdr)"
     r"|cu(?:da)?(?:mem)?(?:hostunregister|streamdestroy|eventdestroy|ipcclosememhandle).{0,80}fail"
+    r"|cuda_\w{1,20}\.c:.{0,40}\bcu(?:da|mem)free.{0,80}fail"
     r"|does not correspond to a registered memory region",
     "no-context": r"invalid device context|error_invalid_context|without active context"
     r"|no cuda context bound|error +no active cuda primary context|failed to query cuda context"
@@ -134,13 +135,15 @@ WARNINGS = {
     r"|should have a cuda context assigned to",
     "leftover": r"was not returned to mpool|unexpected tag-receive descriptor.{0,40}not matched",
     "harmless": r"openfabrics|help / error messages|sent help message|to suppress this warning"
-    r"|ucx_warn_unused_env_vars|unable to (?:find|locate) any relevant network",
+    r"|ucx_warn_unused_env_vars|unable to (?:find|locate) any relevant network"
+    r"|inside component query failed|component_\w+: unable to open .*\(ignored\)",
 }
 
 #: What else a line tells about the job. Any number of these can match.
 CONTEXT = {
     "gpu": r"cuda|\bgpu|cupy|cuarray|cudf|vram|on device|device (?:buffer|pointer|memory)|openacc",
-    "mpi": r"mpi(?:_|run|exec|ch|4py|\.|\b)|\brank\b|\bhalo\b",
+    "mpi": r"mpi(?:_|run|exec|ch|4py|\.|\b)|\brank\b|\bhalo\b"
+    r"|all_?(?:reduce|gather|to_?all)|bcast|sendrecv|\bi(?:send|recv)\b|\bcomm(?:_world|\.[a-z]+\()",
     "ucx": r"\bucx|\buc[pt][._]|libuc[pt]",
     "ucx-built-without-cuda": r"configured with:.{0,900}(?:--without-cuda|--with-cuda=no)"
     r"|# ?define have_cuda 0",
@@ -165,7 +168,7 @@ CONTEXT = {
     "unsynchronised": r"launch_blocking|synchroni[sz]|\bsync\b|through (?:the )?host|host.stag"
     r"|host buffers?.{0,30}(?:ok|pass|correct)",
     "julia": r"julia|\.jl\b",
-    "java": r"\bjava\b|libjvm|\bjvm\b|\bspark\b",
+    "java": r"\b(?:java|jvm|jre|spark|scala|hadoop)\b|libjvm|jdk|jucx|\.jar\b|org\.apache\.",
     "hugectr": r"hugectr|\bhctr",
     "finalize": r"mpi[_.]finalize|cudadevicereset|acc_shutdown",
     "cpu-only-call": r"\b(?:mpi[_.])?(?:iallreduce|ireduce|iscan|reduce_local)|mpi[_.]accumulate",

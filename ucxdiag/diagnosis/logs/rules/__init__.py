@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ucxdiag.diagnosis.catalogue import CATALOGUE, finding
 from ucxdiag.diagnosis.logs.events import Line, Log
 from ucxdiag.diagnosis.logs.rules import detection, gpu, program, setup, verdicts
+from ucxdiag.diagnosis.logs.rules.aftermath import is_aftermath
 from ucxdiag.diagnosis.logs.rules.candidate import LIKELY, POSSIBLE, STRONG, Candidate
 from ucxdiag.diagnosis.logs.rules.crash import crashes
 from ucxdiag.diagnosis.logs.signals import signal_name
@@ -38,7 +39,10 @@ def explain_log(log: Log) -> list[Finding]:
 
 def _candidates(log: Log) -> Iterator[Candidate]:
     for module in _MODULES:
-        yield from module.from_messages(log)
+        for candidate in module.from_messages(log):
+            if candidate.id not in _VAGUE and is_aftermath(log, candidate.order):
+                candidate.score = min(candidate.score, POSSIBLE + 5)
+            yield candidate
     for position, crash in enumerate(crashes(log)):
         for module in _MODULES:
             for candidate in module.from_crash(log, crash):

@@ -30,6 +30,8 @@ class Crash:
     #: From the faulting instruction outwards.
     frames: list[Frame]
     order: int
+    #: The frames that were set aside.
+    handler: list[Frame]
 
     @cached_property
     def site(self) -> Frame | None:
@@ -86,11 +88,12 @@ def _crashes(log: Log) -> Iterator[Crash]:
     for trace in log.traces:
         frames = _under_handler(trace.frames)
         signal = trace.signal or _implied_signal(trace, signals, log)
+        handler = trace.frames[: len(trace.frames) - len(frames)]
         if is_idle(frames):
             # A debugger lists the idle threads too.
             frames = []
         if signal and (trace.signal or frames):
-            yield Crash(_best_informed(signal, signals), frames, trace.order)
+            yield Crash(_best_informed(signal, signals), frames, trace.order, handler)
 
 
 def _implied_signal(trace: Trace, signals: list[Signal], log: Log) -> Signal | None:

@@ -101,6 +101,8 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
         if forbidden or (log.has("gpu") and log.has("mpi", "ucx")):
             score = PLAUSIBLE if forbidden or crash.in_copy else POSSIBLE + 8
             yield from _unplaced_access(log, score, crash.evidence(), crash.order)
+            if forbidden and _only_open_mpi_spoke(log, crash):
+                yield Candidate("mpi-not-cuda-aware", score + 3, crash.evidence(), crash.order)
         elif crash.site and log.has("mpi", "ucx"):
             # Python's frames do not show whether the call was into MPI.
             yield Candidate("memtype-misdetect", POSSIBLE + 5, crash.evidence(), crash.order)
@@ -149,6 +151,13 @@ def _unplaced_access(log: Log, score: int, evidence: list[Line], order: int) -> 
     )
     if calls := log.lines("cpu-only-call"):
         yield Candidate("gpu-op-unsupported", score + 12, calls + evidence, order)
+
+
+def _only_open_mpi_spoke(log: Log, crash: Crash) -> bool:
+    """Before 1.20, a UCX that is loaded reports a crash ahead of Open MPI."""
+    by_open_mpi = any("Signal code: " in line.text for line in crash.signal.lines)
+    by_ucx = any(trace.signal and trace.signal.caught_by_ucx for trace in log.traces)
+    return by_open_mpi and not by_ucx and not log.has("ucx")
 
 
 def _narrowed_tls(log: Log, score: int, evidence: list[Line], order: int) -> Iterator[Candidate]:

@@ -55,7 +55,9 @@ def _wrong_results(log: Log) -> Iterator[Candidate]:
     if not (timing or (log.has("gpu") and log.has("mpi", "ucx"))):
         return
     also = ("unsynchronised",)
-    score = LIKELY if timing else PLAUSIBLE
+    # Stale data does not make the CPU touch a device pointer.
+    touched = any(trace.signal and trace.signal.reason == "forbidden" for trace in log.traces)
+    score = POSSIBLE if touched else LIKELY if timing else PLAUSIBLE
     yield from on_signs(log, "missing-stream-sync", score, "wrong-data", also=also)
     yield from on_signs(log, "ipc-stale-handle", POSSIBLE, "wrong-data")
     yield from on_signs(log, "stale-rcache", POSSIBLE, "wrong-data")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ucxdiag.diagnosis.logs.events import Log
+from ucxdiag.diagnosis.logs.rules.aftermath import follows_a_death
 from ucxdiag.diagnosis.logs.rules.candidate import (
     ASIDE,
     LIKELY,
@@ -26,6 +27,7 @@ _WARNINGS = {
     "pml-declined": "pml-ucx-not-selected",
 }
 _CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
+_SHARED_MEMORY = r"(?i:(?<![a-z])shm)|Shm|uct_(?:mm|posix|sysv)_|btl_(?:sm|vader)|MPIDI_POSIX"
 _VARIABLE = re.compile(r"UCX_\w+")
 
 
@@ -52,12 +54,17 @@ def from_messages(log: Log) -> Iterator[Candidate]:
 def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
     if crash.signal.reason == "unbacked":
         yield Candidate("shm-too-small", LIKELY + 4, crash.evidence(), crash.order)
+    elif crash.signal.name == "SIGBUS" and (frame := crash.find(_SHARED_MEMORY, 6)):
+        # Debuggers and most handlers leave out the kernel's reason.
+        yield Candidate("shm-too-small", LIKELY + 4, crash.evidence(frame), crash.order)
     yield from _two_copies(crash)
 
 
 def _two_copies(crash: Crash) -> Iterator[Candidate]:
     copies: dict[str, set[str]] = {}
-    for frame in crash.frames:
+    # The handler's copy counts if the crash is in another, and no device pointer explains it.
+    suspect = crash.owner == "ucx" and crash.signal.reason != "forbidden"
+    for frame in (crash.handler if suspect else []) + crash.frames:
         if found := _CORE_LIBRARY.match(frame.place):
             copies.setdefault(found[2], set()).add(found[0].replace("/./", "/"))
             if len(copies[found[2]]) > 1:
@@ -67,7 +74,8 @@ def _two_copies(crash: Crash) -> Iterator[Candidate]:
 
 def _warnings(log: Log) -> Iterator[Candidate]:
     crashed = any(crash.owner in ("ucx", "mpi", "unknown") for crash in crashes(log)[:1])
-    failed = crashed or log.has("ucx-error", "mpi-error", "pml-refused", "hang")
+    error = log.first("ucx-error", "mpi-error", "pml-refused", "hang")
+    failed = crashed or (error is not None and not follows_a_death(log, error.line))
     for sign, id in _WARNINGS.items():
         if sign == "pml-declined" and not _ucx_lost(log):
             continue
