@@ -151,3 +151,35 @@ def test_a_free_that_fails_is_a_teardown_fault_only_in_ucx():
 )
 def test_an_open_mpi_components_complaint_is_not_the_applications(line, expected):
     assert cause(f"[n1:7] {line}\n") == expected
+
+
+@pytest.mark.parametrize(
+    "frame", ["I_MPI_memcpy_avx()  ???:0", "copy_cell()  /build/src/mpid/ch4/shm/cell.h:4"]
+)
+def test_an_mpi_frame_is_known_without_its_library(frame):
+    assert cause(f"{crash(FORBIDDEN)} 1 0x00000000000a1b2c {frame}\n") == "mpi-not-cuda-aware"
+
+
+def test_an_assertion_is_known_as_ucxs_without_its_prefix():
+    assert cause("rc_ep.c:70  Assertion `ep != NULL' failed\n") == "unrecognised-failure"
+    assert cause("app: grid.c:70: refine: Assertion `n > 0' failed.\n") == "not-ucx"
+
+
+def test_open_mpis_refused_copy_is_a_warning_that_explains_no_failure():
+    refused = "[n1:7] Read -1, expected 4096, errno = 1\n"
+    best = explain(refused)[0]
+    assert (best.id, best.severity) == ("container-namespace", "warning")
+    assert "SYS_PTRACE" in best.next_step
+    assert cause(refused + DEATHS[0]) == "not-ucx"
+
+
+def test_running_out_of_gpu_memory_is_known_by_its_number():
+    assert cause("cudaMalloc failed with error 2\n") == "pool-oom"
+    assert cause("cudaMalloc failed with error 21\n") == "not-ucx"
+    assert cause("CUDA error: 21\nCUDA error: 2\n") == "pool-oom"
+
+
+def test_a_stream_of_another_context_is_a_context_fault_only_in_ucx():
+    failure = "cuEventRecord(event, stream) failed: invalid resource handle"
+    assert cause(UCX.format(f"cuda_ipc_ep.c:5 UCX  ERROR {failure}")) == "no-cuda-context"
+    assert cause(f"solver.cu:5 ERROR {failure}") == "not-ucx"

@@ -3,7 +3,9 @@
 import re
 
 _UCX_LEVEL = re.compile(r"\b(?:UCX|UCM|UCC) (FATAL|ERROR|WARN|DIAG|INFO|DEBUG|TRACE|REQ|DATA)\b")
-_UCX_FATAL = re.compile(r"\[[^\] ]{1,80}:\d+ ?:\d+:\d+\] \S+:\d+ (?:Fatal|Assertion|Bug)")
+_UCX_FATAL = re.compile(
+    r":\d+ ?:\d+:\d+\] \S+:\d+ (?:Fatal|Assertion|Bug)|\.(?:c|h|inl):\d+ Assertion `"
+)
 _MPI = re.compile(
     r"Fatal error in (?:P?MPI|internal_)|An error occurred in MPI|MPI_ERR_|MPICH ERROR"
     r"|The call to cu\w+.{0,40} failed|CUDA: Error in |Assertion failed in file \S*mpi"

@@ -69,9 +69,10 @@ _OWNERS = [
         ("ucx", r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/", r"_*uc[pstm]_"),
         (
             "mpi",
-            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so",
+            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so"
+            r"|-fi\.so|/src/mpid/|/(?:ompi|opal)/(?:mca|datatype)/",
             r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
-            r"|mxm_|non_overlap_|vader_|sm_fifo)",
+            r"|I_MPI_|mxm_|non_overlap_|vader_|sm_fifo)",
         ),
         ("cuda", r"libcuda(?:rt)?[.-]", r"cu(?:da)?[A-Z]"),
         (

@@ -10,7 +10,9 @@ _ERRORS, _WARNINGS, _CONTEXT = (
     for table in (signs.ERRORS, signs.WARNINGS, signs.CONTEXT)
 )
 _NUMBER = re.compile(r"0x[0-9a-f]+|[1-9]\d*|0\d+")
-_NUMBERS_MATTER = re.compile(r"errno|return|res=|err:|error 201|bit 0x|[MGmg]i?[Bb]\b")
+_NUMBERS_MATTER = re.compile(
+    r"errno|return|res=|err:|error 201|bit 0x|[MGmg]i?[Bb]\b|(?i:cuda\w* (?:failed|error))"
+)
 _MOST_REMEMBERED = 4000
 
 #: A sign's name, and the part of the line that matched it.

@@ -46,6 +46,7 @@ ERRORS = {
     r"|cumemgetaddressrange.{0,120}named symbol not found|cu\w+ return value: 201\b"
     r"|cu\w+ failed: res=201\b|ipc mem handle.{0,60}err:201"
     r"|call to cuctxget(?:current|device)\(\) failed",
+    "other-context": r"cuda_\w{1,20}\.c:.{0,200}invalid resource handle",
     "ipc-no-memory": rf"(?:cuipcopenmemhandle|open ipc mem handle|cuda_ipc\w*\.c).*{_NO_MEMORY}"
     r"|cuipcopenmemhandle return value: 2$|fatal: failed to unmap addr",
     "ipc-already-open": r"gpu_ipc_handle_map failed|open ipc mem handle.{0,120}already exists"
@@ -89,7 +90,8 @@ ERRORS = {
     "gpu-no-memory": r"errormemoryallocation|cuda_error_out_of_memory|rmm::(?:out_of|bad_)"
     r"|(?:cuda|gpu|cumem|rmm|cupy).{0,160}out.?of.?memory|out.of.(?:gpu|device) memory"
     r"|maximum pool size exceeded|rmm_error_out_of|bad_alloc: (?:cuda|rmm|out_of_memory)"
-    r"|out of memory.{0,40}\b(?:gpu|cuda|device)",
+    r"|out of memory.{0,40}\b(?:gpu|cuda|device)"
+    r"|\bcuda\w{0,30} (?:failed with|returned|error)(?: error| code){0,2}:? 2\b(?![.,]\d)",
     "gpu-leak": r"^========= leaked [\d,]+ bytes",
     "host-no-memory": r"oom.kill|task \d+: out of memory|out of memory: kill|state.out_of_memory"
     r"|exceeded (?:job |step )?memory limit|term_memlimit|\bmemoryerror\b|std::bad_alloc"
@@ -133,6 +135,7 @@ WARNINGS = {
     r"|select: init returned failure for component ucx|select: component (?:ob1|cm) selected",
     "early-context": r"cuda context for .{0,80}already exists"
     r"|should have a cuda context assigned to",
+    "btl-refused": r"(?:read|wrote) -1, expected \d+, errno = ?1\b",
     "leftover": r"was not returned to mpool|unexpected tag-receive descriptor.{0,40}not matched",
     "harmless": r"openfabrics|help / error messages|sent help message|to suppress this warning"
     r"|ucx_warn_unused_env_vars|unable to (?:find|locate) any relevant network"

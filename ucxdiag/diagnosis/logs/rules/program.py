@@ -33,6 +33,8 @@ def from_messages(log: Log) -> Iterator[Candidate]:
     yield from _teardown(log)
     score = STATED - 2 if log.has("ucx", "mpi") else PLAUSIBLE
     yield from on_signs(log, "no-cuda-context", score, "no-context", also=("early-context",))
+    # UCX's stream was made under another context than the one that is current now.
+    yield from on_signs(log, "no-cuda-context", LIKELY, "other-context")
     if not log.traces:
         yield from _after_the_end(log, log.first("segfault"))
     yield from _wrong_results(log)

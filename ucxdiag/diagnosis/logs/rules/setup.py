@@ -28,6 +28,10 @@ _WARNINGS = {
 }
 _CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
 _SHARED_MEMORY = r"(?i:(?<![a-z])shm)|Shm|uct_(?:mm|posix|sysv)_|btl_(?:sm|vader)|MPIDI_POSIX"
+_WITHOUT_SINGLE_COPY = (
+    "Allow ptrace (Docker: `--cap-add=SYS_PTRACE`), or `export "
+    "OMPI_MCA_btl_vader_single_copy_mechanism=none` (Open MPI 5: `export OMPI_MCA_smsc=^cma`)."
+)
 _VARIABLE = re.compile(r"UCX_\w+")
 
 
@@ -46,6 +50,11 @@ def from_messages(log: Log) -> Iterator[Candidate]:
     yield from on_signs(log, "pml-ucx-not-selected", score, "pml-refused", also=("pml-declined",))
     for candidate in on_signs(log, "env-var-unused", STRONG, "invalid-value"):
         candidate.severity = "critical"
+        yield candidate
+    # Open MPI goes on by a slower path.
+    for candidate in on_signs(log, "container-namespace", ASIDE + 2, "btl-refused"):
+        candidate.severity, candidate.next_step = "warning", _WITHOUT_SINGLE_COPY
+        candidate.summary = "Open MPI was refused access to another rank's memory."
         yield candidate
     yield from _warnings(log)
     yield from _unused_variables(log)
