@@ -47,11 +47,40 @@ def test_a_crash_that_comes_and_goes_is_counted_and_not_cured(stack, tmp_path):
     assert "intermittent-failure" in run.findings and run.report["recommendation"] is None
 
 
-def test_a_library_that_crashes_at_exit_is_told_from_its_neighbours(stack, tmp_path):
+def test_a_crash_at_exit_is_not_blamed_on_a_cell_that_never_ran(stack, tmp_path):
     (tmp_path / "cupy.py").write_text(
         "import atexit, ctypes\natexit.register(ctypes.string_at, 8)\nraise ImportError('no')\n"
     )
-    run = matrix(stack, NEW, tmp_path, *only("driver", "cupy"), env={"PYTHONPATH": tmp_path})
-    driver, cupy = run.cells(site=True)
+    run = matrix(stack, NEW, tmp_path, *only("cupy", "driver"), env={"PYTHONPATH": tmp_path})
+    cupy, driver = run.cells(site=True)
     assert (driver["verdict"], driver["failures"], driver["isolated"]) == ("pass", 0, True)
-    assert cupy["verdict"] != "pass"
+    assert (cupy["verdict"], cupy["reason"]) == ("skipped", "cupy cannot be imported: no")
+    assert "1 more could not run" in run.text
+
+
+def test_a_known_failure_does_not_excuse_an_mpi_that_cannot_start(stack, tmp_path):
+    plan = tmp_path / "plan.toml"
+    plan.write_text(
+        'preset = "quick"\nallocators = ["pitched", "driver"]\n'
+        '[[known_failures]]\nallocator = "pitched"\nreason = "nobody uses it"\n'
+    )
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "abort-at-start"}
+    run = matrix(stack, NEW, tmp_path, "--plan", plan, env=env)
+    assert run.verdicts(transport="ucxx", site=True)["driver"] == "pass"
+    assert run.status == 3 and not [key for key in run.report["known_failures"] if "mpi/" in key]
+    assert run.report["recommendation"] is None
+
+
+def test_a_start_that_hangs_only_in_a_crowd_needs_no_fix(stack, tmp_path):
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "slow-start"}
+    run = matrix(stack, NEW, tmp_path, *only("driver"), "--timeout", "4", env=env)
+    (cell,) = run.cells(site=True)
+    assert (cell["verdict"], cell["failures"], cell["runs"]) == ("pass", 1, 3)
+    assert run.status == 1 and not (run.report["recommendation"] or {}).get("set")
+
+
+def test_a_longer_timeout_tries_hung_cells_again(stack, tmp_path):
+    first = matrix(stack, NEW, tmp_path, *only("driver"), "--timeout", "0.01")
+    assert first.verdicts(site=True) == {"driver": "hang"}
+    second = matrix(stack, NEW, tmp_path, "--resume", first.path, "--timeout", "60")
+    assert second.status == 0 and second.report["started"] == first.report["started"]

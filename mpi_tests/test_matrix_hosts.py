@@ -65,6 +65,22 @@ def test_the_host_with_another_ucx_is_named(hosts, tmp_path):
     assert run.status == 2 and "gpu[001-005,007-008]" in run.text and run.change == CACHE_OFF
 
 
+def on_second_host(assignments):
+    return ["sh", "-c", f'[ "$(hostname)" = gpu001 ] || export {assignments}; exec "$@"', "sh"]
+
+
+def test_what_only_one_host_lacks_or_bypasses_is_named(hosts, tmp_path):
+    cluster = hosts(2, "mpich-ucx1.22")
+    (tmp_path / "cupy.py").write_text("raise ImportError('not on this node')")
+    launcher = cluster.mpiexec(*sorted(cluster.names * 2))
+    launcher += on_second_host(f"MPIR_CVAR_NOLOCAL=0 PYTHONPATH={tmp_path}")
+    run = on_hosts(cluster, tmp_path, *only("driver", "cupy"), launcher=launcher)
+    users = run.report["site_mpi"]
+    assert run.status == 2 and (users["works"], users["where"]) == (False, " within gpu002")
+    if run.verdicts(site=True)["cupy"] == "pass":
+        assert "gpu002" in run.findings["not-tested"]["summary"]
+
+
 @pytest.mark.parametrize(
     ("name", "plugin"), [(NEW, "pmix"), ("mpich-ucx1.22", "pmi2"), (NEW, "none")]
 )

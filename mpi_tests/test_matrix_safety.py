@@ -37,7 +37,7 @@ def segments():
 @pytest.mark.parametrize(
     ("name", "victim", "blow"),
     [
-        *((name, "ucxdiag matrix", signal.SIGKILL) for name in EVERY_MPI),
+        *((name, "supervisors", signal.SIGKILL) for name in EVERY_MPI),
         (EVERY_MPI[0], "launcher", signal.SIGINT),
         (EVERY_MPI[1], "launcher", signal.SIGKILL),
         (EVERY_MPI[2], "launcher", signal.SIGTERM),
@@ -52,10 +52,8 @@ def test_a_killed_run_leaves_its_cells_and_nothing_else(stack, name, victim, blo
         wait_for(lambda: finished_cells(path))
         wait_for(lambda: sum("ucxdiag.worker" in one for one in processes_with(mark).values()) == 2)
         running = processes_with(mark)
-        supervisors = [
-            pid for pid, line in running.items() if victim in line and pid != process.pid
-        ]
-        for pid in supervisors or [process.pid]:
+        supervisors = [pid for pid, line in running.items() if "bin/ucxdiag matrix" in line]
+        for pid in supervisors if victim == "supervisors" else [process.pid]:
             os.kill(pid, blow)
         stderr = process.communicate(timeout=30)[1]
         wait_for(lambda: not processes_with(mark), 10)
@@ -179,3 +177,29 @@ def test_sharing_processes_changes_no_verdict(stack, ucx):
     done = stack(f"ompi4-ucx{ucx}", ROOT / "scripts/bench-matrix", "--skip-loop", "--", *options)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"shared processes +(\d+)", done.stdout)[1]) >= 4
+
+
+def test_a_rank_that_hears_of_a_job_late_still_joins_it(stack, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import asyncio, os\n"
+        "if os.environ.get('OMPI_COMM_WORLD_RANK') == '1' and 'UCXDIAG_RUN' not in os.environ:\n"
+        "    from ucxdiag.launch import link, messages\n"
+        "    prompt = link.Link.receive\n"
+        "    async def late(self):\n"
+        "        message = await prompt(self)\n"
+        "        await asyncio.sleep(isinstance(message, messages.Start))\n"
+        "        return message\n"
+        "    link.Link.receive = late\n"
+    )
+    run = matrix(stack, NEW, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path})
+    assert run.status == 0 and run.cells()[0]["runs"] == 1
+
+
+def test_a_report_that_cannot_be_kept_ends_every_rank_at_once(stack, tmp_path):
+    path = tmp_path / "report.json"
+    path.write_text("x" * 300_000)
+    limited = ["sh", "-c", 'ulimit -f 100; trap "" XFSZ; exec "$@"', "sh"]
+    command = [*MPIEXEC, *limited, "ucxdiag", "matrix", "--json", path]
+    done = stack(EVERY_MPI[2], *command, timeout=20)
+    assert done.returncode == 3 and "cannot keep a copy" in done.stderr
+    assert path.stat().st_size == 300_000 and os.listdir(tmp_path) == [path.name]

@@ -1,6 +1,5 @@
 """What the matrix concludes about real UCX builds."""
 
-import os
 import shutil
 
 import pytest
@@ -157,6 +156,14 @@ def test_a_path_around_ucx_is_never_a_pass(stack, name, bypass, path, tmp_path):
     assert run.status == 3 and "no cell with a GPU buffer" in run.text
 
 
+def test_another_transport_cannot_stand_in_for_mpi(stack, tmp_path):
+    (tmp_path / "openmpi-mca-params-override.conf").write_text("pml = ob1\n")
+    options = ["--preset", "quick", "--allocator", "driver"]
+    run = matrix(stack, NEW, tmp_path, *options, env={"OPAL_SYSCONFDIR": tmp_path})
+    assert run.verdicts(by="transport") == {"mpi": "skipped", "ucxx": "pass"}
+    assert run.status == 3 and run.report["site_mpi"]["path"] == "Open MPI's ob1"
+
+
 def test_a_working_path_around_ucx_is_reported(stack, tmp_path):
     run = matrix(stack, NEW, tmp_path, *only("host", "driver"), env={"OMPI_MCA_pml": "ob1"})
     users = run.report["site_mpi"]
@@ -182,7 +189,7 @@ def test_known_failures_do_not_fail_the_run(stack, tmp_path):
         '[[known_failures]]\nallocator = "pitched"\nreason = "nobody uses it"\n'
         '[[known_failures]]\nallocator = "vmm"\nreason = "fixed upstream"\n'
     )
-    run = matrix(stack, NEW, tmp_path, "--plan", os.fspath(plan))
-    assert run.status == 0
+    run = matrix(stack, NEW, tmp_path, "--plan", plan, "--vary", "UCX_RNDV_THRESH=8192")
+    assert run.status == 0 and list(run.findings) == ["unexpected-pass"]
     assert run.report["known_failures"] == {"mpi/pitched/after-traffic/send/site": "nobody uses it"}
     assert run.findings["unexpected-pass"]["cells"] == ["mpi/vmm/after-traffic/send/site"]

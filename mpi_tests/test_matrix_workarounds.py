@@ -61,6 +61,9 @@ def test_of_two_settings_that_cover_for_each_other_one_is_needed(stack, tmp_path
 
 
 def test_a_setting_that_stops_ucx_is_found(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("host", "driver"), env={"UCX_RNDV_SCHEME": "quick"})
+    site = {"UCX_RNDV_SCHEME": "quick", "UCX_ZCOPY_THRESH": "big", "UCX_MEMTYPE_CACHE": "n"}
+    run = matrix(stack, NEW, tmp_path, *only("host", "driver"), env=site)
     assert run.status == 3 and not run.cells(site=True, verdict="pass")
-    assert "setting-fatal" in run.findings and run.change == {"UCX_RNDV_SCHEME": None}
+    assert run.report["findings"][0]["id"] == "setting-fatal"
+    assert run.change == {"UCX_RNDV_SCHEME": None, "UCX_ZCOPY_THRESH": None}
+    assert standings(run)["UCX_MEMTYPE_CACHE"] == "untested"

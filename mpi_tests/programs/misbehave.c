@@ -76,6 +76,19 @@ int MPI_Isend(void *buffer, int count, void *type, int peer, int tag, void *comm
     return send(buffer, count, type, peer, tag, comm, request);
 }
 
+int MPI_Init(int *count, char ***arguments)
+{
+    if (asked("abort-at-start")) {
+        abort();
+    }
+    /* As if the other pairs had starved it: the first start hangs. */
+    if (asked("slow-start") && !strcmp(getenv("OMPI_COMM_WORLD_RANK"), "0") &&
+        first_time()) {
+        pause();
+    }
+    return ((__typeof__(MPI_Init) *)real("libmpi.so.40", "MPI_Init"))(count, arguments);
+}
+
 int MPI_Finalize(void)
 {
     if (asked("crash-at-exit")) {

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ucxdiag.diagnosis import conclusion
 from ucxdiag.diagnosis.effects import compare
 from ucxdiag.diagnosis.hosts import cross_checks, host_results
 from ucxdiag.diagnosis.speed import speed_findings
@@ -10,6 +11,7 @@ from ucxdiag.launch.record import Record
 from ucxdiag.launch.verdicts import conclude
 from ucxdiag.matrix.attempts import Attempt, combined, settled
 from ucxdiag.model.cell import Bandwidth, Cell
+from ucxdiag.model.plan import KnownFailure, Plan
 from ucxdiag.model.report import Pair, Report
 from ucxdiag.model.stack import Host, Setting, Stack
 from ucxdiag.model.work import Allocation, Outcome, Signal, Stage
@@ -124,3 +126,33 @@ def test_cross_checks_find_who_is_at_fault(fails, guilty):
     stack = Stack(hosts=[Host(name=f"h{n}") for n in range(6)])
     report = Report(status="unknown", complete=True, emulated=False, stack=stack, pairs=pairs)
     assert {one.name for one in host_results(report, [], {}) if one.status != "ok"} == guilty
+
+
+def test_of_two_hosts_the_one_that_also_fails_by_itself_is_at_fault():
+    def pair(ranks, hosts, verdict):
+        return Pair(ranks=ranks, hosts=hosts, cells=[cell(verdict)])
+
+    pairs = [pair((0, 1), ("a", "a"), "pass"), pair((2, 3), ("b", "b"), "segfault")]
+    pairs += [pair(ranks, ("a", "b"), "segfault") for ranks in [(0, 2), (1, 3)]]
+    stack = Stack(hosts=[Host(name="a"), Host(name="b")])
+    report = Report(status="unknown", complete=True, emulated=False, stack=stack, pairs=pairs)
+    assert [one.status for one in host_results(report, [], {})] == ["ok", "critical"]
+
+
+def test_a_known_verdict_does_not_excuse_another_on_another_pair():
+    cells = [cell("segfault"), cell("corrupt")]
+    pairs = [Pair(ranks=(0, n), hosts=("a", "a"), cells=[one]) for n, one in enumerate(cells, 1)]
+    known = KnownFailure(reason="known", allocator="driver", verdict="segfault")
+    report = Report(status="unknown", complete=True, emulated=False, cells=cells[:1], pairs=pairs)
+    report.plan = Plan(known_failures=[known])
+    conclusion.conclude(report, conclusion.Circumstances(sweep=True))
+    assert report.status == "critical"
+
+
+def test_hosts_that_a_signal_reached_first_are_not_blamed():
+    report = Report(status="unknown", complete=False, emulated=False, cells=[cell()])
+    ending = "The run was interrupted by SIGTERM."
+    conclusion.conclude(
+        report, conclusion.Circumstances(lost={"b": "gone"}, ending=ending, sweep=True)
+    )
+    assert (report.status, report.summary, report.findings) == ("unknown", ending, [])

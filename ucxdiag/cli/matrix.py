@@ -81,8 +81,9 @@ def command(
 
     from ucxdiag.files.plans import read_plan
     from ucxdiag.files.reports import read_report
-    from ucxdiag.matrix import supervisor
     from ucxdiag.matrix.checkpoint import Checkpoint
+    from ucxdiag.matrix.follower import follow
+    from ucxdiag.matrix.leader import Leader, Request, send_home
     from ucxdiag.matrix.resume import check_plan
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.model.plan import Plan
@@ -104,7 +105,7 @@ def command(
         raise UserError("--isolate runs one cell at a time, so it does not go with --jobs")
     if place.rank:
         if not dry_run:
-            asyncio.run(supervisor.follow(place))
+            asyncio.run(follow(place))
         return 0
 
     try:
@@ -116,7 +117,7 @@ def command(
         layout = lay_out(plan)
         if dry_run:
             return _dry_run(plan, layout, json_path)
-        request = supervisor.Request(plan, layout, jobs, isolate)
+        request = Request(plan, layout, jobs, isolate)
         if resume and earlier:
             check_plan(resume, earlier, plan)
             request.resume = resume, earlier
@@ -128,9 +129,9 @@ def command(
             )
     except UserError:
         if not dry_run:
-            asyncio.run(supervisor.send_home(place))
+            asyncio.run(send_home(place))
         raise
-    return EXIT_CODES[asyncio.run(supervisor.lead(request, place, _print)).status]
+    return EXIT_CODES[asyncio.run(Leader(request, place).lead(_print)).status]
 
 
 def _names(kind: str, typed: list[str] | None, valid: Sequence[str]) -> list[str]:

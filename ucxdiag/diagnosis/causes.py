@@ -18,6 +18,11 @@ _BY_VERDICT = {"corrupt": "transfer-corrupt", "hang": "transfer-hang", "out-of-m
 
 def cause_of(cell: Cell, installations: list[Ucx]) -> str:
     """`installations` are the two ranks' UCX."""
+    settings = (one for ucx in installations for one in ucx.settings)
+    if cell.never_began and any(
+        one.state == "fatal" and one.name not in cell.settings for one in settings
+    ):
+        return "setting-fatal"
     frames = cell.crash.frames if cell.crash else []
     copier = next((one for one in frames if _MPI_CODE.match(one) or _UCX_CODE.match(one)), "")
     touched = bool(cell.crash and cell.crash.in_device_buffer)

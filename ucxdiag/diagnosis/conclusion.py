@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from ucxdiag.diagnosis.catalogue import CATALOGUE, finding
 from ucxdiag.diagnosis.effects import allocators_of
 from ucxdiag.diagnosis.failures import evidence_of, failure_findings
-from ucxdiag.diagnosis.hosts import difference_findings, host_results
+from ucxdiag.diagnosis.hosts import difference_findings, host_results, partly_tested
+from ucxdiag.diagnosis.readiness import deciding_cells, gives_answer
 from ucxdiag.diagnosis.speed import speed_findings
 from ucxdiag.model.finding import Finding, most_severe_first, status_of
 from ucxdiag.model.hostlist import collapse
@@ -34,23 +35,21 @@ class Circumstances:
 
 def conclude(report: Report, circumstances: Circumstances) -> None:
     """Fill in the findings, the hosts' results, the status and the summary."""
-    excuses = ((cell.id, report.plan.excuse_for(cell)) for cell in report.cells)
-    report.known_failures = {key: excuse for key, excuse in excuses if excuse is not None}
+    report.known_failures = _known_failures(report)
     if circumstances.sweep:
         report.host_results = host_results(report, circumstances.lost, circumstances.unfit)
-    tested = any(cell.site and cell.on_gpu and cell.tested for cell in report.cells)
     observed = most_severe_first(
         [*failure_findings(report), *_users_path(report), *speed_findings(report.cells)]
     )
     findings = [*observed, *_about_the_site(report, circumstances)]
     absences = list(_absences(report, circumstances))
-    if not tested:
+    if not gives_answer(report.cells):
         report.status, report.summary = "unknown", _why_untested(report, circumstances)
         reason = finding("not-tested", summary=report.summary)
         report.findings = [*most_severe_first(findings), *absences, reason]
         return
-    # Without a sweep there is no other host to speak for: a loss only cuts the run short.
-    report.findings = most_severe_first([*findings, *(absences if circumstances.sweep else ())])
+    # Where the whole run was cut short, the hosts that went first are not to blame.
+    report.findings = most_severe_first([*findings, *(() if circumstances.ending else absences)])
     report.status = status_of(report.findings)
     report.summary = _summary(report)
     if not report.complete and report.status != "critical":
@@ -58,9 +57,17 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
         report.summary = circumstances.ending or "The run has not finished."
 
 
+def _known_failures(report: Report) -> dict[str, str]:
+    """An id is excused only if its failure is excused on every pair."""
+    cells = [*report.cells, *(cell for pair in report.pairs for cell in pair.cells)]
+    excuses = [(cell.id, report.plan.excuse_for(cell)) for cell in cells if cell.failures]
+    unexcused = {key for key, excuse in excuses if excuse is None}
+    return {key: excuse for key, excuse in excuses if excuse is not None and key not in unexcused}
+
+
 def _users_path(report: Report) -> Iterator[Finding]:
     mpi = report.site_mpi
-    if mpi is None or mpi.uses_ucx:
+    if mpi is None or mpi.uses_ucx or not mpi.cells:
         return
     failing = [cell for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)]
     if failing:
@@ -70,8 +77,8 @@ def _users_path(report: Report) -> Iterator[Finding]:
         yield finding(
             cause,
             severity="critical" if any(cell.core for cell in failing) else "warning",
-            summary=f"MPI as users get it fails with {allocators_of(failing)}. Its path is "
-            f"{mpi.path}. {CATALOGUE[cause].summary}",
+            summary=f"MPI as users get it{mpi.where} fails with {allocators_of(failing)}. "
+            f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
             evidence=evidence_of(failing[0]),
             next_step="Apply the fix, which sends MPI through UCX." if forced else None,
         )
@@ -79,8 +86,8 @@ def _users_path(report: Report) -> Iterator[Finding]:
         yield finding(
             "pml-ucx-not-selected",
             severity="info",
-            summary=f"Left to itself, MPI uses {mpi.path} and not UCX, so UCX's settings have no "
-            "effect on such jobs.",
+            summary=f"Left to itself, MPI{mpi.where} uses {mpi.path} and not UCX, so "
+            "UCX's settings have no effect on such jobs.",
             next_step="Nothing, if that is intended.",
         )
 
@@ -104,6 +111,9 @@ def _about_the_site(report: Report, circumstances: Circumstances) -> Iterator[Fi
         evidence = f"{collapse(circumstances.adopted)} did not get {', '.join(names)}"
         yield finding("settings-not-forwarded", evidence=[evidence])
     yield from difference_findings(report.stack.hosts)
+    if gaps := partly_tested(report.pairs):
+        summary = f"Cells that ran elsewhere could not run on {collapse(gaps)}."
+        yield finding("not-tested", summary=summary, evidence=_by_reason(gaps))
     yield from _missing_hooks(report)
 
 
@@ -147,12 +157,12 @@ def _why_untested(report: Report, circumstances: Circumstances) -> str:
         return reason if len({one.name for one in report.stack.hosts}) == 1 else f"{host}: {reason}"
     if circumstances.ending:
         return circumstances.ending
-    own = [cell for cell in report.cells if cell.site]
+    own = deciding_cells(report.cells)
     if failed := next((cell for cell in own if cell.failed), None):
         cause = CATALOGUE[failed.finding or "cell-failed"]
         return f"{cause.title}. Before any transfer over {failed.transport}, {failed.reason}."
     if skipped := next((cell for cell in own if cell.on_gpu), None):
-        return f"Every GPU cell was skipped: {skipped.reason.rstrip('.')}."
+        return f"No GPU cell ran over {skipped.transport}: {skipped.reason.rstrip('.')}."
     return "The plan has no cell with a GPU buffer; add an allocator such as driver."
 
 
@@ -161,8 +171,12 @@ def _summary(report: Report) -> str:
     failing = [cell for cell in own if cell.failed and cell.id not in report.known_failures]
     passing = sum(cell.verdict == "pass" for cell in own)
     count = f"{passing} of {len(own)} cells pass with the site's settings"
+    if report.status == "ok" and passing < len(own):
+        count += "; the rest are known failures"
+    if skipped := sum(cell.site and cell.verdict == "skipped" for cell in report.cells):
+        count += f" ({skipped} more could not run)"
     if report.status == "ok":
-        return f"{count}{'; the rest are known failures' * (passing < len(own))}."
+        return f"{count}."
     first = report.findings[0]
     faulty = [host.name for host in report.host_results if host.status == report.status]
     where = f" on {collapse(faulty)}" if 0 < len(faulty) < len(report.host_results) else ""

@@ -19,10 +19,11 @@ def failure_findings(report: Report) -> Iterator[Finding]:
     """One for each cause. Only the site's own settings can make one more than a note."""
     own: dict[str, list[Cell]] = defaultdict(list)
     varied: dict[str, list[Cell]] = defaultdict(list)
+    passing = {cell.case for cell in report.cells if cell.site and cell.verdict == "pass"}
     for cell in _failing_cells(report):
         if cell.site and cell.id not in report.known_failures:
             own[cell.finding or "cell-failed"].append(cell)
-        elif cell.purpose == "vary":
+        elif cell.purpose == "vary" and cell.case in passing:
             varied[cell.finding or "cell-failed"].append(cell)
     for cause, cells in own.items():
         yield _finding(cause, cells, max(map(_severity, cells), key="critical".__eq__), report)
@@ -46,7 +47,7 @@ def _failing_cells(report: Report) -> list[Cell]:
 def _severity(cell: Cell) -> Severity:
     # A GPU that others had filled says nothing about the stack.
     crowded = cell.verdict == "out-of-memory" and not cell.tested
-    return "critical" if cell.core and not crowded else "warning"
+    return "critical" if (cell.core or cell.never_began) and not crowded else "warning"
 
 
 def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) -> Finding:

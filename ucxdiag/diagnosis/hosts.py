@@ -90,16 +90,39 @@ def _blame(pairs: list[Pair], excused: Mapping[str, str]) -> dict[str, dict[str,
         if not cell.failed
         for rank in pair.ranks
     }
+    at_home = {
+        (pair.hosts[0], cell.id)
+        for pair in pairs
+        if pair.hosts[0] == pair.hosts[1]
+        for cell in _site_cells(pair)
+        if cell.failed
+    }
     blamed: dict[str, dict[str, Cell]] = defaultdict(dict)
     for pair in pairs:
         for cell in _site_cells(pair):
             if cell.failed and cell.id not in excused:
                 sides = zip(pair.ranks, pair.hosts, strict=True)
                 guilty = [host for rank, host in sides if (rank, cell.id) not in cleared]
+                # With no third host to ask, a host that fails by itself explains the failure.
+                guilty = [host for host in guilty if (host, cell.id) in at_home] or guilty
                 # Where both are cleared, the fault lies between them.
                 for host in guilty or pair.hosts:
                     blamed[host].setdefault(cell.id, cell)
     return blamed
+
+
+def partly_tested(pairs: list[Pair]) -> dict[str, str]:
+    """Hosts that never ran one of the site's cells which others did, with the reason."""
+    ran = {(host, cell.id) for pair in pairs for cell in _site_cells(pair) for host in pair.hosts}
+    possible = {key for _, key in ran}
+    return {
+        host: f"{cell.id}: {cell.reason}"
+        for pair in pairs
+        for cell in pair.cells
+        if cell.site and cell.id in possible
+        for host in pair.hosts
+        if (host, cell.id) not in ran
+    }
 
 
 def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) -> list[HostResult]:
@@ -110,11 +133,11 @@ def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) 
         if any(cell.on_gpu and cell.tested for cell in _site_cells(pair))
         for host in pair.hosts
     }
-    gone = set(lost)
+    gone, gaps = set(lost), partly_tested(report.pairs)
     results = []
     for name in dict.fromkeys([*(host.name for host in report.stack.hosts), *sorted(gone)]):
         failures = blamed.get(name, {})
-        status: Status = "warning" if failures or name in odd else "ok"
+        status: Status = "warning" if failures or name in gaps else "ok"
         if any(cell.core for cell in failures.values()):
             status = "critical"
         elif name in gone or name in unfit or name not in tested or not (report.complete or gone):

@@ -1,7 +1,8 @@
-"""Whether a rank can run the matrix at all."""
+"""Whether a rank can run the matrix at all, and whether a run has tested enough to answer."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from ucxdiag.model.cell import Cell
 from ucxdiag.model.stack import Host
 
 _WITHOUT_MPI = "To test without MPI, use --transport ucxx."
@@ -34,6 +35,16 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
             "Put this MPI's bin directory on PATH."
         )
     return None
+
+
+def deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
+    """The site's cells over MPI, where MPI is in the plan: no other transport can stand in."""
+    own = [cell for cell in cells if cell.site]
+    return [cell for cell in own if cell.transport == "mpi"] or own
+
+
+def gives_answer(cells: Iterable[Cell]) -> bool:
+    return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
 
 
 def _sentence(text: str) -> str:

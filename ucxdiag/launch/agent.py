@@ -14,6 +14,7 @@ from ucxdiag.launch.messages import Beat, ForPeer, Hello, Start, Stop, Survey, W
 from ucxdiag.launch.side import Side, Site
 
 BEAT_SECONDS = 2
+_SECONDS_EARLY = 30
 
 #: Looks at the host as a process with this environment would see it.
 Surveyor: TypeAlias = Callable[[dict[str, str], Welcome], Awaitable[Survey]]
@@ -23,6 +24,8 @@ class Agent:
     def __init__(self, rank: int, link: Link, janitor: Janitor, surveyor: Surveyor) -> None:
         self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
         self._sides: dict[str, Side] = {}
+        #: Stubs that have come sooner than the order to start their job.
+        self._early: dict[str, Identity] = {}
 
     async def run(self) -> None:
         """The caller closes the link, once the janitor has finished."""
@@ -61,6 +64,8 @@ class Agent:
                 case Start():
                     self._sides[message.job] = Side(message, site, self._link.send)
                     group.create_task(self._sides[message.job].run())
+                    if identity := self._early.pop(message.job, None):
+                        self._deliver(identity)
                 case ForPeer() if message.job in self._sides:
                     self._sides[message.job].from_peer(message)
                 case Stop() if message.job in self._sides:
@@ -70,6 +75,11 @@ class Agent:
         if side := self._sides.get(identity.job):
             side.hand_over(identity)
         else:
+            self._early[identity.job] = identity
+            asyncio.get_running_loop().call_later(_SECONDS_EARLY, self._turn_away, identity.job)
+
+    def _turn_away(self, job: str) -> None:
+        if identity := self._early.pop(job, None):
             identity.release()
 
     async def _beat(self) -> None:

@@ -122,8 +122,7 @@ class Hub:
         self._jobs[name] = job
         hosts = (first.hello.host, second.hello.host)
         handoffs = (first.hello.handoff, second.hello.handoff)
-        # The second side hears first, as the first side's launcher will send it a stub.
-        for member, order in zip(reversed(members), reversed(orders), strict=True):
+        for member, order in zip(members, orders, strict=True):
             member.jobs.add(name)
             member.link.send(
                 Start(

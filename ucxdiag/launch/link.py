@@ -77,9 +77,9 @@ class Link:
                 self._writer.write(proof(role, await self._reader.readexactly(_PROOF_BYTES)))
                 answer = await self._reader.readexactly(_PROOF_BYTES)
             proven = hmac.compare_digest(answer, proof(other_role, challenge))
-            self._writer.get_extra_info("socket").setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_PEER_MILLISECONDS
-            )
+            set_option = self._writer.get_extra_info("socket").setsockopt
+            set_option(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_PEER_MILLISECONDS)
+            set_option(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except (OSError, EOFError):
             pass
         finally:

@@ -31,9 +31,15 @@ def conclude(specs: list[CellSpec], records: list[Record], timeout: float) -> Co
     # A peer can die of the crash, and be reported sooner; it does not fault on a device buffer.
     culprit = next((record for record in failed if record.faulted_in_device_buffer), failed[0])
     verdict, reason = _cause_of_death(culprit, timeout)
+    stage = culprit.stage.name
     blamed = [spec for spec in specs if spec.id == culprit.stage.cell]
     if verdict == "skipped":
-        return Conclusion([_cell(spec, records, verdict, reason) for spec in blamed or specs])
+        return Conclusion(
+            [_cell(one, records, verdict, reason, stage=stage) for one in blamed or specs]
+        )
+    skips = [one for record in records for one in record.outcomes if one.verdict == "skipped"]
+    if skips and len(specs) == 1:
+        return Conclusion([_cell(specs[0], records, "skipped", skips[0].reason, stage=stage)])
     failure = _failure((blamed or specs)[0], records, culprit, verdict, reason)
     return Conclusion([failure]) if blamed or len(specs) == 1 else Conclusion([], failure)
 

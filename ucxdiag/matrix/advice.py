@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from ucxdiag.diagnosis import workarounds
 from ucxdiag.diagnosis.effects import Effect, Outcomes, allocators_of, bandwidth_ratio, compare
+from ucxdiag.diagnosis.readiness import gives_answer
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.model.cell import Purpose
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Change, Recommendation, Workaround
 from ucxdiag.model.stack import Mpi, Setting
-from ucxdiag.plan.layout import SITE, Column
+from ucxdiag.plan.layout import SITE, Case, Column
 from ucxdiag.plan.presets import PRESETS
 from ucxdiag.plan.settings import COMBINATIONS, CURES
 
@@ -55,6 +56,8 @@ class Adviser:
         ]
         self._read = [one for one in self._settings if workarounds.is_read(one)]
         self._site: Outcomes = {}
+        #: The cases on which changes are tried; None for all.
+        self._cases: list[Case] | None = None
 
     async def advise(self) -> Advice:
         everything = await self._columns.run(SITE)
@@ -62,8 +65,12 @@ class Adviser:
         failing = any(cell.failures for cell in self._site.values())
         measured = any(cell.bandwidth for cell in self._site.values())
         ignored = [workarounds.ignored(one) for one in self._settings if one not in self._read]
-        if not any(cell.failed or (cell.on_gpu and cell.tested) for cell in everything.values()):
-            return Advice(None, ignored)
+        if not gives_answer(everything.values()):
+            # All that can be found now is a change with which the stack starts at all.
+            broken = {cell.case for cell in self._site.values() if cell.failed and cell.never_began}
+            self._cases = [case for case in self._columns.layout.cases if case.name in broken][:1]
+            if not self._cases:
+                return Advice(None, ignored)
         if not (failing or measured or PRESETS[self._plan.preset].explores):
             return Advice(Recommendation(verified=True), ignored)
         drops = await asyncio.gather(
@@ -73,11 +80,13 @@ class Adviser:
         recommendation: Recommendation | None = Recommendation(verified=True)
         if failing or harmful:
             winner = await self._search(harmful)
-            recommendation = await self._recommend(winner) if winner else None
+            recommendation = (
+                await self._recommend(await self._trim(winner, harmful)) if winner else None
+            )
         return Advice(recommendation, ignored + await self._audit(drops, recommendation))
 
     async def _run(self, change: Change, purpose: Purpose) -> Outcomes:
-        return await self._columns.run(Column(change, purpose))
+        return await self._columns.run(Column(change, purpose), self._cases)
 
     async def _effect(self, change: Change, purpose: Purpose = "fix") -> Effect:
         return compare(self._site, await self._run(change, purpose))
@@ -94,6 +103,10 @@ class Adviser:
             extras += COMBINATIONS
         everything = {k: v for one in self._read for k, v in workarounds.dropped(one).items()}
         both = [{**change, **CURES[0]} for change in varied]
+        if self._cases:  # No cache setting makes a stack start.
+            yield from (_Candidate(removal, extra) for extra in [{}, *varied])
+            yield _Candidate(everything, {})
+            return
         yield from (_Candidate({**removal, **repairs}, extra) for extra in [*extras, *both])
         # Two harmful settings hide each other, so that dropping either alone shows nothing.
         for mends, extra in product([removal, {**everything, **repairs}], [{}, CURES[0]]):
@@ -115,6 +128,17 @@ class Adviser:
                     break
         return best[1] if best else None
 
+    async def _trim(self, winner: _Candidate, harmful: list[Setting]) -> _Candidate:
+        """Give back each of the site's settings that was changed on suspicion and to no purpose."""
+        goal = _shortfall(await self._effect(winner.change))
+        for name in [name for name in winner.mends if all(one.name != name for one in harmful)]:
+            fewer = winner._replace(mends={k: v for k, v in winner.mends.items() if k != name})
+            effect = await self._effect(fewer.change)
+            if effect.improves and _shortfall(effect) <= goal:
+                effect = await self._without_luck(fewer.change)
+                winner = fewer if effect.improves and _shortfall(effect) <= goal else winner
+        return winner
+
     async def _without_luck(self, change: Change) -> Effect:
         after = await self._run(change, "fix")
         doubtful = [
@@ -135,6 +159,8 @@ class Adviser:
         for name, value in change.items():
             cured = by_extra if name in winner.extra else by_mends
             result = f"cures {allocators_of(cured)}" if cured else "restores the bandwidth"
+            if self._cases:
+                result = "lets UCX start. Apply it and run the matrix again"
             reasons[name] = f"{self._purpose(name, value, winner)}, which {result}."
         return Recommendation(
             set={name: value for name, value in change.items() if value is not None},

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ucxdiag.model.cell import Cell
 
 #: Pairs that run side by side can cause these in each other.
-_CROWDING = ("hang", "out-of-memory")
+CROWDING = ("hang", "out-of-memory")
 _MOST_RUNS = 3
 
 
@@ -32,7 +32,7 @@ def settled(attempts: list[Attempt]) -> bool:
 def combined(attempts: list[Attempt]) -> Cell:
     """Any failure stands, but for one that crowding explains; that is still counted."""
     failures = [one for one in attempts if one.cell.failed]
-    standing = [one for one in failures if one.quiet or one.cell.verdict not in _CROWDING]
+    standing = [one for one in failures if one.quiet or one.cell.verdict not in CROWDING]
     passes = [one for one in attempts if one.cell.verdict == "pass"]
     chosen = (standing or passes or failures or attempts)[-1].cell
     cell = replace(

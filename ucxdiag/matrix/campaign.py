@@ -1,7 +1,6 @@
 """Everything that rank 0 does between the ranks' surveys and the finished report."""
 
 import asyncio
-import os
 from dataclasses import dataclass, field
 
 from ucxdiag.diagnosis.hosts import cross_checks
@@ -12,7 +11,7 @@ from ucxdiag.matrix.advice import Advice, Adviser
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.results import Ranks, Results
-from ucxdiag.matrix.users_path import UsersPath
+from ucxdiag.matrix.users_path import UsersPath, representatives
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi
 from ucxdiag.plan.layout import SITE, Layout
@@ -68,17 +67,24 @@ class Campaign:
                 for column in self.layout.columns:
                     group.create_task(columns.run(column, self.layout.cases_for(column)))
                 group.create_task(self._advise(columns, rules))
-        self.finished = bool(pairs)
+            self.finished = any(not self.hub.lost.keys() & pair for pair in columns.pairs)
 
     async def _advise(self, columns: Columns, rules: Rules) -> None:
         cases = [case for case in self.layout.cases if case.transport == "mpi"]
         if not cases:
             self.advice = await self._advice_for_ucx(columns)
             return
-        users = UsersPath(rules, columns.pairs[0], cases, os.environ)
-        self.site_mpi, advice = await asyncio.gather(users.find(), self._advice_for_ucx(columns))
-        if self.site_mpi:
-            extended = await users.extend(advice.recommendation, self.site_mpi, self.plan)
+        places = representatives(columns.pairs, self.hub.surveys)
+        paths = [UsersPath(rules, ranks, cases) for ranks in places]
+        finding = asyncio.gather(*(path.find() for path in paths))
+        answers, advice = await asyncio.gather(finding, self._advice_for_ucx(columns))
+        found = [one for one in zip(answers, paths, places.values(), strict=True) if one[0]]
+        for answer, path, where in sorted(found, key=lambda one: _trouble(one[0]))[-1:]:
+            assert answer
+            if len({_trouble(one[0]) for one in found}) > 1:
+                answer.where = where
+            self.site_mpi = answer
+            extended = await path.extend(advice.recommendation, answer, self.plan)
             advice = advice._replace(recommendation=extended)
         self.advice = advice
 
@@ -95,7 +101,7 @@ class Campaign:
         return await Adviser(self.plan, columns, list(settings.values()), mpi).advise()
 
     async def _replace_lost_partners(self, columns: Columns) -> None:
-        """A rank whose partner was lost is still owed its test across hosts."""
+        """A rank whose partner was lost is still owed its test, across hosts if possible."""
         lost = self.hub.lost
         whole = [pair for pair in columns.pairs if not lost.keys() & pair]
         widowed = {
@@ -105,8 +111,13 @@ class Campaign:
         new = []
         for index, rank in enumerate(sorted(widowed)):
             others = [one for one in living if self._host_of(one) != self._host_of(rank)]
-            if others:
-                new.append((rank, others[index % len(others)]))
+            if others := others or [one for one in living if one != rank]:
+                first, second = sorted((rank, others[index % len(others)]))
+                new.append((first, second))
         if new:
             columns.pairs[:] = dict.fromkeys([*whole, *new])
             await columns.run(SITE)
+
+
+def _trouble(path: SiteMpi | None) -> tuple[bool, bool]:
+    return bool(path and any(cell.failed for cell in path.cells)), not (path and path.uses_ucx)

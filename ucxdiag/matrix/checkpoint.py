@@ -40,7 +40,7 @@ class Checkpoint:
             try:
                 shutil.copy2(self._path, self._backup)
             except OSError as error:
-                self._backup.unlink(missing_ok=True)
+                self._discard_backup()
                 raise UserError(f"cannot keep a copy of {self._path}: {error.strerror}") from None
         try:
             write_atomic(self._path, encode_report(report))

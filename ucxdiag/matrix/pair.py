@@ -13,15 +13,15 @@ from ucxdiag.diagnosis.causes import cause_of
 from ucxdiag.launch.hub import Hub
 from ucxdiag.launch.slots import Slots
 from ucxdiag.launch.verdicts import Conclusion, conclude
-from ucxdiag.matrix.attempts import Attempt, combined, settled
+from ucxdiag.matrix.attempts import CROWDING, Attempt, combined, settled
+from ucxdiag.matrix.dead_ends import DeadEnds
 from ucxdiag.matrix.results import Ranks
 from ucxdiag.model import axes
-from ucxdiag.model.cell import SITE_COLUMN, Cell, CellSpec
+from ucxdiag.model.cell import Cell, CellSpec
 from ucxdiag.model.work import Task, WorkOrder
 
 #: Others bring large libraries with start-up and exit code of their own.
 _SHARING_ALLOCATORS = (*axes.CORE_ALLOCATORS, *axes.EDGE_ALLOCATORS)
-_BEFORE_ANY_CELL = ("start", "context", "init")
 
 
 @dataclass
@@ -41,8 +41,7 @@ class PairRunner:
     record: Callable[[list[Cell]], None]
     #: False leaves MPI to choose its own path.
     require_ucx: bool = True
-    #: Why start-up fails, by transport, order and column.
-    _dead_ends: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    _dead_ends: DeadEnds = field(default_factory=DeadEnds)
 
     async def run(self, specs: list[CellSpec]) -> None:
         batches: dict[object, list[CellSpec]] = defaultdict(list)
@@ -89,19 +88,24 @@ class PairRunner:
         self._finish([cell for cell in conclusion.cells if not cell.failed])
         concluded = {cell.id: cell for cell in conclusion.cells}
         stray = conclusion.unattributed
+        reruns: list[asyncio.Task[Cell]] = []
         async with asyncio.TaskGroup() as group:
-            reruns = [
-                group.create_task(self._alone(spec, [Attempt(cell, False)] if cell else []))
-                for spec in specs
-                if (cell := concluded.get(spec.id)) is None or cell.failed
-            ]
+            for spec in specs:
+                cell = concluded.get(spec.id)
+                if cell is None or cell.failed:
+                    # One quiet run tells whether start-up hangs, before the rest wait for it too.
+                    scouting = bool(stray and stray.never_began and not reruns)
+                    attempts = [Attempt(cell, quiet=False)] if cell else []
+                    reruns.append(group.create_task(self._alone(spec, attempts, quiet=scouting)))
+                    if scouting:
+                        await reruns[0]
         cells = [task.result() for task in reruns]
-        if stray and not any(cell.failures for cell in cells):
+        if stray and cells[0].tested and not any(cell.failures or cell.stage for cell in cells):
             # No cell repeats it by itself, but it did happen.
             self._finish([combined([Attempt(stray, False), Attempt(cells[0], False)])])
 
-    async def _alone(self, spec: CellSpec, attempts: list[Attempt]) -> Cell:
-        quiet = spec.operation in axes.EXCLUSIVE_OPERATIONS
+    async def _alone(self, spec: CellSpec, attempts: list[Attempt], quiet: bool = False) -> Cell:
+        quiet = quiet or spec.operation in axes.EXCLUSIVE_OPERATIONS
         while not (attempts and settled(attempts)):
             attempts.append(await self._attempt(spec, quiet=quiet))
             quiet = True
@@ -116,26 +120,23 @@ class PairRunner:
     async def _launch(self, specs: list[CellSpec], *, quiet: bool) -> Conclusion:
         first = specs[0]
         async with self.rules.slots.hold(self.ranks, exclusive=quiet):
-            if reason := self._dead_end(first):
+            if reason := self._dead_ends.reason_for(first):
                 return Conclusion([_skipped(spec, reason) for spec in specs])
             conclusion = await self._start_pair(specs)
-            failure = conclusion.unattributed or next(iter(conclusion.cells), None)
-            if not (failure and _fails_to_start(failure)):
+            end = conclusion.unattributed or next(iter(conclusion.cells), None)
+            if not (end and end.never_began) or (end.verdict in CROWDING and not quiet):
+                return conclusion
+            if not end.failed:
+                self._dead_ends.add(first, end.reason)
                 return conclusion
             # Looked into at once, or a broken stack would be started for every queued cell.
             (again,) = (await self._start_pair([first])).cells
-        if not _fails_to_start(again):
+        if not (again.never_began and again.verdict == end.verdict):
             return conclusion
         reason = f"{first.transport} does not start with these settings: {again.reason}"
-        self._dead_ends[first.transport, first.order, first.column] = reason
+        self._dead_ends.add(first, reason)
         again.runs = again.failures = 2
         return Conclusion([again, *(_skipped(spec, reason) for spec in specs[1:])])
-
-    def _dead_end(self, spec: CellSpec) -> str | None:
-        exploring = spec.purpose in ("combination", "control")
-        columns = (spec.column, SITE_COLUMN) if exploring else (spec.column,)
-        reasons = (self._dead_ends.get((spec.transport, spec.order, one)) for one in columns)
-        return next(filter(None, reasons), None)
 
     async def _start_pair(self, specs: list[CellSpec]) -> Conclusion:
         seed, began = secrets.token_hex(8), time.monotonic()
@@ -172,12 +173,6 @@ class PairRunner:
         for cell in cells:
             cell.finding = cause_of(cell, installations) if cell.failed else None
         self.record(cells)
-
-
-def _fails_to_start(cell: Cell) -> bool:
-    """In alloc-first, a GPU allocator has had its say by the time the transport starts."""
-    innocent = cell.order != "alloc-first" or cell.stage != "init" or not cell.on_gpu
-    return cell.failed and cell.stage in _BEFORE_ANY_CELL and innocent
 
 
 def _skipped(spec: CellSpec, reason: str) -> Cell:

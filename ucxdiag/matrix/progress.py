@@ -3,10 +3,11 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ucxdiag.launch.messages import Survey
 from ucxdiag.matrix.results import Results
 
 _LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun", "mpiexec.hydra", "mpiexec.openmpi")
@@ -26,6 +27,14 @@ def reaches_terminal(descriptor: int) -> bool:
                 )
             pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     return os.isatty(descriptor) and "OMPI_COMM_WORLD_RANK" not in os.environ
+
+
+def mention_binding(surveys: Iterable[Survey]) -> None:
+    """Workers stay on their rank's cores, and Open MPI gives each of two ranks only one."""
+    cores = [len(survey.cpus) for survey in surveys]
+    if cores == [1, 1] and (os.cpu_count() or 1) > 4:
+        hint = "each rank is bound to one core; with --bind-to none, more cells run at once"
+        print(f"ucxdiag: {hint}", file=sys.stderr)
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from ucxdiag.diagnosis.hosts import traits
 from ucxdiag.launch.hub import Hub
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.users_path import transfers_work
-from ucxdiag.model.cell import Cell, cell_id
-from ucxdiag.model.report import Report
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Stack
 
 
@@ -30,9 +30,10 @@ def stack_of(hub: Hub) -> Stack:
 
 
 class Reporter:
-    def __init__(self, campaign: Campaign) -> None:
+    def __init__(self, campaign: Campaign, started: str = "") -> None:
+        """A resumed run keeps the date of its oldest cells."""
         self._campaign = campaign
-        self._started = datetime.now(UTC).isoformat(timespec="seconds")
+        self._started = started or datetime.now(UTC).isoformat(timespec="seconds")
         self._clock = time.monotonic()
 
     def snapshot(self) -> Report:
@@ -61,12 +62,16 @@ class Reporter:
         circumstances = self._circumstances(ending)
         report.complete = campaign.finished and not campaign.hub.lost
         report.site_mpi = campaign.site_mpi
-        # With every pair broken up, a change has been tried on nothing.
-        if campaign.finished and (circumstances.sweep or not campaign.hub.lost):
+        if campaign.finished:
             report.recommendation, report.workarounds = campaign.advice
         if report.site_mpi and report.site_mpi.uses_ucx:
-            own = (cell for cell in report.cells if cell.site and cell.transport == "mpi")
+            own = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
             report.site_mpi.works = transfers_work(own)
+            # The site's variables ask for UCX, but a file of Open MPI's can overrule them.
+            paths = {cell.path for cell in own if cell.path}
+            if "UCX" not in paths:
+                path = min(paths, default="unknown")
+                report.site_mpi = SiteMpi(path=path, uses_ucx=False if paths else None, works=None)
         conclude(report, circumstances)
         return report
 
@@ -77,7 +82,7 @@ class Reporter:
             return hub.host_of(rank) or f"rank {rank}"
 
         lost = {host(rank): why for rank, why in sorted(hub.lost.items())}
-        if lost and ending is None:
+        if lost and ending is None and not self._campaign.finished:
             name, why = next(iter(lost.items()))
             ending = f"The run was cut short by the loss of {name}: {why}."
         return Circumstances(
@@ -94,7 +99,7 @@ class Reporter:
     def _in_plan_order(self, cells: list[Cell]) -> list[Cell]:
         layout = self._campaign.layout
         columns = {column.name: index for index, column in enumerate(layout.columns)}
-        cases = {cell_id(*case[:5], "")[:-1]: index for index, case in enumerate(layout.cases)}
+        cases = {case.name: index for index, case in enumerate(layout.cases)}
         return sorted(
             cells,
             key=lambda cell: (

@@ -1,9 +1,11 @@
 """Taking over the finished cells of an earlier run of the same plan on the same stack."""
 
+import sys
 from pathlib import Path
 
 from ucxdiag.diagnosis.hosts import traits
-from ucxdiag.matrix.results import Results
+from ucxdiag.matrix.campaign import DEFAULT_TIMEOUT, Campaign
+from ucxdiag.model.cell import Cell
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
@@ -13,7 +15,7 @@ _AXES = ("transports", "allocators", "orders", "operations")
 
 
 def check_plan(path: Path, earlier: Report, plan: Plan) -> None:
-    """The timeout and the known failures may change: they alter no finished cell."""
+    """The timeout and the known failures may change."""
 
     def essence(one: Plan) -> dict[str, object]:
         axes = {axis: sorted(getattr(one, axis)) or "the preset's" for axis in _AXES}
@@ -31,17 +33,24 @@ def check_plan(path: Path, earlier: Report, plan: Plan) -> None:
             )
 
 
-def restore(path: Path, earlier: Report, stack: Stack, size: int, results: Results) -> None:
+def restore(path: Path, earlier: Report, campaign: Campaign, stack: Stack) -> None:
+    results = campaign.results
+    old, new = (plan.timeout or DEFAULT_TIMEOUT for plan in (earlier.plan, campaign.plan))
+
+    def stands(cell: Cell) -> bool:
+        # A cell that never ran costs nothing to consider again.
+        return bool(cell.runs) and not (cell.verdict == "hang" and new > old)
+
     groups = [(pair.ranks, pair.cells) for pair in earlier.pairs] or [((0, 1), earlier.cells)]
-    # A cell that never ran costs nothing to consider again.
-    finished = [(ranks, [cell for cell in cells if cell.runs]) for ranks, cells in groups]
+    finished = [(ranks, list(filter(stands, cells))) for ranks, cells in groups]
     if not any(cells for _, cells in finished):
         return
-    if difference := _difference(earlier, stack, size):
+    if difference := _difference(earlier, stack, campaign.hub.size):
         raise UserError(f"cannot resume {path}: it is from another stack ({difference})")
     for ranks, cells in finished:
         results.add(ranks, cells)
     results.expected = results.finished
+    print(f"ucxdiag: keeping {results.finished} cells from {earlier.started}", file=sys.stderr)
 
 
 def _difference(earlier: Report, stack: Stack, size: int) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from ucxdiag.launch.launchers import launcher_for
+from ucxdiag.launch.messages import Survey
 from ucxdiag.matrix.columns import unless_lost
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.matrix.results import Ranks
@@ -16,6 +17,7 @@ from ucxdiag.plan.layout import Case, Column, spec_of
 
 #: It bears on one-sided operations only.
 _SECONDARY = ("OMPI_MCA_osc",)
+_MOST_KINDS = 8
 
 
 def transfers_work(cells: Iterable[Cell]) -> bool | None:
@@ -23,10 +25,20 @@ def transfers_work(cells: Iterable[Cell]) -> bool | None:
     return not any(cell.failed for cell in tested) if tested else None
 
 
+def representatives(pairs: list[Ranks], surveys: Mapping[int, Survey]) -> dict[Ranks, str]:
+    """One pair of each kind that MPI might treat differently, with words for where it is."""
+    kinds: dict[object, tuple[Ranks, str]] = {}
+    for ranks in pairs:
+        first, second = (surveys[rank].host for rank in ranks)
+        local = first.name == second.name
+        libraries = {(one.mpi.path, *one.mpi.settings.items()) for one in (first, second)}
+        where = f" within {first.name}" if local else f" between {first.name} and {second.name}"
+        kinds.setdefault((local, frozenset(libraries)), (ranks, where))
+    return dict(list(kinds.values())[:_MOST_KINDS])
+
+
 class UsersPath:
-    def __init__(
-        self, rules: Rules, ranks: Ranks, cases: list[Case], environment: Mapping[str, str]
-    ) -> None:
+    def __init__(self, rules: Rules, ranks: Ranks, cases: list[Case]) -> None:
         """`cases` are the plan's MPI cases. One order and operation of them stands for all."""
         self._rules, self._ranks = rules, ranks
         plain = [case for case in cases if not case.peer]
@@ -35,12 +47,13 @@ class UsersPath:
             case for case in plain if (case.order, case.operation) == (last.order, last.operation)
         ]
         self._scout = last._replace(allocator="host", operation="send")
-        forced = launcher_for(rules.hub.surveys[ranks[0]].host.mpi).force_ucx
+        libraries = [rules.hub.surveys[rank].host.mpi for rank in ranks]
+        forced = launcher_for(libraries[0]).force_ucx
         #: What the matrix sets to get UCX, and the site does not.
         self._forcing = {
             name: value
             for name, value in forced.items()
-            if name not in _SECONDARY and environment.get(name) != value
+            if name not in _SECONDARY and any(one.settings.get(name) != value for one in libraries)
         }
 
     async def _run(self, cases: list[Case], change: Change) -> list[Cell]:

@@ -134,6 +134,12 @@ class Cell(CellSpec, kw_only=True):
         return self.verdict == "pass" or (self.failed and self.stage in ("transfer", "teardown"))
 
     @property
+    def never_began(self) -> bool:
+        """Whether it ended at start-up, before its allocator or operation had any say."""
+        allocated = self.order == "alloc-first" and self.stage == "init" and self.on_gpu
+        return self.stage in ("start", "context", "init") and not allocated
+
+    @property
     def self_evident(self) -> bool:
         """Whether one run shows the failure's mechanism, so that chance is no explanation."""
         return self.verdict == "misdetected" or bool(self.crash and self.crash.in_device_buffer)

@@ -62,4 +62,7 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
         if not (cell.site and cell.failures):
             return None
         known = (one for one in self.known_failures if one.verdict in (None, cell.verdict))
+        # A start-up failure is borne by whichever cell came first, but is not about that cell.
+        if cell.never_began:
+            known = (one for one in known if not (one.allocator or one.cell or one.operation))
         return next((one.reason for one in known if one.covers(cell)), None)

@@ -19,6 +19,8 @@ class SiteMpi(Struct, kw_only=True):
     #: "UCX", "Open MPI's ob1", "MPICH's shared memory"; "unknown" where MPI did not start.
     path: str
     uses_ucx: bool | None
+    #: In a sweep whose pairs differ, which one this is about: " within gpu002". Else empty.
+    where: str = ""
     #: Whether GPU transfers work on that path; None where none could be tested.
     works: bool | None
     #: Transfers that did not go through UCX. They are no verdict on UCX, so they stand apart.

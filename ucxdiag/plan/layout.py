@@ -28,6 +28,11 @@ class Case(NamedTuple):
     #: Whether it is worth running under the combinations and the control.
     explored: bool = True
 
+    @property
+    def name(self) -> str:
+        """What its cells' ids begin with."""
+        return cell_id(*self[:5], SITE_COLUMN).rpartition("/")[0]
+
 
 class Column(NamedTuple):
     change: Change
@@ -124,9 +129,7 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
 def spec_of(case: Case, column: Column, changed: Change) -> CellSpec:
     """`changed` is the part of the column's change that the site has not made already."""
     return CellSpec(
-        id=cell_id(
-            case.transport, case.allocator, case.peer, case.order, case.operation, column.name
-        ),
+        id=f"{case.name}/{column.name}",
         transport=case.transport,
         allocator=case.allocator,
         peer_allocator=case.peer,

@@ -83,7 +83,7 @@ def _site_mpi(report: Report) -> list[Block]:
     elif mpi.uses_ucx:
         path = f"Users' MPI jobs go through {mpi.path}, as the matrix did."
     else:
-        path = f"Users' MPI jobs do not use UCX: they go through {mpi.path}."
+        path = f"Users' MPI jobs{mpi.where} do not use UCX: they go through {mpi.path}."
     works = {
         True: "GPU transfers work on that path.",
         False: "GPU transfers FAIL on that path.",

@@ -1,0 +1,41 @@
+"""What makes a supervisor stop early: a signal, or the death of its launcher."""
+
+import asyncio
+import os
+import select
+import signal
+from collections.abc import Awaitable
+from contextlib import suppress
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SECONDS_BETWEEN_LOOKS = 0.3
+
+
+async def until_stopped(work: Awaitable[None], *, launched: bool) -> str | None:
+    """Returns what stopped the work, if anything did. Later signals let the clean-up finish."""
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+    causes: list[str] = []
+
+    def stop(cause: str) -> None:
+        if not causes:
+            causes.append(cause)
+            task.cancel()
+
+    async def watch_launcher() -> None:
+        """A launcher that is killed may leave its ranks running, with nobody to read them."""
+        parent, errors = os.getppid(), select.poll()
+        errors.register(2, 0)
+        while os.getppid() == parent and not errors.poll(0):
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        stop("the end of its launcher")
+
+    for number in _SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As nohup asks.
+            loop.add_signal_handler(number, stop, number.name)
+    watcher = asyncio.create_task(watch_launcher() if launched else asyncio.sleep(0))
+    try:
+        with suppress(asyncio.CancelledError):
+            await task
+    finally:
+        watcher.cancel()
+    return causes[0] if causes else None
