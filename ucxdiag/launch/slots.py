@@ -11,6 +11,8 @@ from ucxdiag.launch.messages import Survey
 _GPU_BYTES_PER_WORKER = 3 << 29
 #: The driver creates contexts one at a time, so more pairs than this only wait.
 _MOST_JOBS = 8
+#: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
+_WORKERS_PER_CORE = 4
 
 
 def default_jobs(surveys: list[Survey]) -> int:
@@ -20,8 +22,7 @@ def default_jobs(surveys: list[Survey]) -> int:
     free = min((gpu.memory_free for gpu in gpus), default=0)
     ranks_per_gpu = -(-len(surveys) // max(1, len(gpus)))
     by_memory = free // (_GPU_BYTES_PER_WORKER * ranks_per_gpu)
-    # One more than the cores allow, since a pair spends part of its life waiting.
-    return max(1, min(cores // len(surveys) + 1, by_memory, _MOST_JOBS))
+    return max(1, min(_WORKERS_PER_CORE * cores // len(surveys), by_memory, _MOST_JOBS))
 
 
 class Slots:
