@@ -5,16 +5,15 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.output import OutputPath, emit, format_option, wants_colour
+from ucxdiag.cli.options import TEXT_OR_JSON, OutputPath, format_option
+from ucxdiag.cli.output import emit, wants_colour
 from ucxdiag.model.names import choose
-
-FORMATS = ("text", "json")
 
 
 def command(
     old_path: Annotated[Path, typer.Argument(metavar="OLD", help="The baseline report.")],
     new_path: Annotated[Path, typer.Argument(metavar="NEW", help="The report after the change.")],
-    format_name: Annotated[str, format_option(FORMATS)] = "text",
+    format_name: Annotated[str, format_option(TEXT_OR_JSON)] = "text",
     output: OutputPath = None,
 ) -> int:
     """Show what an upgrade broke, fixed and changed.
@@ -27,7 +26,7 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.render.diff import diff_text
 
-    name = choose("format", format_name, FORMATS)
+    name = choose("format", format_name, TEXT_OR_JSON)
     old, new = read_report(old_path), read_report(new_path)
     diff = compare(old, new)
     if name == "json":

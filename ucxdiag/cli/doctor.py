@@ -1,21 +1,18 @@
-"""`ucxdiag doctor`."""
+"""`ucxdiag doctor`"""
 
 import os
 from typing import Annotated
 
 import typer
 
+from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.names import choose
 from ucxdiag.model.ranks import Place, place_in_job
 
-FORMATS = ("text", "json")
-
 
 def command(
-    format: Annotated[
-        str, typer.Option(metavar="text|json", help="How to print.", autocompletion=lambda: FORMATS)
-    ] = "text",
+    format_name: TextOrJson = "text",
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long a library may take to load.")
     ] = 10,
@@ -31,7 +28,7 @@ def command(
     from ucxdiag.render.doctor import doctor_json, doctor_text
     from ucxdiag.stack.inventory import take_inventory
 
-    render = doctor_json if choose("format", format, FORMATS) == "json" else doctor_text
+    render = doctor_json if choose("format", format_name, TEXT_OR_JSON) == "json" else doctor_text
     if not 0 < timeout <= 3600:
         raise UserError("--timeout must be more than 0 and at most 3600 seconds")
     # In `srun --pty bash`, the other tasks do not run what is typed.

@@ -1,17 +1,16 @@
-"""`ucxdiag explain LOG...`: name the cause in a failed job's output."""
+"""`ucxdiag explain`"""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.names import choose
 
 if TYPE_CHECKING:
     from ucxdiag.diagnosis.logs import LogReader
-
-FORMATS = ("text", "json")
 
 
 def command(
@@ -23,9 +22,7 @@ def command(
             show_default=False,
         ),
     ] = None,
-    format: Annotated[
-        str, typer.Option("--format", help="text or json.", autocompletion=lambda: list(FORMATS))
-    ] = "text",
+    format_name: TextOrJson = "text",
 ) -> int:
     """Name the cause in a failed job's output.
 
@@ -35,7 +32,7 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.render.findings import explanation_text, findings_json
 
-    format = choose("format", format, FORMATS)
+    as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
         raise UserError("name a log file, or pipe one in: ucxdiag explain slurm-1234.out")
     reader = LogReader()
@@ -46,7 +43,7 @@ def command(
         raise UserError(f"{damage[0]}, and the part that could be read shows no failure")
     for problem in damage:
         print(f"ucxdiag: {problem}; explaining the part that could be read", file=sys.stderr)
-    print(findings_json(findings) if format == "json" else explanation_text(findings))
+    print(findings_json(findings) if as_json else explanation_text(findings))
     return EXIT_CODES[status]
 
 

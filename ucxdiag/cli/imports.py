@@ -1,13 +1,12 @@
-"""`ucxdiag imports`."""
+"""`ucxdiag imports`"""
 
 import sys
 from typing import Annotated
 
 import typer
 
+from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
 from ucxdiag.model.names import choose
-
-FORMATS = ("text", "json")
 
 
 def command(
@@ -15,16 +14,12 @@ def command(
     repeat: Annotated[
         int, typer.Option(min=1, metavar="N", help="Fresh interpreters for each order.")
     ] = 10,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
-    ] = 120,
+    timeout: RunTimeout = 120,
     python: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="The interpreter, if not the one that runs ucxdiag."),
     ] = None,
-    format: Annotated[
-        str, typer.Option(metavar="text|json", help="How to print.", autocompletion=lambda: FORMATS)
-    ] = "text",
+    format_name: TextOrJson = "text",
 ) -> int:
     """Find crashes that depend on Python's import order.
 
@@ -39,7 +34,7 @@ def command(
     from ucxdiag.trial.imports.orders import check_modules
     from ucxdiag.trial.process import supervised
 
-    render = imports_json if choose("format", format, FORMATS) == "json" else imports_text
+    render = imports_json if choose("format", format_name, TEXT_OR_JSON) == "json" else imports_text
     names = check_modules(modules)
     with supervised(timeout) as runner:
         trial = ImportExperiment(runner, python or sys.executable, repeat).run(names)

@@ -1,31 +1,24 @@
 """`ucxdiag matrix`"""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ucxdiag.cli.options import choice_option
 from ucxdiag.model import axes
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.names import choose
 from ucxdiag.model.ranks import place_in_job
 
 if TYPE_CHECKING:
-    from ucxdiag.model.plan import Plan
     from ucxdiag.model.report import Report
-    from ucxdiag.plan.layout import Layout
 
 
 def _choice(flag: str, names: Sequence[str], text: str) -> Any:
-    def complete(incomplete: str) -> list[str]:
-        return [name for name in names if name.startswith(incomplete)]
-
-    return typer.Option(
-        flag, metavar="NAME", help=f"{text}: {', '.join(names)}.", autocompletion=complete
-    )
+    return choice_option(flag, names=names, metavar="NAME", help=f"{text}: {', '.join(names)}.")
 
 
 def _file(flag: str, text: str) -> Any:
@@ -79,15 +72,12 @@ def command(
     """
     import asyncio
 
-    from ucxdiag.files.plans import read_plan
-    from ucxdiag.files.reports import read_report
-    from ucxdiag.matrix.checkpoint import Checkpoint
+    from ucxdiag.matrix.dry_run import list_cells
     from ucxdiag.matrix.follower import follow
-    from ucxdiag.matrix.leader import Leader, Request, send_home
+    from ucxdiag.matrix.leader import Leader, send_home
+    from ucxdiag.matrix.request import open_checkpoint, read_request
     from ucxdiag.matrix.resume import check_plan
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.model.plan import Plan
-    from ucxdiag.plan.layout import lay_out
     from ucxdiag.plan.settings import parse_vary
 
     place = place_in_job(os.environ)
@@ -109,24 +99,15 @@ def command(
         return 0
 
     try:
-        earlier = read_report(resume) if resume else None
-        plan = read_plan(plan_path) if plan_path else Plan()
-        if earlier and not plan_path and not any(given.values()):
-            plan = earlier.plan
-        plan = plan.overridden({**given, "timeout": timeout})
-        layout = lay_out(plan)
+        request = read_request(
+            given, plan_path=plan_path, resume=resume, timeout=timeout, jobs=jobs, isolate=isolate
+        )
         if dry_run:
-            return _dry_run(plan, layout, json_path)
-        request = Request(plan, layout, jobs, isolate)
-        if resume and earlier:
-            check_plan(resume, earlier, plan)
-            request.resume = resume, earlier
-        if target := json_path or resume:
-            if plan_path and _same_file(target, plan_path):
-                raise UserError(f"--json would overwrite the plan {plan_path}")
-            request.checkpoint = Checkpoint(
-                target, resumed=bool(resume and _same_file(target, resume))
-            )
+            list_cells(request.plan, request.layout, json_path)
+            return 0
+        if request.resume:
+            check_plan(*request.resume, request.plan)
+        request.checkpoint = open_checkpoint(json_path, resume, plan_path)
     except UserError:
         if not dry_run:
             asyncio.run(send_home(place))
@@ -138,29 +119,9 @@ def _names(kind: str, typed: list[str] | None, valid: Sequence[str]) -> list[str
     return list(dict.fromkeys(choose(kind, name, valid) for name in typed or []))
 
 
-def _same_file(one: Path, other: Path) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
-
-
 def _print(report: "Report") -> None:
-    from ucxdiag.matrix.progress import reaches_terminal
+    from ucxdiag.launch.terminal import reaches_terminal
     from ucxdiag.render.terminal import report_text
 
     colour = reaches_terminal(1) and not os.environ.get("NO_COLOR")
     print(report_text(report, colour=colour), end="", flush=True)
-
-
-def _dry_run(plan: "Plan", layout: "Layout", json_path: Path | None) -> int:
-    from ucxdiag.files.atomic import write_atomic
-    from ucxdiag.files.reports import encode_report
-    from ucxdiag.matrix.dry_run import dry_report
-
-    report = dry_report(plan, layout)
-    print("\n".join(cell.id for cell in report.cells))
-    notes = [report.summary, *report.not_tested]
-    if json_path and json_path.is_file() and json_path.stat().st_size:
-        notes.append(f"{json_path} is left as it is.")
-    elif json_path:
-        write_atomic(json_path, encode_report(report))
-    print(*notes, sep="\n", file=sys.stderr)
-    return 0

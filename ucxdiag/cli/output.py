@@ -1,30 +1,11 @@
-"""Options and output that the commands which read reports have in common."""
+"""Where a result goes: to standard output, or to the file that `--output` names."""
 
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
 
 from ucxdiag.model.errors import UserError
-
-ReportPath = Annotated[
-    Path, typer.Argument(metavar="REPORT", help="A file from `matrix --json`, or - for stdin.")
-]
-OutputPath = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Write to this file, atomically."),
-]
-
-
-def format_option(names: Sequence[str]) -> Any:
-    def complete(incomplete: str) -> list[str]:
-        return [name for name in names if name.startswith(incomplete)]
-
-    listed = f"One of: {', '.join(names)}."
-    return typer.Option("--format", "-f", metavar="FORMAT", help=listed, autocompletion=complete)
 
 
 def wants_colour(output: Path | None) -> bool:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.output import OutputPath, ReportPath, emit, format_option
+from ucxdiag.cli.options import OutputPath, ReportPath, format_option
+from ucxdiag.cli.output import emit
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.names import choose
 

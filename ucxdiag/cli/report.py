@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-import typer
-
-from ucxdiag.cli.output import OutputPath, ReportPath, emit, format_option, wants_colour
+from ucxdiag.cli.options import OutputPath, Redact, ReportPath, format_option
+from ucxdiag.cli.output import emit, wants_colour
 from ucxdiag.model.names import choose
 
 FORMATS = ("text", "markdown", "html", "junit", "prometheus", "json")
@@ -13,9 +12,7 @@ FORMATS = ("text", "markdown", "html", "junit", "prometheus", "json")
 def command(
     path: ReportPath,
     format_name: Annotated[str, format_option(FORMATS)] = "text",
-    redact: Annotated[
-        bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
-    ] = False,
+    redact: Redact = False,
     output: OutputPath = None,
 ) -> int:
     """Show a saved report, for people, CI or monitoring.

@@ -1,4 +1,4 @@
-"""`ucxdiag repro`."""
+"""`ucxdiag repro`"""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.output import ReportPath
+from ucxdiag.cli.options import Redact, ReportPath
 from ucxdiag.model.errors import UserError
 
 
@@ -22,9 +22,7 @@ def command(
             "--output", "-o", metavar="DIR", help="Where to write. Default: named after the cell."
         ),
     ] = None,
-    redact: Annotated[
-        bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
-    ] = False,
+    redact: Redact = False,
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that were edited or are not ours.")
     ] = False,
@@ -58,7 +56,7 @@ def command(
     directory = output or Path("repro-" + re.sub(r"[^\w-]+", "-", cell.id, flags=re.ASCII)[:120])
     write_generated(directory, files, force=force)
 
-    emulated = ", on an emulated GPU" * report.emulated
+    emulated = ", on an emulated GPU" if report.emulated else ""
     print(printable(f"{cell.id}: {cell.verdict}{emulated}"))
     print("Wrote:", *(printable(str(directory / name)) for name in files), sep="\n  ")
     run = printable(shlex.join(["sh", str(directory / COMMAND_FILE)]))

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.output import OutputPath, emit
+from ucxdiag.cli.options import OutputPath
+from ucxdiag.cli.output import emit
 from ucxdiag.model.names import choose
 
 KINDS = ("report", "plan")

@@ -1,13 +1,13 @@
-"""`ucxdiag try`."""
+"""`ucxdiag try`"""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
 from ucxdiag.model.names import choose
 
-FORMATS = ("text", "json")
 #: Options after the command's first word are the command's, even without `--`.
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
 
@@ -27,16 +27,12 @@ def command(
         int,
         typer.Option(min=1, metavar="N", help="Runs of each, for a crash that comes and goes."),
     ] = 1,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
-    ] = 600,
+    timeout: RunTimeout = 600,
     logs: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Keep each run's output in this new or empty directory."),
     ] = None,
-    format: Annotated[
-        str, typer.Option(metavar="text|json", help="How to print.", autocompletion=lambda: FORMATS)
-    ] = "text",
+    format_name: TextOrJson = "text",
 ) -> int:
     """Find the smallest change of settings that cures your program.
 
@@ -52,7 +48,7 @@ def command(
     from ucxdiag.trial.settings.experiment import SettingsExperiment
     from ucxdiag.trial.settings.program import Program
 
-    render = trial_json if choose("format", format, FORMATS) == "json" else trial_text
+    render = trial_json if choose("format", format_name, TEXT_OR_JSON) == "json" else trial_text
     varied = vary_changes(parse_vary(vary or []))
     with supervised(timeout) as runner:
         trial = SettingsExperiment(Program(words, runner, logs), varied, repeat).run()

@@ -5,43 +5,30 @@ import os
 import resource
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from ucxdiag.launch import link, rendezvous
 from ucxdiag.launch.agent import Agent
 from ucxdiag.launch.children import reap
 from ucxdiag.launch.hub import Hub
 from ucxdiag.launch.janitor import Janitor
-from ucxdiag.launch.messages import Welcome
+from ucxdiag.launch.messages import Survey, Welcome
 from ucxdiag.launch.stopping import until_stopped
 from ucxdiag.matrix.campaign import Campaign
-from ucxdiag.matrix.checkpoint import Checkpoint
-from ucxdiag.matrix.progress import mention_binding, showing_progress
+from ucxdiag.matrix.progress import showing_progress
 from ucxdiag.matrix.reporting import Reporter, stack_of
+from ucxdiag.matrix.request import Request
 from ucxdiag.matrix.resume import restore
 from ucxdiag.matrix.survey import Surveyor, unforwarded_settings
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.plan import Plan
 from ucxdiag.model.ranks import Place
 from ucxdiag.model.report import Report
 from ucxdiag.plan.layout import Layout
 from ucxdiag.plan.settings import COMBINATIONS
 
 _SECONDS_IF_HOPELESS = 4
-
-
-@dataclass
-class Request:
-    plan: Plan
-    layout: Layout
-    jobs: int | None = None
-    isolate: bool = False
-    checkpoint: Checkpoint | None = None
-    resume: tuple[Path, Report] | None = None
 
 
 async def send_home(place: Place) -> None:
@@ -116,7 +103,7 @@ class Leader:
         if checkpoint:
             campaign.results.listeners.append(partial(checkpoint.update, self._reporter.snapshot))
         if not (request.jobs or request.isolate):
-            mention_binding(hub.surveys.values())
+            _mention_binding(hub.surveys.values())
         with showing_progress(campaign.results):
             await campaign.run(request.jobs, isolate=request.isolate)
 
@@ -159,6 +146,14 @@ async def _assemble(campaign: Campaign, place: Place, invitation: link.Invitatio
     finally:
         for task in tasks:
             task.cancel()
+
+
+def _mention_binding(surveys: Iterable[Survey]) -> None:
+    """Workers stay on their rank's cores, and Open MPI gives each of two ranks only one."""
+    cores = [len(survey.cpus) for survey in surveys]
+    if cores == [1, 1] and (os.cpu_count() or 1) > 4:
+        hint = "each rank is bound to one core; with --bind-to none, more cells run at once"
+        print(f"ucxdiag: {hint}", file=sys.stderr)
 
 
 def _welcome(layout: Layout) -> Welcome:

@@ -1,0 +1,37 @@
+"""Options and arguments that several commands have."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+TEXT_OR_JSON = ("text", "json")
+
+
+def choice_option(*flags: str, names: Sequence[str], metavar: str, help: str) -> Any:
+    """It offers `names` for completion. The command checks what was typed, with `choose`."""
+    return typer.Option(*flags, metavar=metavar, help=help, autocompletion=lambda: list(names))
+
+
+def format_option(names: Sequence[str]) -> Any:
+    listed = f"One of: {', '.join(names)}."
+    return choice_option("--format", "-f", names=names, metavar="FORMAT", help=listed)
+
+
+TextOrJson = Annotated[
+    str, choice_option("--format", names=TEXT_OR_JSON, metavar="text|json", help="How to print.")
+]
+ReportPath = Annotated[
+    Path, typer.Argument(metavar="REPORT", help="A file from `matrix --json`, or - for stdin.")
+]
+OutputPath = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Write to this file, atomically."),
+]
+Redact = Annotated[
+    bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
+]
+RunTimeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
+]
