@@ -3,6 +3,7 @@
 import pytest
 
 from ucxdiag.diagnosis import conclusion
+from ucxdiag.diagnosis.circumstances import Circumstances
 from ucxdiag.diagnosis.effects import compare
 from ucxdiag.diagnosis.hosts import cross_checks, host_results
 from ucxdiag.diagnosis.speed import speed_findings
@@ -145,14 +146,12 @@ def test_a_known_verdict_does_not_excuse_another_on_another_pair():
     known = KnownFailure(reason="known", allocator="driver", verdict="segfault")
     report = Report(status="unknown", complete=True, emulated=False, cells=cells[:1], pairs=pairs)
     report.plan = Plan(known_failures=[known])
-    conclusion.conclude(report, conclusion.Circumstances(sweep=True))
+    conclusion.conclude(report, Circumstances(sweep=True))
     assert report.status == "critical"
 
 
 def test_hosts_that_a_signal_reached_first_are_not_blamed():
     report = Report(status="unknown", complete=False, emulated=False, cells=[cell()])
     ending = "The run was interrupted by SIGTERM."
-    conclusion.conclude(
-        report, conclusion.Circumstances(lost={"b": "gone"}, ending=ending, sweep=True)
-    )
+    conclusion.conclude(report, Circumstances(lost={"b": "gone"}, ending=ending, sweep=True))
     assert (report.status, report.summary, report.findings) == ("unknown", ending, [])

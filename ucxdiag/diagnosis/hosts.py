@@ -1,47 +1,20 @@
-"""Which hosts of a sweep are at fault, and how they differ from the rest."""
+"""Which hosts of a sweep are at fault."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from ucxdiag.diagnosis.catalogue import finding
+from ucxdiag.diagnosis.traits import differences
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.finding import Finding, Status
-from ucxdiag.model.hostlist import collapse
+from ucxdiag.model.finding import Status
 from ucxdiag.model.report import HostResult, Pair, Report
-from ucxdiag.model.stack import Host
-
-
-def traits(host: Host) -> dict[str, str]:
-    """What has to be alike for two hosts, or two runs, to have the same stack."""
-    return {
-        "UCX": host.ucx.version or "missing",
-        "UCX path": host.ucx.path or "missing",
-        "UCX CUDA transports": "present" if host.ucx.cuda_transports else "missing",
-        "UCX CUDA hooks": "present" if host.ucx.cuda_hooks else "missing",
-        "MPI": f"{host.mpi.vendor} {host.mpi.version}" if host.mpi.vendor else "missing",
-        "MPI path": host.mpi.path or "missing",
-        "driver": f"{host.cuda.driver or 'missing'}{' (emulated)' * host.cuda.emulated}",
-        "GPU": ", ".join(sorted({gpu.name for gpu in host.cuda.gpus})) or "missing",
-        **{setting.name: setting.value for setting in host.ucx.settings},
-        **host.mpi.settings,
-    }
-
-
-def differences(hosts: list[Host]) -> dict[str, list[str]]:
-    """For each odd host, a phrase for each trait that it does not share with most."""
-    described = [(host.name, traits(host)) for host in hosts]
-    found: dict[str, dict[str, None]] = defaultdict(dict)
-    for trait in dict.fromkeys(trait for _, values in described for trait in values):
-        counts = Counter(values.get(trait, "unset") for _, values in described)
-        usual = counts.most_common(1)[0][0]
-        for name, values in described if len(counts) > 1 else ():
-            if (value := values.get(trait, "unset")) != usual:
-                found[name][f"{trait} {value} (others: {usual})"] = None
-    return {name: list(phrases) for name, phrases in found.items()}
 
 
 def _site_cells(pair: Pair) -> Iterator[Cell]:
     return (cell for cell in pair.cells if cell.site and cell.verdict != "skipped")
+
+
+def _hosts_by_rank(pairs: Iterable[Pair]) -> dict[int, str]:
+    return {rank: host for pair in pairs for rank, host in zip(pair.ranks, pair.hosts, strict=True)}
 
 
 def cross_checks(pairs: list[Pair]) -> list[tuple[int, int]]:
@@ -52,15 +25,8 @@ def cross_checks(pairs: list[Pair]) -> list[tuple[int, int]]:
         for pair in pairs
         if any(cell.failed and cell.id in passes_somewhere for cell in _site_cells(pair))
     ]
-    suspects = {
-        rank: host for pair in odd for rank, host in zip(pair.ranks, pair.hosts, strict=True)
-    }
-    members = {
-        rank: host
-        for pair in pairs
-        if any(_site_cells(pair))
-        for rank, host in zip(pair.ranks, pair.hosts, strict=True)
-    }
+    suspects = _hosts_by_rank(odd)
+    members = _hosts_by_rank(pair for pair in pairs if any(_site_cells(pair)))
     odd_ranks = {pair.ranks for pair in odd}
     sound = {host for pair in pairs if pair.ranks not in odd_ranks for host in pair.hosts}
     sound -= {pair.hosts[0] for pair in odd if pair.hosts[0] == pair.hosts[1]}
@@ -150,13 +116,3 @@ def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) 
             result.state = "untested"
         results.append(result)
     return results
-
-
-def difference_findings(hosts: list[Host]) -> Iterator[Finding]:
-    alike: dict[str, list[str]] = defaultdict(list)
-    for name, phrases in differences(hosts).items():
-        alike["; ".join(phrases)].append(name)
-    if alike:
-        lines = [f"{collapse(names)}: {phrases}" for phrases, names in alike.items()]
-        # Hosts may rightly differ, in UCX_NET_DEVICES for one. Their verdicts decide the status.
-        yield finding("host-differs", severity="info", evidence=lines[:10])

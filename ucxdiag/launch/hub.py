@@ -50,13 +50,14 @@ class Hub:
         self._news = asyncio.Event()
         self._admitting, self._closing = True, False
 
-    def host_of(self, rank: int) -> str | None:
-        return self._members[rank].hello.host if rank in self._members else None
+    def host_of(self, rank: int) -> str:
+        """A rank that never said hello goes by its number."""
+        host = self._members[rank].hello.host if rank in self._members else None
+        return host or f"rank {rank}"
 
     async def serve(self, link: Link) -> None:
         hello = await link.receive()
-        expected = isinstance(hello, Hello) and hello.rank not in self._members
-        if not (isinstance(hello, Hello) and expected and self._admitting):
+        if not (self._admitting and isinstance(hello, Hello) and hello.rank not in self._members):
             link.close()
             return
         member = self._members[hello.rank] = _Member(link, hello)

@@ -97,7 +97,8 @@ class Adviser:
         repairs = {k: v for one in self._read for k, v in (workarounds.repaired(one) or {}).items()}
         varied = [one.change for one in self._columns.layout.columns if one.purpose == "vary"]
         causes = {cell.finding for cell in self._site.values()}.difference(self._incurable)
-        varied += [_CUDA_AWARE] * ("mpi-not-cuda-aware" in causes)
+        if "mpi-not-cuda-aware" in causes:
+            varied.append(_CUDA_AWARE)
         extras = sorted([{}, CURES[0], *varied, *CURES[1:]], key=len)
         if PRESETS[self._plan.preset].explores:
             extras += COMBINATIONS

@@ -11,11 +11,11 @@ from ucxdiag.matrix.advice import Advice, Adviser
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.results import Ranks, Results
-from ucxdiag.matrix.users_path import UsersPath, representatives
+from ucxdiag.matrix.users_path import UsersPath, representatives, worst_path
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi
 from ucxdiag.plan.layout import SITE, Layout
-from ucxdiag.plan.pairing import pair_ranks
+from ucxdiag.plan.pairing import pair_ranks, replace_lost
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -44,15 +44,12 @@ class Campaign:
         return [
             Pair(
                 ranks=ranks,
-                hosts=(self._host_of(ranks[0]), self._host_of(ranks[1])),
+                hosts=(self.hub.host_of(ranks[0]), self.hub.host_of(ranks[1])),
                 cross_check=ranks in checks,
                 cells=list(cells.values()),
             )
             for ranks, cells in self.results.by_pair.items()
         ]
-
-    def _host_of(self, rank: int) -> str:
-        return self.hub.host_of(rank) or f"rank {rank}"
 
     async def run(self, jobs: int | None, *, isolate: bool) -> None:
         surveys = dict(sorted(self.hub.surveys.items()))
@@ -75,22 +72,20 @@ class Campaign:
             self.advice = await self._advice_for_ucx(columns)
             return
         places = representatives(columns.pairs, self.hub.surveys)
-        paths = [UsersPath(rules, ranks, cases) for ranks in places]
+        paths = [UsersPath(rules, ranks, cases, where) for ranks, where in places.items()]
         finding = asyncio.gather(*(path.find() for path in paths))
         answers, advice = await asyncio.gather(finding, self._advice_for_ucx(columns))
-        found = [one for one in zip(answers, paths, places.values(), strict=True) if one[0]]
-        for answer, path, where in sorted(found, key=lambda one: _trouble(one[0]))[-1:]:
-            assert answer
-            if len({_trouble(one[0]) for one in found}) > 1:
-                answer.where = where
-            self.site_mpi = answer
-            extended = await path.extend(advice.recommendation, answer, self.plan)
+        if found := {path: answer for path, answer in zip(paths, answers, strict=True) if answer}:
+            path, self.site_mpi = worst_path(found)
+            extended = await path.extend(advice.recommendation, self.site_mpi, self.plan)
             advice = advice._replace(recommendation=extended)
         self.advice = advice
 
     async def _advice_for_ucx(self, columns: Columns) -> Advice:
         await columns.run(SITE)
-        await self._replace_lost_partners(columns)
+        if regrouped := replace_lost(columns.pairs, set(self.hub.lost), self.hub.host_of):
+            columns.pairs[:] = regrouped
+            await columns.run(SITE)
         planned = set(columns.pairs)
         self.cross_checked = cross_checks([one for one in self.pairs() if one.ranks in planned])
         if self.cross_checked:
@@ -99,25 +94,3 @@ class Campaign:
         settings = {one.name: one for survey in surveys for one in survey.host.ucx.settings}
         mpi = self.hub.surveys[columns.pairs[0][0]].host.mpi
         return await Adviser(self.plan, columns, list(settings.values()), mpi).advise()
-
-    async def _replace_lost_partners(self, columns: Columns) -> None:
-        """A rank whose partner was lost is still owed its test, across hosts if possible."""
-        lost = self.hub.lost
-        whole = [pair for pair in columns.pairs if not lost.keys() & pair]
-        widowed = {
-            rank for pair in columns.pairs if lost.keys() & pair for rank in pair
-        } - lost.keys()
-        living = sorted({rank for pair in whole for rank in pair} | widowed)
-        new = []
-        for index, rank in enumerate(sorted(widowed)):
-            others = [one for one in living if self._host_of(one) != self._host_of(rank)]
-            if others := others or [one for one in living if one != rank]:
-                first, second = sorted((rank, others[index % len(others)]))
-                new.append((first, second))
-        if new:
-            columns.pairs[:] = dict.fromkeys([*whole, *new])
-            await columns.run(SITE)
-
-
-def _trouble(path: SiteMpi | None) -> tuple[bool, bool]:
-    return bool(path and any(cell.failed for cell in path.cells)), not (path and path.uses_ucx)

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from ucxdiag import __version__
-from ucxdiag.diagnosis.conclusion import Circumstances, conclude
-from ucxdiag.diagnosis.hosts import traits
+from ucxdiag.diagnosis.circumstances import Circumstances
+from ucxdiag.diagnosis.conclusion import conclude
+from ucxdiag.diagnosis.traits import traits
 from ucxdiag.launch.hub import Hub
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.users_path import transfers_work
@@ -77,18 +78,14 @@ class Reporter:
 
     def _circumstances(self, ending: str | None) -> Circumstances:
         hub = self._campaign.hub
-
-        def host(rank: int) -> str:
-            return hub.host_of(rank) or f"rank {rank}"
-
-        lost = {host(rank): why for rank, why in sorted(hub.lost.items())}
+        lost = {hub.host_of(rank): why for rank, why in sorted(hub.lost.items())}
         if lost and ending is None and not self._campaign.finished:
             name, why = next(iter(lost.items()))
             ending = f"The run was cut short by the loss of {name}: {why}."
         return Circumstances(
             configuration=[one for survey in hub.surveys.values() for one in survey.findings],
             lost=lost,
-            unfit={host(rank): why for rank, why in self._campaign.unfit.items()},
+            unfit={hub.host_of(rank): why for rank, why in self._campaign.unfit.items()},
             adopted={
                 one.host.name: list(one.adopted) for one in hub.surveys.values() if one.adopted
             },

@@ -24,8 +24,9 @@ class Results:
             cell.ranks = list(ranks)
             self.finished += cell.id not in self.by_pair[ranks]
             self.by_pair[ranks][cell.id] = self._by_column[cell.column][ranks, cell.case] = cell
-        for listener in self.listeners if cells else ():
-            listener()
+        if cells:
+            for listener in self.listeners:
+                listener()
 
     def column(self, name: str) -> Outcomes:
         return self._by_column[name]

@@ -38,9 +38,9 @@ def representatives(pairs: list[Ranks], surveys: Mapping[int, Survey]) -> dict[R
 
 
 class UsersPath:
-    def __init__(self, rules: Rules, ranks: Ranks, cases: list[Case]) -> None:
+    def __init__(self, rules: Rules, ranks: Ranks, cases: list[Case], where: str) -> None:
         """`cases` are the plan's MPI cases. One order and operation of them stands for all."""
-        self._rules, self._ranks = rules, ranks
+        self._rules, self._ranks, self.where = rules, ranks, where
         plain = [case for case in cases if not case.peer]
         last = next((case for case in reversed(plain) if case.operation == "send"), plain[-1])
         self._cases = [
@@ -113,3 +113,15 @@ class UsersPath:
 
     async def _takes_ucx(self, change: Change) -> bool:
         return any(cell.path == "UCX" for cell in await self._run([self._scout], change))
+
+
+def worst_path(found: Mapping[UsersPath, SiteMpi]) -> tuple[UsersPath, SiteMpi]:
+    """The one to report. It says where it is, unless all fare alike."""
+    path = max(reversed(list(found)), key=lambda one: _trouble(found[one]))
+    if len(set(map(_trouble, found.values()))) > 1:
+        return path, replace(found[path], where=path.where)
+    return path, found[path]
+
+
+def _trouble(mpi: SiteMpi) -> tuple[bool, bool]:
+    return any(cell.failed for cell in mpi.cells), not mpi.uses_ucx

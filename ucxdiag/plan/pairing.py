@@ -1,7 +1,7 @@
 """Which ranks run cells together."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -24,6 +24,25 @@ def pair_ranks(host_of: Mapping[int, str]) -> list[tuple[int, int]]:
         for index in range(max(len(first), len(second)))
     ]
     return within + across
+
+
+def replace_lost(
+    pairs: list[tuple[int, int]], lost: set[int], host_of: Callable[[int], str]
+) -> list[tuple[int, int]] | None:
+    """A rank whose partner was lost is still owed its test, across hosts if possible.
+
+    Returns the pairs to go on with, or None where no new pair can be made.
+    """
+    whole = [pair for pair in pairs if lost.isdisjoint(pair)]
+    widowed = {rank for pair in pairs if not lost.isdisjoint(pair) for rank in pair} - lost
+    living = sorted({rank for pair in whole for rank in pair} | widowed)
+    new = []
+    for index, rank in enumerate(sorted(widowed)):
+        elsewhere = [one for one in living if host_of(one) != host_of(rank)]
+        if others := elsewhere or [one for one in living if one != rank]:
+            first, second = sorted((rank, others[index % len(others)]))
+            new.append((first, second))
+    return list(dict.fromkeys([*whole, *new])) if new else None
 
 
 def _couples(items: Sequence[_T]) -> Iterator[tuple[_T, _T]]:
