@@ -11,6 +11,7 @@ from functools import cache
 
 _PR_SET_CHILD_SUBREAPER = 36
 _KEPT_BYTES = 3000
+_LONGEST_LINE = 1 << 20
 _running: dict[int, "Child"] = {}
 
 
@@ -81,12 +82,12 @@ class Stream:
             self._descriptor = -1
 
 
-def by_line(consume: Callable[[bytes], None], longest: int = 1 << 20) -> Callable[[bytes], None]:
+def by_line(consume: Callable[[bytes], None]) -> Callable[[bytes], None]:
     pending = b""
 
     def feed(chunk: bytes) -> None:
         nonlocal pending
-        *lines, pending = (pending[-longest:] + chunk).split(b"\n")
+        *lines, pending = (pending[-_LONGEST_LINE:] + chunk).split(b"\n")
         for line in lines:
             consume(line)
 

@@ -14,11 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from ucxdiag.launch import sweep
-from ucxdiag.launch.sweep import kill_marked
+from ucxdiag.launch import leftovers
 from ucxdiag.model.errors import UserError
-
-__all__ = ["Janitor", "kill_marked"]
 
 _MARKER = "UCXDIAG_RUN"
 _SCRATCH = re.compile(r"ucxdiag-(\d+)-(\d+)-([0-9a-f]{8})")
@@ -55,7 +52,7 @@ class Janitor:
         watched, self._lifeline = os.pipe()
         # Its command line does not name ucxdiag, so `pkill -f ucxdiag` leaves it to do its work.
         python = os.path.realpath(sys.executable)
-        with open(sweep.__file__, "rb") as source:
+        with open(leftovers.__file__, "rb") as source:
             self._process = subprocess.Popen(
                 [python, "-I", "-S", "-", str(watched), _MARKER, token, str(since)],
                 stdin=source,
@@ -86,8 +83,8 @@ class Janitor:
 
 def _remove(scratch: Path) -> None:
     if match := _SCRATCH.fullmatch(scratch.name):
-        kill_marked(_MARKER, match[3])
-        sweep.remove_orphan_segments(int(match[2]))
+        leftovers.kill_marked(_MARKER, match[3])
+        leftovers.remove_orphan_segments(int(match[2]))
         shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -15,10 +15,10 @@ from ucxdiag.launch.environment import for_worker
 from ucxdiag.launch.handoff import Identity
 from ucxdiag.launch.janitor import Janitor
 from ucxdiag.launch.launchers import launcher_for
+from ucxdiag.launch.leftovers import SEGMENT
 from ucxdiag.launch.messages import Ended, ForPeer, Message, Start
 from ucxdiag.launch.nested import NestedLaunch
 from ucxdiag.launch.record import Record
-from ucxdiag.launch.sweep import SEGMENT
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
 from ucxdiag.model.work import Event, Segments, Share, Stage

@@ -1,6 +1,7 @@
 """How many pairs run at once, and how one gets its hosts to itself."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -8,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from ucxdiag.launch.messages import Survey
 
 #: A CUDA context, the buffers of a shared process, and room to spare.
-_GPU_BYTES_PER_WORKER = 3 << 29
+_GPU_BYTES_PER_WORKER = 1536 << 20
 #: The driver creates contexts one at a time, so more pairs than this only wait.
 _MOST_JOBS = 8
 #: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
@@ -20,7 +21,7 @@ def default_jobs(surveys: list[Survey]) -> int:
     cores = len({cpu for survey in surveys for cpu in survey.cpus})
     gpus = surveys[0].host.cuda.gpus
     free = min((gpu.memory_free for gpu in gpus), default=0)
-    ranks_per_gpu = -(-len(surveys) // max(1, len(gpus)))
+    ranks_per_gpu = math.ceil(len(surveys) / max(1, len(gpus)))
     by_memory = free // (_GPU_BYTES_PER_WORKER * ranks_per_gpu)
     return max(1, min(_WORKERS_PER_CORE * cores // len(surveys), by_memory, _MOST_JOBS))
 

@@ -1,6 +1,5 @@
 """What `try` and `imports` observed, and what they concluded."""
 
-import signal
 from collections import Counter
 from typing import Literal, TypeAlias
 
@@ -8,6 +7,7 @@ from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, Recommendation
+from ucxdiag.model.signals import signal_name
 
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002
@@ -36,10 +36,7 @@ class Ending(Struct, frozen=True, kw_only=True):
             return "timeout"
         if self.status >= 0:
             return f"exit status {self.status}"
-        try:
-            return signal.Signals(-self.status).name
-        except ValueError:
-            return f"signal {-self.status}"
+        return signal_name(-self.status)
 
 
 class Confirmation(Struct, kw_only=True):
@@ -88,7 +85,7 @@ class Tally(Struct, kw_only=True):
 
     @property
     def score(self) -> str:
-        return f"{self.failures} of {self.runs} run{'s' * (self.runs != 1)}"
+        return f"{self.failures} of {self.runs} {'run' if self.runs == 1 else 'runs'}"
 
 
 class SettingsTally(Tally, kw_only=True):

@@ -28,7 +28,7 @@ def diff_text(diff: Diff, old: Report, new: Report, *, colour: bool = False) -> 
     def changes(title: str, ids: list[str]) -> list[Section]:
         site = [
             f"{key}: {before[key].verdict} -> {after[key].verdict}"
-            + " (a known failure)" * (key in new.known_failures)
+            + (" (a known failure)" if key in new.known_failures else "")
             for key in ids
             if after[key].site
         ]

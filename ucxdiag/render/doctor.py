@@ -60,7 +60,7 @@ def _status_line(checkups: Sequence[Checkup]) -> str:
     worst = checkups[0]
     alike = [one.host.name for one in checkups if one.summary == worst.summary]
     emulated = any(one.host.cuda.emulated for one in checkups)
-    where = ", ".join(filter(None, [collapse(alike), "emulated GPU" * emulated]))
+    where = ", ".join(filter(None, [collapse(alike), "emulated GPU" if emulated else None]))
     text = printable(f"{worst.summary} ({where})" if where else worst.summary).replace("|", r"\x7c")
     return (
         f"{worst.status.upper()}: {text} | gpus={sum(len(one.host.cuda.gpus) for one in checkups)}"
@@ -116,7 +116,9 @@ def _mpi(mpi: Mpi) -> Iterator[Row]:
 
 
 def _cuda(cuda: Cuda) -> Iterator[Row]:
-    parts = [cuda.driver, cuda.version and f"for CUDA {cuda.version}", "emulated" * cuda.emulated]
+    parts = [cuda.driver, cuda.version and f"for CUDA {cuda.version}"]
+    if cuda.emulated:
+        parts.append("emulated")
     yield "Driver", ", ".join(filter(None, parts)) or "none"
     yield "", cuda.path or ""
     if not cuda.gpus:
@@ -126,9 +128,9 @@ def _cuda(cuda: Cuda) -> Iterator[Row]:
     alike = Counter((gpu.name, gpu.memory_total) for gpu in cuda.gpus)
     for index, ((name, total), count) in enumerate(alike.items()):
         free = min(gpu.memory_free for gpu in cuda.gpus if gpu.name == name)
-        memory = f"{total >> 20} MiB" + (
-            f", {'at least ' * (count > 1)}{free >> 20} free" if free else ""
-        )
+        memory = f"{total >> 20} MiB"
+        if free:
+            memory += f", at least {free >> 20} free" if count > 1 else f", {free >> 20} free"
         yield "" if index else "GPUs", f"{count} x {name}, {memory}"
 
 

@@ -157,7 +157,7 @@ def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
         return Entry(word.upper(), marks, "fail", cells)
     if failed:
         known = any(cell.id in report.known_failures for cell in failed)
-        return Entry(word, marks + "^" * known, "aside", cells)
+        return Entry(word, f"{marks}^" if known else marks, "aside", cells)
     return Entry(word, marks, "pass" if word == "pass" else "untested", cells)
 
 

@@ -30,7 +30,7 @@ def _block(block: Block) -> str:
         case Items(items):
             return "\n".join(f"- {_text(item)}" for item in items)
         case Code(lines):
-            return _fenced(lines)
+            return fenced(lines)
         case Findings(findings):
             return "\n\n".join(map(_finding, findings))
         case Grid():
@@ -41,7 +41,7 @@ def _finding(finding: Finding) -> str:
     parts = [f"### {finding.severity.upper()}: {_text(finding.id)}"]
     parts += map(_text, finding_paragraphs(finding))
     if finding.evidence:
-        parts.append(_fenced(map(printable, finding.evidence)))
+        parts.append(fenced(map(printable, finding.evidence)))
     return "\n\n".join(parts)
 
 
@@ -60,10 +60,11 @@ def _entry(entry: Entry | None) -> str:
     return f"**{entry.word}**{_text(entry.marks)}" if entry.tone == "fail" else _text(entry.text)
 
 
-def _fenced(lines: Iterable[str]) -> str:
+def fenced(lines: Iterable[str], language: str = "") -> str:
+    """A code block whose fence is longer than any run of backticks in it."""
     code = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}\n{code}\n{fence}"
+    return f"{fence}{language}\n{code}\n{fence}"
 
 
 def _text(text: str) -> str:

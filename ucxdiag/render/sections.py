@@ -89,7 +89,7 @@ def _site_mpi(report: Report) -> list[Block]:
         False: "GPU transfers FAIL on that path.",
         None: "No GPU transfer could be tested on that path.",
     }[mpi.works]
-    caveat = " The grid applies only to jobs that select UCX." * (mpi.uses_ucx is False)
+    caveat = " The grid applies only to jobs that select UCX." if mpi.uses_ucx is False else ""
     failures = wording.cell_groups(cell for cell in mpi.cells if cell.failed)
     return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
 
@@ -114,12 +114,12 @@ def _hosts(results: list[HostResult]) -> list[str]:
     """Hosts with the same result share a line, and the odd ones come first."""
     groups = defaultdict(list)
     for host in results:
-        groups[_host_words(host)].append(host.name)
+        groups[_result_words(host)].append(host.name)
     ordered = sorted(groups.items(), key=lambda group: (group[0] == "ok", len(group[1])))
     return [f"{wording.host_words(names)}: {words}" for words, names in ordered]
 
 
-def _host_words(host: HostResult) -> str:
+def _result_words(host: HostResult) -> str:
     states = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
     parts = [states.get(host.state, host.status), *host.differences]
     if host.failures:

@@ -77,7 +77,8 @@ def _grid(grid: Grid, colour: bool) -> Iterator[str]:
         return (" " * gap).join(parts).rstrip()
 
     for index, band in enumerate(grid.bands(WIDTH - margin, lambda one: gap + widths[one.key])):
-        yield from [""] * bool(index)
+        if index:
+            yield ""
         yield from (_paint(line, "title", colour) for line in _wrap(band.title))
         for up in range(max(len(column.head) for column in band.columns), 0, -1):
             heads = [(one.head[-up] if up <= len(one.head) else "", "") for one in band.columns]

@@ -32,8 +32,11 @@ def headline(report: Report) -> str:
 
 def tags(*reports: Report) -> str:
     """The labels in brief, for the end of a first line."""
-    words = ["emulated GPU"] * any(report.emulated for report in reports)
-    words += ["incomplete"] * any(not report.complete for report in reports)
+    words = []
+    if any(report.emulated for report in reports):
+        words.append("emulated GPU")
+    if not all(report.complete for report in reports):
+        words.append("incomplete")
     return f" ({', '.join(words)})" if words else ""
 
 

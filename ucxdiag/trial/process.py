@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ucxdiag.launch.janitor import Janitor, kill_marked
+from ucxdiag.launch.janitor import Janitor
+from ucxdiag.launch.leftovers import kill_marked
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.trial import Ending
 from ucxdiag.trial.spool import Spool

@@ -62,12 +62,10 @@ class LogReader:
                 self._parser.feed(line)
 
 
-def explain_text(
-    text: str, *, name: str = "output", status: int | None = None, timed_out: bool = False
-) -> list[Finding]:
+def explain_text(text: str, *, status: int | None = None, timed_out: bool = False) -> list[Finding]:
     """Findings for captured output, as `LogReader.findings` gives them."""
     reader = LogReader()
-    reader.read_captured(io.BytesIO(text.encode(errors="replace")), name)
+    reader.read_captured(io.BytesIO(text.encode(errors="replace")), "output")
     return reader.findings(status=status, timed_out=timed_out)
 
 

@@ -1,9 +1,9 @@
 """Recognising the report of a fatal signal, as each handler, debugger and runtime words it."""
 
 import re
-import signal as signal_numbers
 
 from ucxdiag.diagnosis.logs.events import Line, Reason, Signal
+from ucxdiag.model.signals import signal_name
 
 _NAME = r"(?P<name>SIG(?:SEGV|BUS|ABRT|ILL|FPE))"
 _WORDS = r"(?P<name>Segmentation [Ff]ault|Bus [Ee]rror|Aborted|Illegal instruction|Floating.point)"
@@ -43,13 +43,6 @@ _REASONS: dict[Reason, re.Pattern[str]] = {
 }
 _ADDRESS = re.compile(r"(?:at address:?|si_addr:|unknown address|\(@) ?(\(nil\)|0x[0-9a-f]{1,16})")
 _DETAIL = re.compile(r"Signal code: |Failing at address: |siginfo: si_signo")
-
-
-def signal_name(number: int) -> str:
-    try:
-        return signal_numbers.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
 
 
 def parse_signal(line: Line) -> Signal | None:

@@ -13,6 +13,7 @@ from ucxdiag.model.stack import Host
 from ucxdiag.render.doctor import settings_lines, stack_lines
 from ucxdiag.render.document import printable_lines
 from ucxdiag.render.evidence import facts_of
+from ucxdiag.render.markdown import fenced
 from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of
 from ucxdiag.render.repro.script import can_show
 
@@ -49,7 +50,7 @@ def bug_report(cell: Cell, report: Report, script: str, command: str) -> str:
         "### Setup and versions",
         *(_code([*stack_lines(host), *settings_lines(host.ucx)]) for host in _hosts(cell, report)),
         "### Additional information",
-        *_additional(cell, report, facts),
+        *_additional(facts),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -106,7 +107,7 @@ def _hosts(cell: Cell, report: Report) -> list[Host]:
     return hosts_of(cell, report) or [Host(name="", ucx=stack.ucx, mpi=stack.mpi, cuda=stack.cuda)]
 
 
-def _additional(cell: Cell, report: Report, facts: dict[str, str]) -> Iterator[str]:
+def _additional(facts: dict[str, str]) -> Iterator[str]:
     shown = {
         **_LONG_FACTS,
         "Environment": "UCX variables in the first process, once it had started",
@@ -120,7 +121,4 @@ def _additional(cell: Cell, report: Report, facts: dict[str, str]) -> Iterator[s
 
 
 def _code(lines: Iterable[str], language: str = "") -> str:
-    text = printable_lines("\n".join(lines))
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    return f"{fence}{language}\n{text}\n{fence}"
+    return fenced([printable_lines("\n".join(lines))], language)

@@ -57,7 +57,7 @@ def script(cell: Cell, report: Report) -> str:
     header = [
         f"Reproduces {cell.id}",
         f"Verdict on UCX {cell.ucx_version or report.stack.ucx.version}: {cell.verdict}.",
-        *["That was with an emulated CUDA driver, not a real GPU."] * report.emulated,
+        *(["That was with an emulated CUDA driver, not a real GPU."] if report.emulated else []),
         f"Run it with `sh {COMMAND_FILE}`, which has the settings that the result depends on.",
     ]
     # A fixed first line keeps a cell's id from being read as the file's encoding.

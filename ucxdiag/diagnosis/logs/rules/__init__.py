@@ -8,8 +8,8 @@ from ucxdiag.diagnosis.logs.rules import detection, gpu, program, setup, verdict
 from ucxdiag.diagnosis.logs.rules.aftermath import is_aftermath
 from ucxdiag.diagnosis.logs.rules.candidate import LIKELY, POSSIBLE, STRONG, Candidate
 from ucxdiag.diagnosis.logs.rules.crash import crashes
-from ucxdiag.diagnosis.logs.signals import signal_name
 from ucxdiag.model.finding import Finding
+from ucxdiag.model.signals import signal_name
 
 _MODULES = (detection, gpu, program, setup, verdicts)
 _VAGUE = ("not-ucx", "unrecognised-failure")

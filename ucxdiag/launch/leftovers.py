@@ -56,7 +56,9 @@ def remove_orphan_segments(since: float) -> None:
                 ours = status.st_uid == os.getuid() and status.st_ctime >= since
                 if ours and SEGMENT.fullmatch(entry.name):
                     orphans.add(entry.path)
-    for pid in _processes() if orphans else ():
+    if not orphans:
+        return
+    for pid in _processes():
         # Descriptors first: a segment that is being created is open before it is mapped.
         with suppress(OSError):
             for descriptor in os.scandir(f"/proc/{pid}/fd"):
