@@ -1,6 +1,5 @@
 """The rig's fixtures (docs/test-rig.md)."""
 
-import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,6 +9,7 @@ from rig.errors import MissingPrerequisite
 from rig.hosts import Hosts
 from rig.runner import Runner
 from rig.slurm import require_slurm, start_slurm
+from support import skip_outside_ci
 
 
 @pytest.hookimpl(wrapper=True)
@@ -18,9 +18,7 @@ def pytest_runtest_call() -> Generator[None, object, object]:
     try:
         return (yield)
     except MissingPrerequisite as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
+        return skip_outside_ci(str(error))
 
 
 pytest_runtest_setup = pytest_runtest_call

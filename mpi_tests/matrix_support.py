@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PROGRAMS = Path(__file__).parent / "programs"
+SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
 OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
+#: Open MPI would wait two seconds after each crash.
+NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 QUICK = ["--preset", "quick", "--transport", "mpi"]
 
 
@@ -97,14 +100,6 @@ def processes_with(variable):
         except OSError:
             continue
     return found
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
-    return result
 
 
 def finished_cells(path):

@@ -7,11 +7,10 @@ import shutil
 import time
 
 import pytest
+from matrix_support import NEW
 from rig.cache import cached, require, run
 from rig.errors import MissingPrerequisite
 from rig.names import UCX_BUILDS
-
-NEW = "ompi4-ucx1.22"
 
 
 def doctor(stack, name=NEW, cwd=None, **env):

@@ -7,18 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from matrix_support import (
-    EVERY_MPI,
-    NEW,
-    OLD,
-    Run,
-    each,
-    matrix,
-    on_hosts,
-    only,
-    processes_with,
-    wait_for,
-)
+from matrix_support import EVERY_MPI, NEW, OLD, Run, each, matrix, on_hosts, only, processes_with
+from support import wait_for
 
 EXAMPLE = Path(__file__).parents[1] / "scripts/sweep.sbatch"
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}

@@ -23,8 +23,8 @@ from matrix_support import (
     misbehaving,
     only,
     processes_with,
-    wait_for,
 )
+from support import wait_for
 
 ROOT = Path(__file__).parents[1]
 SEVERAL = [*only("host", "driver", "runtime", "vmm", "async", "driver-dlsym"), "--isolate"]

@@ -3,10 +3,10 @@
 import json
 import os
 
+from matrix_support import NEW, OLD
 from rig.errors import MissingPrerequisite
 
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"
-OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
 MATRIX = "mpiexec -n 2 ucxdiag matrix --preset quick --transport mpi"
 MATRIX += " --allocator driver --allocator driver-dlsym"
 

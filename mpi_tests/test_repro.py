@@ -5,14 +5,12 @@ import re
 from functools import cache
 
 import pytest
+from matrix_support import NEW, NO_GRACE, OLD
 
 from ucxdiag.model.axes import OPERATIONS
 
-OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
 FIX = {"UCX_MEMTYPE_CACHE": "n"}
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
-#: Open MPI would wait two seconds after each crash.
-NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 
 
 @cache

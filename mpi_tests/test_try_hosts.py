@@ -3,14 +3,13 @@
 import json
 import shlex
 import signal
-import time
-from pathlib import Path
 
 import pytest
+from matrix_support import SEND
+from support import wait_for
 
 from ucxdiag.trial.settings.delivery import to_every_rank
 
-SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 STACKS = ["ompi4-ucx1.9", "ompi5-ucx1.22", "mpich-ucx1.22"]
 ODD = "sm,self; 'a b' \"$c\""
 #: The other host's login sets UCX_NET_DEVICES.
@@ -90,14 +89,7 @@ def test_a_signal_leaves_no_process_on_any_host(hosts, name, number, tmp_path):
     idle = set(cluster.processes())
     rank = script(tmp_path / "rank", 'touch "up-$(uname -n)"; sleep 99')
     process = cluster.popen("ucxdiag", "try", "--", *cluster.mpiexec(), rank, cwd=tmp_path)
-    assert eventually(lambda: len(list(tmp_path.glob("up-*"))) == 2)
+    wait_for(lambda: len(list(tmp_path.glob("up-*"))) == 2)
     process.send_signal(number)
     process.wait(20)
-    assert eventually(lambda: set(cluster.processes()) <= idle)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
+    wait_for(lambda: set(cluster.processes()) <= idle, 20)

@@ -2,21 +2,16 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
-
-SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
-MPIEXEC = ["mpiexec", "-n", "2"]
-#: Open MPI 4 otherwise waits a second or two after each crash.
-NO_WAIT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+from matrix_support import MPIEXEC, NO_GRACE, SEND
 
 
 @pytest.fixture
 def attempt(stack, tmp_path):
     def run(name, *command, env=None, options=()):
         words = ["ucxdiag", "try", "--format", "json", *options, "--", *command]
-        done = stack(name, *words, env=NO_WAIT | (env or {}), cwd=tmp_path)
+        done = stack(name, *words, env=NO_GRACE | (env or {}), cwd=tmp_path)
         assert done.stdout, done.stderr
         result = json.loads(done.stdout)
         advice = result["recommendation"]
@@ -26,7 +21,7 @@ def attempt(stack, tmp_path):
     return run
 
 
-def test_story_1_a_dlsym_buffer(attempt):
+def test_a_dlsym_buffer(attempt):
     result = attempt("ompi4-ucx1.9", *MPIEXEC, "python", SEND, "driver-dlsym")
     assert result == (2, ["memtype-misdetect"], {"UCX_MEMTYPE_CACHE": "n"})
 
@@ -66,7 +61,7 @@ def test_a_cure_that_leaves_ucx_is_pointed_out(attempt):
 
 @pytest.mark.parametrize("name", ["ompi4-ucx1.9", "ompi5-ucx1.22", "mpich-ucx1.22"])
 def test_a_program_that_the_launcher_cannot_find(stack, name, tmp_path):
-    done = stack(name, "ucxdiag", "try", "--", *MPIEXEC, "./missing", cwd=tmp_path, env=NO_WAIT)
+    done = stack(name, "ucxdiag", "try", "--", *MPIEXEC, "./missing", cwd=tmp_path, env=NO_GRACE)
     assert (done.returncode, done.stdout) == (3, "")
     assert "missing" in done.stderr
 

@@ -5,9 +5,9 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
+from support import running, wait_for
 
 from ucxdiag.stack.inventory import take_inventory
 from ucxdiag.stack.probes.mpiexec import find_mpiexec
@@ -32,20 +32,6 @@ def broken(tmp_path):
         return os.environ | {name: str(path) for name, path in paths.items()}
 
     return build
-
-
-def running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +60,7 @@ def test_a_probe_dies_with_its_parent(broken, tmp_path):
     ) as parent:
         wait_for(lambda: pid.exists() and pid.read_text())
         parent.send_signal(signal.SIGKILL)
-    wait_for(lambda: not running(pid.read_text()))
+    wait_for(lambda: not running(pid.read_text()), 20)
 
 
 def test_python_files_in_the_working_directory_are_not_imported(tmp_path, monkeypatch):

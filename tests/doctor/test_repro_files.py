@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from ucxdiag.cli.main import run
 from ucxdiag.files.reports import encode_report
 from ucxdiag.model import axes
 from ucxdiag.model.cell import Cell, cell_id, column_name
@@ -61,13 +60,13 @@ USUAL = report(
 
 
 @pytest.fixture
-def repro(tmp_path, monkeypatch, capsys):
+def repro(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments, of=USUAL):
         Path("report.json").write_bytes(encode_report(of))
-        status = run(["repro", "report.json", *arguments])
-        return status, "".join(capsys.readouterr())
+        done = cli("repro", "report.json", *arguments)
+        return done.status, done.out + done.err
 
     return call
 

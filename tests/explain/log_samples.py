@@ -21,6 +21,10 @@ def explain(data):
     return reader.findings()
 
 
+def cause(text):
+    return explain(text)[0].id
+
+
 def answer(data):
     return [(finding.id, finding.severity, finding.confidence) for finding in explain(data)]
 

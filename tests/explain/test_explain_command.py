@@ -6,17 +6,14 @@ import sys
 import pytest
 from log_samples import LOGS, sample
 
-from ucxdiag.cli.main import run
-
 
 @pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
+def command(cli, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def invoke(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        status = run(["explain", *map(str, arguments)])
-        return status, *capsys.readouterr()
+        return cli("explain", *arguments)
 
     return invoke
 

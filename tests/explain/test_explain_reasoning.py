@@ -1,7 +1,7 @@
 """What decides between causes that leave much the same evidence."""
 
 import pytest
-from log_samples import explain, sample
+from log_samples import cause, explain, sample
 
 from ucxdiag.diagnosis.logs import explain_text
 
@@ -9,10 +9,6 @@ MISDETECTED = sample("h100-dlsym-ucx1.9.log")
 CAUGHT = "[n1:7:0:7] Caught signal 11 (Segmentation fault: {})\n"
 FORBIDDEN = CAUGHT.format("invalid permissions for mapped object at address 0x7f20dde00000")
 UCX = "[1700000000.000001] [n1:7:0]  file.c:1  UCX  {}\n"
-
-
-def cause(text):
-    return explain(text)[0].id
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The same fault, as other tools word it, and amid what follows from it."""
 
 import pytest
-from log_samples import explain, sample
+from log_samples import cause, explain, sample
 
 from ucxdiag.diagnosis.logs.settings import parse_settings
 
@@ -19,10 +19,6 @@ OPEN_MPI_REPORT = (
     "[n1:7] Signal code: Invalid permissions (2)\n"
     "[n1:7] Failing at address: 0x7f20dde00000\n"
 )
-
-
-def cause(text):
-    return explain(text)[0].id
 
 
 def crash(reason, *frames):

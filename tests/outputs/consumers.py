@@ -6,7 +6,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-import pytest
+from support import skip_outside_ci
 
 _LMOD = "/usr/share/lmod/lmod/libexec/lmod"
 _MODULES = ("/usr/lib/x86_64-linux-gnu/modulecmd.tcl", "/usr/share/Modules/libexec/modulecmd.tcl")
@@ -16,10 +16,7 @@ _MARK = "\0--\0"
 def require(program, package):
     found = shutil.which(program)
     if not found:
-        reason = f"{program} is missing: install {package}"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason)
-        pytest.skip(reason)
+        skip_outside_ci(f"{program} is missing: install {package}")
     return found
 
 

@@ -5,10 +5,9 @@ import os
 import subprocess
 import sys
 import sysconfig
-import time
 from pathlib import Path
 
-SOURCES = Path(__file__).with_name("trial_modules")
+SOURCES = Path(__file__).with_name("modules")
 UCXDIAG = [sys.executable, "-m", "ucxdiag"]
 
 
@@ -54,17 +53,3 @@ def build_module(directory, name, *libraries, behaviour=None):
 
 def _compile(output, *arguments):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", output, *arguments], check=True)
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
-
-
-def running(pid):
-    try:
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False

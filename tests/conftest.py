@@ -1,3 +1,5 @@
+"""Running a command line inside the test's own process."""
+
 from typing import NamedTuple
 
 import pytest

@@ -24,7 +24,7 @@ def by_order(result):
     return {" ".join(run["modules"]): run for run in result["runs"]}
 
 
-def test_story_3_a_crash_at_exit_in_some_runs_of_one_order(built):
+def test_a_crash_at_exit_in_some_runs_of_one_order(built):
     result = ucxdiag_json("imports", "tensors", "graphs", cwd=built)
     assert (result["exit"], result["ids"]) == (2, ["exit-order-crash"])
     assert result["safe_order"] == ["graphs", "tensors"]
@@ -37,14 +37,14 @@ def test_story_3_a_crash_at_exit_in_some_runs_of_one_order(built):
     assert "not UCX's fault" in summary
 
 
-def test_story_4_an_engine_outlives_its_runtime(built):
+def test_an_engine_outlives_its_runtime(built):
     result = ucxdiag_json("imports", "--repeat", 2, "engine", "json", cwd=built)
     assert (result["exit"], result["ids"], result["safe_order"]) == (2, ["exit-order-crash"], None)
     assert "even with engine alone" in result["findings"][0]["summary"]
     assert [run["failures"] for run in result["runs"]] == [2, 0, 2, 2]
 
 
-def test_story_5_a_freed_memory_resource_crashes_the_next_import(built):
+def test_a_freed_memory_resource_crashes_the_next_import(built):
     done = ucxdiag("imports", "--repeat", 2, "recommender", "frames", cwd=built)
     text = " ".join(done.stdout.split())
     assert done.returncode == 2
@@ -56,7 +56,7 @@ def test_story_5_a_freed_memory_resource_crashes_the_next_import(built):
     assert not list(built.glob("core*"))
 
 
-def test_story_5_under_try_no_setting_matters(built):
+def test_under_try_no_setting_matters(built):
     result = ucxdiag_json("try", "--", *_python("recommender, frames"), cwd=built)
     assert (result["exit"], result["ids"][0], result["recommendation"]) == (2, "not-ucx", None)
 

@@ -6,7 +6,8 @@ import signal
 import subprocess
 
 import pytest
-from trial_support import UCXDIAG, environment, eventually, running, ucxdiag, ucxdiag_json
+from support import running, wait_for
+from trial_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 
 from ucxdiag.model.stack import Setting
 from ucxdiag.trial import spool
@@ -168,11 +169,11 @@ def test_a_signal_leaves_nothing(tmp_path, number):
         # A test run in the background inherits an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    assert eventually((tmp_path / "pids").exists)
+    wait_for((tmp_path / "pids").exists)
     process.send_signal(number)
     assert process.wait(20) == (-number if number == signal.SIGKILL else 3)
     pids = (tmp_path / "pids").read_text().split()
-    assert eventually(lambda: not any(map(running, pids)) and os.listdir(tmp_path) == ["pids"])
+    wait_for(lambda: not any(map(running, pids)) and os.listdir(tmp_path) == ["pids"], 20)
 
 
 def test_no_core_is_dumped(attempt):
