@@ -15,7 +15,7 @@ from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.ranks import Place, place_in_job
 from ucxdiag.plan.layout import lay_out, spec_of
-from ucxdiag.plan.pairing import pair_ranks
+from ucxdiag.plan.pairing import pair_ranks, replace_lost
 from ucxdiag.plan.settings import parse_vary, vary_changes
 from ucxdiag.worker.allocators import ALLOCATORS
 from ucxdiag.worker.operations import OPERATIONS
@@ -153,3 +153,12 @@ def test_host_names_collapse_into_ranges():
 )
 def test_the_innermost_launcher_gives_the_rank(environment, place):
     assert place_in_job(environment) == place
+
+
+@pytest.mark.parametrize(
+    ("lost", "expected"),
+    [(set(), None), ({3}, [(0, 1), (0, 2), (1, 2)]), ({2, 3}, [(0, 1)]), ({1, 2, 3}, None)],
+)
+def test_a_rank_that_loses_its_partner_gets_another(lost, expected):
+    host_of = {0: "a", 1: "a", 2: "b", 3: "b"}
+    assert replace_lost(pair_ranks(host_of), lost, host_of.get) == expected

@@ -26,7 +26,8 @@ def failure_findings(report: Report) -> Iterator[Finding]:
         elif cell.purpose == "vary" and cell.case in passing:
             varied[cell.finding or "cell-failed"].append(cell)
     for cause, cells in own.items():
-        yield _finding(cause, cells, max(map(_severity, cells), key="critical".__eq__), report)
+        severity: Severity = "critical" if any(map(_is_critical, cells)) else "warning"
+        yield _finding(cause, cells, severity, report)
     for cause, cells in varied.items():
         if cause not in own:
             yield _finding(cause, cells, "info", report)
@@ -44,10 +45,10 @@ def _failing_cells(report: Report) -> list[Cell]:
     return list(distinct.values())
 
 
-def _severity(cell: Cell) -> Severity:
+def _is_critical(cell: Cell) -> bool:
     # A GPU that others had filled says nothing about the stack.
     crowded = cell.verdict == "out-of-memory" and not cell.tested
-    return "critical" if (cell.core or cell.never_began) and not crowded else "warning"
+    return (cell.core or cell.never_began) and not crowded
 
 
 def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) -> Finding:
@@ -89,7 +90,7 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
     if advice and set(advice.fixes) >= {cell.id for cell in cells}:
         if cause == "cuda-copy-missing":
             rest = " The rest of it is for failures that remain after that."
-            return "Repair UCX_TLS as the fix shows." + rest * (len(advice.change) > 1)
+            return "Repair UCX_TLS as the fix shows." + (rest if len(advice.change) > 1 else "")
         return f"Apply the verified fix: `{describe(advice.change)}`."
     if cause != "memtype-misdetect":
         return None

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ucxdiag.diagnosis import workarounds
 from ucxdiag.diagnosis.effects import Effect, Outcomes, allocators_of, bandwidth_ratio, compare
 from ucxdiag.diagnosis.readiness import gives_answer
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.model.cell import Purpose
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Change, Recommendation, Workaround
+from ucxdiag.model.settings import Change, Recommendation, Workaround, verified_fix
 from ucxdiag.model.stack import Mpi, Setting
 from ucxdiag.plan.layout import SITE, Case, Column
 from ucxdiag.plan.presets import PRESETS
-from ucxdiag.plan.settings import COMBINATIONS, CURES
+from ucxdiag.plan.settings import CACHE_OFF, COMBINATIONS, EVENTS_OFF
 
 #: Packagers ship Open MPI with its own GPU support switched off.
 _CUDA_AWARE: Change = {"OMPI_MCA_opal_cuda_support": "true"}
@@ -99,18 +101,18 @@ class Adviser:
         causes = {cell.finding for cell in self._site.values()}.difference(self._incurable)
         if "mpi-not-cuda-aware" in causes:
             varied.append(_CUDA_AWARE)
-        extras = sorted([{}, CURES[0], *varied, *CURES[1:]], key=len)
+        extras = sorted([{}, CACHE_OFF, *varied, EVENTS_OFF], key=len)
         if PRESETS[self._plan.preset].explores:
             extras += COMBINATIONS
         everything = {k: v for one in self._read for k, v in workarounds.dropped(one).items()}
-        both = [{**change, **CURES[0]} for change in varied]
+        both = [{**change, **CACHE_OFF} for change in varied]
         if self._cases:  # No cache setting makes a stack start.
             yield from (_Candidate(removal, extra) for extra in [{}, *varied])
             yield _Candidate(everything, {})
             return
         yield from (_Candidate({**removal, **repairs}, extra) for extra in [*extras, *both])
         # Two harmful settings hide each other, so that dropping either alone shows nothing.
-        for mends, extra in product([removal, {**everything, **repairs}], [{}, CURES[0]]):
+        for mends, extra in product([removal, {**everything, **repairs}], [{}, CACHE_OFF]):
             yield _Candidate(mends, extra)
 
     async def _search(self, harmful: list[Setting]) -> _Candidate | None:
@@ -163,11 +165,8 @@ class Adviser:
             if self._cases:
                 result = "lets UCX start. Apply it and run the matrix again"
             reasons[name] = f"{self._purpose(name, value, winner)}, which {result}."
-        return Recommendation(
-            set={name: value for name, value in change.items() if value is not None},
-            unset=[name for name, value in change.items() if value is None],
-            verified=True,
-            reasons=reasons,
+        return replace(
+            verified_fix(change, reasons),
             fixes=list(dict.fromkeys(cell.id for cell in effect.cured)),
             remaining=list(dict.fromkeys(cell.id for cell in effect.remaining)),
             bandwidth_ratio=bandwidth_ratio(self._site, after),
@@ -192,7 +191,7 @@ class Adviser:
         judgements = []
         # Of two that stand in for each other, the mildest comes last, and so stays.
         ordered = sorted(
-            zip(self._read, drops, strict=True), key=lambda one: one[0].name in CURES[0]
+            zip(self._read, drops, strict=True), key=lambda one: one[0].name in CACHE_OFF
         )
         for setting, effect in ordered:
             judgement = workarounds.judge(setting, effect)

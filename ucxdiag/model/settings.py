@@ -42,6 +42,15 @@ class Recommendation(Struct, kw_only=True):
         return {**self.set, **dict.fromkeys(self.unset)}
 
 
+def verified_fix(change: Change, reasons: dict[str, str]) -> Recommendation:
+    return Recommendation(
+        set={name: value for name, value in change.items() if value is not None},
+        unset=[name for name, value in change.items() if value is None],
+        verified=True,
+        reasons=reasons,
+    )
+
+
 def describe(change: Mapping[str, str | None]) -> str:
     """A change in words: `UCX_MEMTYPE_CACHE=n, UCX_TLS unset`."""
     words = (

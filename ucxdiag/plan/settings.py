@@ -16,8 +16,9 @@ COMBINATIONS: tuple[Change, ...] = tuple(
 )
 #: Brings the old misdetection back on any modern UCX, which shows that the matrix can see it.
 CONTROL: Change = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
-#: Single settings that are worth trying on any failure, the one with fewest side effects first.
-CURES: tuple[Change, ...] = ({"UCX_MEMTYPE_CACHE": "n"}, {"UCX_MEM_EVENTS": "no"})
+#: Worth trying on any failure. The first has fewer side effects.
+CACHE_OFF: Change = {"UCX_MEMTYPE_CACHE": "n"}
+EVENTS_OFF: Change = {"UCX_MEM_EVENTS": "no"}
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 

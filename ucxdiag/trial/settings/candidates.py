@@ -1,13 +1,12 @@
 """The changes that are worth trying, in order of preference among those of one size."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
 
 from ucxdiag.diagnosis.workarounds import bears_on_transfers, dropped, repaired
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Setting
-from ucxdiag.plan.settings import COMBINATIONS, CURES
+from ucxdiag.plan.settings import CACHE_OFF, COMBINATIONS
 
 #: Causes that look alike in a log: the CPU touched GPU memory.
 LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
@@ -45,7 +44,7 @@ def first_round(
     remedies = [
         one for one in remedies if all(one[name] is not None or name in site for name in one)
     ]
-    return [*repairs(site), dict(CURES[0]), *varied, *remedies, *matrix([])]
+    return [*repairs(site), dict(CACHE_OFF), *varied, *remedies, *matrix([])]
 
 
 def second_round(
@@ -57,8 +56,7 @@ def second_round(
         # Another host's login scripts may set one that cannot be seen from here.
         each.append({"UCX_TLS": None})
     together = {name: value for repair in reversed(each) for name, value in repair.items()}
-    pairs = product([*each, together, *varied], CURES[:1])
-    return [*each, together, *({**change, **cure} for change, cure in pairs)]
+    return [*each, together, *({**change, **CACHE_OFF} for change in [*each, together, *varied])]
 
 
 def repairs(site: Mapping[str, Setting]) -> list[Change]:

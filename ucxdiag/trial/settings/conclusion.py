@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ucxdiag.diagnosis.catalogue import finding
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import Change, Recommendation, describe
+from ucxdiag.model.settings import Change, Recommendation, describe, verified_fix
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.trial import SettingsTally, Trial
 from ucxdiag.trial.settings.assignments import COMMAND_LINE, Assignment
@@ -97,12 +97,7 @@ def _no_cure(tallies: list[SettingsTally], overridden: bool) -> str:
 
 def _recommendation(cure: SettingsTally, baseline: SettingsTally) -> Recommendation:
     reason = f"The command failed {baseline.score} as it is, and {cure.score} with this change."
-    return Recommendation(
-        set={name: value for name, value in cure.settings.items() if value is not None},
-        unset=[name for name, value in cure.settings.items() if value is None],
-        verified=True,
-        reasons=dict.fromkeys(cure.settings, reason),
-    )
+    return verified_fix(cure.settings, dict.fromkeys(cure.settings, reason))
 
 
 def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
@@ -117,7 +112,7 @@ def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
         elif name not in site and cure[name] is None:
             advice += f" Look for {name} in your scripts and in each host's login scripts."
     flags = [
-        f"-x {name}" for name, value in cure.items() if value is not None and "UCX" in name[:3]
+        f"-x {name}" for name, value in cure.items() if value is not None and name.startswith("UCX")
     ]
     if flags:
         advice += f" Open MPI needs `{' '.join(flags)}` to pass that on to other hosts."
