@@ -11,6 +11,9 @@ setup(
             f"ucxdiag.worker.native.lib{source.stem}",
             [str(source)],
             libraries=["dl"],
+            # Hardened toolchains bind at load, when CUDA is not there yet.
+            extra_compile_args=["-fplt"],
+            extra_link_args=["-Wl,-z,lazy"],
             py_limited_api=True,
         )
         for source in sorted(Path("ucxdiag/worker/native").glob("*.c"))

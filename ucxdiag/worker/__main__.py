@@ -5,6 +5,7 @@ import sys
 
 from ucxdiag.model.work import Outcome
 from ucxdiag.worker import native
+from ucxdiag.worker.allocators import linked
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.failures import verdict_for
 from ucxdiag.worker.session import Session
@@ -18,6 +19,7 @@ def main(descriptor: int, parent: int) -> None:
         if os.getppid() != parent:
             return
         channel.report_crashes()
+        linked.link()
         session.run()
     except Exception as error:
         outcome = Outcome(session.cell, *verdict_for(error))

@@ -8,6 +8,16 @@ from ucxdiag.worker.allocators.runtime import load_runtime
 from ucxdiag.worker.buffer import Buffer
 
 
+def link() -> None:
+    """Have both libraries in the process before UCX starts, as a linked program has.
+
+    UCX remembers import tables by load address, so it can overlook a library that is opened later
+    where an unloaded one used to be. The verdict would then hang on the memory layout.
+    """
+    native.preload("alloc_driver")
+    native.preload("alloc_runtime")
+
+
 def driver(request: Request) -> Buffer:
     return _through("alloc_driver", "cuMemAlloc", request.size)
 

@@ -7,9 +7,17 @@ from functools import cache
 from ucxdiag.worker.failures import Unavailable
 
 
+def _path(name: str) -> str:
+    return os.path.join(os.path.dirname(__file__), f"lib{name}.abi3.so")
+
+
 @cache
 def load(name: str) -> ctypes.CDLL:
-    path = os.path.join(os.path.dirname(__file__), f"lib{name}.abi3.so")
-    if not os.path.exists(path):
-        raise Unavailable(f"{path} was not built; install ucxdiag with pip")
-    return ctypes.CDLL(path)
+    if not os.path.exists(_path(name)):
+        raise Unavailable(f"{_path(name)} was not built; install ucxdiag with pip")
+    return ctypes.CDLL(_path(name))
+
+
+def preload(name: str) -> None:
+    """Map a library now, and bind its imports at their first call. ctypes would bind them now."""
+    ctypes.CDLL(None).dlopen(os.fsencode(_path(name)), os.RTLD_LAZY)
