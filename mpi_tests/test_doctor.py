@@ -282,3 +282,10 @@ def test_the_distribution_s_own_ucx_is_critical_for_lack_of_cuda(stack):
     assert result["stack"]["ucx"]["origin"] == "mpi"
     assert result["stack"]["mpi"]["mpiexec"] == str(root / "usr/bin/mpiexec.openmpi")
     assert settings(result)["UCX_RC_TIMEOUT"]["state"] == "effective"
+
+
+def test_ranks_started_from_an_interactive_slurm_shell_print_one_report(stack):
+    done = stack(
+        "ompi4-ucx1.22", "mpiexec", "-n", "2", "ucxdiag", "doctor", env={"SLURM_PTY_PORT": "1"}
+    )
+    assert done.stdout.count("OK:") == 1

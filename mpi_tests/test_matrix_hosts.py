@@ -59,14 +59,20 @@ def on_second_host(assignments):
     return ["sh", "-c", f'[ "$(hostname)" = gpu001 ] || export {assignments}; exec "$@"', "sh"]
 
 
-def test_what_only_one_host_lacks_or_bypasses_is_named(hosts, tmp_path):
+def test_what_fails_only_within_hosts_or_cannot_run_on_one_is_named(hosts, tmp_path):
     cluster = hosts(2, "mpich-ucx1.22")
     (tmp_path / "cupy.py").write_text("raise ImportError('not on this node')")
     launcher = cluster.mpiexec(*sorted(cluster.names * 2))
-    launcher += on_second_host(f"MPIR_CVAR_NOLOCAL=0 PYTHONPATH={tmp_path}")
-    run = on_hosts(cluster, tmp_path, *only("driver", "cupy"), launcher=launcher)
+    launcher += on_second_host(f"PYTHONPATH={tmp_path}")
+    run = on_hosts(
+        cluster,
+        tmp_path,
+        *only("driver", "cupy"),
+        launcher=launcher,
+        env={"MPIR_CVAR_NOLOCAL": "0"},
+    )
     users = run.report["site_mpi"]
-    assert run.status == 2 and (users["works"], users["where"]) == (False, " within gpu002")
+    assert run.status == 2 and (users["works"], users["where"]) == (False, " within gpu001")
     if run.verdicts(site=True)["cupy"] == "pass":
         assert "gpu002" in run.findings["not-tested"]["summary"]
 

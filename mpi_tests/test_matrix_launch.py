@@ -75,6 +75,20 @@ def test_bad_usage_gets_one_line(stack, name, options, words, tmp_path):
     assert done.returncode == 3 and len(lines) == 1 and words in lines[0]
 
 
+def test_the_linked_allocators_are_in_the_process_before_ucx_starts(stack, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "def note(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'mpi4py.MPI':\n"
+        "        open('maps', 'w').write(open('/proc/self/maps').read())\n"
+        "if 'ucxdiag.worker' in sys.orig_argv:\n"
+        "    sys.addaudithook(note)\n"
+    )
+    assert matrix(stack, NEW, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path}).status == 0
+    maps = (tmp_path / "maps").read_text()
+    assert "liballoc_driver" in maps and "liballoc_runtime" in maps
+
+
 def test_a_dry_run_lists_the_cells_once(stack, tmp_path):
     done = stack(NEW, *MPIEXEC, "ucxdiag", "matrix", "--dry-run", *only("host", "cupy"))
     assert done.returncode == 0

@@ -177,7 +177,7 @@ def test_a_broken_path_around_ucx_is_critical_and_cured(stack, tmp_path):
     site = {"MPIR_CVAR_NOLOCAL": "0", "MPIR_CVAR_CH4_NETMOD": ""}
     run = matrix(stack, name, tmp_path, *options, env=site)
     assert run.status == 2 and run.report["site_mpi"]["works"] is False
-    assert "mpi-not-cuda-aware" in run.findings
+    assert run.findings["mpi-not-cuda-aware"]["next_step"].startswith("Apply the fix")
     assert run.change == {"MPIR_CVAR_NOLOCAL": "1"}
     assert matrix(stack, name, tmp_path, *options, env=site | run.change).status == 0
 

@@ -8,7 +8,7 @@ import typer
 from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.names import choose
-from ucxdiag.model.ranks import Place, place_in_job
+from ucxdiag.model.ranks import place_in_job
 
 
 def command(
@@ -31,8 +31,7 @@ def command(
     render = doctor_json if choose("format", format_name, TEXT_OR_JSON) == "json" else doctor_text
     if not 0 < timeout <= 3600:
         raise UserError("--timeout must be more than 0 and at most 3600 seconds")
-    # In `srun --pty bash`, the other tasks do not run what is typed.
-    place = Place() if "SLURM_PTY_PORT" in os.environ else place_in_job(os.environ)
+    place = place_in_job(os.environ)
     if place.rank and place.one_host:
         return 0
     inventory = take_inventory(os.environ, timeout)

@@ -29,7 +29,7 @@ class Circumstances:
 def absence_findings(report: Report, circumstances: Circumstances) -> Iterator[Finding]:
     if circumstances.lost:
         hosts = collapse(circumstances.lost)
-        summary = f"Lost during the run: {hosts}. Its unfinished cells have no verdict."
+        summary = f"Lost during the run: {hosts}. Unfinished cells there have no verdict."
         yield finding("host-lost", summary=summary, evidence=hosts_by_reason(circumstances.lost))
     untested = [host.name for host in report.host_results if host.state == "untested"]
     if untested and len(untested) < len(report.host_results):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import NamedTuple, TypeAlias
 
+from ucxdiag.model.axes import ALLOCATORS
 from ucxdiag.model.cell import Bandwidth, Cell
 
 #: A pair of ranks and a cell's case.
@@ -70,5 +71,6 @@ def bandwidth_ratio(before: Outcomes, after: Outcomes) -> float | None:
 
 def allocators_of(cells: Iterable[Cell]) -> str:
     """`driver-dlsym, cupy and vmm`"""
-    *most, last = dict.fromkeys(cell.allocator for cell in cells)
+    present = {cell.allocator for cell in cells}
+    *most, last = (name for name in ALLOCATORS if name in present)
     return f"{', '.join(most)} and {last}" if most else last

@@ -22,15 +22,13 @@ def users_path_findings(report: Report) -> Iterator[Finding]:
     failing = [cell for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)]
     if failing:
         cause = failing[0].finding or "cell-failed"
-        reasons = report.recommendation.reasons.values() if report.recommendation else ()
-        forced = any(mpi.path in reason for reason in reasons)
         yield finding(
             cause,
             severity="critical" if any(cell.core for cell in failing) else "warning",
             summary=f"MPI as users get it{mpi.where} fails with {allocators_of(failing)}. "
             f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
             evidence=evidence_of(failing[0]),
-            next_step="Apply the fix, which sends MPI through UCX." if forced else None,
+            next_step="Apply the fix, which sends MPI through UCX." if mpi.cured_by_fix else None,
         )
     elif mpi.uses_ucx is False:
         yield finding(

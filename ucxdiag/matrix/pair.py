@@ -59,11 +59,12 @@ class PairRunner:
                 group.create_task(self._together(batch) if batch[1:] else self._alone(batch[0], []))
 
     async def retest(self, cell: Cell, times: int) -> None:
-        """Run a passing cell again by itself, to rule out luck."""
-        attempts = [Attempt(cell, quiet=True)]
+        """Run a passing cell again in processes of its own, to rule out luck."""
         spec = CellSpec(**{name: getattr(cell, name) for name in CellSpec.__struct_fields__})
-        while len(attempts) <= times and not attempts[-1].cell.failed:
-            attempts.append(await self._attempt(spec, quiet=True))
+        quiet = spec.operation in axes.EXCLUSIVE_OPERATIONS
+        async with asyncio.TaskGroup() as group:
+            runs = [group.create_task(self._attempt(spec, quiet=quiet)) for _ in range(times)]
+        attempts = [Attempt(cell, quiet), *(run.result() for run in runs)]
         self._finish([combined(attempts)])
 
     def _may_share(self, spec: CellSpec) -> bool:

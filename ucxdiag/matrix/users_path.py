@@ -104,6 +104,7 @@ class UsersPath:
         passed = {cell.case for cell in found.cells if cell.verdict == "pass"}
         if not (good & failing and passed <= good):
             return advice if advice.change else None
+        found.cured_by_fix = True
         why = f"Sends MPI through UCX instead of {found.path}, which fails."
         return replace(
             advice,
@@ -123,5 +124,5 @@ def worst_path(found: Mapping[UsersPath, SiteMpi]) -> tuple[UsersPath, SiteMpi]:
     return path, found[path]
 
 
-def _trouble(mpi: SiteMpi) -> tuple[bool, bool]:
-    return any(cell.failed for cell in mpi.cells), not mpi.uses_ucx
+def _trouble(mpi: SiteMpi) -> tuple[bool, bool, bool]:
+    return mpi.works is False, any(cell.failed for cell in mpi.cells), not mpi.uses_ucx

@@ -23,6 +23,8 @@ class SiteMpi(Struct, kw_only=True):
     where: str = ""
     #: Whether GPU transfers work on that path; None where none could be tested.
     works: bool | None
+    #: Whether the recommendation moves these jobs to UCX, where they were seen to work.
+    cured_by_fix: bool = False
     #: Transfers that did not go through UCX. They are no verdict on UCX, so they stand apart.
     cells: list[Cell] = []
 
