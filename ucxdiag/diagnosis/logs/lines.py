@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ucxdiag.diagnosis.logs.events import Line
+from ucxdiag.diagnosis.logs.tags import untagged
 
 _LONGEST, _OVERLAP = 1200, 200
 _ESCAPE = re.compile(
@@ -24,8 +25,6 @@ _DATE = r"\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2} ){1,2}\d\d? "
 _TIME = rf"(?:{_DATE})?{_CLOCK}(?: \d{{4}}(?=[\]<\[]))?"
 _PREFIXES = (
     r"[>|`]",  # quoting
-    r"\[(?P<tagged>[^\] ]{0,80},\d+)\](?:\[[^\] ]{1,80}\])?(?=<std)",  # --tag-output
-    r"<std(?:out|err|diag)>:",
     r"(?P<labelled>\d{1,6}):(?= |$)",  # srun -l
     r"\[(?P<ranked>(?:rank|default)?\d{1,6})\](?::|(?= ))",  # mpiexec -l, torchrun
     r"\((?P<actor>[\w:. -]{0,60}pid=\d+)[^)]{0,60}\)",  # Ray, vLLM
@@ -41,11 +40,11 @@ _PREFIX = re.compile(f" ?(?:{'|'.join(_PREFIXES)})")
 def clean_lines(passage: bytes, file: str, first: int) -> Iterator[Line]:
     text = _ESCAPE.sub("", passage.decode(errors="ignore"))
     # Only a line feed counts as a new line, so the numbers agree with `grep -n`.
-    for number, line in enumerate(_INVISIBLE.sub("", text).split("\n"), first):
+    for number, tag, line in untagged(enumerate(_INVISIBLE.sub("", text).split("\n"), first)):
         rank = ""
         for record in _RECORD.split(line):
             label, record = _strip_prefixes(_SPACES.sub(" ", record))
-            rank = label or rank
+            rank = tag or label or rank
             for start in range(0, max(len(record) - _OVERLAP, 1), _LONGEST - _OVERLAP):
                 if piece := record[start : start + _LONGEST]:
                     yield Line(file, number, piece, rank)
