@@ -19,7 +19,7 @@ _WORDS = """
     ibv_ ipc_ shm_ rmm_ cupy cudf cuarray cuipc cumem cuctx torch dask julia java vram managed
     hook rcache dmabuf readv hctr hugectr xgboost thrust module kokkos gtl_ nixl leak stop halo
     misaligned return rkey remote empty progress watchdog equal checksum tensor openfabrics help
-    zero segmentation interrupt keyboard severe smashing what crashed
+    zero segmentation interrupt keyboard severe smashing what crashed garbage
 """
 #: A byte table that lowers letters and turns everything else into a space.
 FOLD = bytes(ord(chr(n).lower()) if chr(n) in string.ascii_letters else 32 for n in range(256))

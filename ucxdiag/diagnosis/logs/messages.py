@@ -11,8 +11,9 @@ _ERRORS, _WARNINGS, _CONTEXT = (
 )
 _NUMBER = re.compile(r"0x[0-9a-f]+|[1-9]\d*|0\d+")
 _NUMBERS_MATTER = re.compile(
-    r"errno|return|res=|err:|error 201|bit 0x|[MGmg]i?[Bb]\b|(?i:cuda\w* (?:failed|error))"
+    r"errno|shmget|return|res=|err:|error 201|bit 0x|[MGmg]i?[Bb]\b|(?i:cuda\w* (?:failed|error))"
 )
+_HUGE_PAGES_REFUSED = re.compile(signs.HUGE_PAGES_REFUSED)
 _MOST_REMEMBERED = 4000
 
 #: A sign's name, and the part of the line that matched it.
@@ -42,6 +43,8 @@ def _matches(text: str, only_context: bool) -> list[Match]:
         matches = [match for match in matches if match[0].startswith("ucx")]
     if only_context:
         return matches
+    if found := _HUGE_PAGES_REFUSED.search(lowered):
+        return [*matches, ("harmless", found[0])]
     kind = failure_kind(text)
     for name, pattern in _WARNINGS if is_chatter(text) else _ERRORS + _WARNINGS:
         if found := pattern.search(lowered):

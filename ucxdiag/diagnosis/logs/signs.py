@@ -5,6 +5,14 @@ A sign only says what was printed. The rules decide what it proves.
 
 _CU_FAILED = r".{0,200}(?:fail|error)"
 _NO_MEMORY = r"(?:out of memory|cannot allocate memory)"
+_SHMGET = r"shmget(?:\(.{0,80}\))?(?: for .{1,80})?"
+_VALUES = r"(?:results?|values|elements|entries|cells)"
+_ARE_BAD = r"(?:differ|(?:are |is |were )?(?:wrong|incorrect|stale|corrupt|garbage))"
+
+#: UCX asks for huge pages (flag 0x800) first, and takes ordinary ones if it may not have them.
+HUGE_PAGES_REFUSED = (
+    r"shmget\(size=\d+ flags=0x[89a-f]\w\w\).{0,80} failed: operation not permitted"
+)
 
 #: Messages that report a failure. The first that matches names the line.
 ERRORS = {
@@ -71,6 +79,8 @@ ERRORS = {
     "cuda-register": r"failed to register address.{0,60}(?:\(cuda\)|bit 0x2 ).{0,60}md\[",
     "buffer-register": r"failed to register (?:user buffer|address)",
     "rdma-protection": r"local protection|remote access (?:error )?on \w+:\d|wc_loc_prot_err",
+    "shm-refused": rf"{_SHMGET} failed: (?:operation not permitted|permission denied"
+    r"|function not implemented)",
     "shm-full": r"not enough memory to write total|check that /dev/shm"
     rf"|(?:mm_recv_(?:desc|fifo)|posix/memory\)|using md posix).{{0,40}}{_NO_MEMORY}"
     r"|(?:/dev/shm|shmget|shm_open).{0,200}no space"
@@ -104,6 +114,8 @@ ERRORS = {
     r"|watchdog.{0,60}(?:timeout|expired)",
     "mpi-misuse": r"mpi_err_(?:truncate|rank|count|type|tag|comm|root|arg|buffer)\b"
     r"|fatal error in \w+: (?:message truncated|invalid (?:rank|count|datatype|tag|communicator))",
+    "mpi-io": r"(?:assertion failed in file|fatal error in|error occurred in) \S{0,300}"
+    r"(?:/romio|/ompio|mpi_file_)|mpi_err_(?:io|no_such_file|bad_file|no_space|quota|read_only)\b",
     "peer-gone": r"connection reset by (?:remote )?peer|endpoint timeout|retry count exceeded"
     r"|ucx failed closing|commclosederror|ucx(?:connectionreset|canceled)",
     "worker-restart": r"restarting worker|killedworker",
@@ -114,7 +126,9 @@ ERRORS = {
     r"|arrays are not (?:almost )?equal|not equal to tolerance|tensor-likes are not"
     r"|expected:? -?[\d.e+-]+,? (?:but )?(?:got|received|found)"
     r"|(?:got|received):? -?[\d.e+-]+,? \(?(?:but )?expected"
-    r"|(?<!\b0 )(?:results?|values|elements) (?:differ|(?:are |is )?(?:wrong|incorrect))",
+    rf"|(?<!\d )(?<!\bno ){_VALUES} {_ARE_BAD}"
+    r"|(?<![\d,/])(?<!of )[1-9][\d,]{0,15}(?:(?:/| of | out of )[\d,]{1,16})?"
+    rf" {_VALUES} {_ARE_BAD}",
 }
 
 #: Messages that matter but do not by themselves mean that the job failed.

@@ -36,7 +36,7 @@ _VARIABLE = re.compile(r"UCX_\w+")
 
 
 def from_messages(log: Log) -> Iterator[Candidate]:
-    yield from on_signs(log, "shm-too-small", STATED, "shm-full")
+    yield from _shared_memory(log)
     yield from on_signs(log, "memlock-limit", STATED, "memlock", also=("verbs-no-memory",))
     yield from on_signs(log, "memlock-limit", STRONG, "verbs-no-memory")
     refused = ("proc-link", "cma-refused", "fifo-connect")
@@ -67,6 +67,23 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
         # Debuggers and most handlers leave out the kernel's reason.
         yield Candidate("shm-too-small", LIKELY + 4, crash.evidence(frame), crash.order)
     yield from _two_copies(crash)
+
+
+def _shared_memory(log: Log) -> Iterator[Candidate]:
+    # UCX's upper layers call any failed allocation "out of memory", even a refused one.
+    stated = any(not one.matched.endswith("memory") for one in log.messages.get("shm-full", []))
+    if stated or not log.has("shm-refused"):
+        yield from on_signs(log, "shm-too-small", STATED, "shm-full")
+    for candidate in on_signs(log, "unrecognised-failure", PLAUSIBLE + 4, "shm-refused"):
+        candidate.layer = "system"
+        candidate.summary = (
+            "The system refused to create System V shared memory. That is a matter of "
+            "permission, as in a sandbox, and more space will not help."
+        )
+        candidate.next_step = (
+            "Allow shmget in the container or sandbox, or run again with `export UCX_TLS=^sysv`."
+        )
+        yield candidate
 
 
 def _two_copies(crash: Crash) -> Iterator[Candidate]:

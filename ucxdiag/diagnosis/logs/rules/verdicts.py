@@ -191,6 +191,15 @@ def _failed_in_communication(log: Log) -> Iterator[Candidate]:
             summary="The application called MPI with wrong arguments. UCX plays no part.",
             next_step="Check the counts, ranks and handles of the call that the error names.",
         )
+    if log.has("mpi-io") and not log.has("ucx-error", "peer-gone"):
+        yield Candidate(
+            "not-ucx",
+            PLAUSIBLE + 4,
+            log.lines("mpi-io"),
+            summary="MPI failed while working on a file (MPI-IO), and nothing points at UCX.",
+            next_step="Check the file's path, permissions and quota, and the file system.",
+            layer="",
+        )
     candidate = Candidate("unrecognised-failure", _FALLBACK + 1, [first.line], first.order)
     if first.line in log.lines("peer-gone"):
         candidate.summary = "A peer went away. This is the aftermath; its cause is not in this log."
