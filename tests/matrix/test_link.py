@@ -45,3 +45,20 @@ def test_a_sweep_of_simulated_ranks_names_the_odd_host():
         [sys.executable, benchmark, "--ranks", "101"], capture_output=True, text=True
     )
     assert done.returncode == 0 and "at fault: ['gpu0007']" in done.stdout, done
+
+
+def test_a_child_that_ends_while_the_loop_closes_prints_nothing():
+    program = """
+import asyncio, signal
+from ucxdiag.launch.stopping import run_loop
+
+async def work():
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGCHLD, lambda: None)
+    close = loop._close_self_pipe
+    loop._close_self_pipe = lambda: (close(), signal.raise_signal(signal.SIGCHLD))
+
+run_loop(work())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -70,8 +70,7 @@ def command(
 
     Run it under mpiexec or srun with two or more ranks, or by itself to test this host.
     """
-    import asyncio
-
+    from ucxdiag.launch.stopping import run_loop
     from ucxdiag.matrix.dry_run import list_cells
     from ucxdiag.matrix.follower import follow
     from ucxdiag.matrix.leader import Leader, send_home
@@ -95,7 +94,7 @@ def command(
         raise UserError("--isolate runs one cell at a time, so it does not go with --jobs")
     if place.rank:
         if not dry_run:
-            asyncio.run(follow(place))
+            run_loop(follow(place))
         return 0
 
     try:
@@ -110,9 +109,9 @@ def command(
         request.checkpoint = open_checkpoint(json_path, resume, plan_path)
     except UserError:
         if not dry_run:
-            asyncio.run(send_home(place))
+            run_loop(send_home(place))
         raise
-    return EXIT_CODES[asyncio.run(Leader(request, place).lead(_print)).status]
+    return EXIT_CODES[run_loop(Leader(request, place).lead(_print)).status]
 
 
 def _names(kind: str, typed: list[str] | None, valid: Sequence[str]) -> list[str]:

@@ -6,9 +6,23 @@ import select
 import signal
 from collections.abc import Awaitable
 from contextlib import suppress
+from typing import TypeVar
 
+_T = TypeVar("_T")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_BETWEEN_LOOKS = 0.3
+
+
+def run_loop(work: Awaitable[_T]) -> _T:
+    """Like asyncio.run, which prints a traceback if a signal comes while it closes its loop."""
+
+    async def main() -> _T:
+        try:
+            return await work
+        finally:
+            signal.set_wakeup_fd(-1)
+
+    return asyncio.run(main())
 
 
 async def until_stopped(work: Awaitable[None], *, launched: bool) -> str | None:
