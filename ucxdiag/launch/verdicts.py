@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from ucxdiag.launch.record import Record
 from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict
+from ucxdiag.model.signals import signal_name
 from ucxdiag.model.work import Allocation, Outcome
 
 _OUT_OF_MEMORY = re.compile(r"out.of.memory|cannot allocate memory", re.IGNORECASE)
@@ -61,17 +62,13 @@ def _signal_of(record: Record) -> int | None:
     return -record.exit_code if record.exit_code and record.exit_code < 0 else None
 
 
-def _signal_name(number: int) -> str:
-    return next((one.name for one in signal.Signals if one == number), f"signal {number}")
-
-
 def _cause_of_death(record: Record, timeout: float) -> tuple[Verdict, str]:
     number, who = _signal_of(record), f"rank {record.rank}"
     said = record.outcomes[-1] if record.outcomes else None
     verdict: Verdict = "error"
     if number:
         verdict = "segfault" if number in (signal.SIGSEGV, signal.SIGBUS) else "error"
-        reason = f"{who} died of {_signal_name(number)}"
+        reason = f"{who} died of {signal_name(number)}"
         if record.faulted_in_device_buffer:
             reason += " when the CPU touched the device buffer"
     elif record.timed_out:
@@ -97,7 +94,7 @@ def _failure(
     cell.log = "".join(record.log for record in (culprit, *others))
     if number := _signal_of(culprit):
         cell.crash = Crash(
-            signal=_signal_name(number),
+            signal=signal_name(number),
             rank=culprit.rank,
             address=culprit.signal.address if culprit.signal else None,
             in_device_buffer=culprit.faulted_in_device_buffer,
