@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ucxdiag.diagnosis.logs import explain_text
+from ucxdiag.explain import explain_text
 
 PROGRAM = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 

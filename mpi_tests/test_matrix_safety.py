@@ -183,7 +183,7 @@ def test_a_rank_that_hears_of_a_job_late_still_joins_it(stack, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import asyncio, os\n"
         "if os.environ.get('OMPI_COMM_WORLD_RANK') == '1' and 'UCXDIAG_RUN' not in os.environ:\n"
-        "    from ucxdiag.launch import link, messages\n"
+        "    from ucxdiag.cluster import link, messages\n"
         "    prompt = link.Link.receive\n"
         "    async def late(self):\n"
         "        message = await prompt(self)\n"

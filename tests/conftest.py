@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from ucxdiag.cli.main import run
-from ucxdiag.files.reports import encode_report
+from ucxdiag.files.report_file import encode_report
 from ucxdiag.model.report import Report
 
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from ucxdiag.diagnosis.health import check_host, conclude, worst_first
+from ucxdiag.doctor import check_host, checkup_of, worst_first
+from ucxdiag.inventory.node import read_node
 from ucxdiag.model.stack import Cuda, Gpu, Host, Inventory, Mpi, Node, Setting, Ucx
-from ucxdiag.render.doctor import doctor_json, doctor_text
-from ucxdiag.stack.node import read_node
+from ucxdiag.render.checkup import doctor_json, doctor_text
 
 KNOWN = ("TLS", "MEMTYPE_CACHE", "RNDV_THRESH", "NET_DEVICES", "RC_TIMEOUT", "RC_VERBS_TIMEOUT")
 RDMA = {"rdma_devices": ["mlx5_0 (MT4123)"], "interfaces": ["lo"], "peermem": "nvidia_peermem"}
@@ -23,7 +23,7 @@ def checkup(*settings, name="gpu001", version="1.22.0", node=None, gpus=1, **ucx
         node=Node(**node or {}),
     )
     defaults = {f"UCX_{name}": "" for name in KNOWN}
-    return conclude(host, check_host(Inventory(host=host, ucx_defaults=defaults)))
+    return checkup_of(host, check_host(Inventory(host=host, ucx_defaults=defaults)))
 
 
 def setting(name, value="1", state="effective", **fields):

@@ -9,8 +9,8 @@ import time
 import pytest
 from support import running, wait_for
 
-from ucxdiag.stack.inventory import take_inventory
-from ucxdiag.stack.probes.mpiexec import find_mpiexec
+from ucxdiag.inventory import take_inventory
+from ucxdiag.inventory.probes.libmpi import find_mpiexec
 
 CRASH = "*(volatile int *)0 = 1;"
 HANG = (
@@ -53,7 +53,7 @@ def test_a_hang_ends_at_the_deadline(broken, statements):
 
 
 def test_a_probe_dies_with_its_parent(broken, tmp_path):
-    program = "import os, ucxdiag.stack.inventory as i; i.take_inventory(os.environ)"
+    program = "import os, ucxdiag.inventory as i; i.take_inventory(os.environ)"
     pid = tmp_path / "pid"
     with subprocess.Popen(
         [sys.executable, "-c", program], env=broken("libcuda.so.1", HANG)

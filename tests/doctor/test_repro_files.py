@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from ucxdiag.files.reports import encode_report
+from ucxdiag.files.report_file import encode_report
 from ucxdiag.model import axes
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.report import Report, SiteMpi

@@ -1,6 +1,6 @@
 import pytest
 
-from ucxdiag.stack.ucx_conf import installed_files, personal_files, read_lines
+from ucxdiag.inventory.ucx_conf import installed_files, personal_files, read_lines
 
 MILAN = {"CPU vendor": "AMD", "CPU model": "Milan", "Product name": "Rack 9"}
 

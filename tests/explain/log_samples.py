@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from ucxdiag.diagnosis.logs import LogReader
+from ucxdiag.explain import LogReader
 
 LOGS = Path(__file__).parent / "logs"
 with (LOGS / "index.tsv").open() as index:

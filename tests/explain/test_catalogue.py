@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ucxdiag.diagnosis.catalogue import CATALOGUE, MODULES, finding
+from ucxdiag.findings.catalogue import CATALOGUE, MODULES, finding
 from ucxdiag.render.findings import findings_json, findings_text
 
 ROOT = Path(__file__).parents[2]

@@ -1,7 +1,7 @@
 import pytest
 
-from ucxdiag.diagnosis.logs.frames import parse_frame
-from ucxdiag.diagnosis.logs.lines import clean_lines
+from ucxdiag.explain.frames import parse_frame
+from ucxdiag.explain.lines import clean_lines
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 from log_samples import cause, explain, sample
 
-from ucxdiag.diagnosis.logs import explain_text
+from ucxdiag.explain import explain_text
 
 MISDETECTED = sample("h100-dlsym-ucx1.9.log")
 CAUGHT = "[n1:7:0:7] Caught signal 11 (Segmentation fault: {})\n"

@@ -1,7 +1,7 @@
 import pytest
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.diagnosis.catalogue import detection, gpu, program, setup
+from ucxdiag.findings.catalogue import detection, gpu, program, setup
 from ucxdiag.render.findings import explanation_text
 
 

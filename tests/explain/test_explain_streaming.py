@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings, strategies
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.diagnosis.logs import explain_file, sifting, signs
-from ucxdiag.diagnosis.logs.decoding import BLOCK_SIZE
-from ucxdiag.diagnosis.logs.scanning import keyword_pieces
+from ucxdiag.explain import explain_file, sampling
+from ucxdiag.explain.decoding import BLOCK_SIZE
+from ucxdiag.explain.keywords import keyword_pieces
+from ucxdiag.explain.patterns import ERRORS, WARNINGS
 
 RULE = "~" * 999 + "\n"
 PADDING = RULE * (3 * BLOCK_SIZE // len(RULE))
@@ -42,18 +43,18 @@ def test_the_cause_is_found_among_errors_that_all_differ(name, line_break):
     assert explain(text.replace("\n", line_break))[0].id == SAMPLES[name]["finding"]
 
 
-@pytest.mark.parametrize("name", [*signs.ERRORS, *signs.WARNINGS])
+@pytest.mark.parametrize("name", [*ERRORS, *WARNINGS])
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(data=strategies.data())
 def test_every_sign_has_a_keyword(name, data):
-    pattern = (signs.ERRORS | signs.WARNINGS)[name]
+    pattern = (ERRORS | WARNINGS)[name]
     text = data.draw(strategies.from_regex(pattern, fullmatch=True, alphabet=string.printable))
     assert keyword_pieces(text.encode(), set())
 
 
 @pytest.mark.parametrize("name", ["h100-dlsym-ucx1.9.log", "dev-shm-full.log"])
 def test_the_cause_is_found_after_varied_text_has_used_up_the_allowance(name, monkeypatch):
-    monkeypatch.setattr(sifting, "_ALLOWANCE", 5000)
+    monkeypatch.setattr(sampling, "_ALLOWANCE", 5000)
     words = ["device", "stream", "free", "memory", "space", "rank", "pool", "remote", "of", "the"]
     choices = random.Random(3).choices
     prose = "".join(" ".join(choices(words, k=12)) + "\n" for _ in range(4000))

@@ -3,7 +3,7 @@
 import pytest
 from log_samples import cause, explain
 
-from ucxdiag.diagnosis.logs.lines import clean_lines
+from ucxdiag.explain.lines import clean_lines
 
 TIME = "Tue Mar  5 08:12:40 2024"
 TAGS = {

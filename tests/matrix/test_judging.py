@@ -2,21 +2,20 @@
 
 import pytest
 
-from ucxdiag.diagnosis import conclusion
-from ucxdiag.diagnosis.circumstances import Circumstances
-from ucxdiag.diagnosis.effects import compare
-from ucxdiag.diagnosis.hosts import cross_checks, host_results
-from ucxdiag.diagnosis.speed import speed_findings
-from ucxdiag.diagnosis.workarounds import judge
-from ucxdiag.launch.record import Record
-from ucxdiag.launch.verdicts import conclude
+from ucxdiag.findings.failures import speed_findings
+from ucxdiag.findings.hosts import cross_checks, host_results
+from ucxdiag.findings.site import Circumstances
+from ucxdiag.findings.status import conclude
+from ucxdiag.fix.audit import judge
+from ucxdiag.fix.comparison import compare
 from ucxdiag.matrix.attempts import Attempt, combined, settled
+from ucxdiag.matrix.layout import SITE, Case, Column, spec_of
+from ucxdiag.matrix.verdicts import verdicts_of
 from ucxdiag.model.cell import Bandwidth, Cell
 from ucxdiag.model.plan import KnownFailure, Plan
 from ucxdiag.model.report import Pair, Report
 from ucxdiag.model.stack import Host, Setting, Stack
-from ucxdiag.model.work import Allocation, Outcome, Signal, Stage
-from ucxdiag.plan.layout import SITE, Case, Column, spec_of
+from ucxdiag.model.worker_protocol import Allocation, Outcome, Record, Signal, Stage
 
 SPEC = spec_of(Case("mpi", "driver", None, "after-traffic", "send"), SITE, {})
 
@@ -36,7 +35,7 @@ def crashed(rank, address):
 
 
 def test_an_innocent_peer_that_dies_first_is_not_blamed():
-    (found,) = conclude([SPEC], [crashed(1, 0), crashed(0, 0x1004)], 60).cells
+    (found,) = verdicts_of([SPEC], [crashed(1, 0), crashed(0, 0x1004)], 60).cells
     assert (found.crash.rank, found.crash.in_device_buffer) == (0, True)
 
 
@@ -52,7 +51,7 @@ def test_a_pass_needs_both_sides(second):
     first = Record(
         rank=0, stage=Stage("teardown"), exit_code=0, outcomes=[Outcome(SPEC.id, "pass")]
     )
-    assert conclude([SPEC], [first, second], 60).cells[0].verdict == "error"
+    assert verdicts_of([SPEC], [first, second], 60).cells[0].verdict == "error"
 
 
 def test_a_failure_in_shared_processes_is_never_final():
@@ -146,12 +145,12 @@ def test_a_known_verdict_does_not_excuse_another_on_another_pair():
     known = KnownFailure(reason="known", allocator="driver", verdict="segfault")
     report = Report(status="unknown", complete=True, emulated=False, cells=cells[:1], pairs=pairs)
     report.plan = Plan(known_failures=[known])
-    conclusion.conclude(report, Circumstances(sweep=True))
+    conclude(report, Circumstances(sweep=True))
     assert report.status == "critical"
 
 
 def test_hosts_that_a_signal_reached_first_are_not_blamed():
     report = Report(status="unknown", complete=False, emulated=False, cells=[cell()])
     ending = "The run was interrupted by SIGTERM."
-    conclusion.conclude(report, Circumstances(lost={"b": "gone"}, ending=ending, sweep=True))
+    conclude(report, Circumstances(lost={"b": "gone"}, ending=ending, sweep=True))
     assert (report.status, report.summary, report.findings) == ("unknown", ending, [])

@@ -8,15 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ucxdiag.cli.main import run
+from ucxdiag.cluster.ranks import Place, place_in_job
+from ucxdiag.matrix.layout import lay_out, spec_of
+from ucxdiag.matrix.scheduling import pair_ranks, replace_lost
 from ucxdiag.model import axes
 from ucxdiag.model.cell import column_name
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.hostlist import collapse
-from ucxdiag.model.plan import Plan
-from ucxdiag.model.ranks import Place, place_in_job
-from ucxdiag.plan.layout import lay_out, spec_of
-from ucxdiag.plan.pairing import pair_ranks, replace_lost
-from ucxdiag.plan.settings import parse_vary, vary_changes
+from ucxdiag.model.plan import Plan, parse_vary, vary_changes
 from ucxdiag.worker.allocators import ALLOCATORS
 from ucxdiag.worker.operations import OPERATIONS
 from ucxdiag.worker.session import STEPS

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from ucxdiag.launch import link
-from ucxdiag.launch.messages import Stop
+from ucxdiag.cluster import link
+from ucxdiag.cluster.messages import Stop
 from ucxdiag.model.errors import UserError
 
 
@@ -50,7 +50,7 @@ def test_a_sweep_of_simulated_ranks_names_the_odd_host():
 def test_a_child_that_ends_while_the_loop_closes_prints_nothing():
     program = """
 import asyncio, signal
-from ucxdiag.launch.stopping import run_loop
+from ucxdiag.process.stopping import run_loop
 
 async def work():
     loop = asyncio.get_running_loop()

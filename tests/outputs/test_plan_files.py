@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from ucxdiag.files.plans import read_plan
+from ucxdiag.files.plan_file import read_plan
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import KnownFailure, Plan
 

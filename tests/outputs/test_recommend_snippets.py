@@ -12,7 +12,8 @@ from ucxdiag.cli import recommend
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.settings import Recommendation
 from ucxdiag.model.stack import Setting
-from ucxdiag.render.snippets import FORMATS, snippet
+from ucxdiag.render.snippet_formats import FORMATS
+from ucxdiag.render.snippets import snippet
 
 CHANGE = {**NO_CACHE, "UCX_TLS": "^cuda_ipc,gdr_copy", "UCX_MEM_EVENTS": None}
 BEFORE = {"UCX_TLS": "user", "UCX_MEM_EVENTS": "no"}

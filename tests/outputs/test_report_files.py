@@ -14,8 +14,8 @@ from made_up import MINIMAL, examples, saying, with_fix
 
 from ucxdiag.cli.main import run
 from ucxdiag.cli.report import FORMATS
-from ucxdiag.files.atomic import check_writable, write_atomic
-from ucxdiag.files.reports import encode_report, read_report
+from ucxdiag.files.report_file import encode_report, read_report
+from ucxdiag.files.writing import check_writable, write_atomic
 from ucxdiag.model.errors import UserError
 
 CLEAN = encode_report(with_fix(summary="Prüfung")).decode()

@@ -3,7 +3,7 @@ import pytest
 from made_up import cell, report, saying, with_fix
 
 from ucxdiag.cli.report import FORMATS
-from ucxdiag.files.reports import read_report
+from ucxdiag.files.report_file import read_report
 from ucxdiag.model.report import HostResult, Pair
 from ucxdiag.model.stack import Host
 from ucxdiag.render.redact import redacted

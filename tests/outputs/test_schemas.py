@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from made_up import MINIMAL
 
 from ucxdiag.cli.report import FORMATS
-from ucxdiag.files.plans import read_plan
+from ucxdiag.files.plan_file import read_plan
 
 DOCS = Path(__file__).parents[2] / "docs"
 FIXTURES = Path(__file__).parents[1] / "fixtures"

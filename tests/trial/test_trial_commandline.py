@@ -4,9 +4,8 @@ import shlex
 
 import pytest
 
-from ucxdiag.trial.settings.assignments import assignments
-from ucxdiag.trial.settings.commandline import rank_programs
-from ucxdiag.trial.settings.delivery import to_every_rank
+from ucxdiag.trial.delivery import rank_programs, to_every_rank
+from ucxdiag.trial.own_settings import assignments
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from itertools import permutations
 import pytest
 from trial_support import build_library, build_module, ucxdiag, ucxdiag_json
 
-from ucxdiag.trial.imports.libraries import is_gpu_or_mpi, library_name
-from ucxdiag.trial.imports.orders import MAX_MODULES, orders
+from ucxdiag.trial.import_experiment import MAX_MODULES, orders
+from ucxdiag.trial.interpreter import is_gpu_or_mpi, library_name
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from itertools import combinations, count
 
 import pytest
 
+from ucxdiag.fix.confirmation import MIN_TURNS, confirm, fisher
 from ucxdiag.model.trial import SIGNIFICANCE, Tally
-from ucxdiag.trial.luck import MIN_TURNS, confirm, fisher
 
 
 def confirmation(fails, shuffle, repeat=1):

@@ -9,9 +9,9 @@ import pytest
 from support import running, wait_for
 from trial_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 
+from ucxdiag.fix.candidates import repairs
 from ucxdiag.model.stack import Setting
-from ucxdiag.trial import spool
-from ucxdiag.trial.settings.candidates import repairs
+from ucxdiag.trial.runner import HEAD_BYTES, TAIL_BYTES, Spool, last_line
 
 CRASH = "kill -SEGV $$"
 NEEDS_CACHE_OFF = f'[ "$UCX_MEMTYPE_CACHE" = n ] || {CRASH}'
@@ -192,12 +192,12 @@ def test_logs_are_kept_on_request_and_never_overwritten(tmp_path):
 def test_a_flood_keeps_its_start_and_end(tmp_path):
     log = tmp_path / "log"
     with log.open("wb") as file:
-        output = spool.Spool(file)
+        output = Spool(file)
         for data in (b"first\n", *[b"x" * (1 << 20)] * 40, b"\nlast\n"):
             output.write(data)
         output.finish()
-    assert log.stat().st_size < spool.HEAD_BYTES + spool.TAIL_BYTES + 100
-    assert (log.read_bytes()[:6], spool.last_line(log)) == (b"first\n", "last")
+    assert log.stat().st_size < HEAD_BYTES + TAIL_BYTES + 100
+    assert (log.read_bytes()[:6], last_line(log)) == (b"first\n", "last")
 
 
 def test_the_text_is_safe_for_a_terminal(tmp_path):

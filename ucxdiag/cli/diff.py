@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TEXT_OR_JSON, OutputPath, format_option
-from ucxdiag.cli.output import emit, wants_colour
-from ucxdiag.model.names import choose
+from ucxdiag.cli.options import TEXT_OR_JSON, OutputPath, emit, format_option, wants_colour
+from ucxdiag.names import choose
 
 
 def command(
@@ -21,14 +20,14 @@ def command(
     Exit status: 0 no regression, 1 a lesser one, 2 a core allocator newly fails under the site's
     settings, 3 nothing to compare.
     """
-    from ucxdiag.diagnosis.diff import compare
-    from ucxdiag.files.reports import encode_json, read_report
+    from ucxdiag.files.report_file import encode_json, read_report
+    from ucxdiag.findings.regressions import compare_reports
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.render.diff import diff_text
+    from ucxdiag.render.changes import diff_text
 
     name = choose("format", format_name, TEXT_OR_JSON)
     old, new = read_report(old_path), read_report(new_path)
-    diff = compare(old, new)
+    diff = compare_reports(old, new)
     if name == "json":
         text = encode_json(diff).decode()
     else:

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
+from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.names import choose
-from ucxdiag.model.ranks import place_in_job
+from ucxdiag.names import choose
 
 
 def command(
@@ -23,10 +23,10 @@ def command(
     first line and the exit status suit a node health check; no GPU is exit 3. Under mpiexec or
     srun it checks every host, and rank 0 prints one report.
     """
-    from ucxdiag.diagnosis.health import check_host, conclude, worst_first
+    from ucxdiag.doctor import check_host, checkup_of, worst_first
+    from ucxdiag.inventory import take_inventory
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.render.doctor import doctor_json, doctor_text
-    from ucxdiag.stack.inventory import take_inventory
+    from ucxdiag.render.checkup import doctor_json, doctor_text
 
     render = doctor_json if choose("format", format_name, TEXT_OR_JSON) == "json" else doctor_text
     if not 0 < timeout <= 3600:
@@ -37,7 +37,7 @@ def command(
     inventory = take_inventory(os.environ, timeout)
     results, unheard = [(inventory.host, check_host(inventory))], 0
     if place.size > 1 and not place.one_host:
-        from ucxdiag.launch.gather import gather
+        from ucxdiag.cluster.gather import gather
 
         inventory.host.ranks = [place.rank]
         # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
@@ -46,6 +46,6 @@ def command(
     # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
     if place.rank:
         return 0
-    checkups = worst_first((conclude(*result) for result in results), unheard)
+    checkups = worst_first((checkup_of(*result) for result in results), unheard)
     print(render(checkups))
     return EXIT_CODES[checkups[0].status]

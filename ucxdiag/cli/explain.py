@@ -7,10 +7,10 @@ import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.names import choose
+from ucxdiag.names import choose
 
 if TYPE_CHECKING:
-    from ucxdiag.diagnosis.logs import LogReader
+    from ucxdiag.explain import LogReader
 
 
 def command(
@@ -28,7 +28,7 @@ def command(
 
     Exit status: 0 no fault, 1 a warning, 2 a fault, 3 unreadable input.
     """
-    from ucxdiag.diagnosis.logs import LogReader
+    from ucxdiag.explain import LogReader
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.render.findings import explanation_text, findings_json
 
@@ -49,7 +49,7 @@ def command(
 
 def _read_all(reader: "LogReader", names: list[str]) -> list[UserError]:
     """Read every log, and return the complaints about those that broke off."""
-    from ucxdiag.diagnosis.logs.decoding import EmptyLogError, TruncatedLogError
+    from ucxdiag.explain.decoding import EmptyLogError, TruncatedLogError
 
     empty: list[UserError] = []
     damage: list[UserError] = []

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
-from ucxdiag.model.names import choose
+from ucxdiag.names import choose
 
 
 def command(
@@ -29,10 +29,9 @@ def command(
     Example: ucxdiag imports torch cugraph
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
-    from ucxdiag.render.imports import imports_json, imports_text
-    from ucxdiag.trial.imports.experiment import ImportExperiment
-    from ucxdiag.trial.imports.orders import check_modules
-    from ucxdiag.trial.process import supervised
+    from ucxdiag.render.tallies import imports_json, imports_text
+    from ucxdiag.trial.import_experiment import ImportExperiment, check_modules
+    from ucxdiag.trial.runner import supervised
 
     render = imports_json if choose("format", format_name, TEXT_OR_JSON) == "json" else imports_text
     names = check_modules(modules)

@@ -9,8 +9,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ucxdiag import __version__
+from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.ranks import place_in_job
 
 #: Each module has a function `command`, and imports what it needs only when that is called.
 COMMANDS = {

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ucxdiag.cli.options import choice_option
+from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.model import axes
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.names import choose
-from ucxdiag.model.ranks import place_in_job
+from ucxdiag.names import choose
 
 if TYPE_CHECKING:
     from ucxdiag.model.report import Report
@@ -70,14 +70,13 @@ def command(
 
     Run it under mpiexec or srun with two or more ranks, or by itself to test this host.
     """
-    from ucxdiag.launch.stopping import run_loop
-    from ucxdiag.matrix.dry_run import list_cells
     from ucxdiag.matrix.follower import follow
     from ucxdiag.matrix.leader import Leader, send_home
-    from ucxdiag.matrix.request import open_checkpoint, read_request
+    from ucxdiag.matrix.request import list_cells, open_checkpoint, read_request
     from ucxdiag.matrix.resume import check_plan
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.plan.settings import parse_vary
+    from ucxdiag.model.plan import parse_vary
+    from ucxdiag.process.stopping import run_loop
 
     place = place_in_job(os.environ)
     given = {
@@ -119,7 +118,7 @@ def _names(kind: str, typed: list[str] | None, valid: Sequence[str]) -> list[str
 
 
 def _print(report: "Report") -> None:
-    from ucxdiag.launch.terminal import reaches_terminal
+    from ucxdiag.cluster.ranks import reaches_terminal
     from ucxdiag.render.terminal import report_text
 
     colour = reaches_terminal(1) and not os.environ.get("NO_COLOR")

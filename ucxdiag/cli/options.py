@@ -1,10 +1,14 @@
-"""Options and arguments that several commands have."""
+"""The options that several commands have, and where `--output` sends a result."""
 
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from ucxdiag.model.errors import UserError
 
 TEXT_OR_JSON = ("text", "json")
 
@@ -35,3 +39,22 @@ Redact = Annotated[
 RunTimeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
 ]
+
+
+def wants_colour(output: Path | None) -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return output is None and sys.stdout.isatty() and not plain
+
+
+def emit(text: str, output: Path | None, sources: Sequence[Path] = ()) -> None:
+    """Write UTF-8 whatever the locale, since the formats declare it. Never replace a source."""
+    from ucxdiag.files.writing import write_atomic
+
+    data = text.encode(errors="backslashreplace")
+    if output is None or str(output) == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+    elif output.exists() and any(one.exists() and one.samefile(output) for one in sources):
+        raise UserError(f"cannot write {output}: it is the report being read; name another file")
+    else:
+        write_atomic(output, data)

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import OutputPath, ReportPath, format_option
-from ucxdiag.cli.output import emit
+from ucxdiag.cli.options import OutputPath, ReportPath, emit, format_option
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.names import choose
+from ucxdiag.names import choose
 
 FORMATS = ("sh", "csh", "lmod", "tcl", "ucx-conf", "easybuild", "spack")
 
@@ -30,7 +29,7 @@ def command(
 
     With nothing to change, or nothing that works, the snippet says so and sets nothing.
     """
-    from ucxdiag.files.reports import read_report
+    from ucxdiag.files.report_file import read_report
     from ucxdiag.render.document import printable
     from ucxdiag.render.snippets import cautions, snippet
 

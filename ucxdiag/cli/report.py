@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from ucxdiag.cli.options import OutputPath, Redact, ReportPath, format_option
-from ucxdiag.cli.output import emit, wants_colour
-from ucxdiag.model.names import choose
+from ucxdiag.cli.options import OutputPath, Redact, ReportPath, emit, format_option, wants_colour
+from ucxdiag.names import choose
 
 FORMATS = ("text", "markdown", "html", "junit", "prometheus", "json")
 
@@ -19,7 +18,7 @@ def command(
 
     Exits with 0 once the output is written, whatever the report's verdict.
     """
-    from ucxdiag.files.reports import encode_report, read_report
+    from ucxdiag.files.report_file import encode_report, read_report
     from ucxdiag.model.report import Report
     from ucxdiag.render.html import report_html
     from ucxdiag.render.junit import report_junit

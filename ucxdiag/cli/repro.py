@@ -34,9 +34,9 @@ def command(
     """
     import shlex
 
-    from ucxdiag.files.generated import write_generated
-    from ucxdiag.files.reports import read_report
-    from ucxdiag.launch.launchers import launcher_for
+    from ucxdiag.cluster.launchers import launcher_for
+    from ucxdiag.files.report_file import read_report
+    from ucxdiag.files.writing import write_generated
     from ucxdiag.render.document import printable, printable_lines
     from ucxdiag.render.redact import redacted
     from ucxdiag.render.repro import repro_files

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import OutputPath
-from ucxdiag.cli.output import emit
-from ucxdiag.model.names import choose
+from ucxdiag.cli.options import OutputPath, emit
+from ucxdiag.names import choose
 
 KINDS = ("report", "plan")
 

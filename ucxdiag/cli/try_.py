@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
-from ucxdiag.model.names import choose
+from ucxdiag.names import choose
 
 #: Options after the command's first word are the command's, even without `--`.
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
@@ -42,11 +42,11 @@ def command(
     Example: ucxdiag try -- mpiexec -n 2 python app.py
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
-    from ucxdiag.plan.settings import parse_vary, vary_changes
-    from ucxdiag.render.trial import trial_json, trial_text
-    from ucxdiag.trial.process import supervised
-    from ucxdiag.trial.settings.experiment import SettingsExperiment
-    from ucxdiag.trial.settings.program import Program
+    from ucxdiag.model.plan import parse_vary, vary_changes
+    from ucxdiag.render.tallies import trial_json, trial_text
+    from ucxdiag.trial.program import Program
+    from ucxdiag.trial.runner import supervised
+    from ucxdiag.trial.try_experiment import SettingsExperiment
 
     render = trial_json if choose("format", format_name, TEXT_OR_JSON) == "json" else trial_text
     varied = vary_changes(parse_vary(vary or []))

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ucxdiag.files.plans import AXES, FAILURES, VARIABLE
+from ucxdiag.files.plan_file import AXES, FAILURES, VARIABLE
 from ucxdiag.model.axes import PRESETS
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, Plan
 from ucxdiag.model.report import SCHEMA_VERSION, Report

@@ -7,17 +7,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.diagnosis import workarounds
-from ucxdiag.diagnosis.effects import Effect, Outcomes, allocators_of, bandwidth_ratio, compare
-from ucxdiag.diagnosis.readiness import gives_answer
+from ucxdiag.findings.status import gives_answer
+from ucxdiag.fix.audit import bears_on_transfers, dropped, ignored, is_read, judge, judged, repaired
+from ucxdiag.fix.comparison import Effect, Outcomes, bandwidth_ratio, compare
 from ucxdiag.matrix.columns import Columns
-from ucxdiag.model.cell import Purpose
+from ucxdiag.matrix.layout import SITE, Case, Column
+from ucxdiag.matrix.presets import PRESETS
+from ucxdiag.model.cell import Purpose, allocators_of
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Change, Recommendation, Workaround, verified_fix
+from ucxdiag.model.settings import (
+    CACHE_OFF,
+    COMBINATIONS,
+    EVENTS_OFF,
+    Change,
+    Recommendation,
+    Workaround,
+    verified_fix,
+)
 from ucxdiag.model.stack import Mpi, Setting
-from ucxdiag.plan.layout import SITE, Case, Column
-from ucxdiag.plan.presets import PRESETS
-from ucxdiag.plan.settings import CACHE_OFF, COMBINATIONS, EVENTS_OFF
 
 #: Packagers ship Open MPI with its own GPU support switched off.
 _CUDA_AWARE: Change = {"OMPI_MCA_opal_cuda_support": "true"}
@@ -53,10 +60,8 @@ class Adviser:
         self._incurable = ["gpu-op-unsupported"]
         if mpi.vendor != "Open MPI" or switched_on:
             self._incurable.append("mpi-not-cuda-aware")
-        self._settings = [
-            one for one in settings if workarounds.bears_on_transfers(one) and not one.shipped
-        ]
-        self._read = [one for one in self._settings if workarounds.is_read(one)]
+        self._settings = [one for one in settings if bears_on_transfers(one) and not one.shipped]
+        self._read = [one for one in self._settings if is_read(one)]
         self._site: Outcomes = {}
         #: The cases on which changes are tried; None for all.
         self._cases: list[Case] | None = None
@@ -66,7 +71,7 @@ class Adviser:
         self._site = {key: one for key, one in everything.items() if not self._plan.excuse_for(one)}
         failing = any(cell.failures for cell in self._site.values())
         measured = any(cell.bandwidth for cell in self._site.values())
-        ignored = [workarounds.ignored(one) for one in self._settings if one not in self._read]
+        ignored = [ignored(one) for one in self._settings if one not in self._read]
         if not gives_answer(everything.values()):
             # All that can be found now is a change with which the stack starts at all.
             broken = {cell.case for cell in self._site.values() if cell.failed and cell.never_began}
@@ -75,9 +80,7 @@ class Adviser:
                 return Advice(None, ignored)
         if not (failing or measured or PRESETS[self._plan.preset].explores):
             return Advice(Recommendation(verified=True), ignored)
-        drops = await asyncio.gather(
-            *(self._effect(workarounds.dropped(one), "drop") for one in self._read)
-        )
+        drops = await asyncio.gather(*(self._effect(dropped(one), "drop") for one in self._read))
         harmful = [one for one, effect in zip(self._read, drops, strict=True) if effect.improves]
         recommendation: Recommendation | None = Recommendation(verified=True)
         if failing or harmful:
@@ -95,8 +98,8 @@ class Adviser:
 
     def _candidates(self, harmful: list[Setting]) -> Iterator[_Candidate]:
         """Smallest first, though the site's harmful settings are always dealt with."""
-        removal = {key: value for one in harmful for key, value in workarounds.dropped(one).items()}
-        repairs = {k: v for one in self._read for k, v in (workarounds.repaired(one) or {}).items()}
+        removal = {key: value for one in harmful for key, value in dropped(one).items()}
+        repairs = {k: v for one in self._read for k, v in (repaired(one) or {}).items()}
         varied = [one.change for one in self._columns.layout.columns if one.purpose == "vary"]
         causes = {cell.finding for cell in self._site.values()}.difference(self._incurable)
         if "mpi-not-cuda-aware" in causes:
@@ -104,7 +107,7 @@ class Adviser:
         extras = sorted([{}, CACHE_OFF, *varied, EVENTS_OFF], key=len)
         if PRESETS[self._plan.preset].explores:
             extras += COMBINATIONS
-        everything = {k: v for one in self._read for k, v in workarounds.dropped(one).items()}
+        everything = {k: v for one in self._read for k, v in dropped(one).items()}
         both = [{**change, **CACHE_OFF} for change in varied]
         if self._cases:  # No cache setting makes a stack start.
             yield from (_Candidate(removal, extra) for extra in [{}, *varied])
@@ -177,7 +180,7 @@ class Adviser:
             action = _WHAT_IT_DOES.get((name, value or ""), "Was among the settings tried")
             return f"For what still fails after the repair. {action}" if winner.mends else action
         setting = next(one for one in self._read if one.name == name)
-        if value is not None and workarounds.repaired(setting) == {name: value}:
+        if value is not None and repaired(setting) == {name: value}:
             return "Keeps the site's transports and adds cuda_copy"
         if value is not None:
             return f"Puts UCX's default in place of {setting.value} from a ucx.conf"
@@ -194,14 +197,14 @@ class Adviser:
             zip(self._read, drops, strict=True), key=lambda one: one[0].name in CACHE_OFF
         )
         for setting, effect in ordered:
-            judgement = workarounds.judge(setting, effect)
+            judgement = judge(setting, effect)
             if advice and setting.name in advice.change:
                 if judgement.standing != "harmful":
-                    judgement = workarounds.judged(setting, "harmful", "The fix has to change it.")
+                    judgement = judged(setting, "harmful", "The fix has to change it.")
             elif judgement.standing in ("obsolete", "untested"):
-                without = {**base, **workarounds.dropped(setting)}
+                without = {**base, **dropped(setting)}
                 again = compare(await self._run(base, "fix"), await self._run(without, "drop"))
-                judgement = workarounds.judge(setting, again)
+                judgement = judge(setting, again)
                 base = without if judgement.standing == "obsolete" else base
             judgements.append(judgement)
         return judgements

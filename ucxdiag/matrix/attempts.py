@@ -1,10 +1,10 @@
-"""When a cell has been run often enough, and what its runs add up to."""
+"""When a cell has been run often enough, what its runs add up to, and when it need not be run."""
 
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import Cell, CellSpec
 
 #: Pairs that run side by side can cause these in each other.
 CROWDING = ("hang", "out-of-memory")
@@ -43,3 +43,22 @@ def combined(attempts: list[Attempt]) -> Cell:
     if failures and not cell.failed:
         cell.reason = f"passes by itself; beside other cells, {failures[0].cell.reason}"
     return cell
+
+
+class DeadEnds:
+    def __init__(self) -> None:
+        self._reasons: dict[tuple[str, str, str], str] = {}
+        #: By transport.
+        self._under_site: dict[str, str] = {}
+
+    def add(self, spec: CellSpec, reason: str) -> None:
+        self._reasons[spec.transport, spec.order, spec.column] = reason
+        if spec.site:
+            self._under_site[spec.transport] = reason
+
+    def reason_for(self, spec: CellSpec) -> str | None:
+        reason = self._reasons.get((spec.transport, spec.order, spec.column))
+        if reason or spec.purpose not in ("combination", "control"):
+            return reason
+        # Without MPI the run has no answer, and should say so soon.
+        return self._under_site.get(spec.transport) or self._under_site.get("mpi")

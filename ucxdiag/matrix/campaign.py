@@ -3,19 +3,18 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from ucxdiag.diagnosis.hosts import cross_checks
-from ucxdiag.diagnosis.readiness import obstacle
-from ucxdiag.launch.hub import Hub
-from ucxdiag.launch.slots import Slots
+from ucxdiag.cluster.hub import Hub
+from ucxdiag.findings.hosts import cross_checks
+from ucxdiag.findings.status import obstacle
 from ucxdiag.matrix.advice import Advice, Adviser
-from ucxdiag.matrix.columns import Columns
+from ucxdiag.matrix.columns import Columns, Results
+from ucxdiag.matrix.layout import SITE, Layout
 from ucxdiag.matrix.pair import Rules
-from ucxdiag.matrix.results import Ranks, Results
+from ucxdiag.matrix.scheduling import Slots, pair_ranks, replace_lost
 from ucxdiag.matrix.users_path import UsersPath, representatives, worst_path
+from ucxdiag.model.cell import Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi
-from ucxdiag.plan.layout import SITE, Layout
-from ucxdiag.plan.pairing import pair_ranks, replace_lost
 
 DEFAULT_TIMEOUT = 60.0
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ucxdiag.files.atomic import check_writable, is_stream, write_atomic
-from ucxdiag.files.reports import encode_report
+from ucxdiag.files.report_file import encode_report
+from ucxdiag.files.writing import check_writable, is_stream, write_atomic
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 

@@ -1,18 +1,26 @@
-"""The life of every rank but the first: join rank 0, and serve it until it hangs up."""
+"""What every rank does: survey its host. And all but the first: join rank 0 and serve it."""
 
 import asyncio
 import os
 import socket
 import sys
+from collections.abc import Mapping
 
-from ucxdiag.launch import link, rendezvous
-from ucxdiag.launch.agent import Agent
-from ucxdiag.launch.children import reap
-from ucxdiag.launch.janitor import Janitor
-from ucxdiag.launch.stopping import until_stopped
-from ucxdiag.matrix.survey import Surveyor
+from msgspec.structs import replace
+
+from ucxdiag.cluster import link, rendezvous
+from ucxdiag.cluster.agent import Agent
+from ucxdiag.cluster.messages import Survey, Welcome
+from ucxdiag.cluster.ranks import Place
+from ucxdiag.findings.configuration import check_settings
+from ucxdiag.inventory import take_inventory
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.ranks import Place
+from ucxdiag.process.children import reap
+from ucxdiag.process.janitor import Janitor
+from ucxdiag.process.stopping import until_stopped
+
+#: These describe one host's installation or hardware.
+_OF_ONE_HOST = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
 
 
 async def follow(place: Place) -> None:
@@ -38,3 +46,40 @@ async def _serve(place: Place) -> None:
     finally:
         reap()
         line.close()
+
+
+def unforwarded_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Open MPI passes no UCX_* variable to other hosts. Under other launchers, one that is
+    missing there is missing on purpose.
+    """
+    if "OMPI_COMM_WORLD_RANK" not in environment:
+        return {}
+    return {
+        name: os.fsencode(value).decode(errors="replace")
+        for name, value in environment.items()
+        if name.startswith("UCX_") and name.isascii() and name not in _OF_ONE_HOST
+    }
+
+
+class Surveyor:
+    """Ranks that live in one process share one look."""
+
+    def __init__(self) -> None:
+        self._look: asyncio.Future[Survey] | None = None
+
+    async def __call__(self, environment: dict[str, str], welcome: Welcome) -> Survey:
+        if self._look is None:
+            self._look = asyncio.ensure_future(
+                asyncio.to_thread(_survey, environment, welcome.wanted)
+            )
+        return replace(await self._look)
+
+
+def _survey(environment: dict[str, str], wanted: list[str]) -> Survey:
+    inventory = take_inventory(environment)
+    known = inventory.ucx_defaults
+    return Survey(
+        host=inventory.host,
+        lacking=[name for name in wanted if known and name not in known],
+        findings=check_settings(inventory),
+    )

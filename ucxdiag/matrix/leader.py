@@ -9,24 +9,24 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 
-from ucxdiag.launch import link, rendezvous
-from ucxdiag.launch.agent import Agent
-from ucxdiag.launch.children import reap
-from ucxdiag.launch.hub import Hub
-from ucxdiag.launch.janitor import Janitor
-from ucxdiag.launch.messages import Survey, Welcome
-from ucxdiag.launch.stopping import until_stopped
+from ucxdiag.cluster import link, rendezvous
+from ucxdiag.cluster.agent import Agent
+from ucxdiag.cluster.hub import Hub
+from ucxdiag.cluster.messages import Survey, Welcome
+from ucxdiag.cluster.ranks import Place
 from ucxdiag.matrix.campaign import Campaign
+from ucxdiag.matrix.follower import Surveyor, unforwarded_settings
+from ucxdiag.matrix.layout import Layout
 from ucxdiag.matrix.progress import showing_progress
 from ucxdiag.matrix.reporting import Reporter, stack_of
 from ucxdiag.matrix.request import Request
 from ucxdiag.matrix.resume import restore
-from ucxdiag.matrix.survey import Surveyor, unforwarded_settings
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.ranks import Place
 from ucxdiag.model.report import Report
-from ucxdiag.plan.layout import Layout
-from ucxdiag.plan.settings import COMBINATIONS
+from ucxdiag.model.settings import COMBINATIONS
+from ucxdiag.process.children import reap
+from ucxdiag.process.janitor import Janitor
+from ucxdiag.process.stopping import until_stopped
 
 _SECONDS_IF_HOPELESS = 4
 

@@ -9,16 +9,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import asdict
 
-from ucxdiag.diagnosis.causes import cause_of
-from ucxdiag.launch.hub import Hub
-from ucxdiag.launch.slots import Slots
-from ucxdiag.launch.verdicts import Conclusion, conclude
-from ucxdiag.matrix.attempts import CROWDING, Attempt, combined, settled
-from ucxdiag.matrix.dead_ends import DeadEnds
-from ucxdiag.matrix.results import Ranks
+from ucxdiag.cluster.hub import Hub
+from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settled
+from ucxdiag.matrix.causes import cause_of
+from ucxdiag.matrix.scheduling import Slots
+from ucxdiag.matrix.verdicts import PairResult, verdicts_of
 from ucxdiag.model import axes
-from ucxdiag.model.cell import Cell, CellSpec
-from ucxdiag.model.work import Task, WorkOrder
+from ucxdiag.model.cell import Cell, CellSpec, Ranks
+from ucxdiag.model.worker_protocol import Task, WorkOrder
 
 #: Others bring large libraries with start-up and exit code of their own.
 _SHARING_ALLOCATORS = (*axes.CORE_ALLOCATORS, *axes.EDGE_ALLOCATORS)
@@ -118,11 +116,11 @@ class PairRunner:
         (cell,) = (await self._launch([spec], quiet=quiet)).cells
         return Attempt(cell, quiet)
 
-    async def _launch(self, specs: list[CellSpec], *, quiet: bool) -> Conclusion:
+    async def _launch(self, specs: list[CellSpec], *, quiet: bool) -> PairResult:
         first = specs[0]
         async with self.rules.slots.hold(self.ranks, exclusive=quiet):
             if reason := self._dead_ends.reason_for(first):
-                return Conclusion([_skipped(spec, reason) for spec in specs])
+                return PairResult([_skipped(spec, reason) for spec in specs])
             conclusion = await self._start_pair(specs)
             end = conclusion.unattributed or next(iter(conclusion.cells), None)
             if not (end and end.never_began) or (end.verdict in CROWDING and not quiet):
@@ -137,15 +135,15 @@ class PairRunner:
         reason = f"{first.transport} does not start with these settings: {again.reason}"
         self._dead_ends.add(first, reason)
         again.runs = again.failures = 2
-        return Conclusion([again, *(_skipped(spec, reason) for spec in specs[1:])])
+        return PairResult([again, *(_skipped(spec, reason) for spec in specs[1:])])
 
-    async def _start_pair(self, specs: list[CellSpec]) -> Conclusion:
+    async def _start_pair(self, specs: list[CellSpec]) -> PairResult:
         seed, began = secrets.token_hex(8), time.monotonic()
         orders = (self._order(specs, 0, seed), self._order(specs, 1, seed))
         records = await self.rules.hub.run(
             self.ranks, orders, specs[0].settings, self.rules.timeout
         )
-        conclusion = conclude(specs, records, self.rules.timeout)
+        conclusion = verdicts_of(specs, records, self.rules.timeout)
         for cell in filter(None, [*conclusion.cells, conclusion.unattributed]):
             cell.isolated = len(specs) == 1
             cell.seconds = round((time.monotonic() - began) / len(specs), 3)

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ucxdiag.launch.terminal import reaches_terminal
-from ucxdiag.matrix.results import Results
+from ucxdiag.cluster.ranks import reaches_terminal
+from ucxdiag.matrix.columns import Results
 
 _SECONDS_BETWEEN_LINES = 3
 

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from ucxdiag import __version__
-from ucxdiag.diagnosis.circumstances import Circumstances
-from ucxdiag.diagnosis.conclusion import conclude
-from ucxdiag.diagnosis.traits import traits
-from ucxdiag.launch.hub import Hub
+from ucxdiag.cluster.hub import Hub
+from ucxdiag.findings.hosts import traits
+from ucxdiag.findings.site import Circumstances
+from ucxdiag.findings.status import conclude
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.users_path import transfers_work
 from ucxdiag.model.cell import Cell

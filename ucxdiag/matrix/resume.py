@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from ucxdiag.diagnosis.traits import traits
+from ucxdiag.findings.hosts import traits
 from ucxdiag.matrix.campaign import DEFAULT_TIMEOUT, Campaign
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.errors import UserError

@@ -4,16 +4,15 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from ucxdiag.launch.launchers import launcher_for
-from ucxdiag.launch.messages import Survey
+from ucxdiag.cluster.launchers import launcher_for
+from ucxdiag.cluster.messages import Survey
 from ucxdiag.matrix.columns import unless_lost
+from ucxdiag.matrix.layout import Case, Column, spec_of
 from ucxdiag.matrix.pair import PairRunner, Rules
-from ucxdiag.matrix.results import Ranks
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
 from ucxdiag.model.settings import Change, Recommendation
-from ucxdiag.plan.layout import Case, Column, spec_of
 
 #: It bears on one-sided operations only.
 _SECONDARY = ("OMPI_MCA_osc",)

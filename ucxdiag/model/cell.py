@@ -1,12 +1,12 @@
 """A cell: one experiment, and what was observed when it ran."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from ucxdiag.model.axes import EDGE_ALLOCATORS, HOST_ALLOCATORS, UNSUPPORTED_OPERATIONS
+from ucxdiag.model.axes import ALLOCATORS, EDGE_ALLOCATORS, HOST_ALLOCATORS, UNSUPPORTED_OPERATIONS
 from ucxdiag.model.settings import Change
 
 Verdict: TypeAlias = Literal[
@@ -21,12 +21,13 @@ Verdict: TypeAlias = Literal[
     "skipped",
 ]
 MemoryType: TypeAlias = Literal["host", "cuda", "cuda-managed"]
-
 #: Why a column of settings is in the matrix: the site's own, one of the four cache and events
 #: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
 Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
-
 SITE_COLUMN = "site"
+#: Leaving the fast path costs a factor of ten or more; noise costs far less than this.
+_SLOWDOWN = 3
+Ranks: TypeAlias = tuple[int, int]
 
 
 class Crash(Struct, kw_only=True):
@@ -163,3 +164,14 @@ def cell_id(
 ) -> str:
     allocators = f"{allocator}+{peer}" if peer else allocator
     return f"{transport}/{allocators}/{order}/{operation}/{column}"
+
+
+def much_slower(one: Bandwidth | None, other: Bandwidth | None) -> bool:
+    return bool(one and other and one.median * _SLOWDOWN < other.median and one.high < other.low)
+
+
+def allocators_of(cells: Iterable[Cell]) -> str:
+    """`driver-dlsym, cupy and vmm`"""
+    present = {cell.allocator for cell in cells}
+    *most, last = (name for name in ALLOCATORS if name in present)
+    return f"{', '.join(most)} and {last}" if most else last

@@ -1,16 +1,22 @@
 """A plan: what a site asks the matrix to run, from flags or from a TOML file."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import product
+from math import prod
 from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ucxdiag.model.cell import Cell
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.settings import Change
 
 PLAN_VERSION = 1
 MAX_CELLS = 100_000
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class KnownFailure(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -66,3 +72,38 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
         if cell.never_began:
             known = (one for one in known if not (one.allocator or one.cell or one.operation))
         return next((one.reason for one in known if one.covers(cell)), None)
+
+
+def parse_vary(assignments: Iterable[str]) -> dict[str, list[str]]:
+    """The values that `--vary NAME=VALUE` flags give each variable."""
+    vary: dict[str, dict[str, None]] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not _VARIABLE.fullmatch(name):
+            raise UserError(
+                f"--vary takes NAME=VALUE, such as UCX_RNDV_THRESH=8192, not {assignment!r}"
+            )
+        if "\0" in value or value != value.encode(errors="replace").decode():
+            raise UserError(f"the value of {name} is not text: {value!r}")
+        # UCX's names are upper case; other libraries' (OMPI_MCA_pml) are not.
+        if name.upper().startswith("UCX_"):
+            name = name.upper()
+        vary.setdefault(name, {})[value] = None
+    return {name: list(values) for name, values in vary.items()}
+
+
+def count_vary_changes(vary: Mapping[str, Sequence[str]]) -> int:
+    """How many changes `vary_changes` gives, or some number over the limit on cells."""
+    counts = [len(values) + 1 for values in vary.values() if values]
+    return prod(counts[: MAX_CELLS.bit_length() + 1]) - 1
+
+
+def vary_changes(vary: Mapping[str, Sequence[str]]) -> list[Change]:
+    """Every combination in which each variable has one of its values or is left alone."""
+    if count_vary_changes(vary) > MAX_CELLS:
+        raise UserError(f"the varied settings make more than {MAX_CELLS:,} combinations")
+    choices = [
+        [None, *((name, value) for value in values)] for name, values in vary.items() if values
+    ]
+    changes: list[Change] = [dict(filter(None, picks)) for picks in product(*choices)]
+    return sorted(filter(None, changes), key=len)

@@ -8,7 +8,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Recommendation, Workaround
-from ucxdiag.model.stack import Stack
+from ucxdiag.model.stack import Host, Stack
 
 SCHEMA_VERSION = 1
 
@@ -83,3 +83,12 @@ class Report(Struct, kw_only=True):
     not_tested: list[str] = []
     pairs: list[Pair] = []
     host_results: list[HostResult] = []
+
+
+class Checkup(Struct, kw_only=True):
+    status: Status
+    #: One sentence: why the status is what it is.
+    summary: str
+    #: Most severe first.
+    findings: list[Finding]
+    host: Host

@@ -7,8 +7,17 @@ from msgspec import Struct
 
 #: Variables to change; None removes one.
 Change: TypeAlias = dict[str, str | None]
-
 Standing: TypeAlias = Literal["needed", "obsolete", "ignored", "harmful", "untested"]
+COMBINATIONS: tuple[Change, ...] = tuple(
+    {"UCX_MEM_EVENTS": events, "UCX_MEMTYPE_CACHE": cache}
+    for events in ("yes", "no")
+    for cache in ("y", "n")
+)
+#: Brings the old misdetection back on any modern UCX, which shows that the matrix can see it.
+CONTROL: Change = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
+#: Worth trying on any failure. The first has fewer side effects.
+CACHE_OFF: Change = {"UCX_MEMTYPE_CACHE": "n"}
+EVENTS_OFF: Change = {"UCX_MEM_EVENTS": "no"}
 
 
 class Workaround(Struct, kw_only=True):

@@ -11,10 +11,9 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Code, Findings, Items, printable, printable_lines
-from ucxdiag.render.evidence import facts_of
 from ucxdiag.render.grid import Entry, Grid, Tone
 from ucxdiag.render.sections import body_sections, fix_section, opening
-from ucxdiag.render.wording import finding_paragraphs, headline, shown_status
+from ucxdiag.render.wording import facts_of, finding_paragraphs, headline, shown_status
 
 _COLUMNS = 10
 _SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?", "figure": ""}

@@ -11,8 +11,8 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.render import wording
 from ucxdiag.render.document import printable, printable_lines
-from ucxdiag.render.evidence import facts_of
 from ucxdiag.render.grid import counts_against_site, grouped
+from ucxdiag.render.wording import facts_of
 
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -17,9 +17,8 @@ from ucxdiag.render.document import (
     some,
 )
 from ucxdiag.render.grid import grouped
-from ucxdiag.render.results import bandwidth_section, results_section
-from ucxdiag.render.skipped import skipped_lines
-from ucxdiag.render.snippets.shells import sh_command
+from ucxdiag.render.results import bandwidth_section, results_section, skipped_lines
+from ucxdiag.render.snippet_formats import sh_command
 
 _STANDINGS: dict[Standing, str] = {
     "harmful": "harmful",

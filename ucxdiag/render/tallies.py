@@ -1,12 +1,108 @@
-"""The layout that `try` and `imports` share: a verdict, and a table of failure counts."""
+"""The results of `try` and `imports`, as text and as JSON."""
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 
 from ucxdiag.model.finding import Finding, status_of
-from ucxdiag.model.trial import Tally
+from ucxdiag.model.settings import Recommendation, describe
+from ucxdiag.model.trial import (
+    DuplicateLibrary,
+    ImportTrial,
+    OrderTally,
+    SettingsTally,
+    Tally,
+    Trial,
+)
 from ucxdiag.render.document import printable
-from ucxdiag.render.findings import WIDTH
+from ucxdiag.render.findings import WIDTH, findings_json, findings_text
+
+_SOME_ORDERS = "With this many modules, only each rotation of the list and its reverse were tried."
+
+
+def trial_text(trial: Trial) -> str:
+    original = trial.runs[0]
+    rows = [
+        (
+            tally,
+            describe(tally.settings) if tally.settings else "as it is",
+            _settings_remark(tally, original),
+        )
+        for tally in trial.runs
+    ]
+    blocks = [
+        verdict_text(trial.findings, trial.summary),
+        tally_table("Settings", rows),
+        findings_text(trial.findings),
+        _recommendation(trial.recommendation),
+    ]
+    return "\n\n".join(blocks)
+
+
+def trial_json(trial: Trial) -> str:
+    return findings_json(
+        trial.findings,
+        recommendation=trial.recommendation,
+        summary=trial.summary,
+        command=trial.command,
+        runs=trial.runs,
+    )
+
+
+def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
+    if tally is original:
+        return endings_text(tally)
+    if tally.failures:
+        alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
+        return "the same failure" if alike else f"{endings_text(tally)}: {tally.findings[0].id}"
+    if tally.confirmation:
+        return tally.confirmation.verdict
+    return "not confirmed" if original.failures else ""
+
+
+def _recommendation(advice: Recommendation | None) -> str:
+    if advice is None:
+        return "Recommendation: none."
+    if not advice.change:
+        return "Recommendation: change nothing."
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in advice.set.items()]
+    lines += [f"unset {name}" for name in advice.unset]
+    return "\n".join(["Recommendation:", *(f"  {printable(line)}" for line in lines)])
+
+
+def imports_text(trial: ImportTrial) -> str:
+    rows = [(tally, ", ".join(tally.modules), _order_remark(tally, trial)) for tally in trial.runs]
+    blocks = [
+        verdict_text(trial.findings, trial.summary),
+        tally_table("Imports", rows),
+        "" if trial.every_order else _SOME_ORDERS,
+        findings_text(trial.findings),
+        _duplicates(trial.duplicates),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def imports_json(trial: ImportTrial) -> str:
+    return findings_json(
+        trial.findings,
+        summary=trial.summary,
+        safe_order=trial.safe_order,
+        every_order=trial.every_order,
+        runs=trial.runs,
+        duplicates=trial.duplicates,
+    )
+
+
+def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:
+    return "safe" if tally.modules == trial.safe_order else endings_text(tally)
+
+
+def _duplicates(libraries: list[DuplicateLibrary]) -> str:
+    lines = []
+    for library in libraries:
+        lines.append(f"{library.name} is loaded in {len(library.copies)} different builds:")
+        lines += [f"  {copy.module or 'at start-up'}: {copy.path}" for copy in library.copies]
+    return "\n".join(map(printable, lines))
 
 
 def verdict_text(findings: Sequence[Finding], summary: str) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
-from ucxdiag.render.columns import Column
 from ucxdiag.render.document import Block, Code, Findings, Items, Section, printable
 from ucxdiag.render.findings import WIDTH, findings_text
-from ucxdiag.render.grid import Grid
+from ucxdiag.render.grid import Column, Grid
 from ucxdiag.render.sections import body_sections, fix_section, opening
 from ucxdiag.render.wording import headline, shown_status
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ucxdiag.model.work import Outcome
+from ucxdiag.model.worker_protocol import Outcome
 from ucxdiag.worker import native
 from ucxdiag.worker.allocators import linked
 from ucxdiag.worker.channel import Channel

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from ucxdiag.model.work import Event, Share, WorkOrder
+from ucxdiag.model.worker_protocol import Event, Share, WorkOrder
 from ucxdiag.worker import native
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from ucxdiag.model.work import Connected, Segments, WorkOrder
+from ucxdiag.model.worker_protocol import Connected, Segments, WorkOrder
 from ucxdiag.worker.allocators import host
 from ucxdiag.worker.buffer import pattern
 from ucxdiag.worker.channel import Channel

@@ -5,7 +5,7 @@ from functools import partial
 import msgspec
 
 from ucxdiag.model.cell import Bandwidth, MemoryType
-from ucxdiag.model.work import Allocation, Deferred, Outcome, Stage, WorkOrder
+from ucxdiag.model.worker_protocol import Allocation, Deferred, Outcome, Stage, WorkOrder
 from ucxdiag.worker import cuda
 from ucxdiag.worker.allocators import ALLOCATORS
 from ucxdiag.worker.allocators.request import Request

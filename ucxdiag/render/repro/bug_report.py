@@ -10,12 +10,12 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.model.stack import Host
-from ucxdiag.render.doctor import settings_lines, stack_lines
+from ucxdiag.render.checkup import settings_lines, stack_lines
 from ucxdiag.render.document import printable_lines
-from ucxdiag.render.evidence import facts_of
 from ucxdiag.render.markdown import fenced
 from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of
 from ucxdiag.render.repro.script import can_show
+from ucxdiag.render.wording import facts_of
 
 _OUTCOMES = {
     "pass": "No failure",

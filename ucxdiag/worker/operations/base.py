@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ucxdiag.model.cell import Bandwidth
-from ucxdiag.model.work import Stage
+from ucxdiag.model.worker_protocol import Stage
 from ucxdiag.worker.buffer import Buffer, pattern
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.cuda import Context

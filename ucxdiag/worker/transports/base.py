@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from ucxdiag.model.work import WorkOrder
+from ucxdiag.model.worker_protocol import WorkOrder
 from ucxdiag.worker.buffer import Buffer
 from ucxdiag.worker.channel import Channel
 

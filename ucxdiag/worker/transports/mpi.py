@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any
 
-from ucxdiag.model.work import WorkOrder
+from ucxdiag.model.worker_protocol import WorkOrder
 from ucxdiag.worker.buffer import Buffer
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.mapped import mapped_libraries

@@ -5,7 +5,7 @@ import os
 from types import SimpleNamespace
 from typing import Any
 
-from ucxdiag.model.work import WorkOrder
+from ucxdiag.model.worker_protocol import WorkOrder
 from ucxdiag.worker.buffer import Buffer
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.failures import Unavailable

@@ -1,0 +1,87 @@
+"""Every rank's supervisor: it does what rank 0's hub asks until the link closes."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from ucxdiag.cluster.handoff import HandoffSocket, Identity
+from ucxdiag.cluster.link import Link
+from ucxdiag.cluster.messages import Beat, ForPeer, Hello, Start, Stop, Survey, Welcome
+from ucxdiag.cluster.supervision import Site, Supervision, without_outer_job
+from ucxdiag.process.janitor import Janitor
+
+BEAT_SECONDS = 2
+_SECONDS_EARLY = 30
+
+#: Looks at the host as a process with this environment would see it.
+Surveyor: TypeAlias = Callable[[dict[str, str], Welcome], Awaitable[Survey]]
+
+
+class Agent:
+    def __init__(self, rank: int, link: Link, janitor: Janitor, surveyor: Surveyor) -> None:
+        self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
+        self._sides: dict[str, Supervision] = {}
+        #: Stubs that have come sooner than the order to start their job.
+        self._early: dict[str, Identity] = {}
+
+    async def run(self) -> None:
+        """The caller closes the link, once the janitor has finished."""
+        handoff = HandoffSocket()
+        self._link.send(Hello(self._rank, socket.gethostname(), handoff.name))
+        async with asyncio.TaskGroup() as group:
+            chores = [
+                group.create_task(self._beat()),
+                group.create_task(handoff.serve(self._deliver)),
+            ]
+            welcome = await self._link.receive()
+            if isinstance(welcome, Welcome):
+                await self._serve(await self._survey(welcome), group)
+            for side in self._sides.values():
+                side.stop()
+            for chore in chores:
+                chore.cancel()
+
+    async def _survey(self, welcome: Welcome) -> Site:
+        environment = {**without_outer_job(os.environ), **self._janitor.environment}
+        elsewhere = welcome.host != socket.gethostname()
+        adopted = {
+            name: value
+            for name, value in welcome.unforwarded.items()
+            if elsewhere and name not in environment
+        }
+        environment.update(adopted)
+        survey = await self._surveyor(environment, welcome)
+        survey.adopted, survey.cpus = adopted, sorted(os.sched_getaffinity(0))
+        self._link.send(survey)
+        return Site(self._rank, survey.host, environment, self._janitor)
+
+    async def _serve(self, site: Site, group: asyncio.TaskGroup) -> None:
+        while message := await self._link.receive():
+            match message:
+                case Start():
+                    self._sides[message.job] = Supervision(message, site, self._link.send)
+                    group.create_task(self._sides[message.job].run())
+                    if identity := self._early.pop(message.job, None):
+                        self._deliver(identity)
+                case ForPeer() if message.job in self._sides:
+                    self._sides[message.job].from_peer(message)
+                case Stop() if message.job in self._sides:
+                    self._sides.pop(message.job).stop()
+
+    def _deliver(self, identity: Identity) -> None:
+        if side := self._sides.get(identity.job):
+            side.hand_over(identity)
+        else:
+            self._early[identity.job] = identity
+            asyncio.get_running_loop().call_later(_SECONDS_EARLY, self._turn_away, identity.job)
+
+    def _turn_away(self, job: str) -> None:
+        if identity := self._early.pop(job, None):
+            identity.release()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            self._link.send(Beat())

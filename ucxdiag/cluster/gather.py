@@ -1,0 +1,62 @@
+"""Bringing one survey from each rank to rank 0, so that only rank 0 has to print."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ucxdiag.cluster.link import Invitation, Link, connect, listen
+from ucxdiag.cluster.messages import Survey
+from ucxdiag.cluster.ranks import Place
+from ucxdiag.cluster.rendezvous import spread
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.stack import Host
+
+
+def gather(
+    host: Host,
+    findings: list[Finding],
+    place: Place,
+    environment: Mapping[str, str],
+    patience: float,
+) -> list[tuple[Host, list[Finding]]]:
+    """On rank 0, what came within `patience` seconds, its own first. On other ranks, nothing."""
+    own = Survey(host=host, findings=findings)
+    if place.rank == 0:
+        surveys = asyncio.run(_collect(own, place, environment, patience))
+        return [(survey.host, survey.findings) for survey in surveys]
+    # Rank 0 reports the ranks that it has not heard from.
+    with suppress(OSError, UserError):
+        asyncio.run(asyncio.wait_for(_deliver(own, place, environment), patience))
+    return []
+
+
+async def _collect(
+    own: Survey, place: Place, environment: Mapping[str, str], patience: float
+) -> list[Survey]:
+    surveys, complete = [own], asyncio.Event()
+
+    async def serve(link: Link) -> None:
+        if isinstance(survey := await link.receive(), Survey):
+            surveys.append(survey)
+        link.close()
+        if len(surveys) == place.size:
+            complete.set()
+
+    server, invitation = await listen(serve, loopback=place.one_host)
+    inviting = asyncio.create_task(spread(str(invitation), place, environment))
+    with suppress(TimeoutError):
+        await asyncio.wait_for(complete.wait(), patience)
+    server.close()
+    inviting.cancel()
+    await asyncio.gather(inviting, return_exceptions=True)
+    return surveys
+
+
+async def _deliver(survey: Survey, place: Place, environment: Mapping[str, str]) -> None:
+    invitation = Invitation.parse(await spread(None, place, environment))
+    link = await connect(invitation, same_host=place.one_host)
+    link.send(survey)
+    # Rank 0 closes the link once it has the survey.
+    await link.receive()
+    link.close()

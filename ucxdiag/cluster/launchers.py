@@ -1,0 +1,148 @@
+"""The nested mpiexec that gives each pair of MPI workers a job of its own.
+
+It starts only stubs, and asks for daemons on other hosts by printing their command lines.
+"""
+
+import asyncio
+import os
+import pwd
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ucxdiag.cluster.messages import Start
+from ucxdiag.model.stack import Mpi
+from ucxdiag.process.children import Child, Output, by_line
+
+_OPEN_MPI_REQUEST = "UCXDIAG_DAEMON"
+_HYDRA_REQUEST = re.compile(r"HYDRA_LAUNCH: (.* --proxy-id ([01])\b.*)")
+_STUB = str(Path(__file__).with_name("stub.py"))
+
+
+class Daemon(NamedTuple):
+    #: Which side of the pair has to start it.
+    side: int
+    command: str
+
+
+class Launcher(NamedTuple):
+    #: mpiexec's options for one rank on each of two hosts, which may be the same.
+    options: Callable[[Mpi, tuple[str, str]], list[str]]
+    #: The daemon that a line of mpiexec's output asks for, if any.
+    daemon: Callable[[str], Daemon | None]
+    #: Variables that make this MPI use UCX or fail.
+    force_ucx: Mapping[str, str]
+
+
+def _open_mpi_options(mpi: Mpi, hosts: tuple[str, str]) -> list[str]:
+    prrte = not (mpi.version or "").startswith(("2.", "3.", "4."))
+    flag, module = ("--prtemca", "ssh") if prrte else ("--mca", "rsh")
+    return [
+        *(flag, "plm", module),
+        *(flag, f"plm_{module}_agent", f"echo {_OPEN_MPI_REQUEST}"),
+        *(flag, f"plm_{module}_no_tree_spawn", "1"),
+        *("--host", "localhost:2" if hosts[0] == hosts[1] else f"{hosts[0]}:1,{hosts[1]}:1"),
+        *("--allow-run-as-root", "--bind-to", "none"),
+    ]
+
+
+def _open_mpi_daemon(line: str) -> Daemon | None:
+    word, _, rest = line.partition(" ")
+    # What would have been ssh's arguments: the host, then the command.
+    return Daemon(1, rest.partition(" ")[2]) if word == _OPEN_MPI_REQUEST else None
+
+
+OPEN_MPI = Launcher(
+    _open_mpi_options,
+    _open_mpi_daemon,
+    force_ucx={
+        "OMPI_MCA_pml": "ucx",
+        "OMPI_MCA_osc": "ucx",
+        # Without these, it declines UCX on any host that has no Mellanox adapter.
+        "OMPI_MCA_pml_ucx_tls": "any",
+        "OMPI_MCA_pml_ucx_devices": "any",
+    },
+)
+
+
+def _hydra_options(mpi: Mpi, hosts: tuple[str, str]) -> list[str]:
+    if hosts[0] == hosts[1]:
+        return ["-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", "127.0.0.1:2"]
+    return ["-launcher", "manual", "-hosts", f"{hosts[0]}:1,{hosts[1]}:1"]
+
+
+def _hydra_daemon(line: str) -> Daemon | None:
+    match = _HYDRA_REQUEST.match(line)
+    return Daemon(int(match[2]), match[1]) if match else None
+
+
+HYDRA = Launcher(
+    _hydra_options,
+    _hydra_daemon,
+    # Without NOLOCAL, ranks on one host use MPICH's own shared memory.
+    force_ucx={"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"},
+)
+
+
+def launcher_for(mpi: Mpi) -> Launcher:
+    """Every MPI but Open MPI and its derivatives comes with Hydra."""
+    return OPEN_MPI if mpi.vendor == "Open MPI" else HYDRA
+
+
+class NestedLaunch:
+    def __init__(self, environment: dict[str, str], scratch: Path) -> None:
+        self._scratch = scratch
+        self._environment = {**environment, "TMPDIR": str(scratch)}
+        self._children: list[Child] = []
+        self.output = Output()
+
+    def start(self, job: Start, mpi: Mpi, ask_peer: Callable[[str], None]) -> asyncio.Event:
+        """Returns the event of mpiexec's end."""
+        launcher = launcher_for(mpi)
+
+        def read(line: bytes) -> None:
+            daemon = launcher.daemon(line.decode(errors="replace"))
+            if daemon is None:
+                self.output.add(line + b"\n")
+            elif daemon.side == 0:
+                self.start_daemon(daemon.command)
+            else:
+                ask_peer(daemon.command)
+
+        command = [
+            mpi.mpiexec or "mpiexec",
+            *launcher.options(mpi, job.hosts),
+            *shlex.split(self._environment.get("UCXDIAG_MPIEXEC_OPTIONS", "")),
+            *("-n", "2", sys.executable, "-I", "-S", _STUB, job.job, *job.handoffs),
+        ]
+        return self._spawn(command, by_line(read)).ended
+
+    def start_daemon(self, command: str) -> None:
+        try:
+            self._spawn([_shell_for(command), "-c", command], self.output.add)
+        except OSError as error:
+            self.output.add(f"{error}\n".encode())
+
+    def _spawn(self, command: list[str], on_output: Callable[[bytes], None]) -> Child:
+        self._scratch.mkdir(exist_ok=True)
+        self._children.append(Child(command, self._environment, on_output))
+        return self._children[-1]
+
+    def kill(self) -> None:
+        """Daemons that have left the process group end when they lose mpiexec."""
+        while self._children:
+            self._children.pop().kill()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _shell_for(command: str) -> str:
+    """Open MPI writes the command for the user's login shell."""
+    with suppress(KeyError):
+        if "setenv " in command:
+            return pwd.getpwuid(os.getuid()).pw_shell
+    return "/bin/sh"

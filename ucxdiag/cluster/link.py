@@ -1,0 +1,149 @@
+"""The supervisors' TCP link. Each end proves that it knows the job's token, without sending it."""
+
+import asyncio
+import fcntl
+import hmac
+import secrets
+import socket
+import struct
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import msgspec
+
+from ucxdiag.cluster.messages import Message
+from ucxdiag.model.errors import UserError
+
+_PROOF_BYTES = 32
+_HANDSHAKE_SECONDS = 30
+_SECONDS_BETWEEN_ADDRESSES = 0.3
+_SILENT_PEER_MILLISECONDS = 120_000
+_SIOCGIFADDR = 0x8915
+_LENGTH = struct.Struct("!I")
+_DECODER = msgspec.msgpack.Decoder(Message)
+
+
+class Invitation(NamedTuple):
+    """All that a rank needs to reach rank 0."""
+
+    token: str
+    port: int
+    addresses: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return ",".join([self.token, str(self.port), *self.addresses])
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        token, port, *addresses = text.split(",")
+        return cls(token, int(port), tuple(addresses))
+
+
+class Link:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    def send(self, message: Message) -> None:
+        if not self._writer.is_closing():
+            body = msgspec.msgpack.encode(message)
+            self._writer.write(_LENGTH.pack(len(body)) + body)
+
+    async def receive(self) -> Message | None:
+        """None once the other end has gone."""
+        try:
+            (length,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
+            message: Message = _DECODER.decode(await self._reader.readexactly(length))
+        except (OSError, EOFError, msgspec.DecodeError):
+            return None
+        return message
+
+    def finish_sending(self) -> None:
+        with suppress(OSError):
+            if not self._writer.is_closing():
+                self._writer.write_eof()
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+    async def authenticate(self, token: str, role: bytes, other_role: bytes) -> bool:
+        def proof(of_role: bytes, challenge: bytes) -> bytes:
+            return hmac.digest(token.encode(), of_role + challenge, "sha256")
+
+        challenge, proven = secrets.token_bytes(_PROOF_BYTES), False
+        try:
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                self._writer.write(challenge)
+                self._writer.write(proof(role, await self._reader.readexactly(_PROOF_BYTES)))
+                answer = await self._reader.readexactly(_PROOF_BYTES)
+            proven = hmac.compare_digest(answer, proof(other_role, challenge))
+            set_option = self._writer.get_extra_info("socket").setsockopt
+            set_option(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_PEER_MILLISECONDS)
+            set_option(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except (OSError, EOFError):
+            pass
+        finally:
+            if not proven:
+                self.close()
+        return proven
+
+
+async def listen(
+    serve: Callable[[Link], Awaitable[None]], *, loopback: bool
+) -> tuple[asyncio.Server, Invitation]:
+    """Serve the job's ranks on a free port. Strangers are dropped in silence."""
+    token = secrets.token_hex(16)
+
+    async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        link = Link(reader, writer)
+        # Before Python 3.13, asyncio logs a traceback for a handler that is cancelled at exit.
+        with suppress(asyncio.CancelledError):
+            if await link.authenticate(token, b"hub", b"rank"):
+                await serve(link)
+
+    try:
+        if loopback:
+            listener = socket.create_server(("127.0.0.1", 0))
+        elif socket.has_dualstack_ipv6():
+            listener = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+        else:
+            listener = socket.create_server(("", 0))
+    except OSError as error:
+        raise UserError(f"cannot open a port for the other ranks: {error.strerror}") from None
+    server = await asyncio.start_server(admit, sock=listener, backlog=socket.SOMAXCONN)
+    addresses = ("127.0.0.1",) if loopback else (socket.gethostname(), *_interface_addresses())
+    return server, Invitation(token, listener.getsockname()[1], addresses)
+
+
+def _interface_addresses() -> list[str]:
+    addresses = []
+    with socket.socket() as probe:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
+                addresses.append(socket.inet_ntoa(answer[20:24]))
+    return [address for address in addresses if not address.startswith("127.")][:16]
+
+
+async def connect(invitation: Invitation, *, same_host: bool) -> Link:
+    """Try rank 0's addresses side by side, since some may lead nowhere from here."""
+
+    async def attempt(index: int, address: str) -> Link | None:
+        await asyncio.sleep(index * _SECONDS_BETWEEN_ADDRESSES)
+        with suppress(OSError):
+            opening = asyncio.open_connection(address, invitation.port)
+            link = Link(*await asyncio.wait_for(opening, _HANDSHAKE_SECONDS))
+            if await link.authenticate(invitation.token, b"rank", b"hub"):
+                return link
+        return None
+
+    addresses = ("127.0.0.1",) if same_host else invitation.addresses
+    attempts = [asyncio.create_task(attempt(*numbered)) for numbered in enumerate(addresses)]
+    try:
+        for finished in asyncio.as_completed(attempts):
+            if link := await finished:
+                return link
+    finally:
+        for task in attempts:
+            task.cancel()
+    raise UserError(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {invitation.port}")

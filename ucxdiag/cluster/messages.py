@@ -1,0 +1,74 @@
+"""What rank 0's hub and each rank's agent say to each other over the link."""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.settings import Change
+from ucxdiag.model.stack import Host
+from ucxdiag.model.worker_protocol import Record, WorkOrder
+
+
+class Hello(Struct, tag=True):
+    rank: int
+    host: str
+    #: The name of the socket at which this rank takes over from a launcher's stub.
+    handoff: str
+
+
+class Welcome(Struct, tag=True):
+    """Asks for a survey."""
+
+    #: Rank 0's host, and its UCX_* variables where the launcher does not forward them.
+    host: str
+    unforwarded: dict[str, str]
+    #: The settings that the run will try, to learn which of them this UCX has.
+    wanted: list[str]
+
+
+class Survey(Struct, tag=True, kw_only=True):
+    """What one rank found on its host."""
+
+    host: Host
+    cpus: list[int] = []
+    #: Those of the wanted settings that its UCX does not have.
+    lacking: list[str] = []
+    findings: list[Finding] = []
+    #: Those of rank 0's variables that this rank had to be given.
+    adopted: dict[str, str] = {}
+
+
+class Start(Struct, tag=True, kw_only=True):
+    job: str
+    order: WorkOrder
+    settings: Change
+    #: Seconds for each cell.
+    timeout: float
+    #: Both sides' host names and hand-off sockets.
+    hosts: tuple[str, str]
+    handoffs: tuple[str, str]
+
+
+class ForPeer(Struct, tag=True):
+    """Relayed to a job's other side: bytes for its worker, or a daemon to start there."""
+
+    job: str
+    data: bytes | None = None
+    daemon: str | None = None
+
+
+class Ended(Struct, tag=True):
+    job: str
+    record: Record
+
+
+class Stop(Struct, tag=True):
+    job: str
+
+
+class Beat(Struct, tag=True):
+    pass
+
+
+Message: TypeAlias = Hello | Welcome | Survey | Start | ForPeer | Ended | Stop | Beat

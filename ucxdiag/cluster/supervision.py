@@ -1,0 +1,222 @@
+"""One rank's half of a pair: start the worker in its environment, and report how it ended."""
+
+import asyncio
+import os
+import re
+import socket
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from ucxdiag.cluster.handoff import Identity
+from ucxdiag.cluster.launchers import NestedLaunch, launcher_for
+from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start
+from ucxdiag.model.settings import applied
+from ucxdiag.model.stack import Host
+from ucxdiag.model.worker_protocol import Event, Record, Segments, Share, Stage
+from ucxdiag.process.children import Child, Output, Stream, by_line
+from ucxdiag.process.janitor import Janitor
+from ucxdiag.process.leftovers import SEGMENT
+
+#: A process stuck in the GPU driver can ignore SIGKILL.
+_SECONDS_TO_DIE = 10
+_SECONDS_AFTER_LAUNCHER = 1
+_EVENTS = msgspec.json.Decoder(Event)
+#: The user's own MCA parameters stay, but for those about launching and placing the outer job.
+_OUTER_JOB = re.compile(
+    r"OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT)"
+    r"|(OMPI|PRTE)_MCA_(orte_|ess|pmix$|plm|ras|routed|rmaps|hwloc_base_(binding|cpu)|initial_wdir"
+    r"|num_procs|cpu_type|PREFIXES|mpi_oversubscribe|shmem_RUNTIME)"
+    r"|(PMIX|PRTE)_(?!MCA_|PREFIX|INSTALL_PREFIX)|OPAL_USER_PARAMS_GIVEN"
+    r"|PMI_|HYDI_|HYDRA_(?!IFACE)|MPI_LOCAL|SLURM|PBS_|LSB_"
+)
+_INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL")
+_FOR_WORKERS = {
+    # A debug build of UCX would freeze on a crash during start-up, and look like a hang.
+    "UCX_HANDLE_ERRORS": "bt",
+    # Otherwise ucx-py and UCXX take the UCX in their wheels over the site's.
+    "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true",
+    # Pairs share their rank's cores.
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class Site(NamedTuple):
+    """What a rank brings to each of its jobs."""
+
+    rank: int
+    host: Host
+    environment: dict[str, str]
+    janitor: Janitor
+
+
+class Supervision:
+    def __init__(self, job: Start, site: Site, send: Callable[[Message], None]) -> None:
+        self._job, self._site, self._send = job, site, send
+        self._record = Record(rank=site.rank, stage=Stage("start"))
+        self._output = Output()
+        self._segments: list[str] = []
+        self._worker: Child | None = None
+        self._identity: Identity | None = None
+        self._handed_over, self._stop = asyncio.Event(), asyncio.Event()
+        self._launcher_ended = asyncio.Event()
+        self._channel: socket.socket | None = None
+        self._events: Stream | None = None
+        self._early_data: list[bytes] = []
+        scratch = site.janitor.scratch / f"{job.job}-{job.order.side}"
+        self._nested = NestedLaunch(site.environment, scratch)
+
+    def hand_over(self, identity: Identity) -> None:
+        if self._identity:
+            identity.release()
+        else:
+            self._identity = identity
+            self._handed_over.set()
+
+    def from_peer(self, message: ForPeer) -> None:
+        if message.daemon is not None:
+            self._nested.start_daemon(message.daemon)
+        elif message.data is not None and self._channel is None:
+            self._early_data.append(message.data)
+        elif message.data is not None:
+            self._tell_worker(Share(message.data))
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    async def run(self) -> None:
+        try:
+            try:
+                async with asyncio.timeout(self._job.timeout) as self._deadline:
+                    await self._supervise()
+            except TimeoutError:
+                self._record.timed_out = True
+            except OSError as error:
+                self._record.problem = f"the worker could not be started: {error}"
+            await self._conclude()
+            # The peer may still need this side's launcher and stub.
+            await self._stop.wait()
+        finally:
+            self._clean_up()
+
+    async def _supervise(self) -> None:
+        job = self._job
+        if job.order.transport == "mpi":
+            if job.order.side == 0:
+                self._launcher_ended = self._nested.start(job, self._site.host.mpi, self._ask_peer)
+            await self._until(self._handed_over)
+            if self._stop.is_set() or self._identity is None:
+                self._record.problem = "mpiexec ended before it had started both ranks"
+                return
+        worker = self._start_worker()
+        await self._until(worker.ended)
+        if not worker.ended.is_set() and not self._stop.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(worker.ended.wait(), _SECONDS_AFTER_LAUNCHER)
+                return
+            self._record.problem = "MPI aborted the job"
+
+    async def _until(self, event: asyncio.Event) -> None:
+        endings = (event, self._stop, self._launcher_ended)
+        waits = [asyncio.create_task(one.wait()) for one in endings]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+    def _ask_peer(self, command: str) -> None:
+        self._send(ForPeer(self._job.job, daemon=command))
+
+    def _start_worker(self) -> Child:
+        job, site, identity = self._job, self._site, self._identity
+        environment = for_worker(site.environment, identity.environment if identity else {})
+        if identity and job.order.require_ucx:
+            environment.update(launcher_for(site.host.mpi).force_ucx)
+        inherited = identity.descriptors if identity else []
+        if inherited:
+            environment["PMI_FD"] = str(inherited[0])
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            self._worker = Child(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "ucxdiag.worker",
+                    str(theirs.fileno()),
+                    str(os.getpid()),
+                ],
+                applied(environment, job.settings),
+                self._output.add,
+                [theirs.fileno(), *inherited],
+            )
+        site.janitor.note_worker(self._worker.process.pid)
+        self._events = Stream(os.dup(self._channel.fileno()), by_line(self._on_event))
+        self._tell_worker(job.order)
+        for data in self._early_data:
+            self._tell_worker(Share(data))
+        return self._worker
+
+    def _tell_worker(self, message: msgspec.Struct) -> None:
+        assert self._channel
+        with suppress(OSError):  # It has died, which its exit status will show.
+            self._channel.sendall(msgspec.json.encode(message) + b"\n")
+
+    def _on_event(self, line: bytes) -> None:
+        try:
+            event = _EVENTS.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return
+        if isinstance(event, Share):
+            self._send(ForPeer(self._job.job, data=event.data))
+        elif isinstance(event, Segments):
+            self._segments = event.paths
+        elif isinstance(event, Stage) and event.cell not in (None, self._record.stage.cell):
+            with suppress(RuntimeError):  # The deadline has passed already.
+                self._deadline.reschedule(asyncio.get_running_loop().time() + self._job.timeout)
+        self._record.note(event)
+
+    async def _conclude(self) -> None:
+        record, worker = self._record, self._worker
+        ended_by_itself = worker is not None and worker.ended.is_set()
+        record.stopped = self._stop.is_set() and not ended_by_itself
+        if worker and self._events:
+            worker.kill()
+            self._events.close()
+            record.exit_code = worker.process.returncode
+            with suppress(TimeoutError):
+                await asyncio.wait_for(worker.ended.wait(), _SECONDS_TO_DIE)
+        if not record.clean:
+            record.log = f"{self._output}{self._nested.output}"
+        self._send(Ended(self._job.job, record))
+
+    def _clean_up(self) -> None:
+        if self._worker and not self._worker.ended.is_set():
+            self._worker.kill()
+        if self._events:
+            self._events.close()
+        if self._channel:
+            self._channel.close()
+        self._nested.kill()
+        if self._identity:
+            self._identity.release()
+        for path in self._segments:
+            # CUDA's segments may be shared with other pairs; the janitor sees to those.
+            if SEGMENT.fullmatch(os.path.basename(path)) and "cuda" not in path:
+                with suppress(OSError):
+                    os.unlink(path)
+
+
+def without_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not _OUTER_JOB.match(name)}
+
+
+def for_worker(own: Mapping[str, str], stub: Mapping[str, str]) -> dict[str, str]:
+    """Take only the stub's place in the inner job: CUDA_VISIBLE_DEVICES stays ours."""
+    identity = {name: value for name, value in stub.items() if name.startswith(_INNER_JOB)}
+    return {**identity, **own, **_FOR_WORKERS}

@@ -1,1 +1,0 @@
-"""Causes and advice, as functions of a report or a log."""

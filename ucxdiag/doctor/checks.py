@@ -1,0 +1,331 @@
+"""The checks. A new one is one function and one entry in CHECKS.
+
+A warning may drain a node. What is normal somewhere, or only might matter, is `info`.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from ucxdiag.findings.catalogue import finding
+from ucxdiag.findings.configuration import (
+    assignment,
+    check_settings,
+    instruction,
+    intended_value,
+    whereabouts,
+)
+from ucxdiag.model import tls
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.stack import Inventory, Ucx
+
+_PYTHON_LAYERS = ("ucxx", "ucp")
+#: The first release with a hook for each kind of allocation.
+_HOOKED_FROM = {
+    "through dlsym or a static cudart (Julia, CuPy, cuda-python)": (1, 11),
+    "with cudaMallocAsync": (1, 14),
+    "with cuMemMap (PyTorch's expandable segments)": (1, 18),
+}
+_A_RISK = "That is a risk and not a verdict, since nothing was sent."
+_ENOUGH_MEMLOCK = 1 << 30
+#: UCX's queues take a few megabytes for each rank.
+_SHM_NEEDED, _SHM_COMFORTABLE = 32 << 20, 256 << 20
+
+
+def missing_parts(inventory: Inventory) -> Iterator[Finding]:
+    host = inventory.host
+    mpi = host.mpi
+    problems = [None if host.cuda.gpus else host.cuda.problem, host.ucx.problem]
+    # A Dask site may well have no MPI, but one that is there has to load.
+    absent = (mpi.problem or "").startswith("no MPI library")
+    if not (absent and any(layer in host.modules for layer in _PYTHON_LAYERS)):
+        problems.append(mpi.problem)
+    if mpi.has_ucx is False:
+        cause = mpi.ucx_problem or "it was built without UCX"
+        remedy = (
+            "Load the UCX that it was built with" if mpi.ucx_problem else "Load one that has it"
+        )
+        problems.append(f"{mpi.vendor} {mpi.version} cannot use UCX: {cause}. {remedy}")
+    for problem in filter(None, problems):
+        what, _, remedy = problem.rpartition(". ")
+        what = what if what.startswith(("mpi4py", "lib", "/")) else what[:1].upper() + what[1:]
+        yield finding("stack-incomplete", summary=f"{what}.", next_step=f"{remedy}.", layer="")
+
+
+def mixed_copies(inventory: Inventory) -> Iterator[Finding]:
+    ucx = inventory.host.ucx
+    core = [path for path in ucx.libraries if "_" not in PurePath(path).name]
+    if len({PurePath(path).parent for path in core}) > 1:
+        yield finding(
+            "ucx-version-mix",
+            summary="UCX's own libraries come from more than one installation.",
+            evidence=core,
+            next_step="Keep one complete UCX on LD_LIBRARY_PATH, and set UCX_MODULE_DIR to match.",
+        )
+    elif ucx.other_copies:
+        yield finding(
+            "ucx-version-mix",
+            summary="More than one copy of UCX is on the library path. Programs may differ in "
+            "which one they load, or mix the two.",
+            evidence=[f"loaded: {ucx.path}", *(f"also: {path}" for path in ucx.other_copies)],
+            severity="warning",
+            next_step="Unload the other UCX module, or take its directory off LD_LIBRARY_PATH.",
+        )
+
+
+def wheels(inventory: Inventory) -> Iterator[Finding]:
+    ucx = inventory.host.ucx
+    if ucx.origin == "wheel":
+        yield finding(
+            "ucx-version-mix",
+            summary="The libucx wheel is standing in for the site's UCX, which is not on the "
+            "library path. It has no InfiniBand support, and says nothing about what jobs use.",
+            evidence=[f"loaded: {ucx.path}"],
+            severity="warning",
+            next_step="Load the site's UCX module.",
+        )
+    elif ucx.wheel_copy and ucx.path:
+        yield finding(
+            "ucx-version-mix",
+            summary="A libucx wheel is installed too. UCXX and ucx-py load it instead of the "
+            "site's UCX, unless they are told not to.",
+            evidence=[f"site: {ucx.path}", f"wheel: {ucx.wheel_copy}"],
+            severity="info",
+            next_step="For the site's, `export RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY=true`.",
+        )
+
+
+def launcher(inventory: Inventory) -> Iterator[Finding]:
+    mpi = inventory.host.mpi
+    if mpi.vendor and not mpi.mpiexec:
+        yield finding(
+            "stack-incomplete",
+            summary=f"No mpiexec that belongs to {mpi.vendor} {mpi.version} was found. Another "
+            "MPI's would start ranks that cannot see each other.",
+            severity="info",
+            next_step="Put this MPI's bin directory on PATH, unless jobs use srun alone.",
+        )
+
+
+def skipped_sections(inventory: Inventory) -> Iterator[Finding]:
+    """UCX's own ucx.conf ends inside a section for one CPU, which swallows appended lines."""
+    ucx = inventory.host.ucx
+    for setting in inventory.skipped_settings:
+        ours = setting.name.startswith(("UCX_MEM", "UCX_TLS", "UCX_NET_DEVICES"))
+        if ours and setting.shipped and not ucx.in_force(setting.name):
+            yield finding(
+                "env-var-unused",
+                summary=f"{assignment(setting)} is ignored: it is in a section of "
+                f"{setting.source} that is for other hardware.",
+                severity="info",
+                next_step="If it is meant for every host, put a line such as [site] above it.",
+            )
+
+
+def cuda_support(inventory: Inventory) -> Iterator[Finding]:
+    host = inventory.host
+    # With no driver the modules cannot load, which is no fault of theirs.
+    if host.cuda.gpus and host.ucx.cuda_transports is False:
+        yield finding(
+            "ucx-no-cuda",
+            summary=f"UCX {host.ucx.version} has no working CUDA support. It takes every GPU "
+            "buffer for host memory, and no cache setting helps.",
+            evidence=filter(None, [host.ucx.cuda_problem, f"libucp is {host.ucx.path}"]),
+            next_step=_how_to_get_module(host.ucx),
+        )
+
+
+def cuda_copy(inventory: Inventory) -> Iterator[Finding]:
+    ucx = inventory.host.ucx
+    setting = ucx.in_force("UCX_TLS")
+    if not setting or tls.allows_cuda_copy(setting.value):
+        return
+    # Before 1.11, `all` may stand anywhere in the list.
+    if ucx.release < (1, 11) and "all" in tls.bare_names(setting.value):
+        return
+    repaired = tls.with_cuda_copy(intended_value(setting))
+    yield finding(
+        "cuda-copy-missing",
+        summary=f"{assignment(setting)} leaves out cuda_copy. Without it UCX cannot recognise "
+        "or copy GPU memory, and no cache setting helps.",
+        evidence=[whereabouts(setting)],
+        next_step=instruction(setting, "UCX_TLS", repaired) if repaired else "Remove the setting.",
+    )
+
+
+def hooks(inventory: Inventory) -> Iterator[Finding]:
+    ucx = inventory.host.ucx
+    if not (inventory.host.cuda.gpus and ucx.cuda_transports):
+        return
+    cached = _cache_is_on(ucx)
+    if ucx.cuda_hooks is False:
+        effect = (
+            "Its memory type cache then hears of no allocation, and takes GPU buffers for host "
+            "memory."
+            if cached
+            else "That does no harm while the memory type cache is off."
+        )
+        yield finding(
+            "mem-hooks-unavailable",
+            summary=f"UCX's CUDA hooks (libucm_cuda) do not load. {effect}",
+            evidence=filter(None, [ucx.cuda_problem]),
+            severity="critical" if cached else "info",
+            layer="configuration",
+            next_step=f"{_how_to_get_module(ucx)} Until then, keep UCX_MEMTYPE_CACHE=n set.",
+        )
+    elif ucx.cuda_hooks_install is False and cached and not _hook_mode(ucx):
+        effect = "It then works without its caches, which is slower."
+        if ucx.release < (1, 12):
+            effect = "It may then take GPU buffers for host memory."
+        yield finding(
+            "mem-hooks-unavailable",
+            summary=f"UCX {ucx.version} cannot put its hooks on this CUDA driver. {effect}",
+            evidence=[f"libcuda is {inventory.host.cuda.path}"],
+            next_step="Load a newer UCX. `UCX_MEM_LOG_LEVEL=diag ucx_info -d` shows the cause.",
+        )
+
+
+def risky_settings(inventory: Inventory) -> Iterator[Finding]:
+    ucx = inventory.host.ucx
+    if not _cache_is_on(ucx):
+        return
+    missed = {name: "every" for name in ("UCX_MEM_EVENTS", "UCX_MEM_CUDA_RELOC") if _off(ucx, name)}
+    modes = _hook_mode(ucx)
+    if modes and "bistro" not in modes and modes != {""}:
+        looked_up = "a dlsym, CuPy or static-cudart"
+        missed["UCX_MEM_CUDA_HOOK_MODE"] = looked_up if "reloc" in modes else "every"
+    for setting in ucx.settings:
+        if setting.name in missed:
+            yield finding(
+                "setting-risky",
+                summary=f"With {assignment(setting)}, UCX {ucx.version} is likely to take "
+                f"{missed[setting.name]} GPU allocation for host memory. {_A_RISK}",
+                evidence=[whereabouts(setting), "the memory type cache is on"],
+            )
+
+
+def risky_release(inventory: Inventory) -> Iterator[Finding]:
+    ucx = inventory.host.ucx
+    missed = [how for how, release in _HOOKED_FROM.items() if ucx.release < release]
+    if missed and ucx.cuda_transports and _cache_is_on(ucx):
+        yield finding(
+            "version-risky",
+            summary=f"UCX {ucx.version} has no hook for memory allocated {', or '.join(missed)}, "
+            f"and may take it for host memory. {_A_RISK}",
+        )
+
+
+def _cache_is_on(ucx: Ucx) -> bool:
+    """From 1.12, UCX does without the cache when it can get no events. Earlier it stays, empty."""
+    no_events = _off(ucx, "UCX_MEM_EVENTS") or _hook_mode(ucx) == {""}
+    return not (_off(ucx, "UCX_MEMTYPE_CACHE") or (no_events and ucx.release >= (1, 12)))
+
+
+def _off(ucx: Ucx, name: str) -> bool:
+    setting = ucx.in_force(name)
+    return setting is not None and setting.value.lower() in ("n", "no", "0", "off")
+
+
+def _hook_mode(ucx: Ucx) -> set[str]:
+    setting = ucx.in_force("UCX_MEM_CUDA_HOOK_MODE")
+    return set(setting.value.lower().split(",")) if setting else set()
+
+
+def _how_to_get_module(ucx: Ucx) -> str:
+    problem = ucx.cuda_problem or ""
+    if problem.startswith("UCX_MODULES="):
+        return "Remove UCX_MODULES, or let it allow cuda."
+    if "cannot open shared object" in problem:
+        return "Put the missing library on LD_LIBRARY_PATH, by loading the CUDA module that has it."
+    return (
+        "Load a complete UCX that was built `--with-cuda` (EasyBuild: the UCX-CUDA module), or "
+        "point UCX_MODULE_DIR at its CUDA modules."
+    )
+
+
+def network_devices(inventory: Inventory) -> Iterator[Finding]:
+    node = inventory.host.node
+    setting = inventory.host.ucx.in_force("UCX_NET_DEVICES")
+    # Patterns, ranges and exclusions are left to UCX.
+    if not setting or setting.value == "all" or not re.fullmatch(r"[\w.:,-]+", setting.value):
+        return
+    present = [device.split()[0] for device in node.rdma_devices] + node.interfaces
+    named = [name.partition(":")[0] for name in setting.value.split(",") if name]
+    if node.interfaces and not any(name in present for name in named):
+        yield finding(
+            "transport-unavailable",
+            summary=f"{assignment(setting)} names no device that this host has. UCX is left "
+            "without a network.",
+            evidence=[whereabouts(setting), f"this host has {', '.join(present)}"],
+            severity="warning",
+            next_step="Correct the setting, or find out why the device is gone.",
+        )
+
+
+def memlock(inventory: Inventory) -> Iterator[Finding]:
+    node = inventory.host.node
+    if node.rdma_devices and node.memlock is not None and node.memlock < _ENOUGH_MEMLOCK:
+        summary = f"Only {node.memlock >> 10} KiB of memory may be locked, too little for RDMA."
+        if node.memlock_waived:
+            summary += " This process is exempt, but a job with the same limit would not be."
+        yield finding(
+            "memlock-limit",
+            summary=summary,
+            severity="info" if node.memlock_waived else "warning",
+            next_step="Make `ulimit -l` unlimited inside jobs (Slurm: LimitMEMLOCK=infinity for "
+            "slurmd; Docker: `--ulimit memlock=-1`).",
+        )
+
+
+def gpudirect(inventory: Inventory) -> Iterator[Finding]:
+    host, node = inventory.host, inventory.host.node
+    if not (node.rdma_devices and host.cuda.gpus):
+        return
+    evidence = [f"RDMA devices: {', '.join(node.rdma_devices)}"]
+    if not node.peermem and not (node.dmabuf and host.ucx.release >= (1, 14)):
+        yield finding("gpudirect-unavailable", evidence=evidence)
+    setting = host.ucx.in_force("UCX_TLS")
+    wanted = setting and not setting.value.startswith("^") and tls.bare_names(setting.value)
+    if setting and "gdr_copy" in (wanted or ()) and not node.gdrdrv:
+        yield finding(
+            "transport-unavailable",
+            summary="UCX_TLS asks for gdr_copy, but the gdrdrv module is not loaded. Small GPU "
+            "messages will be slower.",
+            evidence=[whereabouts(setting), *evidence],
+            severity="warning",
+            layer="system",
+            next_step="Load the module with `modprobe gdrdrv`.",
+        )
+
+
+def shared_memory(inventory: Inventory) -> Iterator[Finding]:
+    node = inventory.host.node
+    if not node.shm_writable:
+        summary = "/dev/shm is missing or cannot be written to."
+        yield finding("shm-too-small", summary=summary, severity="warning")
+    elif node.shm_free is not None and node.shm_free < _SHM_COMFORTABLE:
+        yield finding(
+            "shm-too-small",
+            summary=f"/dev/shm has only {node.shm_free >> 20} MiB free. UCX needs a few MiB of "
+            "it for each rank.",
+            severity="warning" if node.shm_free < _SHM_NEEDED else "info",
+        )
+
+
+CHECKS = (
+    missing_parts,
+    cuda_support,
+    check_settings,
+    cuda_copy,
+    hooks,
+    risky_settings,
+    mixed_copies,
+    wheels,
+    launcher,
+    network_devices,
+    memlock,
+    gpudirect,
+    shared_memory,
+    skipped_sections,
+    risky_release,
+)

@@ -1,0 +1,79 @@
+"""Reading a job's output and naming the cause of its failure.
+
+Bytes are decoded, sifted, cleaned into lines and parsed into events; `rules` reasons on those.
+"""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from ucxdiag.explain.decoding import BLOCK_SIZE, TruncatedLogError, text_blocks, whole_lines
+from ucxdiag.explain.lines import clean_lines
+from ucxdiag.explain.parser import Parser
+from ucxdiag.explain.rules import explain_log
+from ucxdiag.explain.sampling import passages
+from ucxdiag.model.finding import Finding
+
+__all__ = ["LogReader", "explain_file", "explain_text"]
+
+
+class LogReader:
+    """Takes the output files of one job, one after another, and explains them together."""
+
+    def __init__(self) -> None:
+        self._parser = Parser()
+
+    def read(self, stream: BinaryIO, name: str) -> None:
+        """Read a file that a user chose, which may be compressed or in UTF-16.
+
+        Raises UserError if it is empty or not text, and TruncatedLogError, after reading all that
+        can be read, if its compressed data breaks off.
+        """
+        damage: list[TruncatedLogError] = []
+
+        def blocks() -> Iterator[bytes]:
+            try:
+                yield from text_blocks(stream, name)
+            except TruncatedLogError as error:
+                damage.append(error)
+
+        self._parse(blocks(), name)
+        if damage:
+            raise damage[0]
+
+    def read_captured(self, stream: BinaryIO, name: str) -> None:
+        """Read what a program wrote, which may be nothing, or anything."""
+        self._parse(whole_lines(iter(lambda: stream.read(BLOCK_SIZE), b"")), name)
+
+    def findings(self, *, status: int | None = None, timed_out: bool = False) -> list[Finding]:
+        """At least one finding, the most likely first.
+
+        `status` is how the program ended, as `subprocess` has it: negative for a signal.
+        `timed_out` says that the caller stopped it. Either rules out `no-fault`.
+        """
+        self._parser.log.status = status
+        self._parser.log.timed_out = timed_out
+        return explain_log(self._parser.log)
+
+    def _parse(self, blocks: Iterator[bytes], name: str) -> None:
+        for number, passage in passages(blocks):
+            for line in clean_lines(passage, name, number):
+                self._parser.feed(line)
+
+
+def explain_text(text: str, *, status: int | None = None, timed_out: bool = False) -> list[Finding]:
+    """Findings for captured output, as `LogReader.findings` gives them."""
+    reader = LogReader()
+    reader.read_captured(io.BytesIO(text.encode(errors="replace")), "output")
+    return reader.findings(status=status, timed_out=timed_out)
+
+
+def explain_file(
+    path: Path | str, *, name: str = "output", status: int | None = None, timed_out: bool = False
+) -> list[Finding]:
+    """The same for output captured in a file of any size."""
+    reader = LogReader()
+    with open(path, "rb") as stream:
+        reader.read_captured(stream, name)
+    return reader.findings(status=status, timed_out=timed_out)

@@ -1,0 +1,160 @@
+"""A frame in any tool's style: whose code it is in, and which stack trace it continues."""
+
+import re
+from typing import cast
+
+from ucxdiag.explain.events import Frame, Line, Owner, Trace
+
+_DEPTH = r"(?P<depth>\d{1,4})"
+#: Searched for, not matched, so that a prefix of an unknown kind does no harm. Each has a
+#: literal that must be in the line, which spares most lines the search.
+_STYLES = [
+    (style, literal, re.compile(pattern))
+    for style, literal, pattern in (
+        (
+            "glibc",
+            "[0x",
+            rf"(?<!\S)(?:[\[(] ?(?=\d)|#)?(?:{_DEPTH}[\]):]? )?(?P<place>[^\s()\[\]]{{1,400}}+)"
+            r"(?:\((?P<function>[^+]{0,900}?)(?:[+-](?:0x)?[0-9a-f]+)?\))? ?\[0x[0-9a-f]+\]",
+        ),
+        (
+            "ucx",
+            " 0x",
+            rf"(?<!\S){_DEPTH} 0x[0-9a-f]{{12,16}} (?P<function>.{{1,900}}?)\(\)"
+            r"(?: (?P<place>\S*))?$",
+        ),
+        ("torch", "frame #", rf"frame #{_DEPTH}: (?P<function>.*?) \(0x\w+ in (?P<place>\S+)\)"),
+        (
+            "gdb",
+            "#",
+            rf"(?<!\S)#{_DEPTH} (?=0x[0-9a-f]{{4}}|<signal|\S+ \((?:\)|\w+=|\.\.\.))"
+            r"(?:0x[0-9a-f]+ ?(?:in )?)?(?P<function>.*?)"
+            r"(?: \(.*?)??(?: (?:at|from) (?P<place>\S+))?$",
+        ),
+        (
+            "gdb-stop",
+            " in ",
+            r"^0x[0-9a-f]{12,16} in (?P<function>.*?) \([^()]*\)(?: (?:at|from) (?P<place>\S+))?$",
+        ),
+        (
+            "jvm",
+            " [",
+            r"(?<!\S)[CV] \[(?P<place>[^\]+ ]{1,200})\+0x[0-9a-f]+\](?: (?P<function>[^+]+))?",
+        ),
+        (
+            "fortran",
+            "Unknown",
+            r"(?<!\S)(?P<place>\S{1,80}) [0-9A-F]{16} (?P<function>\S+) Unknown",
+        ),
+        ("jvm", "java", r"^(?:# )?[Jj] (?:\d+%? )?(?:[cC][12] )?(?P<function>\S+)\((?P<place>)"),
+        ("glog", "@ 0x", r"^@ 0x[0-9a-f]{4,16} (?:\d+ |\(unknown\) )?(?P<function>.+)(?P<place>)"),
+        ("python", 'File "', r'File "(?P<place>[^"]+)", line \d+ in (?P<function>\S+)'),
+        (
+            "julia",
+            " at ",
+            r"^(?P<function>[^\s(]{1,200}|unknown function \(ip: \w+\))"
+            r" at (?P<place>[./]\S+?)(?::\d+(?: \[inlined\])?| \(unknown line\))$",
+        ),
+        (
+            "py-spy",
+            " (",
+            r"^(?P<function>\S{1,200}) \((?P<place>\S+\.(?:so[.\d]*|(?:pyx?|c|h|inl|cpp):\d+))\)$",
+        ),
+    )
+]
+#: An owner, a pattern for its libraries' and source files' paths, and one for its functions.
+_OWNERS = [
+    (cast(Owner, owner), re.compile(place), re.compile(function))
+    for owner, place, function in (
+        ("ucx", r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/", r"_*uc[pstm]_"),
+        (
+            "mpi",
+            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so"
+            r"|-fi\.so|/src/mpid/|/(?:ompi|opal)/(?:mca|datatype)/",
+            r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
+            r"|I_MPI_|mxm_|non_overlap_|vader_|sm_fifo)",
+        ),
+        ("cuda", r"libcuda(?:rt)?[.-]", r"cu(?:da)?[A-Z]"),
+        (
+            "runtime",
+            r"libjulia|libjvm|/julia[^/]*/(?:src/|.*sys\.so)|\.jl\b",
+            r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread|jni_|JVM_|Java_java_"
+            r"|(?:java|jdk|sun)\.",
+        ),
+        (
+            "system",
+            r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-|linux-vdso)"
+            r"|/sysdeps/",
+            r"_*(?:GI_|libc_|mem(?:cpy|move|set|cmp)|intel_\w*mem|restore_rt|run_exit|cxa_|pthread_"
+            r"|interceptor_|(?:g?signal|raise|abort|killpg|sigaction|funlockfile|exit|clone3?"
+            r"|start_thread|start|L_unlock_\d+|sigtramp)\b)",
+        ),
+        ("python", r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$", r"_?Py[A-Z_]"),
+    )
+]  # fmt: skip
+_NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*")
+_MPI4PY = re.compile(r"mpi4py/MPI\.")
+#: A stack is not continued after this many lines of something else.
+_LONGEST_GAP = 2000
+
+
+def parse_frame(line: Line) -> Frame | None:
+    if line.text.startswith("========= "):
+        return None  # compute-sanitizer shows where a call was made, not where anything crashed.
+    for style, literal, pattern in _STYLES:
+        if literal in line.text and (found := pattern.search(line.text)):
+            function, place = (found["function"] or "").strip(), found["place"] or ""
+            if _NAMELESS.fullmatch(function):
+                function = ""
+            if style == "glibc" and place.isdigit():
+                return Frame(line, style, int(place), "", "", "unknown")
+            depth = found.groupdict().get("depth")
+            if style == "glibc" and not depth and found.start() and found["function"] is None:
+                continue  # Any sentence may end with a word and an address.
+            owner = "python" if style == "python" else _owner(function, place)
+            return Frame(line, style, int(depth) if depth else None, function, place, owner)
+    return None
+
+
+def _owner(function: str, place: str) -> Owner:
+    for owner, places, _ in _OWNERS:
+        if places.search(place):
+            return owner
+    for owner, _, functions in _OWNERS:
+        if functions.match(function):
+            return owner
+    if _MPI4PY.search(place):
+        return "mpi"
+    return "application" if function or place.strip("?:0") else "unknown"
+
+
+def trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
+    """One of the traces of the frame's process, or None if the frame begins a new one."""
+    traces = [trace for trace in traces if frame.line.number - _last_line(trace) < _LONGEST_GAP]
+    begun = [trace for trace in traces if trace.frames and trace.frames[-1].style == frame.style]
+    waiting = [trace for trace in traces if not trace.frames]
+    if frame.depth is None:
+        if waiting and waiting[-1] is traces[-1]:
+            return waiting[-1]
+        gap = 50 if frame.line.rank else 2
+        return begun[-1] if begun and frame.line.number - _last_line(begun[-1]) <= gap else None
+
+    depth = frame.depth
+    behind = [trace for trace in begun if (trace.frames[-1].depth or 0) < depth]
+    if not behind:
+        return waiting[0] if waiting else None
+    newest = max(trace.frames[0].line.number for trace in begun)
+
+    def unlikelihood(trace: Trace) -> tuple[bool, int, int]:
+        # A stack that has not grown since the newest one began has probably ended.
+        last = trace.frames[-1]
+        ended = last.line.number < newest and bool(last.depth)
+        return ended, depth - (last.depth or 0), last.line.number
+
+    return min(reversed(behind), key=unlikelihood)
+
+
+def _last_line(trace: Trace) -> int:
+    if trace.frames:
+        return trace.frames[-1].line.number
+    return trace.signal.lines[-1].number if trace.signal and trace.signal.lines else 0

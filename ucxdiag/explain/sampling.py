@@ -1,0 +1,128 @@
+"""Choosing which parts of a long log to parse, at a speed that parsing cannot reach.
+
+The start and the end are always parsed. In between, a line is parsed if it has a keyword and is
+not a repeat of an earlier line with other numbers in it. A crash brings its backtrace along.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from ucxdiag.explain.decoding import BLOCK_SIZE
+
+_NUMBERS = b"0123456789abcdefABCDEF"
+_CRASH = re.compile(
+    rb"(?i:signal|backtrace|segm|traceback)|SIG[A-Z]|\[0x|#\d+ +\S|\d 0x0000|unknown line"
+)
+#: Bytes parsed on each side of a chosen line, and of one that is part of a crash report.
+_CONTEXT, _CRASH_CONTEXT = 200, 12_000
+_LONGEST_LINE = 2000
+_MOST_SHAPES, _LONGEST_SHAPE = 40_000, 500
+#: Lines that have the same keywords but differ in other words are parsed only so many times.
+_QUOTA = 12
+#: The most that is parsed: a fixed number of bytes, and a share of the log.
+_ALLOWANCE, _SHARE = 800_000, 1 / 2000
+#: Varied text can use up the allowance, so the first few of each of these are parsed regardless.
+_ALARMS, _ALARM_QUOTA = (b"Caught signal ", b" received signal", b" UCX  ERROR ", b"  Fatal: "), 3
+
+
+def passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+    """The stretches to parse, in order, each with the number of its first line."""
+    sifter = _Sifter()
+    before, block = b"", next(blocks, b"")
+    ahead = [next(blocks, b""), next(blocks, b"")]
+    offset = done = 0
+    line = 1
+    while block:
+        # The last block may be a scrap, so the end is the last two.
+        whole = offset < BLOCK_SIZE // 2 or not ahead[1]
+        spans = [(0, len(block))] if whole else sifter.spans(block, offset)
+        if spans:
+            window = before + block + ahead[0]
+            origin = offset - len(before)
+            for start, end in spans:
+                start = max(_line_start(window, max(len(before) + start, 0)), done - origin)
+                end = _line_end(window, min(len(before) + end, len(window)))
+                if start < end:
+                    number = line - before.count(b"\n") + window.count(b"\n", 0, start)
+                    yield number, window[start:end]
+                    done = origin + end
+        line += block.count(b"\n")
+        offset += len(block)
+        before, block, ahead = block, ahead[0], [ahead[1], next(blocks, b"")]
+
+
+def _line_start(text: bytes, position: int) -> int:
+    earliest = max(position - _LONGEST_LINE, 0)
+    return text.rfind(b"\n", earliest, position) + 1 or earliest
+
+
+def _line_end(text: bytes, position: int) -> int:
+    latest = min(position + _LONGEST_LINE, len(text))
+    return text.find(b"\n", position - 1, latest) + 1 or latest
+
+
+class _Sifter:
+    """Has two tests for a block, and starts with the one that last dismissed a block."""
+
+    def __init__(self) -> None:
+        self._shapes: set[bytes] = set()
+        self._times_parsed: Counter[int] = Counter()
+        self._exhausted: set[int] = set()
+        self._keywords_first = False
+        self._spent = 0
+        self._alarms = dict.fromkeys(_ALARMS, _ALARM_QUOTA)
+
+    def spans(self, block: bytes, offset: int) -> list[tuple[int, int]]:
+        """Byte ranges to parse, by start. They may overlap, and reach beyond the block."""
+        allowance = _ALLOWANCE + offset * _SHARE
+        spans = self._novel_spans(block, allowance)
+        if self._spent > allowance / 2:
+            spans += self._alarm_spans(block)
+        return sorted(spans)
+
+    def _alarm_spans(self, block: bytes) -> Iterator[tuple[int, int]]:
+        for alarm, left in self._alarms.items():
+            if left and (start := block.find(alarm)) >= 0:
+                self._alarms[alarm] -= 1
+                yield start - _CONTEXT, start + _CRASH_CONTEXT
+
+    def _novel_spans(self, block: bytes, allowance: float) -> list[tuple[int, int]]:
+        if self._spent > allowance:
+            return []
+        pieces = self._pieces(block) if self._keywords_first else None
+        if pieces == []:
+            return []
+        # A final zero is kept apart because it is what tells success from failure.
+        shapes = block.replace(b" 0\n", b" O\n").translate(None, _NUMBERS).split(b"\n")
+        new = set(shapes) - self._shapes
+        self._keywords_first = bool(new)
+        if not new:
+            return []
+        if len(self._shapes) < _MOST_SHAPES:
+            self._shapes.update(shape for shape in new if len(shape) < _LONGEST_SHAPE)
+        pieces = pieces or self._pieces(block)
+        if not pieces and len(new) < len(shapes) / 100:
+            self._keywords_first = False
+
+        spans = []
+        reach = 0
+        for line, start, end, keywords in pieces:
+            if keywords in self._exhausted or shapes[line] not in new or self._spent > allowance:
+                continue
+            self._times_parsed[keywords] += 1
+            # Half of the allowance is kept for lines unlike any before them.
+            if self._times_parsed[keywords] >= _QUOTA or self._spent > allowance / 2:
+                self._exhausted.add(keywords)
+            if len(shapes[line]) < _LONGEST_SHAPE:
+                new.discard(shapes[line])
+            context = _CRASH_CONTEXT if _CRASH.search(block, start, end) else _CONTEXT
+            spans.append((start - context, end + context))
+            self._spent += max(end + context - max(start - context, reach), 0)
+            reach = max(reach, end + context)
+        return spans
+
+    def _pieces(self, block: bytes) -> list[list[int]]:
+        from ucxdiag.explain.keywords import keyword_pieces
+
+        return keyword_pieces(block, self._exhausted)

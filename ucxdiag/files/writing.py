@@ -1,0 +1,113 @@
+"""Writing files so that a reader never sees a part of one, and nobody's work is lost."""
+
+import hashlib
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from ucxdiag.model.errors import UserError
+
+_OWN_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+_SEAL = re.compile(rb"(?:#|<!--) ucxdiag (\w{12})(?: -->)?\n\Z")
+
+
+def write_atomic(path: str | Path, data: bytes) -> None:
+    """Write `data` to `path`, keeping an existing file's permissions and a symbolic link.
+
+    A device or a pipe cannot be replaced, so it is written to directly.
+    """
+    with _explained(path):
+        if is_stream(path):
+            # Opening /dev/stdout afresh would truncate a batch log that it is redirected to.
+            descriptor = _OWN_STREAMS.get(Path(path))
+            with open(descriptor or path, "wb", closefd=descriptor is None) as stream:
+                stream.write(data)
+            return
+        target = _target(path)
+        with _sibling(target) as temporary:
+            with open(temporary, "wb") as stream:
+                if target.exists():
+                    os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            temporary.replace(target)
+
+
+def check_writable(path: str | Path) -> None:
+    """Fail now, before a long run, if `write_atomic` would fail later. Changes nothing."""
+    with _explained(path):
+        if not is_stream(path):
+            with _sibling(_target(path)) as temporary:
+                temporary.write_bytes(b"\n")
+
+
+def is_stream(path: str | Path) -> bool:
+    given = Path(path)
+    return given in _OWN_STREAMS or given.is_char_device() or given.is_fifo()
+
+
+def _target(path: str | Path) -> Path:
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise UserError(f"cannot write {path}: it is a directory")
+    if not target.parent.is_dir():
+        raise UserError(f"cannot write {path}: there is no directory {target.parent}")
+    if target.exists() and not target.is_file():
+        raise UserError(f"cannot write {path}: it is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise UserError(f"cannot write {path}: it is read-only")
+    return target
+
+
+@contextmanager
+def _sibling(target: Path) -> Iterator[Path]:
+    # The name ends in .tmp so that a collector of *.prom or *.json never picks it up.
+    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
+    temporary.touch(exist_ok=False)
+    try:
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:
+    """All are checked before any is written. Each must be Markdown or take # comments."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise UserError(f"cannot use {directory} as a directory: {cause}") from None
+    for path in (directory / name for name in files):
+        check_writable(path)
+        if path.exists() and not force and not _untouched(path):
+            raise UserError(
+                f"{path} was edited, or not written by ucxdiag; name another directory with "
+                "--output, or replace it with --force"
+            )
+    for name, text in files.items():
+        data = text.encode(errors="backslashreplace") + b"\n"
+        seal = "<!-- ucxdiag {} -->\n" if name.endswith(".md") else "# ucxdiag {}\n"
+        write_atomic(directory / name, data + seal.format(_checksum(data)).encode())
+
+
+def _untouched(path: Path) -> bool:
+    data = path.read_bytes() if path.is_file() else b""
+    seal = _SEAL.search(data, max(0, len(data) - 64))
+    return seal is not None and seal[1].decode() == _checksum(data[: seal.start()])
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]

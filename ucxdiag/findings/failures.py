@@ -1,0 +1,174 @@
+"""Findings from the cells that failed, or passed slowly."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ucxdiag.findings.catalogue import CATALOGUE, finding
+from ucxdiag.model.cell import Cell, allocators_of, much_slower
+from ucxdiag.model.finding import Finding, Severity
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import describe
+
+_EXAMPLES = 2
+_FRAMES = 4
+_PACKAGING = ("ucx-no-cuda", "memtype-misdetect")
+#: Memory that CUDA IPC cannot share goes through staging buffers.
+_BY_ALLOCATOR = {
+    "async": "async-vmm-ipc",
+    "async-ptsz": "async-vmm-ipc",
+    "vmm": "async-vmm-ipc",
+    "managed": "managed-memory",
+}
+_USE_PLAIN_MEMORY = (
+    "Where bandwidth matters, allocate message buffers with cudaMalloc "
+    "(CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`; PyTorch: no expandable_segments)."
+)
+
+
+def failure_findings(report: Report) -> Iterator[Finding]:
+    """One for each cause. Only the site's own settings can make one more than a note."""
+    own: dict[str, list[Cell]] = defaultdict(list)
+    varied: dict[str, list[Cell]] = defaultdict(list)
+    passing = {cell.case for cell in report.cells if cell.site and cell.verdict == "pass"}
+    for cell in _failing_cells(report):
+        if cell.site and cell.id not in report.known_failures:
+            own[cell.finding or "cell-failed"].append(cell)
+        elif cell.purpose == "vary" and cell.case in passing:
+            varied[cell.finding or "cell-failed"].append(cell)
+    for cause, cells in own.items():
+        severity: Severity = "critical" if any(map(_is_critical, cells)) else "warning"
+        yield _finding(cause, cells, severity, report)
+    for cause, cells in varied.items():
+        if cause not in own:
+            yield _finding(cause, cells, "info", report)
+    yield from _intermittent(report)
+    yield from _unexpected_passes(report)
+
+
+def _failing_cells(report: Report) -> list[Cell]:
+    """The pairs of a sweep can fail one cell for different causes."""
+    cells = [*report.cells, *(cell for pair in report.pairs for cell in pair.cells)]
+    distinct: dict[tuple[str, str | None], Cell] = {}
+    for cell in cells:
+        if cell.failed:
+            distinct.setdefault((cell.id, cell.finding), cell)
+    return list(distinct.values())
+
+
+def _is_critical(cell: Cell) -> bool:
+    # A GPU that others had filled says nothing about the stack.
+    crowded = cell.verdict == "out-of-memory" and not cell.tested
+    return (cell.core or cell.never_began) and not crowded
+
+
+def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) -> Finding:
+    entry = CATALOGUE[cause]
+    examples = sorted(cells, key=lambda cell: (not cell.core, cell.order != "after-traffic"))
+    operations = [one for one in dict.fromkeys(cell.operation for cell in cells) if one != "send"]
+    where = f" ({', '.join(operations)})" if operations else ""
+    if not cells[0].site:
+        where += f", but only with {describe(cells[0].settings)}"
+    evidence = [line for cell in examples[:_EXAMPLES] for line in evidence_of(cell)]
+    if cause in _PACKAGING:
+        problems = (host.ucx.cuda_problem for host in report.stack.hosts)
+        evidence += list(dict.fromkeys(filter(None, problems)))[:_EXAMPLES]
+    return finding(
+        cause,
+        severity=severity,
+        summary=f"{entry.title}: {allocators_of(cells)}{where}. {entry.cause}",
+        evidence=evidence,
+        next_step=_next_step(cause, cells, report),
+        cells=[cell.id for cell in cells],
+    )
+
+
+def evidence_of(cell: Cell) -> list[str]:
+    size = f" at {cell.size} bytes" if cell.size else ""
+    lines = [f"{cell.id}: {cell.verdict}{size}, {cell.reason}"]
+    if cell.crash and cell.crash.frames:
+        lines.append("in " + " < ".join(cell.crash.frames[:_FRAMES]))
+    elif complaint := next((line for line in cell.log.splitlines() if "ERROR" in line), None):
+        lines.append(" ".join(complaint.split())[:300])
+    return lines
+
+
+def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
+    """The catalogue's advice, unless a setting has been shown to work, or shown not to."""
+    advice = report.recommendation
+    if not cells[0].site:
+        return "Do not use that setting."
+    if advice and set(advice.fixes) >= {cell.id for cell in cells}:
+        if cause == "cuda-copy-missing":
+            rest = " The rest of it is for failures that remain after that."
+            return "Repair UCX_TLS as the fix shows." + (rest if len(advice.change) > 1 else "")
+        return f"Apply the verified fix: `{describe(advice.change)}`."
+    if cause != "memtype-misdetect":
+        return None
+    if not report.complete:
+        return "Finish the run with `--resume REPORT` to get a verified fix."
+    return "No setting that was tried cures it. Report it to UCX with `ucxdiag repro REPORT CELL`."
+
+
+def _intermittent(report: Report) -> Iterator[Finding]:
+    cells = [cell for cell in report.cells if cell.intermittent]
+    if cells:
+        own = any(cell.site and cell.id not in report.known_failures for cell in cells)
+        yield finding(
+            "intermittent-failure",
+            severity="warning" if own else "info",
+            evidence=[
+                f"{cell.id}: failed {cell.failures} of {cell.runs} runs" for cell in cells[:8]
+            ],
+            cells=[cell.id for cell in cells],
+        )
+
+
+def _unexpected_passes(report: Report) -> Iterator[Finding]:
+    passing = [
+        cell for cell in report.cells if cell.site and cell.verdict == "pass" and not cell.failures
+    ]
+    for known in report.plan.known_failures:
+        if ids := [cell.id for cell in passing if known.covers(cell)]:
+            yield finding(
+                "unexpected-pass",
+                summary=f"Unexpected pass of a known failure ({known.reason}).",
+                evidence=ids[:8],
+                cells=ids,
+            )
+
+
+def speed_findings(cells: list[Cell]) -> Iterator[Finding]:
+    measured = [cell for cell in cells if cell.bandwidth and cell.on_gpu]
+    best_in_column: dict[tuple[str, str], Cell] = {}
+    best_of_case: dict[str, Cell] = {}
+    for cell in sorted(measured, key=_rate):
+        best_in_column[cell.transport, cell.column] = best_of_case[cell.case] = cell
+    slow: dict[tuple[str, bool], list[tuple[Cell, Cell]]] = defaultdict(list)
+    for cell in measured:
+        other_settings = best_of_case[cell.case]
+        other_allocator = best_in_column[cell.transport, cell.column]
+        if much_slower(cell.bandwidth, other_settings.bandwidth):
+            slow["slow-path", cell.site].append((cell, other_settings))
+        elif cell.site and much_slower(cell.bandwidth, other_allocator.bandwidth):
+            slow[_BY_ALLOCATOR.get(cell.allocator, "slow-path"), True].append(
+                (cell, other_allocator)
+            )
+    for (cause, site), comparisons in slow.items():
+        victims = [cell for cell, _ in comparisons]
+        yield finding(
+            cause,
+            severity="warning" if site else "info",
+            summary=f"With {describe(victims[0].settings)}, {allocators_of(victims)} buffers "
+            "arrive intact but off the fast path. UCX logs nothing about it.",
+            evidence=[f"{_words(cell)}, against {_words(best)}" for cell, best in comparisons[:4]],
+            next_step=None if cause == "slow-path" else _USE_PLAIN_MEMORY,
+            cells=[cell.id for cell in victims],
+        )
+
+
+def _rate(cell: Cell) -> float:
+    return cell.bandwidth.median if cell.bandwidth else 0.0
+
+
+def _words(cell: Cell) -> str:
+    return f"{_rate(cell):.1f} GB/s for {cell.allocator} with {describe(cell.settings)}"

@@ -1,0 +1,114 @@
+"""Findings of a run that are about the site: its MPI's own path, its settings and its hosts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ucxdiag.findings.catalogue import CATALOGUE, finding
+from ucxdiag.findings.failures import evidence_of
+from ucxdiag.findings.hosts import difference_findings, partly_tested
+from ucxdiag.model.cell import allocators_of
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.hostlist import collapse
+from ucxdiag.model.report import Report
+
+
+@dataclass
+class Circumstances:
+    """The dictionaries are by host name."""
+
+    #: Findings about the site's settings, from each host.
+    configuration: list[Finding] = field(default_factory=list)
+    lost: dict[str, str] = field(default_factory=dict)
+    #: Why a host could run no cell.
+    unfit: dict[str, str] = field(default_factory=dict)
+    #: The variables of rank 0 that a host had to be given.
+    adopted: dict[str, list[str]] = field(default_factory=dict)
+    #: Why the run ended early, as a sentence.
+    ending: str | None = None
+    sweep: bool = False
+
+
+def absence_findings(report: Report, circumstances: Circumstances) -> Iterator[Finding]:
+    if circumstances.lost:
+        hosts = collapse(circumstances.lost)
+        summary = f"Lost during the run: {hosts}. Unfinished cells there have no verdict."
+        yield finding("host-lost", summary=summary, evidence=hosts_by_reason(circumstances.lost))
+    untested = [host.name for host in report.host_results if host.state == "untested"]
+    if untested and len(untested) < len(report.host_results):
+        yield finding(
+            "not-tested",
+            severity="critical" if circumstances.unfit else "warning",
+            summary=f"No GPU transfer could be tested on {collapse(untested)}.",
+            evidence=hosts_by_reason(circumstances.unfit),
+        )
+
+
+def hosts_by_reason(reasons: dict[str, str]) -> list[str]:
+    hosts: dict[str, list[str]] = defaultdict(list)
+    for host, reason in reasons.items():
+        hosts[reason].append(host)
+    return [f"{collapse(names)}: {reason}" for reason, names in hosts.items()][:10]
+
+
+def users_path_findings(report: Report) -> Iterator[Finding]:
+    mpi = report.site_mpi
+    if mpi is None or mpi.uses_ucx or not mpi.cells:
+        return
+    failing = [cell for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)]
+    if failing:
+        cause = failing[0].finding or "cell-failed"
+        yield finding(
+            cause,
+            severity="critical" if any(cell.core for cell in failing) else "warning",
+            summary=f"MPI as users get it{mpi.where} fails with {allocators_of(failing)}. "
+            f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
+            evidence=evidence_of(failing[0]),
+            next_step="Apply the fix, which sends MPI through UCX." if mpi.cured_by_fix else None,
+        )
+    elif mpi.uses_ucx is False:
+        yield finding(
+            "pml-ucx-not-selected",
+            severity="info",
+            summary=f"Left to itself, MPI{mpi.where} uses {mpi.path} and not UCX, so "
+            "UCX's settings have no effect on such jobs.",
+            next_step="Nothing, if that is intended.",
+        )
+
+
+def site_findings(report: Report, circumstances: Circumstances) -> Iterator[Finding]:
+    for found in {found.summary: found for found in circumstances.configuration}.values():
+        # Only a cell can show that something is critical.
+        yield replace(found, severity="warning") if found.severity == "critical" else found
+    for one in report.workarounds:
+        if one.standing == "harmful":
+            source = "the environment" if one.source == "environment" else one.source
+            yield finding(
+                "harmful-setting",
+                summary=f"{one.name}={one.value} is harmful. {one.reason}",
+                evidence=[f"set in {source}"],
+                next_step=None if report.recommendation else "Remove it.",
+            )
+    if circumstances.adopted:
+        names = sorted({name for some in circumstances.adopted.values() for name in some})
+        evidence = f"{collapse(circumstances.adopted)} did not get {', '.join(names)}"
+        yield finding("settings-not-forwarded", evidence=[evidence])
+    yield from difference_findings(report.stack.hosts)
+    if gaps := partly_tested(report.pairs):
+        summary = f"Cells that ran elsewhere could not run on {collapse(gaps)}."
+        yield finding("not-tested", summary=summary, evidence=hosts_by_reason(gaps))
+    yield from _missing_hooks(report)
+
+
+def _missing_hooks(report: Report) -> Iterator[Finding]:
+    switches = ("UCX_MEMTYPE_CACHE", "UCX_MEM_EVENTS", "UCX_MEM_CUDA_HOOK_MODE")
+    ucx = report.stack.ucx
+    cells = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
+    cacheless = any(cell.cache_active is False for cell in cells)
+    if cacheless and ucx.cuda_hooks_install is False and not any(map(ucx.in_force, switches)):
+        yield finding(
+            "mem-hooks-unavailable",
+            evidence=["UCX ran without its memory type cache, though nothing turns it off"],
+        )

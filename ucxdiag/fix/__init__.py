@@ -1,0 +1,1 @@
+"""The search for a change of settings that cures a failure, and the proof that it does."""

@@ -1,0 +1,131 @@
+"""The CUDA driver, the GPUs that this process may use, and a runtime library that suits them."""
+
+import ctypes
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from ucxdiag.inventory.probes import Answers, linker
+from ucxdiag.model.stack import Cuda, Gpu
+
+OPTIONAL_MODULES = ("cupy", "cuda.bindings", "ucp", "ucxx", "rmm", "torch", "numba")
+_STUB_LIBRARY, _NO_DEVICE = 34, 100
+_OLD_RUNTIMES = ("11.0", "10.2", "10.1", "10.0", "9.2")
+
+
+def probe_cuda() -> Answers:
+    yield {"modules": [name for name in OPTIONAL_MODULES if _importable(name)]}
+    cuda = Cuda(driver=_kernel_driver())
+    try:
+        driver = linker.load("libcuda.so.1")
+    except OSError as error:
+        missing = str(error).startswith("libcuda.so.1: cannot open")
+        cause = "no NVIDIA driver (libcuda.so.1) is on the library path" if missing else error
+        cuda.problem = f"{cause}. Run on a GPU node; start a container with --nv or --gpus"
+        yield {"cuda": cuda}
+        return
+    version = ctypes.c_int()
+    if driver.cuDriverGetVersion(ctypes.byref(version)) == 0:
+        cuda.version = f"{version.value // 1000}.{version.value % 1000 // 10}"
+    cuda.path = os.path.realpath(linker.file_of(driver, "cuInit"))
+    cuda.emulated = hasattr(driver, "cuda_driver_is_emulated")
+    yield {"cuda": cuda}
+
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status or not count.value:
+        cuda.problem = _why_no_gpu(driver, status or _NO_DEVICE)
+        yield {"cuda": cuda}
+        return
+    devices = [_device(driver, ordinal) for ordinal in range(count.value)]
+    cuda.gpus = [gpu for gpu, _ in devices]
+    yield {"cuda": cuda}
+    cuda.runtime_path = _find_runtime(version.value // 1000)
+    yield {"cuda": cuda}
+    _ask_nvml(cuda, devices)
+    yield {"cuda": cuda}
+
+
+def _importable(name: str) -> bool:
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    # What an uninstall leaves behind, or any directory of that name, is a namespace package.
+    return spec is not None and spec.origin is not None
+
+
+def _kernel_driver() -> str | None:
+    with suppress(OSError):
+        if found := re.search(r"\d+(\.\d+)+", Path("/proc/driver/nvidia/version").read_text()):
+            return found[0]
+    return None
+
+
+def _why_no_gpu(driver: ctypes.CDLL, status: int) -> str:
+    if status == _STUB_LIBRARY:
+        return "libcuda is the CUDA toolkit's stub. Take its stubs directory off LD_LIBRARY_PATH"
+    if status == _NO_DEVICE:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        hint = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
+        return f"the driver shows no GPU{hint}. Run in a job that has one (Slurm: --gpus-per-node)"
+    name = ctypes.c_char_p()
+    driver.cuGetErrorName(status, ctypes.byref(name))
+    error = name.value.decode() if name.value else f"error {status}"
+    return f"the CUDA driver does not start ({error}). See whether `nvidia-smi` works here"
+
+
+def _device(driver: ctypes.CDLL, ordinal: int) -> tuple[Gpu, uuid.UUID]:
+    device, total = ctypes.c_int(), ctypes.c_size_t()
+    name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    driver.cuDeviceGet(ctypes.byref(device), ordinal)
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
+    # Only the newer call tells MIG instances apart.
+    getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)(identity, device)
+    gpu = Gpu(name=os.fsdecode(name.value), memory_total=total.value)
+    return gpu, uuid.UUID(bytes=identity.raw)
+
+
+def _ask_nvml(cuda: Cuda, devices: list[tuple[Gpu, uuid.UUID]]) -> None:
+    """Free memory, which CUDA itself tells only to a process that has a context."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for gpu, identity in devices:
+            for kind in ("GPU", "MIG"):
+                with suppress(pynvml.NVMLError):
+                    handle = pynvml.nvmlDeviceGetHandleByUUID(f"{kind}-{identity}")
+                    gpu.memory_free = pynvml.nvmlDeviceGetMemoryInfo(handle).free
+                    break
+        cuda.driver = cuda.driver or pynvml.nvmlSystemGetDriverVersion()
+
+
+def _find_runtime(driver_major: int) -> str | None:
+    for name in _runtime_candidates(driver_major):
+        with suppress(OSError):
+            runtime = linker.load(name)
+            if runtime.cudaGetDeviceCount(ctypes.byref(ctypes.c_int())) == 0:
+                return os.path.realpath(linker.file_of(runtime, "cudaGetDeviceCount"))
+            # cuda-pathfinder would settle for a copy that is already loaded.
+            linker.unload(runtime)
+    return None
+
+
+def _runtime_candidates(driver_major: int) -> Iterator[str]:
+    versions = (*range(driver_major, 11, -1), *_OLD_RUNTIMES)
+    names = [*(f"libcudart.so.{version}" for version in versions), "libcudart.so"]
+    # The site's CUDA module comes before a newer runtime in the system's directories.
+    for directory in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        yield from (os.path.join(directory, name) for name in names)
+    yield from names
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    with suppress(RuntimeError, OSError):
+        if path := load_nvidia_dynamic_lib("cudart").abs_path:
+            yield path

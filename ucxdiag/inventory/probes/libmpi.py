@@ -1,0 +1,123 @@
+"""The MPI library that mpi4py loads, its launcher, and the UCX that it would load in turn."""
+
+import ctypes
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ucxdiag.inventory.probes import linker
+from ucxdiag.model.stack import Mpi
+
+#: Not every MCA variable: a launcher passes its own addresses and keys that way too.
+_SETTING = re.compile(
+    r"OMPI_MCA_(pml|osc|coll|btl|mtl|accelerator|\w*(ucx|cuda)\w*|coll_\w+_(enable|priority))"
+    r"|MPIR_CVAR_(CH4_NETMOD|NOLOCAL|\w*(GPU|UCX)\w*)"
+)
+_HOW_TO_GET = "Load the site's MPI module, or name its libmpi in MPI4PY_LIBMPI"
+#: Several MPIs can share these, and a plain `mpiexec` there is whichever was chosen last.
+_SHARED_PREFIXES = (Path("/"), Path("/usr"), Path("/usr/local"))
+
+
+def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
+    """The description, and a loaded library through which MPI's libucp can be reached."""
+    os.environ["MPI4PY_RC_INITIALIZE"] = "0"
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError, OSError) as error:
+        return Mpi(problem=_why_not(error)), None
+    extension = linker.load(MPI.__file__)
+    # Profilers wrap the MPI_ names, so the PMPI_ name is surer to be in the library itself.
+    symbol = "PMPI_Get_version" if hasattr(extension, "PMPI_Get_version") else "MPI_Get_version"
+    path = linker.file_of(extension, symbol)
+    vendor, numbers = MPI.get_vendor()
+    mpi = Mpi(vendor=vendor, version=".".join(map(str, numbers)), path=os.path.realpath(path))
+    mpi.settings = {
+        name: value for name, value in sorted(os.environ.items()) if _SETTING.fullmatch(name)
+    }
+    open_mpi = hasattr(extension, "ompi_mpi_comm_self")
+    mpi.mpiexec = find_mpiexec(path, open_mpi=open_mpi, major=numbers[0])
+    user = extension if hasattr(extension, "ucp_get_version") else None
+    if open_mpi and not user:
+        try:
+            user = _load_ucx_component(extension, path)
+        except (OSError, AttributeError, ValueError) as error:
+            # A symbol of Open MPI's own may come from a component that MPI_Init loads earlier.
+            if re.search(r"cannot open shared|undefined symbol: uc[mpst]_", str(error)):
+                mpi.has_ucx, mpi.ucx_problem = False, f"its UCX component does not load ({error})"
+            return mpi, None
+    # Other libraries may yet reach UCX through libfabric or a plug-in of their own.
+    if user or open_mpi or vendor == "MPICH":
+        mpi.has_ucx = user is not None
+    return mpi, user
+
+
+def _why_not(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
+        return "mpi4py is not installed. Run `pip install mpi4py`"
+    reasons = [line for line in str(error).splitlines() if line != "cannot load MPI library"]
+    telling = [
+        line for line in reasons if not re.match(r"(.*/)?libmpi\.so[.\d]*: cannot open", line)
+    ]
+    if named := os.environ.get("MPI4PY_LIBMPI"):
+        return f"MPI4PY_LIBMPI={named} gives no MPI ({(telling or reasons)[0]}). {_HOW_TO_GET}"
+    if telling:
+        return f"the MPI library does not load ({telling[0]}). {_HOW_TO_GET}"
+    return f"no MPI library (libmpi.so) is on the library path. {_HOW_TO_GET}"
+
+
+def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:
+    """Open MPI's UCX plug-in, from where Open MPI itself would look for it."""
+    # This reads Open MPI's parameter files and works out its directories. It contacts nobody.
+    libmpi.opal_init_util(ctypes.byref(ctypes.c_int(0)), ctypes.byref(ctypes.c_void_p()))
+    search_path = os.fsdecode(
+        ctypes.c_char_p.in_dll(libmpi, "mca_base_component_path").value or b""
+    )
+    if not search_path:
+        raise ValueError("this Open MPI does not say where its components are")
+    # Open MPI 5 writes project@directory:directory;project@...
+    for directory in re.split(r"(?:^|;)\w+@|[:;]", search_path):
+        component = os.path.join(directory, "mca_pml_ucx.so")
+        if directory and os.path.exists(component):
+            linker.load(path, os.RTLD_GLOBAL)
+            # Open MPI 4's component calls into this library without linking to it.
+            for helper in Path(path).resolve().parent.glob("libmca_common_cuda.so.??"):
+                linker.load(str(helper), os.RTLD_GLOBAL)
+            return linker.load(component, os.RTLD_GLOBAL)
+    return None
+
+
+def find_mpiexec(libmpi: str, *, open_mpi: bool, major: int) -> str | None:
+    own_name = "mpiexec.openmpi" if open_mpi else "mpiexec.hydra"
+    banner = rf"\((Open MPI|OpenRTE)\) {major}\." if open_mpi else r"HYDRA|Intel\(R\) MPI"
+    for prefix in _prefixes(libmpi):
+        if found := shutil.which(own_name, path=prefix / "bin"):
+            return found
+        found = shutil.which("mpiexec", path=prefix / "bin")
+        if found and (prefix not in _SHARED_PREFIXES or _announces(found, banner)):
+            return found
+    for directory in dict.fromkeys(os.get_exec_path()):
+        for name in (own_name, "mpiexec"):
+            found = shutil.which(name, path=directory)
+            if found and _announces(found, banner):
+                return os.path.abspath(found)
+    return None
+
+
+def _prefixes(libmpi: str) -> Iterator[Path]:
+    """The parent of each lib directory above the library, nearest first."""
+    for path in (os.path.realpath(libmpi), os.path.abspath(libmpi)):
+        yield from (
+            above.parent for above in Path(path).parents[:4] if above.name in ("lib", "lib64")
+        )
+
+
+def _announces(mpiexec: str, banner: str) -> bool:
+    import subprocess
+
+    try:
+        result = subprocess.run([mpiexec, "--version"], capture_output=True, timeout=5, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return re.search(banner, os.fsdecode(result.stdout + result.stderr)) is not None

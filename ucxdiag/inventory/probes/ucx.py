@@ -1,0 +1,157 @@
+"""The site's UCX (the one that MPI loads, else the linker's, else a wheel's) and its modules."""
+
+import ctypes
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from pathlib import Path
+
+from ucxdiag.inventory.probes import Answers, linker
+from ucxdiag.inventory.probes.ucx_settings import read_settings
+from ucxdiag.inventory.probes.ucx_tables import read_tables
+from ucxdiag.model.stack import Ucx
+
+LIBUCP = "libucp.so.0"
+#: In force while UCX loads here. The site's own values are judged from a copy of the environment.
+PROBE_SETTINGS = {
+    # Loading would otherwise truncate the files that these name.
+    "UCX_LOG_FILE": "",
+    "UCX_MEMTRACK_DEST": "",
+    "UCX_STATS_DEST": "",
+    "UCX_LOG_LEVEL": "fatal",
+    "UCX_HANDLE_ERRORS": "none",
+    "UCX_VFS_ENABLE": "n",
+    # UCX looks for its hooks only when events are on.
+    "UCX_MEM_EVENTS": "y",
+    "UCX_MEM_BISTRO_GRACE_DURATION": "0",
+}
+_MEM_TYPE_EVENTS = 1 << 20 | 1 << 21
+_UCX_FILE = re.compile(r"libuc[mpst]([-_][\w-]+)?\.so[.\d]*")
+
+
+def probe_ucx(through_mpi: ctypes.CDLL | None, site: Mapping[str, str]) -> Answers:
+    ucx = Ucx(wheel_copy=_wheel_copy())
+    library = through_mpi or _load_without_mpi(ucx)
+    if library is None:
+        yield {"ucx": ucx}
+        return
+    ucx.origin = ucx.origin or "mpi"
+    numbers = [ctypes.c_uint() for _ in range(3)]
+    library.ucp_get_version(*map(ctypes.byref, numbers))
+    ucx.version = ".".join(str(number.value) for number in numbers)
+    ucx.path = os.path.realpath(linker.file_of(library, "ucp_get_version"))
+    ucx.other_copies = _other_copies(ucx.path)
+    wheel_yields = site.get("RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY", "false").lower() != "false"
+    if wheel_yields or os.path.dirname(ucx.wheel_copy or "") == os.path.dirname(ucx.path):
+        ucx.wheel_copy = None
+    yield {"ucx": ucx}
+
+    tables = read_tables(library)
+    found = read_settings(library, ucx.release, tables, site)
+    values = {name: field.default for name, field in tables.items()}
+    values |= {setting.name: setting.value for setting in found.settings}
+    load_modules(library, ucx, values)
+    yield {"ucx": ucx}
+
+    load_remaining_modules(library, values)
+    tables = read_tables(library)
+    ucx.settings, ucx.config_files, skipped = read_settings(library, ucx.release, tables, site)
+    defaults = {name: field.default for name, field in tables.items() if not field.deprecated}
+    yield {"ucx": ucx, "defaults": defaults, "skipped": skipped}
+
+
+def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:
+    try:
+        library = linker.load(LIBUCP)
+    except OSError as error:
+        missing = str(error).startswith(f"{LIBUCP}: cannot open")
+        if not (missing and ucx.wheel_copy):
+            cause = f"no UCX ({LIBUCP}) is on the library path" if missing else error
+            ucx.problem = f"{cause}. Load the site's UCX module, or add its lib to LD_LIBRARY_PATH"
+            return None
+        ucx.origin = "wheel"
+        library = linker.load(ucx.wheel_copy)
+    else:
+        ucx.origin = "linker"
+    return library
+
+
+def _wheel_copy() -> str | None:
+    spec = find_spec("libucx")
+    for package in (spec and spec.submodule_search_locations) or []:
+        if os.path.exists(path := os.path.join(package, "lib", LIBUCP)):
+            return os.path.realpath(path)
+    return None
+
+
+def _other_copies(loaded: str) -> list[str]:
+    directories = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    paths = (os.path.realpath(os.path.join(directory, LIBUCP)) for directory in directories)
+    return [
+        path
+        for path in dict.fromkeys(paths)
+        if os.path.exists(path) and not os.path.samefile(*map(os.path.dirname, (path, loaded)))
+    ]
+
+
+def load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> None:
+    """Fill in `ucx` from what UCX's own loader does. `values` has every setting in force."""
+    library.uct_query_components(ctypes.byref(ctypes.c_void_p()), ctypes.byref(ctypes.c_uint()))
+    library.ucm_set_event_handler.restype = ctypes.c_int8
+    # Nothing here allocates GPU memory, so any function will do for a handler.
+    status = library.ucm_set_event_handler(
+        _MEM_TYPE_EVENTS, 0, library.ucp_get_version_string, None
+    )
+    ucx.libraries = [path for path in linker.mapped_files() if _UCX_FILE.fullmatch(Path(path).name)]
+    loaded = {re.split("[-.]", Path(path).name)[0] for path in ucx.libraries}
+    ucx.cuda_transports, ucx.cuda_hooks = "libuct_cuda" in loaded, "libucm_cuda" in loaded
+    if ucx.cuda_hooks:
+        ucx.cuda_hooks_install = status == 0
+    if missing := [name for name in ("libuct_cuda", "libucm_cuda") if name not in loaded]:
+        ucx.cuda_problem = _why_not_loaded(library, missing[0], values)
+
+
+def load_remaining_modules(library: ctypes.CDLL, values: Mapping[str, str]) -> None:
+    """Load the transports that UCX would leave for later or skip, since each brings settings."""
+    for path in _module_files(library, "libuct_*", values):
+        with suppress(OSError):
+            linker.load(str(path))
+
+
+def _why_not_loaded(library: ctypes.CDLL, module: str, values: Mapping[str, str]) -> str:
+    files = _module_files(library, module, values)
+    if not files:
+        return f"there is no {module} in {' or '.join(_directories(library, values))}"
+    if not _allows_cuda(values.get("UCX_MODULES", "all")):
+        return f"UCX_MODULES={values['UCX_MODULES']} keeps {module} out"
+    try:
+        linker.load(str(files[0]))
+    except OSError as error:
+        return f"{module} does not load: {error}"
+    return f"UCX does not look for {files[0]}, as happens when it was built without CUDA"
+
+
+def _allows_cuda(modules: str) -> bool:
+    patterns = modules.removeprefix("^").split(",")
+    listed = any(fnmatchcase("cuda", pattern) for pattern in patterns)
+    return patterns == ["all"] or listed != modules.startswith("^")
+
+
+def _directories(library: ctypes.CDLL, values: Mapping[str, str]) -> list[str]:
+    beside = Path(linker.file_of(library, "ucs_status_string")).with_name("ucx")
+    plugins = values.get("UCX_PLUGIN_PATH", "").split(":")
+    named = filter(None, [*plugins, str(beside), values.get("UCX_MODULE_DIR")])
+    return list(dict.fromkeys(map(os.path.realpath, named)))
+
+
+def _module_files(library: ctypes.CDLL, pattern: str, values: Mapping[str, str]) -> list[Path]:
+    """The first file of each name, among those that end as libucs's own name does."""
+    ending = Path(linker.file_of(library, "ucs_status_string")).name.partition(".")[2]
+    files: dict[str, Path] = {}
+    for directory in _directories(library, values):
+        for path in sorted(Path(directory).glob(f"{pattern}.{ending}")):
+            files.setdefault(path.name, path)
+    return list(files.values())

@@ -1,1 +1,0 @@
-"""Supervisors, their link, and the process pairs that they start."""

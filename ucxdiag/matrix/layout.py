@@ -1,0 +1,141 @@
+"""The rows and columns of the matrix that a plan asks for."""
+
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from itertools import product
+from typing import NamedTuple
+
+from ucxdiag.matrix.presets import PRESETS, SUREST_ORDER
+from ucxdiag.model import axes
+from ucxdiag.model.cell import SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
+from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
+
+#: A preset includes these only where the module is installed.
+_MODULES = {"ucx-py": "ucp", "ucxx": "ucxx", "rmm": "rmm", "torch": "torch", "numba": "numba"}
+
+
+class Case(NamedTuple):
+    """A cell but for its settings."""
+
+    transport: str
+    allocator: str
+    peer: str | None
+    order: str
+    operation: str
+    #: Whether it is worth running under the combinations and the control.
+    explored: bool = True
+
+    @property
+    def name(self) -> str:
+        """What its cells' ids begin with."""
+        return cell_id(*self[:5], SITE_COLUMN).rpartition("/")[0]
+
+
+class Column(NamedTuple):
+    change: Change
+    purpose: Purpose
+
+    @property
+    def name(self) -> str:
+        return column_name(self.change)
+
+
+SITE = Column({}, "site")
+
+
+class Layout(NamedTuple):
+    cases: list[Case]
+    #: The site's first. Drops and fixes are added during the run.
+    columns: list[Column]
+    #: What the preset leaves out here, a sentence each.
+    left_out: list[str]
+
+    def cases_for(self, column: Column) -> list[Case]:
+        exploring = column.purpose in ("combination", "control")
+        return [case for case in self.cases if case.explored or not exploring]
+
+
+def is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def lay_out(plan: Plan, installed: Callable[[str], bool] = is_installed) -> Layout:
+    preset = PRESETS[plan.preset]
+    offered = [
+        *(() if plan.transports else axes.TRANSPORTS),
+        *(() if plan.allocators else preset.allocators),
+    ]
+    absent = [name for name in offered if name in _MODULES and not installed(_MODULES[name])]
+    transports = plan.transports or [name for name in axes.TRANSPORTS if name not in absent]
+    allocators = plan.allocators or [name for name in preset.allocators if name not in absent]
+    cases = [case for one in transports for case in _cases(plan, one, allocators)]
+    if not cases:
+        raise UserError("the plan has no cells")
+
+    columns = [SITE]
+    if preset.explores:
+        columns += [
+            *(Column(one, "combination") for one in COMBINATIONS),
+            Column(CONTROL, "control"),
+        ]
+    layout = Layout(cases, columns, [f"{name}: not installed." for name in absent])
+    fixed = sum(len(layout.cases_for(column)) for column in columns)
+    if fixed + len(cases) * count_vary_changes(plan.vary) > MAX_CELLS:
+        raise UserError(
+            f"the plan has more than {MAX_CELLS:,} cells, which is the limit; "
+            "vary fewer settings or name fewer allocators"
+        )
+    names = {column.name for column in columns}
+    varied = (Column(change, "vary") for change in vary_changes(plan.vary))
+    columns += [column for column in varied if column.name not in names]
+    return layout
+
+
+def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
+    preset = PRESETS[plan.preset]
+
+    def offers(operation: str) -> bool:
+        # Asked for by name, it appears as skipped instead of vanishing.
+        named = plan.transports and plan.operations
+        return bool(transport == "mpi" or operation not in axes.MPI_OPERATIONS or named)
+
+    surest = [SUREST_ORDER] if SUREST_ORDER in plan.orders or not plan.orders else plan.orders[-1:]
+    for operation in filter(offers, plan.operations or ["send"]):
+        # These run one at a time, and the start-up order does not bear on them.
+        slow = operation in axes.EXCLUSIVE_OPERATIONS
+        orders = plan.orders or (surest if slow else preset.orders)
+        for order, allocator in product(orders, allocators):
+            yield Case(transport, allocator, None, order, operation, explored=not slow)
+    if "send" in (plan.operations or ["send"]):
+        peers = [name for name in preset.peers if name in allocators]
+        mixed = [name for name in allocators if name not in axes.HOST_ALLOCATORS]
+        for order, peer, allocator in product(surest, peers, mixed):
+            if allocator != peer:
+                yield Case(transport, allocator, peer, order, "send", explored=False)
+    if not plan.operations:
+        few = plan.allocators or preset.side_allocators
+        for operation, order, allocator in product(
+            filter(offers, preset.side_operations), surest, few
+        ):
+            yield Case(transport, allocator, None, order, operation, explored=False)
+
+
+def spec_of(case: Case, column: Column, changed: Change) -> CellSpec:
+    """`changed` is the part of the column's change that the site has not made already."""
+    return CellSpec(
+        id=f"{case.name}/{column.name}",
+        transport=case.transport,
+        allocator=case.allocator,
+        peer_allocator=case.peer,
+        order=case.order,
+        operation=case.operation,
+        site=column.name == SITE_COLUMN,
+        settings=changed,
+        column=column.name,
+        purpose=column.purpose,
+    )

@@ -1,0 +1,106 @@
+"""Which ranks run cells together, how many pairs run at once, and how one gets a host to itself."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TypeVar
+
+from ucxdiag.cluster.messages import Survey
+
+_T = TypeVar("_T")
+#: A CUDA context, the buffers of a shared process, and room to spare.
+_GPU_BYTES_PER_WORKER = 1536 << 20
+#: The driver creates contexts one at a time, so more pairs than this only wait.
+_MOST_JOBS = 8
+#: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
+_WORKERS_PER_CORE = 4
+
+
+def pair_ranks(host_of: Mapping[int, str]) -> list[tuple[int, int]]:
+    """Every rank gets a partner on its own host and one on another, wherever there is one."""
+    ranks_on: dict[str, list[int]] = defaultdict(list)
+    for rank in sorted(host_of):
+        ranks_on[host_of[rank]].append(rank)
+    hosts = list(ranks_on.values())
+    within = [pair for ranks in hosts for pair in _couples(ranks)]
+    neighbours = list(_couples(hosts))
+    if len(hosts) == 3:
+        # Otherwise one host would be in every pair, and its faults would look like everyone's.
+        neighbours.append((hosts[0], hosts[2]))
+    across = [
+        (first[index % len(first)], second[index % len(second)])
+        for first, second in neighbours
+        for index in range(max(len(first), len(second)))
+    ]
+    return within + across
+
+
+def replace_lost(
+    pairs: list[tuple[int, int]], lost: set[int], host_of: Callable[[int], str]
+) -> list[tuple[int, int]] | None:
+    """A rank whose partner was lost is still owed its test, across hosts if possible.
+
+    Returns the pairs to go on with, or None where no new pair can be made.
+    """
+    whole = [pair for pair in pairs if lost.isdisjoint(pair)]
+    widowed = {rank for pair in pairs if not lost.isdisjoint(pair) for rank in pair} - lost
+    living = sorted({rank for pair in whole for rank in pair} | widowed)
+    new = []
+    for index, rank in enumerate(sorted(widowed)):
+        elsewhere = [one for one in living if host_of(one) != host_of(rank)]
+        if others := elsewhere or [one for one in living if one != rank]:
+            first, second = sorted((rank, others[index % len(others)]))
+            new.append((first, second))
+    return list(dict.fromkeys([*whole, *new])) if new else None
+
+
+def _couples(items: Sequence[_T]) -> Iterator[tuple[_T, _T]]:
+    """The last of an odd number is paired with the one before it, which then runs twice."""
+    yield from zip(items[::2], items[1::2], strict=False)
+    if len(items) % 2 and len(items) > 1:
+        yield items[-2], items[-1]
+
+
+def default_jobs(surveys: list[Survey]) -> int:
+    """How many workers each rank of one host can run at once."""
+    cores = len({cpu for survey in surveys for cpu in survey.cpus})
+    gpus = surveys[0].host.cuda.gpus
+    free = min((gpu.memory_free for gpu in gpus), default=0)
+    ranks_per_gpu = math.ceil(len(surveys) / max(1, len(gpus)))
+    by_memory = free // (_GPU_BYTES_PER_WORKER * ranks_per_gpu)
+    return max(1, min(_WORKERS_PER_CORE * cores // len(surveys), by_memory, _MOST_JOBS))
+
+
+class Slots:
+    def __init__(self, surveys: Mapping[int, Survey], jobs: int | None) -> None:
+        self._host_of = {rank: survey.host.name for rank, survey in surveys.items()}
+        self._ranks_on: dict[str, list[int]] = defaultdict(list)
+        for rank, host in self._host_of.items():
+            self._ranks_on[host].append(rank)
+        self.jobs = {
+            host: jobs or default_jobs([surveys[rank] for rank in ranks])
+            for host, ranks in self._ranks_on.items()
+        }
+        self._permits = {
+            rank: asyncio.Semaphore(self.jobs[self._host_of[rank]]) for rank in surveys
+        }
+        self._claims: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def local_rank(self, rank: int) -> int:
+        return self._ranks_on[self._host_of[rank]].index(rank)
+
+    @asynccontextmanager
+    async def hold(self, ranks: tuple[int, int], *, exclusive: bool) -> AsyncIterator[None]:
+        """Everything is taken in sorted order, so that no two holders wait for each other."""
+        async with AsyncExitStack() as held:
+            wanted = list(ranks)
+            if exclusive:
+                hosts = sorted({self._host_of[rank] for rank in ranks})
+                for host in hosts:
+                    await held.enter_async_context(self._claims[host])
+                wanted = [rank for host in hosts for rank in self._ranks_on[host] * self.jobs[host]]
+            for rank in sorted(wanted):
+                await held.enter_async_context(self._permits[rank])
+            yield

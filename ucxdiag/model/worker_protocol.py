@@ -1,0 +1,155 @@
+"""What a supervisor and its worker say to each other, and the record that is kept of it.
+
+Each line is one JSON document. The first to the worker is a WorkOrder; later ones are the peer's
+Share messages. native/crash.c writes Signal and Frame by hand.
+"""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ucxdiag.model.cell import Bandwidth, MemoryType, Verdict
+
+StageName: TypeAlias = Literal["start", "context", "init", "allocate", "transfer", "teardown"]
+
+
+class Task(Struct):
+    cell: str
+    allocator: str
+
+
+class WorkOrder(Struct, kw_only=True):
+    #: 0 or 1: which of the pair this worker is.
+    side: int
+    transport: str
+    order: str
+    operation: str
+    tasks: list[Task]
+    #: Makes this pair's byte patterns unlike any other's.
+    seed: str
+    #: Which of the visible GPUs to use, modulo their number.
+    device: int = 0
+    cudart: str | None = None
+    #: The libucp under test. Messages carried by another one prove nothing.
+    libucp: str | None = None
+    #: False where MPI is left to choose its own path.
+    require_ucx: bool = True
+
+
+class Stage(Struct, tag=True):
+    name: StageName
+    cell: str | None = None
+    size: int | None = None
+
+
+class Connected(Struct, tag=True, kw_only=True):
+    """A host message has made the round trip."""
+
+    #: "UCX", or what carried it instead.
+    path: str
+    libucp: str | None = None
+    ucx_version: str | None = None
+    cache_active: bool | None = None
+    environment: dict[str, str] = {}
+
+
+class Segments(Struct, tag=True):
+    """Files in /dev/shm that the worker has mapped, and would leak if it were killed."""
+
+    paths: list[str]
+
+
+class Allocation(Struct, tag=True):
+    """A buffer, as the driver and UCX see it. A later report of the same address replaces it."""
+
+    cell: str
+    address: int
+    size: int
+    actual: MemoryType
+    detected: MemoryType | None
+
+
+class Outcome(Struct, tag=True):
+    #: None for every cell of the order.
+    cell: str | None
+    verdict: Verdict
+    reason: str = ""
+    bandwidth: Bandwidth | None = None
+
+
+class Deferred(Struct, tag=True):
+    """Other cells in this process could change this one's verdict, so it was not run."""
+
+    cell: str
+
+
+class Share(Struct, tag=True):
+    """For the peer, by way of the supervisors."""
+
+    data: bytes
+
+
+class Signal(Struct, tag=True):
+    number: int
+    address: int | None
+
+
+class Frame(Struct, tag=True):
+    text: str
+
+
+Event: TypeAlias = (
+    Stage | Connected | Segments | Allocation | Outcome | Deferred | Share | Signal | Frame
+)
+
+
+class Record(Struct, kw_only=True):
+    rank: int
+    stage: Stage
+    connected: Connected | None = None
+    allocations: list[Allocation] = []
+    outcomes: list[Outcome] = []
+    deferred: list[str] = []
+    signal: Signal | None = None
+    frames: list[str] = []
+    #: As subprocess has it: negative for a signal. None where it never started or never ended.
+    exit_code: int | None = None
+    timed_out: bool = False
+    #: Whether the supervisor ended it because of its peer.
+    stopped: bool = False
+    #: Why the worker could not be started.
+    problem: str | None = None
+    log: str = ""
+
+    @property
+    def clean(self) -> bool:
+        return self.exit_code == 0 and self.stage.name == "teardown"
+
+    @property
+    def faulted_in_device_buffer(self) -> bool | None:
+        if self.signal is None or self.signal.address is None:
+            return None
+        # A vectorised copy may begin at the aligned address just before the buffer.
+        return any(
+            one.actual != "host"
+            and one.address & ~63 <= self.signal.address < one.address + one.size
+            for one in self.allocations
+        )
+
+    def note(self, event: Event) -> None:
+        match event:
+            case Stage():
+                self.stage = event
+            case Connected():
+                self.connected = event
+            case Allocation():
+                self.allocations = [one for one in self.allocations if one.address != event.address]
+                self.allocations.append(event)
+            case Outcome():
+                self.outcomes.append(event)
+            case Deferred():
+                self.deferred.append(event.cell)
+            case Signal():
+                self.signal = self.signal or event
+            case Frame():
+                self.frames.append(event.text)

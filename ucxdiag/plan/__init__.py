@@ -1,1 +1,0 @@
-"""From presets, flags and plan files to the cells to run."""

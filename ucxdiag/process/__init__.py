@@ -1,0 +1,1 @@
+"""Starting, watching and reaping children. No other package spawns one."""

@@ -1,0 +1,224 @@
+"""How each shell, module system and package manager spells a change, and what it cannot hold.
+
+A new format is a `Format` and an entry in FORMATS.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import Change
+from ucxdiag.render.document import UNPRINTABLE
+from ucxdiag.render.wording import setting_sources, verified_change
+
+#: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
+_LONGEST_LINE = 197
+_FIRST_UCX = (1, 11)
+
+
+class Request(NamedTuple):
+    change: Change
+    #: Whether unloading a module restores the user's own value; None for the format's default.
+    pushenv: bool | None
+
+
+class Format(NamedTuple):
+    write: Callable[[Request], list[str]]
+    #: Given a variable and its value: what in them the format cannot hold, or None.
+    obstacle: Callable[[str, str], str | None]
+    comment: str = "#"
+    #: Lines that must come before any comment.
+    preamble: Sequence[str] = ()
+    #: Lines that keep a snippet valid when it sets nothing.
+    nothing: Sequence[str] = ()
+    #: What the format cannot do, and so leaves to a person.
+    steps_left: Callable[[Report], list[str]] = lambda _: []
+
+
+def first_of(value: str, pattern: str = "(?!)") -> str | None:
+    """In words, the first control character in a value, or else the first match of a pattern."""
+    found = UNPRINTABLE.search(value) or re.search(pattern, value)
+    return f"the {found[0]!r} at position {found.start() + 1} of the value" if found else None
+
+
+def sh_command(name: str, value: str | None) -> str:
+    if value is None:
+        return f"unset {shlex.quote(name)}"
+    return f"export {shlex.quote(name)}={UNPRINTABLE.sub(_sh_control, shlex.quote(value))}"
+
+
+def _sh_control(found: re.Match[str]) -> str:
+    """Keep control bytes off the terminal. A newline stays: $(...) would drop it."""
+    if found[0] == "\n":
+        return "\n"
+    octal = "".join(f"\\{byte:03o}" for byte in found[0].encode(errors="replace"))
+    return f"'\"$(printf '{octal}')\"'"
+
+
+def _csh_word(value: str) -> str:
+    if re.fullmatch(r"[\w.,:/+-]+", value, re.ASCII):
+        return value
+    # Single quotes do not protect these three, so each stands outside them, escaped.
+    return "'" + re.sub(r"['!\\]", lambda found: f"'\\{found[0]}'", value) + "'"
+
+
+def _write_sh(request: Request) -> list[str]:
+    return [sh_command(name, value) for name, value in request.change.items()]
+
+
+def _write_csh(request: Request) -> list[str]:
+    return [
+        f"unsetenv {name}" if value is None else f"setenv {name} {_csh_word(value)}"
+        for name, value in request.change.items()
+    ]
+
+
+SH = Format(_write_sh, obstacle=lambda name, value: None)
+CSH = Format(_write_csh, obstacle=lambda name, value: first_of(value))
+
+
+def lua_command(name: str, value: str | None, *, pushenv: bool) -> str:
+    if value is None:
+        return f'pushenv("{name}", false)' if pushenv else f'unsetenv("{name}")'
+    escaped = re.sub(r'["\\]', r"\\\g<0>", value)
+    return f'{"pushenv" if pushenv else "setenv"}("{name}", "{escaped}")'
+
+
+def tcl_command(name: str, value: str | None, *, pushenv: bool) -> str:
+    if value is None:
+        return f"unsetenv {name}"
+    # Braces protect everything but braces and backslashes.
+    word = re.sub(r"\W", r"\\\g<0>", value) if re.search(r"[{}\\]", value) else f"{{{value}}}"
+    return f"{'pushenv' if pushenv else 'setenv'} {name} {word}"
+
+
+def _write_lua(request: Request) -> list[str]:
+    pushenv = request.pushenv is not False
+    return [lua_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
+
+
+def _write_tcl(request: Request) -> list[str]:
+    pushenv = request.pushenv is True
+    lines = [tcl_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
+    if None in request.change.values():
+        lines.insert(0, "# Unloading the module does not bring back what unsetenv removes.")
+    return lines
+
+
+def _tcl_obstacle(name: str, value: str) -> str | None:
+    # Modules expands a leading ~ and takes --word for an option. Lmod, which reads Tcl files too,
+    # strips spaces. Both garble what is not ASCII.
+    return first_of(value, r"^~|^--|^ | $|[^ -~]")
+
+
+LMOD = Format(_write_lua, lambda name, value: first_of(value), comment="--")
+TCL = Format(_write_tcl, _tcl_obstacle, preamble=["#%Module"])
+
+
+def _write_ucx_conf(request: Request) -> list[str]:
+    lines = [
+        f"{name}={value}"
+        for name, value in request.change.items()
+        if value is not None and name.startswith("UCX_")
+    ]
+    # The file that UCX ships ends inside a section for one CPU, which would swallow these lines.
+    return ["[ucxdiag]", *lines] if lines else []
+
+
+def _ucx_conf_obstacle(name: str, value: str) -> str | None:
+    if len(f"{name}={value}".encode()) > _LONGEST_LINE:
+        return f"a line of more than {_LONGEST_LINE} bytes"
+    # The reader strips spaces, and takes a semicolon after one for a comment.
+    return first_of(value, r"^[ ;]| $| ;")
+
+
+def _ucx_conf_steps(report: Report) -> list[str]:
+    ucx = report.stack.ucx
+    sources = setting_sources(report)
+    steps = []
+    if ucx.release and ucx.release < _FIRST_UCX:
+        steps.append(
+            f"UCX {ucx.version} does not read ucx.conf (1.11 and later do), so this has no effect "
+            "on the stack that was tested. Use a module or shell format instead."
+        )
+    for name, value in verified_change(report).items():
+        source = sources.get(name)
+        if value is None:
+            if source in (None, "environment"):
+                steps.append(f"Unset {name} where the site sets it: a ucx.conf cannot do that.")
+        elif not name.startswith("UCX_"):
+            steps.append(f"Set {name}={value} in the environment: a ucx.conf holds only UCX_*.")
+        elif source == "environment":
+            steps.append(f"Remove {name} from the environment, which overrides every ucx.conf.")
+        elif source:
+            steps.append(f"Delete {name} from {source}, which may override this file.")
+    return steps
+
+
+UCX_CONF = Format(_write_ucx_conf, _ucx_conf_obstacle, steps_left=_ucx_conf_steps)
+
+
+def _write_easybuild(request: Request) -> list[str]:
+    lines = ["# For the UCX easyconfig. Merge each name with one that it already assigns."]
+    values = {
+        name: {"value": value, "pushenv": True} if request.pushenv else value
+        for name, value in request.change.items()
+        if value is not None
+    }
+    if values:
+        entries = (f"    {name!r}: {value!r}," for name, value in values.items())
+        lines += ["modextravars = {", *entries, "}"]
+    if unset := [name for name, value in request.change.items() if value is None]:
+        lua = "\n".join(
+            lua_command(name, None, pushenv=request.pushenv is not False) for name in unset
+        )
+        tcl = "\n".join(tcl_command(name, None, pushenv=False) for name in unset)
+        lines += [f"modluafooter = {lua!r}", f"modtclfooter = {tcl!r}"]
+    return lines
+
+
+def _write_spack(request: Request) -> list[str]:
+    # Every string is quoted, since YAML reads a bare no or off as false.
+    values = [
+        f"  {_yaml(name)}: {_yaml(value)}"
+        for name, value in request.change.items()
+        if value is not None
+    ]
+    names = [f"  - {_yaml(name)}" for name, value in request.change.items() if value is None]
+    environment = (["set:", *values] if values else []) + (["unset:", *names] if names else [])
+    lines = [
+        "# Merge into modules.yaml, then run: spack module lmod refresh (or tcl).",
+        "modules:",
+        "  default:",
+    ]
+    for system in ("lmod", "tcl"):
+        lines += [f"    {system}:", "      ucx:", "        environment:"]
+        lines += [f"          {line}" for line in environment]
+    return lines
+
+
+def _yaml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+EASYBUILD = Format(
+    _write_easybuild, lambda name, value: first_of(value, r'["\\$\[]|%\(|^[ .]|[ .]$| \.\. ')
+)
+SPACK = Format(
+    _write_spack,
+    lambda name, value: first_of(value, r'["\\$\[{}]'),
+    nothing=["modules: {}"],
+)
+
+FORMATS: dict[str, Format] = {
+    "sh": SH,
+    "csh": CSH,
+    "lmod": LMOD,
+    "tcl": TCL,
+    "ucx-conf": UCX_CONF,
+    "easybuild": EASYBUILD,
+    "spack": SPACK,
+}

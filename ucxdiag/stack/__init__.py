@@ -1,1 +1,0 @@
-"""What is installed and configured: UCX, MPI, CUDA and their files."""

@@ -1,1 +1,0 @@
-"""`ucxdiag imports`: Python modules imported in each order, in fresh interpreters."""

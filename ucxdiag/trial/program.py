@@ -1,0 +1,182 @@
+"""The user's command: running it once under a change, with the same input, and judging that run."""
+
+import contextlib
+import os
+import re
+import select
+import stat
+import subprocess
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ucxdiag.model.errors import UserError
+from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.trial import Ending, SettingsTally
+from ucxdiag.trial import delivery
+from ucxdiag.trial.runner import Runner, explain_run, first_match, names_a_cause, show_progress
+
+_SIGNALLED = re.compile(
+    rb"Caught signal \d+ \(|\*\*\* Process received signal|exited on signal \d"
+    rb"|\n(\S+ line \d+: +\d+ )?(Segmentation fault|Bus error|Aborted)(\r?\n| +\(core|  )"
+)
+#: A wrapper script often exits 0 whatever became of the job, but a shell or a launcher has spoken.
+_DEATH = re.compile(
+    _SIGNALLED.pattern + rb"|BAD TERMINATION OF|srun: error: \S+ tasks? [\d,-]+: "
+    rb"|exited with non-zero status|MPI_ABORT was invoked"
+)
+_NO_PROGRAM = re.compile(
+    rb"unable to (find|launch) the specified (executable|application)|execvp error on file"
+    rb"|execve\(\): |python[\d.]*: can't open file '|not enough slots available"
+    rb"|attempt to run as root|An unrecognized option was included"
+    rb"|(mpiexec|mpirun|srun)[^\n]{0,99}(unknown option|unrecognized (option|argument))"
+)
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+#: Open MPI cuts the path at its first space.
+_NO_RANK_SCRIPT = re.compile(
+    re.escape(os.fsencode(delivery.RANK_SCRIPT).split()[0]) + rb": No such file"
+)
+_PML = re.compile(rb"select: component (\w+) selected")
+_STDIN = 0
+_CHUNK = 1 << 16
+_POLL_SECONDS = 0.05
+
+
+class Run(NamedTuple):
+    ending: Ending
+    log: Path
+    #: How it failed, in words; None for a pass.
+    failure: str | None
+
+
+class Program:
+    def __init__(self, command: Sequence[str], runner: Runner, logs: Path | None) -> None:
+        self.command = list(command)
+        self._runner = runner
+        self._logs = logs
+        if logs:
+            _prepare(logs)
+        self._stdin = Replay(runner.scratch / "stdin")
+        self._started = 0
+        self._first: Run | None = None
+        #: The point-to-point layers that Open MPI was seen to select, by settings.
+        self.pmls: dict[str, set[str]] = defaultdict(set)
+
+    def passes(self, tally: SettingsTally) -> bool:
+        return self._count(tally, self.run(tally.settings))
+
+    def passes_watched(self, tally: SettingsTally) -> bool:
+        """As `passes`, with Open MPI saying whether it uses UCX."""
+        run = self.run(tally.settings, {"OMPI_MCA_pml_base_verbose": "10"})
+        if selected := first_match(run.log, _PML):
+            self.pmls[describe(tally.settings)].add(selected[1].decode())
+        return self._count(tally, run)
+
+    def run(self, change: Change, probes: Change | None = None) -> Run:
+        """One run that is not counted. `probes` only make it say more."""
+        self._started += 1
+        log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
+        if not self._logs:
+            log.with_name(f"run-{self._started - 1}.log").unlink(missing_ok=True)
+        if self._first is None:
+            launch = delivery.as_typed(self.command, os.environ)
+        else:
+            whole = {**(probes or {}), **change}
+            launch = delivery.to_every_rank(self.command, os.environ, whole, self._runner.markers)
+        with self._stdin.from_the_start() as stdin:
+            ending = self._runner.run(launch.command, launch.environment, log, stdin)
+        run = Run(ending, log, _failure(ending, log))
+        show_progress(
+            f"run {self._started}: {describe(change) if change else 'as it is'}: "
+            f"{run.failure or 'pass'} ({ending.seconds:.1f} s)"
+        )
+        if run.failure:
+            self._check_started(run)
+        self._first = self._first or run
+        return run
+
+    def _count(self, tally: SettingsTally, run: Run) -> bool:
+        tally.count(run.failure)
+        if run.failure and not tally.findings:
+            tally.findings = explain_run(run.log, run.ending)
+        return run.failure is None
+
+    def _check_started(self, run: Run) -> None:
+        if self._first is not None:
+            if first_match(run.log, _NO_RANK_SCRIPT):
+                raise UserError(
+                    f"a host cannot read {delivery.RANK_SCRIPT}, so the settings cannot reach it; "
+                    "give `try` the mpiexec line itself instead of a script"
+                )
+            return
+        complaint = first_match(run.log, _NO_PROGRAM)
+        if not complaint and run.ending.status not in (_NOT_EXECUTABLE, _NOT_FOUND):
+            return
+        # The loader exits with 127 too, where it meets the wrong UCX.
+        causes = filter(names_a_cause, explain_run(run.log, run.ending))
+        if not any(causes) and not first_match(run.log, _SIGNALLED):
+            with run.log.open(errors="replace") as file:
+                words = " ".join(re.sub("-{4,}", "", file.read(1000)).split())
+            raise UserError(f"the program did not start ({run.ending}): {words[:300]!r}")
+
+
+def _prepare(logs: Path) -> None:
+    logs.mkdir(parents=True, exist_ok=True)
+    if any(logs.iterdir()):
+        raise UserError(f"{logs} is not empty; --logs needs a new or empty directory")
+
+
+def _failure(ending: Ending, log: Path) -> str | None:
+    if ending.status != 0:
+        return str(ending)
+    return "exit status 0, but a process died" if first_match(log, _DEATH) else None
+
+
+class Replay:
+    """A file is rewound. A pipe is recorded as runs read it, because it may never end."""
+
+    def __init__(self, recording: Path) -> None:
+        self._recording = recording
+        # Nobody could type the same answers for every run, so a terminal counts as empty.
+        self._empty = os.isatty(_STDIN)
+        is_file = stat.S_ISREG(os.fstat(_STDIN).st_mode)
+        self._offset = os.lseek(_STDIN, 0, os.SEEK_CUR) if is_file else None
+
+    @contextlib.contextmanager
+    def from_the_start(self) -> Iterator[int]:
+        """A descriptor for one run to read."""
+        if self._empty:
+            yield subprocess.DEVNULL
+        elif self._offset is not None:
+            os.lseek(_STDIN, self._offset, os.SEEK_SET)
+            yield _STDIN
+        else:
+            reader, writer = os.pipe()
+            over = threading.Event()
+            feeder = threading.Thread(target=self._feed, args=(writer, over), daemon=True)
+            feeder.start()
+            try:
+                yield reader
+            finally:
+                over.set()
+                os.close(reader)
+                feeder.join()
+
+    def _feed(self, pipe: int, over: threading.Event) -> None:
+        # An error is the run closing its end, or an input that cannot be read, as under nohup.
+        with (
+            contextlib.suppress(OSError),
+            open(pipe, "wb") as run,
+            self._recording.open("a+b") as recording,
+        ):
+            recording.seek(0)
+            while not over.is_set():
+                data = recording.read(_CHUNK)
+                if not data and select.select([_STDIN], [], [], _POLL_SECONDS)[0]:
+                    if not (data := os.read(_STDIN, _CHUNK)):
+                        return
+                    recording.write(data)
+                run.write(data)
+                run.flush()

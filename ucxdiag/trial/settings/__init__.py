@@ -1,1 +1,0 @@
-"""`ucxdiag try`: a command of the user's under changed settings."""
