@@ -8,7 +8,7 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            f"ucxdiag.worker.native.lib{source.stem}",
+            f"ucxdiag.native.lib{source.stem}",
             [str(source)],
             libraries=["dl"],
             # Hardened toolchains bind at load, when CUDA is not there yet.
@@ -16,7 +16,7 @@ setup(
             extra_link_args=["-Wl,-z,lazy"],
             py_limited_api=True,
         )
-        for source in sorted(Path("ucxdiag/worker/native").glob("*.c"))
+        for source in sorted(Path("ucxdiag/native").glob("*.c"))
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -2,7 +2,7 @@
 
 from matrix_support import NEW, OLD, each, matrix, only
 
-from ucxdiag.model.axes import OPERATIONS
+from ucxdiag.axes import OPERATIONS
 
 
 def results(run):

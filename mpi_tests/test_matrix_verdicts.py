@@ -5,8 +5,9 @@ import shutil
 import pytest
 from matrix_support import EVERY_MPI, NEW, OLD, QUICK, each, matrix, only
 
-from ucxdiag.model.axes import CORE_ALLOCATORS, EDGE_ALLOCATORS
-
+CORE_ALLOCATORS = ["host", "runtime", "driver", "runtime-dlsym", "driver-dlsym", "async", "vmm"]
+CORE_ALLOCATORS += ["cuda-python", "cupy"]
+EDGE_ALLOCATORS = ["async-ptsz", "pitched"]
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 LATE = {"order": "after-traffic"}

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from matrix_support import NEW, NO_GRACE, OLD
 
-from ucxdiag.model.axes import OPERATIONS
+from ucxdiag.axes import OPERATIONS
 
 FIX = {"UCX_MEMTYPE_CACHE": "n"}
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}

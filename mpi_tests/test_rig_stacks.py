@@ -65,10 +65,10 @@ def test_each_checkout_gets_its_own_package_and_its_c_is_rebuilt(stack, tmp_path
     clone = shutil.copytree(CHECKOUT, tmp_path / "a clone", ignore=ignored)
     probe = (
         "import ctypes, glob, ucxdiag; folder = ucxdiag.__path__[0];"
-        "print(folder, ctypes.CDLL(*glob.glob(folder + '/worker/native/libprobe*')).answer())"
+        "print(folder, ctypes.CDLL(*glob.glob(folder + '/native/libprobe*')).answer())"
     )
     for answer in (1, 2):
-        source = clone / "ucxdiag/worker/native/probe.c"
+        source = clone / "ucxdiag/native/probe.c"
         source.write_text(f"int answer(void) {{ return {answer}; }}\n")
         command = [clone / "scripts/stack", "pip", "--", "python", "-c", probe]
         output = subprocess.check_output(command, env=clean_environment(), cwd="/", text=True)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ucxdiag.worker.check import BufferCheck, check_buffer
+    from ucxdiag.worker.buffer_check import BufferCheck, check_buffer
 
 __version__ = "0.1.0"
 __all__ = ["BufferCheck", "check_buffer"]
@@ -13,5 +13,5 @@ __all__ = ["BufferCheck", "check_buffer"]
 def __getattr__(name: str) -> Any:
     # Imported on first use, since every worker and command starts by importing this file.
     if name in __all__:
-        return getattr(import_module("ucxdiag.worker.check"), name)
+        return getattr(import_module("ucxdiag.worker.buffer_check"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

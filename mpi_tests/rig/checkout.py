@@ -8,7 +8,7 @@ from . import pypi
 from .cache import CHECKOUT, cached, digest, run
 
 _PYPROJECT = CHECKOUT / "pyproject.toml"
-_NATIVE = CHECKOUT / "ucxdiag/worker/native"
+_NATIVE = CHECKOUT / "ucxdiag/native"
 
 
 def _required_packages() -> Path:

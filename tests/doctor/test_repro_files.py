@@ -15,15 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from ucxdiag import axes
 from ucxdiag.files.report_file import encode_report
-from ucxdiag.model import axes
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Mpi, Setting, Stack, Ucx
 from ucxdiag.render.repro import repro_files, script
 from ucxdiag.render.repro.command import command_file, command_line
-from ucxdiag.render.repro.script import OPERATIONS, ORDERS
-from ucxdiag.worker import operations, session
 
 CRASHED = "mpi/driver-dlsym/after-traffic/send/site"
 
@@ -71,6 +69,10 @@ def repro(cli, tmp_path, monkeypatch):
     return call
 
 
+def statements(code):
+    return sum(isinstance(node, ast.stmt) for node in ast.walk(ast.parse(code)))
+
+
 def undefined_names(code):
     top = symtable.symtable(code, "repro.py", "exec")
     defined = {
@@ -83,18 +85,20 @@ def undefined_names(code):
     return used - defined - set(dir(builtins))
 
 
+EVERY_KIND = [
+    *(cell(name, transport=way) for name, way in product(axes.ALLOCATORS, axes.TRANSPORTS)),
+    *(cell("vmm", operation=name) for name in axes.OPERATIONS),
+    *(cell("vmm", order=name) for name in axes.ORDERS),
+    *(cell("vmm", verdict, peer_allocator="runtime") for verdict in ("hang", "misdetected")),
+]
+
+
 def test_every_cell_gets_a_short_complete_script():
-    cells = [
-        *(cell(name, transport=way) for name, way in product(axes.ALLOCATORS, axes.TRANSPORTS)),
-        *(cell("vmm", operation=name) for name in axes.OPERATIONS),
-        *(cell("vmm", order=name) for name in axes.ORDERS),
-        *(cell("vmm", verdict, peer_allocator="runtime") for verdict in ("hang", "misdetected")),
-    ]
-    for one in cells:
+    for one in EVERY_KIND:
         code = script(one, USUAL)
         assert undefined_names(code) == set(), one.id
         assert "import ucxdiag" not in code
-        assert len(code.splitlines()) < 300
+        assert statements(code) < 300, one.id
         ast.parse(code, feature_version=(3, 8))
 
 
@@ -104,9 +108,26 @@ def test_a_script_holds_only_its_own_cell():
 
 
 def test_the_script_takes_the_worker_s_steps_and_sizes():
-    assert ORDERS == session.STEPS
-    theirs = {name: one.sizes for name, one in operations.OPERATIONS.items()}
-    assert {name: one.sizes for name, one in OPERATIONS.items()} == theirs
+    calls = {
+        "init": "Mpi(",
+        "traffic": "trade_host",
+        "context": "Context(",
+        "allocate": "buffers =",
+    }
+    for name, order in axes.ORDERS.items():
+        main = script(cell("vmm", order=name), USUAL).partition("def main():")[2].splitlines()
+        steps = [step for line in main for step, call in calls.items() if call in line]
+        assert steps == [*order.steps, "traffic"]
+    for name, operation in axes.OPERATIONS.items():
+        assert f"for size in {operation.sizes}]" in script(cell("vmm", operation=name), USUAL)
+
+
+def test_no_f_string_holds_a_string():
+    """Python 3.12 would write it out with the same quotes, which no earlier Python reads."""
+    for one in EVERY_KIND:
+        for node in ast.walk(ast.parse(script(one, USUAL))):
+            if isinstance(node, ast.FormattedValue):
+                assert "'" not in ast.unparse(node.value), one.id
 
 
 @pytest.mark.parametrize(
@@ -144,9 +165,9 @@ def test_bad_input_is_refused_with_a_way_forward(repro, arguments, words):
 
 
 def test_an_allocator_from_a_newer_release_is_refused(repro):
-    status, text = repro("graph", of=report(cell("graph")))
+    status, text = repro("novel", of=report(cell("novel")))
     assert status == 3
-    assert "cannot write a script for 'graph'" in text
+    assert "cannot write a script for 'novel'" in text
 
 
 def test_only_its_own_untouched_files_are_replaced(repro):

@@ -1,5 +1,6 @@
 """From a plan to cells, and from ranks to pairs."""
 
+import re
 import time
 from collections import Counter
 
@@ -7,19 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ucxdiag import axes
 from ucxdiag.cli.main import run
 from ucxdiag.cluster.ranks import Place, place_in_job
+from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.matrix.layout import lay_out, spec_of
 from ucxdiag.matrix.scheduling import pair_ranks, replace_lost
-from ucxdiag.model import axes
 from ucxdiag.model.cell import column_name
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.plan import Plan, parse_vary, vary_changes
-from ucxdiag.worker.allocators import ALLOCATORS
-from ucxdiag.worker.operations import OPERATIONS
-from ucxdiag.worker.session import STEPS
-from ucxdiag.worker.transports import TRANSPORTS
 
 SEEDED = settings(derandomize=True, max_examples=200, deadline=None)
 
@@ -33,10 +31,17 @@ def cells(plan, installed=lambda module: True):
     ]
 
 
-def test_the_worker_has_every_name_of_every_axis():
-    tables = (ALLOCATORS, OPERATIONS, STEPS, TRANSPORTS)
-    names = (axes.ALLOCATORS, axes.OPERATIONS, axes.ORDERS, axes.TRANSPORTS)
-    assert [set(table) for table in tables] == [set(one) for one in names]
+@pytest.mark.parametrize(
+    "record",
+    [*axes.ALLOCATORS.values(), *axes.OPERATIONS.values(), *axes.TRANSPORTS.values()],
+    ids=lambda record: record.name,
+)
+def test_every_record_has_its_code_and_names_only_what_exists(record):
+    assert callable(record.code) and re.fullmatch("[a-z-]+", record.name)
+    assert set(record.presets) <= set(axes.PRESETS)
+    assert set(getattr(record, "transports", None) or ()) <= set(axes.TRANSPORTS)
+    suspect = getattr(record, "suspect", None)
+    assert (suspect.finding if suspect else getattr(record, "if_slow", "no-fault")) in CATALOGUE
 
 
 def test_cell_ids_are_a_contract():

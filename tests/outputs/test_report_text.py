@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from made_up import NO_CACHE, RELOC, awkward, cell, examples, report, saying, with_fix
 
-from ucxdiag.model.axes import OPERATIONS
+from ucxdiag.axes import OPERATIONS
 from ucxdiag.model.cell import Bandwidth
 from ucxdiag.model.report import HostResult, SiteMpi
 from ucxdiag.model.settings import Recommendation, Workaround

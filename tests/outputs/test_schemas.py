@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -64,3 +66,9 @@ def test_a_real_report_of_version_1_still_gives_its_fix(cli):
     assert cli("recommend", FIXTURES / "report-v1.json").out.endswith(
         "\nexport UCX_MEMTYPE_CACHE=n\n"
     )
+
+
+def test_the_manuals_tables_are_those_of_the_records():
+    check = [sys.executable, DOCS.parent / "scripts/update-docs", "--check"]
+    done = subprocess.run(check, capture_output=True, text=True)
+    assert done.returncode == 0, f"run scripts/update-docs for {done.stdout}{done.stderr}"

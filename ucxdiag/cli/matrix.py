@@ -1,15 +1,15 @@
 """`ucxdiag matrix`"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ucxdiag import axes
 from ucxdiag.cli.options import choice_option
 from ucxdiag.cluster.ranks import place_in_job
-from ucxdiag.model import axes
 from ucxdiag.model.errors import UserError
 from ucxdiag.names import choose
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ucxdiag.model.report import Report
 
 
-def _choice(flag: str, names: Sequence[str], text: str) -> Any:
+def _choice(flag: str, names: Collection[str], text: str) -> Any:
     return choice_option(flag, names=names, metavar="NAME", help=f"{text}: {', '.join(names)}.")
 
 
@@ -113,7 +113,7 @@ def command(
     return EXIT_CODES[run_loop(Leader(request, place).lead(_print)).status]
 
 
-def _names(kind: str, typed: list[str] | None, valid: Sequence[str]) -> list[str]:
+def _names(kind: str, typed: list[str] | None, valid: Collection[str]) -> list[str]:
     return list(dict.fromkeys(choose(kind, name, valid) for name in typed or []))
 
 

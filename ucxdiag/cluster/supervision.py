@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ucxdiag.axes import TRANSPORTS
 from ucxdiag.cluster.handoff import Identity
 from ucxdiag.cluster.launchers import NestedLaunch, launcher_for
 from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start
@@ -37,8 +38,6 @@ _INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL")
 _FOR_WORKERS = {
     # A debug build of UCX would freeze on a crash during start-up, and look like a hang.
     "UCX_HANDLE_ERRORS": "bt",
-    # Otherwise ucx-py and UCXX take the UCX in their wheels over the site's.
-    "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true",
     # Pairs share their rank's cores.
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -105,7 +104,7 @@ class Supervision:
 
     async def _supervise(self) -> None:
         job = self._job
-        if job.order.transport == "mpi":
+        if TRANSPORTS[job.order.transport].launched:
             if job.order.side == 0:
                 self._launcher_ended = self._nested.start(job, self._site.host.mpi, self._ask_peer)
             await self._until(self._handed_over)
@@ -135,6 +134,8 @@ class Supervision:
     def _start_worker(self) -> Child:
         job, site, identity = self._job, self._site, self._identity
         environment = for_worker(site.environment, identity.environment if identity else {})
+        for transport in TRANSPORTS.values():  # An allocator's package may load one too.
+            environment.update(transport.site_ucx)
         if identity and job.order.require_ucx:
             environment.update(launcher_for(site.host.mpi).force_ucx)
         inherited = identity.descriptors if identity else []

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from ucxdiag.model.axes import TRANSPORTS
+from ucxdiag.axes import TRANSPORTS
 
 T = TypeVar("T")
 Tidy = Callable[[Any], Any]

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+from ucxdiag import axes
+from ucxdiag.axes import AXES
 from ucxdiag.files.convert import (
     Mistake,
     check_version,
@@ -18,20 +20,12 @@ from ucxdiag.files.convert import (
     variable_spelling,
 )
 from ucxdiag.files.text import Limit, read_text
-from ucxdiag.model import axes
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, KnownFailure, Plan
 
 Readers = Mapping[str, Callable[[Any], Any]]
 _LIMIT = Limit(1 << 20, "1 MiB, the limit for a plan")
-#: In the order of a cell id.
-AXES = {
-    "transport": axes.TRANSPORTS,
-    "allocator": axes.ALLOCATORS,
-    "order": axes.ORDERS,
-    "operation": axes.OPERATIONS,
-}
 FAILURES = tuple(verdict for verdict in get_args(Verdict) if verdict not in ("pass", "skipped"))
 #: Other spellings of a plan's keys.
 ALIASES = {axis: f"{axis}s" for axis in AXES} | {

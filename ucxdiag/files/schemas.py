@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from ucxdiag.files.plan_file import AXES, FAILURES, VARIABLE
-from ucxdiag.model.axes import PRESETS
+from ucxdiag.axes import AXES, PRESETS
+from ucxdiag.files.plan_file import FAILURES, VARIABLE
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, Plan
 from ucxdiag.model.report import SCHEMA_VERSION, Report
 

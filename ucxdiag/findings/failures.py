@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ucxdiag.axes import ALLOCATORS
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.model.cell import Cell, allocators_of, much_slower
 from ucxdiag.model.finding import Finding, Severity
@@ -12,13 +13,6 @@ from ucxdiag.model.settings import describe
 _EXAMPLES = 2
 _FRAMES = 4
 _PACKAGING = ("ucx-no-cuda", "memtype-misdetect")
-#: Memory that CUDA IPC cannot share goes through staging buffers.
-_BY_ALLOCATOR = {
-    "async": "async-vmm-ipc",
-    "async-ptsz": "async-vmm-ipc",
-    "vmm": "async-vmm-ipc",
-    "managed": "managed-memory",
-}
 _USE_PLAIN_MEMORY = (
     "Where bandwidth matters, allocate message buffers with cudaMalloc "
     "(CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`; PyTorch: no expandable_segments)."
@@ -150,9 +144,7 @@ def speed_findings(cells: list[Cell]) -> Iterator[Finding]:
         if much_slower(cell.bandwidth, other_settings.bandwidth):
             slow["slow-path", cell.site].append((cell, other_settings))
         elif cell.site and much_slower(cell.bandwidth, other_allocator.bandwidth):
-            slow[_BY_ALLOCATOR.get(cell.allocator, "slow-path"), True].append(
-                (cell, other_allocator)
-            )
+            slow[ALLOCATORS[cell.allocator].if_slow, True].append((cell, other_allocator))
     for (cause, site), comparisons in slow.items():
         victims = [cell for cell, _ in comparisons]
         yield finding(

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ucxdiag.axes import PRESETS
 from ucxdiag.findings.status import gives_answer
 from ucxdiag.fix.audit import bears_on_transfers, dropped, ignored, is_read, judge, judged, repaired
 from ucxdiag.fix.comparison import Effect, Outcomes, bandwidth_ratio, compare
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.layout import SITE, Case, Column
-from ucxdiag.matrix.presets import PRESETS
 from ucxdiag.model.cell import Purpose, allocators_of
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import (

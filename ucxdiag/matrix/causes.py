@@ -2,8 +2,8 @@
 
 import re
 
+from ucxdiag.axes import OPERATIONS
 from ucxdiag.explain import explain_text
-from ucxdiag.model.axes import UNSUPPORTED_OPERATIONS
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.stack import Ucx
 from ucxdiag.model.tls import allows_cuda_copy
@@ -27,7 +27,7 @@ def cause_of(cell: Cell, installations: list[Ucx]) -> str:
     copier = next((one for one in frames if _MPI_CODE.match(one) or _UCX_CODE.match(one)), "")
     touched = bool(cell.crash and cell.crash.in_device_buffer)
     if touched and (_MPI_CODE.match(copier) or cell.path != "UCX"):
-        unsupported = cell.operation in UNSUPPORTED_OPERATIONS
+        unsupported = OPERATIONS[cell.operation].unsupported
         return "gpu-op-unsupported" if unsupported else "mpi-not-cuda-aware"
     wrong = cell.detected and cell.actual and (cell.detected == "host") != (cell.actual == "host")
     if cell.tested and cell.path == "UCX" and cell.on_gpu and cell.stage == "transfer":
@@ -47,16 +47,10 @@ def _tls(cell: Cell, ucx: Ucx) -> str:
 
 
 def _by_operation(cell: Cell) -> str | None:
-    """Each of these differs from a plain send in one way, and failed just where that matters."""
-    if cell.operation == "teardown" and cell.stage == "teardown":
-        return "cuda-teardown-order"
-    if cell.stage != "transfer" or not cell.on_gpu:
+    suspect = OPERATIONS[cell.operation].suspect
+    if not suspect or cell.stage != suspect.stage or suspect.verdict not in (None, cell.verdict):
         return None
-    if cell.operation in UNSUPPORTED_OPERATIONS:
-        return "gpu-op-unsupported"
-    if cell.operation == "reuse" and cell.verdict == "corrupt":
-        return "stale-rcache"
-    return {"no-context": "no-cuda-context", "pressure": "pool-oom"}.get(cell.operation)
+    return suspect.finding if cell.on_gpu or cell.stage == "teardown" else None
 
 
 def _by_output(cell: Cell) -> str | None:

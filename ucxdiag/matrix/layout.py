@@ -1,19 +1,17 @@
 """The rows and columns of the matrix that a plan asks for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from itertools import product
 from typing import NamedTuple
 
-from ucxdiag.matrix.presets import PRESETS, SUREST_ORDER
-from ucxdiag.model import axes
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, PRESETS, TRANSPORTS
+from ucxdiag.axes.presets import SUREST_ORDER
+from ucxdiag.axes.records import Record
 from ucxdiag.model.cell import SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
 from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
-
-#: A preset includes these only where the module is installed.
-_MODULES = {"ucx-py": "ucp", "ucxx": "ucxx", "rmm": "rmm", "torch": "torch", "numba": "numba"}
 
 
 class Case(NamedTuple):
@@ -65,20 +63,21 @@ def is_installed(module: str) -> bool:
 
 
 def lay_out(plan: Plan, installed: Callable[[str], bool] = is_installed) -> Layout:
-    preset = PRESETS[plan.preset]
-    offered = [
-        *(() if plan.transports else axes.TRANSPORTS),
-        *(() if plan.allocators else preset.allocators),
-    ]
-    absent = [name for name in offered if name in _MODULES and not installed(_MODULES[name])]
-    transports = plan.transports or [name for name in axes.TRANSPORTS if name not in absent]
-    allocators = plan.allocators or [name for name in preset.allocators if name not in absent]
+    absent: list[str] = []
+
+    def offered(records: Mapping[str, Record]) -> list[str]:
+        wanted = [one for one in records.values() if plan.preset in one.presets]
+        absent.extend(one.name for one in wanted if one.needs and not installed(one.needs))
+        return [one.name for one in wanted if one.name not in absent]
+
+    transports = plan.transports or offered(TRANSPORTS)
+    allocators = plan.allocators or offered(ALLOCATORS)
     cases = [case for one in transports for case in _cases(plan, one, allocators)]
     if not cases:
         raise UserError("the plan has no cells")
 
     columns = [SITE]
-    if preset.explores:
+    if PRESETS[plan.preset].explores:
         columns += [
             *(Column(one, "combination") for one in COMBINATIONS),
             Column(CONTROL, "control"),
@@ -102,26 +101,27 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
     def offers(operation: str) -> bool:
         # Asked for by name, it appears as skipped instead of vanishing.
         named = plan.transports and plan.operations
-        return bool(transport == "mpi" or operation not in axes.MPI_OPERATIONS or named)
+        return OPERATIONS[operation].runs_over(transport) or bool(named)
 
+    usual_orders = [name for name, one in ORDERS.items() if plan.preset in one.presets]
     surest = [SUREST_ORDER] if SUREST_ORDER in plan.orders or not plan.orders else plan.orders[-1:]
     for operation in filter(offers, plan.operations or ["send"]):
         # These run one at a time, and the start-up order does not bear on them.
-        slow = operation in axes.EXCLUSIVE_OPERATIONS
-        orders = plan.orders or (surest if slow else preset.orders)
+        slow = OPERATIONS[operation].exclusive
+        orders = plan.orders or (surest if slow else usual_orders)
         for order, allocator in product(orders, allocators):
             yield Case(transport, allocator, None, order, operation, explored=not slow)
     if "send" in (plan.operations or ["send"]):
         peers = [name for name in preset.peers if name in allocators]
-        mixed = [name for name in allocators if name not in axes.HOST_ALLOCATORS]
+        mixed = [name for name in allocators if ALLOCATORS[name].on_gpu]
         for order, peer, allocator in product(surest, peers, mixed):
             if allocator != peer:
                 yield Case(transport, allocator, peer, order, "send", explored=False)
     if not plan.operations:
         few = plan.allocators or preset.side_allocators
-        for operation, order, allocator in product(
-            filter(offers, preset.side_operations), surest, few
-        ):
+        others = [name for name, one in OPERATIONS.items() if plan.preset in one.presets]
+        others.remove("send")
+        for operation, order, allocator in product(filter(offers, others), surest, few):
             yield Case(transport, allocator, None, order, operation, explored=False)
 
 

@@ -9,17 +9,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import asdict
 
+from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settled
 from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
-from ucxdiag.model import axes
 from ucxdiag.model.cell import Cell, CellSpec, Ranks
 from ucxdiag.model.worker_protocol import Task, WorkOrder
-
-#: Others bring large libraries with start-up and exit code of their own.
-_SHARING_ALLOCATORS = (*axes.CORE_ALLOCATORS, *axes.EDGE_ALLOCATORS)
 
 
 @dataclass
@@ -48,7 +45,7 @@ class PairRunner:
             if reason := self._impossible(spec):
                 skipped.append(_skipped(spec, reason))
             elif self._may_share(spec):
-                batches[spec.transport, spec.order, spec.column].append(spec)
+                batches[spec.transport, spec.order, spec.operation, spec.column].append(spec)
             else:
                 batches[spec.id].append(spec)
         self.record(skipped)
@@ -59,22 +56,20 @@ class PairRunner:
     async def retest(self, cell: Cell, times: int) -> None:
         """Run a passing cell again in processes of its own, to rule out luck."""
         spec = CellSpec(**{name: getattr(cell, name) for name in CellSpec.__struct_fields__})
-        quiet = spec.operation in axes.EXCLUSIVE_OPERATIONS
+        quiet = OPERATIONS[spec.operation].exclusive
         async with asyncio.TaskGroup() as group:
             runs = [group.create_task(self._attempt(spec, quiet=quiet)) for _ in range(times)]
         attempts = [Attempt(cell, quiet), *(run.result() for run in runs)]
         self._finish([combined(attempts)])
 
     def _may_share(self, spec: CellSpec) -> bool:
-        sharing = all(name in _SHARING_ALLOCATORS for name in spec.allocators)
+        sharing = ALLOCATORS[spec.allocator].may_share and OPERATIONS[spec.operation].may_share
         # Mixed cells gain nothing: the sides would disagree on which buffers are safe to share.
-        return (
-            sharing and spec.operation == "send" and not (spec.peer_allocator or self.rules.isolate)
-        )
+        return sharing and not (spec.peer_allocator or self.rules.isolate)
 
     def _impossible(self, spec: CellSpec) -> str | None:
-        if spec.transport != "mpi" and spec.operation in axes.MPI_OPERATIONS:
-            return f"only MPI has the operation {spec.operation}"
+        if not OPERATIONS[spec.operation].runs_over(spec.transport):
+            return f"{spec.transport} does not have the operation {spec.operation}"
         for rank in self.ranks:
             survey = self.rules.hub.surveys[rank]
             for name, value in spec.settings.items():
@@ -104,7 +99,7 @@ class PairRunner:
             self._finish([combined([Attempt(stray, False), Attempt(cells[0], False)])])
 
     async def _alone(self, spec: CellSpec, attempts: list[Attempt], quiet: bool = False) -> Cell:
-        quiet = quiet or spec.operation in axes.EXCLUSIVE_OPERATIONS
+        quiet = quiet or OPERATIONS[spec.operation].exclusive
         while not (attempts and settled(attempts)):
             attempts.append(await self._attempt(spec, quiet=quiet))
             quiet = True

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
+from ucxdiag.axes import OPERATIONS
 from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict
 from ucxdiag.model.signals import signal_name
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
@@ -103,7 +104,7 @@ def _failure(
         # Where UCX could not be asked, its copying the buffer with the CPU is answer enough.
         # Its one-sided calls may do that knowingly.
         copied = cell.crash.in_device_buffer and _UCX_CODE.match(caller)
-        if cell.detected is None and copied and cell.operation not in ("put", "get"):
+        if cell.detected is None and copied and not OPERATIONS[cell.operation].one_sided:
             cell.detected = "host"
     return cell
 

@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from ucxdiag.model.axes import ALLOCATORS, EDGE_ALLOCATORS, HOST_ALLOCATORS, UNSUPPORTED_OPERATIONS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS
+from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.model.settings import Change
 
 Verdict: TypeAlias = Literal[
@@ -20,7 +21,6 @@ Verdict: TypeAlias = Literal[
     "out-of-memory",
     "skipped",
 ]
-MemoryType: TypeAlias = Literal["host", "cuda", "cuda-managed"]
 #: Why a column of settings is in the matrix: the site's own, one of the four cache and events
 #: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
 Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
@@ -54,7 +54,7 @@ class Bandwidth(Struct, kw_only=True):
 
 
 class CellSpec(Struct, kw_only=True):
-    """What to run."""
+    """What to run. In a report from a newer release, it may name what this one lacks."""
 
     id: str
     transport: str
@@ -81,13 +81,17 @@ class CellSpec(Struct, kw_only=True):
 
     @property
     def on_gpu(self) -> bool:
-        return any(name not in HOST_ALLOCATORS for name in self.allocators)
+        return any(name not in ALLOCATORS or ALLOCATORS[name].on_gpu for name in self.allocators)
+
+    @property
+    def edge(self) -> bool:
+        return any(name in ALLOCATORS and ALLOCATORS[name].edge for name in self.allocators)
 
     @property
     def core(self) -> bool:
         """Whether a failure here, under the site's settings, is critical and not a warning."""
-        edge = any(name in EDGE_ALLOCATORS for name in self.allocators)
-        return not edge and self.operation not in UNSUPPORTED_OPERATIONS
+        unsupported = self.operation in OPERATIONS and OPERATIONS[self.operation].unsupported
+        return not self.edge and not unsupported
 
 
 class Cell(CellSpec, kw_only=True):

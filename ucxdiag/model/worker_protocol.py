@@ -8,7 +8,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ucxdiag.model.cell import Bandwidth, MemoryType, Verdict
+from ucxdiag.axes.cuda import MemoryType
+from ucxdiag.model.cell import Bandwidth, Verdict
 
 StageName: TypeAlias = Literal["start", "context", "init", "allocate", "transfer", "teardown"]
 

@@ -8,11 +8,7 @@ from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.render import wording
 from ucxdiag.render.document import printable
-from ucxdiag.render.snippet_formats import (
-    FORMATS,
-    Format,
-    Request,
-)
+from ucxdiag.render.snippet_formats import FORMATS, Format, Request
 
 _NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 #: No environment holds a NUL, and a surrogate stands for a byte that is not text.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from ucxdiag.model.worker_protocol import Event, Share, WorkOrder
-from ucxdiag.worker import native
+from ucxdiag.native import native_library
 
 
 class Channel:
@@ -22,7 +22,7 @@ class Channel:
 
     def report_crashes(self) -> None:
         """Take the fatal signals back from whichever library has just claimed them."""
-        native.load("crash").ucxdiag_report_crashes(self._descriptor)
+        native_library("crash").ucxdiag_report_crashes(self._descriptor)
 
     def send(self, event: Event) -> None:
         line = msgspec.json.encode(event) + b"\n"

@@ -1,45 +1,67 @@
 """A started transport, with proof of what carries its messages."""
 
+import ctypes
 import os
+from collections.abc import Iterable
 
+from ucxdiag.axes import OPERATIONS, TRANSPORTS
+from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.transports import Transport, import_layer
+from ucxdiag.errors import Unavailable
 from ucxdiag.model.worker_protocol import Connected, Segments, WorkOrder
-from ucxdiag.worker.allocators import host
-from ucxdiag.worker.buffer import pattern
+from ucxdiag.native import mapped_files, mapped_libraries, native_library
 from ucxdiag.worker.channel import Channel
-from ucxdiag.worker.failures import Unavailable
-from ucxdiag.worker.mapped import mapped_files
-from ucxdiag.worker.tap import Tap
-from ucxdiag.worker.transports import TRANSPORTS
-from ucxdiag.worker.ucx.detection import Detection
+from ucxdiag.worker.detection import Detection
 
-_HOST_MESSAGE_BYTES = 64 << 10
+
+class Tap:
+    """Counts the messages that the transport hands to UCX. native/tap.c says how."""
+
+    def __init__(self) -> None:
+        self._library = native_library("tap")
+        self._library.ucxdiag_tap_libucp.restype = ctypes.c_char_p
+        self._library.ucxdiag_tap_install()
+
+    def restart(self, watched: Iterable[Buffer] = ()) -> None:
+        self._library.ucxdiag_tap_reset()
+        for buffer in watched:
+            self._library.ucxdiag_tap_watch(
+                ctypes.c_size_t(buffer.address), ctypes.c_size_t(buffer.size)
+            )
+
+    @property
+    def saw_messages(self) -> bool:
+        return bool(self._library.ucxdiag_tap_calls())
+
+    @property
+    def saw_buffers(self) -> bool:
+        """Whether UCX was given the watched buffers themselves, and not copies of them."""
+        return bool(self._library.ucxdiag_tap_watched_calls())
+
+    @property
+    def libucp(self) -> str | None:
+        path = self._library.ucxdiag_tap_libucp()
+        return os.path.realpath(os.fsdecode(path)) if path else None
 
 
 class Connection:
     def __init__(self, order: WorkOrder, channel: Channel) -> None:
         self._order, self._channel = order, channel
-        self.transport = TRANSPORTS[order.transport](order, channel)
-        channel.idle = self.transport.progress
+        record, options = TRANSPORTS[order.transport], OPERATIONS[order.operation].transport_options
+        if record.needs:
+            import_layer(record.needs)
+            strangers = [path for path in mapped_libraries("ucp") if path != order.libucp]
+            if order.libucp and strangers:
+                raise Unavailable(f"{record.needs} loads {strangers[0]} instead of the site's UCX")
+        self.transport: Transport = record.code(order.side, channel, **options)
         channel.send(Segments([path for path in mapped_files() if path.startswith("/dev/shm/")]))
         self.tap = Tap()
         self.detection = Detection(self.tap.libucp) if self.tap.libucp else None
 
-    def trade_host_messages(self) -> None:
-        buffer = host.of_size(_HOST_MESSAGE_BYTES)
-        for sender in (0, 1):
-            expected = pattern(f"{self._order.seed} {sender}", buffer.size)
-            if sender == self._order.side:
-                buffer.write(expected)
-                self.transport.send(buffer)
-            else:
-                buffer.poison(expected)
-                self.transport.receive(buffer)
-                buffer.verify(expected)
-
     def prove_path(self) -> None:
         """Call it after allocating: a first message creates the cache, as the cell's own would."""
         self.tap.restart()
-        self.trade_host_messages()
+        self.transport.trade_host_messages(self._order.seed)
         environment = {
             name: os.fsencode(value).decode(errors="replace")
             for name, value in sorted(os.environ.items())

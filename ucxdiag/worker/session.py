@@ -4,26 +4,16 @@ from functools import partial
 
 import msgspec
 
-from ucxdiag.model.cell import Bandwidth, MemoryType
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, cuda
+from ucxdiag.axes.buffer import Buffer, Request
+from ucxdiag.axes.cuda import MemoryType
+from ucxdiag.axes.exercise import Exercise
+from ucxdiag.errors import Unavailable
+from ucxdiag.model.cell import Bandwidth
 from ucxdiag.model.worker_protocol import Allocation, Deferred, Outcome, Stage, WorkOrder
-from ucxdiag.worker import cuda
-from ucxdiag.worker.allocators import ALLOCATORS
-from ucxdiag.worker.allocators.request import Request
-from ucxdiag.worker.buffer import Buffer
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.connection import Connection
-from ucxdiag.worker.failures import Unavailable
-from ucxdiag.worker.operations import OPERATIONS
-from ucxdiag.worker.operations.base import Exercise
-from ucxdiag.worker.ucx.detection import Detection
-
-#: UCX builds its cache late, from the address ranges reserved by then, so the order matters.
-STEPS = {
-    "alloc-first": ("context", "allocate", "init"),
-    "context-first": ("context", "init", "allocate"),
-    "init-first": ("init", "context", "allocate"),
-    "after-traffic": ("init", "traffic", "context", "traffic", "allocate"),
-}
+from ucxdiag.worker.detection import Detection
 
 
 class Session:
@@ -39,7 +29,7 @@ class Session:
         self.cell: str | None = None
 
     def run(self) -> None:
-        for step in STEPS[self._order.order]:
+        for step in ORDERS[self._order.order].steps:
             getattr(self, f"_{step}")()
             self._channel.report_crashes()
         self._enter(Stage("init"))
@@ -69,7 +59,7 @@ class Session:
 
     def _traffic(self) -> None:
         self._enter(Stage("init"))
-        self._connection.trade_host_messages()
+        self._connection.transport.trade_host_messages(self._order.seed)
 
     def _allocate(self) -> None:
         detection = self._detection if len(self._order.tasks) > 1 else None
@@ -81,7 +71,7 @@ class Session:
             try:
                 for size in self._operation.sizes:
                     request = Request(size, self._gpu.ordinal, self._order.cudart)
-                    buffers.append(ALLOCATORS[task.allocator](request))
+                    buffers.append(ALLOCATORS[task.allocator].code(request))
             except Unavailable as error:
                 self._channel.send(Outcome(task.cell, "skipped", str(error)))
                 continue
@@ -93,16 +83,21 @@ class Session:
     def _exercise(self, cell: str) -> tuple[bool, Bandwidth | None]:
         self._enter(Stage("transfer", cell))
         buffers, tap = self._buffers[cell], self._connection.tap
-        announce = partial(self._announce, cell)
-        announce()
+        self._announce(cell)
         tap.restart(buffers)
-        transport = self._connection.transport
-        bandwidth = self._operation.run(
-            Exercise(cell, self._order.seed, buffers, transport, self._channel, self._gpu, announce)
+        seconds = self._operation.code(
+            Exercise(
+                self._connection.transport,
+                self._gpu,
+                buffers,
+                seed=f"{self._order.seed} {cell}",
+                sending=lambda size: self._channel.send(Stage("transfer", cell, size)),
+                replaced=partial(self._announce, cell),
+            )
         )
         if self._order.require_ucx and not tap.saw_messages:
             raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
-        return tap.saw_buffers, bandwidth
+        return tap.saw_buffers, _bandwidth(buffers[0].size, seconds) if seconds else None
 
     def _announce(self, cell: str) -> None:
         for buffer in self._buffers[cell]:
@@ -139,3 +134,8 @@ class Session:
                 for buffer in buffers:
                     buffer.free()
         self._connection.transport.close()
+
+
+def _bandwidth(size: int, seconds: list[float]) -> Bandwidth:
+    low, *middle, high = sorted(round(size / one / 1e9, 3) for one in seconds)
+    return Bandwidth(size=size, median=middle[len(middle) // 2], low=low, high=high)

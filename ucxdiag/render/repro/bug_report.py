@@ -13,7 +13,7 @@ from ucxdiag.model.stack import Host
 from ucxdiag.render.checkup import settings_lines, stack_lines
 from ucxdiag.render.document import printable_lines
 from ucxdiag.render.markdown import fenced
-from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of
+from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of, is_launched
 from ucxdiag.render.repro.script import can_show
 from ucxdiag.render.wording import facts_of
 
@@ -92,7 +92,7 @@ def _related(cell: Cell, report: Report) -> list[str]:
 def _steps(cell: Cell, report: Report, script: str, command: str) -> Iterator[str]:
     if len(hosts_of(cell, report)) > 1:
         yield "The two processes were on different hosts." + (
-            "" if cell.transport == "mpi" else " The script runs both on one, which may matter."
+            "" if is_launched(cell) else " The script runs both on one, which may matter."
         )
     if not can_show(cell, report):
         yield "The script passes: this UCX has no call that would show the wrong type."

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import PurePath
 
+from ucxdiag.axes import TRANSPORTS
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
@@ -12,7 +13,6 @@ from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Mpi
 
 SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
-_NOT_THE_WHEEL = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
@@ -22,6 +22,10 @@ def hosts_of(cell: Cell, report: Report) -> list[Host]:
     return [host for host in hosts if set(host.ranks) & set(cell.ranks)] or hosts[:1]
 
 
+def is_launched(cell: Cell) -> bool:
+    return cell.transport not in TRANSPORTS or TRANSPORTS[cell.transport].launched
+
+
 def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
     """`env` comes after the launcher, which would not pass every variable to another host."""
     variables = _variables(cell, report, force_ucx)
@@ -29,7 +33,7 @@ def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> st
         if not _NAME.fullmatch(name) or "\0" in (value or ""):
             raise UserError(f"the report has a setting that no shell can make: {name!r}")
     two_hosts = len(hosts_of(cell, report)) > 1
-    start = _launcher(report.stack.mpi, two_hosts) if cell.transport == "mpi" else []
+    start = _launcher(report.stack.mpi, two_hosts) if is_launched(cell) else []
     lines = [
         [*start, "env"],
         *(["-u", name] for name, value in variables.items() if value is None),
@@ -56,8 +60,8 @@ def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Chan
         if not setting.shipped and setting.state != "unknown"
     }
     layer = {**stack.mpi.settings, **force_ucx}
-    if cell.transport != "mpi":
-        layer = {} if stack.ucx.origin == "wheel" else _NOT_THE_WHEEL
+    if not is_launched(cell):
+        layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
     # From 1.20, UCX prints no backtrace unless asked to.
     return {**site, "UCX_HANDLE_ERRORS": "bt", **layer, **cell.settings}
 

@@ -1,69 +1,49 @@
-"""A script that takes one cell's steps in the cell's order, and needs no ucxdiag."""
+"""A script that takes one cell's steps with the worker's own code, and needs no ucxdiag."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from importlib.resources import files
 
+from ucxdiag.axes import ALLOCATORS, AXES, OPERATIONS, ORDERS, TRANSPORTS
+from ucxdiag.axes.records import Record
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import printable
 from ucxdiag.render.repro.command import COMMAND_FILE
-from ucxdiag.render.repro.parts import assemble, has_part
+from ucxdiag.render.repro.cutting import Cut
 
-_SIZES = (8, 4096, 65536, 4194304)
-#: A source and a target of each size.
-_PAIRED = tuple(size for size in _SIZES for _ in range(2))
 _SECONDS_TO_HANG = 60
-
-
-class _Operation(NamedTuple):
-    function: str
-    sizes: tuple[int, ...] = _SIZES
-
-
-OPERATIONS = {
-    "send": _Operation("send"),
-    "self": _Operation("send_to_self", _PAIRED),
-    "strided": _Operation("strided"),
-    "bcast": _Operation("bcast"),
-    "alltoall": _Operation("alltoall", _PAIRED),
-    "allreduce": _Operation("allreduce", _PAIRED),
-    "iallreduce": _Operation("iallreduce", _PAIRED),
-    "put": _Operation("put"),
-    "get": _Operation("get"),
-    "reuse": _Operation("reuse", (64 << 20,)),
-    "no-context": _Operation("send_without_context"),
-    "teardown": _Operation("send"),
-    "pressure": _Operation("send_under_pressure"),
-    "bandwidth": _Operation("bandwidth", (32 << 20,)),
-}
-ORDERS = {
-    "alloc-first": ("context", "allocate", "init"),
-    "context-first": ("context", "init", "allocate"),
-    "init-first": ("init", "context", "allocate"),
-    "after-traffic": ("init", "traffic", "context", "traffic", "allocate"),
-}
-_TRANSPORTS = {"mpi": "Mpi", "ucxx": "Ucxx", "ucx-py": "UcxPy"}
 
 
 def script(cell: Cell, report: Report) -> str:
     _check_axes(cell)
-    constants = {
-        "SIZES": repr(OPERATIONS[cell.operation].sizes),
-        "CUDART": ascii(report.stack.cuda.runtime_path or ""),
+    cut = Cut()
+    steps = list(_steps(cell, report, cut))
+    runner = "run_rank" if TRANSPORTS[cell.transport].launched else "run_pair"
+    cut.use("\n".join([*steps, runner]))
+    cut.finish()
+    sources = {
+        source.name.removesuffix(".c"): source.read_text("utf-8")
+        for source in sorted(files("ucxdiag.native").iterdir(), key=str)
+        if source.name.endswith(".c") and source.name.removesuffix(".c") in cut.strings
     }
-    body = "".join(f"    {line}\n" for line in _main(cell, report))
-    runner = "run_rank" if cell.transport == "mpi" else "run_pair"
+    steps[:0] = (f"{cut.need('ucxdiag.native', 'preload')}({name!r})" for name in sources)
     header = [
+        # A fixed first line keeps a cell's id from being read as the file's encoding.
+        "Needs Python 3.8.",
         f"Reproduces {cell.id}",
         f"Verdict on UCX {cell.ucx_version or report.stack.ucx.version}: {cell.verdict}.",
         *(["That was with an emulated CUDA driver, not a real GPU."] if report.emulated else []),
         f"Run it with `sh {COMMAND_FILE}`, which has the settings that the result depends on.",
     ]
-    # A fixed first line keeps a cell's id from being read as the file's encoding.
-    comments = "".join(f"# {printable(line)}\n" for line in ["Needs Python 3.8.", "", *header])
-    code = assemble(constants, f"def main():\n{body}\n\n{runner}(main)\n")
-    return "#!/usr/bin/env python3\n" + comments.replace("# \n", "#\n") + "\n" + code
+    blocks = [
+        "\n".join(["#!/usr/bin/env python3", *(f"# {printable(line)}" for line in header)]),
+        cut.text(),
+        *(f'C_SOURCES[{name!r}] = r"""{text}"""' for name, text in sources.items()),
+        "\n    ".join(["def main():", *steps]),
+        f"{runner}(main)\n",
+    ]
+    return "\n\n".join(blocks)
 
 
 def can_show(cell: Cell, report: Report) -> bool:
@@ -72,43 +52,53 @@ def can_show(cell: Cell, report: Report) -> bool:
 
 
 def _check_axes(cell: Cell) -> None:
-    known = [
-        (cell.transport, cell.transport in _TRANSPORTS),
-        (cell.order, cell.order in ORDERS),
-        (cell.operation, cell.operation in OPERATIONS),
-        *((name, has_part(_allocator(name))) for name in cell.allocators),
-    ]
-    for name, found in known:
-        if not found:
+    named = [(axis, getattr(cell, axis)) for axis in AXES] + [("allocator", cell.allocators[1])]
+    for axis, name in named:
+        if name not in AXES[axis]:
             raise UserError(f"this ucxdiag cannot write a script for {name!r}; try a newer one")
 
 
-def _allocator(name: str) -> str:
-    return f"allocate_{name.replace('-', '_')}"
+def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
+    """What worker/session.py does for this cell, as the lines of one function."""
 
+    def code(record: Record) -> str:
+        return cut.need(record.code.__module__, record.code.__name__)
 
-def _main(cell: Cell, report: Report) -> Iterator[str]:
-    mine, theirs = map(_allocator, cell.allocators)
-    if mine != theirs:
-        yield f"allocate = {theirs} if rank() else {mine}"
-        mine = "allocate"
+    transport, operation = TRANSPORTS[cell.transport], OPERATIONS[cell.operation]
+    allocate, theirs = (code(ALLOCATORS[name]) for name in cell.allocators)
+    if allocate != theirs:
+        yield f"allocate = {theirs} if rank() else {allocate}"
+        allocate = "allocate"
     if cell.verdict == "hang":
+        yield "import faulthandler"
         yield f"faulthandler.dump_traceback_later({_SECONDS_TO_HANG}, exit=True)"
-    steps = {
-        "init": f"link = {_TRANSPORTS[cell.transport]}()",
-        "traffic": "send_host_message(link)",
-        "context": "create_context()",
-        "allocate": f"buffers = [{mine}(size) for size in SIZES]",
+    cudart = "None"
+    if "cudart" in cut.attributes:
+        cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
+    request = f"{cut.need('ucxdiag.axes.buffer', 'Request')}(size, gpu.ordinal, {cudart})"
+    line = "MpiLine()" if transport.launched else "PipeLine()"
+    options = "".join(f", {name}={value!r}" for name, value in operation.transport_options.items())
+    lines = {
+        "init": [f"transport = {code(transport)}(rank(), {line}{options})"],
+        "traffic": ["transport.trade_host_messages()"],
+        "context": [f"gpu = {cut.need('ucxdiag.axes.cuda', 'Context')}(rank())"],
+        "allocate": [f"buffers = [{allocate}({request}) for size in {operation.sizes}]"],
     }
+    if transport.needs:
+        loading = cut.need("ucxdiag.axes.transports", "import_layer")
+        lines["init"].insert(0, f"{loading}({transport.needs!r})")
     yield "# The order matters: UCX builds its memory type cache from what exists at the time."
-    yield from (steps[step] for step in (*ORDERS[cell.order], "traffic"))
-    yield f"{OPERATIONS[cell.operation].function}(link, buffers)"
+    for step in (*ORDERS[cell.order].steps, "traffic"):
+        yield from lines[step]
+    exercise = cut.need("ucxdiag.axes.exercise", "Exercise")
+    run = f"{code(operation)}({exercise}(transport, gpu, buffers))"
+    yield f"print_timing({operation.sizes[0]}, {run})" if operation.measures else run
     if cell.verdict == "misdetected" and can_show(cell, report):
         yield "check_detection(buffers)"
-    yield "link.barrier()"
-    if cell.operation == "teardown":
-        yield 'cu("cuDevicePrimaryCtxReset_v2", gpu())  # CUDA goes first, with buffers in use.'
+    yield "transport.line.swap()"
+    if operation.resets_context:
+        yield "gpu.reset()  # CUDA goes first, with buffers in use."
     else:
         yield from ("for buffer in buffers:", "    buffer.free()")
-    yield "link.close()"
+    yield "transport.close()"
     yield 'print(f"rank {rank()}: every byte arrived")'

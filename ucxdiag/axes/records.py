@@ -1,0 +1,113 @@
+"""What is known of an allocator, an operation or a transport. A record decorates its code."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+_Code = TypeVar("_Code", bound=Callable[..., Any])
+
+EVERY_PRESET = ("quick", "default", "full")
+FULL_ONLY = ("full",)
+WHEN_NAMED = ()
+
+KIB, MIB = 1 << 10, 1 << 20
+#: UCX copies the first inline and the next two through its own buffers; the last is a rendezvous.
+SIZES = (8, 4 * KIB, 64 * KIB, 4 * MIB)
+
+
+@dataclass
+class Record:
+    _registered: ClassVar[list["Record"]] = []
+
+    #: A public contract, since it is part of cells' ids.
+    name: str
+    #: For the manual's tables, in Markdown.
+    description: str
+    _: KW_ONLY
+    presets: tuple[str, ...] = EVERY_PRESET
+    #: A Python module without which presets leave it out.
+    needs: str | None = None
+    code: Callable[..., Any] = field(init=False)
+
+    def __call__(self, code: _Code) -> _Code:
+        self.code = code
+        self._registered.append(self)
+        return code
+
+    @classmethod
+    def by_name(cls) -> dict[str, Self]:
+        records = (one for one in cls._registered if isinstance(one, cls))
+        return {one.name: one for one in sorted(records, key=cls.position)}
+
+    def position(self) -> tuple[int, ...]:
+        """Records that tie stay in the order of their source."""
+        return ()
+
+
+@dataclass(kw_only=True)
+class Allocator(Record):
+    """Its code takes a Request and returns a Buffer, or raises Unavailable."""
+
+    #: Whose buffers it stands for, in a user's words: "programs that ...".
+    programs: str
+    #: No UCX release hooks it properly and few programs meet it, so its failure only warns.
+    edge: bool = False
+    #: A pass without this says nothing about the GPU.
+    on_gpu: bool = True
+    #: False where it brings a large library, with start-up and exit code of its own.
+    may_share: bool = True
+    #: The finding for transfers that are much slower with it than with other allocators.
+    if_slow: str = "slow-path"
+
+    def position(self) -> tuple[int, ...]:
+        return -len(self.presets), self.edge
+
+
+class Suspect(NamedTuple):
+    """The finding for an operation that fails just where it differs from a plain send."""
+
+    finding: str
+    stage: str = "transfer"
+    #: None for any failure.
+    verdict: str | None = None
+
+
+@dataclass(kw_only=True)
+class Operation(Record):
+    """Its code takes an Exercise. If it measures, it returns each round's seconds a message."""
+
+    presets: tuple[str, ...] = FULL_ONLY
+    #: Of the buffers that it is given.
+    sizes: tuple[int, ...] = SIZES
+    #: The transports that have it; None for all.
+    transports: tuple[str, ...] | None = None
+    #: MPI libraries document it as unsupported on GPU buffers, so its failure only warns.
+    unsupported: bool = False
+    #: UCX may knowingly copy GPU memory with the CPU, so a crash does not show what it detected.
+    one_sided: bool = False
+    #: Whether its cells with different allocators may run in one pair of processes.
+    may_share: bool = False
+    #: Nothing else may run on its hosts meanwhile.
+    exclusive: bool = False
+    measures: Literal["bandwidth"] | None = None
+    #: Whether CUDA is shut down before the transport, with the buffers still allocated.
+    resets_context: bool = False
+    suspect: Suspect | None = None
+
+    @property
+    def transport_options(self) -> dict[str, bool]:
+        """How its Transport has to be created."""
+        return {"timed": True} if self.measures else {}
+
+    def runs_over(self, transport: str) -> bool:
+        return self.transports is None or transport in self.transports
+
+
+@dataclass(kw_only=True)
+class TransportRecord(Record):
+    """Its code is a subclass of Transport. Every preset has it, where it is installed."""
+
+    #: Whether its two processes need an mpiexec.
+    launched: bool = False
+    #: Variables that make it use the site's UCX, and not one from a wheel.
+    site_ucx: dict[str, str] = field(default_factory=dict)

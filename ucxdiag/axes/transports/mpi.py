@@ -1,0 +1,61 @@
+"""mpi4py, on whichever MPI library it finds."""
+
+import ctypes
+from typing import Any
+
+from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.frameworks import require
+from ucxdiag.axes.records import TransportRecord
+from ucxdiag.axes.transports import Transport
+from ucxdiag.native import mapped_libraries
+
+#: Of the name in Open MPI's mca_base_component_t.
+_COMPONENT_NAME_OFFSET = 84
+
+
+@TransportRecord("mpi", "mpi4py, with its MPI library forced onto UCX", launched=True)
+class Mpi(Transport):
+    def connect(self) -> None:
+        require("mpi4py").rc(initialize=False, finalize=False)
+        self.api = require("mpi4py.MPI")
+        if not self.api.Is_initialized():
+            self.api.Init()
+        self.world = self.api.COMM_WORLD
+        self.world.Set_errhandler(self.api.ERRORS_RETURN)
+        self.peer = 1 - self.side
+        if (self.world.rank, self.world.size) != (self.side, 2):
+            raise RuntimeError(
+                f"MPI made a job of {self.world.size} instead of 2: "
+                "mpiexec and the library that mpi4py loads belong to different MPIs"
+            )
+
+    def memory(self, buffer: Buffer) -> Any:
+        return self.api.buffer.fromaddress(buffer.address, buffer.size)
+
+    def bytes_of(self, buffer: Buffer) -> list[Any]:
+        return [self.memory(buffer), self.api.BYTE]
+
+    def complete(self, request: Any) -> None:
+        self.wait_until(request.Test)
+
+    def send(self, buffer: Buffer) -> None:
+        self.complete(self.world.Isend(self.bytes_of(buffer), self.peer))
+
+    def receive(self, buffer: Buffer) -> None:
+        self.complete(self.world.Irecv(self.bytes_of(buffer), self.peer))
+
+    def progress(self) -> None:
+        self.world.Iprobe()
+
+    def close(self) -> None:
+        self.api.Finalize()
+
+    def other_path(self) -> str:
+        vendor = self.api.get_vendor()[0]
+        for path in mapped_libraries("mpi"):
+            component = getattr(ctypes.CDLL(path), "mca_pml_base_selected_component", None)
+            if component is not None:
+                start = ctypes.cast(component, ctypes.c_void_p).value or 0
+                name = ctypes.string_at(start + _COMPONENT_NAME_OFFSET).decode(errors="replace")
+                return f"{vendor}'s {name}"
+        return f"{vendor}'s own shared memory or network module"

@@ -1,0 +1,104 @@
+"""A loaded libucp, and how to ask it what it takes a pointer for."""
+
+import ctypes
+from ctypes import byref, c_char_p, c_int, c_int8, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any, Literal, TypeAlias
+
+from ucxdiag.axes.cuda import MemoryType
+
+#: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
+CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
+#: By ucs_memory_type_t. The number of "unknown" changes between versions.
+MEMORY_TYPES: dict[int, MemoryType] = {0: "host", 1: "cuda", 2: "cuda-managed"}
+_NO_ELEMENT = -12
+_PRINT_VALUES = 1
+#: UCX's structs start with a mask of the fields in use and grow at the end, so a long zeroed
+#: array of words serves for every version.
+_Words = c_uint64 * 64
+_FEATURES_FIELD, _TAG_FEATURE = 1, 1
+_ADDRESS_AND_LENGTH_FIELDS, _MEMORY_TYPE_FIELD = 0b011, 0b100
+
+
+class UcxLibrary:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        # Look-ups through this handle also reach the libucs and libucm that belong to it.
+        self.symbols = ctypes.CDLL(path)
+        parts = [c_uint(), c_uint(), c_uint()]
+        self.symbols.ucp_get_version(*map(byref, parts))
+        self.version = tuple(part.value for part in parts)
+
+    @property
+    def version_text(self) -> str:
+        return ".".join(map(str, self.version))
+
+    @property
+    def has_global_cache(self) -> bool:
+        """Before 1.12 each context has a cache of its own, which nobody else can reach."""
+        return self.version >= (1, 12)
+
+    def status_of(self, name: str, *arguments: Any) -> int:
+        function = getattr(self.symbols, name)
+        function.restype = c_int8
+        return int(function(*arguments))
+
+    def cache_exists(self) -> bool:
+        if self.has_global_cache:
+            return bool(c_void_p.in_dll(self.symbols, "ucs_memtype_cache_global_instance").value)
+        return self.configuration().get("UCX_MEMTYPE_CACHE") != "n"
+
+    def look_up(self, address: int, size: int) -> CacheAnswer:
+        """The global cache's answer. A missing cache is not asked, since that would create it."""
+        if not self.cache_exists():
+            return "ask"
+        info = (c_int * 64)()
+        status = self.status_of("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)
+        if status == _NO_ELEMENT:
+            # 1.12.0 alone has this test inverted.
+            return "ask" if self.version == (1, 12, 0) else "host"
+        return "ask" if status else MEMORY_TYPES.get(info[0], "ask")
+
+    def configuration(self) -> dict[str, str]:
+        """The settings that ucp_init would read now, from the environment and from files."""
+        libc, config = ctypes.CDLL(None), c_void_p()
+        if self.status_of("ucp_config_read", None, None, byref(config)):
+            return {}
+        text, length = c_char_p(), c_size_t()
+        libc.open_memstream.restype = c_void_p
+        stream = c_void_p(libc.open_memstream(byref(text), byref(length)))
+        self.symbols.ucp_config_print(config, stream, None, _PRINT_VALUES)
+        self.symbols.ucp_config_release(config)
+        libc.fclose(stream)
+        lines = (text.value or b"").decode(errors="replace").splitlines()
+        libc.free(text)
+        return dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+class ProbeContext:
+    """Creating it and asking it both change UCX's cache, so use it only after the transfers."""
+
+    def __init__(self, ucx: UcxLibrary) -> None:
+        self._ucx, self._context = ucx, c_void_p()
+        parameters = _Words(_FEATURES_FIELD, _TAG_FEATURE)
+        if ucx.status_of(
+            "ucp_init_version", *ucx.version[:2], parameters, None, byref(self._context)
+        ):
+            self._context = c_void_p()
+
+    def detect(self, address: int, size: int) -> MemoryType | None:
+        if not self._context:
+            return None
+        if self._ucx.version < (1, 11):
+            detect = self._ucx.symbols.ucp_memory_type_detect_mds
+            return MEMORY_TYPES.get(detect(self._context, c_void_p(address), c_size_t(size)))
+        handle, parameters = c_void_p(), _Words(_ADDRESS_AND_LENGTH_FIELDS, address, size)
+        if self._ucx.status_of("ucp_mem_map", self._context, parameters, byref(handle)):
+            return None
+        attributes = _Words(_MEMORY_TYPE_FIELD)
+        failed = self._ucx.status_of("ucp_mem_query", handle, attributes)
+        self._ucx.status_of("ucp_mem_unmap", self._context, handle)
+        return None if failed else MEMORY_TYPES.get(attributes[3])
+
+    def close(self) -> None:
+        if self._context:
+            self._ucx.symbols.ucp_cleanup(self._context)

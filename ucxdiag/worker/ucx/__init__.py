@@ -1,1 +1,0 @@
-"""Asking the UCX in this process what it takes a pointer for."""
