@@ -231,3 +231,13 @@ static CUresult set_flags(unsigned flags)
     return CUDA_SUCCESS;
 }
 EXPORT(cuCtxSetFlags, set_flags);
+
+/* Limits size what kernels use, and there are none. */
+static CUresult set_limit(unsigned limit, size_t value)
+{
+    enum { LIMITS = 7 };
+    ENTER();
+    TRY(need_context());
+    return limit < LIMITS ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+EXPORT(cuCtxSetLimit, set_limit);

@@ -23,9 +23,14 @@ static CUresult not_supported(void)
 }
 
 /* The card runs no kernels. */
-EXPORT(cuLaunchKernel, not_supported);
+EXPORT(cuGraphAddKernelNode, not_supported);
+EXPORT(cuGraphAddKernelNode_v2, not_supported);
+EXPORT_PTSZ(cuLaunchKernel, not_supported);
+EXPORT(cuModuleGetFunction, not_supported);
 EXPORT(cuModuleLoad, not_supported);
 EXPORT(cuModuleLoadData, not_supported);
+EXPORT(cuModuleLoadDataEx, not_supported);
+EXPORT(cuModuleUnload, not_supported);
 
 /* It shares nothing between processes but plain device memory. */
 EXPORT(cuIpcGetEventHandle, not_supported);
