@@ -16,6 +16,10 @@ from ctypes import byref, c_int, c_void_p, c_uint64 as u64
 driver = ctypes.CDLL("libcuda.so.1")
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
 INVALID_CONTEXT, INVALID_HANDLE, DESTROYED = 201, 400, 709
+NOT_FOUND, NOT_SUPPORTED = 500, 801
+CONTEXT, IPC_CAPABLE, RANGE_START, RANGE_SIZE, HANDLE_TYPES, RDMA, POOL = 1, 10, 11, 12, 14, 15, 17
+MAPPING_SIZE, MAPPING_BASE = 18, 19
+POSIX_FD, WIN32 = 1, 2
 MIB = 1 << 20
 
 def call(name, *arguments):
@@ -36,6 +40,23 @@ def read(address, size):
     data = ctypes.create_string_buffer(size)
     assert call("cuMemcpyDtoH_v2", data, address, size) == 0
     return data.raw
+
+def ask(address, *attributes):
+    return [get("cuPointerGetAttribute", attribute, address) for attribute in attributes]
+
+def address_range(address):
+    size = u64()
+    return get("cuMemGetAddressRange_v2", byref(size), address), size.value
+
+def on_device(handle_types=0, rdma=0):
+    "Properties for a pool, for virtual memory or for an allocation node."
+    return (c_int * 30)(1, handle_types, 1, 0, 0, 0, rdma << 8)
+
+def graph_that_allocates(size):
+    graph, node = get("cuGraphCreate", 0), (u64 * 15).from_buffer(on_device())
+    node[13] = size
+    get("cuGraphAddMemAllocNode", graph, None, 0, node)
+    return graph, node[14]
 """
 
 
@@ -167,6 +188,86 @@ def test_virtual_memory_needs_access_and_joins_up():
     """)
 
 
+def test_virtual_memory_in_pieces_has_one_range_and_many_mappings():
+    check("""
+        start()
+        base = get("cuMemAddressReserve", 8 * MIB, 0, 0, 0)
+        second = base + 2 * MIB
+        for piece in (base, second):
+            handle = get("cuMemCreate", 2 * MIB, on_device(), 0)
+            assert call("cuMemMap", piece, 2 * MIB, 0, handle, 0) == 0
+        assert ask(second + 1, RANGE_START, RANGE_SIZE) == [base, 8 * MIB]
+        assert ask(second + 1, MAPPING_BASE, MAPPING_SIZE) == [second, 2 * MIB]
+        assert call("cuMemGetAddressRange_v2", None, None, second) == NOT_FOUND
+        call("cuMemSetAccess", base, 4 * MIB, (c_int * 3)(1, 0, 3), 1)
+        assert address_range(second + 1) == (second, 2 * MIB)
+    """)
+
+
+@pytest.mark.parametrize(("handle_types", "rdma"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_virtual_memory_keeps_its_handle_types_and_rdma_flag(handle_types, rdma):
+    check(f"""
+        start()
+        assert get("cuDeviceGetAttribute", 103, 0) == get("cuDeviceGetAttribute", 110, 0) == 1
+        base = get("cuMemAddressReserve", 2 * MIB, 0, 0, 0)
+        handle = get("cuMemCreate", 2 * MIB, on_device({handle_types}, {rdma}), 0)
+        call("cuMemMap", base, 2 * MIB, 0, handle, 0)
+        assert ask(base, HANDLE_TYPES, RDMA) == [{handle_types}, {rdma}]
+        assert call("cuMemCreate", byref(u64()), 2 * MIB, on_device(WIN32), 0) == INVALID_VALUE
+    """)
+
+
+@pytest.mark.parametrize("suffix", ["", "_ptsz"])
+def test_memory_from_an_exportable_pool_names_its_pool(suffix):
+    check(f"""
+        start()
+        assert get("cuDeviceGetAttribute", 119, 0) & POSIX_FD
+        pool = get("cuMemPoolCreate", on_device(POSIX_FD))
+        address = get("cuMemAllocFromPoolAsync{suffix}", 100, pool, None)
+        assert ask(address, CONTEXT, POOL, HANDLE_TYPES, RDMA) == [0, pool, POSIX_FD, 0]
+        assert address_range(address + 99) == (address, 100)
+        assert call("cuMemFreeAsync{suffix}", address, None) == 0
+        assert call("cuMemPoolCreate", byref(u64()), on_device(WIN32)) == INVALID_VALUE
+    """)
+
+
+def test_a_graphs_memory_lasts_from_a_launch_until_it_is_freed():
+    check("""
+        start()
+        graph, address = graph_that_allocates(100)
+        exists = lambda: call("cuPointerGetAttribute", byref(u64()), CONTEXT, address) == 0
+        executable = get("cuGraphInstantiateWithFlags", graph, 0)
+        assert call("cuGraphInstantiateWithFlags", byref(u64()), graph, 0) == NOT_SUPPORTED
+        assert address and not exists()
+        assert call("cuGraphLaunch", executable, None) == 0
+        assert ask(address, CONTEXT, POOL, IPC_CAPABLE, RANGE_SIZE) == [0, 0, 0, 100]
+        assert call("cuGraphLaunch", executable, None) == INVALID_VALUE
+        assert call("cuMemFree_v2", address) == 0 and not exists()
+        assert get("cuMemAlloc_v2", 100) != address
+        assert call("cuGraphLaunch_ptsz", executable, None) == 0
+        assert call("cuGraphExecDestroy", executable) == call("cuGraphDestroy", graph) == 0
+        assert call("cuMemcpyHtoD_v2", address, b"node", 4) == 0 and read(address, 4) == b"node"
+    """)
+
+
+def test_a_graph_can_free_its_memory_at_the_next_launch():
+    check("""
+        start()
+        executable = get("cuGraphInstantiateWithFlags", graph_that_allocates(100)[0], 1)
+        assert call("cuGraphLaunch", executable, None) == 0
+        available = get("cuMemGetInfo_v2", byref(u64()))
+        assert call("cuGraphLaunch", executable, None) == 0
+        assert get("cuMemGetInfo_v2", byref(u64())) == available
+    """)
+
+
+@pytest.mark.parametrize(
+    "name", ["cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuGraphAddKernelNode"]
+)
+def test_whatever_needs_a_kernel_is_not_supported(name):
+    check(f"start(); assert call('{name}') == NOT_SUPPORTED")
+
+
 def test_lookup_gives_the_exported_entry_points():
     check("""
         exported = lambda name: ctypes.cast(driver[name], c_void_p).value
@@ -196,6 +297,35 @@ def test_another_process_can_write_exported_memory():
         call("cuIpcGetMemHandle", byref(handle), address)
         os.write(outgoing, handle)
         assert os.wait()[1] == 0 and read(address, 4) == b"peer"
+    """)
+
+
+def test_imported_memory_is_device_memory_that_cannot_be_exported_again():
+    check("""
+        class Handle(ctypes.Structure):
+            _fields_ = [("opaque", ctypes.c_ubyte * 64)]
+        (incoming, outgoing), (ended, alive), handle = os.pipe(), os.pipe(), Handle()
+        if not os.fork():
+            os.close(alive)
+            start()
+            call("cuIpcGetMemHandle", byref(handle), get("cuMemAlloc_v2", 2 * MIB))
+            os.write(outgoing, handle)
+            os._exit(len(os.read(ended, 1)))
+        context = start()
+        address = get("cuIpcOpenMemHandle", Handle.from_buffer_copy(os.read(incoming, 64)), 1)
+        assert ask(address, CONTEXT, IPC_CAPABLE, RDMA) == [context, 0, 0]
+        assert address_range(address + 1) == (address, 2 * MIB)
+        assert call("cuIpcGetMemHandle", byref(handle), address) == INVALID_VALUE
+        assert call("cuIpcCloseMemHandle", address) == 0
+    """)
+
+
+def test_a_limit_is_set_on_a_context():
+    check("""
+        call("cuInit", 0)
+        assert call("cuCtxSetLimit", 0, 0) == INVALID_CONTEXT
+        start()
+        assert call("cuCtxSetLimit", 0, 0) == 0
     """)
 
 

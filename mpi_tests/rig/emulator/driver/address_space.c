@@ -74,12 +74,13 @@ CUdeviceptr address_reserve(size_t size, size_t alignment, CUdeviceptr wish,
     return 0;
 }
 
-bool address_is_reserved(CUdeviceptr base, size_t size)
+/* The reservation that holds all of a range; empty if there is none. */
+struct range address_reservation(CUdeviceptr base, size_t size)
 {
     for (const struct span *span = spans; span; span = span->next)
         if (span->base <= base && base + size <= span->base + span->size)
-            return true;
-    return false;
+            return (struct range){span->base, span->size};
+    return (struct range){0};
 }
 
 bool address_release(CUdeviceptr base, size_t size)

@@ -61,7 +61,7 @@ static CUresult release(CUdeviceptr address, unsigned kinds)
 
 static CUresult free_device(CUdeviceptr address)
 {
-    return release(address, 1 << DEVICE | 1 << POOLED | 1 << MANAGED);
+    return release(address, 1 << DEVICE | 1 << POOLED | 1 << GRAPHED | 1 << MANAGED);
 }
 EXPORT(cuMemFree_v2, free_device);
 

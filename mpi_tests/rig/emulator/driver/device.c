@@ -22,7 +22,11 @@ static const int attributes[160] = {
     [91] = 1,  /* can use host pointers for registered memory */
     [99] = 1,  /* host registration */
     [102] = 1, /* virtual memory management */
+    [103] = 1, /* file descriptors as handles */
+    [110] = 1, /* GPUDirect RDMA on virtual memory */
     [115] = 1, /* memory pools */
+    [116] = 1, /* GPUDirect RDMA */
+    [119] = HANDLE_POSIX_FD, /* handle types of pools */
 };
 
 static CUresult get_attribute(int *value, unsigned attribute, int device)

@@ -34,7 +34,7 @@ CUresult check_device(int device);
 
 /* handles.c: opaque objects, kept so that a stale handle is an error. */
 
-enum handle_kind { CONTEXT, STREAM, EVENT, POOL, PHYSICAL };
+enum handle_kind { CONTEXT, STREAM, EVENT, POOL, PHYSICAL, GRAPH, EXECUTABLE };
 struct handle {
     struct handle *next;
     enum handle_kind kind;
@@ -60,11 +60,40 @@ CUresult need_context(void);
 struct stream;
 CUresult check_stream(const struct stream *stream);
 
+/* placement.c: where memory is to be, and how it may be shared. */
+
+enum { LOCATION_DEVICE = 1, HANDLE_POSIX_FD = 1, HANDLE_FABRIC = 8 };
+struct location {
+    int type, id;
+};
+/* How CUmemAllocationProp and CUmemPoolProps both begin. */
+struct placement {
+    int type, handle_types;
+    struct location location;
+};
+/* CUmemPoolProps */
+struct pool_properties {
+    struct placement placement;
+    void *win32_attributes;
+    unsigned char reserved[64];
+};
+/* CUmemAllocationProp */
+struct physical_properties {
+    struct placement placement;
+    void *win32_metadata;
+    unsigned char compression, rdma_capable, reserved[6];
+};
+CUresult check_placement(const struct placement *placement);
+
 /* address_space.c */
 
 CUdeviceptr address_reserve(size_t size, size_t alignment, CUdeviceptr wish,
                             int protection);
-bool address_is_reserved(CUdeviceptr base, size_t size);
+struct range {
+    CUdeviceptr base;
+    size_t size;
+};
+struct range address_reservation(CUdeviceptr base, size_t size);
 bool address_release(CUdeviceptr base, size_t size);
 void *map_pages(CUdeviceptr at, size_t size, int protection, int flags, int fd,
                 size_t offset);
@@ -83,6 +112,7 @@ char *storage_view(int fd, size_t offset, size_t size);
 enum region_kind {
     DEVICE,     /* cuMemAlloc */
     POOLED,     /* cuMemAllocAsync */
+    GRAPHED,    /* cuGraphAddMemAllocNode */
     MAPPED,     /* cuMemMap */
     IMPORTED,   /* cuIpcOpenMemHandle */
     MANAGED,    /* cuMemAllocManaged */
@@ -96,11 +126,12 @@ struct region {
     size_t size;
     char *bytes;             /* where the CPU finds the contents */
     size_t offset;           /* in the storage */
-    struct context *context; /* null for pooled and mapped memory */
+    struct context *context; /* null for pooled, graph and mapped memory */
     void *origin;            /* the pool, or the physical allocation */
     unsigned long long id;
     unsigned access;
-    bool sync_memops;
+    int handle_types; /* that it can be exported as */
+    bool sync_memops, rdma_capable;
     int exporter, opens; /* imported memory only */
 };
 enum { ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };

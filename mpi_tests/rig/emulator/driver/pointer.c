@@ -8,6 +8,13 @@ static bool is_host(const struct region *region)
     return region->kind == PINNED || region->kind == REGISTERED;
 }
 
+/* For virtual memory that is the whole reservation, mapped or not. */
+static struct range range_of(const struct region *region)
+{
+    return region->kind == MAPPED ? address_reservation(region->base, region->size)
+                                  : (struct range){region->base, region->size};
+}
+
 static uint64_t value_of(const struct region *region, int attribute, CUdeviceptr address)
 {
     switch (attribute) {
@@ -29,13 +36,19 @@ static uint64_t value_of(const struct region *region, int attribute, CUdeviceptr
     case POINTER_IS_LEGACY_IPC_CAPABLE:
         return region->kind == DEVICE;
     case POINTER_RANGE_START:
+        return range_of(region).base;
+    case POINTER_RANGE_SIZE:
+        return range_of(region).size;
     case POINTER_MAPPING_BASE:
         return region->base;
-    case POINTER_RANGE_SIZE:
     case POINTER_MAPPING_SIZE:
-        return region->size;
+        return is_host(region) ? region->size : round_up(region->size, GRANULARITY);
     case POINTER_MAPPED:
         return 1;
+    case POINTER_ALLOWED_HANDLE_TYPES:
+        return region->handle_types;
+    case POINTER_IS_RDMA_CAPABLE:
+        return region->kind == DEVICE || region->rdma_capable;
     case POINTER_ACCESS_FLAGS:
         return region->access;
     case POINTER_MEMPOOL_HANDLE:
@@ -112,7 +125,7 @@ static CUresult get_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr a
     ENTER();
     TRY(need_context());
     const struct region *region = region_at(address);
-    if (!region)
+    if (!region || region->access == ACCESS_NONE)
         return CUDA_ERROR_NOT_FOUND;
     if (base)
         *base = region->base;

@@ -8,6 +8,7 @@
 
 struct pool {
     struct handle handle;
+    int handle_types;
     uint64_t attributes[POOL_ATTRIBUTES];
 };
 
@@ -23,8 +24,9 @@ static CUresult alloc_from_pool(CUdeviceptr *address, size_t size, struct pool *
         *address = 0;
         return CUDA_SUCCESS;
     }
-    return region_allocate(
-        (struct region){.kind = POOLED, .size = size, .origin = pool}, address);
+    struct region region = {
+        .kind = POOLED, .size = size, .origin = pool, .handle_types = pool->handle_types};
+    return region_allocate(region, address);
 }
 EXPORT_PTSZ(cuMemAllocFromPoolAsync, alloc_from_pool);
 
@@ -43,10 +45,12 @@ static CUresult get_default(struct pool **pool, int device)
 EXPORT(cuDeviceGetDefaultMemPool, get_default);
 EXPORT(cuDeviceGetMemPool, get_default);
 
-static CUresult create(struct pool **pool, const void *properties)
+static CUresult create(struct pool **pool, const struct pool_properties *properties)
 {
     ENTER();
+    TRY(check_placement(&properties->placement));
     *pool = handle_create(POOL, sizeof **pool, NULL);
+    (*pool)->handle_types = properties->placement.handle_types;
     return CUDA_SUCCESS;
 }
 EXPORT(cuMemPoolCreate, create);
@@ -73,7 +77,6 @@ EXPORT(cuMemPoolSetAccess, check_pool);
 
 static CUresult get_access(unsigned *flags, struct pool *pool, const int *location_type)
 {
-    enum { LOCATION_DEVICE = 1 };
     *flags = *location_type == LOCATION_DEVICE ? ACCESS_READ_WRITE : ACCESS_NONE;
     return check_pool(pool);
 }

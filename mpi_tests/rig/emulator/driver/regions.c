@@ -45,7 +45,7 @@ struct region *region_imported(int exporter, size_t offset)
 
 static bool owns_storage(const struct region *region)
 {
-    return region->kind == DEVICE || region->kind == POOLED;
+    return region->kind == DEVICE || region->kind == POOLED || region->kind == GRAPHED;
 }
 
 static bool cpu_can_access(const struct region *region)
@@ -61,7 +61,7 @@ static void drop_contents(const struct region *region)
         storage_return(region->offset, region->size);
 }
 
-/* Give a region an address and, unless it comes with them, its contents. */
+/* Give a region an address and its contents, unless it comes with them. */
 CUresult region_allocate(struct region region, CUdeviceptr *address)
 {
     if (!address || !region.size)
@@ -71,10 +71,10 @@ CUresult region_allocate(struct region region, CUdeviceptr *address)
         region.bytes = storage_view(storage_fd(), region.offset, region.size);
     }
     int protection = cpu_can_access(&region) ? PROT_READ | PROT_WRITE : PROT_NONE;
-    region.base = region.bytes || cpu_can_access(&region)
-                      ? address_reserve(region.size, GRANULARITY, 0, protection)
-                      : 0;
-    if (!region.base) {
+    bool has_contents = region.bytes || cpu_can_access(&region);
+    if (has_contents && !region.base)
+        region.base = address_reserve(region.size, GRANULARITY, 0, protection);
+    if (!has_contents || !region.base) {
         drop_contents(&region);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -91,7 +91,7 @@ void region_free(struct region *region)
         link = &(*link)->next;
     *link = region->next;
     drop_contents(region);
-    if (region->kind != MAPPED && region->kind != REGISTERED)
+    if (region->kind != GRAPHED && region->kind != MAPPED && region->kind != REGISTERED)
         address_release(region->base, region->size);
     free(region);
 }

@@ -3,20 +3,6 @@
 
 #include "driver.h"
 
-enum { LOCATION_DEVICE = 1, ALLOCATION_PINNED = 1 };
-
-struct location {
-    int type, id;
-};
-
-/* CUmemAllocationProp */
-struct properties {
-    int type, handle_types;
-    struct location location;
-    void *win32_metadata;
-    unsigned char flags[8];
-};
-
 /* CUmemAccessDesc */
 struct access {
     struct location location;
@@ -25,7 +11,7 @@ struct access {
 
 struct physical {
     struct handle handle;
-    struct properties properties;
+    struct physical_properties properties;
     size_t offset, size;
     unsigned references; /* the program's, and one for each mapping */
 };
@@ -35,32 +21,22 @@ static bool is_granular(size_t value)
     return value && value % GRANULARITY == 0;
 }
 
-static CUresult check_properties(const struct properties *properties)
-{
-    if (properties->type != ALLOCATION_PINNED ||
-        properties->location.type != LOCATION_DEVICE)
-        return CUDA_ERROR_INVALID_VALUE;
-    return check_device(properties->location.id);
-}
-
 static CUresult get_granularity(size_t *granularity,
-                                const struct properties *properties, int option)
+                                const struct physical_properties *properties, int option)
 {
-    TRY(check_properties(properties));
+    TRY(check_placement(&properties->placement));
     *granularity = GRANULARITY;
     return CUDA_SUCCESS;
 }
 EXPORT(cuMemGetAllocationGranularity, get_granularity);
 
 static CUresult create(struct physical **physical, size_t size,
-                       const struct properties *properties, uint64_t flags)
+                       const struct physical_properties *properties, uint64_t flags)
 {
     ENTER();
-    TRY(check_properties(properties));
+    TRY(check_placement(&properties->placement));
     if (!is_granular(size) || flags)
         return CUDA_ERROR_INVALID_VALUE;
-    if (properties->handle_types)
-        return CUDA_ERROR_NOT_SUPPORTED;
     size_t offset;
     TRY(storage_take(size, &offset));
     struct physical *created = handle_create(PHYSICAL, sizeof *created, NULL);
@@ -98,7 +74,8 @@ static CUresult retain(struct physical **physical, CUdeviceptr address)
 }
 EXPORT(cuMemRetainAllocationHandle, retain);
 
-static CUresult get_properties(struct properties *properties, struct physical *physical)
+static CUresult get_properties(struct physical_properties *properties,
+                               struct physical *physical)
 {
     ENTER();
     if (handle_check(physical, PHYSICAL))
@@ -135,14 +112,16 @@ static CUresult map(CUdeviceptr address, size_t size, size_t offset,
     ENTER();
     if (handle_check(physical, PHYSICAL) || !is_granular(address) ||
         !is_granular(size) || size > physical->size || offset || flags ||
-        !address_is_reserved(address, size) || region_overlapping(address, size))
+        !address_reservation(address, size).size || region_overlapping(address, size))
         return CUDA_ERROR_INVALID_VALUE;
     char *bytes = storage_view(storage_fd(), physical->offset, size);
     if (!bytes)
         return CUDA_ERROR_OUT_OF_MEMORY;
     physical->references++;
     region_add((struct region){.kind = MAPPED, .base = address, .size = size,
-                               .bytes = bytes, .origin = physical});
+                               .bytes = bytes, .origin = physical,
+                               .handle_types = physical->properties.placement.handle_types,
+                               .rdma_capable = physical->properties.rdma_capable});
     return CUDA_SUCCESS;
 }
 EXPORT(cuMemMap, map);
