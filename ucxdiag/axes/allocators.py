@@ -1,15 +1,17 @@
 """Buffers from CUDA's own calls. What UCX sees depends on how each one reaches the driver."""
 
 import ctypes
-from ctypes import Structure, byref, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import Structure, byref, c_char, c_int, c_size_t, c_uint64, c_void_p
+from functools import lru_cache
 
 from ucxdiag.axes.buffer import Buffer, Request, host_buffer
-from ucxdiag.axes.cuda import call, check, result_of
+from ucxdiag.axes.cuda import call, check, libcuda, result_of
 from ucxdiag.axes.records import FULL_ONLY, WHEN_NAMED, Allocator
 from ucxdiag.errors import Unavailable
 from ucxdiag.native import native_library
 
-_PINNED, _ON_DEVICE, _READ_WRITE = 1, 1, 3
+_PINNED, _ON_DEVICE, _READ_WRITE, _POSIX_FD = 1, 1, 3, 1
+_POOL_HANDLE_TYPES = 119
 _ATTACH_GLOBAL = 1
 _ROW_BYTES, _ELEMENT_BYTES = 16, 4
 #: The smallest pitch that any driver uses.
@@ -104,6 +106,42 @@ def allocate_async(request: Request) -> Buffer:
 def allocate_async_ptsz(request: Request) -> Buffer:
     """What code built with `--default-stream per-thread` calls."""
     return _stream_ordered("cuMemAllocAsync", "_ptsz", request.size)
+
+
+@Allocator(
+    "pool",
+    "`cuMemAllocFromPoolAsync`, from a pool with POSIX file descriptor handles",
+    programs="programs that call cudaMallocFromPoolAsync",
+    presets=FULL_ONLY,
+    if_slow="async-vmm-ipc",
+)
+def allocate_pool(request: Request) -> Buffer:
+    return _stream_ordered("cuMemAllocFromPoolAsync", "", request.size, _own_pool(request.device))
+
+
+class _PoolProperties(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("handle_types", c_int),
+        ("location_type", c_int),
+        ("location", c_int),
+        ("win32_attributes", c_void_p),
+        ("reserved", c_char * 64),
+    )
+
+
+@lru_cache
+def _own_pool(device: int) -> int:
+    if not _attribute(_POOL_HANDLE_TYPES, device) & _POSIX_FD:
+        raise Unavailable("this driver or GPU has no memory pools that can be exported")
+    properties = _PoolProperties(_PINNED, _POSIX_FD, _ON_DEVICE, device)
+    return result_of("cuMemPoolCreate", byref(properties))
+
+
+def _attribute(attribute: int, device: int) -> int:
+    """0 where the driver is too old to know it."""
+    value = c_int()
+    return 0 if libcuda().cuDeviceGetAttribute(byref(value), attribute, device) else value.value
 
 
 def _stream_ordered(function: str, suffix: str, size: int, *pool: int) -> Buffer:
