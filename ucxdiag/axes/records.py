@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 _Code = TypeVar("_Code", bound=Callable[..., Any])
+
+ThreadLevel: TypeAlias = Literal["THREAD_SERIALIZED", "THREAD_MULTIPLE"]
 
 EVERY_PRESET = ("quick", "default", "full")
 FULL_ONLY = ("full",)
@@ -92,12 +94,15 @@ class Operation(Record):
     measures: Literal["bandwidth"] | None = None
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False
+    #: The thread level to ask of MPI, where it is not the lowest.
+    threads: ThreadLevel | None = None
     suspect: Suspect | None = None
 
     @property
-    def transport_options(self) -> dict[str, bool]:
+    def transport_options(self) -> dict[str, object]:
         """How its Transport has to be created."""
-        return {"timed": True} if self.measures else {}
+        options = {"timed": bool(self.measures), "threads": self.threads}
+        return {name: value for name, value in options.items() if value}
 
     def runs_over(self, transport: str) -> bool:
         return self.transports is None or transport in self.transports

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ucxdiag.axes.buffer import Buffer, host_buffer, pattern
 from ucxdiag.axes.frameworks import require
+from ucxdiag.axes.records import ThreadLevel
 from ucxdiag.errors import Unavailable
 
 _SPINS_BEFORE_SLEEP = 200
@@ -27,8 +28,10 @@ class Line(Protocol):
 class Transport(ABC):
     """Creating one starts UCX and connects the pair."""
 
-    def __init__(self, side: int, line: Line, *, timed: bool = False) -> None:
-        self.side, self.line, self._timed = side, line, timed
+    def __init__(
+        self, side: int, line: Line, *, timed: bool = False, threads: ThreadLevel | None = None
+    ) -> None:
+        self.side, self.line, self._timed, self._threads = side, line, timed, threads
         self.connect()
         line.idle = self.progress
 

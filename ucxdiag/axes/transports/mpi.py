@@ -18,6 +18,8 @@ class Mpi(Transport):
     def connect(self) -> None:
         require("mpi4py").rc(initialize=False, finalize=False)
         self.api = require("mpi4py.MPI")
+        if self._threads and not self.api.Is_initialized():
+            self.api.Init_thread(getattr(self.api, self._threads))
         if not self.api.Is_initialized():
             self.api.Init()
         self.world = self.api.COMM_WORLD
