@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
@@ -198,6 +199,23 @@ def send_without_context(exercise: Exercise) -> None:
             exercise.begin(buffer.size)
             exercise.transport.move(buffer, sender)
             exercise.context.make_current()
+            buffer.verify(expected)
+
+
+@Operation(
+    "thread",
+    "Sends from a thread that never had a CUDA context",
+    threads="THREAD_SERIALIZED",
+    suspect=Suspect("no-cuda-context"),
+)
+def send_from_thread(exercise: Exercise) -> None:
+    """A new thread each time, since a library may leave a context on the one that called it."""
+    for buffer in exercise.buffers:
+        for sender in (0, 1):
+            expected = exercise.load(buffer, sender)
+            exercise.begin(buffer.size)
+            with ThreadPoolExecutor(1) as helper:
+                helper.submit(exercise.transport.move, buffer, sender).result()
             buffer.verify(expected)
 
 
