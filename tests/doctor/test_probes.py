@@ -11,6 +11,7 @@ from support import running, wait_for
 
 from ucxdiag.inventory import take_inventory
 from ucxdiag.inventory.probes.libmpi import find_mpiexec
+from ucxdiag.process.stopping import run_loop
 
 CRASH = "*(volatile int *)0 = 1;"
 HANG = (
@@ -39,7 +40,7 @@ def broken(tmp_path):
 )
 def test_a_crash_costs_only_that_part(broken, tmp_path, monkeypatch, library, part):
     monkeypatch.chdir(tmp_path)
-    host = take_inventory(broken(library, CRASH)).host
+    host = run_loop(take_inventory(broken(library, CRASH))).host
     problems = {name: getattr(host, name).problem or "" for name in ("mpi", "ucx", "cuda")}
     assert [name for name in problems if "crashed (Segmentation fault)" in problems[name]] == [part]
     assert list(tmp_path.glob("core*")) == []
@@ -48,12 +49,15 @@ def test_a_crash_costs_only_that_part(broken, tmp_path, monkeypatch, library, pa
 @pytest.mark.parametrize("statements", [HANG, FLOOD], ids=["silent", "flooding"])
 def test_a_hang_ends_at_the_deadline(broken, statements):
     environment, start = broken("libcuda.so.1", statements), time.monotonic()
-    assert "did not finish within 1 s" in take_inventory(environment, timeout=1).host.cuda.problem
+    cuda = run_loop(take_inventory(environment, timeout=1)).host.cuda
+    assert "did not finish within 1 s" in cuda.problem
     assert time.monotonic() - start < 5
 
 
 def test_a_probe_dies_with_its_parent(broken, tmp_path):
-    program = "import os, ucxdiag.inventory as i; i.take_inventory(os.environ)"
+    program = (
+        "import asyncio, os, ucxdiag.inventory as i; asyncio.run(i.take_inventory(os.environ))"
+    )
     pid = tmp_path / "pid"
     with subprocess.Popen(
         [sys.executable, "-c", program], env=broken("libcuda.so.1", HANG)
@@ -66,7 +70,7 @@ def test_a_probe_dies_with_its_parent(broken, tmp_path):
 def test_python_files_in_the_working_directory_are_not_imported(tmp_path, monkeypatch):
     (tmp_path / "msgspec.py").write_text("open('imported', 'w')")
     monkeypatch.chdir(tmp_path)
-    take_inventory(os.environ)
+    run_loop(take_inventory(os.environ))
     assert not (tmp_path / "imported").exists()
 
 

@@ -13,12 +13,15 @@ def confirmation(fails, shuffle, repeat=1):
     """`fails(number of the run, whether it is the candidate's)` plays the program."""
     candidate, baseline, numbers = Tally(runs=1), Tally(runs=1, failures=1), count()
 
-    def passes(tally):
+    async def passes(tally):
         failed = fails(next(numbers), tally is candidate)
         tally.count("SIGSEGV" if failed else None)
         return not failed
 
-    return confirm(candidate, baseline, passes, repeat, shuffle)
+    # Nothing here waits, so one step runs it all, and thousands of event loops are saved.
+    with pytest.raises(StopIteration) as finished:
+        confirm(candidate, baseline, passes, repeat, shuffle).send(None)
+    return finished.value.value
 
 
 def verdicts(fails):

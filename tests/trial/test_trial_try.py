@@ -11,7 +11,7 @@ from trial_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 
 from ucxdiag.fix.candidates import repairs
 from ucxdiag.model.stack import Setting
-from ucxdiag.trial.runner import HEAD_BYTES, TAIL_BYTES, Spool, last_line
+from ucxdiag.trial.runner import HEAD_BYTES, TAIL_BYTES, LogFile, last_line
 
 CRASH = "kill -SEGV $$"
 NEEDS_CACHE_OFF = f'[ "$UCX_MEMTYPE_CACHE" = n ] || {CRASH}'
@@ -176,6 +176,32 @@ def test_a_signal_leaves_nothing(tmp_path, number):
     wait_for(lambda: not any(map(running, pids)) and os.listdir(tmp_path) == ["pids"], 20)
 
 
+def test_an_ignored_signal_stays_ignored(tmp_path):
+    script = "trap '' HUP INT; kill -HUP $PPID; kill -INT $PPID"
+
+    def ignore():
+        for number in (signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+
+    assert ucxdiag("try", "--", "sh", "-c", script, cwd=tmp_path, preexec_fn=ignore).returncode == 0
+
+
+def test_a_stopped_run_gets_time_to_clean_up(tmp_path):
+    script = "trap 'sleep 0.3; touch cleaned; exit' TERM; kill $PPID; while :; do sleep 0.1; done"
+    done = ucxdiag("try", "--", "sh", "-c", script, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (3, "ucxdiag: interrupted before any conclusion\n")
+    assert (tmp_path / "cleaned").exists()
+
+
+def test_a_log_that_cannot_be_written_ends_the_trial(tmp_path):
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))  # noqa: E731
+    done = ucxdiag("try", "--", "yes", cwd=tmp_path, preexec_fn=limit)
+    assert (done.returncode, done.stderr) == (
+        3,
+        "ucxdiag: input or output failed: File too large\n",
+    )
+
+
 def test_no_core_is_dumped(attempt):
     hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
     raised = lambda: resource.setrlimit(resource.RLIMIT_CORE, (hard, hard))  # noqa: E731
@@ -192,9 +218,9 @@ def test_logs_are_kept_on_request_and_never_overwritten(tmp_path):
 def test_a_flood_keeps_its_start_and_end(tmp_path):
     log = tmp_path / "log"
     with log.open("wb") as file:
-        output = Spool(file)
+        output = LogFile(file)
         for data in (b"first\n", *[b"x" * (1 << 20)] * 40, b"\nlast\n"):
-            output.write(data)
+            output.add(data)
         output.finish()
     assert log.stat().st_size < HEAD_BYTES + TAIL_BYTES + 100
     assert (log.read_bytes()[:6], last_line(log)) == (b"first\n", "last")

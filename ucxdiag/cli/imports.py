@@ -29,13 +29,18 @@ def command(
     Example: ucxdiag imports torch cugraph
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
+    from ucxdiag.model.trial import ImportTrial
+    from ucxdiag.process.stopping import run_loop
     from ucxdiag.render.tallies import imports_json, imports_text
     from ucxdiag.trial.import_experiment import ImportExperiment, check_modules
-    from ucxdiag.trial.runner import supervised
+    from ucxdiag.trial.runner import Runner, supervised
 
     render = imports_json if choose("format", format_name, TEXT_OR_JSON) == "json" else imports_text
     names = check_modules(modules)
-    with supervised(timeout) as runner:
-        trial = ImportExperiment(runner, python or sys.executable, repeat).run(names)
+
+    async def experiment(runner: Runner) -> ImportTrial:
+        return await ImportExperiment(runner, python or sys.executable, repeat).run(names)
+
+    trial = run_loop(supervised(experiment, timeout))
     print(render(trial))
     return EXIT_CODES[status_of(trial.findings)]

@@ -43,14 +43,19 @@ def command(
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.model.plan import parse_vary, vary_changes
+    from ucxdiag.model.trial import Trial
+    from ucxdiag.process.stopping import run_loop
     from ucxdiag.render.tallies import trial_json, trial_text
     from ucxdiag.trial.program import Program
-    from ucxdiag.trial.runner import supervised
+    from ucxdiag.trial.runner import Runner, supervised
     from ucxdiag.trial.try_experiment import SettingsExperiment
 
     render = trial_json if choose("format", format_name, TEXT_OR_JSON) == "json" else trial_text
     varied = vary_changes(parse_vary(vary or []))
-    with supervised(timeout) as runner:
-        trial = SettingsExperiment(Program(words, runner, logs), varied, repeat).run()
+
+    async def experiment(runner: Runner) -> Trial:
+        return await SettingsExperiment(Program(words, runner, logs), varied, repeat).run()
+
+    trial = run_loop(supervised(experiment, timeout))
     print(render(trial))
     return EXIT_CODES[status_of(trial.findings)]

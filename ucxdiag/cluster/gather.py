@@ -11,9 +11,10 @@ from ucxdiag.cluster.rendezvous import spread
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Host
+from ucxdiag.process.children import first_of
 
 
-def gather(
+async def gather(
     host: Host,
     findings: list[Finding],
     place: Place,
@@ -23,11 +24,11 @@ def gather(
     """On rank 0, what came within `patience` seconds, its own first. On other ranks, nothing."""
     own = Survey(host=host, findings=findings)
     if place.rank == 0:
-        surveys = asyncio.run(_collect(own, place, environment, patience))
+        surveys = await _collect(own, place, environment, patience)
         return [(survey.host, survey.findings) for survey in surveys]
     # Rank 0 reports the ranks that it has not heard from.
     with suppress(OSError, UserError):
-        asyncio.run(asyncio.wait_for(_deliver(own, place, environment), patience))
+        await asyncio.wait_for(_deliver(own, place, environment), patience)
     return []
 
 
@@ -45,8 +46,7 @@ async def _collect(
 
     server, invitation = await listen(serve, loopback=place.one_host)
     inviting = asyncio.create_task(spread(str(invitation), place, environment))
-    with suppress(TimeoutError):
-        await asyncio.wait_for(complete.wait(), patience)
+    await first_of(complete, seconds=patience)
     server.close()
     inviting.cancel()
     await asyncio.gather(inviting, return_exceptions=True)

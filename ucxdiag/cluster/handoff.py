@@ -8,6 +8,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ucxdiag.process.children import ready
+
 _SECONDS = 10
 _CREDENTIALS = struct.Struct("iII")
 
@@ -50,7 +52,7 @@ async def _receive(connection: socket.socket, deliver: Callable[[Identity], None
         if not same_user(connection):
             raise PermissionError
         async with asyncio.timeout(_SECONDS):
-            await _readable(connection)
+            await ready(connection.fileno())
             identity.descriptors.extend(socket.recv_fds(connection, 1, 1)[1])
             while not data.endswith(b"\0\0"):
                 if not (chunk := await loop.sock_recv(connection, 1 << 16)):
@@ -62,15 +64,6 @@ async def _receive(connection: socket.socket, deliver: Callable[[Identity], None
     job, *variables = os.fsdecode(data[:-2]).split("\0")
     environment = dict(one.split("=", 1) for one in variables if "=" in one)
     deliver(identity._replace(job=job, environment=environment))
-
-
-async def _readable(connection: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(connection, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(connection)
 
 
 def same_user(connection: socket.socket) -> bool:

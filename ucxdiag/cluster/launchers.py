@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ucxdiag.cluster.messages import Start
 from ucxdiag.model.stack import Mpi
-from ucxdiag.process.children import Child, Output, by_line
+from ucxdiag.process.children import Child, Consumer, Output, by_line
 
 _OPEN_MPI_REQUEST = "UCXDIAG_DAEMON"
 _HYDRA_REQUEST = re.compile(r"HYDRA_LAUNCH: (.* --proxy-id ([01])\b.*)")
@@ -128,9 +128,9 @@ class NestedLaunch:
         except OSError as error:
             self.output.add(f"{error}\n".encode())
 
-    def _spawn(self, command: list[str], on_output: Callable[[bytes], None]) -> Child:
+    def _spawn(self, command: list[str], on_output: Consumer) -> Child:
         self._scratch.mkdir(exist_ok=True)
-        self._children.append(Child(command, self._environment, on_output))
+        self._children.append(Child(command, self._environment, on_output=on_output))
         return self._children[-1]
 
     def kill(self) -> None:

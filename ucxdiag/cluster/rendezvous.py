@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 from ucxdiag.cluster.handoff import same_user
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.model.errors import UserError
+from ucxdiag.process.children import CHANNEL, Child
 
 #: How long the slowest rank may take to start.
 PATIENCE_SECONDS = 60
@@ -29,8 +29,7 @@ _WITHOUT_UCX = {
     "CUDA_VISIBLE_DEVICES": "",
 }
 _BROADCAST = """
-import ctypes, os, signal, sys
-ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+import os, sys
 from mpi4py import MPI
 size, descriptor = map(int, sys.argv[1:])
 if MPI.COMM_WORLD.size == size:
@@ -116,29 +115,21 @@ async def _serve_locally(invitation: str, address: str) -> None:
 
 async def _by_mpi_broadcast(invitation: str | None, size: int) -> str | None:
     """None where MPI does not start, or does not see the whole job."""
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        ours.sendall((invitation or "?").encode())
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BROADCAST, str(size), str(theirs.fileno())],
-            env={**os.environ, **_WITHOUT_UCX},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-        )
-        try:
-            # It must finalise MPI, or the launcher takes this rank for failed.
-            async with asyncio.timeout(_SECONDS_TO_BROADCAST + size / 50):
-                while child.poll() is None:
-                    await asyncio.sleep(0.02)
-            return ours.recv(4096, socket.MSG_DONTWAIT).decode()
-        except OSError:
-            return None
-        finally:
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_SECONDS_TO_FINALISE)
-            child.kill()
+    answer = bytearray()
+    child = Child(
+        [sys.executable, "-P", "-c", _BROADCAST, str(size), CHANNEL],
+        {**os.environ, **_WITHOUT_UCX},
+        on_message=answer.extend,
+        attached=True,
+    )
+    child.channel.send((invitation or "?").encode())
+    try:
+        status = await child.wait(_SECONDS_TO_BROADCAST + size / 50)
+    finally:
+        # It must finalise MPI, or the launcher takes this rank for failed.
+        child.join(_SECONDS_TO_FINALISE)
+        child.kill()
+    return None if status is None else answer.decode()
 
 
 async def _by_home_file(invitation: str | None, job: str) -> str:

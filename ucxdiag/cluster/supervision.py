@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import socket
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +17,7 @@ from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import Event, Record, Segments, Share, Stage
-from ucxdiag.process.children import Child, Output, Stream, by_line
+from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import SEGMENT
 
@@ -63,8 +62,6 @@ class Supervision:
         self._identity: Identity | None = None
         self._handed_over, self._stop = asyncio.Event(), asyncio.Event()
         self._launcher_ended = asyncio.Event()
-        self._channel: socket.socket | None = None
-        self._events: Stream | None = None
         self._early_data: list[bytes] = []
         scratch = site.janitor.scratch / f"{job.job}-{job.order.side}"
         self._nested = NestedLaunch(site.environment, scratch)
@@ -79,7 +76,7 @@ class Supervision:
     def from_peer(self, message: ForPeer) -> None:
         if message.daemon is not None:
             self._nested.start_daemon(message.daemon)
-        elif message.data is not None and self._channel is None:
+        elif message.data is not None and self._worker is None:
             self._early_data.append(message.data)
         elif message.data is not None:
             self._tell_worker(Share(message.data))
@@ -113,20 +110,11 @@ class Supervision:
                 return
         worker = self._start_worker()
         await self._until(worker.ended)
-        if not worker.ended.is_set() and not self._stop.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(worker.ended.wait(), _SECONDS_AFTER_LAUNCHER)
-                return
+        if not self._stop.is_set() and await worker.wait(_SECONDS_AFTER_LAUNCHER) is None:
             self._record.problem = "MPI aborted the job"
 
     async def _until(self, event: asyncio.Event) -> None:
-        endings = (event, self._stop, self._launcher_ended)
-        waits = [asyncio.create_task(one.wait()) for one in endings]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
+        await first_of(event, self._stop, self._launcher_ended)
 
     def _ask_peer(self, command: str) -> None:
         self._send(ForPeer(self._job.job, daemon=command))
@@ -141,32 +129,22 @@ class Supervision:
         inherited = identity.descriptors if identity else []
         if inherited:
             environment["PMI_FD"] = str(inherited[0])
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            self._worker = Child(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "ucxdiag.worker",
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                ],
-                applied(environment, job.settings),
-                self._output.add,
-                [theirs.fileno(), *inherited],
-            )
-        site.janitor.note_worker(self._worker.process.pid)
-        self._events = Stream(os.dup(self._channel.fileno()), by_line(self._on_event))
+        self._worker = Child(
+            [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
+            applied(environment, job.settings),
+            on_output=self._output.add,
+            on_message=by_line(self._on_event),
+            descriptors=inherited,
+        )
+        site.janitor.note_worker(self._worker.pid)
         self._tell_worker(job.order)
         for data in self._early_data:
             self._tell_worker(Share(data))
         return self._worker
 
     def _tell_worker(self, message: msgspec.Struct) -> None:
-        assert self._channel
-        with suppress(OSError):  # It has died, which its exit status will show.
-            self._channel.sendall(msgspec.json.encode(message) + b"\n")
+        assert self._worker
+        self._worker.channel.send(msgspec.json.encode(message) + b"\n")
 
     def _on_event(self, line: bytes) -> None:
         try:
@@ -186,23 +164,17 @@ class Supervision:
         record, worker = self._record, self._worker
         ended_by_itself = worker is not None and worker.ended.is_set()
         record.stopped = self._stop.is_set() and not ended_by_itself
-        if worker and self._events:
+        if worker:
             worker.kill()
-            self._events.close()
-            record.exit_code = worker.process.returncode
-            with suppress(TimeoutError):
-                await asyncio.wait_for(worker.ended.wait(), _SECONDS_TO_DIE)
+            record.exit_code = worker.status
+            await worker.wait(_SECONDS_TO_DIE)
         if not record.clean:
             record.log = f"{self._output}{self._nested.output}"
         self._send(Ended(self._job.job, record))
 
     def _clean_up(self) -> None:
-        if self._worker and not self._worker.ended.is_set():
+        if self._worker:
             self._worker.kill()
-        if self._events:
-            self._events.close()
-        if self._channel:
-            self._channel.close()
         self._nested.kill()
         if self._identity:
             self._identity.release()

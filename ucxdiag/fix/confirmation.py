@@ -6,7 +6,7 @@ Fisher's test is exact. The runs that singled the candidate out are not counted.
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from math import ceil, comb
 from typing import TypeVar
 
@@ -21,10 +21,10 @@ _FAILURES_WANTED = 14
 T = TypeVar("T", bound=Tally)
 
 
-def confirm(
+async def confirm(
     candidate: T,
     baseline: T,
-    passes: Callable[[T], bool],
+    passes: Callable[[T], Awaitable[bool]],
     repeat: int,
     shuffle: Callable[[list[bool]], None] = random.shuffle,
 ) -> Confirmation:
@@ -36,10 +36,10 @@ def confirm(
     for candidates_turn in schedule:
         if candidates_turn:
             result.runs += 1
-            result.failures += not passes(candidate)
+            result.failures += not await passes(candidate)
         else:
             result.baseline_runs += 1
-            result.baseline_failures += not passes(baseline)
+            result.baseline_failures += not await passes(baseline)
         result.p_value = fisher(
             result.failures, result.runs, result.baseline_failures, result.baseline_runs
         )

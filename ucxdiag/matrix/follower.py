@@ -15,7 +15,6 @@ from ucxdiag.cluster.ranks import Place
 from ucxdiag.findings.configuration import check_settings
 from ucxdiag.inventory import take_inventory
 from ucxdiag.model.errors import UserError
-from ucxdiag.process.children import reap
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 
@@ -44,7 +43,6 @@ async def _serve(place: Place) -> None:
         with Janitor() as janitor:
             await Agent(place.rank, line, janitor, Surveyor()).run()
     finally:
-        reap()
         line.close()
 
 
@@ -69,14 +67,12 @@ class Surveyor:
 
     async def __call__(self, environment: dict[str, str], welcome: Welcome) -> Survey:
         if self._look is None:
-            self._look = asyncio.ensure_future(
-                asyncio.to_thread(_survey, environment, welcome.wanted)
-            )
+            self._look = asyncio.create_task(_survey(environment, welcome.wanted))
         return replace(await self._look)
 
 
-def _survey(environment: dict[str, str], wanted: list[str]) -> Survey:
-    inventory = take_inventory(environment)
+async def _survey(environment: dict[str, str], wanted: list[str]) -> Survey:
+    inventory = await take_inventory(environment)
     known = inventory.ucx_defaults
     return Survey(
         host=inventory.host,

@@ -1,62 +1,174 @@
-"""Child processes of a supervisor: started in sessions of their own, read, killed and reaped."""
+"""Child processes: started, read, stopped and reaped, all on the running event loop."""
 
 import asyncio
 import ctypes
+import io
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import BinaryIO, TypeAlias
 
-_PR_SET_CHILD_SUBREAPER = 36
-_KEPT_BYTES = 3000
+Consumer: TypeAlias = Callable[[bytes], object]
+
+#: In a command, stands for the number of the child's end of its channel.
+CHANNEL = "\0channel"
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LONGEST_LINE = 1 << 20
+_prctl = ctypes.CDLL(None).prctl
 _running: dict[int, "Child"] = {}
 
 
-@cache
-def _reap_in(loop: asyncio.AbstractEventLoop) -> None:
-    """Adopt and reap the orphans of killed launchers too: a container may have no init to do it."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    loop.add_signal_handler(signal.SIGCHLD, reap)
+class Child:
+    """Starts at once, or raises OSError.
+
+    `on_output` gets both output streams, and `on_message` what it writes to its CHANNEL. It leads
+    a session of its own, and signals go to that whole group. An `attached` child stays in this
+    process's group instead, and dies with this process.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        on_output: Consumer | None = None,
+        on_message: Consumer | None = None,
+        stdin: int | None = None,
+        descriptors: Sequence[int] = (),
+        cwd: str | None = None,
+        attached: bool = False,
+    ) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, reap)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        self.ended = asyncio.Event()
+        self.output, self.channel = Stream(), Stream()
+        self._attached, self._killed = attached, False
+        with ExitStack() as their_ends, ExitStack() as on_failure:
+            on_failure.callback(self._close)
+            output = subprocess.DEVNULL
+            if on_output:
+                ours, output = os.pipe()
+                their_ends.callback(os.close, output)
+                self.output.open(ours, on_output)
+            if on_message:
+                ours, theirs = (end.detach() for end in socket.socketpair())
+                their_ends.callback(os.close, theirs)
+                self.channel.open(ours, on_message)
+                command = [str(theirs) if word == CHANNEL else word for word in command]
+                descriptors = [theirs, *descriptors]
+            self._process = subprocess.Popen(
+                command,
+                env=environment,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL if stdin is None else stdin,
+                stdout=output,
+                stderr=output,
+                pass_fds=descriptors,
+                start_new_session=not attached,
+                preexec_fn=partial(_die_with, os.getpid()) if attached else None,
+            )
+            on_failure.pop_all()
+        self.pid = self._process.pid
+        _running[self.pid] = self
+
+    @property
+    def status(self) -> int | None:
+        """Negative for a signal; None while it runs."""
+        return self._process.returncode
+
+    async def wait(self, seconds: float | None = None) -> int | None:
+        await first_of(self.ended, seconds=seconds)
+        return self.status
+
+    def join(self, seconds: float | None = None) -> None:
+        """Wait, and hold up the loop: for clean-up that no cancellation may cut short."""
+        with suppress(subprocess.TimeoutExpired):
+            _note_end(self.pid, self._process.wait(seconds))
+
+    async def stop(self, grace: float) -> None:
+        """SIGTERM, then SIGKILL once nothing holds its output open or the grace is over."""
+        try:
+            if self.status is None:
+                self._signal(signal.SIGTERM)
+            # A wrapper script can end before its launcher, or its `tee`, has.
+            await first_of(self.output.ended, seconds=grace)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Also takes the last of what it wrote, so it is due even for a child that has ended."""
+        if not self._killed:
+            self._killed = True
+            self._signal(signal.SIGKILL)
+            self._close()
+
+    def _signal(self, number: int) -> None:
+        with suppress(OSError):
+            if not self._attached:
+                os.killpg(self.pid, number)
+            elif self.status is None:
+                os.kill(self.pid, number)
+
+    def _close(self) -> None:
+        self.output.close()
+        self.channel.close()
+
+
+def _die_with(parent: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    """Have `reap` take the orphans of killed launchers too: a container may have no init."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def reap() -> None:
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if child := _running.pop(ended[0], None):
-                child.process.returncode = os.waitstatus_to_exitcode(ended[1])
-                child.ended.set()
+            _note_end(ended[0], os.waitstatus_to_exitcode(ended[1]))
 
 
-class Output:
-    """The start and the end of what was written, however much lay between."""
-
-    def __init__(self) -> None:
-        self._head = self._tail = b""
-        self._length = 0
-
-    def add(self, chunk: bytes) -> None:
-        room = _KEPT_BYTES - len(self._head)
-        self._head += chunk[:room]
-        self._tail = (self._tail + chunk[room:])[-_KEPT_BYTES:]
-        self._length += len(chunk)
-
-    def __str__(self) -> str:
-        missing = self._length - len(self._head) - len(self._tail)
-        gap = f"\n[{missing} bytes left out]\n".encode() if missing else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+def _note_end(pid: int, status: int) -> None:
+    if child := _running.pop(pid, None):
+        child._process.returncode = status
+        child.ended.set()
 
 
 class Stream:
-    """Feeds what arrives on a descriptor, which it comes to own, to a function."""
+    """This process's end of a child's pipe or socket. It feeds what arrives to a function."""
 
-    def __init__(self, descriptor: int, consume: Callable[[bytes], None]) -> None:
-        self._descriptor, self._consume = descriptor, consume
+    def __init__(self) -> None:
+        #: Set once no more can come.
+        self.ended = asyncio.Event()
         self._loop = asyncio.get_running_loop()
+        self._descriptor = -1
+
+    def open(self, descriptor: int, consume: Consumer) -> None:
+        self._descriptor, self._consume = descriptor, consume
         os.set_blocking(descriptor, False)
         self._loop.add_reader(descriptor, self._read)
+
+    def send(self, data: bytes) -> None:
+        with suppress(OSError):  # The child has died, which its status will show.
+            os.write(self._descriptor, data)
+
+    def close(self) -> None:
+        """Take what is waiting first. A surviving grandchild could write on for ever."""
+        if self._descriptor >= 0:
+            for _ in range(16):
+                if not self._read():
+                    break
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = -1
+        self.ended.set()
 
     def _read(self) -> bool:
         try:
@@ -69,20 +181,49 @@ class Stream:
             self._consume(chunk)
         else:
             self._loop.remove_reader(self._descriptor)
+            self.ended.set()
         return bool(chunk)
 
-    def close(self) -> None:
-        """Take what is waiting first. A surviving grandchild could write on for ever."""
-        if self._descriptor >= 0:
-            for _ in range(16):
-                if not self._read():
-                    break
-            self._loop.remove_reader(self._descriptor)
-            os.close(self._descriptor)
-            self._descriptor = -1
+
+class Output:
+    """Keeps the start, where the first error is, and the end, where the crash is.
+
+    With a `file`, the start goes there as it comes, and the rest at `finish`.
+    """
+
+    def __init__(
+        self,
+        file: BinaryIO | None = None,
+        *,
+        head: int = 3000,
+        tail: int = 3000,
+        gap: str = "[{} bytes left out]",
+    ) -> None:
+        self.tail = bytearray()
+        self._memory = io.BytesIO()
+        self._file = file or self._memory
+        self._head_limit, self._tail_limit, self._gap = head, tail, gap
+        self._length = 0
+
+    def add(self, chunk: bytes) -> None:
+        room = max(0, self._head_limit - self._length)
+        self._file.write(chunk[:room])
+        self.tail += chunk[room:]
+        del self.tail[: -self._tail_limit]
+        self._length += len(chunk)
+
+    def finish(self) -> None:
+        self._file.write(self._rest())
+
+    def __str__(self) -> str:
+        return (self._memory.getvalue() + self._rest()).decode(errors="replace")
+
+    def _rest(self) -> bytes:
+        missing = self._length - self._head_limit - len(self.tail)
+        return (f"\n{self._gap.format(missing)}\n".encode() if missing > 0 else b"") + self.tail
 
 
-def by_line(consume: Callable[[bytes], None]) -> Callable[[bytes], None]:
+def by_line(consume: Consumer) -> Consumer:
     pending = b""
 
     def feed(chunk: bytes) -> None:
@@ -94,36 +235,25 @@ def by_line(consume: Callable[[bytes], None]) -> Callable[[bytes], None]:
     return feed
 
 
-class Child:
-    def __init__(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        on_output: Callable[[bytes], None],
-        descriptors: Sequence[int] = (),
-    ) -> None:
-        _reap_in(asyncio.get_running_loop())
-        reading, writing = os.pipe()
-        try:
-            self.process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=writing,
-                stderr=writing,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        except OSError:
-            os.close(reading)
-            raise
-        finally:
-            os.close(writing)
-        self.ended = asyncio.Event()
-        self._output = Stream(reading, on_output)
-        _running[self.process.pid] = self
+async def first_of(*events: asyncio.Event, seconds: float | None = None) -> bool:
+    """Whether one of the events came in time."""
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+    return any(event.is_set() for event in events)
 
-    def kill(self) -> None:
-        with suppress(OSError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self._output.close()
+
+async def ready(descriptor: int, *, to_write: bool = False) -> None:
+    """Wait until a read, or a write, would not block."""
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    try:
+        (loop.add_writer if to_write else loop.add_reader)(descriptor, event.set)
+    except PermissionError:  # epoll refuses what never blocks, such as /dev/null.
+        return
+    try:
+        await event.wait()
+    finally:
+        (loop.remove_writer if to_write else loop.remove_reader)(descriptor)

@@ -6,7 +6,6 @@ import re
 import resource
 import secrets
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,13 +15,14 @@ from typing import Self
 
 from ucxdiag.model.errors import UserError
 from ucxdiag.process import leftovers
+from ucxdiag.process.children import Child, adopt_orphans, reap
 
 _MARKER = "UCXDIAG_RUN"
 _SCRATCH = re.compile(r"ucxdiag-(\d+)-(\d+)-([0-9a-f]{8})")
 
 
 class Janitor:
-    """Give children `environment`, and keep their files under `scratch`."""
+    """Give children `environment`, and keep their files under `scratch`. Needs a running loop."""
 
     def __enter__(self) -> Self:
         try:
@@ -33,6 +33,7 @@ class Janitor:
             ) from None
         _remove_stale(parent)
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+        adopt_orphans()
         since, token = int(time.time()) - 1, secrets.token_hex(4)
         self.scratch = parent / f"ucxdiag-{os.getpid()}-{since}-{token}"
         self.environment = {_MARKER: token}
@@ -53,18 +54,12 @@ class Janitor:
         # Its command line does not name ucxdiag, so `pkill -f ucxdiag` leaves it to do its work.
         python = os.path.realpath(sys.executable)
         with open(leftovers.__file__, "rb") as source:
-            self._process = subprocess.Popen(
+            self._child = Child(
                 [python, "-I", "-S", "-", str(watched), _MARKER, token, str(since)],
-                stdin=source,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={
-                    "SCRATCH": str(self.scratch),
-                    "LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", ""),
-                },
+                {"SCRATCH": str(self.scratch), "LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", "")},
+                stdin=source.fileno(),
+                descriptors=[watched],
                 cwd="/",
-                pass_fds=[watched],
-                start_new_session=True,
             )
         os.close(watched)
 
@@ -75,10 +70,11 @@ class Janitor:
 
     def __exit__(self, *exception: object) -> None:
         os.close(self._lifeline)
-        self._process.wait()
+        self._child.join()
         if self.scratch.exists():  # Somebody killed the janitor.
             _remove(self.scratch)
         os.close(self._lock)
+        reap()
 
 
 def _remove(scratch: Path) -> None:

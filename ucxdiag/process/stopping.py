@@ -1,4 +1,4 @@
-"""What makes a supervisor stop early: a signal, or the death of its launcher."""
+"""Running a command's event loop, and stopping it early: on a signal, or when its launcher dies."""
 
 import asyncio
 import os
@@ -25,13 +25,19 @@ def run_loop(work: Awaitable[_T]) -> _T:
     return asyncio.run(main())
 
 
-async def until_stopped(work: Awaitable[None], *, launched: bool) -> str | None:
-    """Returns what stopped the work, if anything did. Later signals let the clean-up finish."""
+async def until_stopped(
+    work: Awaitable[object], *, launched: bool = False, interactive: bool = False
+) -> str | None:
+    """Returns what stopped the work, if anything did.
+
+    Launchers repeat their signals, so later ones let the clean-up finish. An `interactive` command
+    has them from its user: there they cut it short, and any signal that came ignored stays so.
+    """
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
     causes: list[str] = []
 
     def stop(cause: str) -> None:
-        if not causes:
+        if interactive or not causes:
             causes.append(cause)
             task.cancel()
 
@@ -44,7 +50,8 @@ async def until_stopped(work: Awaitable[None], *, launched: bool) -> str | None:
         stop("the end of its launcher")
 
     for number in _SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As nohup asks.
+        may_be_ignored = interactive or number == signal.SIGHUP  # As nohup asks.
+        if not (may_be_ignored and signal.getsignal(number) == signal.SIG_IGN):
             loop.add_signal_handler(number, stop, number.name)
     watcher = asyncio.create_task(watch_launcher() if launched else asyncio.sleep(0))
     try:

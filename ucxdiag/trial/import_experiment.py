@@ -25,36 +25,36 @@ class ImportExperiment:
         self._failures: dict[str, Failure] = {}
         self._duplicates: dict[str, DuplicateLibrary] = {}
 
-    def run(self, modules: tuple[str, ...]) -> ImportTrial:
+    async def run(self, modules: tuple[str, ...]) -> ImportTrial:
         alone = [OrderTally(modules=(module,)) for module in modules]
         for tally in alone:
-            self._check_importable(tally)
+            await self._check_importable(tally)
         together = [OrderTally(modules=order) for order in orders(modules) if len(order) > 1]
         tallies = alone + together
         for number, tally in enumerate(tallies, 1):
             while tally.runs < self._repeat and _hangs(tally) < _ENOUGH_HANGS:
-                self._passes(tally)
+                await self._passes(tally)
             self._report(f"[{number}/{len(tallies)}]", tally)
-        self._find_safe_order(together, max(together + alone, key=lambda tally: tally.rate))
+        await self._find_safe_order(together, max(together + alone, key=lambda tally: tally.rate))
         return import_trial(tallies, list(self._failures.values()), list(self._duplicates.values()))
 
-    def _check_importable(self, tally: OrderTally) -> None:
-        if not self._passes(tally) and "import-error" in tally.faults:
+    async def _check_importable(self, tally: OrderTally) -> None:
+        if not await self._passes(tally) and "import-error" in tally.faults:
             reason = self._failures[tally.usual_ending].attempt.last_line or "it calls sys.exit"
             raise UserError(f"{self._python} cannot import {tally.modules[0]}: {reason}")
 
-    def _find_safe_order(self, together: list[OrderTally], worst: OrderTally) -> None:
+    async def _find_safe_order(self, together: list[OrderTally], worst: OrderTally) -> None:
         for candidate in together:
             if worst.failures and not candidate.failures:
                 show_progress(f"checking that {', '.join(candidate.modules)} was not just lucky")
-                candidate.confirmation = confirm(candidate, worst, self._passes, self._repeat)
+                candidate.confirmation = await confirm(candidate, worst, self._passes, self._repeat)
                 self._report(f"{candidate.confirmation.verdict}:", candidate)
                 if candidate.confirmation.verdict != "refuted":
                     return
 
-    def _passes(self, tally: OrderTally) -> bool:
+    async def _passes(self, tally: OrderTally) -> bool:
         log = self._runner.scratch / "output"
-        attempt = interpreter.attempt_imports(self._runner, self._python, tally.modules, log)
+        attempt = await interpreter.attempt_imports(self._runner, self._python, tally.modules, log)
         tally.count(attempt.failure)
         for duplicate in duplicates(attempt.libraries):
             self._duplicates.setdefault(duplicate.name, duplicate)
@@ -63,15 +63,17 @@ class ImportExperiment:
             if attempt.failure not in self._failures:
                 readings = explain_run(log, attempt.ending)
                 if attempt.ucx_loaded and attempt.fault.endswith("crash") and is_guess(readings[0]):
-                    readings = self._read_backtrace(tally.modules, attempt.failure) or readings
+                    readings = (
+                        await self._read_backtrace(tally.modules, attempt.failure) or readings
+                    )
                 self._failures[attempt.failure] = Failure(attempt, readings)
         return attempt.fault is None
 
-    def _read_backtrace(self, modules: tuple[str, ...], failure: str) -> list[Finding]:
+    async def _read_backtrace(self, modules: tuple[str, ...], failure: str) -> list[Finding]:
         """From 1.20 UCX prints none unless asked. These runs are not counted."""
         log = self._runner.scratch / "backtrace"
         for _ in range(self._repeat):
-            attempt = interpreter.attempt_imports(
+            attempt = await interpreter.attempt_imports(
                 self._runner, self._python, modules, log, UCX_HANDLE_ERRORS="bt"
             )
             if attempt.failure == failure:

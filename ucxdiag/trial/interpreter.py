@@ -70,7 +70,7 @@ class Attempt(Struct, kw_only=True):
         return f"hang {where}" if self.ending.status is None else f"crash {where} ({self.ending})"
 
 
-def attempt_imports(
+async def attempt_imports(
     runner: Runner, python: str, modules: tuple[str, ...], log: Path, **variables: str
 ) -> Attempt:
     notes_path = runner.scratch / "notes"
@@ -82,7 +82,7 @@ def attempt_imports(
         "LD_DEBUG": "files",
         "LD_DEBUG_OUTPUT": str(trace_stem),
     }
-    ending = runner.run([python, "-c", _PROGRAM, str(notes_path), *modules], environment, log)
+    ending = await runner.run([python, "-c", _PROGRAM, str(notes_path), *modules], environment, log)
     notes = [line.split() for line in notes_path.read_text().splitlines()]
     if not notes:
         raise UserError(f"{python} did not get as far as an import ({ending}) {last_line(log)}")

@@ -1,20 +1,19 @@
 """The user's command: running it once under a change, with the same input, and judging that run."""
 
+import asyncio
 import contextlib
 import os
 import re
-import select
 import stat
-import subprocess
-import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.settings import Change, describe
 from ucxdiag.model.trial import Ending, SettingsTally
+from ucxdiag.process.children import ready
 from ucxdiag.trial import delivery
 from ucxdiag.trial.runner import Runner, explain_run, first_match, names_a_cause, show_progress
 
@@ -41,7 +40,6 @@ _NO_RANK_SCRIPT = re.compile(
 _PML = re.compile(rb"select: component (\w+) selected")
 _STDIN = 0
 _CHUNK = 1 << 16
-_POLL_SECONDS = 0.05
 
 
 class Run(NamedTuple):
@@ -64,17 +62,17 @@ class Program:
         #: The point-to-point layers that Open MPI was seen to select, by settings.
         self.pmls: dict[str, set[str]] = defaultdict(set)
 
-    def passes(self, tally: SettingsTally) -> bool:
-        return self._count(tally, self.run(tally.settings))
+    async def passes(self, tally: SettingsTally) -> bool:
+        return self._count(tally, await self.run(tally.settings))
 
-    def passes_watched(self, tally: SettingsTally) -> bool:
+    async def passes_watched(self, tally: SettingsTally) -> bool:
         """As `passes`, with Open MPI saying whether it uses UCX."""
-        run = self.run(tally.settings, {"OMPI_MCA_pml_base_verbose": "10"})
+        run = await self.run(tally.settings, {"OMPI_MCA_pml_base_verbose": "10"})
         if selected := first_match(run.log, _PML):
             self.pmls[describe(tally.settings)].add(selected[1].decode())
         return self._count(tally, run)
 
-    def run(self, change: Change, probes: Change | None = None) -> Run:
+    async def run(self, change: Change, probes: Change | None = None) -> Run:
         """One run that is not counted. `probes` only make it say more."""
         self._started += 1
         log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
@@ -85,8 +83,8 @@ class Program:
         else:
             whole = {**(probes or {}), **change}
             launch = delivery.to_every_rank(self.command, os.environ, whole, self._runner.markers)
-        with self._stdin.from_the_start() as stdin:
-            ending = self._runner.run(launch.command, launch.environment, log, stdin)
+        async with self._stdin.from_the_start() as stdin:
+            ending = await self._runner.run(launch.command, launch.environment, log, stdin)
         run = Run(ending, log, _failure(ending, log))
         show_progress(
             f"run {self._started}: {describe(change) if change else 'as it is'}: "
@@ -144,39 +142,35 @@ class Replay:
         is_file = stat.S_ISREG(os.fstat(_STDIN).st_mode)
         self._offset = os.lseek(_STDIN, 0, os.SEEK_CUR) if is_file else None
 
-    @contextlib.contextmanager
-    def from_the_start(self) -> Iterator[int]:
-        """A descriptor for one run to read."""
+    @contextlib.asynccontextmanager
+    async def from_the_start(self) -> AsyncIterator[int | None]:
+        """A descriptor for one run to read; None for no input."""
         if self._empty:
-            yield subprocess.DEVNULL
+            yield None
         elif self._offset is not None:
             os.lseek(_STDIN, self._offset, os.SEEK_SET)
             yield _STDIN
         else:
             reader, writer = os.pipe()
-            over = threading.Event()
-            feeder = threading.Thread(target=self._feed, args=(writer, over), daemon=True)
-            feeder.start()
-            try:
-                yield reader
-            finally:
-                over.set()
-                os.close(reader)
-                feeder.join()
+            os.set_blocking(writer, False)
+            with open(reader, "rb"), open(writer, "wb") as pipe:
+                feeder = asyncio.create_task(self._feed(pipe))
+                try:
+                    yield reader
+                finally:
+                    feeder.cancel()
+                    await asyncio.wait([feeder])
 
-    def _feed(self, pipe: int, over: threading.Event) -> None:
-        # An error is the run closing its end, or an input that cannot be read, as under nohup.
-        with (
-            contextlib.suppress(OSError),
-            open(pipe, "wb") as run,
-            self._recording.open("a+b") as recording,
-        ):
+    async def _feed(self, pipe: BinaryIO) -> None:
+        # An error is an input that cannot be read, as under nohup.
+        with contextlib.suppress(OSError), pipe, self._recording.open("a+b") as recording:
             recording.seek(0)
-            while not over.is_set():
-                data = recording.read(_CHUNK)
-                if not data and select.select([_STDIN], [], [], _POLL_SECONDS)[0]:
+            while True:
+                if not (data := recording.read(_CHUNK)):
+                    await ready(_STDIN)
                     if not (data := os.read(_STDIN, _CHUNK)):
                         return
                     recording.write(data)
-                run.write(data)
-                run.flush()
+                while data:
+                    await ready(pipe.fileno(), to_write=True)
+                    data = data[os.write(pipe.fileno(), data) :]

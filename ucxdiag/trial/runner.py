@@ -1,70 +1,45 @@
 """Running one command to its end, or to a timeout, and reading what it wrote."""
 
-import contextlib
+import asyncio
 import math
-import os
 import re
-import select
-import signal
-import subprocess
 import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from ucxdiag.explain import explain_file
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.trial import VAGUE, Ending
+from ucxdiag.process.children import Child, Output, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import kill_marked
+from ucxdiag.process.stopping import until_stopped
 from ucxdiag.render.document import printable
 
 #: Time for a launcher to stop its ranks on other hosts, which nothing here can reach.
 _GRACE_SECONDS = 3.0
-_POLL_SECONDS = 0.02
 _RUN_MARKER = "UCXDIAG_TRIAL"
 HEAD_BYTES = 24 << 20
 TAIL_BYTES = 4 << 20
 _LOG_NAME = "output"
+_T = TypeVar("_T")
 
 
-class Spool:
-    """Keeps the start, where the first error is, and the end, where the crash is."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._size = 0
-        self._tail = bytearray()
-
-    def write(self, data: bytes) -> None:
-        room = max(0, HEAD_BYTES - self._size)
-        self._file.write(data[:room])
-        self._size += len(data)
-        self._tail += data[room:]
-        del self._tail[:-TAIL_BYTES]
-
-    def finish(self) -> None:
-        if (omitted := self._size - HEAD_BYTES - len(self._tail)) > 0:
-            self._file.write(f"\n[ucxdiag left out {omitted} bytes]\n".encode())
-        self._file.write(self._tail)
-
-
-@contextlib.contextmanager
-def supervised(timeout: float) -> Iterator["Runner"]:
-    """A runner whose processes dump no core and end with this one, however it ends."""
+async def supervised(experiment: Callable[["Runner"], Awaitable[_T]], timeout: float) -> _T:
+    """Give an experiment a runner whose processes dump no core and end with this one."""
     if not (math.isfinite(timeout) and timeout > 0):
         raise UserError(f"--timeout must be a positive number of seconds, not {timeout:g}")
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        # nohup asks for SIGHUP to be ignored.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    try:
+
+    async def conduct() -> _T:
         with Janitor() as janitor:
-            yield Runner(janitor.scratch, janitor.environment, timeout)
-    except KeyboardInterrupt:
-        raise UserError("interrupted before any conclusion") from None
+            return await experiment(Runner(janitor.scratch, janitor.environment, timeout))
+
+    work = asyncio.create_task(conduct())
+    if await until_stopped(work, interactive=True):
+        raise UserError("interrupted before any conclusion")
+    return work.result()
 
 
 class Runner:
@@ -73,84 +48,52 @@ class Runner:
         self.markers = dict(markers)
         self.timeout = timeout
 
-    def run(
+    async def run(
         self,
         command: Sequence[str],
         environment: Mapping[str, str],
         log: Path,
-        stdin: int = subprocess.DEVNULL,
+        stdin: int | None = None,
     ) -> Ending:
         """Run a command with both its output streams going to `log`."""
+        clock = asyncio.get_running_loop().time
+        marked = {**environment, **self.markers, _RUN_MARKER: str(self.scratch)}
         with log.open("wb") as file:
-            spool = Spool(file)
-            started = time.monotonic()
-            process = self._start(command, environment, stdin)
+            output, started = LogFile(file), clock()
             try:
-                status = _follow(process, spool, self.timeout)
-                ending = Ending(status=status, seconds=time.monotonic() - started)
+                child = Child(command, marked, on_output=output.add, stdin=stdin)
+            except OSError as error:
+                raise UserError(f"cannot start {command[0]!r}: {error.strerror}") from None
+            try:
+                await first_of(child.ended, output.failed, seconds=self.timeout)
+                ending = Ending(status=child.status, seconds=clock() - started)
             finally:
-                self._stop(process, spool)
-            spool.finish()
+                await child.stop(_GRACE_SECONDS)
+                kill_marked(_RUN_MARKER, str(self.scratch))
+                await child.wait()
+            output.finish()
         return ending
 
-    def _start(
-        self, command: Sequence[str], environment: Mapping[str, str], stdin: int
-    ) -> subprocess.Popen[bytes]:
+
+class LogFile(Output):
+    """A run's output. The loop would swallow an error in writing it, so `finish` raises that."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file, head=HEAD_BYTES, tail=TAIL_BYTES, gap="[ucxdiag left out {} bytes]")
+        self.failed = asyncio.Event()
+        self._error: OSError | None = None
+
+    def add(self, chunk: bytes) -> None:
         try:
-            return subprocess.Popen(
-                command,
-                env={**environment, **self.markers, _RUN_MARKER: str(self.scratch)},
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            super().add(chunk)
         except OSError as error:
-            raise UserError(f"cannot start {command[0]!r}: {error.strerror}") from None
+            self._error = error
+            self.failed.set()
 
-    def _stop(self, process: subprocess.Popen[bytes], spool: Spool) -> None:
-        assert process.stdout
-        try:
-            if process.poll() is None:
-                _signal_group(process, signal.SIGTERM)
-            # A wrapper script can end before its launcher, or its `tee`, has.
-            _drain(process.stdout.fileno(), spool, _GRACE_SECONDS)
-        finally:
-            _signal_group(process, signal.SIGKILL)
-            kill_marked(_RUN_MARKER, str(self.scratch))
-            process.stdout.close()
-            process.wait()
-
-
-def _follow(process: subprocess.Popen[bytes], spool: Spool, seconds: float) -> int | None:
-    """Copy output until the process ends, and return its status; None if time runs out first."""
-    assert process.stdout
-    deadline = time.monotonic() + seconds
-    while process.poll() is None and time.monotonic() < deadline:
-        if not _copy(process.stdout.fileno(), spool):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(deadline - time.monotonic())
-    return process.poll()
-
-
-def _drain(pipe: int, spool: Spool, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while _copy(pipe, spool) and time.monotonic() < deadline:
-        pass
-
-
-def _copy(pipe: int, spool: Spool) -> bool:
-    """Move what output there is, and say whether more can come."""
-    if not select.select([pipe], [], [], _POLL_SECONDS)[0]:
-        return True
-    data = os.read(pipe, 1 << 16)
-    spool.write(data)
-    return bool(data)
-
-
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
+    def finish(self) -> None:
+        if self._error:
+            raise self._error
+        super().finish()
 
 
 def last_line(log: Path) -> str:

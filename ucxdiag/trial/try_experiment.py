@@ -26,30 +26,32 @@ class SettingsExperiment:
         self._baseline = SettingsTally(settings={})
         self._tallies = {frozenset[tuple[str, str | None]](): self._baseline}
 
-    def run(self) -> Trial:
-        if not self._fails_as_it_is():
+    async def run(self) -> Trial:
+        if not await self._fails_as_it_is():
             return passing_trial(self._program.command, list(self._tallies.values()))
-        self._ask_for_backtrace()
-        ucx = take_inventory(os.environ).host.ucx
+        await self._ask_for_backtrace()
+        ucx = (await take_inventory(os.environ)).host.ucx
         own = assignments(self._program.command)
         site = site_settings(ucx, os.environ, own)
-        self._screen(candidates.first_round(site, self._varied, self._baseline.findings))
-        tested = self._test_smallest() or self._try_pairs(site)
+        await self._screen(candidates.first_round(site, self._varied, self._baseline.findings))
+        tested = await self._test_smallest() or await self._try_pairs(site)
         seen = Observations(
             list(self._tallies.values()), tested, site, ucx, own, self._program.pmls
         )
         return failing_trial(self._program.command, seen)
 
-    def _fails_as_it_is(self) -> bool:
-        self._screen([{}])
+    async def _fails_as_it_is(self) -> bool:
+        await self._screen([{}])
         if self._baseline.failures:
             return True
-        self._screen(candidates.matrix(self._varied))
+        await self._screen(candidates.matrix(self._varied))
         if any(tally.failures for tally in self._tallies.values()):
-            return not all(self._program.passes(self._baseline) for _ in range(_SECOND_LOOKS))
+            for _ in range(_SECOND_LOOKS):
+                if not await self._program.passes(self._baseline):
+                    return True
         return False
 
-    def _ask_for_backtrace(self) -> None:
+    async def _ask_for_backtrace(self) -> None:
         """From 1.20 UCX prints none unless asked. Its handler can itself kill a program, so these
         runs are not counted, and are believed only where they end as the others did."""
         sure = any(
@@ -58,34 +60,34 @@ class SettingsExperiment:
         if sure or self._baseline.usual_ending == "timeout":
             return
         for _ in range(self._repeat):
-            run = self._program.run({"UCX_HANDLE_ERRORS": "bt"})
+            run = await self._program.run({"UCX_HANDLE_ERRORS": "bt"})
             if run.failure in self._baseline.endings:
                 readings = explain_run(run.log, run.ending)
                 if readings[0].id != "signal-handler-clash":
                     self._baseline.findings = readings
                 return
 
-    def _screen(self, changes: Iterable[Change]) -> None:
+    async def _screen(self, changes: Iterable[Change]) -> None:
         for change in changes:
             tally = self._tallies.setdefault(
                 frozenset(change.items()), SettingsTally(settings=change)
             )
             while tally.runs < self._repeat:
-                self._program.passes(tally)
+                await self._program.passes(tally)
 
-    def _try_pairs(self, site: dict[str, Setting]) -> SettingsTally | None:
-        self._screen(candidates.second_round(site, self._varied, self._baseline.findings))
-        return self._test_smallest()
+    async def _try_pairs(self, site: dict[str, Setting]) -> SettingsTally | None:
+        await self._screen(candidates.second_round(site, self._varied, self._baseline.findings))
+        return await self._test_smallest()
 
-    def _test_smallest(self) -> SettingsTally | None:
+    async def _test_smallest(self) -> SettingsTally | None:
         """The smallest change that never failed, once confirmation runs have tested it."""
         while unbeaten := [tally for tally in self._tallies.values() if not tally.failures]:
             best = min(unbeaten, key=lambda tally: len(tally.settings))
             known = len(self._tallies)
-            self._screen(_without(best.settings, name) for name in best.settings)
+            await self._screen(_without(best.settings, name) for name in best.settings)
             if len(self._tallies) > known:
                 continue
-            best.confirmation = confirm(
+            best.confirmation = await confirm(
                 best, self._baseline, self._program.passes_watched, self._repeat
             )
             if best.confirmation.verdict != "refuted":

@@ -1,18 +1,14 @@
-"""`python -m ucxdiag.inventory.probes NAME DESCRIPTOR PARENT`: run a probe and send its answers."""
+"""`python -m ucxdiag.inventory.probes NAME DESCRIPTOR`: run a probe and send its answers."""
 
-import ctypes
 import json
 import os
 import resource
-import signal
 import sys
 from itertools import chain
 
 from msgspec import to_builtins
 
 from ucxdiag.inventory.probes import Answers
-
-_PR_SET_PDEATHSIG = 1
 
 
 def _answers(name: str) -> Answers:
@@ -33,10 +29,7 @@ def _answers(name: str) -> Answers:
     yield from probe_ucx(libucp, site)
 
 
-def main(name: str, descriptor: str, parent: str) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != int(parent):
-        return
+def main(name: str, descriptor: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(int(descriptor), False)
     # The descriptor closes only with the process, so a traceback is out before the parent looks.

@@ -114,10 +114,19 @@ def _prefixes(libmpi: str) -> Iterator[Path]:
 
 
 def _announces(mpiexec: str, banner: str) -> bool:
-    import subprocess
+    # Imported late: most probes never get here, and asyncio is slow to import.
+    from ucxdiag.process.children import Child, Output, first_of
+    from ucxdiag.process.stopping import run_loop
+
+    async def ask() -> bool:
+        output = Output()
+        child = Child([mpiexec, "--version"], os.environ, on_output=output.add, attached=True)
+        in_time = await first_of(child.output.ended, seconds=5)
+        child.kill()
+        await child.wait()
+        return in_time and re.search(banner, str(output)) is not None
 
     try:
-        result = subprocess.run([mpiexec, "--version"], capture_output=True, timeout=5, check=False)
-    except (OSError, subprocess.TimeoutExpired):
+        return run_loop(ask())
+    except OSError:
         return False
-    return re.search(banner, os.fsdecode(result.stdout + result.stderr)) is not None
