@@ -6,7 +6,19 @@ import pytest
 
 from ucxdiag.doctor import check_host, checkup_of, worst_first
 from ucxdiag.inventory.node import read_node
-from ucxdiag.model.stack import Cuda, Gpu, Host, Inventory, Mpi, Node, Setting, Ucx
+from ucxdiag.model.stack import (
+    Cuda,
+    Gpu,
+    Host,
+    Inventory,
+    Mpi,
+    Node,
+    Problem,
+    Setting,
+    Ucx,
+    problem_of,
+    set_problem,
+)
 from ucxdiag.render.checkup import doctor_json, doctor_text
 
 KNOWN = ("TLS", "MEMTYPE_CACHE", "RNDV_THRESH", "NET_DEVICES", "RC_TIMEOUT", "RC_VERBS_TIMEOUT")
@@ -131,6 +143,19 @@ def test_without_a_gpu_the_status_is_unknown_and_ucx_is_not_blamed():
     assert [one.id for one in result.findings] == ["stack-incomplete", "cuda-copy-missing"]
 
 
+@pytest.mark.parametrize(("absent", "status"), [(True, "ok"), (False, "unknown")])
+def test_a_dask_site_may_lack_mpi_but_not_have_a_broken_one(absent, status):
+    host = checkup().host
+    host.mpi, host.modules = Mpi(), ["ucxx"]
+    set_problem(host.mpi, Problem("in any words", "Mend it", absent=absent))
+    assert checkup_of(host, check_host(Inventory(host=host))).status == status
+
+
+def test_a_problem_saved_as_text_alone_still_has_a_cause_and_a_remedy():
+    assert problem_of(Ucx(problem="no UCX. Load one")) == Problem("no UCX", "Load one")
+    assert problem_of(Ucx(problem="no UCX")) == Problem("no UCX")
+
+
 def test_the_node_is_read_from_sysfs(tmp_path):
     files = {
         "sys/class/infiniband/mlx5_0/fw_ver": "20.31\n",
@@ -146,6 +171,7 @@ def test_the_node_is_read_from_sysfs(tmp_path):
         (tmp_path / name).write_text(text)
     node = read_node(tmp_path)
     assert (node.rdma_devices, node.peermem) == (["mlx5_0 (MT4123, firmware 20.31)"], "nv_peer_mem")
+    assert node.rdma_names == ["mlx5_0"]
     assert (node.gdrdrv, node.dmabuf, node.memlock_waived) == (True, True, True)
     assert not node.shm_writable
 

@@ -17,7 +17,7 @@ from ucxdiag.findings.configuration import (
 )
 from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.stack import Inventory, Ucx
+from ucxdiag.model.stack import Inventory, Problem, Ucx, problem_of
 
 _PYTHON_LAYERS = ("ucxx", "ucp")
 #: The first release with a hook for each kind of allocation.
@@ -35,21 +35,20 @@ _SHM_NEEDED, _SHM_COMFORTABLE = 32 << 20, 256 << 20
 def missing_parts(inventory: Inventory) -> Iterator[Finding]:
     host = inventory.host
     mpi = host.mpi
-    problems = [None if host.cuda.gpus else host.cuda.problem, host.ucx.problem]
+    problems = [None if host.cuda.gpus else problem_of(host.cuda), problem_of(host.ucx)]
     # A Dask site may well have no MPI, but one that is there has to load.
-    absent = (mpi.problem or "").startswith("no MPI library")
-    if not (absent and any(layer in host.modules for layer in _PYTHON_LAYERS)):
-        problems.append(mpi.problem)
+    optional = any(layer in host.modules for layer in _PYTHON_LAYERS)
+    if (problem := problem_of(mpi)) and not (problem.absent and optional):
+        problems.append(problem)
     if mpi.has_ucx is False:
         cause = mpi.ucx_problem or "it was built without UCX"
         remedy = (
             "Load the UCX that it was built with" if mpi.ucx_problem else "Load one that has it"
         )
-        problems.append(f"{mpi.vendor} {mpi.version} cannot use UCX: {cause}. {remedy}")
+        problems.append(Problem(f"{mpi.vendor} {mpi.version} cannot use UCX: {cause}", remedy))
     for problem in filter(None, problems):
-        what, _, remedy = problem.rpartition(". ")
-        what = what if what.startswith(("mpi4py", "lib", "/")) else what[:1].upper() + what[1:]
-        yield finding("stack-incomplete", summary=f"{what}.", next_step=f"{remedy}.", layer="")
+        step = f"{problem.remedy}."
+        yield finding("stack-incomplete", summary=problem.cause_sentence, next_step=step, layer="")
 
 
 def mixed_copies(inventory: Inventory) -> Iterator[Finding]:
@@ -232,12 +231,7 @@ def _hook_mode(ucx: Ucx) -> set[str]:
 
 
 def _how_to_get_module(ucx: Ucx) -> str:
-    problem = ucx.cuda_problem or ""
-    if problem.startswith("UCX_MODULES="):
-        return "Remove UCX_MODULES, or let it allow cuda."
-    if "cannot open shared object" in problem:
-        return "Put the missing library on LD_LIBRARY_PATH, by loading the CUDA module that has it."
-    return (
+    return ucx.cuda_remedy or (
         "Load a complete UCX that was built `--with-cuda` (EasyBuild: the UCX-CUDA module), or "
         "point UCX_MODULE_DIR at its CUDA modules."
     )
@@ -249,7 +243,7 @@ def network_devices(inventory: Inventory) -> Iterator[Finding]:
     # Patterns, ranges and exclusions are left to UCX.
     if not setting or setting.value == "all" or not re.fullmatch(r"[\w.:,-]+", setting.value):
         return
-    present = [device.split()[0] for device in node.rdma_devices] + node.interfaces
+    present = node.rdma_names + node.interfaces
     named = [name.partition(":")[0] for name in setting.value.split(",") if name]
     if node.interfaces and not any(name in present for name in named):
         yield finding(

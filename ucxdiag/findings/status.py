@@ -15,7 +15,7 @@ from ucxdiag.model.cell import Cell, allocators_of
 from ucxdiag.model.finding import most_severe_first, status_of
 from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
-from ucxdiag.model.stack import Host
+from ucxdiag.model.stack import Cuda, Host, Mpi, Ucx, problem_of
 
 _WITHOUT_MPI = "To test without MPI, use --transport ucxx."
 
@@ -90,12 +90,12 @@ def _summary(report: Report) -> str:
 def obstacle(host: Host, transports: Collection[str]) -> str | None:
     """What is missing and how to get it, as sentences."""
     if not host.cuda.gpus:
-        return _sentence(host.cuda.problem or "no GPU is visible")
+        return _sentences(host.cuda, "No GPU is visible.")
     if "mpi" not in transports:
         return None
     mpi = host.mpi
     if not mpi.path:
-        problem = _sentence(mpi.problem or "no MPI library loads. Load the site's MPI module")
+        problem = _sentences(mpi, "No MPI library loads. Load the site's MPI module.")
         return f"{problem} {_WITHOUT_MPI}" if "ucxx" in host.modules else problem
     if mpi.has_ucx is False and not mpi.ucx_problem:
         return (
@@ -107,7 +107,7 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
             f"{mpi.vendor} cannot use UCX: {mpi.ucx_problem}. Load the UCX that it was built with."
         )
     if not host.ucx.path:
-        return _sentence(host.ucx.problem or "no UCX loads")
+        return _sentences(host.ucx, "No UCX loads.")
     if not mpi.mpiexec:
         return (
             f"No mpiexec belongs to {mpi.path}, and each cell needs one, even under srun. "
@@ -126,6 +126,6 @@ def gives_answer(cells: Iterable[Cell]) -> bool:
     return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
 
 
-def _sentence(text: str) -> str:
-    first = text[0] if text.startswith(("lib", "mpi", "/")) else text[0].upper()
-    return f"{first}{text[1:].rstrip('.')}."
+def _sentences(part: Ucx | Mpi | Cuda, otherwise: str) -> str:
+    problem = problem_of(part)
+    return problem.sentences if problem else otherwise

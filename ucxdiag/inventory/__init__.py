@@ -15,7 +15,7 @@ import msgspec
 from msgspec import convert
 
 from ucxdiag.inventory.node import describe_system, read_node
-from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Setting, Ucx
+from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Problem, Setting, Ucx, set_problem
 from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
 
 #: Without persistence mode, waking eight GPUs can take a good part of this.
@@ -51,28 +51,26 @@ async def _mpi_and_ucx(
     answers, ending = await _probe("mpi", environment, timeout)
     if "mpi" in answers:
         return convert(answers["mpi"], Mpi), answers, ending
-    problem = (
-        f"loading the MPI library {ending}. Load the site's MPI module afresh, or name a working "
-        "libmpi in MPI4PY_LIBMPI"
-    )
-    return Mpi(problem=problem), *await _probe("ucx", environment, timeout)
+    mpi = Mpi()
+    remedy = "Load the site's MPI module afresh, or name a working libmpi in MPI4PY_LIBMPI"
+    set_problem(mpi, Problem(f"loading the MPI library {ending}", remedy))
+    return mpi, *await _probe("ucx", environment, timeout)
 
 
 def _ucx(answers: dict[str, Any], ending: str) -> Ucx:
     ucx = convert(answers.get("ucx", {}), Ucx)
     if ending:
         step = "loading UCX" if ucx.cuda_hooks is None else "reading UCX's settings"
-        ucx.problem = (
-            f"{step} {ending}. See whether `ucx_info -d` works, and that only one UCX is on "
-            "LD_LIBRARY_PATH"
-        )
+        remedy = "See whether `ucx_info -d` works, and that only one UCX is on LD_LIBRARY_PATH"
+        set_problem(ucx, Problem(f"{step} {ending}", remedy))
     return ucx
 
 
 def _cuda(answers: dict[str, Any], ending: str) -> Cuda:
     cuda = convert(answers.get("cuda", {}), Cuda)
     if ending and not cuda.gpus and not cuda.problem:
-        cuda.problem = f"starting the CUDA driver {ending}. See whether `nvidia-smi` works here"
+        remedy = "See whether `nvidia-smi` works here"
+        set_problem(cuda, Problem(f"starting the CUDA driver {ending}", remedy))
     return cuda
 
 

@@ -26,8 +26,10 @@ def describe_system() -> str:
 def read_node(root: Path = Path("/")) -> Node:
     modules = root / "sys/module"
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    rdma = sorted(root.glob("sys/class/infiniband/*"))
     node = Node(
-        rdma_devices=[_rdma_device(path) for path in sorted(root.glob("sys/class/infiniband/*"))],
+        rdma_devices=[_rdma_device(path) for path in rdma],
+        rdma_names=[path.name for path in rdma],
         interfaces=sorted(path.name for path in root.glob("sys/class/net/*")),
         peermem=next((name for name in _PEER_MEMORY_MODULES if (modules / name).exists()), None),
         dmabuf=_has_dmabuf(root),

@@ -5,6 +5,26 @@ from typing import Literal
 from msgspec import Struct, field
 
 
+class Problem(Struct, frozen=True):
+    """Why UCX, MPI or CUDA cannot be used. Neither text ends in a full stop."""
+
+    cause: str
+    remedy: str = ""
+    #: Whether the library is not there at all, as opposed to broken.
+    absent: bool = False
+    #: Whether the cause begins with a name, which keeps its case at the start of a sentence.
+    keeps_case: bool = False
+
+    @property
+    def cause_sentence(self) -> str:
+        first = self.cause[:1] if self.keeps_case else self.cause[:1].upper()
+        return f"{first}{self.cause[1:]}."
+
+    @property
+    def sentences(self) -> str:
+        return f"{self.cause_sentence} {self.remedy}." if self.remedy else self.cause_sentence
+
+
 class Setting(Struct, kw_only=True):
     """A UCX_* variable that the site has set."""
 
@@ -35,13 +55,15 @@ class Ucx(Struct, kw_only=True):
     #: The real path of libucp.
     path: str | None = None
     problem: str | None = None
+    problem_parts: Problem | None = None
     #: What led to this copy: MPI loads it, the linker finds it, or only the libucx wheel has one.
     origin: Literal["mpi", "linker", "wheel"] | None = None
     #: Whether each half of CUDA support loads: transports (libuct_cuda) and hooks (libucm_cuda).
     cuda_transports: bool | None = None
     cuda_hooks: bool | None = None
-    #: Why one of them does not.
+    #: Why one of them does not, and what to do where a complete UCX is not the answer.
     cuda_problem: str | None = None
+    cuda_remedy: str | None = None
     #: Whether the hooks, once loaded, could be put on this driver.
     cuda_hooks_install: bool | None = None
     #: Real paths of UCX's core libraries and of the modules that it loads.
@@ -70,6 +92,7 @@ class Mpi(Struct, kw_only=True):
     version: str | None = None
     path: str | None = None
     problem: str | None = None
+    problem_parts: Problem | None = None
     #: The launcher that belongs to this library.
     mpiexec: str | None = None
     #: Whether it was built with UCX support; None where that cannot be told without starting it.
@@ -97,6 +120,7 @@ class Cuda(Struct, kw_only=True):
     #: Those that this process may use; where there is none, `problem` says why.
     gpus: list[Gpu] = []
     problem: str | None = None
+    problem_parts: Problem | None = None
     emulated: bool = False
 
 
@@ -105,6 +129,8 @@ class Node(Struct, kw_only=True):
 
     #: Each as `mlx5_0 (MT4123, firmware 20.31.1014)`.
     rdma_devices: list[str] = []
+    #: Each as UCX_NET_DEVICES names it: `mlx5_0`.
+    rdma_names: list[str] = []
     interfaces: list[str] = []
     #: The loaded module that lets an RDMA device reach GPU memory, if there is one.
     peermem: str | None = None
@@ -151,3 +177,15 @@ class Stack(Struct, kw_only=True):
     mpi: Mpi = field(default_factory=Mpi)
     cuda: Cuda = field(default_factory=Cuda)
     hosts: list[Host] = []
+
+
+def set_problem(part: Ucx | Mpi | Cuda, problem: Problem) -> None:
+    part.problem, part.problem_parts = f"{problem.cause}. {problem.remedy}", problem
+
+
+def problem_of(part: Ucx | Mpi | Cuda) -> Problem | None:
+    if part.problem_parts or not part.problem:
+        return part.problem_parts
+    # A report saved without `problem_parts` has only the text, whose last sentence is the remedy.
+    cause, _, remedy = part.problem.rpartition(". ")
+    return Problem(cause, remedy) if cause else Problem(part.problem)

@@ -93,15 +93,31 @@ class SettingsTally(Tally, kw_only=True):
 
     #: Empty for the command as it is; null stands for unset.
     settings: Change
+    #: The exit status behind each of `endings`; null where it was stopped at the timeout.
+    statuses: dict[str, int | None] = {}
     #: What the output of its first failure points to, most likely first.
     findings: list[Finding] = []
+    #: Whether that output had no line to quote for the first finding.
+    silent: bool = False
+
+    @property
+    def ever_times_out(self) -> bool:
+        return None in self.statuses.values()
+
+    @property
+    def usually_times_out(self) -> bool:
+        return self.statuses[self.usual_ending] is None
+
+    @property
+    def only_times_out(self) -> bool:
+        return set(self.statuses.values()) == {None}
 
     def fails_like(self, other: "SettingsTally") -> bool:
         """Whether both failed, and nothing tells their failures apart."""
         if not (self.failures and other.failures):
             return False
         reading = self.findings[0]
-        hang_in_one = ("timeout" in self.endings) != ("timeout" in other.endings)
+        hang_in_one = self.ever_times_out != other.ever_times_out
         return not hang_in_one and (is_guess(reading) or reading.id == other.findings[0].id)
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Checkup
-from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx
+from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx, problem_of
 from ucxdiag.render.document import printable
 from ucxdiag.render.findings import WIDTH, findings_json, findings_text
 from ucxdiag.render.wording import size_words
@@ -91,7 +91,7 @@ def stack_lines(host: Host) -> list[str]:
 
 def _ucx(ucx: Ucx) -> Iterator[Row]:
     if not ucx.version:
-        yield "UCX", _missing(ucx.problem)
+        yield "UCX", _missing(ucx)
         return
     yield "UCX", ", ".join(filter(None, [ucx.version, _ORIGINS[ucx.origin]]))
     yield "", ucx.path or ""
@@ -107,7 +107,7 @@ def _ucx(ucx: Ucx) -> Iterator[Row]:
 
 def _mpi(mpi: Mpi) -> Iterator[Row]:
     if not mpi.vendor:
-        yield "MPI", _missing(mpi.problem)
+        yield "MPI", _missing(mpi)
         return
     support = {True: ", with UCX", False: ", WITHOUT UCX", None: ""}[mpi.has_ucx]
     yield "MPI", f"{mpi.vendor} {mpi.version}{support}"
@@ -122,7 +122,7 @@ def _cuda(cuda: Cuda) -> Iterator[Row]:
     yield "Driver", ", ".join(filter(None, parts)) or "none"
     yield "", cuda.path or ""
     if not cuda.gpus:
-        yield "GPUs", _missing(cuda.problem)
+        yield "GPUs", _missing(cuda)
         return
     yield "CUDA runtime", cuda.runtime_path or "no libcudart that works with this driver"
     alike = Counter((gpu.name, gpu.memory_total) for gpu in cuda.gpus)
@@ -148,9 +148,10 @@ def _node(node: Node) -> Iterator[Row]:
         yield "/dev/shm", f"{node.shm_total >> 20} MiB, {node.shm_free >> 20} free"
 
 
-def _missing(problem: str | None) -> str:
+def _missing(part: Ucx | Mpi | Cuda) -> str:
     """The cause alone: the findings give the remedy."""
-    return (problem.rpartition(". ")[0] or problem) if problem else "none"
+    problem = problem_of(part)
+    return problem.cause if problem else "none"
 
 
 def _lay_out(label: str, text: str) -> list[str]:

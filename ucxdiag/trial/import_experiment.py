@@ -62,7 +62,8 @@ class ImportExperiment:
             tally.faults[attempt.fault] = tally.faults.get(attempt.fault, 0) + 1
             if attempt.failure not in self._failures:
                 readings = explain_run(log, attempt.ending)
-                if attempt.ucx_loaded and attempt.fault.endswith("crash") and is_guess(readings[0]):
+                crashed = attempt.fault in ("import-crash", "exit-crash")
+                if attempt.ucx_loaded and crashed and is_guess(readings[0]):
                     readings = (
                         await self._read_backtrace(tally.modules, attempt.failure) or readings
                     )

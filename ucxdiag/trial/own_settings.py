@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from ucxdiag.model.stack import Setting, Ucx
 
-COMMAND_LINE = "the command line"
 _MAX_SCRIPT_BYTES = 256 << 10
 _VALUE = r"""["']?(?P<value>[^\s"';]*)"""
 _FORMS = (
@@ -30,17 +29,19 @@ class Assignment(NamedTuple):
     #: None where it is unset or computed.
     value: str | None
     where: str
+    #: A script runs after `try` has made its change, and so overrides it.
+    in_script: bool = False
 
 
 def assignments(command: Sequence[str]) -> list[Assignment]:
     line = " ".join(word for word in command if not _is_inline_script(word))
-    found = list(_in_text(line, COMMAND_LINE))
+    found = list(_in_text(line, "the command line", in_script=False))
     for word in command:
         if _is_inline_script(word):
-            found += _in_text(word, "the script on the command line")
+            found += _in_text(word, "the script on the command line", in_script=True)
         for number, text in enumerate(_script_lines(word), 1):
             if not text.lstrip().startswith("#"):
-                found += _in_text(text, f"line {number} of {word}")
+                found += _in_text(text, f"line {number} of {word}", in_script=True)
     return found
 
 
@@ -48,16 +49,16 @@ def _is_inline_script(word: str) -> bool:
     return len(word.split()) > 1
 
 
-def _in_text(text: str, where: str) -> Iterator[Assignment]:
+def _in_text(text: str, where: str, *, in_script: bool) -> Iterator[Assignment]:
     # srun's --export separates variables with commas.
     text = re.sub(r",(?=\w+=)", " ", text)
     for form in _FORMS:
         for match in form.finditer(text):
             value = match.groupdict().get("value")
             literal = value and not re.search(r"[$`(]", value)
-            yield Assignment(match["name"], value if literal else None, where)
+            yield Assignment(match["name"], value if literal else None, where, in_script)
     if _CLEARS_ALL.search(text):
-        yield Assignment(None, None, where)
+        yield Assignment(None, None, where, in_script)
 
 
 def _script_lines(word: str) -> list[str]:
@@ -78,7 +79,7 @@ def site_settings(
     """From ucx.conf files, the environment and the command itself; the later wins."""
     settings = {setting.name: setting for setting in ucx.settings}
     inherited = [Assignment(name, value, "environment") for name, value in environment.items()]
-    for name, value, where in [*inherited, *own]:
+    for name, value, where, _ in [*inherited, *own]:
         if name and name.startswith("UCX_") and value is not None:
             known = settings.get(name) or Setting(name=name, value=value, source=where)
             settings[name] = replace(known, value=value, source=where)

@@ -8,9 +8,10 @@ import stat
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from ucxdiag.model.errors import UserError
+from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, describe
 from ucxdiag.model.trial import Ending, SettingsTally
 from ucxdiag.process.children import ready
@@ -41,12 +42,23 @@ _PML = re.compile(rb"select: component (\w+) selected")
 _STDIN = 0
 _CHUNK = 1 << 16
 
+#: The point-to-point layers that Open MPI was seen to select, by the items of a change.
+Pmls: TypeAlias = dict[frozenset[tuple[str, str | None]], set[str]]
+
 
 class Run(NamedTuple):
     ending: Ending
     log: Path
     #: How it failed, in words; None for a pass.
     failure: str | None
+
+    def explains(self, tally: SettingsTally, readings: list[Finding]) -> None:
+        """Make the readings of this run's log the tally's."""
+        tally.findings = readings
+        # With no line to quote, a reading has the evidence that an empty log would give.
+        tally.silent = (
+            readings[0].evidence == explain_run(Path(os.devnull), self.ending)[0].evidence
+        )
 
 
 class Program:
@@ -59,8 +71,7 @@ class Program:
         self._stdin = Replay(runner.scratch / "stdin")
         self._started = 0
         self._first: Run | None = None
-        #: The point-to-point layers that Open MPI was seen to select, by settings.
-        self.pmls: dict[str, set[str]] = defaultdict(set)
+        self.pmls: Pmls = defaultdict(set)
 
     async def passes(self, tally: SettingsTally) -> bool:
         return self._count(tally, await self.run(tally.settings))
@@ -69,7 +80,7 @@ class Program:
         """As `passes`, with Open MPI saying whether it uses UCX."""
         run = await self.run(tally.settings, {"OMPI_MCA_pml_base_verbose": "10"})
         if selected := first_match(run.log, _PML):
-            self.pmls[describe(tally.settings)].add(selected[1].decode())
+            self.pmls[frozenset(tally.settings.items())].add(selected[1].decode())
         return self._count(tally, run)
 
     async def run(self, change: Change, probes: Change | None = None) -> Run:
@@ -97,8 +108,10 @@ class Program:
 
     def _count(self, tally: SettingsTally, run: Run) -> bool:
         tally.count(run.failure)
-        if run.failure and not tally.findings:
-            tally.findings = explain_run(run.log, run.ending)
+        if run.failure:
+            tally.statuses[run.failure] = run.ending.status
+            if not tally.findings:
+                run.explains(tally, explain_run(run.log, run.ending))
         return run.failure is None
 
     def _check_started(self, run: Run) -> None:

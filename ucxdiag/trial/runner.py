@@ -23,7 +23,6 @@ _GRACE_SECONDS = 3.0
 _RUN_MARKER = "UCXDIAG_TRIAL"
 HEAD_BYTES = 24 << 20
 TAIL_BYTES = 4 << 20
-_LOG_NAME = "output"
 _T = TypeVar("_T")
 
 
@@ -118,12 +117,8 @@ def first_match(log: Path, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None
 def explain_run(log: Path, ending: Ending) -> list[Finding]:
     """For a run that failed, whatever its exit status says."""
     return explain_file(
-        log, name=_LOG_NAME, status=ending.status or 1, timed_out=ending.status is None
+        log, name="output", status=ending.status or 1, timed_out=ending.status is None
     )
-
-
-def quotes_the_log(finding: Finding) -> bool:
-    return any(line.startswith(f"{_LOG_NAME}:") for line in finding.evidence)
 
 
 def names_a_cause(finding: Finding) -> bool:

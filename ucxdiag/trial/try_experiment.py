@@ -57,14 +57,14 @@ class SettingsExperiment:
         sure = any(
             names_a_cause(one) and one.confidence == "high" for one in self._baseline.findings
         )
-        if sure or self._baseline.usual_ending == "timeout":
+        if sure or self._baseline.usually_times_out:
             return
         for _ in range(self._repeat):
             run = await self._program.run({"UCX_HANDLE_ERRORS": "bt"})
             if run.failure in self._baseline.endings:
                 readings = explain_run(run.log, run.ending)
                 if readings[0].id != "signal-handler-clash":
-                    self._baseline.findings = readings
+                    run.explains(self._baseline, readings)
                 return
 
     async def _screen(self, changes: Iterable[Change]) -> None:

@@ -13,8 +13,9 @@ from ucxdiag.model.settings import Change, Recommendation, describe, verified_fi
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.model.trial import SettingsTally, Trial
-from ucxdiag.trial.own_settings import COMMAND_LINE, Assignment
-from ucxdiag.trial.runner import names_a_cause, quotes_the_log
+from ucxdiag.trial.own_settings import Assignment
+from ucxdiag.trial.program import Pmls
+from ucxdiag.trial.runner import names_a_cause
 
 _MISDETECT = "memtype-misdetect"
 #: Settings of the memory type cache, and of the hooks that fill it.
@@ -30,7 +31,7 @@ class Observations(NamedTuple):
     site: Mapping[str, Setting]
     ucx: Ucx
     own: list[Assignment]
-    pmls: Mapping[str, set[str]]
+    pmls: Pmls
 
 
 def passing_trial(command: list[str], tallies: list[SettingsTally]) -> Trial:
@@ -99,7 +100,7 @@ def _no_cure(tallies: list[SettingsTally], overridden: bool) -> str:
     if not all(tally.fails_like(tallies[0]) for tally in tallies):
         return "No UCX setting that was tried cures it, though some change how it fails."
     verdict = "No UCX setting that was tried matters: it fails under all of them."
-    if all(set(tally.endings) == {"timeout"} for tally in tallies):
+    if all(tally.only_times_out for tally in tallies):
         verdict += " If it only needs longer, raise --timeout."
     return verdict
 
@@ -138,8 +139,8 @@ def _inconclusive(tested: SettingsTally) -> Finding:
     )
 
 
-def _bypass(cure: Change, pmls: Mapping[str, set[str]]) -> Iterator[Finding]:
-    with_cure, without = pmls.get(describe(cure), set()), pmls.get(describe({}), set())
+def _bypass(cure: Change, pmls: Pmls) -> Iterator[Finding]:
+    with_cure, without = pmls.get(frozenset(cure.items()), set()), pmls.get(frozenset(), set())
     if with_cure - {"ucx"} and "ucx" in without:
         chosen = " or ".join(sorted(with_cure - {"ucx"}))
         evidence = f"Open MPI selects ucx as it is, and {chosen} with {describe(cure)}."
@@ -150,8 +151,8 @@ def _overrides(seen: Observations) -> Iterator[Finding]:
     tried = {name for tally in seen.tallies for name in tally.settings}
     evidence = [
         f"{name} is changed in {where}" if name else f"The environment is withheld in {where}"
-        for name, _, where in seen.own
-        if (name is None or name in tried) and where != COMMAND_LINE
+        for name, _, where, in_script in seen.own
+        if (name is None or name in tried) and in_script
     ]
     if evidence:
         yield finding("setting-overridden", evidence=dict.fromkeys(evidence))
@@ -193,8 +194,8 @@ def uncured_causes(tallies: Sequence[SettingsTally], ucx: Ucx) -> list[Finding]:
     """The log's causes, given that the failure goes on under every change in `tallies`."""
     original = tallies[0]
     first, *others = _copies(original.findings)
-    silent = first.id == "unrecognised-failure" and not quotes_the_log(first)
-    if silent and len(tallies) > 1 and original.usual_ending != "timeout":
+    silent = first.id == "unrecognised-failure" and original.silent
+    if silent and len(tallies) > 1 and not original.usually_times_out:
         first = finding(
             "not-ucx",
             summary="It fails without a word from UCX or MPI, and no UCX setting stops that.",

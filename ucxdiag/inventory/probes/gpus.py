@@ -9,8 +9,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from ucxdiag.inventory.probes import Answers, linker
-from ucxdiag.model.stack import Cuda, Gpu
+from ucxdiag.inventory.probes import Answers, linker, load_problem
+from ucxdiag.model.stack import Cuda, Gpu, Problem, set_problem
 
 OPTIONAL_MODULES = ("cupy", "cuda.bindings", "ucp", "ucxx", "rmm", "torch", "numba")
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
@@ -23,9 +23,8 @@ def probe_cuda() -> Answers:
     try:
         driver = linker.load("libcuda.so.1")
     except OSError as error:
-        missing = str(error).startswith("libcuda.so.1: cannot open")
-        cause = "no NVIDIA driver (libcuda.so.1) is on the library path" if missing else error
-        cuda.problem = f"{cause}. Run on a GPU node; start a container with --nv or --gpus"
+        remedy = "Run on a GPU node; start a container with --nv or --gpus"
+        set_problem(cuda, load_problem(error, "NVIDIA driver", "libcuda.so.1", remedy))
         yield {"cuda": cuda}
         return
     version = ctypes.c_int()
@@ -38,7 +37,7 @@ def probe_cuda() -> Answers:
     count = ctypes.c_int()
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     if status or not count.value:
-        cuda.problem = _why_no_gpu(driver, status or _NO_DEVICE)
+        set_problem(cuda, _why_no_gpu(driver, status or _NO_DEVICE))
         yield {"cuda": cuda}
         return
     devices = [_device(driver, ordinal) for ordinal in range(count.value)]
@@ -66,17 +65,20 @@ def _kernel_driver() -> str | None:
     return None
 
 
-def _why_no_gpu(driver: ctypes.CDLL, status: int) -> str:
+def _why_no_gpu(driver: ctypes.CDLL, status: int) -> Problem:
     if status == _STUB_LIBRARY:
-        return "libcuda is the CUDA toolkit's stub. Take its stubs directory off LD_LIBRARY_PATH"
+        remedy = "Take its stubs directory off LD_LIBRARY_PATH"
+        return Problem("libcuda is the CUDA toolkit's stub", remedy, keeps_case=True)
     if status == _NO_DEVICE:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hint = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
-        return f"the driver shows no GPU{hint}. Run in a job that has one (Slurm: --gpus-per-node)"
+        remedy = "Run in a job that has one (Slurm: --gpus-per-node)"
+        return Problem(f"the driver shows no GPU{hint}", remedy)
     name = ctypes.c_char_p()
     driver.cuGetErrorName(status, ctypes.byref(name))
     error = name.value.decode() if name.value else f"error {status}"
-    return f"the CUDA driver does not start ({error}). See whether `nvidia-smi` works here"
+    remedy = "See whether `nvidia-smi` works here"
+    return Problem(f"the CUDA driver does not start ({error})", remedy)
 
 
 def _device(driver: ctypes.CDLL, ordinal: int) -> tuple[Gpu, uuid.UUID]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ucxdiag.inventory.probes import linker
-from ucxdiag.model.stack import Mpi
+from ucxdiag.model.stack import Mpi, Problem, set_problem
 
 #: Not every MCA variable: a launcher passes its own addresses and keys that way too.
 _SETTING = re.compile(
@@ -26,7 +26,9 @@ def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError) as error:
-        return Mpi(problem=_why_not(error)), None
+        mpi = Mpi()
+        set_problem(mpi, _why_not(error))
+        return mpi, None
     extension = linker.load(MPI.__file__)
     # Profilers wrap the MPI_ names, so the PMPI_ name is surer to be in the library itself.
     symbol = "PMPI_Get_version" if hasattr(extension, "PMPI_Get_version") else "MPI_Get_version"
@@ -53,18 +55,19 @@ def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
     return mpi, user
 
 
-def _why_not(error: Exception) -> str:
+def _why_not(error: Exception) -> Problem:
     if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
-        return "mpi4py is not installed. Run `pip install mpi4py`"
+        return Problem("mpi4py is not installed", "Run `pip install mpi4py`", keeps_case=True)
     reasons = [line for line in str(error).splitlines() if line != "cannot load MPI library"]
     telling = [
         line for line in reasons if not re.match(r"(.*/)?libmpi\.so[.\d]*: cannot open", line)
     ]
     if named := os.environ.get("MPI4PY_LIBMPI"):
-        return f"MPI4PY_LIBMPI={named} gives no MPI ({(telling or reasons)[0]}). {_HOW_TO_GET}"
+        cause = f"MPI4PY_LIBMPI={named} gives no MPI ({(telling or reasons)[0]})"
+        return Problem(cause, _HOW_TO_GET)
     if telling:
-        return f"the MPI library does not load ({telling[0]}). {_HOW_TO_GET}"
-    return f"no MPI library (libmpi.so) is on the library path. {_HOW_TO_GET}"
+        return Problem(f"the MPI library does not load ({telling[0]})", _HOW_TO_GET)
+    return Problem("no MPI library (libmpi.so) is on the library path", _HOW_TO_GET, absent=True)
 
 
 def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:

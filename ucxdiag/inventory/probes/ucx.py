@@ -9,10 +9,10 @@ from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 
-from ucxdiag.inventory.probes import Answers, linker
+from ucxdiag.inventory.probes import Answers, linker, load_problem
 from ucxdiag.inventory.probes.ucx_settings import read_settings
 from ucxdiag.inventory.probes.ucx_tables import read_tables
-from ucxdiag.model.stack import Ucx
+from ucxdiag.model.stack import Ucx, set_problem
 
 LIBUCP = "libucp.so.0"
 #: In force while UCX loads here. The site's own values are judged from a copy of the environment.
@@ -67,10 +67,10 @@ def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:
     try:
         library = linker.load(LIBUCP)
     except OSError as error:
-        missing = str(error).startswith(f"{LIBUCP}: cannot open")
-        if not (missing and ucx.wheel_copy):
-            cause = f"no UCX ({LIBUCP}) is on the library path" if missing else error
-            ucx.problem = f"{cause}. Load the site's UCX module, or add its lib to LD_LIBRARY_PATH"
+        remedy = "Load the site's UCX module, or add its lib to LD_LIBRARY_PATH"
+        problem = load_problem(error, "UCX", LIBUCP, remedy)
+        if not (problem.absent and ucx.wheel_copy):
+            set_problem(ucx, problem)
             return None
         ucx.origin = "wheel"
         library = linker.load(ucx.wheel_copy)
@@ -111,7 +111,7 @@ def load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> N
     if ucx.cuda_hooks:
         ucx.cuda_hooks_install = status == 0
     if missing := [name for name in ("libuct_cuda", "libucm_cuda") if name not in loaded]:
-        ucx.cuda_problem = _why_not_loaded(library, missing[0], values)
+        ucx.cuda_problem, ucx.cuda_remedy = _why_not_loaded(library, missing[0], values)
 
 
 def load_remaining_modules(library: ctypes.CDLL, values: Mapping[str, str]) -> None:
@@ -121,17 +121,25 @@ def load_remaining_modules(library: ctypes.CDLL, values: Mapping[str, str]) -> N
             linker.load(str(path))
 
 
-def _why_not_loaded(library: ctypes.CDLL, module: str, values: Mapping[str, str]) -> str:
+def _why_not_loaded(
+    library: ctypes.CDLL, module: str, values: Mapping[str, str]
+) -> tuple[str, str | None]:
+    """The cause, and a remedy if it has one of its own."""
     files = _module_files(library, module, values)
     if not files:
-        return f"there is no {module} in {' or '.join(_directories(library, values))}"
+        return f"there is no {module} in {' or '.join(_directories(library, values))}", None
     if not _allows_cuda(values.get("UCX_MODULES", "all")):
-        return f"UCX_MODULES={values['UCX_MODULES']} keeps {module} out"
+        remedy = "Remove UCX_MODULES, or let it allow cuda."
+        return f"UCX_MODULES={values['UCX_MODULES']} keeps {module} out", remedy
     try:
         linker.load(str(files[0]))
     except OSError as error:
-        return f"{module} does not load: {error}"
-    return f"UCX does not look for {files[0]}, as happens when it was built without CUDA"
+        remedy = (
+            "Put the missing library on LD_LIBRARY_PATH, by loading the CUDA module that has it."
+        )
+        lacks_library = "cannot open shared object" in str(error)
+        return f"{module} does not load: {error}", remedy if lacks_library else None
+    return f"UCX does not look for {files[0]}, as happens when it was built without CUDA", None
 
 
 def _allows_cuda(modules: str) -> bool:
