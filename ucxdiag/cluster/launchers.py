@@ -1,27 +1,144 @@
 """The nested mpiexec that gives each pair of MPI workers a job of its own.
 
-It starts only stubs, and asks for daemons on other hosts by printing their command lines.
+It starts only stubs, which hand their place in the job to the supervisors, and it asks for daemons
+on other hosts by printing their command lines.
 """
 
 import asyncio
 import os
 import pwd
 import re
+import secrets
 import shlex
 import shutil
+import socket
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ucxdiag.cluster.link import same_user
 from ucxdiag.cluster.messages import Start
 from ucxdiag.model.stack import Mpi
-from ucxdiag.process.children import Child, Consumer, Output, by_line
+from ucxdiag.process.children import Child, Consumer, Output, by_line, ready
 
 _OPEN_MPI_REQUEST = "UCXDIAG_DAEMON"
 _HYDRA_REQUEST = re.compile(r"HYDRA_LAUNCH: (.* --proxy-id ([01])\b.*)")
 _STUB = str(Path(__file__).with_name("stub.py"))
+_HANDOFF_SECONDS = 10
+
+
+class NestedLaunch:
+    """The mpiexec and the daemons that one side of a pair runs."""
+
+    def __init__(self, environment: dict[str, str], scratch: Path) -> None:
+        self._scratch = scratch
+        self._environment = {**environment, "TMPDIR": str(scratch)}
+        self._children: list[Child] = []
+        self.output = Output()
+
+    def start(self, job: Start, mpi: Mpi, ask_peer: Callable[[str], None]) -> asyncio.Event:
+        """Returns the event of mpiexec's end."""
+        launcher = launcher_for(mpi)
+
+        def read(line: bytes) -> None:
+            daemon = launcher.daemon(line.decode(errors="replace"))
+            if daemon is None:
+                self.output.add(line + b"\n")
+            elif daemon.side == 0:
+                self.start_daemon(daemon.command)
+            else:
+                ask_peer(daemon.command)
+
+        command = [
+            mpi.mpiexec or "mpiexec",
+            *launcher.options(mpi, job.hosts),
+            *shlex.split(self._environment.get("UCXDIAG_MPIEXEC_OPTIONS", "")),
+            *("-n", "2", sys.executable, "-I", "-S", _STUB, job.job, *job.handoffs),
+        ]
+        return self._spawn(command, by_line(read)).ended
+
+    def start_daemon(self, command: str) -> None:
+        try:
+            self._spawn([_shell_for(command), "-c", command], self.output.add)
+        except OSError as error:
+            self.output.add(f"{error}\n".encode())
+
+    def _spawn(self, command: list[str], on_output: Consumer) -> Child:
+        self._scratch.mkdir(exist_ok=True)
+        self._children.append(Child(command, self._environment, on_output=on_output))
+        return self._children[-1]
+
+    def kill(self) -> None:
+        """Daemons that have left the process group end when they lose mpiexec."""
+        while self._children:
+            self._children.pop().kill()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _shell_for(command: str) -> str:
+    """Open MPI writes the command for the user's login shell."""
+    with suppress(KeyError):
+        if "setenv " in command:
+            return pwd.getpwuid(os.getuid()).pw_shell
+    return "/bin/sh"
+
+
+class Identity(NamedTuple):
+    """A stub's place in a nested MPI job."""
+
+    job: str
+    environment: dict[str, str]
+    #: Hydra's PMI connection, where there is one.
+    descriptors: list[int]
+    #: The stub waits until this is closed.
+    connection: socket.socket
+
+    def release(self) -> None:
+        self.connection.close()
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+
+
+class HandoffSocket:
+    """Where stubs hand over their identities. stub.py is the other end."""
+
+    def __init__(self) -> None:
+        self.name = f"ucxdiag-{secrets.token_hex(8)}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"\0{self.name}")
+        self._listener.listen()
+        self._listener.setblocking(False)
+
+    async def serve(self, deliver: Callable[[Identity], None]) -> None:
+        loop = asyncio.get_running_loop()
+        with self._listener:
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    connection, _ = await loop.sock_accept(self._listener)
+                    group.create_task(_receive(connection, deliver))
+
+
+async def _receive(connection: socket.socket, deliver: Callable[[Identity], None]) -> None:
+    loop, data = asyncio.get_running_loop(), b""
+    identity = Identity("", {}, [], connection)
+    try:
+        if not same_user(connection):
+            raise PermissionError
+        async with asyncio.timeout(_HANDOFF_SECONDS):
+            await ready(connection.fileno())
+            identity.descriptors.extend(socket.recv_fds(connection, 1, 1)[1])
+            while not data.endswith(b"\0\0"):
+                if not (chunk := await loop.sock_recv(connection, 1 << 16)):
+                    raise ConnectionResetError
+                data += chunk
+    except OSError:
+        identity.release()
+        return
+    job, *variables = os.fsdecode(data[:-2]).split("\0")
+    environment = dict(one.split("=", 1) for one in variables if "=" in one)
+    deliver(identity._replace(job=job, environment=environment))
 
 
 class Daemon(NamedTuple):
@@ -92,57 +209,3 @@ HYDRA = Launcher(
 def launcher_for(mpi: Mpi) -> Launcher:
     """Every MPI but Open MPI and its derivatives comes with Hydra."""
     return OPEN_MPI if mpi.vendor == "Open MPI" else HYDRA
-
-
-class NestedLaunch:
-    def __init__(self, environment: dict[str, str], scratch: Path) -> None:
-        self._scratch = scratch
-        self._environment = {**environment, "TMPDIR": str(scratch)}
-        self._children: list[Child] = []
-        self.output = Output()
-
-    def start(self, job: Start, mpi: Mpi, ask_peer: Callable[[str], None]) -> asyncio.Event:
-        """Returns the event of mpiexec's end."""
-        launcher = launcher_for(mpi)
-
-        def read(line: bytes) -> None:
-            daemon = launcher.daemon(line.decode(errors="replace"))
-            if daemon is None:
-                self.output.add(line + b"\n")
-            elif daemon.side == 0:
-                self.start_daemon(daemon.command)
-            else:
-                ask_peer(daemon.command)
-
-        command = [
-            mpi.mpiexec or "mpiexec",
-            *launcher.options(mpi, job.hosts),
-            *shlex.split(self._environment.get("UCXDIAG_MPIEXEC_OPTIONS", "")),
-            *("-n", "2", sys.executable, "-I", "-S", _STUB, job.job, *job.handoffs),
-        ]
-        return self._spawn(command, by_line(read)).ended
-
-    def start_daemon(self, command: str) -> None:
-        try:
-            self._spawn([_shell_for(command), "-c", command], self.output.add)
-        except OSError as error:
-            self.output.add(f"{error}\n".encode())
-
-    def _spawn(self, command: list[str], on_output: Consumer) -> Child:
-        self._scratch.mkdir(exist_ok=True)
-        self._children.append(Child(command, self._environment, on_output=on_output))
-        return self._children[-1]
-
-    def kill(self) -> None:
-        """Daemons that have left the process group end when they lose mpiexec."""
-        while self._children:
-            self._children.pop().kill()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def _shell_for(command: str) -> str:
-    """Open MPI writes the command for the user's login shell."""
-    with suppress(KeyError):
-        if "setenv " in command:
-            return pwd.getpwuid(os.getuid()).pw_shell
-    return "/bin/sh"

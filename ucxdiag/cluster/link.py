@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import hmac
+import os
 import secrets
 import socket
 import struct
@@ -21,6 +22,7 @@ _SECONDS_BETWEEN_ADDRESSES = 0.3
 _SILENT_PEER_MILLISECONDS = 120_000
 _SIOCGIFADDR = 0x8915
 _LENGTH = struct.Struct("!I")
+_CREDENTIALS = struct.Struct("iII")
 _DECODER = msgspec.msgpack.Decoder(Message)
 
 
@@ -147,3 +149,9 @@ async def connect(invitation: Invitation, *, same_host: bool) -> Link:
         for task in attempts:
             task.cancel()
     raise UserError(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {invitation.port}")
+
+
+def same_user(connection: socket.socket) -> bool:
+    """Whether this user holds the other end of a Unix socket."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return bool(_CREDENTIALS.unpack(credentials)[1] == os.getuid())

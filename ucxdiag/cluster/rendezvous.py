@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ucxdiag.cluster.handoff import same_user
+from ucxdiag.cluster.link import same_user
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.model.errors import UserError
 from ucxdiag.process.children import CHANNEL, Child

@@ -1,1 +1,4 @@
-"""Starting, watching and reaping children. No other package spawns one."""
+"""Starting, watching and reaping children. No other package spawns one.
+
+`children` runs them, `stopping` ends a command early, and `janitor` removes their `leftovers`.
+"""

@@ -10,8 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ucxdiag.inventory.probes import Answers, linker, load_problem
-from ucxdiag.inventory.probes.ucx_settings import read_settings
-from ucxdiag.inventory.probes.ucx_tables import read_tables
+from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
 from ucxdiag.model.stack import Ucx, set_problem
 
 LIBUCP = "libucp.so.0"

@@ -1,23 +1,58 @@
-"""The site's settings, from the environment and ucx.conf, as the loaded UCX would take them."""
+"""The site's settings, from the environment and ucx.conf, as the loaded UCX would take them.
+
+They are judged by UCX's own configuration tables. Sites often lack ucx_info, which in any case
+prints one spelling of each setting and accepts bad values. The tables' layout is not a public
+interface, but has changed once since UCX 1.8.
+"""
 
 import ctypes
 import mmap
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from ucxdiag.inventory import ucx_conf
 from ucxdiag.inventory.probes import linker
-from ucxdiag.inventory.probes.ucx_tables import Field
 from ucxdiag.model.stack import Setting
 
 _HARDWARE = ("ucs_cpu_vendor_name", "ucs_cpu_model_name", "ucs_sys_dmi_product_name")
 #: The tables that libucs reads as it loads, when it has no way to report an error.
 _READ_AT_LOAD = ("UCS", "UCM")
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_DEPRECATED = ctypes.c_size_t(-1).value
+_Read = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
+_Help = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
 
 
-class Found(NamedTuple):
+class Field(NamedTuple):
+    name: str
+    default: str
+    #: Of its value in the table's struct. An alias shares it with the field that it stands for.
+    offset: int
+    #: The parser: two functions and their argument.
+    read: int
+    help: int
+    argument: int
+    #: The name of the table that it was reached from.
+    reader: str = ""
+
+    @property
+    def deprecated(self) -> bool:
+        return self.offset == _DEPRECATED
+
+    def accepts(self, value: str) -> bool:
+        parsed = ctypes.create_string_buffer(1 << 16)
+        return bool(_Read(self.read)(os.fsencode(value), parsed, self.argument) == 1)
+
+    def syntax(self) -> str:
+        text = ctypes.create_string_buffer(1024)
+        _Help(self.help)(text, len(text) - 1, self.argument)
+        return os.fsdecode(text.value)
+
+
+class SiteSettings(NamedTuple):
     settings: list[Setting]
     files: list[str]
     skipped: list[Setting]
@@ -28,7 +63,7 @@ def read_settings(
     release: tuple[int, ...],
     tables: Mapping[str, Field],
     environment: Mapping[str, str],
-) -> Found:
+) -> SiteSettings:
     libucs = linker.file_of(library, "ucs_status_string")
     installed = ucx_conf.installed_files(release, _built_in_directories(libucs, tables), libucs)
     hardware = _hardware(library)
@@ -56,7 +91,9 @@ def read_settings(
     _mark_unread(settings, tables)
     once_each = {(setting.name, setting.source): setting for setting in skipped}
     in_order = [settings[name] for name in sorted(settings)]
-    return Found(in_order, list(dict.fromkeys(reversed(files)))[::-1], list(once_each.values()))
+    return SiteSettings(
+        in_order, list(dict.fromkeys(reversed(files)))[::-1], list(once_each.values())
+    )
 
 
 def _judge(setting: Setting, field: Field | None) -> None:
@@ -104,3 +141,68 @@ def _built_in_directories(libucs: str, tables: Mapping[str, Field]) -> list[str]
     # Debug information names the source tree, which is often called ucx too.
     paths = [text for text in strings if text.startswith("/") and text != modules]
     return [path for path in paths if "/etc/" in path][:1] or paths[:1]
+
+
+def read_tables(library: ctypes.CDLL) -> dict[str, Field]:
+    """Each variable that UCX would look up, in the order in which it does."""
+    # UCX 1.17 gave each parser one more function.
+    width = 11 if hasattr(library, "ucs_config_doc_nop") else 10
+    nested = linker.address_of(library, "ucs_config_sscanf_table")
+
+    def names(table: int, prefix: str, descend: bool) -> Iterator[tuple[str, Field]]:
+        """A nested table's fields answer to its own prefix and to that of each table above."""
+        for field in _fields(table, width):
+            if field.read != nested:
+                yield prefix + field.name, field
+                continue
+            if descend:
+                yield from names(field.argument, field.name, True)
+            overrides = dict(pair.partition("=")[::2] for pair in field.default.split(";"))
+            for name, inner in names(field.argument, prefix, False):
+                override = overrides.get(inner.name, overrides.get(field.name + inner.name))
+                yield name, inner if override is None else inner._replace(default=override)
+
+    found: dict[str, Field] = {}
+    for reader, prefix, table in _tables(library):
+        for name, field in names(table, prefix, True):
+            if f"UCX_{name}" not in found or found[f"UCX_{name}"].deprecated:
+                found[f"UCX_{name}"] = field._replace(reader=reader)
+    return found
+
+
+def _tables(library: ctypes.CDLL) -> Iterator[tuple[str, str, int]]:
+    """A circular list of (name, prefix, fields, size, previous, next)."""
+    head = linker.address_of(library, "ucs_config_global_list")
+    link = _words(head, 2)[1]
+    while link != head:
+        name, prefix, table, _, _, link = _words(link - 4 * _WORD, 6)
+        if table:
+            yield _string(name), _string(prefix), table
+
+
+@cache
+def _fields(table: int, width: int) -> list[Field]:
+    rows = []
+    while _words(table, 1)[0]:
+        rows.append(_words(table, width))
+        table += width * _WORD
+    defaults = {row[3]: _string(row[1]) for row in rows if row[1]}
+    return [
+        Field(
+            _string(name),
+            _string(default) if default else defaults.get(offset, ""),
+            offset,
+            parser[0],
+            parser[4],
+            parser[-1],
+        )
+        for name, default, _, offset, *parser in rows
+    ]
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_size_t * count).from_address(address))
+
+
+def _string(address: int) -> str:
+    return os.fsdecode(ctypes.string_at(address)) if address else ""
