@@ -9,7 +9,7 @@ import time
 import pytest
 from support import running, wait_for
 
-from ucxdiag.inventory import take_inventory
+from ucxdiag.inventory.host import take_inventory
 from ucxdiag.inventory.probes.libmpi import find_mpiexec
 from ucxdiag.process.stopping import run_loop
 
@@ -56,7 +56,7 @@ def test_a_hang_ends_at_the_deadline(broken, statements):
 
 def test_a_probe_dies_with_its_parent(broken, tmp_path):
     program = (
-        "import asyncio, os, ucxdiag.inventory as i; asyncio.run(i.take_inventory(os.environ))"
+        "import asyncio, os, ucxdiag.inventory.host as i; asyncio.run(i.take_inventory(os.environ))"
     )
     pid = tmp_path / "pid"
     with subprocess.Popen(

@@ -52,7 +52,7 @@ async def _check_hosts(
 ) -> tuple[list[tuple["Host", list["Finding"]]], int]:
     """Each rank's host with its findings, and how many ranks did not report."""
     from ucxdiag.doctor import check_host
-    from ucxdiag.inventory import take_inventory
+    from ucxdiag.inventory.host import take_inventory
 
     inventory = await take_inventory(os.environ, timeout)
     own = inventory.host, check_host(inventory)

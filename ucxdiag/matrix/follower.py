@@ -13,7 +13,7 @@ from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.messages import Survey, Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.findings.configuration import check_settings
-from ucxdiag.inventory import take_inventory
+from ucxdiag.inventory.host import take_inventory
 from ucxdiag.model.errors import UserError
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped

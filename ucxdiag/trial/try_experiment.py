@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ucxdiag.fix import candidates
 from ucxdiag.fix.confirmation import confirm
-from ucxdiag.inventory import take_inventory
+from ucxdiag.inventory.host import take_inventory
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.trial import SettingsTally, Trial
