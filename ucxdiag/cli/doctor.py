@@ -1,7 +1,7 @@
 """`ucxdiag doctor`"""
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,10 +9,6 @@ from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.cluster.ranks import Place, place_in_job
 from ucxdiag.model.errors import UserError
 from ucxdiag.names import choose
-
-if TYPE_CHECKING:
-    from ucxdiag.model.finding import Finding
-    from ucxdiag.model.stack import Host
 
 
 def command(
@@ -27,40 +23,41 @@ def command(
     first line and the exit status suit a node health check; no GPU is exit 3. Under mpiexec or
     srun it checks every host, and rank 0 prints one report.
     """
-    from ucxdiag.doctor import checkup_of, worst_first
-    from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.process.stopping import run_loop
-    from ucxdiag.render.checkup import doctor_json, doctor_text
 
-    render = doctor_json if choose("format", format_name, TEXT_OR_JSON) == "json" else doctor_text
+    as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     if not 0 < timeout <= 3600:
         raise UserError("--timeout must be more than 0 and at most 3600 seconds")
     place = place_in_job(os.environ)
     if place.rank and place.one_host:
         return 0
-    results, unheard = run_loop(_check_hosts(place, timeout))
+    return run_loop(_check(place, timeout, as_json=as_json))
+
+
+async def _check(place: Place, timeout: float, *, as_json: bool) -> int:
+    import asyncio
+
+    from ucxdiag.inventory.host import take_inventory
+
+    probing = asyncio.create_task(take_inventory(os.environ, timeout))
+    # Let the probes start, so that the rest is imported while they run.
+    await asyncio.sleep(0.001)
+    from ucxdiag.doctor import check_host, checkup_of, worst_first
+    from ucxdiag.model.finding import EXIT_CODES
+    from ucxdiag.render.checkup import doctor_json, doctor_text
+
+    inventory = await probing
+    results, unheard = [(inventory.host, check_host(inventory))], 0
+    if place.size > 1 and not place.one_host:
+        from ucxdiag.cluster.gather import gather
+
+        inventory.host.ranks = [place.rank]
+        # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
+        results = await gather(*results[0], place, os.environ, patience=3 * timeout)
+        unheard = place.size - len(results)
     # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
     if place.rank:
         return 0
     checkups = worst_first((checkup_of(*result) for result in results), unheard)
-    print(render(checkups))
+    print((doctor_json if as_json else doctor_text)(checkups))
     return EXIT_CODES[checkups[0].status]
-
-
-async def _check_hosts(
-    place: Place, timeout: float
-) -> tuple[list[tuple["Host", list["Finding"]]], int]:
-    """Each rank's host with its findings, and how many ranks did not report."""
-    from ucxdiag.doctor import check_host
-    from ucxdiag.inventory.host import take_inventory
-
-    inventory = await take_inventory(os.environ, timeout)
-    own = inventory.host, check_host(inventory)
-    if place.size <= 1 or place.one_host:
-        return [own], 0
-    from ucxdiag.cluster.gather import gather
-
-    inventory.host.ranks = [place.rank]
-    # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
-    results = await gather(*own, place, os.environ, patience=3 * timeout)
-    return results, place.size - len(results)
