@@ -5,22 +5,25 @@ from itertools import combinations, count
 
 import pytest
 
-from ucxdiag.fix.confirmation import MIN_TURNS, confirm, fisher
-from ucxdiag.model.trial import SIGNIFICANCE, Tally
+from ucxdiag.fix.confirmation import MIN_TURNS, confirm, fisher, repeat_needed, turns_for
+from ucxdiag.model.settings import SIGNIFICANCE
+from ucxdiag.model.trial import Tally
 
 
 def confirmation(fails, shuffle, repeat=1):
     """`fails(number of the run, whether it is the candidate's)` plays the program."""
-    candidate, baseline, numbers = Tally(runs=1), Tally(runs=1, failures=1), count()
+    baseline, numbers = Tally(runs=1, failures=1), count()
 
-    async def passes(tally):
-        failed = fails(next(numbers), tally is candidate)
-        tally.count("SIGSEGV" if failed else None)
+    async def passes(changed, _):
+        failed = fails(next(numbers), changed)
+        if not changed:
+            baseline.count("SIGSEGV" if failed else None)
         return not failed
 
     # Nothing here waits, so one step runs it all, and thousands of event loops are saved.
     with pytest.raises(StopIteration) as finished:
-        confirm(candidate, baseline, passes, repeat, shuffle).send(None)
+        confirm(passes, turns_for(repeat), shuffle=shuffle).send(None)
+    finished.value.value.repeat_needed = repeat_needed(repeat, baseline.rate)
     return finished.value.value
 
 

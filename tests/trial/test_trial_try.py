@@ -147,7 +147,7 @@ def test_a_ucx_conf_setting_is_replaced_by_its_default():
     setting = Setting(
         name="UCX_TLS", value="^cuda_copy", source="ucx.conf", default="all", in_file=True
     )
-    assert repairs({"UCX_TLS": setting})[0] == {"UCX_TLS": "all"}
+    assert repairs([setting])[0] == {"UCX_TLS": "all"}
 
 
 def test_a_hang_is_a_failure_and_leaves_no_process(attempt, tmp_path):

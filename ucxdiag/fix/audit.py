@@ -1,39 +1,9 @@
-"""The settings that a site carries, and what dropping one shows about it."""
-
-import re
+"""What running without one of the site's own settings shows about it."""
 
 from ucxdiag.fix.comparison import Effect
 from ucxdiag.model.cell import allocators_of
-from ucxdiag.model.settings import Change, Standing, Workaround
+from ucxdiag.model.settings import Standing, Workaround
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.tls import allows_cuda_copy, with_cuda_copy
-
-#: Settings that decide how memory is recognised, registered or moved.
-_BEARS_ON_TRANSFERS = re.compile(
-    r"UCX_(TLS|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
-    r"|PROTO_ENABLE|ZCOPY_THRESH|MAX_RNDV_RAILS|IB_GPU_DIRECT_RDMA)"
-)
-
-
-def bears_on_transfers(setting: Setting) -> bool:
-    return bool(_BEARS_ON_TRANSFERS.fullmatch(setting.name)) or setting.state == "fatal"
-
-
-def is_read(setting: Setting) -> bool:
-    return setting.state in ("effective", "fatal")
-
-
-def dropped(setting: Setting) -> Change:
-    """No unset undoes a ucx.conf; only naming the default does."""
-    return {setting.name: setting.default if setting.in_file else None}
-
-
-def repaired(setting: Setting) -> Change | None:
-    """The smallest repair of a setting that is known to need one."""
-    if setting.name != "UCX_TLS" or not is_read(setting) or allows_cuda_copy(setting.value):
-        return None
-    value = with_cuda_copy(setting.value)
-    return dropped(setting) if value is None else {setting.name: value}
 
 
 def judged(setting: Setting, standing: Standing, reason: str) -> Workaround:

@@ -1,60 +1,71 @@
 """Telling a cure from a lucky pass.
 
-The candidate and the baseline get equally many turns, in a shuffled order. If the candidate makes
+The candidate and the control get equally many turns, in a shuffled order. If the candidate makes
 no difference, the failures fall on either by chance alone, whatever pattern they follow in time, so
 Fisher's test is exact. The runs that singled the candidate out are not counted.
 """
 
+import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from math import ceil, comb
-from typing import TypeVar
 
-from ucxdiag.model.trial import SIGNIFICANCE, Confirmation, Tally
+from ucxdiag.model.settings import SIGNIFICANCE, Confirmation
 
 #: The fewest turns each that can reach SIGNIFICANCE.
 MIN_TURNS = 6
-TURNS_PER_REPEAT = 3
-#: Baseline failures to plan for: nine always reach SIGNIFICANCE, and the rest is margin.
+_TURNS_PER_REPEAT = 3
+#: Failures of the control to plan for: nine always reach SIGNIFICANCE, and the rest is margin.
 _FAILURES_WANTED = 14
-
-T = TypeVar("T", bound=Tally)
 
 
 async def confirm(
-    candidate: T,
-    baseline: T,
-    passes: Callable[[T], Awaitable[bool]],
-    repeat: int,
-    shuffle: Callable[[list[bool]], None] = random.shuffle,
+    passes: Callable[[bool, int], Awaitable[bool]],
+    turns: int = MIN_TURNS,
+    *,
+    at_once: bool = False,
+    rejections: int = 0,
+    shuffle: Callable[[list[bool]], None] | None = None,
 ) -> Confirmation:
-    """Run both through `passes`, which also counts each run. One failure refutes the candidate."""
-    turns = max(MIN_TURNS, TURNS_PER_REPEAT * repeat)
-    schedule = [True, False] * turns
-    shuffle(schedule)
+    """`passes(changed, turn)` runs the candidate or the control. One failure refutes the former.
+
+    Every candidate is another chance for luck, so the bar rises with each third of the
+    `rejections` before this one. The chances then add up to under 1%, however many there are.
+    """
+    raised = rejections // 3
+    turns, significance = turns + raised, SIGNIFICANCE / 3**raised
+    sides = [True, False] * turns
+    (shuffle or random.shuffle)(sides)
+    schedule = [(changed, sides[:at].count(changed)) for at, changed in enumerate(sides)]
+    step = len(schedule) if at_once else 1
     result = Confirmation()
-    for candidates_turn in schedule:
-        if candidates_turn:
-            result.runs += 1
-            result.failures += not await passes(candidate)
-        else:
-            result.baseline_runs += 1
-            result.baseline_failures += not await passes(baseline)
+    for start in range(0, len(schedule), step):
+        batch = schedule[start : start + step]
+        runs = [passes(*one) for one in batch]
+        outcomes = await asyncio.gather(*runs) if at_once else [await runs[0]]
+        for (changed, _), passed in zip(batch, outcomes, strict=True):
+            result.count(changed, failed=not passed)
         result.p_value = fisher(
             result.failures, result.runs, result.baseline_failures, result.baseline_runs
         )
         if result.failures:
             result.verdict = "refuted"
-            return result
+            break
         # Stopping as soon as the p-value dips would give luck many chances. The second figure,
-        # that the schedule's first so many failures all fall on the baseline, allows it one.
-        if max(result.p_value, fisher(0, turns, result.baseline_failures, turns)) <= SIGNIFICANCE:
+        # that the schedule's first so many failures all fall on the control, allows it one.
+        if max(result.p_value, fisher(0, turns, result.baseline_failures, turns)) <= significance:
             result.verdict = "confirmed"
-            return result
-    result.repeat_needed = max(
-        2 * repeat, ceil(_FAILURES_WANTED / baseline.rate / TURNS_PER_REPEAT)
-    )
+            break
     return result
+
+
+def turns_for(repeat: int) -> int:
+    return max(MIN_TURNS, _TURNS_PER_REPEAT * repeat)
+
+
+def repeat_needed(repeat: int, rate: float) -> int:
+    """A `--repeat` that would probably settle a failure that comes at this rate."""
+    return max(2 * repeat, ceil(_FAILURES_WANTED / rate / _TURNS_PER_REPEAT))
 
 
 def fisher(failures: int, runs: int, baseline_failures: int, baseline_runs: int) -> float:

@@ -1,8 +1,8 @@
-"""Every finished cell of a run, by pair."""
+"""Running a column of settings on every pair, each cell once however often it is asked for."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ucxdiag.cluster.hub import RankLost
@@ -15,6 +15,8 @@ from ucxdiag.model.settings import Change
 
 
 class Results:
+    """Every finished cell of a run, by pair."""
+
     def __init__(self) -> None:
         self.by_pair: dict[Ranks, dict[str, Cell]] = defaultdict(dict)
         self._by_column: dict[str, dict[tuple[Ranks, str], Cell]] = defaultdict(dict)
@@ -27,7 +29,7 @@ class Results:
         for cell in cells:
             cell.ranks = list(ranks)
             self.finished += cell.id not in self.by_pair[ranks]
-            self.by_pair[ranks][cell.id] = self._by_column[cell.column][ranks, cell.case] = cell
+            self.by_pair[ranks][cell.id] = self._by_column[cell.column][cell.key] = cell
         if cells:
             for listener in self.listeners:
                 listener()
@@ -89,21 +91,24 @@ class Columns:
                 done = self.results.by_pair[ranks]
                 if missing := [spec for spec in specs if spec.id not in done]:
                     self.results.expected += len(missing)
-                    group.create_task(unless_lost(self._runner(ranks).run(missing)))
+                    group.create_task(_unless_lost(self._runner(ranks).run(missing)))
         return self.results.column(column.name)
 
-    async def retest(self, cells: Iterable[tuple[Key, Cell]], times: int) -> None:
-        async with asyncio.TaskGroup() as group:
-            for (ranks, _), cell in cells:
-                group.create_task(unless_lost(self._runner(ranks).retest(cell, times)))
+    async def rerun(self, column: Column, key: Key) -> Cell | None:
+        """One more run of a finished cell, in fresh processes. None where a rank is lost."""
+        try:
+            return await self._runner(key[0]).rerun(self.results.column(column.name)[key])
+        except RankLost:
+            return None
 
     def _runner(self, ranks: Ranks) -> PairRunner:
         if ranks not in self._runners:
-            self._runners[ranks] = PairRunner(self._rules, ranks, partial(self.results.add, ranks))
+            record, finished = partial(self.results.add, ranks), self.results.by_pair[ranks]
+            self._runners[ranks] = PairRunner(self._rules, ranks, record, finished)
         return self._runners[ranks]
 
 
-async def unless_lost(work: Awaitable[None]) -> None:
+async def _unless_lost(work: Awaitable[None]) -> None:
     """The hub has noted the loss; the other pairs go on."""
     try:
         await work

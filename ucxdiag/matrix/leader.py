@@ -24,7 +24,6 @@ from ucxdiag.matrix.resume import restore
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS
-from ucxdiag.process.children import reap
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 
@@ -82,8 +81,6 @@ class Leader:
             if self._request.checkpoint and not self._campaign.results.finished:
                 self._request.checkpoint.abandon()
             raise
-        finally:
-            reap()
 
     async def _conduct(self, janitor: Janitor) -> None:
         request, hub, campaign = self._request, self._hub, self._campaign

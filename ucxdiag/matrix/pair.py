@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import asdict
@@ -19,7 +19,7 @@ from ucxdiag.model.cell import Cell, CellSpec, Ranks
 from ucxdiag.model.worker_protocol import Task, WorkOrder
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rules:
     """The same for every pair of a run."""
 
@@ -27,6 +27,8 @@ class Rules:
     slots: Slots
     timeout: float
     isolate: bool
+    #: False leaves MPI to choose its own path.
+    require_ucx: bool = True
 
 
 @dataclass
@@ -34,8 +36,8 @@ class PairRunner:
     rules: Rules
     ranks: Ranks
     record: Callable[[list[Cell]], None]
-    #: False leaves MPI to choose its own path.
-    require_ucx: bool = True
+    #: What has been recorded so far, by id.
+    finished: Mapping[str, Cell]
     _dead_ends: DeadEnds = field(default_factory=DeadEnds)
 
     async def run(self, specs: list[CellSpec]) -> None:
@@ -53,14 +55,15 @@ class PairRunner:
             for batch in batches.values():
                 group.create_task(self._together(batch) if batch[1:] else self._alone(batch[0], []))
 
-    async def retest(self, cell: Cell, times: int) -> None:
-        """Run a passing cell again in processes of its own, to rule out luck."""
+    async def rerun(self, cell: Cell) -> Cell:
+        """Run a finished cell once more, by itself. Returns that run, and records the sum."""
         spec = CellSpec(**{name: getattr(cell, name) for name in CellSpec.__struct_fields__})
         quiet = OPERATIONS[spec.operation].exclusive
-        async with asyncio.TaskGroup() as group:
-            runs = [group.create_task(self._attempt(spec, quiet=quiet)) for _ in range(times)]
-        attempts = [Attempt(cell, quiet), *(run.result() for run in runs)]
-        self._finish([combined(attempts)])
+        async with self.rules.slots.hold(self.ranks, exclusive=quiet):
+            (fresh,) = (await self._start_pair([spec])).cells
+        # Other runs of it may have ended meanwhile.
+        self._finish([combined([Attempt(self.finished[cell.id], True), Attempt(fresh, quiet)])])
+        return fresh
 
     def _may_share(self, spec: CellSpec) -> bool:
         sharing = ALLOCATORS[spec.allocator].may_share and OPERATIONS[spec.operation].may_share
@@ -159,7 +162,7 @@ class PairRunner:
             device=self.rules.slots.local_rank(rank),
             cudart=host.cuda.runtime_path,
             libucp=host.ucx.path if same_libraries else None,
-            require_ucx=self.require_ucx,
+            require_ucx=self.rules.require_ucx,
         )
 
     def _finish(self, cells: list[Cell]) -> None:

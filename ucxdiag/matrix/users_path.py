@@ -1,15 +1,18 @@
 """MPI as the site has it: the matrix forces UCX, but users' jobs may take another path."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from ucxdiag.cluster.launchers import launcher_for
 from ucxdiag.cluster.messages import Survey
-from ucxdiag.matrix.columns import unless_lost
-from ucxdiag.matrix.layout import Case, Column, spec_of
-from ucxdiag.matrix.pair import PairRunner, Rules
-from ucxdiag.model.cell import Cell, Ranks
+from ucxdiag.fix.search import find_fix
+from ucxdiag.matrix.columns import Columns, Results
+from ucxdiag.matrix.layout import SITE, Case, Layout
+from ucxdiag.matrix.pair import Rules
+from ucxdiag.matrix.site_cells import SiteCells
+from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
 from ucxdiag.model.settings import Change, Recommendation
@@ -39,71 +42,52 @@ def representatives(pairs: list[Ranks], surveys: Mapping[int, Survey]) -> dict[R
 class UsersPath:
     def __init__(self, rules: Rules, ranks: Ranks, cases: list[Case], where: str) -> None:
         """`cases` are the plan's MPI cases. One order and operation of them stands for all."""
-        self._rules, self._ranks, self.where = rules, ranks, where
+        self.where = where
         plain = [case for case in cases if not case.peer]
         last = next((case for case in reversed(plain) if case.operation == "send"), plain[-1])
-        self._cases = [
-            case for case in plain if (case.order, case.operation) == (last.order, last.operation)
-        ]
+        alike = [one for one in plain if (one.order, one.operation) == (last.order, last.operation)]
         self._scout = last._replace(allocator="host", operation="send")
+        layout = Layout(list(dict.fromkeys([self._scout, *alike])), [SITE], [])
+        unforced = dataclasses.replace(rules, require_ucx=False)
+        self._columns = Columns(layout, unforced, [ranks], Results())
         libraries = [rules.hub.surveys[rank].host.mpi for rank in ranks]
         forced = launcher_for(libraries[0]).force_ucx
         #: What the matrix sets to get UCX, and the site does not.
-        self._forcing = {
+        self._forcing: Change = {
             name: value
             for name, value in forced.items()
             if name not in _SECONDARY and any(one.settings.get(name) != value for one in libraries)
         }
 
-    async def _run(self, cases: list[Case], change: Change) -> list[Cell]:
-        cells: dict[str, Cell] = {}
-        runner = PairRunner(
-            self._rules,
-            self._ranks,
-            lambda done: cells.update((cell.id, cell) for cell in done),
-            require_ucx=False,
-        )
-        specs = [
-            spec_of(case, Column(change, "fix" if change else "site"), change) for case in cases
-        ]
-        await unless_lost(runner.run(specs))
-        return [cells[spec.id] for spec in specs if spec.id in cells]
-
     async def find(self) -> SiteMpi | None:
         """Where the path is UCX, the matrix's own cells say whether it works."""
         if not self._forcing:
             return SiteMpi(path="UCX", uses_ucx=True, works=None)
-        scouts = await self._run([self._scout], {})
-        if not scouts:
+        await self._columns.run(SITE, [self._scout])
+        if not self._cells:
             return None
-        if scouts[0].path is None:
-            return SiteMpi(path="unknown", uses_ucx=None, works=None, cells=scouts)
-        if scouts[0].path == "UCX":
+        path = self._cells[0].path
+        if path is None:
+            return SiteMpi(path="unknown", uses_ucx=None, works=None, cells=self._cells)
+        if path == "UCX":
             return SiteMpi(path="UCX", uses_ucx=True, works=None)
-        cells = scouts + await self._run([one for one in self._cases if one != self._scout], {})
-        return SiteMpi(
-            path=scouts[0].path, uses_ucx=False, works=transfers_work(cells), cells=cells
-        )
+        await self._columns.run(SITE)
+        works = transfers_work(self._cells)
+        return SiteMpi(path=path, uses_ucx=False, works=works, cells=self._cells)
 
     async def extend(
         self, advice: Recommendation | None, found: SiteMpi, plan: Plan
     ) -> Recommendation | None:
         """Where users' path is broken and UCX's is not, the fix includes going through UCX."""
-        failing = {cell.case for cell in found.cells if cell.failed and not plan.excuse_for(cell)}
-        if advice is None or not failing:
+        cells = SiteCells(self._columns, plan, incurable=())
+        if advice is None or not any(cell.failed for cell in cells.as_set.values()):
             return advice
-        needed = dict(self._forcing)
-        for name in self._forcing:
-            fewer = {key: value for key, value in needed.items() if key != name}
-            if fewer and await self._takes_ucx({**advice.change, **fewer}):
-                needed = fewer
-        cases = list(dict.fromkeys([self._scout, *self._cases]))
-        after = await self._run(cases, {**advice.change, **needed})
-        good = {cell.case for cell in after if cell.verdict == "pass" and not cell.failures}
-        passed = {cell.case for cell in found.cells if cell.verdict == "pass"}
-        if not (good & failing and passed <= good):
+        fix = await find_fix(cells, [{**advice.change, **self._forcing}], keep=advice.change)
+        found.cells = self._cells
+        if not (fix and fix.verified):
             return advice if advice.change else None
         found.cured_by_fix = True
+        needed = {name: str(fix.change[name]) for name in fix.change if name in self._forcing}
         why = f"Sends MPI through UCX instead of {found.path}, which fails."
         return replace(
             advice,
@@ -111,8 +95,11 @@ class UsersPath:
             reasons={**advice.reasons, **dict.fromkeys(needed, why)},
         )
 
-    async def _takes_ucx(self, change: Change) -> bool:
-        return any(cell.path == "UCX" for cell in await self._run([self._scout], change))
+    @property
+    def _cells(self) -> list[Cell]:
+        """In the order of the plan."""
+        by_case = {cell.case: cell for cell in self._columns.results.column(SITE_COLUMN).values()}
+        return [by_case[case.name] for case in self._columns.layout.cases if case.name in by_case]
 
 
 def worst_path(found: Mapping[UsersPath, SiteMpi]) -> tuple[UsersPath, SiteMpi]:

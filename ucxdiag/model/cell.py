@@ -130,6 +130,11 @@ class Cell(CellSpec, kw_only=True):
     log: str = ""
 
     @property
+    def key(self) -> tuple[Ranks, str]:
+        """What tells it from the others of its column in a run."""
+        return (self.ranks[0], self.ranks[1]), self.case
+
+    @property
     def failed(self) -> bool:
         return self.verdict not in ("pass", "skipped")
 

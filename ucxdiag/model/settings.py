@@ -18,6 +18,8 @@ CONTROL: Change = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 #: Worth trying on any failure. The first has fewer side effects.
 CACHE_OFF: Change = {"UCX_MEMTYPE_CACHE": "n"}
 EVENTS_OFF: Change = {"UCX_MEM_EVENTS": "no"}
+#: A pass counts as a cure only where luck would give the same counts at most this often.
+SIGNIFICANCE = 0.002
 
 
 class Workaround(Struct, kw_only=True):
@@ -29,6 +31,34 @@ class Workaround(Struct, kw_only=True):
     source: str
     standing: Standing
     reason: str
+
+
+class Confirmation(Struct, kw_only=True):
+    """Fresh runs of a candidate cure and of what it should cure, shuffled together."""
+
+    verdict: Literal["confirmed", "refuted", "inconclusive"] = "inconclusive"
+    runs: int = 0
+    failures: int = 0
+    baseline_runs: int = 0
+    baseline_failures: int = 0
+    #: Fisher's exact test, one-sided.
+    p_value: float = 1.0
+    #: Where inconclusive: a `--repeat` that would probably settle it.
+    repeat_needed: int | None = None
+
+    def count(self, changed: bool, *, failed: bool) -> None:
+        if changed:
+            self.runs, self.failures = self.runs + 1, self.failures + failed
+        else:
+            self.baseline_runs += 1
+            self.baseline_failures += failed
+
+    def evidence(self, candidate: str, baseline: str) -> str:
+        return (
+            f"In confirmation runs, shuffled together, {candidate} failed {self.failures} of "
+            f"{self.runs} and {baseline} {self.baseline_failures} of {self.baseline_runs} "
+            f"(Fisher's exact test: p = {self.p_value:.2g}; {SIGNIFICANCE} or less is needed)."
+        )
 
 
 class Recommendation(Struct, kw_only=True):

@@ -6,14 +6,11 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import Change, Recommendation
+from ucxdiag.model.settings import Change, Confirmation, Recommendation
 from ucxdiag.model.signals import signal_name
 
-#: A pass counts as a cure only where luck would give the same counts at most this often.
-SIGNIFICANCE = 0.002
 #: Readings of a log that name no particular cause.
 VAGUE = ("not-ucx", "unrecognised-failure", "no-fault")
-
 ImportFault: TypeAlias = Literal[
     "import-crash", "import-error", "import-hang", "exit-crash", "exit-hang"
 ]
@@ -37,27 +34,6 @@ class Ending(Struct, frozen=True, kw_only=True):
         if self.status >= 0:
             return f"exit status {self.status}"
         return signal_name(-self.status)
-
-
-class Confirmation(Struct, kw_only=True):
-    """Fresh runs of a candidate cure and of what it should cure, shuffled together."""
-
-    verdict: Literal["confirmed", "refuted", "inconclusive"] = "inconclusive"
-    runs: int = 0
-    failures: int = 0
-    baseline_runs: int = 0
-    baseline_failures: int = 0
-    #: Fisher's exact test, one-sided.
-    p_value: float = 1.0
-    #: Where inconclusive: a `--repeat` that would probably settle it.
-    repeat_needed: int | None = None
-
-    def evidence(self, candidate: str, baseline: str) -> str:
-        return (
-            f"In confirmation runs, shuffled together, {candidate} failed {self.failures} of "
-            f"{self.runs} and {baseline} {self.baseline_failures} of {self.baseline_runs} "
-            f"(Fisher's exact test: p = {self.p_value:.2g}; {SIGNIFICANCE} or less is needed)."
-        )
 
 
 class Tally(Struct, kw_only=True):

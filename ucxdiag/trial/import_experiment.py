@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import permutations
 
-from ucxdiag.fix.confirmation import confirm
+from ucxdiag.fix.confirmation import confirm, repeat_needed, turns_for
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.finding import Finding
+from ucxdiag.model.settings import Confirmation
 from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess
 from ucxdiag.trial import interpreter
 from ucxdiag.trial.import_findings import EVERY_ORDER_UP_TO, Failure, import_trial
@@ -47,10 +48,19 @@ class ImportExperiment:
         for candidate in together:
             if worst.failures and not candidate.failures:
                 show_progress(f"checking that {', '.join(candidate.modules)} was not just lucky")
-                candidate.confirmation = await confirm(candidate, worst, self._passes, self._repeat)
+                candidate.confirmation = await self._confirm(candidate, worst)
                 self._report(f"{candidate.confirmation.verdict}:", candidate)
                 if candidate.confirmation.verdict != "refuted":
                     return
+
+    async def _confirm(self, candidate: OrderTally, worst: OrderTally) -> Confirmation:
+        result = await confirm(
+            lambda changed, _: self._passes(candidate if changed else worst),
+            turns_for(self._repeat),
+        )
+        if result.verdict == "inconclusive":
+            result.repeat_needed = repeat_needed(self._repeat, worst.rate)
+        return result
 
     async def _passes(self, tally: OrderTally) -> bool:
         log = self._runner.scratch / "output"

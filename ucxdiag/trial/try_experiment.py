@@ -1,28 +1,33 @@
 """Run the command as it is, then under other settings, and look for the smallest cure."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
-from ucxdiag.fix import candidates
-from ucxdiag.fix.confirmation import confirm
+from ucxdiag.fix.candidates import REMEDIES, candidates, repairs, together
+from ucxdiag.fix.confirmation import repeat_needed, turns_for
+from ucxdiag.fix.search import Score, find_fix
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Confirmation
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.trial import SettingsTally, Trial
 from ucxdiag.trial.own_settings import assignments, site_settings
 from ucxdiag.trial.program import Program
 from ucxdiag.trial.runner import explain_run, names_a_cause
-from ucxdiag.trial.try_findings import Observations, failing_trial, passing_trial
+from ucxdiag.trial.try_findings import LOOKALIKES, Observations, failing_trial, passing_trial
 
 #: More runs as it is, where it passed but failed under other settings: was its pass the accident?
 _SECOND_LOOKS = 4
 
 
 class SettingsExperiment:
+    """To the search for a fix, the command is a subject with one failure."""
+
+    at_once = False
+
     def __init__(self, program: Program, varied: Sequence[Change], repeat: int) -> None:
         self._program = program
         self._varied = varied
-        self._repeat = repeat
+        self._repeat, self.turns = repeat, turns_for(repeat)
         self._baseline = SettingsTally(settings={})
         self._tallies = {frozenset[tuple[str, str | None]](): self._baseline}
 
@@ -33,18 +38,19 @@ class SettingsExperiment:
         ucx = (await take_inventory(os.environ)).host.ucx
         own = assignments(self._program.command)
         site = site_settings(ucx, os.environ, own)
-        await self._screen(candidates.first_round(site, self._varied, self._baseline.findings))
-        tested = await self._test_smallest() or await self._try_pairs(site)
+        found = await find_fix(self, await self._candidates(site))
+        tested = self._tally(found.change) if found else None
         seen = Observations(
             list(self._tallies.values()), tested, site, ucx, own, self._program.pmls
         )
         return failing_trial(self._program.command, seen)
 
     async def _fails_as_it_is(self) -> bool:
-        await self._screen([{}])
+        await self.screen({})
         if self._baseline.failures:
             return True
-        await self._screen(candidates.matrix(self._varied))
+        for change in [*COMBINATIONS, *self._varied]:
+            await self.screen(change)
         if any(tally.failures for tally in self._tallies.values()):
             for _ in range(_SECOND_LOOKS):
                 if not await self._program.passes(self._baseline):
@@ -67,33 +73,38 @@ class SettingsExperiment:
                     run.explains(self._baseline, readings)
                 return
 
-    async def _screen(self, changes: Iterable[Change]) -> None:
-        for change in changes:
-            tally = self._tallies.setdefault(
-                frozenset(change.items()), SettingsTally(settings=change)
-            )
-            while tally.runs < self._repeat:
-                await self._program.passes(tally)
+    async def _candidates(self, site: dict[str, Setting]) -> Iterable[Change]:
+        """Undoing a harmful setting comes first, since it leaves fewer settings than adding one."""
+        causes = [reading.id for reading in self._baseline.findings]
+        remedies = [
+            remedy
+            for cause in causes
+            for remedy in REMEDIES.get(cause, ())
+            if all(value is not None or name in site for name, value in remedy.items())
+        ]
+        own = repairs(site.values())
+        singles = [*own, CACHE_OFF, *self._varied, *remedies, *COMBINATIONS]
+        for change in singles:  # All of these are shown, and they tell the cause.
+            await self.screen(change)
+        if "UCX_TLS" not in site and set(causes) & set(LOOKALIKES):
+            # Another host's login scripts may set one that cannot be seen from here.
+            singles.append({"UCX_TLS": None})
+        return candidates(singles, together(own), {})
 
-    async def _try_pairs(self, site: dict[str, Setting]) -> SettingsTally | None:
-        await self._screen(candidates.second_round(site, self._varied, self._baseline.findings))
-        return await self._test_smallest()
+    async def screen(self, change: Change) -> Score:
+        tally = self._tally(change)
+        while tally.runs < self._repeat:
+            await self._program.passes(tally)
+        return Score({} if tally.failures else {"the command": None})
 
-    async def _test_smallest(self) -> SettingsTally | None:
-        """The smallest change that never failed, once confirmation runs have tested it."""
-        while unbeaten := [tally for tally in self._tallies.values() if not tally.failures]:
-            best = min(unbeaten, key=lambda tally: len(tally.settings))
-            known = len(self._tallies)
-            await self._screen(_without(best.settings, name) for name in best.settings)
-            if len(self._tallies) > known:
-                continue
-            best.confirmation = await confirm(
-                best, self._baseline, self._program.passes_watched, self._repeat
-            )
-            if best.confirmation.verdict != "refuted":
-                return best
-        return None
+    async def passes(self, change: Change, failure: Hashable) -> bool:
+        return await self._program.passes_watched(self._tally(change))
 
+    def note(self, change: Change, confirmation: Confirmation) -> None:
+        self._tally(change).confirmation = confirmation
+        if confirmation.verdict == "inconclusive":
+            confirmation.repeat_needed = repeat_needed(self._repeat, self._baseline.rate)
 
-def _without(change: Change, left_out: str) -> Change:
-    return {name: value for name, value in change.items() if name != left_out}
+    def _tally(self, change: Change) -> SettingsTally:
+        new = SettingsTally(settings=dict(change))
+        return self._tallies.setdefault(frozenset(change.items()), new)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.fix.candidates import LOOKALIKES, REMEDIES
+from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, Recommendation, describe, verified_fix
 from ucxdiag.model.stack import Setting, Ucx
@@ -17,6 +17,8 @@ from ucxdiag.trial.own_settings import Assignment
 from ucxdiag.trial.program import Pmls
 from ucxdiag.trial.runner import names_a_cause
 
+#: Causes that look alike in a log: the CPU touched GPU memory.
+LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
 _MISDETECT = "memtype-misdetect"
 #: Settings of the memory type cache, and of the hooks that fill it.
 _CACHE = {"UCX_MEMTYPE_CACHE", "UCX_MEM_EVENTS", "UCX_MEM_CUDA_HOOK_MODE", "UCX_MEM_CUDA_RELOC"}
