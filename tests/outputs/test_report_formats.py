@@ -7,10 +7,10 @@ from made_up import RELOC, awkward, cell, examples, report, saying, with_fix
 from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 
-from ucxdiag.render.document import printable
 from ucxdiag.render.junit import report_junit
 from ucxdiag.render.markdown import report_markdown
 from ucxdiag.render.prometheus import report_prometheus
+from ucxdiag.text import printable
 
 KNOWN = cell("pitched", "segfault")
 MIXED = report(

@@ -8,6 +8,7 @@ import typer
 from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.model.errors import UserError
 from ucxdiag.names import choose
+from ucxdiag.text import printable
 
 if TYPE_CHECKING:
     from ucxdiag.explain import LogReader
@@ -57,7 +58,7 @@ def _read_all(reader: "LogReader", names: list[str]) -> list[UserError]:
         try:
             if name != "-":
                 with open(name, "rb") as stream:
-                    reader.read(stream, _shown(name))
+                    reader.read(stream, printable(name))
             elif sys.stdin is None:
                 raise UserError("standard input is closed")
             else:
@@ -68,13 +69,9 @@ def _read_all(reader: "LogReader", names: list[str]) -> list[UserError]:
         except TruncatedLogError as error:
             damage.append(error)
         except IsADirectoryError:
-            raise UserError(f"{_shown(name)} is a directory; name the logs in it") from None
+            raise UserError(f"{printable(name)} is a directory; name the logs in it") from None
         except OSError as error:
-            raise UserError(f"cannot read {_shown(name)}: {error.strerror or error}") from None
+            raise UserError(f"cannot read {printable(name)}: {error.strerror or error}") from None
     if len(empty) == len(names):
         raise empty[0] if len(names) == 1 else UserError("all the logs are empty")
     return damage
-
-
-def _shown(name: str) -> str:
-    return name if name.isprintable() else ascii(name)[1:-1]

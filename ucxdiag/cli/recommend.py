@@ -30,8 +30,8 @@ def command(
     With nothing to change, or nothing that works, the snippet says so and sets nothing.
     """
     from ucxdiag.files.report_file import read_report
-    from ucxdiag.render.document import printable
     from ucxdiag.render.snippets import cautions, snippet
+    from ucxdiag.text import printable
 
     name = choose("format", format_name, FORMATS)
     if pushenv is not None and name not in ("lmod", "tcl", "easybuild"):

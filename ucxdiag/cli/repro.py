@@ -37,11 +37,11 @@ def command(
     from ucxdiag.cluster.launchers import launcher_for
     from ucxdiag.files.report_file import read_report
     from ucxdiag.files.writing import write_generated
-    from ucxdiag.render.document import printable, printable_lines
     from ucxdiag.render.redact import redacted
     from ucxdiag.render.repro import repro_files
     from ucxdiag.render.repro.command import COMMAND_FILE, command_line
     from ucxdiag.render.repro.lookup import all_cells, failing_words, find_cell
+    from ucxdiag.text import printable, printable_lines
 
     report = read_report(path)
     if not typed:

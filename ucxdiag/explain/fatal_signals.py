@@ -3,7 +3,7 @@
 import re
 
 from ucxdiag.explain.events import Line, Reason, Signal
-from ucxdiag.model.signals import signal_name
+from ucxdiag.text import signal_name
 
 _NAME = r"(?P<name>SIG(?:SEGV|BUS|ABRT|ILL|FPE))"
 _WORDS = r"(?P<name>Segmentation [Ff]ault|Bus [Ee]rror|Aborted|Illegal instruction|Floating.point)"

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from ucxdiag.model.axes import TRANSPORTS
+from ucxdiag.text import shown
 
 T = TypeVar("T")
 Tidy = Callable[[Any], Any]
@@ -61,12 +62,6 @@ def check_version(version: object, newest: int) -> None:
     if version > newest:
         cause = f"{shown(version)} is newer than this ucxdiag reads ({newest}); upgrade ucxdiag"
         raise Mistake(cause, "schema_version", "schema_version")
-
-
-def shown(value: object) -> str:
-    """A user's value as an error message may quote it: escaped and short."""
-    text = repr(value)
-    return text if len(text) <= 70 else f"{text[:67]}..."
 
 
 def unknown(kind: str, typed: object, valid: Collection[str]) -> Mistake:

@@ -13,7 +13,6 @@ from ucxdiag.files.convert import (
     check_version,
     key_spelling,
     respelt,
-    shown,
     unknown,
     variable_spelling,
 )
@@ -22,6 +21,7 @@ from ucxdiag.model import axes
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, KnownFailure, Plan
+from ucxdiag.text import shown
 
 Readers = Mapping[str, Callable[[Any], Any]]
 _LIMIT = Limit(1 << 20, "1 MiB, the limit for a plan")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import HostResult, Pair, Report
 from ucxdiag.model.stack import Host
+from ucxdiag.text import collapse
 
 
 def _site_cells(pair: Pair) -> Iterator[Cell]:

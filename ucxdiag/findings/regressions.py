@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.model.stack import Setting
+from ucxdiag.text import collapse
 
 #: Runs differ more from each other than the rounds of one run do, so ranges apart are not enough.
 _BANDWIDTH_NOISE = 0.15

@@ -11,8 +11,8 @@ from ucxdiag.findings.failures import evidence_of
 from ucxdiag.findings.hosts import difference_findings, partly_tested
 from ucxdiag.model.cell import allocators_of
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
+from ucxdiag.text import collapse
 
 
 @dataclass

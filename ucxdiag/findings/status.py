@@ -13,9 +13,9 @@ from ucxdiag.findings.site import (
 )
 from ucxdiag.model.cell import Cell, allocators_of
 from ucxdiag.model.finding import most_severe_first, status_of
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Host
+from ucxdiag.text import collapse
 
 _WITHOUT_MPI = "To test without MPI, use --transport ucxx."
 

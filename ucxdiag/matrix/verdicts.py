@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict
-from ucxdiag.model.signals import signal_name
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
+from ucxdiag.text import signal_name
 
 _OUT_OF_MEMORY = re.compile(r"out.of.memory|cannot allocate memory", re.IGNORECASE)
 _UCX_CODE = re.compile(r"libuc[ptsm]\b")

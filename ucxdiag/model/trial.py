@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, Recommendation
-from ucxdiag.model.signals import signal_name
+from ucxdiag.text import signal_name
 
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002

@@ -8,9 +8,10 @@ from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.render import wording
-from ucxdiag.render.document import Section, first_items, some
+from ucxdiag.render.document import Section, first_items
 from ucxdiag.render.grid import grouped
 from ucxdiag.render.terminal import page_text
+from ucxdiag.text import some
 
 _HEADS: dict[Status, str] = {
     "ok": "no regression",

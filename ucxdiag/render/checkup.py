@@ -1,16 +1,13 @@
 """`doctor`'s output: a line for monitoring, the findings, then what a job would load."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Checkup
 from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx
-from ucxdiag.render.document import printable
-from ucxdiag.render.findings import WIDTH, findings_json, findings_text
-from ucxdiag.render.wording import size_words
+from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.text import collapse, printable, size_words, wrap
 
 #: A label and its text. With no label it continues the row above; with no text it is left out.
 Row: TypeAlias = tuple[str, str]
@@ -153,18 +150,6 @@ def _missing(problem: str | None) -> str:
     return (problem.rpartition(". ")[0] or problem) if problem else "none"
 
 
-def _lay_out(label: str, text: str) -> list[str]:
-    """A path stays whole, so that it can be copied."""
-    return textwrap.wrap(
-        printable(text),
-        WIDTH,
-        initial_indent=label.ljust(_MARGIN),
-        subsequent_indent=" " * _MARGIN,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
 def settings_lines(ucx: Ucx) -> Iterator[str]:
     if not ucx.version:
         return
@@ -184,3 +169,7 @@ def _remark(setting: Setting) -> str:
     ]
     text = "; ".join(remark for remark in remarks if remark)
     return f"  ({text})" if text else ""
+
+
+def _lay_out(label: str, text: str) -> list[str]:
+    return wrap(text, label.ljust(_MARGIN), " " * _MARGIN)

@@ -1,15 +1,13 @@
 """Findings as 80-column text and as JSON."""
 
-import re
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from ucxdiag.model.finding import Finding
+from ucxdiag.text import printable, wrap
 
-WIDTH = 80
 _INDENT = "  "
 _BLAME = {
     "UCX": "UCX",
@@ -19,8 +17,6 @@ _BLAME = {
     "configuration": "the configuration, not a bug in UCX",
     "system": "the system, not UCX",
 }
-_COMMAND = re.compile("`[^`]*`")
-_GLUE = "\x00"
 
 
 def findings_text(findings: Sequence[Finding]) -> str:
@@ -56,35 +52,21 @@ def _block(finding: Finding) -> str:
     heading = f"{finding.severity.upper()}: {finding.id}"
     if finding.confidence:
         heading += f" ({finding.confidence} confidence)"
-    lines = [_printable(heading), *_paragraph(finding.summary)]
+    lines = [printable(_one_line(heading)), *_paragraph(finding.summary)]
     if finding.layer:
         lines += _paragraph(f"At fault: {_BLAME.get(finding.layer, finding.layer)}.")
     if finding.evidence:
         lines.append(f"{_INDENT}Evidence:")
         for item in finding.evidence:
-            lines += _wrap(_printable(item), _INDENT * 2, _INDENT * 4, break_words=True)
+            lines += wrap(_one_line(item), _INDENT * 2, _INDENT * 4, break_words=True)
     if finding.next_step:
         lines += _paragraph(f"Next: {finding.next_step}")
     return "\n".join(lines)
 
 
 def _paragraph(text: str) -> list[str]:
-    """Wrapped prose. A command in backticks stays on one line, so that it can be copied."""
-    glued = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), _printable(text))
-    return [line.replace(_GLUE, " ") for line in _wrap(glued, _INDENT, _INDENT, break_words=False)]
+    return wrap(_one_line(text), _INDENT, _INDENT, keep_commands=True)
 
 
-def _wrap(text: str, first: str, rest: str, *, break_words: bool) -> list[str]:
-    return textwrap.wrap(
-        text,
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_long_words=break_words,
-        break_on_hyphens=False,
-    )
-
-
-def _printable(text: str) -> str:
-    """On one line, with nothing that could move a terminal's cursor or reorder text."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

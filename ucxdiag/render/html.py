@@ -10,10 +10,11 @@ from importlib.resources import files
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items, printable, printable_lines
+from ucxdiag.render.document import Block, Code, Findings, Items
 from ucxdiag.render.grid import Entry, Grid, Tone
 from ucxdiag.render.sections import body_sections, fix_section, opening
 from ucxdiag.render.wording import facts_of, finding_paragraphs, headline, shown_status
+from ucxdiag.text import printable, printable_lines
 
 _COLUMNS = 10
 _SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?", "figure": ""}

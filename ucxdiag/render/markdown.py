@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items, printable
+from ucxdiag.render.document import Block, Code, Findings, Items
 from ucxdiag.render.grid import Entry, Grid
 from ucxdiag.render.sections import body_sections, fix_section, opening
 from ucxdiag.render.wording import finding_paragraphs, headline
+from ucxdiag.text import printable
 
 _COLUMNS = 10
 #: Markup anywhere in a line, then markup at its start. An underscore inside a word is plain.

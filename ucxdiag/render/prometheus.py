@@ -8,9 +8,9 @@ from typing import get_args
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.finding import EXIT_CODES
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import printable
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
 from ucxdiag.render.wording import shown_status, verified_change
+from ucxdiag.text import printable
 
 Sample = tuple[Mapping[str, str | None], float]
 

@@ -5,7 +5,7 @@ from statistics import median
 
 from ucxdiag.model.cell import SITE_COLUMN, Cell
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Items, Section, counted, first_items, some
+from ucxdiag.render.document import Block, Items, Section, first_items
 from ucxdiag.render.grid import (
     MARKS,
     Entry,
@@ -18,7 +18,8 @@ from ucxdiag.render.grid import (
     short_settings,
     verdict_grids,
 )
-from ucxdiag.render.wording import cell_groups, size_words
+from ucxdiag.render.wording import cell_groups
+from ucxdiag.text import counted, size_words, some
 
 #: Each description takes a pass over the report, and a page shows no more than this.
 _MOST_DESCRIBED = 40

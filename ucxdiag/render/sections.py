@@ -5,20 +5,11 @@ from collections import defaultdict
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing
 from ucxdiag.render import wording
-from ucxdiag.render.document import (
-    Block,
-    Code,
-    Findings,
-    Items,
-    Section,
-    counted,
-    first_items,
-    printable,
-    some,
-)
+from ucxdiag.render.document import Block, Code, Findings, Items, Section, first_items
 from ucxdiag.render.grid import grouped
 from ucxdiag.render.results import bandwidth_section, results_section, skipped_lines
 from ucxdiag.render.snippet_formats import sh_command
+from ucxdiag.text import counted, host_words, printable, some
 
 _STANDINGS: dict[Standing, str] = {
     "harmful": "harmful",
@@ -115,7 +106,7 @@ def _hosts(results: list[HostResult]) -> list[str]:
     for host in results:
         groups[_result_words(host)].append(host.name)
     ordered = sorted(groups.items(), key=lambda group: (group[0] == "ok", len(group[1])))
-    return [f"{wording.host_words(names)}: {words}" for words, names in ordered]
+    return [f"{host_words(names)}: {words}" for words, names in ordered]
 
 
 def _result_words(host: HostResult) -> str:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change
-from ucxdiag.render.document import UNPRINTABLE
 from ucxdiag.render.wording import setting_sources, verified_change
 
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
 _LONGEST_LINE = 197
 _FIRST_UCX = (1, 11)
+#: What a snippet must not hold as it is: it would act on a terminal, end a line or reorder text.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Request(NamedTuple):
@@ -40,14 +41,14 @@ class Format(NamedTuple):
 
 def first_of(value: str, pattern: str = "(?!)") -> str | None:
     """In words, the first control character in a value, or else the first match of a pattern."""
-    found = UNPRINTABLE.search(value) or re.search(pattern, value)
+    found = _CONTROL.search(value) or re.search(pattern, value)
     return f"the {found[0]!r} at position {found.start() + 1} of the value" if found else None
 
 
 def sh_command(name: str, value: str | None) -> str:
     if value is None:
         return f"unset {shlex.quote(name)}"
-    return f"export {shlex.quote(name)}={UNPRINTABLE.sub(_sh_control, shlex.quote(value))}"
+    return f"export {shlex.quote(name)}={_CONTROL.sub(_sh_control, shlex.quote(value))}"
 
 
 def _sh_control(found: re.Match[str]) -> str:

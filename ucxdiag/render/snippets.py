@@ -1,18 +1,17 @@
 """A report's recommendation as a snippet for a shell, a module system or a package manager."""
 
 import re
-import textwrap
 from collections.abc import Iterable
 
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.render import wording
-from ucxdiag.render.document import printable
 from ucxdiag.render.snippet_formats import (
     FORMATS,
     Format,
     Request,
 )
+from ucxdiag.text import shortened, wrap
 
 _NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 #: No environment holds a NUL, and a surrogate stands for a byte that is not text.
@@ -86,7 +85,7 @@ def _explanation(report: Report) -> list[str]:
 def _comments(form: Format, sentences: Iterable[str]) -> Iterable[str]:
     for sentence in sentences:
         # ASCII keeps a line within ucx.conf's buffer, and readable in any locale.
-        plain = printable(sentence[:4000]).encode("ascii", "backslashreplace").decode()
-        for line in textwrap.wrap(plain, 76, subsequent_indent="  ", break_on_hyphens=False):
+        plain = shortened(sentence, 4000).encode("ascii", "backslashreplace").decode()
+        for line in wrap(plain, "", "  ", width=76, break_words=True):
             # In Tcl and csh, a backslash at the end would swallow the next line.
             yield f"{form.comment} {line}{'.' if line.endswith(chr(92)) else ''}"

@@ -1,7 +1,6 @@
 """The results of `try` and `imports`, as text and as JSON."""
 
 import shlex
-import textwrap
 from collections.abc import Sequence
 
 from ucxdiag.model.finding import Finding, status_of
@@ -14,8 +13,8 @@ from ucxdiag.model.trial import (
     Tally,
     Trial,
 )
-from ucxdiag.render.document import printable
-from ucxdiag.render.findings import WIDTH, findings_json, findings_text
+from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.text import WIDTH, printable, wrap
 
 _SOME_ORDERS = "With this many modules, only each rotation of the list and its reverse were tried."
 
@@ -31,8 +30,8 @@ def trial_text(trial: Trial) -> str:
         for tally in trial.runs
     ]
     blocks = [
-        verdict_text(trial.findings, trial.summary),
-        tally_table("Settings", rows),
+        _verdict(trial.findings, trial.summary),
+        _table("Settings", rows),
         findings_text(trial.findings),
         _recommendation(trial.recommendation),
     ]
@@ -51,10 +50,10 @@ def trial_json(trial: Trial) -> str:
 
 def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
     if tally is original:
-        return endings_text(tally)
+        return _endings(tally)
     if tally.failures:
         alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
-        return "the same failure" if alike else f"{endings_text(tally)}: {tally.findings[0].id}"
+        return "the same failure" if alike else f"{_endings(tally)}: {tally.findings[0].id}"
     if tally.confirmation:
         return tally.confirmation.verdict
     return "not confirmed" if original.failures else ""
@@ -73,8 +72,8 @@ def _recommendation(advice: Recommendation | None) -> str:
 def imports_text(trial: ImportTrial) -> str:
     rows = [(tally, ", ".join(tally.modules), _order_remark(tally, trial)) for tally in trial.runs]
     blocks = [
-        verdict_text(trial.findings, trial.summary),
-        tally_table("Imports", rows),
+        _verdict(trial.findings, trial.summary),
+        _table("Imports", rows),
         "" if trial.every_order else _SOME_ORDERS,
         findings_text(trial.findings),
         _duplicates(trial.duplicates),
@@ -94,7 +93,7 @@ def imports_json(trial: ImportTrial) -> str:
 
 
 def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:
-    return "safe" if tally.modules == trial.safe_order else endings_text(tally)
+    return "safe" if tally.modules == trial.safe_order else _endings(tally)
 
 
 def _duplicates(libraries: list[DuplicateLibrary]) -> str:
@@ -105,11 +104,11 @@ def _duplicates(libraries: list[DuplicateLibrary]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def verdict_text(findings: Sequence[Finding], summary: str) -> str:
-    return wrapped(f"{status_of(findings).upper()}: {summary}")
+def _verdict(findings: Sequence[Finding], summary: str) -> str:
+    return "\n".join(wrap(f"{status_of(findings).upper()}: {summary}"))
 
 
-def tally_table(heading: str, rows: Sequence[tuple[Tally, str, str]]) -> str:
+def _table(heading: str, rows: Sequence[tuple[Tally, str, str]]) -> str:
     """Each row is a tally, its name and a remark. The remark goes beside the name if it fits."""
     counts = [f"{tally.failures} of {tally.runs}" for tally, _, _ in rows]
     width = max(len("Failed"), *map(len, counts))
@@ -120,25 +119,14 @@ def tally_table(heading: str, rows: Sequence[tuple[Tally, str, str]]) -> str:
     for count, (_, name, remark) in zip(counts, rows, strict=True):
         beside = max(len(name), column) + len(remark) <= room
         text = f"{name:<{column}}  {remark}" if beside else name
-        lines.append(wrapped(text.rstrip(), f"{count:>{width}}  ", indent))
+        lines += wrap(text.rstrip(), f"{count:>{width}}  ", indent)
         if remark and not beside:
-            lines.append(wrapped(remark, f"{indent}  ", f"{indent}  "))
+            lines += wrap(remark, f"{indent}  ", f"{indent}  ")
     return "\n".join(lines)
 
 
-def endings_text(tally: Tally) -> str:
+def _endings(tally: Tally) -> str:
     several = len(tally.endings) > 1
     return "; ".join(
         f"{count} x {ending}" if several else ending for ending, count in tally.endings.items()
-    )
-
-
-def wrapped(text: str, first: str = "", rest: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_long_words=False,
-        break_on_hyphens=False,
     )

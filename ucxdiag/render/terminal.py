@@ -1,15 +1,15 @@
 """A report as 80-column text, for a terminal or a batch log. Colour only repeats the words."""
 
-import textwrap
 from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items, Section, printable
-from ucxdiag.render.findings import WIDTH, findings_text
+from ucxdiag.render.document import Block, Code, Findings, Items, Section
+from ucxdiag.render.findings import findings_text
 from ucxdiag.render.grid import Column, Grid
 from ucxdiag.render.sections import body_sections, fix_section, opening
 from ucxdiag.render.wording import headline, shown_status
+from ucxdiag.text import WIDTH, printable, shortened, wrap
 
 _LONGEST_ROW_NAME = 30
 #: ANSI codes, by status or tone.
@@ -95,12 +95,5 @@ def _paint(text: str, style: str, colour: bool) -> str:
 
 
 def _wrap(text: str, first: str = "", rest: str = "") -> list[str]:
-    # textwrap takes quadratic time over one enormous word, and nobody reads that much in a line.
-    short = text if len(text) <= 4000 else f"{text[:4000]}..."
-    return textwrap.wrap(
-        printable(short),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_on_hyphens=False,
-    )
+    # Breaking one enormous word takes quadratic time, and nobody reads that much in a line.
+    return wrap(shortened(text, 4000), first, rest, break_words=True)

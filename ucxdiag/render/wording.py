@@ -1,15 +1,14 @@
 """What every format says about a report: the verdict, the stack, the fix, and a cell's facts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change, describe
 from ucxdiag.model.stack import Stack
-from ucxdiag.render.document import counted, some
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
+from ucxdiag.text import host_words, size_words, some
 
 _DECISIONS: dict[Status, str] = {
     "ok": "go",
@@ -61,12 +60,6 @@ def stack_words(stack: Stack) -> str:
         f"{len(cuda.gpus)} x {gpus}" if len(cuda.gpus) > 1 else gpus or (cuda.problem and "no GPU"),
     ]
     return ", ".join(filter(None, parts))
-
-
-def host_words(names: Sequence[str]) -> str:
-    ranges = collapse(names)
-    ranges = ranges if len(ranges) <= 300 else f"{ranges[:300]}..."
-    return ranges if len(names) < 3 else f"{ranges} ({counted(len(names), 'host')})"
 
 
 def run_words(report: Report) -> str:
@@ -164,13 +157,6 @@ def outcome_words(cell: Cell) -> str:
 def finding_paragraphs(finding: Finding) -> list[str]:
     blame = f" At fault: {finding.layer}." if finding.layer else ""
     return [finding.summary + blame, *([f"Next: {finding.next_step}"] if finding.next_step else [])]
-
-
-def size_words(size: int) -> str:
-    for unit, bits in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if size and size % (1 << bits) == 0:
-            return f"{size >> bits} {unit}"
-    return f"{size} B"
 
 
 def facts_of(cell: Cell, report: Report) -> dict[str, str]:

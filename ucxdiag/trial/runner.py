@@ -19,7 +19,7 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.trial import VAGUE, Ending
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import kill_marked
-from ucxdiag.render.document import printable
+from ucxdiag.text import printable
 
 #: Time for a launcher to stop its ranks on other hosts, which nothing here can reach.
 _GRACE_SECONDS = 3.0

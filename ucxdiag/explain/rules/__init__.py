@@ -8,7 +8,7 @@ from ucxdiag.explain.rules.candidate import LIKELY, POSSIBLE, STRONG, Candidate,
 from ucxdiag.explain.rules.crash import crashes
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.signals import signal_name
+from ucxdiag.text import signal_name
 
 _MODULES = (memory_type, gpu, application, setup, fallback)
 _VAGUE = ("not-ucx", "unrecognised-failure")

@@ -11,11 +11,11 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.model.stack import Host
 from ucxdiag.render.checkup import settings_lines, stack_lines
-from ucxdiag.render.document import printable_lines
 from ucxdiag.render.markdown import fenced
 from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of
 from ucxdiag.render.repro.script import can_show
 from ucxdiag.render.wording import facts_of
+from ucxdiag.text import printable_lines
 
 _OUTCOMES = {
     "pass": "No failure",

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import printable
+from ucxdiag.text import printable
 
 _SHOWN = 8
 

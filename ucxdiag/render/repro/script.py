@@ -6,9 +6,9 @@ from typing import NamedTuple
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import printable
 from ucxdiag.render.repro.command import COMMAND_FILE
 from ucxdiag.render.repro.parts import assemble, has_part
+from ucxdiag.text import printable
 
 _SIZES = (8, 4096, 65536, 4194304)
 #: A source and a target of each size.

@@ -1,0 +1,123 @@
+"""Laying out text for people: wrapping it, making it safe to print, and small phrases.
+
+Any package may import this, workers included, so it imports nothing of ucxdiag's.
+"""
+
+import re
+import signal
+import textwrap
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+WIDTH = 80
+_COMMAND = re.compile("`[^`]*`")
+#: Stands for a space that must not break. Printable text cannot hold it.
+_GLUE = "\0"
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)", re.DOTALL)
+
+
+def wrap(
+    text: str,
+    first: str = "",
+    rest: str = "",
+    *,
+    width: int = WIDTH,
+    break_words: bool = False,
+    keep_commands: bool = False,
+) -> list[str]:
+    """Printable lines, of which the first begins with `first` and the others with `rest`.
+
+    A long word overhangs unless `break_words` is set, so that a path can be copied.
+    `keep_commands` treats what stands in backticks as one word.
+    """
+    text = printable(text)
+    if keep_commands:
+        text = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), text)
+    lines = textwrap.wrap(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=break_words,
+        break_on_hyphens=False,
+    )
+    return [line.replace(_GLUE, " ") for line in lines]
+
+
+def printable(text: str) -> str:
+    """One line, with escapes for what could move a cursor, hide or reorder text, or break XML."""
+    return text if text.isprintable() else "".join(map(_visible, text))
+
+
+def _visible(character: str) -> str:
+    harmless = character.isprintable() or unicodedata.category(character) == "Zs"
+    return character if harmless else ascii(character)[1:-1]
+
+
+def printable_lines(text: str) -> str:
+    """The same for a log, which keeps its lines."""
+    return "\n".join(printable(line.expandtabs()) for line in re.split(r"\r?\n", text))
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def shown(value: object) -> str:
+    """A user's value as an error message may quote it: escaped and short."""
+    return shortened(repr(value), 70)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], limit: int = 12) -> str:
+    """Distinct names in a phrase, cut short where there are too many to read."""
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
+    return ", ".join(distinct[:limit]) + more
+
+
+def size_words(size: int) -> str:
+    for unit, bits in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size and size % (1 << bits) == 0:
+            return f"{size >> bits} {unit}"
+    return f"{size} B"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def host_words(names: Sequence[str]) -> str:
+    """`gpu[001-004] (4 hosts)`, cut short where the ranges are too many to read."""
+    ranges = shortened(collapse(names), 300)
+    return ranges if len(names) < 3 else f"{ranges} ({counted(len(names), 'host')})"
+
+
+def collapse(names: Iterable[str]) -> str:
+    """A Slurm host list: `gpu001 gpu002 gpu004 login` becomes `gpu[001-002,004],login`."""
+    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    parts = []
+    for name in set(names):
+        if match := _NUMBERED.fullmatch(name):
+            families[match[1], match[3]].append(match[2])
+        else:
+            parts.append(name)
+    for (prefix, suffix), numbers in families.items():
+        inner = numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]"
+        parts.append(f"{prefix}{inner}{suffix}")
+    return ",".join(sorted(parts))
+
+
+def _ranges(numbers: list[str]) -> Iterable[str]:
+    ordered = sorted(numbers, key=lambda digits: (len(digits), digits))
+    for _, run in groupby(enumerate(ordered), lambda item: (len(item[1]), int(item[1]) - item[0])):
+        first, *rest = (digits for _, digits in run)
+        yield f"{first}-{rest[-1]}" if rest else first
