@@ -14,7 +14,8 @@ from ucxdiag.matrix.scheduling import pair_ranks, replace_lost
 from ucxdiag.model import axes
 from ucxdiag.model.cell import column_name
 from ucxdiag.model.errors import UserError
-from ucxdiag.model.plan import Plan, parse_vary, vary_changes
+from ucxdiag.model.plan import Plan, vary_changes
+from ucxdiag.names import parse_vary
 from ucxdiag.text import collapse
 from ucxdiag.worker.allocators import ALLOCATORS
 from ucxdiag.worker.operations import OPERATIONS

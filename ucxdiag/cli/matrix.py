@@ -1,7 +1,7 @@
 """`ucxdiag matrix`"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,13 +11,13 @@ from ucxdiag.cli.options import choice_option
 from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.model import axes
 from ucxdiag.model.errors import UserError
-from ucxdiag.names import choose
+from ucxdiag.names import choose, choose_all, parse_vary
 
 if TYPE_CHECKING:
     from ucxdiag.model.report import Report
 
 
-def _choice(flag: str, names: Sequence[str], text: str) -> Any:
+def _choice(flag: str, names: Collection[str], text: str) -> Any:
     return choice_option(flag, names=names, metavar="NAME", help=f"{text}: {', '.join(names)}.")
 
 
@@ -75,16 +75,15 @@ def command(
     from ucxdiag.matrix.request import list_cells, open_checkpoint, read_request
     from ucxdiag.matrix.resume import check_plan
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.model.plan import parse_vary
     from ucxdiag.process.stopping import run_loop
 
     place = place_in_job(os.environ)
     given = {
         "preset": None if preset is None else choose("preset", preset, axes.PRESETS),
-        "allocators": _names("allocator", allocators, axes.ALLOCATORS),
-        "transports": _names("transport", transports, axes.TRANSPORTS),
-        "orders": _names("order", orders, axes.ORDERS),
-        "operations": _names("operation", operations, axes.OPERATIONS),
+        "allocators": choose_all("allocator", allocators, axes.ALLOCATORS),
+        "transports": choose_all("transport", transports, axes.TRANSPORTS),
+        "orders": choose_all("order", orders, axes.ORDERS),
+        "operations": choose_all("operation", operations, axes.OPERATIONS),
         "vary": parse_vary(vary or []),
     }
     if timeout is not None and not 0 < timeout < 1e9:
@@ -111,10 +110,6 @@ def command(
             run_loop(send_home(place))
         raise
     return EXIT_CODES[run_loop(Leader(request, place).lead(_print)).status]
-
-
-def _names(kind: str, typed: list[str] | None, valid: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(choose(kind, name, valid) for name in typed or []))
 
 
 def _print(report: "Report") -> None:

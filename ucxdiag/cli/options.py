@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,12 +13,12 @@ from ucxdiag.model.errors import UserError
 TEXT_OR_JSON = ("text", "json")
 
 
-def choice_option(*flags: str, names: Sequence[str], metavar: str, help: str) -> Any:
+def choice_option(*flags: str, names: Collection[str], metavar: str, help: str) -> Any:
     """It offers `names` for completion. The command checks what was typed, with `choose`."""
     return typer.Option(*flags, metavar=metavar, help=help, autocompletion=lambda: list(names))
 
 
-def format_option(names: Sequence[str]) -> Any:
+def format_option(names: Collection[str]) -> Any:
     listed = f"One of: {', '.join(names)}."
     return choice_option("--format", "-f", names=names, metavar="FORMAT", help=listed)
 

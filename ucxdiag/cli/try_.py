@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
-from ucxdiag.names import choose
+from ucxdiag.names import choose, parse_vary
 
 #: Options after the command's first word are the command's, even without `--`.
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
@@ -42,7 +42,7 @@ def command(
     Example: ucxdiag try -- mpiexec -n 2 python app.py
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
-    from ucxdiag.model.plan import parse_vary, vary_changes
+    from ucxdiag.model.plan import vary_changes
     from ucxdiag.render.tallies import trial_json, trial_text
     from ucxdiag.trial.program import Program
     from ucxdiag.trial.runner import supervised

@@ -1,8 +1,7 @@
 """From parsed JSON or TOML to structs, forgiving letter case and naming the place of a mistake."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from difflib import get_close_matches
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -10,6 +9,8 @@ import msgspec
 from msgspec import inspect
 
 from ucxdiag.model.axes import TRANSPORTS
+from ucxdiag.model.errors import Mistake
+from ucxdiag.names import choose, name_spelling, variable_spelling
 from ucxdiag.text import shown
 
 T = TypeVar("T")
@@ -24,24 +25,6 @@ _PLAIN_TYPES = {
     "object": "a table of keys",
 }
 _LOCATED = re.compile(r"(?P<cause>.*?)(?: - at `(?:key` in `)?\$\.?(?P<place>.*)`)?", re.DOTALL)
-
-
-class Mistake(Exception):
-    """What is wrong, and where: a path of keys such as `cells[3].verdict`."""
-
-    def __init__(self, cause: str, place: str = "", word: object = None) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.place = place
-        #: Text that is likely to stand on the faulty line.
-        self.word = word
-
-    def within(self, step: str) -> "Mistake":
-        dot = "" if self.place[:1] in ("", "[") else "."
-        return Mistake(self.cause, f"{step}{dot}{self.place}", self.word)
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.cause}" if self.place else self.cause
 
 
 def to_struct(document: Any, kind: type[T]) -> T:
@@ -64,20 +47,8 @@ def check_version(version: object, newest: int) -> None:
         raise Mistake(cause, "schema_version", "schema_version")
 
 
-def unknown(kind: str, typed: object, valid: Collection[str]) -> Mistake:
-    near = get_close_matches(str(typed)[:70].lower(), valid, n=1)
-    guess = f" (did you mean {near[0]}?)" if near else ""
-    cause = f"unknown {kind} {shown(typed)}{guess}; choose from {', '.join(valid)}"
-    return Mistake(cause, word=typed)
-
-
 def key_spelling(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
-
-
-def variable_spelling(name: str) -> str:
-    """UCX's variables are all upper case. Others, such as OMPI_MCA_pml, keep their spelling."""
-    return name.upper() if name[:4].upper() == "UCX_" else name
+    return name_spelling(key).replace("-", "_")
 
 
 def id_spelling(cell_id: str) -> str:
@@ -98,15 +69,11 @@ def respelt(table: Mapping[str, Any], spelling: Callable[[str], str]) -> dict[st
     return {name: table[key] for name, key in typed.items()}
 
 
-def _lower(name: str) -> str:
-    return name.strip().lower()
-
-
 #: Plain string fields that hold names, by field or by struct and field, with their spelling.
 _NAMES: dict[str, Callable[[str], str]] = {
-    **dict.fromkeys(("transport", "allocator", "peer_allocator", "order", "operation"), _lower),
-    **dict.fromkeys(("transports", "allocators", "orders", "operations", "preset"), _lower),
-    **dict.fromkeys(("finding", "Finding.id", "stage"), _lower),
+    **dict.fromkeys(("transport", "transports", "order", "orders", "preset"), name_spelling),
+    **dict.fromkeys(("allocator", "allocators", "peer_allocator"), name_spelling),
+    **dict.fromkeys(("operation", "operations", "finding", "Finding.id", "stage"), name_spelling),
     **dict.fromkeys(("Cell.settings", "set", "unset", "reasons", "vary"), variable_spelling),
     **dict.fromkeys(("Setting.name", "Workaround.name"), variable_spelling),
     **dict.fromkeys(("Cell.id", "Finding.cells", "fixes", "remaining"), id_spelling),
@@ -166,9 +133,7 @@ def _choice_tidier(valid: tuple[str, ...]) -> Tidy:
     def tidy_choice(value: Any) -> Any:
         if value in valid or not isinstance(value, str):
             return value
-        if _lower(value) not in valid:
-            raise unknown("value", value, valid)
-        return _lower(value)
+        return choose("value", value, valid)
 
     return tidy_choice
 

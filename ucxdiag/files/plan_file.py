@@ -8,25 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from ucxdiag.files.convert import (
-    Mistake,
-    check_version,
-    key_spelling,
-    respelt,
-    unknown,
-    variable_spelling,
-)
+from ucxdiag.files.convert import check_version, key_spelling, respelt
 from ucxdiag.files.text import Limit, read_text
 from ucxdiag.model import axes
 from ucxdiag.model.cell import Verdict
-from ucxdiag.model.errors import UserError
+from ucxdiag.model.errors import Mistake, UserError
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, KnownFailure, Plan
+from ucxdiag.names import choose, choose_all, is_variable, parse_vary, unknown, variable_spelling
 from ucxdiag.text import shown
 
 Readers = Mapping[str, Callable[[Any], Any]]
 _LIMIT = Limit(1 << 20, "1 MiB, the limit for a plan")
 #: In the order of a cell id.
-AXES = {
+AXES: dict[str, Collection[str]] = {
     "transport": axes.TRANSPORTS,
     "allocator": axes.ALLOCATORS,
     "order": axes.ORDERS,
@@ -38,7 +32,6 @@ ALIASES = {axis: f"{axis}s" for axis in AXES} | {
     "known_failure": "known_failures",
     "settings": "vary",
 }
-VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 _POSITION = re.compile(r"(.*) \(at (?:line (\d+), column (\d+)|end of document)\)", re.DOTALL)
 #: tomllib takes quadratic time over the parts of one dotted key.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
@@ -52,9 +45,9 @@ def read_plan(path: str | Path) -> Plan:
     if not text.strip():
         raise UserError(f'{path}: the file is empty; a plan needs a line such as preset = "quick"')
     try:
-        return _plan(parse_toml(text))
+        return _plan(_parse_toml(text))
     except Mistake as mistake:
-        line = line_of(text, mistake.word)
+        line = _line_of(text, mistake.word)
         raise UserError(f"{path}: {f'line {line}: ' if line else ''}{mistake}") from None
 
 
@@ -64,8 +57,8 @@ def _plan(document: dict[str, Any]) -> Plan:
     check_version(version, PLAN_VERSION)
     readers: Readers = {
         "schema_version": int,
-        "preset": partial(_name, "preset", axes.PRESETS),
-        **{f"{axis}s": partial(_names, axis, valid) for axis, valid in AXES.items()},
+        "preset": partial(_one_of, "preset", axes.PRESETS),
+        **{f"{axis}s": partial(_several_of, axis, valid) for axis, valid in AXES.items()},
         "vary": _vary,
         "timeout": _seconds,
         "known_failures": _known_failures,
@@ -108,15 +101,12 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _name(kind: str, valid: Collection[str], value: Any) -> str:
-    name = _string(value).strip().lower()
-    if name not in valid:
-        raise unknown(kind, value, valid)
-    return name
+def _one_of(kind: str, valid: Collection[str], value: Any) -> str:
+    return choose(kind, _string(value), valid)
 
 
-def _names(kind: str, valid: Collection[str], values: Any) -> list[str]:
-    return list(dict.fromkeys(_name(kind, valid, value) for value in _listed(values)))
+def _several_of(kind: str, valid: Collection[str], values: Any) -> list[str]:
+    return choose_all(kind, map(_string, _listed(values)), valid)
 
 
 def _seconds(value: Any) -> float:
@@ -127,10 +117,12 @@ def _seconds(value: Any) -> float:
 
 def _vary(table: Any) -> dict[str, list[str]]:
     if not isinstance(table, dict):
-        table = _assignments(_listed(table))
+        if not all(isinstance(item, str) for item in _listed(table)):
+            raise Mistake(f'expected a [vary] table or "NAME=VALUE" strings, got {shown(table)}')
+        table = parse_vary(_listed(table), "each string")
     vary = {}
     for name, key in respelt({key: key for key in table}, variable_spelling).items():
-        if not re.fullmatch(VARIABLE, name):
+        if not is_variable(name):
             raise Mistake(f"{shown(key)} is not the name of an environment variable", word=key)
         if _is_plan_key(name):
             raise Mistake(f"{key} is a key of the plan; move it above the first [table]", word=key)
@@ -144,17 +136,6 @@ def _vary(table: Any) -> dict[str, list[str]]:
 def _is_plan_key(name: str) -> bool:
     """TOML gives every key below a [table] line to that table, which is easy to forget."""
     return name.lower() in (*Plan.__struct_fields__, *ALIASES)
-
-
-def _assignments(items: list[Any]) -> dict[str, list[str]]:
-    """`["NAME=VALUE", ...]`, as --vary takes them."""
-    table: dict[str, list[str]] = {}
-    for item in items:
-        if not isinstance(item, str) or "=" not in item:
-            raise Mistake(f'expected a [vary] table or "NAME=VALUE" strings, got {shown(item)}')
-        name, _, value = item.partition("=")
-        table.setdefault(variable_spelling(name), []).append(value)
-    return table
 
 
 def _values(values: Any) -> list[str]:
@@ -182,8 +163,8 @@ def _known_failure(entry: Any) -> KnownFailure:
     readers: Readers = {
         "reason": _string,
         "cell": _cell_pattern,
-        **{axis: partial(_name, axis, valid) for axis, valid in AXES.items()},
-        "verdict": partial(_name, "failing verdict", FAILURES),
+        **{axis: partial(_one_of, axis, valid) for axis, valid in AXES.items()},
+        "verdict": partial(_one_of, "failing verdict", FAILURES),
     }
     fields = _read_table({"cell": entry} if isinstance(entry, str) else entry, readers, {})
     if "reason" not in fields:
@@ -201,14 +182,14 @@ def _cell_pattern(value: Any) -> str:
         # After a *, which can span slashes, a part's position no longer tells its axis.
         spelt_out = spelt_out and not re.search(r"[*?\[]", part)
         if spelt_out:
-            parts[index] = "+".join(_name(axis, valid, name) for name in part.split("+"))
+            parts[index] = "+".join(_one_of(axis, valid, name) for name in part.split("+"))
     if len(parts) != len(AXES) + 1 and "*" not in value:
         raise Mistake(f"{shown(value)} is no cell id; one has the form {'/'.join(AXES)}/site")
     # Only the part that names settings has letters whose case counts.
     return "/".join(part if re.search(r"=|UCX_", part) else part.lower() for part in parts)
 
 
-def parse_toml(text: str) -> dict[str, Any]:
+def _parse_toml(text: str) -> dict[str, Any]:
     for pattern, what in ((_LONG_KEY, "a dotted key"), (_LONG_NUMBER, "a number")):
         if found := pattern.search(text):
             line = text.count("\n", 0, found.start()) + 1
@@ -221,19 +202,6 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise Mistake("lists or tables are nested too deeply") from None
     except ValueError:
         raise Mistake("a number has too many digits") from None
-
-
-def line_of(text: str, word: object) -> int | None:
-    """The line that holds `word`, if only one does. tomllib keeps no positions."""
-    if not isinstance(word, str) or not 0 < len(word) < 200:
-        return None
-    whole_word = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
-    lines = [
-        number
-        for number, line in enumerate(text.split("\n"), 1)
-        if whole_word.search(line.partition("#")[0])
-    ]
-    return lines[0] if len(lines) == 1 else None
 
 
 def _syntax_mistake(text: str, message: str) -> Mistake:
@@ -257,3 +225,16 @@ def _syntax_mistake(text: str, message: str) -> Mistake:
     else:
         cause = f"not valid TOML: {problem[:1].lower()}{problem[1:100]}"
     return Mistake(f"{cause} (in {shown(line.strip())})", f"line {position[2]}, column {column}")
+
+
+def _line_of(text: str, word: object) -> int | None:
+    """The line that holds `word`, if only one does. tomllib keeps no positions."""
+    if not isinstance(word, str) or not 0 < len(word) < 200:
+        return None
+    whole_word = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
+    lines = [
+        number
+        for number, line in enumerate(text.split("\n"), 1)
+        if whole_word.search(line.partition("#")[0])
+    ]
+    return lines[0] if len(lines) == 1 else None

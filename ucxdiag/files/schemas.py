@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
-from ucxdiag.files.plan_file import AXES, FAILURES, VARIABLE
+from ucxdiag.files.plan_file import AXES, FAILURES
 from ucxdiag.model.axes import PRESETS
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, Plan
 from ucxdiag.model.report import SCHEMA_VERSION, Report
+from ucxdiag.names import VARIABLE
 
 
 def report_schema() -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A plan: what a site asks the matrix to run, from flags or from a TOML file."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
 from math import prod
@@ -16,7 +15,6 @@ from ucxdiag.model.settings import Change
 
 PLAN_VERSION = 1
 MAX_CELLS = 100_000
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class KnownFailure(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -72,24 +70,6 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
         if cell.never_began:
             known = (one for one in known if not (one.allocator or one.cell or one.operation))
         return next((one.reason for one in known if one.covers(cell)), None)
-
-
-def parse_vary(assignments: Iterable[str]) -> dict[str, list[str]]:
-    """The values that `--vary NAME=VALUE` flags give each variable."""
-    vary: dict[str, dict[str, None]] = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals or not _VARIABLE.fullmatch(name):
-            raise UserError(
-                f"--vary takes NAME=VALUE, such as UCX_RNDV_THRESH=8192, not {assignment!r}"
-            )
-        if "\0" in value or value != value.encode(errors="replace").decode():
-            raise UserError(f"the value of {name} is not text: {value!r}")
-        # UCX's names are upper case; other libraries' (OMPI_MCA_pml) are not.
-        if name.upper().startswith("UCX_"):
-            name = name.upper()
-        vary.setdefault(name, {})[value] = None
-    return {name: list(values) for name, values in vary.items()}
 
 
 def count_vary_changes(vary: Mapping[str, Sequence[str]]) -> int:

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
+from ucxdiag.names import is_variable
 from ucxdiag.render import wording
 from ucxdiag.render.snippet_formats import (
     FORMATS,
     Format,
     Request,
 )
-from ucxdiag.text import shortened, wrap
+from ucxdiag.text import shortened, shown, wrap
 
-_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 #: No environment holds a NUL, and a surrogate stands for a byte that is not text.
 _NEVER = re.compile("[\x00\ud800-\udfff]")
 
@@ -51,8 +51,8 @@ def _steps_left(report: Report, name: str) -> list[str]:
 
 
 def _check(name: str, variable: str, value: str | None) -> None:
-    if not _NAME.fullmatch(variable):
-        raise UserError(f"recommendation: {variable[:70]!r} is not the name of a variable")
+    if not is_variable(variable):
+        raise UserError(f"recommendation: {shown(variable)} is not the name of a variable")
     if value is None:
         return
     never = _NEVER.search(value)

@@ -1,6 +1,5 @@
 """The command line that gives the script the environment that its cell had."""
 
-import re
 import shlex
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -10,10 +9,10 @@ from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Mpi
+from ucxdiag.names import is_variable
 
 SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
 _NOT_THE_WHEEL = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
-_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 def hosts_of(cell: Cell, report: Report) -> list[Host]:
@@ -26,7 +25,7 @@ def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> st
     """`env` comes after the launcher, which would not pass every variable to another host."""
     variables = _variables(cell, report, force_ucx)
     for name, value in variables.items():
-        if not _NAME.fullmatch(name) or "\0" in (value or ""):
+        if not is_variable(name) or "\0" in (value or ""):
             raise UserError(f"the report has a setting that no shell can make: {name!r}")
     two_hosts = len(hosts_of(cell, report)) > 1
     start = _launcher(report.stack.mpi, two_hosts) if cell.transport == "mpi" else []
