@@ -76,3 +76,19 @@ def test_different_backtraces_of_interleaved_ranks_stay_apart(labels):
     best = explain(mixed)[0]
     assert best.id == "memtype-misdetect"
     assert not any("flow" in item for item in best.evidence)
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"],
+)
+@pytest.mark.parametrize("start", ["", "[", "0: ", "错误信息如下\n"])
+def test_evidence_is_quoted_alike_in_every_encoding(encoding, start):
+    text = f"{start}ValueError: Prüfung 错误\n"
+    assert explain(text.encode(encoding)) == explain(text)
+    assert explain(text)[0].evidence[0].endswith("Prüfung 错误")
+
+
+@pytest.mark.parametrize("junk", [b"\0", b"a\0", b"\0\0\0", bytes(1001), b"\xe9", b"\xfe\xff"])
+def test_junk_before_a_short_log_is_not_taken_for_an_encoding(junk):
+    assert answer(junk + b" Segmentation fault\n") == answer("Segmentation fault\n")

@@ -60,6 +60,18 @@ def test_other_spellings_give_the_same_plan(old, new, tmp_path):
     assert read(tmp_path, CLEAN.replace(old, new)) == PLAN
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-32", "utf-32-be"])
+def test_a_short_plan_keeps_a_value_that_is_not_ascii(encoding, tmp_path):
+    assert read(tmp_path, 'vary.A = "é"', encoding).vary == {"A": ["é"]}
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+def test_a_legacy_code_page_is_refused_with_its_line(mark, tmp_path):
+    (tmp_path / "site.toml").write_bytes(mark + b'[vary]\nA = "\xe9"\n')
+    with pytest.raises(UserError, match="line 2: byte 0xe9 is not UTF-8 text"):
+        read_plan(tmp_path / "site.toml")
+
+
 def test_values_keep_their_case_and_commas(tmp_path):
     plan = read(tmp_path, 'vary = ["UCX_TLS=sm,Self", "ucx_tls=a=b"]')
     assert plan.vary == {"UCX_TLS": ["sm,Self", "a=b"]}

@@ -1,11 +1,13 @@
-"""From a file of any compression and encoding to a stream of UTF-8 blocks."""
+"""From a log file, plain or compressed, in UTF-8, UTF-16 or UTF-32, to blocks of UTF-8."""
 
 import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import re
+import string
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -27,13 +29,9 @@ _OTHER_FORMATS = {
     b"\xff\xd8\xff": "an image",
     b"%PDF-": "a PDF",
 }
-#: UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+#: Five letters, however many bytes each takes. In mixed case they could be Chinese in UTF-16.
+_WORD = re.compile(rb"[A-Za-z](\0{0,3})(?:(?:[a-z]\1){4}|(?:[A-Z]\1){4})")
+_BLANK = codecs.BOM_UTF8 + codecs.BOM_UTF16 + string.whitespace.encode()
 _NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\x7f\ufffd]")
 
 
@@ -51,11 +49,12 @@ def text_blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
     first = next(chunks, b"")
     _refuse_other_formats(first, name)
     chunks = chain([first], chunks)
-    if encoding := _wide_encoding(first):
+    encoding = json.detect_encoding(_first_word(first))
+    if encoding != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
     blank = True
     for block in whole_lines(chunks):
-        if blank and (content := block.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"").strip()):
+        if blank and (content := block.replace(b"\0", b"").strip(_BLANK)):
             blank = False
             text = content.decode(errors="replace")
             if len(_NOT_TEXT.findall(text)) > 0.3 * len(text):
@@ -66,6 +65,7 @@ def text_blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
 
 
 def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same bytes, cut after the last line feed of each chunk."""
     rest = b""
     try:
         for chunk in chunks:
@@ -79,17 +79,6 @@ def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise
     if rest:
         yield rest
-
-
-class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, because a pipe cannot be rewound."""
-
-    def __init__(self, start: bytes, rest: BinaryIO) -> None:
-        self._start = io.BytesIO(start)
-        self._rest = rest
-
-    def read(self, size: int = -1) -> bytes:
-        return self._start.read(size) or self._rest.read(size)
 
 
 def _chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
@@ -118,6 +107,17 @@ def _decompressed(stream: io.BufferedIOBase, name: str) -> Iterator[bytes]:
     yield chunk
 
 
+class _Rejoined(io.RawIOBase):
+    """A stream with its first bytes put back, because a pipe cannot be rewound."""
+
+    def __init__(self, start: bytes, rest: BinaryIO) -> None:
+        self._start = io.BytesIO(start)
+        self._rest = rest
+
+    def read(self, size: int = -1) -> bytes:
+        return self._start.read(size) or self._rest.read(size)
+
+
 def _refuse_other_formats(start: bytes, name: str) -> None:
     for magic, what in _OTHER_FORMATS.items():
         if start.startswith(magic):
@@ -128,14 +128,7 @@ def _refuse_other_formats(start: bytes, name: str) -> None:
         raise UserError(f"{name} is compressed twice; unpack it first")
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, known by the byte order mark or by a zero in every other byte."""
-    sample = start[:4096]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    for mark, encoding in _MARKS.items():
-        # With few zeros, what looks like a mark is stray bytes before ordinary text.
-        if sample.startswith(mark) and even + odd >= (len(sample) - len(mark)) / 6:
-            return encoding
-    if abs(even - odd) > len(sample) / 3:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _first_word(start: bytes) -> bytes:
+    """Four aligned bytes of text. The log's first bytes may be stray ones, or a hole of NULs."""
+    word = _WORD.search(start)
+    return start[word.start() + -word.start() % 4 :][:4] if word else b""

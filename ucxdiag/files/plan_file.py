@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ucxdiag.files.convert import check_version, key_spelling, respelt
-from ucxdiag.files.text import Limit, read_text
+from ucxdiag.files.reading import Limit, read_text
 from ucxdiag.model import axes
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.errors import Mistake, UserError

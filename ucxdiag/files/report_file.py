@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ucxdiag.files.convert import check_version, key_spelling, to_struct
-from ucxdiag.files.text import Limit, read_text
+from ucxdiag.files.reading import Limit, read_text
 from ucxdiag.model.cell import SITE_COLUMN, Cell, column_name
 from ucxdiag.model.errors import Mistake, UserError
 from ucxdiag.model.plan import MAX_CELLS

@@ -38,6 +38,26 @@ def write_atomic(path: str | Path, data: bytes) -> None:
             temporary.replace(target)
 
 
+def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:
+    """All are checked before any is written. Each must be Markdown or take # comments."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise UserError(f"cannot use {directory} as a directory: {cause}") from None
+    for path in (directory / name for name in files):
+        check_writable(path)
+        if path.exists() and not force and not _untouched(path):
+            raise UserError(
+                f"{path} was edited, or not written by ucxdiag; name another directory with "
+                "--output, or replace it with --force"
+            )
+    for name, text in files.items():
+        data = text.encode(errors="backslashreplace") + b"\n"
+        seal = "<!-- ucxdiag {} -->\n" if name.endswith(".md") else "# ucxdiag {}\n"
+        write_atomic(directory / name, data + seal.format(_checksum(data)).encode())
+
+
 def check_writable(path: str | Path) -> None:
     """Fail now, before a long run, if `write_atomic` would fail later. Changes nothing."""
     with _explained(path):
@@ -81,26 +101,6 @@ def _explained(path: str | Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from None
-
-
-def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:
-    """All are checked before any is written. Each must be Markdown or take # comments."""
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise UserError(f"cannot use {directory} as a directory: {cause}") from None
-    for path in (directory / name for name in files):
-        check_writable(path)
-        if path.exists() and not force and not _untouched(path):
-            raise UserError(
-                f"{path} was edited, or not written by ucxdiag; name another directory with "
-                "--output, or replace it with --force"
-            )
-    for name, text in files.items():
-        data = text.encode(errors="backslashreplace") + b"\n"
-        seal = "<!-- ucxdiag {} -->\n" if name.endswith(".md") else "# ucxdiag {}\n"
-        write_atomic(directory / name, data + seal.format(_checksum(data)).encode())
 
 
 def _untouched(path: Path) -> bool:

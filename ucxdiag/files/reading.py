@@ -1,6 +1,6 @@
 """Reading a text file however an editor saved it: with a BOM, CRLF, UTF-16 or UTF-32."""
 
-import codecs
+import json
 import os
 import sys
 from pathlib import Path
@@ -9,20 +9,6 @@ from typing import BinaryIO, NamedTuple
 from ucxdiag.model.errors import UserError
 
 _CHUNK = 1 << 20
-#: UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-#: JSON and TOML begin with ASCII, so without a mark the first zero bytes give the encoding away.
-_ZEROS = {
-    (False, True, True, True): "utf-32-le",
-    (True, True, True, False): "utf-32-be",
-    (False, True, False, True): "utf-16-le",
-    (True, False, True, False): "utf-16-be",
-}
 
 
 class Limit(NamedTuple):
@@ -61,15 +47,16 @@ def _read_bounded(stream: BinaryIO, size: int) -> bytearray | None:
 
 
 def _decode(path: str | Path, data: bytearray) -> str:
-    marked = (encoding for mark, encoding in _MARKS if data.startswith(mark))
-    encoding = next(marked, _ZEROS.get(tuple(byte == 0 for byte in data[:4]), "utf-8"))  # type: ignore[arg-type]
+    # TOML begins with ASCII, as JSON does. A legacy code page is refused, since a guess could be
+    # wrong without anyone noticing.
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         if error.reason in ("truncated data", "unexpected end of data"):
             cause = "the file ends in the middle of a character, so it is truncated"
         else:
-            byte = data[error.start]
-            cause = f"byte 0x{byte:02x} is not {encoding.upper()} text; save the file as UTF-8"
+            byte, name = error.object[error.start], error.encoding.upper()
+            cause = f"byte 0x{byte:02x} is not {name} text; save the file as UTF-8"
         raise UserError(f"{path}: line {line}: {cause}") from None
