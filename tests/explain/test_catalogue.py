@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ucxdiag.findings.catalogue import CATALOGUE, MODULES, finding
+from ucxdiag.findings.catalogue import CATALOGUE, GROUPS, finding
 from ucxdiag.render.findings import findings_json, findings_text
 
 ROOT = Path(__file__).parents[2]
@@ -35,7 +35,7 @@ def test_a_next_step_names_the_less_common_fix_too(id, fix):
 
 
 def test_no_id_is_used_twice():
-    assert len(CATALOGUE) == sum(len(module.ENTRIES) for module in MODULES)
+    assert len(CATALOGUE) == sum(len(group.entries) for group in GROUPS)
 
 
 def test_the_findings_page_is_in_step():

@@ -1,7 +1,7 @@
 import pytest
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.findings.catalogue import detection, gpu, program, setup
+from ucxdiag.findings.catalogue import GROUPS
 from ucxdiag.render.findings import explanation_text
 
 
@@ -24,7 +24,8 @@ def test_evidence_quotes_the_lines_that_it_names(name):
 
 
 def test_every_known_fault_has_a_sample():
-    known = {entry.id for module in (detection, gpu, program, setup) for entry in module.ENTRIES}
+    # The later groups hold verdicts, and what only other commands can find.
+    known = {entry.id for group in GROUPS[:4] for entry in group.entries}
     assert len(known) == 30
     assert known <= {row["finding"] for row in SAMPLES.values()}
 
