@@ -14,6 +14,7 @@ from ucxdiag.model.cell import SITE_COLUMN, Cell, column_name
 from ucxdiag.model.errors import Mistake, UserError
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.report import SCHEMA_VERSION, Report
+from ucxdiag.model.settings import CONTROL
 from ucxdiag.text import shown
 
 _LIMIT = Limit(1 << 30, "1 GiB, the limit for a report")
@@ -114,5 +115,4 @@ def _fill_column(cell: Cell) -> None:
     if cell.column == SITE_COLUMN:
         cell.column = column_name(cell.settings) if cell.settings else "other"
     if cell.purpose == "site":
-        is_control = cell.settings == {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
-        cell.purpose = "control" if is_control else "vary"
+        cell.purpose = "control" if cell.settings == CONTROL else "vary"

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
-from urllib.parse import unquote
 
-from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict
+from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.settings import COMBINATIONS, Change, describe
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
+_COMBINATIONS = {column_name(change): change for change in COMBINATIONS}
 _SWITCHES = ("y", "yes", "n", "no")
 #: In the order of the columns: the head's word, and what the legend says after the settings.
 _PURPOSES: dict[Purpose, tuple[str, str]] = {
@@ -26,6 +26,9 @@ _PURPOSES: dict[Purpose, tuple[str, str]] = {
     ),
 }
 K = TypeVar("K")
+T = TypeVar("T")
+#: What a grid's rows are.
+Corner: TypeAlias = Literal["allocator", "operation"]
 #: "fail" counts against the site, "aside" is a failure that does not, "untested" is no result.
 Tone: TypeAlias = Literal["pass", "fail", "aside", "untested", "figure"]
 _WORST_FIRST: tuple[Verdict, ...] = (
@@ -39,10 +42,11 @@ _WORST_FIRST: tuple[Verdict, ...] = (
     "skipped",
     "pass",
 )
+DISAGREES, _INTERMITTENT, _KNOWN = "*", "~", "^"
 MARKS = {
-    "*": "the worst result of start-up orders that disagree",
-    "~": "a failure in some runs only",
-    "^": "a known failure, which the plan accepts",
+    DISAGREES: "the worst result of start-up orders that disagree",
+    _INTERMITTENT: "a failure in some runs only",
+    _KNOWN: "a known failure, which the plan accepts",
 }
 #: With more operations than this, a compact page counts failures for all but the first.
 _FULL_GRIDS = 2
@@ -55,94 +59,23 @@ class Column(NamedTuple):
     head: tuple[str, ...]
     #: Empty where the head says it all.
     legend: str
+    #: The settings that the head or the legend spells out.
+    settings: Change
 
     @property
     def title(self) -> str:
         return " ".join(self.head)
 
 
-def columns_of(report: Report) -> dict[str, Column]:
-    """By key, in order: the site's column, then the recommended fix, then the others by purpose."""
-    samples: dict[str, Cell] = {}
-    for cell in report.cells:
-        samples.setdefault(cell.column, cell)
-    advice = report.recommendation
-    fix = advice.change if advice and advice.verified and advice.change else None
-    order = list(_PURPOSES)
-    ordered = sorted(
-        samples.values(),
-        key=lambda cell: (
-            cell.column != SITE_COLUMN,
-            cell.settings != fix,
-            order.index(cell.purpose),
-        ),
-    )
-    numbers: Counter[str] = Counter()
-    return {
-        cell.column: Column(cell.column, index, *_column_words(cell, cell.settings == fix, numbers))
-        for index, cell in enumerate(ordered)
-    }
-
-
-def column_legend(columns: list[Column]) -> list[str]:
-    lines = [f"{column.title}: {column.legend}." for column in columns if column.legend]
-    words = " ".join(f" {column.title} {column.legend}" for column in columns)
-    names = [
-        f"{short} stands for {name}"
-        for name, short in _SHORT_NAMES.items()
-        if f" {short}=" in words
-    ]
-    if names:
-        lines.append(f"{'; '.join(names)}.")
-    return lines
-
-
-def short_settings(change: Mapping[str, str | None]) -> str:
-    """Settings as a legend has them. The short names cannot be mistaken for a line to export."""
-    return describe({_short_name(name, value): value for name, value in change.items()})
-
-
-def _short_name(name: str, value: str | None) -> str:
-    return name if value is None else _SHORT_NAMES.get(name, name)
-
-
-def _column_words(cell: Cell, is_fix: bool, numbers: Counter[str]) -> tuple[tuple[str, ...], str]:
-    """The head and the legend of a cell's column."""
-    if cell.column == SITE_COLUMN:
-        return ("site",), "your settings. They alone decide the result"
-    settings = _named_settings(cell)
-    if cell.purpose == "combination" and (head := _switch_head(settings)):
-        return ("fix", *head) if is_fix else head, ""
-    word, remark = ("fix", "") if is_fix else _PURPOSES[cell.purpose]
-    numbers[word] += 1
-    alone = word in ("fix", "control") and numbers[word] == 1
-    title = word if alone else f"{word} {numbers[word]}"
-    return (title,), short_settings(settings) + remark
-
-
-def _switch_head(settings: Change) -> tuple[str, ...]:
-    """`cache=n` over `events=y`, or nothing for settings that cannot be said so briefly."""
-    if not all(name in _SHORT_NAMES and value in _SWITCHES for name, value in settings.items()):
-        return ()
-    letters = {name: str(value)[0] for name, value in settings.items()}
-    return tuple(
-        f"{short}={letters[name]}" for name, short in _SHORT_NAMES.items() if name in letters
-    )
-
-
-def _named_settings(cell: Cell) -> Change:
-    """A combination's `settings` leave out what the site has set anyway; its name does not."""
-    parts = [part.partition("=") for part in cell.column.split("+")]
-    if cell.purpose == "combination" and all(equals for _, equals, _ in parts):
-        return {name: unquote(value) for name, _, value in parts}
-    return cell.settings
-
-
 class Entry(NamedTuple):
+    """One place in a grid, with the cells that are folded into it."""
+
     word: str
     marks: str
     tone: Tone
     cells: Sequence[Cell]
+    #: Some of its cells passed, and the others were skipped.
+    partly_run: bool = False
 
     @property
     def text(self) -> str:
@@ -152,8 +85,7 @@ class Entry(NamedTuple):
 @dataclass
 class Grid:
     title: str
-    #: What a row is: "allocator" or "operation".
-    corner: str
+    corner: Corner
     #: Each row's position.
     rows: Mapping[str, int]
     columns: Sequence[Column]
@@ -179,35 +111,6 @@ class Grid:
         yield replace(self, title=title, columns=band)
 
 
-def grouped(cells: Iterable[Cell], key: Callable[[Cell], K]) -> dict[K, list[Cell]]:
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[key(cell)].append(cell)
-    return groups
-
-
-def row_name(cell: Cell) -> str:
-    return f"{cell.allocator}+{cell.peer_allocator}" if cell.peer_allocator else cell.allocator
-
-
-def grid_of(
-    title: str,
-    cells: list[Cell],
-    columns: Mapping[str, Column],
-    fold: Callable[[list[Cell]], Entry],
-    corner: str = "allocator",
-) -> Grid:
-    """Cells by row and column, with `fold` to make an entry of those that share a place."""
-    row = row_name if corner == "allocator" else _operation
-    entries = {
-        key: {name: fold(few) for name, few in grouped(column, row).items()}
-        for key, column in grouped(cells, _column).items()
-    }
-    rows = {name: index for index, name in enumerate(dict.fromkeys(map(row, cells)))}
-    present = sorted((columns[key] for key in entries), key=lambda column: column.position)
-    return Grid(title, corner, rows, present, entries)
-
-
 def verdict_grids(report: Report, columns: Mapping[str, Column], *, compact: bool) -> list[Grid]:
     """A grid for each transport and operation.
 
@@ -227,6 +130,24 @@ def verdict_grids(report: Report, columns: Mapping[str, Column], *, compact: boo
     return grids
 
 
+def grid_of(
+    title: str,
+    cells: list[Cell],
+    columns: Mapping[str, Column],
+    fold: Callable[[list[Cell]], Entry],
+    corner: Corner = "allocator",
+) -> Grid:
+    """Cells by row and column, with `fold` to make an entry of those that share a place."""
+    row = row_name if corner == "allocator" else _operation
+    entries = {
+        key: {name: fold(few) for name, few in grouped(column, row).items()}
+        for key, column in grouped(cells, _column).items()
+    }
+    rows = {name: index for index, name in enumerate(dict.fromkeys(map(row, cells)))}
+    present = sorted((columns[key] for key in entries), key=lambda column: column.position)
+    return Grid(title, corner, rows, present, entries)
+
+
 def _column(cell: Cell) -> str:
     return cell.column
 
@@ -241,8 +162,8 @@ def _worst(report: Report, cells: list[Cell]) -> Entry:
     counting = {cell.verdict for cell in cells if counts_against_site(cell, report)}
     word: str = min(counting or verdicts, key=_WORST_FIRST.index)
     if verdicts == {"pass", "skipped"}:
-        return Entry("partial", "", "untested", cells)
-    return _entry(word, "*" if len(verdicts - {"skipped"}) > 1 else "", cells, report)
+        return Entry("partial", "", "untested", cells, partly_run=True)
+    return _entry(word, DISAGREES if len(verdicts - {"skipped"}) > 1 else "", cells, report)
 
 
 def _tally(report: Report, cells: list[Cell]) -> Entry:
@@ -256,14 +177,97 @@ def _tally(report: Report, cells: list[Cell]) -> Entry:
 def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
     failed = [cell for cell in cells if cell.failed]
     if any(cell.intermittent for cell in cells):
-        marks += "~"
+        marks += _INTERMITTENT
     if any(counts_against_site(cell, report) for cell in failed):
         return Entry(word.upper(), marks, "fail", cells)
     if failed:
         known = any(cell.id in report.known_failures for cell in failed)
-        return Entry(word, f"{marks}^" if known else marks, "aside", cells)
-    return Entry(word, marks, "pass" if word == "pass" else "untested", cells)
+        return Entry(word, marks + _KNOWN if known else marks, "aside", cells)
+    passed = all(cell.verdict == "pass" for cell in cells)
+    return Entry(word, marks, "pass" if passed else "untested", cells)
+
+
+def columns_of(report: Report) -> dict[str, Column]:
+    """By key, in order: the site's column, then the recommended fix, then the others by purpose."""
+    samples: dict[str, Cell] = {}
+    for cell in report.cells:
+        samples.setdefault(cell.column, cell)
+    advice = report.recommendation
+    fix = advice.change if advice and advice.verified and advice.change else None
+    order = list(_PURPOSES)
+    ordered = sorted(
+        samples.values(),
+        key=lambda cell: (
+            cell.column != SITE_COLUMN,
+            cell.settings != fix,
+            order.index(cell.purpose),
+        ),
+    )
+    numbers: Counter[str] = Counter()
+    return {
+        cell.column: _column_of(cell, index, cell.settings == fix, numbers)
+        for index, cell in enumerate(ordered)
+    }
+
+
+def column_legend(columns: list[Column]) -> list[str]:
+    lines = [f"{column.title}: {column.legend}." for column in columns if column.legend]
+    names = [
+        f"{short} stands for {name}"
+        for name, short in _SHORT_NAMES.items()
+        if any(column.settings.get(name) is not None for column in columns)
+    ]
+    if names:
+        lines.append(f"{'; '.join(names)}.")
+    return lines
+
+
+def short_settings(change: Mapping[str, str | None]) -> str:
+    """Settings as a legend has them. The short names cannot be mistaken for a line to export."""
+    return describe({_short_name(name, value): value for name, value in change.items()})
+
+
+def _short_name(name: str, value: str | None) -> str:
+    return name if value is None else _SHORT_NAMES.get(name, name)
+
+
+def _column_of(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]) -> Column:
+    column = partial(Column, cell.column, position)
+    if cell.column == SITE_COLUMN:
+        return column(("site",), "your settings. They alone decide the result", {})
+    settings = cell.settings
+    if cell.purpose == "combination":
+        # The cell's own settings leave out what the site has set anyway.
+        settings = _COMBINATIONS.get(cell.column, settings)
+        if head := _switch_head(settings):
+            return column(("fix", *head) if is_fix else head, "", settings)
+    word, remark = ("fix", "") if is_fix else _PURPOSES[cell.purpose]
+    numbers[word] += 1
+    alone = (is_fix or cell.purpose == "control") and numbers[word] == 1
+    title = word if alone else f"{word} {numbers[word]}"
+    return column((title,), short_settings(settings) + remark, settings)
+
+
+def _switch_head(settings: Change) -> tuple[str, ...]:
+    """`cache=n` over `events=y`, or nothing for settings that cannot be said so briefly."""
+    if not all(name in _SHORT_NAMES and value in _SWITCHES for name, value in settings.items()):
+        return ()
+    letters = {name: str(value)[0] for name, value in settings.items()}
+    return tuple(
+        f"{short}={letters[name]}" for name, short in _SHORT_NAMES.items() if name in letters
+    )
 
 
 def counts_against_site(cell: Cell, report: Report) -> bool:
     return cell.site and cell.failed and cell.id not in report.known_failures
+
+
+def row_name(cell: Cell) -> str:
+    return f"{cell.allocator}+{cell.peer_allocator}" if cell.peer_allocator else cell.allocator
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -7,6 +7,7 @@ from ucxdiag.model.cell import SITE_COLUMN, Cell
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Items, Section, first_items
 from ucxdiag.render.grid import (
+    DISAGREES,
     MARKS,
     Entry,
     Grid,
@@ -73,7 +74,7 @@ def _site_notes(grid: Grid) -> list[str]:
         )
     rows: dict[str, list[str]] = {}
     for row, entry in failing.items():
-        if "*" in entry.marks:
+        if DISAGREES in entry.marks:
             rows.setdefault(_by_order(entry), []).append(row)
     notes = [f"{some(names)}: {orders}" for orders, names in rows.items()]
     return notes + [
@@ -99,7 +100,7 @@ def _entry_legend(grids: Sequence[Grid]) -> Iterator[str]:
     yield from (f"{mark} marks {meaning}." for mark, meaning in MARKS.items() if mark in marks)
     if any(grid.corner == "operation" for grid in grids):
         yield "2/5 fail: two of the five cells that ran failed."
-    if any(entry.word == "partial" for entry in entries):
+    if any(entry.partly_run for entry in entries):
         yield "partial: some of its cells passed and the others were skipped."
     if any(len(column) < len(grid.rows) for grid in grids for column in grid.entries.values()):
         yield "A blank was not run."

@@ -1,7 +1,5 @@
 """The sections of a report, worded once for text, Markdown and HTML."""
 
-from collections import defaultdict
-
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing
 from ucxdiag.render import wording
@@ -18,6 +16,7 @@ _STANDINGS: dict[Standing, str] = {
     "needed": "still needed",
     "untested": "not tested",
 }
+_STATES = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
 
 
 def opening(report: Report) -> list[str]:
@@ -102,16 +101,17 @@ def _known_failures(report: Report) -> list[str]:
 
 def _hosts(results: list[HostResult]) -> list[str]:
     """Hosts with the same result share a line, and the odd ones come first."""
-    groups = defaultdict(list)
-    for host in results:
-        groups[_result_words(host)].append(host.name)
-    ordered = sorted(groups.items(), key=lambda group: (group[0] == "ok", len(group[1])))
-    return [f"{host_words(names)}: {words}" for words, names in ordered]
+    groups = grouped(results, _result_words)
+    ordered = sorted(groups.items(), key=lambda group: (_is_fine(group[1][0]), len(group[1])))
+    return [f"{host_words([host.name for host in hosts])}: {words}" for words, hosts in ordered]
+
+
+def _is_fine(host: HostResult) -> bool:
+    return host.status == "ok" and not (host.state in _STATES or host.differences or host.failures)
 
 
 def _result_words(host: HostResult) -> str:
-    states = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
-    parts = [states.get(host.state, host.status), *host.differences]
+    parts = [_STATES.get(host.state, host.status), *host.differences]
     if host.failures:
         cells = some((f"{key} ({verdict})" for key, verdict in sorted(host.failures.items())), 3)
         parts.append(f"fails {counted(len(host.failures), 'cell')}: {cells}")

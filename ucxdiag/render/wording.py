@@ -1,6 +1,7 @@
 """What every format says about a report: the verdict, the stack, the fix, and a cell's facts."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
@@ -16,6 +17,30 @@ _DECISIONS: dict[Status, str] = {
     "critical": "no-go",
     "unknown": "no-go, for lack of a result",
 }
+
+
+class Fact(StrEnum):
+    """Something to say about a cell. The value is its label."""
+
+    VERDICT = "Verdict"
+    REASON = "Reason"
+    FINDING = "Finding"
+    KNOWN_FAILURE = "Known failure"
+    SETTINGS = "Settings"
+    FAILED_RUNS = "Failed runs"
+    DETECTED = "UCX took it for"
+    ACTUAL = "The driver says"
+    CACHE = "Memory type cache"
+    STAGE = "Stage"
+    SIZE = "Size"
+    SIGNAL = "Signal"
+    FAULT_ADDRESS = "Fault address"
+    FRAMES = "Frames"
+    BANDWIDTH = "Bandwidth"
+    PATH = "Carried by"
+    LIBUCP = "libucp"
+    ENVIRONMENT = "Environment"
+    OUTPUT = "Output"
 
 
 def shown_status(report: Report) -> Status:
@@ -159,29 +184,29 @@ def finding_paragraphs(finding: Finding) -> list[str]:
     return [finding.summary + blame, *([f"Next: {finding.next_step}"] if finding.next_step else [])]
 
 
-def facts_of(cell: Cell, report: Report) -> dict[str, str]:
+def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
     """Those that are known. A value may have several lines."""
     crash, speed = cell.crash, cell.bandwidth
-    facts: dict[str, object] = {
-        "Verdict": cell.verdict,
-        "Reason": cell.reason,
-        "Finding": cell.finding,
-        "Known failure": report.known_failures.get(cell.id),
-        "Settings": describe(cell.settings),
-        "Failed runs": f"{cell.failures} of {cell.runs}" if cell.failures else None,
-        "UCX took it for": cell.detected,
-        "The driver says": cell.actual,
-        "Memory type cache": {True: "on", False: "off", None: None}[cell.cache_active],
-        "Stage": cell.stage,
-        "Size": None if cell.size is None else size_words(cell.size),
-        "Signal": crash and f"{crash.signal}, first on rank {crash.rank}",
-        "Fault address": _fault_address(cell),
-        "Frames": crash and "\n".join(crash.frames),
-        "Bandwidth": speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
-        "Carried by": cell.path,
-        "libucp": " ".join(filter(None, [cell.ucx_version, cell.libucp])),
-        "Environment": "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
-        "Output": cell.log.strip(),
+    facts: dict[Fact, object] = {
+        Fact.VERDICT: cell.verdict,
+        Fact.REASON: cell.reason,
+        Fact.FINDING: cell.finding,
+        Fact.KNOWN_FAILURE: report.known_failures.get(cell.id),
+        Fact.SETTINGS: describe(cell.settings),
+        Fact.FAILED_RUNS: f"{cell.failures} of {cell.runs}" if cell.failures else None,
+        Fact.DETECTED: cell.detected,
+        Fact.ACTUAL: cell.actual,
+        Fact.CACHE: {True: "on", False: "off", None: None}[cell.cache_active],
+        Fact.STAGE: cell.stage,
+        Fact.SIZE: None if cell.size is None else size_words(cell.size),
+        Fact.SIGNAL: crash and f"{crash.signal}, first on rank {crash.rank}",
+        Fact.FAULT_ADDRESS: _fault_address(cell),
+        Fact.FRAMES: crash and "\n".join(crash.frames),
+        Fact.BANDWIDTH: speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
+        Fact.PATH: cell.path,
+        Fact.LIBUCP: " ".join(filter(None, [cell.ucx_version, cell.libucp])),
+        Fact.ENVIRONMENT: "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
+        Fact.OUTPUT: cell.log.strip(),
     }
     return {label: str(value) for label, value in facts.items() if value}
 

@@ -14,7 +14,7 @@ from ucxdiag.render.checkup import settings_lines, stack_lines
 from ucxdiag.render.markdown import fenced
 from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of
 from ucxdiag.render.repro.script import can_show
-from ucxdiag.render.wording import facts_of
+from ucxdiag.render.wording import Fact, facts_of
 from ucxdiag.text import printable_lines
 
 _OUTCOMES = {
@@ -27,7 +27,12 @@ _OUTCOMES = {
     "exit-crash": "Crash at exit",
     "out-of-memory": "Out of memory",
 }
-_LONG_FACTS = {"Frames": "Frames, innermost first", "Output": "Output"}
+#: These get a block of their own, under this heading.
+_LONG_FACTS = {
+    Fact.FRAMES: "Frames, innermost first",
+    Fact.OUTPUT: "Output",
+    Fact.ENVIRONMENT: "UCX variables in the first process, once it had started",
+}
 _RELATED_SHOWN = 12
 _STILL_WANTED = """\
 ucx_info -v                 # version and configure flags
@@ -62,16 +67,14 @@ def _title(cell: Cell, report: Report) -> str:
     return f"{_OUTCOMES[cell.verdict]} in {subject}, UCX {version}"
 
 
-def _description(cell: Cell, report: Report, facts: dict[str, str]) -> Iterator[str]:
+def _description(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterator[str]:
     if report.emulated:
         yield "**This was seen with an emulated CUDA driver, not a real GPU.**"
     yield (
         f"Two processes start up in the order `{cell.order}` and run `{cell.operation}` over "
         f"`{cell.transport}`, checking every byte. The script below has the exact steps."
     )
-    short = {
-        name: text for name, text in facts.items() if name not in (*_LONG_FACTS, "Environment")
-    }
+    short = {name: text for name, text in facts.items() if name not in _LONG_FACTS}
     yield _code(f"{name + ':':19}{text}" for name, text in short.items())
     for found in report.findings:
         if found.id == cell.finding and found.layer not in ("", "UCX"):
@@ -107,12 +110,8 @@ def _hosts(cell: Cell, report: Report) -> list[Host]:
     return hosts_of(cell, report) or [Host(name="", ucx=stack.ucx, mpi=stack.mpi, cuda=stack.cuda)]
 
 
-def _additional(facts: dict[str, str]) -> Iterator[str]:
-    shown = {
-        **_LONG_FACTS,
-        "Environment": "UCX variables in the first process, once it had started",
-    }
-    for name, heading in shown.items():
+def _additional(facts: dict[Fact, str]) -> Iterator[str]:
+    for name, heading in _LONG_FACTS.items():
         if name in facts:
             yield f"{heading}:"
             yield _code([facts[name]])
