@@ -1,4 +1,4 @@
-"""Long logs are sifted, which must lose nothing that matters."""
+"""Long logs are sampled, which must lose nothing that matters."""
 
 import random
 import string

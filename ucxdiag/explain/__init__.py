@@ -1,6 +1,7 @@
 """Reading a job's output and naming the cause of its failure.
 
-Bytes are decoded, sifted, cleaned into lines and parsed into events; `rules` reasons on those.
+`decoding` turns a file into blocks, `sampling` picks passages from them, `lines` cleans those,
+`parser` turns lines into `events`, and `rules` ranks the causes that fit the events.
 """
 
 import io

@@ -21,7 +21,7 @@ class Line(NamedTuple):
 
 
 class Message(NamedTuple):
-    """A line that matched a sign."""
+    """A line of a known kind: one that `patterns` or `matching.failure_kind` names."""
 
     line: Line
     #: Counts up through all files, so that "earlier" has a meaning.
@@ -64,7 +64,7 @@ class Trace:
 class Log:
     """The events of one job, from all its files. Its size is bounded whatever the input."""
 
-    #: The first few messages for each sign, by the sign's name.
+    #: The first few messages of each kind.
     messages: dict[str, list[Message]] = field(default_factory=dict)
     latest: dict[str, Message] = field(default_factory=dict)
     #: The last value that the log shows for each variable.
@@ -74,13 +74,13 @@ class Log:
     status: int | None = None
     timed_out: bool = False
 
-    def first(self, *signs: str) -> Message | None:
-        found = [self.messages[sign][0] for sign in signs if sign in self.messages]
+    def first(self, *kinds: str) -> Message | None:
+        found = [self.messages[kind][0] for kind in kinds if kind in self.messages]
         return min(found, key=lambda message: message.order, default=None)
 
-    def has(self, *signs: str) -> bool:
-        return any(sign in self.messages for sign in signs)
+    def has(self, *kinds: str) -> bool:
+        return any(kind in self.messages for kind in kinds)
 
-    def lines(self, *signs: str) -> list[Line]:
-        """The first line of each of these signs that occurs."""
-        return [self.messages[sign][0].line for sign in signs if sign in self.messages]
+    def lines(self, *kinds: str) -> list[Line]:
+        """The first line of each of these kinds that occurs."""
+        return [self.messages[kind][0].line for kind in kinds if kind in self.messages]

@@ -7,10 +7,12 @@ from ucxdiag.text import signal_name
 
 _NAME = r"(?P<name>SIG(?:SEGV|BUS|ABRT|ILL|FPE))"
 _WORDS = r"(?P<name>Segmentation [Ff]ault|Bus [Ee]rror|Aborted|Illegal instruction|Floating.point)"
+_BY_UCX = r"Caught signal (?P<name>\d{1,2}) \("
+_IN_UCX_MAIL = r"^(?P<name>invalid) permissions for mapped object"
 _REPORTS = [
     re.compile(pattern)
     for pattern in (
-        r"Caught signal (?P<name>\d{1,2}) \(",  # UCX
+        _BY_UCX,
         rf"Signal: {_WORDS}",  # Open MPI
         rf"(?:received|terminated with) signal {_NAME}",  # gdb, cuda-gdb, gfortran
         rf"Fatal Python error: {_WORDS}",
@@ -23,7 +25,7 @@ _REPORTS = [
         rf"^{_WORDS}: \d+$",  # MXNet
         r"(?P<name>Segfault) encountered",  # vLLM
         r"Sanitizer: (?P<name>SEGV) on",
-        r"^(?P<name>invalid) permissions for mapped object",  # UCX's mail about a crash
+        _IN_UCX_MAIL,
     )
 ]
 _MAYBE = re.compile(r"ignal|SIG|Seg|SEG|Bus|Abort|Illegal|Floating|invalid perm")
@@ -54,7 +56,7 @@ def parse_signal(line: Line) -> Signal | None:
             name = signal_name(int(name)) if name.isdigit() else _NAMES.get(name[:3].lower(), name)
             if name not in _NAMES.values():
                 return None
-            signal = Signal(name, [line], caught_by_ucx=report in (_REPORTS[0], _REPORTS[-1]))
+            signal = Signal(name, [line], caught_by_ucx=report.pattern in (_BY_UCX, _IN_UCX_MAIL))
             _note_details(signal, line)
             return signal
     return None

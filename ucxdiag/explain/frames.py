@@ -116,18 +116,6 @@ def parse_frame(line: Line) -> Frame | None:
     return None
 
 
-def _owner(function: str, place: str) -> Owner:
-    for owner, places, _ in _OWNERS:
-        if places.search(place):
-            return owner
-    for owner, _, functions in _OWNERS:
-        if functions.match(function):
-            return owner
-    if _MPI4PY.search(place):
-        return "mpi"
-    return "application" if function or place.strip("?:0") else "unknown"
-
-
 def trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
     """One of the traces of the frame's process, or None if the frame begins a new one."""
     traces = [trace for trace in traces if frame.line.number - _last_line(trace) < _LONGEST_GAP]
@@ -152,6 +140,18 @@ def trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
         return ended, depth - (last.depth or 0), last.line.number
 
     return min(reversed(behind), key=unlikelihood)
+
+
+def _owner(function: str, place: str) -> Owner:
+    for owner, places, _ in _OWNERS:
+        if places.search(place):
+            return owner
+    for owner, _, functions in _OWNERS:
+        if functions.match(function):
+            return owner
+    if _MPI4PY.search(place):
+        return "mpi"
+    return "application" if function or place.strip("?:0") else "unknown"
 
 
 def _last_line(trace: Trace) -> int:

@@ -51,7 +51,7 @@ _FRAME_NUMBER = re.compile(rf"({_PROCESS}\[\s?\d{{1,4}}\])[\s-]*$")
 def clean_lines(passage: bytes, file: str, first: int) -> Iterator[Line]:
     text = _ESCAPE.sub("", passage.decode(errors="ignore"))
     # Only a line feed counts as a new line, so the numbers agree with `grep -n`.
-    for number, tag, line in untagged(enumerate(_INVISIBLE.sub("", text).split("\n"), first)):
+    for number, tag, line in _untagged(enumerate(_INVISIBLE.sub("", text).split("\n"), first)):
         rank = ""
         for record in _RECORD.split(line):
             label, record = _strip_prefixes(_SPACES.sub(" ", record))
@@ -72,19 +72,21 @@ def _strip_prefixes(text: str) -> tuple[str, str]:
     return rank, text[position:].strip(" `")
 
 
-class Piece(NamedTuple):
+class _Piece(NamedTuple):
+    """What one rank wrote between two of Open MPI's output tags."""
+
     number: int
     rank: str
     text: str
 
 
-def untagged(lines: Iterable[tuple[int, str]]) -> Iterator[Piece]:
+def _untagged(lines: Iterable[tuple[int, str]]) -> Iterator[_Piece]:
     """Each line without its tags, under the number of the line on which it ends."""
-    pieces: list[Piece | None] = []
+    pieces: list[_Piece | None] = []
     unfinished: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
     for number, line in lines:
         before, *tagged = _TAG.split(line) if "<std" in line else [line]
-        pieces.append(Piece(number, "", before))
+        pieces.append(_Piece(number, "", before))
         for n in range(0, len(tagged), 3):
             rank, stream, text = tagged[n] or "", tagged[n + 1], tagged[n + 2]
             waiting = unfinished[rank, stream]
@@ -99,10 +101,10 @@ def untagged(lines: Iterable[tuple[int, str]]) -> Iterator[Piece]:
             cut = n + 3 < len(tagged) and not text.endswith("\r")
             if frame or (cut and rank):
                 waiting.append(len(pieces))
-            pieces.append(Piece(number, rank, text))
+            pieces.append(_Piece(number, rank, text))
     return filter(None, pieces)
 
 
-def _continues(start: Piece, text: str) -> bool:
+def _continues(start: _Piece, text: str) -> bool:
     # A timestamp alone does not say whose piece it is, so only frames are rejoined, in turn.
     return not _NEW_RECORD.match(text) and bool(start.rank or "[0x" in text)

@@ -14,7 +14,7 @@ _NUMBERS_MATTER = re.compile(
 )
 _HUGE_PAGES_REFUSED = re.compile(HUGE_PAGES_REFUSED)
 _MOST_REMEMBERED = 4000
-#: A sign's name, and the part of the line that matched it.
+#: A kind of message, and the part of the line that shows it.
 Match = tuple[str, str]
 _UCX_LEVEL = re.compile(r"\b(?:UCX|UCM|UCC) (FATAL|ERROR|WARN|DIAG|INFO|DEBUG|TRACE|REQ|DATA)\b")
 _UCX_FATAL = re.compile(
@@ -93,7 +93,7 @@ class Matcher:
 def _matches(text: str, only_context: bool) -> list[Match]:
     lowered = text.lower()
     matches = [(name, found[0]) for name, pattern in _CONTEXT if (found := pattern.search(lowered))]
-    if is_chatter(text):
+    if _below_warning(text):
         # It lists all that UCX could do, which says nothing of what the job does.
         matches = [match for match in matches if match[0].startswith("ucx")]
     if only_context:
@@ -101,7 +101,7 @@ def _matches(text: str, only_context: bool) -> list[Match]:
     if found := _HUGE_PAGES_REFUSED.search(lowered):
         return [*matches, ("harmless", found[0])]
     kind = failure_kind(text)
-    for name, pattern in _WARNINGS if is_chatter(text) else _ERRORS + _WARNINGS:
+    for name, pattern in _WARNINGS if _below_warning(text) else _ERRORS + _WARNINGS:
         if found := pattern.search(lowered):
             matches.append((name, found[0]))
             # A known warning is a failure only if UCX called it an error.
@@ -130,12 +130,6 @@ def failure_kind(text: str) -> str | None:
     return None
 
 
-def is_chatter(text: str) -> bool:
-    """Whether UCX printed this below warning level, where it lists failures that it survives."""
-    level = _UCX_LEVEL.search(text)
-    return level is not None and level[1] not in ("FATAL", "ERROR", "WARN")
-
-
 def parse_settings(text: str) -> dict[str, str]:
     """Each variable's value, which is empty where the line says that it has none."""
     if not ("_" in text or "-mca" in text):
@@ -145,3 +139,9 @@ def parse_settings(text: str) -> dict[str, str]:
     if not found or _ADVICE.search(text):
         return {}
     return {name: "" if _UNSET.fullmatch(value) else value.rstrip(",.:") for name, value in found}
+
+
+def _below_warning(text: str) -> bool:
+    """Whether UCX printed this below warning level, where it lists failures that it survives."""
+    level = _UCX_LEVEL.search(text)
+    return level is not None and level[1] not in ("FATAL", "ERROR", "WARN")

@@ -1,6 +1,6 @@
-"""The messages that mean something, by name. Patterns are matched against lower-case text.
+"""The messages that mean something, by kind. Patterns are matched against lower-case text.
 
-A sign only says what was printed. The rules decide what it proves.
+A match only says what was printed. The rules decide what it proves.
 """
 
 _CU_FAILED = r".{0,200}(?:fail|error)"

@@ -28,7 +28,7 @@ _ALARMS, _ALARM_QUOTA = (b"Caught signal ", b" received signal", b" UCX  ERROR "
 
 def passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
     """The stretches to parse, in order, each with the number of its first line."""
-    sifter = _Sifter()
+    sampler = _Sampler()
     before, block = b"", next(blocks, b"")
     ahead = [next(blocks, b""), next(blocks, b"")]
     offset = done = 0
@@ -36,7 +36,7 @@ def passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
     while block:
         # The last block may be a scrap, so the end is the last two.
         whole = offset < BLOCK_SIZE // 2 or not ahead[1]
-        spans = [(0, len(block))] if whole else sifter.spans(block, offset)
+        spans = [(0, len(block))] if whole else sampler.spans(block, offset)
         if spans:
             window = before + block + ahead[0]
             origin = offset - len(before)
@@ -62,8 +62,11 @@ def _line_end(text: bytes, position: int) -> int:
     return text.find(b"\n", position - 1, latest) + 1 or latest
 
 
-class _Sifter:
-    """Has two tests for a block, and starts with the one that last dismissed a block."""
+class _Sampler:
+    """Picks the lines of a block that have both a keyword and a new shape (no numbers).
+
+    Of those two tests, it starts with the one that last dismissed a whole block.
+    """
 
     def __init__(self) -> None:
         self._shapes: set[bytes] = set()
@@ -123,6 +126,7 @@ class _Sifter:
         return spans
 
     def _pieces(self, block: bytes) -> list[list[int]]:
+        # It needs numpy, which a short log should not wait for.
         from ucxdiag.explain.keywords import keyword_pieces
 
         return keyword_pieces(block, self._exhausted)

@@ -86,6 +86,27 @@ def stack_lines(host: Host) -> list[str]:
     return [line for label, text in rows for line in _lay_out(label, text)]
 
 
+def settings_lines(ucx: Ucx) -> Iterator[str]:
+    if not ucx.version:
+        return
+    for source in ["environment", *reversed(ucx.config_files)]:
+        settings = [setting for setting in ucx.settings if setting.source == source]
+        place = "the environment" if source == "environment" else printable(source)
+        yield f"Settings from {place}:" + ("" if settings else " none")
+        yield from (printable(f"  {one.name}={one.value}{_remark(one)}") for one in settings)
+
+
+def _remark(setting: Setting) -> str:
+    remarks = [
+        _STATES[setting.state],
+        setting.default is not None and f"default {setting.default or 'empty'}",
+        setting.shipped and "comes with UCX",
+        setting.in_file and setting.source == "environment" and "overrides a ucx.conf",
+    ]
+    text = "; ".join(remark for remark in remarks if remark)
+    return f"  ({text})" if text else ""
+
+
 def _ucx(ucx: Ucx) -> Iterator[Row]:
     if not ucx.version:
         yield "UCX", _missing(ucx.problem)
@@ -148,27 +169,6 @@ def _node(node: Node) -> Iterator[Row]:
 def _missing(problem: str | None) -> str:
     """The cause alone: the findings give the remedy."""
     return (problem.rpartition(". ")[0] or problem) if problem else "none"
-
-
-def settings_lines(ucx: Ucx) -> Iterator[str]:
-    if not ucx.version:
-        return
-    for source in ["environment", *reversed(ucx.config_files)]:
-        settings = [setting for setting in ucx.settings if setting.source == source]
-        place = "the environment" if source == "environment" else printable(source)
-        yield f"Settings from {place}:" + ("" if settings else " none")
-        yield from (printable(f"  {one.name}={one.value}{_remark(one)}") for one in settings)
-
-
-def _remark(setting: Setting) -> str:
-    remarks = [
-        _STATES[setting.state],
-        setting.default is not None and f"default {setting.default or 'empty'}",
-        setting.shipped and "comes with UCX",
-        setting.in_file and setting.source == "environment" and "overrides a ucx.conf",
-    ]
-    text = "; ".join(remark for remark in remarks if remark)
-    return f"  ({text})" if text else ""
 
 
 def _lay_out(label: str, text: str) -> list[str]:

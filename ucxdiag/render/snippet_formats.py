@@ -39,7 +39,7 @@ class Format(NamedTuple):
     steps_left: Callable[[Report], list[str]] = lambda _: []
 
 
-def first_of(value: str, pattern: str = "(?!)") -> str | None:
+def _first_of(value: str, pattern: str = "(?!)") -> str | None:
     """In words, the first control character in a value, or else the first match of a pattern."""
     found = _CONTROL.search(value) or re.search(pattern, value)
     return f"the {found[0]!r} at position {found.start() + 1} of the value" if found else None
@@ -77,18 +77,18 @@ def _write_csh(request: Request) -> list[str]:
     ]
 
 
-SH = Format(_write_sh, obstacle=lambda name, value: None)
-CSH = Format(_write_csh, obstacle=lambda name, value: first_of(value))
+_SH = Format(_write_sh, obstacle=lambda name, value: None)
+_CSH = Format(_write_csh, obstacle=lambda name, value: _first_of(value))
 
 
-def lua_command(name: str, value: str | None, *, pushenv: bool) -> str:
+def _lua_command(name: str, value: str | None, *, pushenv: bool) -> str:
     if value is None:
         return f'pushenv("{name}", false)' if pushenv else f'unsetenv("{name}")'
     escaped = re.sub(r'["\\]', r"\\\g<0>", value)
     return f'{"pushenv" if pushenv else "setenv"}("{name}", "{escaped}")'
 
 
-def tcl_command(name: str, value: str | None, *, pushenv: bool) -> str:
+def _tcl_command(name: str, value: str | None, *, pushenv: bool) -> str:
     if value is None:
         return f"unsetenv {name}"
     # Braces protect everything but braces and backslashes.
@@ -98,12 +98,12 @@ def tcl_command(name: str, value: str | None, *, pushenv: bool) -> str:
 
 def _write_lua(request: Request) -> list[str]:
     pushenv = request.pushenv is not False
-    return [lua_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
+    return [_lua_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
 
 
 def _write_tcl(request: Request) -> list[str]:
     pushenv = request.pushenv is True
-    lines = [tcl_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
+    lines = [_tcl_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
     if None in request.change.values():
         lines.insert(0, "# Unloading the module does not bring back what unsetenv removes.")
     return lines
@@ -112,11 +112,11 @@ def _write_tcl(request: Request) -> list[str]:
 def _tcl_obstacle(name: str, value: str) -> str | None:
     # Modules expands a leading ~ and takes --word for an option. Lmod, which reads Tcl files too,
     # strips spaces. Both garble what is not ASCII.
-    return first_of(value, r"^~|^--|^ | $|[^ -~]")
+    return _first_of(value, r"^~|^--|^ | $|[^ -~]")
 
 
-LMOD = Format(_write_lua, lambda name, value: first_of(value), comment="--")
-TCL = Format(_write_tcl, _tcl_obstacle, preamble=["#%Module"])
+_LMOD = Format(_write_lua, lambda name, value: _first_of(value), comment="--")
+_TCL = Format(_write_tcl, _tcl_obstacle, preamble=["#%Module"])
 
 
 def _write_ucx_conf(request: Request) -> list[str]:
@@ -133,7 +133,7 @@ def _ucx_conf_obstacle(name: str, value: str) -> str | None:
     if len(f"{name}={value}".encode()) > _LONGEST_LINE:
         return f"a line of more than {_LONGEST_LINE} bytes"
     # The reader strips spaces, and takes a semicolon after one for a comment.
-    return first_of(value, r"^[ ;]| $| ;")
+    return _first_of(value, r"^[ ;]| $| ;")
 
 
 def _ucx_conf_steps(report: Report) -> list[str]:
@@ -159,7 +159,7 @@ def _ucx_conf_steps(report: Report) -> list[str]:
     return steps
 
 
-UCX_CONF = Format(_write_ucx_conf, _ucx_conf_obstacle, steps_left=_ucx_conf_steps)
+_UCX_CONF = Format(_write_ucx_conf, _ucx_conf_obstacle, steps_left=_ucx_conf_steps)
 
 
 def _write_easybuild(request: Request) -> list[str]:
@@ -174,9 +174,9 @@ def _write_easybuild(request: Request) -> list[str]:
         lines += ["modextravars = {", *entries, "}"]
     if unset := [name for name, value in request.change.items() if value is None]:
         lua = "\n".join(
-            lua_command(name, None, pushenv=request.pushenv is not False) for name in unset
+            _lua_command(name, None, pushenv=request.pushenv is not False) for name in unset
         )
-        tcl = "\n".join(tcl_command(name, None, pushenv=False) for name in unset)
+        tcl = "\n".join(_tcl_command(name, None, pushenv=False) for name in unset)
         lines += [f"modluafooter = {lua!r}", f"modtclfooter = {tcl!r}"]
     return lines
 
@@ -205,21 +205,21 @@ def _yaml(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-EASYBUILD = Format(
-    _write_easybuild, lambda name, value: first_of(value, r'["\\$\[]|%\(|^[ .]|[ .]$| \.\. ')
+_EASYBUILD = Format(
+    _write_easybuild, lambda name, value: _first_of(value, r'["\\$\[]|%\(|^[ .]|[ .]$| \.\. ')
 )
-SPACK = Format(
+_SPACK = Format(
     _write_spack,
-    lambda name, value: first_of(value, r'["\\$\[{}]'),
+    lambda name, value: _first_of(value, r'["\\$\[{}]'),
     nothing=["modules: {}"],
 )
 
 FORMATS: dict[str, Format] = {
-    "sh": SH,
-    "csh": CSH,
-    "lmod": LMOD,
-    "tcl": TCL,
-    "ucx-conf": UCX_CONF,
-    "easybuild": EASYBUILD,
-    "spack": SPACK,
+    "sh": _SH,
+    "csh": _CSH,
+    "lmod": _LMOD,
+    "tcl": _TCL,
+    "ucx-conf": _UCX_CONF,
+    "easybuild": _EASYBUILD,
+    "spack": _SPACK,
 }

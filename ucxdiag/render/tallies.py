@@ -48,27 +48,6 @@ def trial_json(trial: Trial) -> str:
     )
 
 
-def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
-    if tally is original:
-        return _endings(tally)
-    if tally.failures:
-        alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
-        return "the same failure" if alike else f"{_endings(tally)}: {tally.findings[0].id}"
-    if tally.confirmation:
-        return tally.confirmation.verdict
-    return "not confirmed" if original.failures else ""
-
-
-def _recommendation(advice: Recommendation | None) -> str:
-    if advice is None:
-        return "Recommendation: none."
-    if not advice.change:
-        return "Recommendation: change nothing."
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in advice.set.items()]
-    lines += [f"unset {name}" for name in advice.unset]
-    return "\n".join(["Recommendation:", *(f"  {printable(line)}" for line in lines)])
-
-
 def imports_text(trial: ImportTrial) -> str:
     rows = [(tally, ", ".join(tally.modules), _order_remark(tally, trial)) for tally in trial.runs]
     blocks = [
@@ -90,6 +69,27 @@ def imports_json(trial: ImportTrial) -> str:
         runs=trial.runs,
         duplicates=trial.duplicates,
     )
+
+
+def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
+    if tally is original:
+        return _endings(tally)
+    if tally.failures:
+        alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
+        return "the same failure" if alike else f"{_endings(tally)}: {tally.findings[0].id}"
+    if tally.confirmation:
+        return tally.confirmation.verdict
+    return "not confirmed" if original.failures else ""
+
+
+def _recommendation(advice: Recommendation | None) -> str:
+    if advice is None:
+        return "Recommendation: none."
+    if not advice.change:
+        return "Recommendation: change nothing."
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in advice.set.items()]
+    lines += [f"unset {name}" for name in advice.unset]
+    return "\n".join(["Recommendation:", *(f"  {printable(line)}" for line in lines)])
 
 
 def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:

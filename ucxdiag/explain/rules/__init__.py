@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from ucxdiag.explain.events import Line, Log
-from ucxdiag.explain.rules import application, fallback, gpu, memory_type, setup
+from ucxdiag.explain.rules import application, fallback, gpu, memory_type, startup
 from ucxdiag.explain.rules.candidate import LIKELY, POSSIBLE, STRONG, Candidate, is_aftermath
 from ucxdiag.explain.rules.crash import crashes
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.model.finding import Finding
 from ucxdiag.text import signal_name
 
-_MODULES = (memory_type, gpu, application, setup, fallback)
+_MODULES = (memory_type, gpu, application, startup, fallback)
 _VAGUE = ("not-ucx", "unrecognised-failure")
 #: A later crash may only be the first one's consequence.
 _LATER_CRASH = 15

@@ -11,7 +11,7 @@ from ucxdiag.explain.rules.candidate import (
     STATED,
     STRONG,
     Candidate,
-    on_signs,
+    on_messages,
 )
 from ucxdiag.explain.rules.crash import Crash
 
@@ -32,9 +32,9 @@ def from_messages(log: Log) -> Iterator[Candidate]:
     yield from _cuda_errors(log)
     yield from _teardown(log)
     score = STATED - 2 if log.has("ucx", "mpi") else PLAUSIBLE
-    yield from on_signs(log, "no-cuda-context", score, "no-context", also=("early-context",))
+    yield from on_messages(log, "no-cuda-context", score, "no-context", also=("early-context",))
     # UCX's stream was made under another context than the one that is current now.
-    yield from on_signs(log, "no-cuda-context", LIKELY, "other-context")
+    yield from on_messages(log, "no-cuda-context", LIKELY, "other-context")
     if not log.traces:
         yield from _after_the_end(log, log.first("segfault"))
     yield from _wrong_results(log)
@@ -60,16 +60,16 @@ def _wrong_results(log: Log) -> Iterator[Candidate]:
     # Stale data does not make the CPU touch a device pointer.
     touched = any(trace.signal and trace.signal.reason == "forbidden" for trace in log.traces)
     score = POSSIBLE if touched else LIKELY if timing else PLAUSIBLE
-    yield from on_signs(log, "missing-stream-sync", score, "wrong-data", also=also)
-    yield from on_signs(log, "ipc-stale-handle", POSSIBLE, "wrong-data")
-    yield from on_signs(log, "stale-rcache", POSSIBLE, "wrong-data")
+    yield from on_messages(log, "missing-stream-sync", score, "wrong-data", also=also)
+    yield from on_messages(log, "ipc-stale-handle", POSSIBLE, "wrong-data")
+    yield from on_messages(log, "stale-rcache", POSSIBLE, "wrong-data")
     if timing and log.has("gpu") and log.has("mpi") and not log.has("exception"):
-        yield from on_signs(log, "missing-stream-sync", PLAUSIBLE, "failed-check", also=also)
+        yield from on_messages(log, "missing-stream-sync", PLAUSIBLE, "failed-check", also=also)
 
 
 def _cuda_errors(log: Log) -> Iterator[Candidate]:
-    for sign in ("broken-kernel", "wrong-binary"):
-        if first := log.first(sign):
+    for kind in ("broken-kernel", "wrong-binary"):
+        if first := log.first(kind):
             reported = log.has("ucx-error", "mpi-error") or _FROM_COMMUNICATION.search(
                 first.line.text
             )
@@ -85,21 +85,23 @@ def _cuda_errors(log: Log) -> Iterator[Candidate]:
                     next_step="Find the faulty kernel with `compute-sanitizer PROGRAM`, or rebuild "
                     "for this GPU and driver if the error is about the binary.",
                 )
-    yield from on_signs(log, "cuda-error-via-ucx", LIKELY + 6, "no-staging")
+    yield from on_messages(log, "cuda-error-via-ucx", LIKELY + 6, "no-staging")
 
 
 def _teardown(log: Log) -> Iterator[Candidate]:
-    yield from on_signs(log, "cuda-teardown-order", LIKELY + 5, "cuda-dereg")
+    yield from on_messages(log, "cuda-teardown-order", LIKELY + 5, "cuda-dereg")
     if not (first := log.first("cuda-gone")):
         return
     if _FROM_COMMUNICATION.search(first.line.text) or log.has(
         "cuda-dereg", "finalize", "ucx-error"
     ):
-        yield from on_signs(log, "cuda-teardown-order", STATED, "cuda-gone", also=("cuda-dereg",))
+        yield from on_messages(
+            log, "cuda-teardown-order", STATED, "cuda-gone", also=("cuda-dereg",)
+        )
     else:
         # Some other library's destructor outlived CUDA.
-        yield from on_signs(log, "exit-order-crash", LIKELY + 5, "cuda-gone")
-        yield from on_signs(log, "cuda-teardown-order", PLAUSIBLE, "cuda-gone")
+        yield from on_messages(log, "exit-order-crash", LIKELY + 5, "cuda-gone")
+        yield from on_messages(log, "cuda-teardown-order", PLAUSIBLE, "cuda-gone")
 
 
 def _signal_clash(log: Log, crash: Crash) -> Iterator[Candidate]:

@@ -44,18 +44,18 @@ class Candidate:
     severity: Severity | None = None
 
 
-def on_signs(
-    log: Log, id: str, score: int, *signs: str, also: tuple[str, ...] = ()
+def on_messages(
+    log: Log, id: str, score: int, *kinds: str, also: tuple[str, ...] = ()
 ) -> Iterator[Candidate]:
-    """A candidate if any of the signs occurs. Those in `also` only add to its evidence."""
-    if first := log.first(*signs):
-        yield Candidate(id, score, log.lines(*signs, *also), first.order)
+    """A candidate if any such message occurs. Those in `also` only add to its evidence."""
+    if first := log.first(*kinds):
+        yield Candidate(id, score, log.lines(*kinds, *also), first.order)
 
 
 def is_aftermath(log: Log, order: int) -> bool:
     """Whether the event at this position is such an error, and comes after a death."""
-    for sign, wording in _OF_A_DEAD_PEER.items():
-        first = log.first(sign)
+    for kind, wording in _OF_A_DEAD_PEER.items():
+        first = log.first(kind)
         if first and first.order == order and re.search(wording, first.line.text):
             return follows_a_death(log, first.line)
     return False

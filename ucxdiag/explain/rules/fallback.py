@@ -11,7 +11,7 @@ from ucxdiag.explain.rules.candidate import (
     STATED,
     STRONG,
     Candidate,
-    on_signs,
+    on_messages,
 )
 from ucxdiag.explain.rules.crash import Crash
 
@@ -20,7 +20,7 @@ _FALLBACK = 50
 _OF_COMMUNICATION = ("ucx-error", "mpi-error", "peer-gone")
 _OF_THE_PROGRAM = ("exception", "error", "wrong-data")
 _FAILURES = (
-    *(sign for sign in ERRORS if sign != "sanitizer-context"),
+    *(kind for kind in ERRORS if kind != "sanitizer-context"),
     *_OF_COMMUNICATION,
     *_OF_THE_PROGRAM,
     "segfault",
@@ -28,28 +28,8 @@ _FAILURES = (
 )
 
 
-def failed(log: Log) -> bool:
-    return bool(log.status or log.timed_out or _first_failure(log))
-
-
-def _first_failure(log: Log) -> list[Line]:
-    if first := log.first(*_FAILURES):
-        return [first.line]
-    for trace in log.traces:
-        if trace.signal:
-            return trace.signal.lines or [frame.line for frame in trace.frames[:1]]
-        if len(trace.frames) > 1:
-            return [trace.frames[0].line]
-    # Ranks tear each other's debug lines, and the scraps read like complaints.
-    if (trouble := log.latest.get("trouble")) and not log.has("ucx-debugging"):
-        finished = log.latest.get("finished")
-        if log.status != 0 and not (finished and finished.order > trouble.order):
-            return log.lines("trouble")
-    return []
-
-
 def from_messages(log: Log) -> Iterator[Candidate]:
-    for candidate in on_signs(log, "not-ucx", STATED - 5, "host-no-memory"):
+    for candidate in on_messages(log, "not-ucx", STATED - 5, "host-no-memory"):
         if not log.has("gpu-no-memory"):
             candidate.layer = "application"
             candidate.summary = "The job ran out of host memory. That is not a fault of UCX."
@@ -132,6 +112,10 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
         yield Candidate("not-ucx", score, evidence, crash.order, summary=summary)
 
 
+def failed(log: Log) -> bool:
+    return bool(log.status or log.timed_out or _first_failure(log))
+
+
 def unexplained(log: Log) -> Candidate:
     """The last resort, so that a failure never passes for a warning or for no fault."""
     candidate = _no_evidence(log, _first_failure(log))
@@ -157,6 +141,22 @@ def no_fault(log: Log) -> Candidate:
             "receive every message, before MPI_Finalize."
         )
     return candidate
+
+
+def _first_failure(log: Log) -> list[Line]:
+    if first := log.first(*_FAILURES):
+        return [first.line]
+    for trace in log.traces:
+        if trace.signal:
+            return trace.signal.lines or [frame.line for frame in trace.frames[:1]]
+        if len(trace.frames) > 1:
+            return [trace.frames[0].line]
+    # Ranks tear each other's debug lines, and the scraps read like complaints.
+    if (trouble := log.latest.get("trouble")) and not log.has("ucx-debugging"):
+        finished = log.latest.get("finished")
+        if log.status != 0 and not (finished and finished.order > trouble.order):
+            return log.lines("trouble")
+    return []
 
 
 def _crashed_before(log: Log, order: int) -> bool:

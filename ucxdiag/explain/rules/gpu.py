@@ -10,7 +10,7 @@ from ucxdiag.explain.rules.candidate import (
     STATED,
     STRONG,
     Candidate,
-    on_signs,
+    on_messages,
 )
 from ucxdiag.explain.rules.crash import Crash, crashes, is_idle
 from ucxdiag.explain.rules.memory_type import host_access
@@ -40,51 +40,51 @@ def from_crash(log: Log, crash: Crash) -> Iterator[Candidate]:
 
 
 def _ipc(log: Log) -> Iterator[Candidate]:
-    yield from on_signs(log, "async-vmm-ipc", STRONG + 5, "ipc-get", also=("rkey-pack",))
-    yield from on_signs(log, "async-vmm-ipc", PLAUSIBLE + 5, "rkey-pack", also=("async-memory",))
-    for candidate in on_signs(log, "ipc-stale-handle", STATED, "ipc-already-open"):
+    yield from on_messages(log, "async-vmm-ipc", STRONG + 5, "ipc-get", also=("rkey-pack",))
+    yield from on_messages(log, "async-vmm-ipc", PLAUSIBLE + 5, "rkey-pack", also=("async-memory",))
+    for candidate in on_messages(log, "ipc-stale-handle", STATED, "ipc-already-open"):
         if "gpu_ipc_handle_map" not in candidate.evidence[0].text:
             candidate.layer = "UCX"
         elif log.has("gpu-binding"):
             candidate.score = LIKELY
         yield candidate
     if log.has("gpu-binding"):
-        signs = ("ipc-open", "ipc-already-open", "remote-register")
-        yield from on_signs(log, "ipc-gpu-isolation", STRONG + 5, *signs, also=("gpu-binding",))
+        kinds = ("ipc-open", "ipc-already-open", "remote-register")
+        yield from on_messages(log, "ipc-gpu-isolation", STRONG + 5, *kinds, also=("gpu-binding",))
     elif not log.has("ipc-already-open", "ipc-no-memory"):
-        yield from on_signs(log, "ipc-gpu-isolation", LIKELY, "ipc-open", "remote-register")
-        yield from on_signs(log, "ipc-stale-handle", POSSIBLE, "ipc-open")
+        yield from on_messages(log, "ipc-gpu-isolation", LIKELY, "ipc-open", "remote-register")
+        yield from on_messages(log, "ipc-stale-handle", POSSIBLE, "ipc-open")
 
 
 def _registration(log: Log) -> Iterator[Candidate]:
-    yield from on_signs(log, "gdr-copy-pin", STATED, "gdr-pin", also=("staging-register",))
-    yield from on_signs(log, "gdr-copy-pin", LIKELY, "staging-register")
-    yield from on_signs(log, "managed-memory", STRONG + 5, "managed-register")
+    yield from on_messages(log, "gdr-copy-pin", STATED, "gdr-pin", also=("staging-register",))
+    yield from on_messages(log, "gdr-copy-pin", LIKELY, "staging-register")
+    yield from on_messages(log, "managed-memory", STRONG + 5, "managed-register")
     score = STRONG if log.has("managed") else PLAUSIBLE + 5
-    yield from on_signs(log, "managed-memory", score, "fragment-pool", also=("managed",))
-    yield from on_signs(log, "stale-rcache", LIKELY, "rdma-protection")
+    yield from on_messages(log, "managed-memory", score, "fragment-pool", also=("managed",))
+    yield from on_messages(log, "stale-rcache", LIKELY, "rdma-protection")
     if log.has("verbs-no-memory", "memlock", "gdr-pin"):
         return
-    signs = ("verbs-register", "cuda-register", "buffer-register")
-    if first := log.first(*signs):
-        lines = log.lines(*signs)
+    kinds = ("verbs-register", "cuda-register", "buffer-register")
+    if first := log.first(*kinds):
+        lines = log.lines(*kinds)
         score = STRONG if log.has("cuda-register") else LIKELY
         # UCX says which type it took the buffer for.
         as_host = any("(host)" in line.text or "bit 0x1 " in line.text for line in lines)
         if as_host and log.has("gpu"):
             yield from host_access(log, LIKELY, lines, first.order)
-        if as_host or not log.has(*signs[:2]):
+        if as_host or not log.has(*kinds[:2]):
             score = PLAUSIBLE
         yield Candidate("gpudirect-reg-failed", score, lines, first.order)
 
 
 def _exhaustion(log: Log) -> Iterator[Candidate]:
-    yield from on_signs(log, "ipc-cache-oom", STATED, "ipc-no-memory", also=("gpu-no-memory",))
+    yield from on_messages(log, "ipc-cache-oom", STATED, "ipc-no-memory", also=("gpu-no-memory",))
     if log.has("worker-restart") and log.has("peer-gone") and log.has("ucx"):
         # The worker that died may have said why in a log of its own.
-        yield from on_signs(log, "pool-oom", PLAUSIBLE, "worker-restart", also=("peer-gone",))
+        yield from on_messages(log, "pool-oom", PLAUSIBLE, "worker-restart", also=("peer-gone",))
     if log.has("ipc"):
-        yield from on_signs(log, "ipc-cache-oom", LIKELY, "gpu-leak", also=("ipc",))
+        yield from on_messages(log, "ipc-cache-oom", LIKELY, "gpu-leak", also=("ipc",))
     if not (first := log.first("gpu-no-memory")):
         return
     climbing = len(log.messages.get("memory-report", [])) >= 3
@@ -97,11 +97,11 @@ def _exhaustion(log: Log) -> Iterator[Candidate]:
     else:
         cached = climbing or log.has("ipc") or (from_driver and log.has("mpi", "ucx"))
     score = STATED if log.has("pool", "pooling-library") and not cached else LIKELY
-    yield from on_signs(log, "pool-oom", score, "gpu-no-memory", also=_AFTERMATH)
+    yield from on_messages(log, "pool-oom", score, "gpu-no-memory", also=_AFTERMATH)
     if cached or from_driver or log.has("mpi", "ucx"):
         score = LIKELY + 5 if cached else POSSIBLE
         hints = ("ipc", "memory-report")
-        yield from on_signs(log, "ipc-cache-oom", score, "gpu-no-memory", also=hints)
+        yield from on_messages(log, "ipc-cache-oom", score, "gpu-no-memory", also=hints)
 
 
 def _hang(log: Log) -> Iterator[Candidate]:

@@ -13,7 +13,7 @@ from ucxdiag.explain.rules.candidate import (
     STRONG,
     Candidate,
     follows_a_death,
-    on_signs,
+    on_messages,
 )
 from ucxdiag.explain.rules.crash import Crash, crashes
 
@@ -37,22 +37,26 @@ _VARIABLE = re.compile(r"UCX_\w+")
 
 def from_messages(log: Log) -> Iterator[Candidate]:
     yield from _shared_memory(log)
-    yield from on_signs(log, "memlock-limit", STATED, "memlock", also=("verbs-no-memory",))
-    yield from on_signs(log, "memlock-limit", STRONG, "verbs-no-memory")
+    yield from on_messages(log, "memlock-limit", STATED, "memlock", also=("verbs-no-memory",))
+    yield from on_messages(log, "memlock-limit", STRONG, "verbs-no-memory")
     refused = ("proc-link", "cma-refused", "fifo-connect")
-    yield from on_signs(log, "container-namespace", STRONG + 5, *refused)
-    yield from on_signs(log, "ucx-version-mix", STATED, "version-clash", also=("version-warning",))
+    yield from on_messages(log, "container-namespace", STRONG + 5, *refused)
+    yield from on_messages(
+        log, "ucx-version-mix", STATED, "version-clash", also=("version-warning",)
+    )
     missing = ("transport-missing", "cuda-transport-missing")
-    yield from on_signs(log, "transport-unavailable", STRONG, "no-transport", also=missing)
-    yield from on_signs(log, "transport-unavailable", PLAUSIBLE + 5, "unreachable", also=missing)
+    yield from on_messages(log, "transport-unavailable", STRONG, "no-transport", also=missing)
+    yield from on_messages(log, "transport-unavailable", PLAUSIBLE + 5, "unreachable", also=missing)
     # Open MPI says this after any failure to start UCX.
     score = POSSIBLE + 5 if log.has("ucx-error") else STRONG
-    yield from on_signs(log, "pml-ucx-not-selected", score, "pml-refused", also=("pml-declined",))
-    for candidate in on_signs(log, "env-var-unused", STRONG, "invalid-value"):
+    yield from on_messages(
+        log, "pml-ucx-not-selected", score, "pml-refused", also=("pml-declined",)
+    )
+    for candidate in on_messages(log, "env-var-unused", STRONG, "invalid-value"):
         candidate.severity = "critical"
         yield candidate
     # Open MPI goes on by a slower path.
-    for candidate in on_signs(log, "container-namespace", ASIDE + 2, "btl-refused"):
+    for candidate in on_messages(log, "container-namespace", ASIDE + 2, "btl-refused"):
         candidate.severity, candidate.next_step = "warning", _WITHOUT_SINGLE_COPY
         candidate.summary = "Open MPI was refused access to another rank's memory."
         yield candidate
@@ -73,8 +77,8 @@ def _shared_memory(log: Log) -> Iterator[Candidate]:
     # UCX's upper layers call any failed allocation "out of memory", even a refused one.
     stated = any(not one.matched.endswith("memory") for one in log.messages.get("shm-full", []))
     if stated or not log.has("shm-refused"):
-        yield from on_signs(log, "shm-too-small", STATED, "shm-full")
-    for candidate in on_signs(log, "unrecognised-failure", PLAUSIBLE + 4, "shm-refused"):
+        yield from on_messages(log, "shm-too-small", STATED, "shm-full")
+    for candidate in on_messages(log, "unrecognised-failure", PLAUSIBLE + 4, "shm-refused"):
         candidate.layer = "system"
         candidate.summary = (
             "The system refused to create System V shared memory. That is a matter of "
@@ -102,13 +106,13 @@ def _warnings(log: Log) -> Iterator[Candidate]:
     crashed = any(crash.owner in ("ucx", "mpi", "unknown") for crash in crashes(log)[:1])
     error = log.first("ucx-error", "mpi-error", "pml-refused", "hang")
     failed = crashed or (error is not None and not follows_a_death(log, error.line))
-    for sign, id in _WARNINGS.items():
-        if sign == "pml-declined" and not _ucx_lost(log):
+    for kind, id in _WARNINGS.items():
+        if kind == "pml-declined" and not _ucx_lost(log):
             continue
         # A missing transport or an unused pml does not make a process crash.
-        to_blame = failed and not (crashed and sign in ("transport-missing", "pml-declined"))
-        to_blame |= sign == "cuda-transport-missing" and log.has("error", "exception")
-        for candidate in on_signs(log, id, PLAUSIBLE + 5 if to_blame else ASIDE + 2, sign):
+        to_blame = failed and not (crashed and kind in ("transport-missing", "pml-declined"))
+        to_blame |= kind == "cuda-transport-missing" and log.has("error", "exception")
+        for candidate in on_messages(log, id, PLAUSIBLE + 5 if to_blame else ASIDE + 2, kind):
             candidate.severity = "critical" if to_blame else "warning"
             yield candidate
 
