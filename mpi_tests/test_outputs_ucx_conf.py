@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation
 from ucxdiag.render.snippets import snippet

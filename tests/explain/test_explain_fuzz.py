@@ -4,7 +4,7 @@ import time
 import pytest
 from log_samples import SAMPLES, explain, sample
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.render.findings import explanation_text, findings_json
 
 LINES = [line.encode() for name in SAMPLES for line in sample(name).splitlines()]

@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from ucxdiag import axes
 from ucxdiag.cli.main import run
 from ucxdiag.cluster.ranks import Place, place_in_job
+from ucxdiag.errors import UserError
 from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.matrix.layout import lay_out, spec_of
 from ucxdiag.matrix.scheduling import pair_ranks, replace_lost
 from ucxdiag.model.cell import column_name
-from ucxdiag.model.errors import UserError
-from ucxdiag.model.hostlist import collapse
-from ucxdiag.model.plan import Plan, parse_vary, vary_changes
+from ucxdiag.model.plan import Plan, vary_changes
+from ucxdiag.names import parse_vary
+from ucxdiag.text import collapse
 
 SEEDED = settings(derandomize=True, max_examples=200, deadline=None)
 

@@ -9,7 +9,7 @@ import pytest
 
 from ucxdiag.cluster import link
 from ucxdiag.cluster.messages import Stop
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 
 
 def test_only_the_jobs_token_gets_in():

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
+from ucxdiag.errors import UserError
 from ucxdiag.files.plan_file import read_plan
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import KnownFailure, Plan
 
 CLEAN = """\
@@ -58,6 +58,18 @@ def test_encodings_and_line_ends_make_no_difference(encoding, newline, tmp_path)
 def test_other_spellings_give_the_same_plan(old, new, tmp_path):
     assert old in CLEAN
     assert read(tmp_path, CLEAN.replace(old, new)) == PLAN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-32", "utf-32-be"])
+def test_a_short_plan_keeps_a_value_that_is_not_ascii(encoding, tmp_path):
+    assert read(tmp_path, 'vary.A = "é"', encoding).vary == {"A": ["é"]}
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+def test_a_legacy_code_page_is_refused_with_its_line(mark, tmp_path):
+    (tmp_path / "site.toml").write_bytes(mark + b'[vary]\nA = "\xe9"\n')
+    with pytest.raises(UserError, match="line 2: byte 0xe9 is not UTF-8 text"):
+        read_plan(tmp_path / "site.toml")
 
 
 def test_values_keep_their_case_and_commas(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import assume, example, given
 from made_up import NO_CACHE, awkward, cell, examples, report, with_fix
 
 from ucxdiag.cli import recommend
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.model.settings import Recommendation
 from ucxdiag.model.stack import Setting
 from ucxdiag.render.snippet_formats import FORMATS

@@ -7,7 +7,7 @@ import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
 from ucxdiag.cluster.ranks import Place, place_in_job
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.names import choose
 
 

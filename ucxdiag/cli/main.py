@@ -10,7 +10,7 @@ import typer
 
 from ucxdiag import __version__
 from ucxdiag.cluster.ranks import place_in_job
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 
 #: Each module has a function `command`, and imports what it needs only when that is called.
 COMMANDS = {

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 
 TEXT_OR_JSON = ("text", "json")
 
@@ -18,7 +18,7 @@ def choice_option(*flags: str, names: Collection[str], metavar: str, help: str) 
     return typer.Option(*flags, metavar=metavar, help=help, autocompletion=lambda: list(names))
 
 
-def format_option(names: Sequence[str]) -> Any:
+def format_option(names: Collection[str]) -> Any:
     listed = f"One of: {', '.join(names)}."
     return choice_option("--format", "-f", names=names, metavar="FORMAT", help=listed)
 

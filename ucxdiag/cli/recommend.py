@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ucxdiag.cli.options import OutputPath, ReportPath, emit, format_option
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.names import choose
 
 FORMATS = ("sh", "csh", "lmod", "tcl", "ucx-conf", "easybuild", "spack")
@@ -30,8 +30,8 @@ def command(
     With nothing to change, or nothing that works, the snippet says so and sets nothing.
     """
     from ucxdiag.files.report_file import read_report
-    from ucxdiag.render.document import printable
     from ucxdiag.render.snippets import cautions, snippet
+    from ucxdiag.text import printable
 
     name = choose("format", format_name, FORMATS)
     if pushenv is not None and name not in ("lmod", "tcl", "easybuild"):

@@ -8,7 +8,7 @@ from ucxdiag.cluster.link import Invitation, Link, connect, listen
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.cluster.rendezvous import spread
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Host
 from ucxdiag.process.children import first_of

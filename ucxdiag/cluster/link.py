@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from ucxdiag.cluster.messages import Message
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 
 _PROOF_BYTES = 32
 _HANDSHAKE_SECONDS = 30

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 
 #: Innermost launcher first: mpiexec inside a Slurm job leaves Slurm's variables in place.
 _VARIABLES = (

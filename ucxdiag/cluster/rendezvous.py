@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ucxdiag.cluster.link import same_user
 from ucxdiag.cluster.ranks import Place
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.process.children import CHANNEL, Child
 
 #: How long the slowest rank may take to start.

@@ -8,6 +8,7 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, most_severe_first, status_of
 from ucxdiag.model.report import Checkup
 from ucxdiag.model.stack import Host, Inventory
+from ucxdiag.text import first_sentence
 
 _WORST_FIRST = ("critical", "unknown", "warning", "ok")
 
@@ -25,7 +26,7 @@ def checkup_of(host: Host, findings: list[Finding]) -> Checkup:
         status, findings = "unknown", [*gaps, *(one for one in findings if one not in gaps)]
     summary = "no fault in the installation or the settings"
     if status != "ok":
-        summary = re.split(r"\.(?: |$)", findings[0].summary)[0]
+        summary = first_sentence(findings[0].summary)
     elif any(found.id == "version-risky" for found in findings):
         summary += f", but UCX {host.ucx.version} may miss some GPU allocations"
     return Checkup(status=status, summary=summary, findings=findings, host=host)

@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from ucxdiag.axes import AXES, PRESETS
-from ucxdiag.files.plan_file import FAILURES, VARIABLE
+from ucxdiag.files.plan_file import FAILURES
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, Plan
 from ucxdiag.model.report import SCHEMA_VERSION, Report
+from ucxdiag.names import VARIABLE
 
 
 def report_schema() -> dict[str, Any]:

@@ -13,9 +13,9 @@ from ucxdiag.findings.site import (
 )
 from ucxdiag.model.cell import Cell, allocators_of
 from ucxdiag.model.finding import most_severe_first, status_of
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Cuda, Host, Mpi, Ucx, problem_of
+from ucxdiag.text import collapse, first_sentence
 
 _WITHOUT_MPI = "To test without MPI, use --transport ucxx."
 
@@ -83,7 +83,7 @@ def _summary(report: Report) -> str:
     where = f" on {collapse(faulty)}" if 0 < len(faulty) < len(report.host_results) else ""
     victims = [cell for cell in failing if cell.id in first.cells]
     if not victims:
-        return f"{first.summary.partition('. ')[0].rstrip('.')}. {count}."
+        return f"{first_sentence(first.summary)}. {count}."
     return f"{CATALOGUE[first.id].title}{where}: {allocators_of(victims)}. {count}."
 
 

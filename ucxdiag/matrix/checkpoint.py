@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ucxdiag.errors import UserError
 from ucxdiag.files.report_file import encode_report
 from ucxdiag.files.writing import check_writable, is_stream, write_atomic
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 
 #: Saving takes at most about a tenth of the run, however large the report grows.

@@ -12,9 +12,9 @@ from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.messages import Survey, Welcome
 from ucxdiag.cluster.ranks import Place
+from ucxdiag.errors import UserError
 from ucxdiag.findings.configuration import check_settings
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.model.errors import UserError
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, PRESETS, TRANSPORTS
 from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.axes.records import Record
+from ucxdiag.errors import UserError
 from ucxdiag.model.cell import SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
 from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
 

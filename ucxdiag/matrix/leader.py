@@ -14,6 +14,7 @@ from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.cluster.messages import Survey, Welcome
 from ucxdiag.cluster.ranks import Place
+from ucxdiag.errors import UserError
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.follower import Surveyor, unforwarded_settings
 from ucxdiag.matrix.layout import Layout
@@ -21,7 +22,6 @@ from ucxdiag.matrix.progress import showing_progress
 from ucxdiag.matrix.reporting import Reporter, stack_of
 from ucxdiag.matrix.request import Request
 from ucxdiag.matrix.resume import restore
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS
 from ucxdiag.process.janitor import Janitor

@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from ucxdiag import __version__
+from ucxdiag.errors import UserError
 from ucxdiag.files.plan_file import read_plan
 from ucxdiag.files.report_file import encode_report, read_report
 from ucxdiag.files.writing import write_atomic
 from ucxdiag.matrix.checkpoint import Checkpoint
 from ucxdiag.matrix.layout import Layout, lay_out, spec_of
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
+from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import traits
 from ucxdiag.matrix.campaign import DEFAULT_TIMEOUT, Campaign
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Stack

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, Confirmation, Recommendation
-from ucxdiag.model.signals import signal_name
+from ucxdiag.text import signal_name
 
 #: Readings of a log that name no particular cause.
 VAGUE = ("not-ucx", "unrecognised-failure", "no-fault")

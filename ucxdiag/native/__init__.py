@@ -30,7 +30,7 @@ def preload(name: str) -> None:
 
 
 def mapped_files() -> list[str]:
-    with open("/proc/self/maps", errors="replace") as maps:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = (line[line.index("/") :].rstrip("\n") for line in maps if "/" in line)
         return [path for path in dict.fromkeys(paths) if not path.endswith(" (deleted)")]
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.process import leftovers
 from ucxdiag.process.children import Child, adopt_orphans, reap
 

@@ -1,16 +1,13 @@
 """`doctor`'s output: a line for monitoring, the findings, then what a job would load."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from ucxdiag.model.hostlist import collapse
 from ucxdiag.model.report import Checkup
 from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx, problem_of
-from ucxdiag.render.document import printable
-from ucxdiag.render.findings import WIDTH, findings_json, findings_text
-from ucxdiag.render.wording import size_words
+from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.text import collapse, printable, size_words, wrap
 
 #: A label and its text. With no label it continues the row above; with no text it is left out.
 Row: TypeAlias = tuple[str, str]
@@ -89,6 +86,27 @@ def stack_lines(host: Host) -> list[str]:
     return [line for label, text in rows for line in _lay_out(label, text)]
 
 
+def settings_lines(ucx: Ucx) -> Iterator[str]:
+    if not ucx.version:
+        return
+    for source in ["environment", *reversed(ucx.config_files)]:
+        settings = [setting for setting in ucx.settings if setting.source == source]
+        place = "the environment" if source == "environment" else printable(source)
+        yield f"Settings from {place}:" + ("" if settings else " none")
+        yield from (printable(f"  {one.name}={one.value}{_remark(one)}") for one in settings)
+
+
+def _remark(setting: Setting) -> str:
+    remarks = [
+        _STATES[setting.state],
+        setting.default is not None and f"default {setting.default or 'empty'}",
+        setting.shipped and "comes with UCX",
+        setting.in_file and setting.source == "environment" and "overrides a ucx.conf",
+    ]
+    text = "; ".join(remark for remark in remarks if remark)
+    return f"  ({text})" if text else ""
+
+
 def _ucx(ucx: Ucx) -> Iterator[Row]:
     if not ucx.version:
         yield "UCX", _missing(ucx)
@@ -155,33 +173,4 @@ def _missing(part: Ucx | Mpi | Cuda) -> str:
 
 
 def _lay_out(label: str, text: str) -> list[str]:
-    """A path stays whole, so that it can be copied."""
-    return textwrap.wrap(
-        printable(text),
-        WIDTH,
-        initial_indent=label.ljust(_MARGIN),
-        subsequent_indent=" " * _MARGIN,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
-def settings_lines(ucx: Ucx) -> Iterator[str]:
-    if not ucx.version:
-        return
-    for source in ["environment", *reversed(ucx.config_files)]:
-        settings = [setting for setting in ucx.settings if setting.source == source]
-        place = "the environment" if source == "environment" else printable(source)
-        yield f"Settings from {place}:" + ("" if settings else " none")
-        yield from (printable(f"  {one.name}={one.value}{_remark(one)}") for one in settings)
-
-
-def _remark(setting: Setting) -> str:
-    remarks = [
-        _STATES[setting.state],
-        setting.default is not None and f"default {setting.default or 'empty'}",
-        setting.shipped and "comes with UCX",
-        setting.in_file and setting.source == "environment" and "overrides a ucx.conf",
-    ]
-    text = "; ".join(remark for remark in remarks if remark)
-    return f"  ({text})" if text else ""
+    return wrap(text, label.ljust(_MARGIN), " " * _MARGIN)

@@ -5,8 +5,9 @@ from statistics import median
 
 from ucxdiag.model.cell import SITE_COLUMN, Cell
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Items, Section, counted, first_items, some
+from ucxdiag.render.document import Block, Items, Section, first_items
 from ucxdiag.render.grid import (
+    DISAGREES,
     MARKS,
     Entry,
     Grid,
@@ -18,7 +19,8 @@ from ucxdiag.render.grid import (
     short_settings,
     verdict_grids,
 )
-from ucxdiag.render.wording import cell_groups, size_words
+from ucxdiag.render.wording import cell_groups
+from ucxdiag.text import counted, size_words, some
 
 #: Each description takes a pass over the report, and a page shows no more than this.
 _MOST_DESCRIBED = 40
@@ -72,7 +74,7 @@ def _site_notes(grid: Grid) -> list[str]:
         )
     rows: dict[str, list[str]] = {}
     for row, entry in failing.items():
-        if "*" in entry.marks:
+        if DISAGREES in entry.marks:
             rows.setdefault(_by_order(entry), []).append(row)
     notes = [f"{some(names)}: {orders}" for orders, names in rows.items()]
     return notes + [
@@ -98,7 +100,7 @@ def _entry_legend(grids: Sequence[Grid]) -> Iterator[str]:
     yield from (f"{mark} marks {meaning}." for mark, meaning in MARKS.items() if mark in marks)
     if any(grid.corner == "operation" for grid in grids):
         yield "2/5 fail: two of the five cells that ran failed."
-    if any(entry.word == "partial" for entry in entries):
+    if any(entry.partly_run for entry in entries):
         yield "partial: some of its cells passed and the others were skipped."
     if any(len(column) < len(grid.rows) for grid in grids for column in grid.entries.values()):
         yield "A blank was not run."

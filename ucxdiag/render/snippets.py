@@ -1,16 +1,15 @@
 """A report's recommendation as a snippet for a shell, a module system or a package manager."""
 
 import re
-import textwrap
 from collections.abc import Iterable
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.model.report import Report
+from ucxdiag.names import is_variable
 from ucxdiag.render import wording
-from ucxdiag.render.document import printable
 from ucxdiag.render.snippet_formats import FORMATS, Format, Request
+from ucxdiag.text import shortened, shown, wrap
 
-_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 #: No environment holds a NUL, and a surrogate stands for a byte that is not text.
 _NEVER = re.compile("[\x00\ud800-\udfff]")
 
@@ -48,8 +47,8 @@ def _steps_left(report: Report, name: str) -> list[str]:
 
 
 def _check(name: str, variable: str, value: str | None) -> None:
-    if not _NAME.fullmatch(variable):
-        raise UserError(f"recommendation: {variable[:70]!r} is not the name of a variable")
+    if not is_variable(variable):
+        raise UserError(f"recommendation: {shown(variable)} is not the name of a variable")
     if value is None:
         return
     never = _NEVER.search(value)
@@ -82,7 +81,7 @@ def _explanation(report: Report) -> list[str]:
 def _comments(form: Format, sentences: Iterable[str]) -> Iterable[str]:
     for sentence in sentences:
         # ASCII keeps a line within ucx.conf's buffer, and readable in any locale.
-        plain = printable(sentence[:4000]).encode("ascii", "backslashreplace").decode()
-        for line in textwrap.wrap(plain, 76, subsequent_indent="  ", break_on_hyphens=False):
+        plain = shortened(sentence, 4000).encode("ascii", "backslashreplace").decode()
+        for line in wrap(plain, "", "  ", width=76, break_words=True):
             # In Tcl and csh, a backslash at the end would swallow the next line.
             yield f"{form.comment} {line}{'.' if line.endswith(chr(92)) else ''}"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import permutations
 
+from ucxdiag.errors import UserError
 from ucxdiag.fix.confirmation import confirm, repeat_needed, turns_for
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Confirmation
 from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess

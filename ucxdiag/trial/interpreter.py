@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.model.trial import DuplicateLibrary, Ending, ImportFault, LibraryCopy
 from ucxdiag.trial.runner import Runner, last_line
 

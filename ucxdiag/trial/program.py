@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from ucxdiag.model.errors import UserError
+from ucxdiag.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, describe
 from ucxdiag.model.trial import Ending, SettingsTally

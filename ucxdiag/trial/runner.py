@@ -8,15 +8,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from ucxdiag.errors import UserError
 from ucxdiag.explain import explain_file
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.trial import VAGUE, Ending
 from ucxdiag.process.children import Child, Output, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import kill_marked
 from ucxdiag.process.stopping import until_stopped
-from ucxdiag.render.document import printable
+from ucxdiag.text import printable
 
 #: Time for a launcher to stop its ranks on other hosts, which nothing here can reach.
 _GRACE_SECONDS = 3.0

@@ -30,9 +30,3 @@ def file_of(library: ctypes.CDLL, symbol: str) -> str:
     info = (ctypes.c_char_p * 4)()
     _libc.dladdr(ctypes.c_void_p(address_of(library, symbol)), info)
     return os.fsdecode(info[0] or b"")
-
-
-def mapped_files() -> list[str]:
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        fields = (line.rstrip("\n").split(maxsplit=5) for line in maps)
-        return sorted({field[5] for field in fields if len(field) == 6})

@@ -12,6 +12,7 @@ from pathlib import Path
 from ucxdiag.inventory.probes import Answers, linker, load_problem
 from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
 from ucxdiag.model.stack import Ucx, set_problem
+from ucxdiag.native import mapped_files
 
 LIBUCP = "libucp.so.0"
 #: In force while UCX loads here. The site's own values are judged from a copy of the environment.
@@ -104,7 +105,7 @@ def load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> N
     status = library.ucm_set_event_handler(
         _MEM_TYPE_EVENTS, 0, library.ucp_get_version_string, None
     )
-    ucx.libraries = [path for path in linker.mapped_files() if _UCX_FILE.fullmatch(Path(path).name)]
+    ucx.libraries = sorted(path for path in mapped_files() if _UCX_FILE.fullmatch(Path(path).name))
     loaded = {re.split("[-.]", Path(path).name)[0] for path in ucx.libraries}
     ucx.cuda_transports, ucx.cuda_hooks = "libuct_cuda" in loaded, "libucm_cuda" in loaded
     if ucx.cuda_hooks:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import printable
+from ucxdiag.text import printable
 
 _SHOWN = 8
 

@@ -5,12 +5,12 @@ from importlib.resources import files
 
 from ucxdiag.axes import ALLOCATORS, AXES, OPERATIONS, ORDERS, TRANSPORTS
 from ucxdiag.axes.records import Record
+from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.errors import UserError
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import printable
 from ucxdiag.render.repro.command import COMMAND_FILE
 from ucxdiag.render.repro.cutting import Cut
+from ucxdiag.text import printable
 
 _SECONDS_TO_HANG = 60
 
