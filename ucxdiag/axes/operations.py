@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
@@ -210,6 +209,8 @@ def send_without_context(exercise: Exercise) -> None:
 )
 def send_from_thread(exercise: Exercise) -> None:
     """A new thread each time, since a library may leave a context on the one that called it."""
+    from concurrent.futures import ThreadPoolExecutor  # Slow to import.
+
     for buffer in exercise.buffers:
         for sender in (0, 1):
             expected = exercise.load(buffer, sender)

@@ -1,6 +1,5 @@
 """`ucxdiag doctor`: a host judged from its inventory alone."""
 
-import re
 from collections.abc import Iterable
 
 from ucxdiag.doctor.checks import CHECKS
