@@ -70,7 +70,11 @@ def repro(cli, tmp_path, monkeypatch):
 
 
 def statements(code):
-    return sum(isinstance(node, ast.stmt) for node in ast.walk(ast.parse(code)))
+    """Without docstrings."""
+    nodes = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt)]
+    return sum(
+        not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)) for one in nodes
+    )
 
 
 def undefined_names(code):

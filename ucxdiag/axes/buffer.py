@@ -19,6 +19,10 @@ def pattern(seed: str, size: int) -> bytes:
     return (block * (size // len(block) + 1))[:size]
 
 
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
 def complement(data: bytes) -> bytes:
     return data.translate(_COMPLEMENT)
 

@@ -14,6 +14,8 @@ OUT_OF_MEMORY, NOT_INITIALISED = 2, 3
 _UNSUPPORTED = (35, 36, 801, 803, 804)
 _MEMORY_TYPE, _IS_MANAGED = 2, 8
 _DEVICE_MEMORY = 2
+#: In the properties of a pool or a mapped allocation: its type, location and handle type.
+PINNED, ON_DEVICE, POSIX_FD = 1, 1, 1
 
 
 class CudaError(Exception):
@@ -52,6 +54,12 @@ def result_of(name: str, *arguments: Any) -> int:
     result = c_size_t()
     call(name, byref(result), *arguments)
     return result.value
+
+
+def device_attribute(attribute: int, device: int) -> int:
+    """0 where the driver is too old to know it."""
+    value = c_int()
+    return 0 if libcuda().cuDeviceGetAttribute(byref(value), attribute, device) else value.value
 
 
 class Context:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import time
 from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_void_p
@@ -18,15 +19,29 @@ _MPI = ("mpi",)
 _PAIRED_SIZES = tuple(size for size in SIZES for _ in range(2))
 _UNSUPPORTED = Suspect("gpu-op-unsupported")
 _ROUNDS, _TRIPS_PER_ROUND = 7, 3
+#: Rounds are short and many, so that some have the cores to themselves even on a busy host.
+_LATENCY_ROUNDS, _SECONDS_PER_ROUND = 60, 0.002
 
 
-@Operation("send", "Send and receive", presets=EVERY_PRESET, may_share=True)
+@Operation(
+    "send",
+    "Send and receive",
+    programs="programs that send GPU buffers",
+    presets=EVERY_PRESET,
+    may_share=True,
+)
 def send(exercise: Exercise) -> None:
     for buffer in exercise.buffers:
         exercise.round_trip(buffer)
 
 
-@Operation("self", "A send to oneself", sizes=_PAIRED_SIZES, transports=_MPI)
+@Operation(
+    "self",
+    "A send to oneself",
+    programs="programs that send a GPU buffer to their own rank",
+    sizes=_PAIRED_SIZES,
+    transports=_MPI,
+)
 def send_to_self(exercise: Exercise) -> None:
     mpi = exercise.mpi
     for source, target in exercise.sources_and_targets:
@@ -39,7 +54,12 @@ def send_to_self(exercise: Exercise) -> None:
         target.verify(expected)
 
 
-@Operation("strided", "A send with a vector datatype", transports=_MPI)
+@Operation(
+    "strided",
+    "A send with a vector datatype",
+    programs="programs that send GPU buffers with derived datatypes",
+    transports=_MPI,
+)
 def strided(exercise: Exercise) -> None:
     """Every other block of the buffer; the blocks between must stay as they were."""
     mpi = exercise.mpi
@@ -62,7 +82,9 @@ def strided(exercise: Exercise) -> None:
         vector.Free()
 
 
-@Operation("bcast", "`MPI_Bcast`", transports=_MPI)
+@Operation(
+    "bcast", "`MPI_Bcast`", programs="programs that call MPI_Bcast on GPU buffers", transports=_MPI
+)
 def bcast(exercise: Exercise) -> None:
     mpi = exercise.mpi
     for buffer in exercise.buffers:
@@ -73,7 +95,13 @@ def bcast(exercise: Exercise) -> None:
             buffer.verify(expected)
 
 
-@Operation("alltoall", "`MPI_Alltoall`", sizes=_PAIRED_SIZES, transports=_MPI)
+@Operation(
+    "alltoall",
+    "`MPI_Alltoall`",
+    programs="programs that call MPI_Alltoall on GPU buffers",
+    sizes=_PAIRED_SIZES,
+    transports=_MPI,
+)
 def alltoall(exercise: Exercise) -> None:
     mpi = exercise.mpi
     for source, target in exercise.sources_and_targets:
@@ -87,7 +115,14 @@ def alltoall(exercise: Exercise) -> None:
         target.verify(expected)
 
 
-@Operation("allreduce", "`MPI_Allreduce`", sizes=_PAIRED_SIZES, transports=_MPI)
+@Operation(
+    "allreduce",
+    "`MPI_Allreduce`",
+    programs="programs that call MPI_Allreduce on GPU buffers",
+    presets=EVERY_PRESET,
+    sizes=_PAIRED_SIZES,
+    transports=_MPI,
+)
 def allreduce(exercise: Exercise) -> None:
     _add_up(exercise, exercise.mpi.world.Allreduce)
 
@@ -95,6 +130,7 @@ def allreduce(exercise: Exercise) -> None:
 @Operation(
     "iallreduce",
     "`MPI_Iallreduce`",
+    programs="programs that call MPI_Iallreduce on GPU buffers",
     sizes=_PAIRED_SIZES,
     transports=_MPI,
     unsupported=True,
@@ -121,14 +157,26 @@ def _add_up(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
 
 
 @Operation(
-    "put", "`MPI_Put`", transports=_MPI, unsupported=True, one_sided=True, suspect=_UNSUPPORTED
+    "put",
+    "`MPI_Put`",
+    programs="programs that call MPI_Put on GPU buffers",
+    transports=_MPI,
+    unsupported=True,
+    one_sided=True,
+    suspect=_UNSUPPORTED,
 )
 def put(exercise: Exercise) -> None:
     _between_windows(exercise, pushed=True)
 
 
 @Operation(
-    "get", "`MPI_Get`", transports=_MPI, unsupported=True, one_sided=True, suspect=_UNSUPPORTED
+    "get",
+    "`MPI_Get`",
+    programs="programs that call MPI_Get on GPU buffers",
+    transports=_MPI,
+    unsupported=True,
+    one_sided=True,
+    suspect=_UNSUPPORTED,
 )
 def get(exercise: Exercise) -> None:
     _between_windows(exercise, pushed=False)
@@ -155,6 +203,7 @@ def _between_windows(exercise: Exercise, *, pushed: bool) -> None:
     "reuse",
     "Sends 64 MiB, frees it, and sends host memory mapped at the same address. Skipped where the "
     "allocator keeps the address",
+    programs="programs that free a large GPU buffer and then send host memory",
     # The driver keeps the addresses of smaller allocations for itself after they are freed.
     sizes=(64 * MIB,),
     suspect=Suspect("stale-rcache", verdict="corrupt"),
@@ -189,7 +238,12 @@ def _host_memory_at(address: int, size: int) -> Buffer:
     return Buffer(address, size, lambda: libc.munmap(start, length), device=False)
 
 
-@Operation("no-context", "Sends with no current CUDA context", suspect=Suspect("no-cuda-context"))
+@Operation(
+    "no-context",
+    "Sends with no current CUDA context",
+    programs="programs that send with no current CUDA context",
+    suspect=Suspect("no-cuda-context"),
+)
 def send_without_context(exercise: Exercise) -> None:
     for buffer in exercise.buffers:
         for sender in (0, 1):
@@ -203,8 +257,10 @@ def send_without_context(exercise: Exercise) -> None:
 
 @Operation(
     "thread",
-    "Sends from a thread that never had a CUDA context",
-    threads="THREAD_SERIALIZED",
+    "Asks for `MPI_THREAD_MULTIPLE`, and sends from a thread that never had a CUDA context",
+    programs="programs that send from a thread which never chose a GPU",
+    presets=EVERY_PRESET,
+    threads=True,
     suspect=Suspect("no-cuda-context"),
 )
 def send_from_thread(exercise: Exercise) -> None:
@@ -223,6 +279,7 @@ def send_from_thread(exercise: Exercise) -> None:
 @Operation(
     "teardown",
     "Resets the context before the transport shuts down",
+    programs="programs that reset the GPU before MPI_Finalize",
     resets_context=True,
     suspect=Suspect("cuda-teardown-order", stage="teardown"),
 )
@@ -233,6 +290,7 @@ def send_before_teardown(exercise: Exercise) -> None:
 @Operation(
     "pressure",
     "Sends while a pool holds all but the last megabytes of the GPU, which starves other users",
+    programs="programs whose memory pool fills the GPU",
     presets=WHEN_NAMED,
     exclusive=True,
     suspect=Suspect("pool-oom"),
@@ -253,7 +311,12 @@ def send_under_pressure(exercise: Exercise) -> None:
 
 
 @Operation(
-    "bandwidth", "Times 32 MiB round trips", sizes=(32 * MIB,), exclusive=True, measures="bandwidth"
+    "bandwidth",
+    "Times 32 MiB round trips",
+    programs="programs that send large GPU buffers",
+    sizes=(32 * MIB,),
+    exclusive=True,
+    measures="bandwidth",
 )
 def bandwidth(exercise: Exercise) -> list[float]:
     """The first round also times the wait for the peer to start, so it is left out."""
@@ -268,4 +331,37 @@ def bandwidth(exercise: Exercise) -> list[float]:
             exercise.transport.move(buffer, sender)
         seconds.append((time.perf_counter() - start) / (2 * _TRIPS_PER_ROUND))
     buffer.verify(expected)
+    return seconds[1:]
+
+
+@Operation(
+    "latency",
+    "Times round trips of an 8-byte host message",
+    programs="programs that send small host messages",
+    sizes=(8,),
+    allocator="host",
+    exclusive=True,
+    measures="latency",
+)
+def latency(exercise: Exercise) -> list[float]:
+    """Each side keeps to a core of its own, since the distance between the two counts.
+
+    Neighbouring numbers are often two threads of one core, which would flatter it.
+    """
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[min(2 * exercise.side, len(cores) - 1)]])
+    (buffer,) = exercise.buffers
+    exercise.round_trip(buffer, "warm-up")
+    exercise.begin(buffer.size)
+    trips, seconds = 1, []
+    for _ in range(_LATENCY_ROUNDS):
+        # The first side says how long the next round is, in the message itself.
+        buffer.write(trips.to_bytes(buffer.size, "little"))
+        exercise.transport.ping_pong(buffer, 1)
+        message, start = buffer.read(), time.perf_counter()
+        trips = int.from_bytes(message, "little")
+        exercise.transport.ping_pong(buffer, trips)
+        seconds.append((time.perf_counter() - start) / (2 * trips))
+        buffer.verify(message)
+        trips = max(2, int(_SECONDS_PER_ROUND / (2 * min(seconds))))
     return seconds[1:]

@@ -28,7 +28,7 @@ class Preset(NamedTuple):
     #: Whether the cache and events combinations and the control are run.
     explores: bool
     #: Operations other than `send` run with these allocators, and in the surest order only.
-    side_allocators: tuple[str, ...] = ()
+    side_allocators: tuple[str, ...] = ("driver", "async")
     #: Partners for every GPU allocator, in cells whose two ranks allocate differently.
     peers: tuple[str, ...] = ()
 

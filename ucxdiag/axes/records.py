@@ -2,19 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 _Code = TypeVar("_Code", bound=Callable[..., Any])
-
-ThreadLevel: TypeAlias = Literal["THREAD_SERIALIZED", "THREAD_MULTIPLE"]
 
 EVERY_PRESET = ("quick", "default", "full")
 FULL_ONLY = ("full",)
 WHEN_NAMED = ()
 
 KIB, MIB = 1 << 10, 1 << 20
-#: UCX copies the first inline and the next two through its own buffers; the last is a rendezvous.
-SIZES = (8, 4 * KIB, 64 * KIB, 4 * MIB)
+#: UCX copies the first inline and the next two through its own buffers. The last two are a
+#: rendezvous: one within UCX's fragment size, and one across it that ends in a scrap.
+SIZES = (8, 4 * KIB, 64 * KIB, 4 * MIB, 8 * MIB + 24)
 
 
 @dataclass
@@ -26,6 +25,8 @@ class Record:
     #: For the manual's tables, in Markdown.
     description: str
     _: KW_ONLY
+    #: Whom it stands for, in a user's words: "programs that ...".
+    programs: str
     presets: tuple[str, ...] = EVERY_PRESET
     #: A Python module without which presets leave it out.
     needs: str | None = None
@@ -50,12 +51,14 @@ class Record:
 class Allocator(Record):
     """Its code takes a Request and returns a Buffer, or raises Unavailable."""
 
-    #: Whose buffers it stands for, in a user's words: "programs that ...".
-    programs: str
     #: No UCX release hooks it properly and few programs meet it, so its failure only warns.
     edge: bool = False
     #: A pass without this says nothing about the GPU.
     on_gpu: bool = True
+    #: It comes from a package that a site may well lack. A run is whole without it.
+    optional: bool = False
+    #: UCX's oldest hooks are sure to miss it, so it must fail in the control column.
+    missed_by_reloc: bool = False
     #: False where it brings a large library, with start-up and exit code of its own.
     may_share: bool = True
     #: The finding for transfers that are much slower with it than with other allocators.
@@ -81,6 +84,8 @@ class Operation(Record):
     presets: tuple[str, ...] = FULL_ONLY
     #: Of the buffers that it is given.
     sizes: tuple[int, ...] = SIZES
+    #: The one allocator that it runs with, whatever the plan's are.
+    allocator: str | None = None
     #: The transports that have it; None for all.
     transports: tuple[str, ...] | None = None
     #: MPI libraries document it as unsupported on GPU buffers, so its failure only warns.
@@ -91,15 +96,15 @@ class Operation(Record):
     may_share: bool = False
     #: Nothing else may run on its hosts meanwhile.
     exclusive: bool = False
-    measures: Literal["bandwidth"] | None = None
+    measures: Literal["bandwidth", "latency"] | None = None
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False
-    #: The thread level to ask of MPI, where it is not the lowest.
-    threads: ThreadLevel | None = None
+    #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
+    threads: bool = False
     suspect: Suspect | None = None
 
     @property
-    def transport_options(self) -> dict[str, object]:
+    def transport_options(self) -> dict[str, bool]:
         """How its Transport has to be created."""
         options = {"timed": bool(self.measures), "threads": self.threads}
         return {name: value for name, value in options.items() if value}

@@ -37,8 +37,8 @@ class Session:
         theirs = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
         # Judging comes last, since asking UCX can change what it does with the next cell.
         done = [(cell, *self._exercise(cell)) for cell in self._runnable if cell in theirs]
-        for cell, handed_to_ucx, bandwidth in done:
-            self._judge(cell, handed_to_ucx, bandwidth)
+        for cell, handed_to_ucx, seconds in done:
+            self._judge(cell, handed_to_ucx, seconds)
         self._shut_down()
 
     @property
@@ -80,7 +80,7 @@ class Session:
             else:
                 self._runnable.append(task.cell)
 
-    def _exercise(self, cell: str) -> tuple[bool, Bandwidth | None]:
+    def _exercise(self, cell: str) -> tuple[bool, list[float] | None]:
         self._enter(Stage("transfer", cell))
         buffers, tap = self._buffers[cell], self._connection.tap
         self._announce(cell)
@@ -97,7 +97,7 @@ class Session:
         )
         if self._order.require_ucx and not tap.saw_messages:
             raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
-        return tap.saw_buffers, _bandwidth(buffers[0].size, seconds) if seconds else None
+        return tap.saw_buffers, seconds
 
     def _announce(self, cell: str) -> None:
         for buffer in self._buffers[cell]:
@@ -107,9 +107,14 @@ class Session:
             detected = self._detection.before_transfer(buffer) if self._detection else None
             self._channel.send(Allocation(cell, buffer.address, buffer.size, actual, detected))
 
-    def _judge(self, cell: str, handed_to_ucx: bool, bandwidth: Bandwidth | None) -> None:
+    def _judge(self, cell: str, handed_to_ucx: bool, seconds: list[float] | None) -> None:
         self._enter(Stage("transfer", cell))
-        outcome = Outcome(cell, "pass", bandwidth=bandwidth)
+        outcome = Outcome(cell, "pass")
+        if seconds and self._operation.measures == "bandwidth":
+            outcome.bandwidth = _bandwidth(self._operation.sizes[0], seconds)
+        elif seconds:
+            # Other load spoils the slow rounds, and the very fastest are luck in scheduling.
+            outcome.latency_ns = round(sorted(seconds)[len(seconds) // 4] * 1e9)
         for buffer in self._buffers[cell]:
             actual = cuda.memory_type(buffer.address)
             detected: MemoryType | None = None
@@ -120,7 +125,7 @@ class Session:
             # "cuda-managed" for "cuda" is no mistake: UCX says that of pool memory on purpose.
             if detected and (detected == "host") != (actual == "host"):
                 reason = f"the data arrived, but UCX takes {actual} memory for {detected} memory"
-                outcome = Outcome(cell, "misdetected", reason, bandwidth)
+                outcome.verdict, outcome.reason = "misdetected", reason
         self._channel.send(outcome)
 
     def _shut_down(self) -> None:

@@ -6,9 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol
 
+from ucxdiag.axes.allocators.frameworks import require
 from ucxdiag.axes.buffer import Buffer, host_buffer, pattern
-from ucxdiag.axes.frameworks import require
-from ucxdiag.axes.records import ThreadLevel
 from ucxdiag.errors import Unavailable
 
 _SPINS_BEFORE_SLEEP = 200
@@ -29,7 +28,7 @@ class Transport(ABC):
     """Creating one starts UCX and connects the pair."""
 
     def __init__(
-        self, side: int, line: Line, *, timed: bool = False, threads: ThreadLevel | None = None
+        self, side: int, line: Line, *, timed: bool = False, threads: bool = False
     ) -> None:
         self.side, self.line, self._timed, self._threads = side, line, timed, threads
         self.connect()
@@ -64,6 +63,10 @@ class Transport(ABC):
             (buffer.write if self.side == sender else buffer.poison)(expected)
             self.move(buffer, sender)
             buffer.verify(expected)
+
+    def ping_pong(self, buffer: Buffer, trips: int) -> None:
+        for sender in (0, 1) * trips:
+            self.move(buffer, sender)
 
     def take_turns(self, action: Callable[[], object]) -> None:
         """One side acts while the other makes progress, as closing an endpoint requires."""

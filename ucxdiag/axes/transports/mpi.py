@@ -3,25 +3,27 @@
 import ctypes
 from typing import Any
 
+from ucxdiag.axes.allocators.frameworks import require
 from ucxdiag.axes.buffer import Buffer
-from ucxdiag.axes.frameworks import require
 from ucxdiag.axes.records import TransportRecord
 from ucxdiag.axes.transports import Transport
-from ucxdiag.native import mapped_libraries
+from ucxdiag.native import mapped_libraries, native_library
 
 #: Of the name in Open MPI's mca_base_component_t.
 _COMPONENT_NAME_OFFSET = 84
 
 
-@TransportRecord("mpi", "mpi4py, with its MPI library forced onto UCX", launched=True)
+@TransportRecord(
+    "mpi", "mpi4py, with its MPI library forced onto UCX", programs="MPI programs", launched=True
+)
 class Mpi(Transport):
     def connect(self) -> None:
         require("mpi4py").rc(initialize=False, finalize=False)
         self.api = require("mpi4py.MPI")
-        if self._threads and not self.api.Is_initialized():
-            self.api.Init_thread(getattr(self.api, self._threads))
         if not self.api.Is_initialized():
-            self.api.Init()
+            self.api.Init_thread(self.api.THREAD_MULTIPLE) if self._threads else self.api.Init()
+        if self._threads and self.api.Query_thread() < self.api.THREAD_MULTIPLE:
+            raise RuntimeError("MPI grants a lower thread level than MPI_THREAD_MULTIPLE")
         self.world = self.api.COMM_WORLD
         self.world.Set_errhandler(self.api.ERRORS_RETURN)
         self.peer = 1 - self.side
@@ -45,6 +47,15 @@ class Mpi(Transport):
 
     def receive(self, buffer: Buffer) -> None:
         self.complete(self.world.Irecv(self.bytes_of(buffer), self.peer))
+
+    def ping_pong(self, buffer: Buffer, trips: int) -> None:
+        libmpi = ctypes.CDLL(self.api.__file__)
+        words = map(ctypes.c_size_t, (self.world.handle, self.api.BYTE.handle, buffer.address))
+        error = native_library("ping_pong").ucxdiag_ping_pong(
+            libmpi.MPI_Send, libmpi.MPI_Recv, *words, buffer.size, self.side, trips
+        )
+        if error:
+            raise self.api.Exception(error)
 
     def progress(self) -> None:
         self.world.Iprobe()

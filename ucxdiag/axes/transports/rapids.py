@@ -4,8 +4,8 @@ import ctypes
 from types import SimpleNamespace
 from typing import Any
 
+from ucxdiag.axes.allocators.frameworks import require
 from ucxdiag.axes.buffer import Buffer
-from ucxdiag.axes.frameworks import require
 from ucxdiag.axes.records import TransportRecord
 from ucxdiag.axes.transports import Transport
 
@@ -22,7 +22,13 @@ def _exported(buffer: Buffer) -> Any:
     return SimpleNamespace(__cuda_array_interface__={**interface, "version": 3})
 
 
-@TransportRecord("ucx-py", "ucx-py, which UCXX succeeds", needs="ucp", site_ucx=_NOT_THE_WHEELS)
+@TransportRecord(
+    "ucx-py",
+    "ucx-py, which UCXX succeeds",
+    programs="ucx-py programs",
+    needs="ucp",
+    site_ucx=_NOT_THE_WHEELS,
+)
 class UcxPy(Transport):
     def connect(self) -> None:
         self._api, self._array = require("ucp._libs.ucx_api"), require("ucp._libs.arr").Array
@@ -65,7 +71,7 @@ class UcxPy(Transport):
         self._context.close()
 
 
-@TransportRecord("ucxx", "UCXX", needs="ucxx", site_ucx=_NOT_THE_WHEELS)
+@TransportRecord("ucxx", "UCXX", programs="UCXX programs", needs="ucxx", site_ucx=_NOT_THE_WHEELS)
 class Ucxx(Transport):
     def connect(self) -> None:
         api, self._array = require("ucxx._lib.libucxx"), require("ucxx._lib.arr").Array

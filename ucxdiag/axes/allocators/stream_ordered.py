@@ -1,0 +1,123 @@
+"""Memory from the driver's pools, which is allocated in the order of a stream or a graph."""
+
+from ctypes import Structure, byref, c_char, c_int, c_size_t, c_void_p
+from functools import lru_cache
+
+from ucxdiag.axes.buffer import Buffer, Request
+from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, device_attribute, result_of
+from ucxdiag.axes.records import FULL_ONLY, Allocator
+from ucxdiag.errors import Unavailable
+
+_HAS_POOLS, _POOL_HANDLE_TYPES = 115, 119
+
+
+class _PoolProperties(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("handle_types", c_int),
+        ("location_type", c_int),
+        ("location", c_int),
+        ("win32_attributes", c_void_p),
+        ("reserved", c_char * 64),
+    )
+
+
+class _AllocationNode(Structure):
+    _fields_ = (
+        ("pool", _PoolProperties),
+        ("access", c_void_p),
+        ("access_count", c_size_t),
+        ("size", c_size_t),
+        ("address", c_size_t),
+    )
+
+
+@Allocator(
+    "async",
+    "`cuMemAllocAsync`",
+    programs="programs that call cudaMallocAsync",
+    if_slow="async-vmm-ipc",
+)
+def allocate_async(request: Request) -> Buffer:
+    return _from_stream("cuMemAllocAsync", "", request.size)
+
+
+@Allocator(
+    "async-ptsz",
+    "`cuMemAllocAsync_ptsz`",
+    programs="programs built with per-thread streams that call cudaMallocAsync",
+    edge=True,
+    if_slow="async-vmm-ipc",
+)
+def allocate_async_ptsz(request: Request) -> Buffer:
+    """What code built with `--default-stream per-thread` calls."""
+    return _from_stream("cuMemAllocAsync", "_ptsz", request.size)
+
+
+@Allocator(
+    "pool",
+    "`cuMemAllocFromPoolAsync`, from a pool with POSIX file descriptor handles",
+    programs="programs that call cudaMallocFromPoolAsync",
+    presets=FULL_ONLY,
+    if_slow="async-vmm-ipc",
+)
+def allocate_pool(request: Request) -> Buffer:
+    pool = _own_pool(request.device, "")
+    return _from_stream("cuMemAllocFromPoolAsync", "", request.size, pool)
+
+
+@Allocator(
+    "pool-ptsz",
+    "The same through `cuMemAllocFromPoolAsync_ptsz`",
+    programs="programs built with per-thread streams that call cudaMallocFromPoolAsync",
+    edge=True,
+    if_slow="async-vmm-ipc",
+)
+def allocate_pool_ptsz(request: Request) -> Buffer:
+    pool = _own_pool(request.device, "_ptsz")
+    return _from_stream("cuMemAllocFromPoolAsync", "_ptsz", request.size, pool)
+
+
+@lru_cache
+def _own_pool(device: int, suffix: str) -> int:
+    """One for each entry point, so that neither is given addresses that UCX knows by the other."""
+    if not device_attribute(_POOL_HANDLE_TYPES, device) & POSIX_FD:
+        raise Unavailable("this driver or GPU has no memory pools that can be exported")
+    return result_of("cuMemPoolCreate", byref(_PoolProperties(PINNED, POSIX_FD, ON_DEVICE, device)))
+
+
+def _from_stream(function: str, suffix: str, size: int, *pool: int) -> Buffer:
+    address = result_of(function + suffix, size, *pool, None)
+    call("cuCtxSynchronize")
+
+    def free() -> None:
+        call(f"cuMemFreeAsync{suffix}", address, None)
+        call("cuCtxSynchronize")
+
+    return Buffer(address, size, free)
+
+
+@Allocator(
+    "graph",
+    "`cuGraphAddMemAllocNode`, then a launch",
+    programs="programs whose CUDA graphs have allocation nodes",
+    edge=True,
+    if_slow="async-vmm-ipc",
+)
+def allocate_graph(request: Request) -> Buffer:
+    """What a graph's allocation node leaves behind after a launch."""
+    if not device_attribute(_HAS_POOLS, request.device):
+        raise Unavailable("this driver or GPU has no memory pools, which allocation nodes need")
+    node = _AllocationNode(_PoolProperties(PINNED, 0, ON_DEVICE, request.device), size=request.size)
+    graph = result_of("cuGraphCreate", 0)
+    result_of("cuGraphAddMemAllocNode", graph, None, 0, byref(node))
+    executable = result_of("cuGraphInstantiateWithFlags", graph, 0)
+    call("cuGraphLaunch", executable, None)
+    call("cuCtxSynchronize")
+
+    def free() -> None:
+        call("cuMemFree_v2", node.address)
+        call("cuGraphExecDestroy", executable)
+        call("cuGraphDestroy", graph)
+
+    return Buffer(node.address, request.size, free)

@@ -1,0 +1,120 @@
+"""GPU memory that no allocation call in this process returned."""
+
+import ctypes
+import sys
+from contextlib import suppress
+from ctypes import Structure, c_size_t, c_ubyte, c_void_p
+from functools import lru_cache
+from typing import Any
+
+from ucxdiag.axes.buffer import Buffer, Request, round_up
+from ucxdiag.axes.cuda import CudaError, call, check, result_of
+from ucxdiag.axes.records import Allocator
+from ucxdiag.errors import Unavailable
+
+#: __device__ char data[SIZE]; __global__ void locate(char **result) { *result = data; }
+_PTX = """
+.version 3.2
+.target sm_30
+.address_size 64
+.visible .global .align 8 .b8 data[%d];
+.visible .entry locate(.param .u64 result)
+{
+    .reg .u64 slot, address;
+    ld.param.u64 slot, [result];
+    cvta.global.u64 address, data;
+    st.u64 [slot], address;
+    ret;
+}
+"""
+#: The driver's compiler is missing, too old or switched off.
+_NO_JIT = (221, 222, 223)
+
+#: Answers each size on its input with a handle. It ends with its input, or with its parent.
+_EXPORTER = """
+import ctypes, os, signal, sys
+from ctypes import byref, c_size_t
+
+ctypes.CDLL(None).prctl(1, c_size_t(signal.SIGKILL))  # PR_SET_PDEATHSIG
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+driver, device = ctypes.CDLL("libcuda.so.1"), int(sys.argv[1])
+context, address, handle = c_size_t(), c_size_t(), ctypes.create_string_buffer(64)
+
+def call(name, *arguments):
+    status = driver[name](*arguments)
+    if status:
+        print("answer", status, name, flush=True)
+        os._exit(1)
+
+call("cuInit", 0)
+call("cuDevicePrimaryCtxRetain", byref(context), device)
+call("cuCtxSetCurrent", context)
+# It runs no kernels, and their stacks are half of what a context takes.
+driver.cuCtxSetLimit(0, c_size_t(0))
+for size in sys.stdin:
+    call("cuMemAlloc_v2", byref(address), c_size_t(int(size)))
+    call("cuIpcGetMemHandle", handle, address)
+    print("answer", 0, handle.raw.hex(), flush=True)
+"""
+#: The driver shares whole blocks of this size, so smaller buffers would share a mapping.
+_IPC_BLOCK = 2 << 20
+_LAZY_PEER_ACCESS = 1
+
+
+@Allocator(
+    "variable",
+    "A `__device__` array whose address comes from a kernel. The driver compiles its PTX",
+    programs="programs that send a __device__ array",
+    edge=True,
+)
+def allocate_variable(request: Request) -> Buffer:
+    """A `__device__` array whose address comes from a kernel, and from no driver call."""
+    try:
+        module = result_of("cuModuleLoadData", (_PTX % request.size).encode())
+    except (CudaError, Unavailable) as error:
+        if isinstance(error, CudaError) and error.code not in _NO_JIT:
+            raise
+        raise Unavailable(f"it needs a kernel, and none loads: {error}") from None
+    kernel = result_of("cuModuleGetFunction", module, b"locate")
+    slot = c_size_t(result_of("cuMemAlloc_v2", 8))
+    arguments = (c_void_p * 1)(ctypes.addressof(slot))
+    call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, arguments, None)
+    address = result_of("cuMemcpyDtoH_v2", slot, 8)
+    call("cuMemFree_v2", slot)
+    return Buffer(address, request.size, lambda: call("cuModuleUnload", module))
+
+
+class _IpcHandle(Structure):
+    _fields_ = (("opaque", c_ubyte * 64),)
+
+
+@Allocator(
+    "ipc-import",
+    "`cuIpcOpenMemHandle`, of a buffer that a helper process allocates",
+    programs="processes that send a buffer which another handed them by CUDA IPC",
+    edge=True,
+)
+def allocate_ipc_import(request: Request) -> Buffer:
+    exporter = _exporter(request.device)
+    with suppress(BrokenPipeError):  # Its last answer says why.
+        exporter.stdin.write(b"%d\n" % round_up(request.size, _IPC_BLOCK))
+    # A preloaded library may print too.
+    answer = next((line for line in exporter.stdout if line.startswith(b"answer ")), None)
+    if answer is None:
+        raise Unavailable(f"the process that exports the memory ended with {exporter.wait()}")
+    _, status, text = answer.decode().split()
+    try:
+        check(text, int(status))
+    except CudaError as error:
+        raise Unavailable(f"a second process cannot export memory here: {error}") from None
+    handle = _IpcHandle.from_buffer_copy(bytes.fromhex(text))
+    address = result_of("cuIpcOpenMemHandle", handle, _LAZY_PEER_ACCESS)
+    return Buffer(address, request.size, lambda: call("cuIpcCloseMemHandle", address))
+
+
+@lru_cache
+def _exporter(device: int) -> Any:
+    from subprocess import PIPE, Popen
+
+    command = [sys.executable, "-I", "-S", "-c", _EXPORTER, str(device)]
+    return Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0)

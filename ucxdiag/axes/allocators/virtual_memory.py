@@ -1,0 +1,80 @@
+"""Memory that the program maps for itself, as frameworks' growing pools do."""
+
+from ctypes import Structure, byref, c_int, c_ubyte, c_void_p
+
+from ucxdiag.axes.buffer import Buffer, Request, round_up
+from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, device_attribute, result_of
+from ucxdiag.axes.records import FULL_ONLY, Allocator
+from ucxdiag.errors import Unavailable
+
+_READ_WRITE = 3
+_HAS_FD_HANDLES, _HAS_VMM_RDMA = 103, 110
+
+
+class _AllocationProperties(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("handle_types", c_int),
+        ("location_type", c_int),
+        ("location", c_int),
+        ("win32_metadata", c_void_p),
+        ("compression", c_ubyte),
+        ("gpu_direct_rdma_capable", c_ubyte),
+        ("reserved", c_ubyte * 6),
+    )
+
+
+@Allocator(
+    "vmm",
+    "`cuMemCreate` and `cuMemMap`, with `gpuDirectRDMACapable` where the GPU has it",
+    programs="programs that map GPU memory with cuMemMap",
+    if_slow="async-vmm-ipc",
+)
+def allocate_vmm(request: Request) -> Buffer:
+    return _mapped(request)
+
+
+@Allocator(
+    "vmm-pieces",
+    "The same, as one range over many 2 MiB allocations",
+    programs="programs that grow a buffer piece by piece with cuMemMap",
+    presets=FULL_ONLY,
+    if_slow="async-vmm-ipc",
+)
+def allocate_vmm_pieces(request: Request) -> Buffer:
+    return _mapped(request, in_pieces=True)
+
+
+@Allocator(
+    "vmm-fd",
+    "The same as `vmm`, with POSIX file descriptor handles",
+    programs="programs that map GPU memory which other processes can import",
+    presets=FULL_ONLY,
+    if_slow="async-vmm-ipc",
+)
+def allocate_vmm_fd(request: Request) -> Buffer:
+    if not device_attribute(_HAS_FD_HANDLES, request.device):
+        raise Unavailable("this driver or GPU cannot export memory as a file descriptor")
+    return _mapped(request, handle_types=POSIX_FD)
+
+
+def _mapped(request: Request, *, handle_types: int = 0, in_pieces: bool = False) -> Buffer:
+    properties = _AllocationProperties(PINNED, handle_types, ON_DEVICE, request.device)
+    properties.gpu_direct_rdma_capable = device_attribute(_HAS_VMM_RDMA, request.device)
+    granule = result_of("cuMemGetAllocationGranularity", byref(properties), 0)
+    length = round_up(request.size, granule)
+    piece = granule if in_pieces else length
+    address = result_of("cuMemAddressReserve", length, 0, 0, 0)
+    handles = {}
+    for start in range(address, address + length, piece):
+        handles[start] = result_of("cuMemCreate", piece, byref(properties), 0)
+        call("cuMemMap", start, piece, 0, handles[start], 0)
+    call("cuMemSetAccess", address, length, (c_int * 3)(ON_DEVICE, request.device, _READ_WRITE), 1)
+
+    def free() -> None:
+        for start, handle in handles.items():
+            call("cuMemUnmap", start, piece)
+            call("cuMemRelease", handle)
+        call("cuMemAddressFree", address, length)
+
+    return Buffer(address, request.size, free)
