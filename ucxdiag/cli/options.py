@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from ucxdiag.errors import UserError
+from ucxdiag.text import printable
 
 TEXT_OR_JSON = ("text", "json")
 
@@ -46,9 +47,11 @@ def wants_colour(output: Path | None) -> bool:
     return output is None and sys.stdout.isatty() and not plain
 
 
-def emit(text: str, output: Path | None, sources: Sequence[Path] = ()) -> None:
+def emit(
+    text: str, output: Path | None, sources: Sequence[Path] = (), *, backup: bool = False
+) -> None:
     """Write UTF-8 whatever the locale, since the formats declare it. Never replace a source."""
-    from ucxdiag.files.writing import write_atomic
+    from ucxdiag.files.writing import keep_old, write_atomic
 
     data = text.encode(errors="backslashreplace")
     if output is None or str(output) == "-":
@@ -57,4 +60,6 @@ def emit(text: str, output: Path | None, sources: Sequence[Path] = ()) -> None:
     elif output.exists() and any(one.exists() and one.samefile(output) for one in sources):
         raise UserError(f"cannot write {output}: it is the report being read; name another file")
     else:
+        if backup and (kept := keep_old(output, data)):
+            print(printable(f"ucxdiag: what {output} held is kept as {kept}"), file=sys.stderr)
         write_atomic(output, data)

@@ -41,7 +41,7 @@ def command(
         text = snippet(report, name, pushenv=pushenv)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    emit(text, output, [path])
+    emit(text, output, [path], backup=True)
     # On a terminal the snippet's own comments have just said it.
     if output or not sys.stdout.isatty():
         for caution in cautions(report, name):

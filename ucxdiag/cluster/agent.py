@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from ucxdiag.axes import TRANSPORTS
+from ucxdiag.axes import OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.launchers import HandoffSocket, Identity, NestedLaunch, launcher_for
 from ucxdiag.cluster.link import Link
 from ucxdiag.cluster.messages import (
@@ -56,8 +56,6 @@ _INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL")
 _FOR_WORKERS = {
     # A debug build of UCX would freeze on a crash during start-up, and look like a hang.
     "UCX_HANDLE_ERRORS": "bt",
-    # Pairs share their rank's cores.
-    "OMPI_MCA_mpi_yield_when_idle": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
 
@@ -213,6 +211,8 @@ class Side:
         environment = _for_worker(site.environment, identity.environment if identity else {})
         for transport in TRANSPORTS.values():  # An allocator's package may load one too.
             environment.update(transport.site_ucx)
+        if OPERATIONS[job.order.operation].measures != "latency":  # Pairs share their rank's cores.
+            environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
         if identity and job.order.require_ucx:
             environment.update(launcher_for(site.host.mpi).force_ucx)
         inherited = identity.descriptors if identity else []

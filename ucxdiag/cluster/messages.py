@@ -34,6 +34,8 @@ class Survey(Struct, tag=True, kw_only=True):
     cpus: list[int] = []
     #: Those of the wanted settings that its UCX does not have.
     lacking: list[str] = []
+    #: Those of them, and of the site's own, that belong to a module which is not loaded there.
+    absent_modules: list[str] = []
     findings: list[Finding] = []
     #: Those of rank 0's variables that this rank had to be given.
     adopted: dict[str, str] = {}

@@ -142,7 +142,7 @@ def cuda_copy(inventory: Inventory) -> Iterator[Finding]:
     # Before 1.11, `all` may stand anywhere in the list.
     if ucx.release < (1, 11) and "all" in tls.bare_names(setting.value):
         return
-    repaired = tls.with_cuda_copy(intended_value(setting))
+    repaired = tls.allowing(intended_value(setting), "cuda_copy")
     yield finding(
         "cuda-copy-missing",
         summary=f"{assignment(setting)} leaves out cuda_copy. Without it UCX cannot recognise "
@@ -188,7 +188,9 @@ def risky_settings(inventory: Inventory) -> Iterator[Finding]:
     ucx = inventory.host.ucx
     if not _cache_is_on(ucx):
         return
-    missed = {name: "every" for name in ("UCX_MEM_EVENTS", "UCX_MEM_CUDA_RELOC") if _off(ucx, name)}
+    missed = {
+        name: "every" for name in ("UCX_MEM_EVENTS", "UCX_MEM_CUDA_RELOC") if ucx.turns_off(name)
+    }
     modes = _hook_mode(ucx)
     if modes and "bistro" not in modes and modes != {""}:
         looked_up = "a dlsym, CuPy or static-cudart"
@@ -216,13 +218,8 @@ def risky_release(inventory: Inventory) -> Iterator[Finding]:
 
 def _cache_is_on(ucx: Ucx) -> bool:
     """From 1.12, UCX does without the cache when it can get no events. Earlier it stays, empty."""
-    no_events = _off(ucx, "UCX_MEM_EVENTS") or _hook_mode(ucx) == {""}
-    return not (_off(ucx, "UCX_MEMTYPE_CACHE") or (no_events and ucx.release >= (1, 12)))
-
-
-def _off(ucx: Ucx, name: str) -> bool:
-    setting = ucx.in_force(name)
-    return setting is not None and setting.value.lower() in ("n", "no", "0", "off")
+    no_events = ucx.turns_off("UCX_MEM_EVENTS") or _hook_mode(ucx) == {""}
+    return not (ucx.turns_off("UCX_MEMTYPE_CACHE") or (no_events and ucx.release >= (1, 12)))
 
 
 def _hook_mode(ucx: Ucx) -> set[str]:

@@ -74,7 +74,9 @@ _NAMES: dict[str, Callable[[str], str]] = {
     **dict.fromkeys(("transport", "transports", "order", "orders", "preset"), name_spelling),
     **dict.fromkeys(("allocator", "allocators", "peer_allocator"), name_spelling),
     **dict.fromkeys(("operation", "operations", "finding", "Finding.id", "stage"), name_spelling),
-    **dict.fromkeys(("Cell.settings", "set", "unset", "reasons", "vary"), variable_spelling),
+    **dict.fromkeys(
+        ("Cell.settings", "set", "unset", "reasons", "vary", "edge_only"), variable_spelling
+    ),
     **dict.fromkeys(("Setting.name", "Workaround.name"), variable_spelling),
     **dict.fromkeys(("Cell.id", "Finding.cells", "fixes", "remaining"), id_spelling),
     **dict.fromkeys(("Report.known_failures", "HostResult.failures"), id_spelling),

@@ -4,9 +4,11 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from ucxdiag.errors import UserError
@@ -36,6 +38,27 @@ def write_atomic(path: str | Path, data: bytes) -> None:
                 stream.flush()
                 os.fsync(stream.fileno())
             temporary.replace(target)
+
+
+def keep_old(path: Path, new: bytes) -> Path | None:
+    """Copy a file that `new` is about to replace to FILE~, which module systems pass over.
+
+    An earlier FILE~ becomes FILE.~N~, since it may be the only copy of a hand-written original.
+    """
+    if is_stream(path) or not path.is_file():
+        return None
+    check_writable(path)
+    backup = path.with_name(f"{path.name}~")
+    with _explained(backup):
+        old = path.read_bytes()
+        if old in (b"", new):
+            return None
+        if backup.is_symlink() or (backup.is_file() and backup.read_bytes() != old):
+            names = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
+            backup.rename(next(name for name in names if not os.path.lexists(name)))
+        write_atomic(backup, old)
+        shutil.copymode(path, backup)
+    return backup
 
 
 def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:

@@ -102,7 +102,7 @@ def _unknown(setting: Setting, inventory: Inventory) -> Iterator[Finding]:
     elif name in _INTRODUCED:
         summary = f"{ignored} does not have it yet. It came with UCX {_INTRODUCED[name]}."
         yield _about(setting, summary, "Remove it, or load a newer UCX.")
-    elif _module_is_absent(name, known):
+    elif module_is_absent(name, known):
         summary = f"{ignored} has not loaded the module that it belongs to on this host."
         yield _about(setting, summary, "Nothing, if other hosts use it.", "info")
     elif right := meant(name.removeprefix("export "), known, prefix="UCX_"):
@@ -113,7 +113,7 @@ def _unknown(setting: Setting, inventory: Inventory) -> Iterator[Finding]:
         yield _about(setting, f"{ignored} has no such setting.", step, "info")
 
 
-def _module_is_absent(name: str, known: dict[str, str]) -> bool:
+def module_is_absent(name: str, known: dict[str, str]) -> bool:
     prefixes = (f"UCX_{prefix}" for prefix in _MODULE_PREFIXES)
     return any(
         name.startswith(prefix) and not any(other.startswith(prefix) for other in known)

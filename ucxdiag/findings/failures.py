@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ucxdiag.axes import ALLOCATORS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
+from ucxdiag.axes.records import Record
 from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.model.cell import Cell, allocators_of, much_slower
+from ucxdiag.model.cell import THREAD_LEVEL, Cell, allocators_of, much_slower
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 
 _EXAMPLES = 2
 _FRAMES = 4
+_MOST_PROGRAMS = 7
+_THREADED = "programs that ask for MPI_THREAD_MULTIPLE, as mpi4py does by default"
 _PACKAGING = ("ucx-no-cuda", "memtype-misdetect")
 _USE_PLAIN_MEMORY = (
     "Where bandwidth matters, allocate message buffers with cudaMalloc "
@@ -76,6 +79,29 @@ def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) 
     )
 
 
+def programs_of(cells: list[Cell], failing: list[Cell]) -> str:
+    """Whose programs these failures stand for, in a user's words, each with its name in the grid.
+
+    `failing` are all the failures under the same settings. An operation is named only where a plain
+    send of that memory works, and a transport only where the failure is not MPI's too.
+    """
+    cases = {(cell.transport, cell.allocator, cell.operation) for cell in failing}
+    phrases = []
+    for cell in sorted(cells, key=lambda cell: not cell.core):
+        record: Record = ALLOCATORS[cell.allocator]
+        if cell.never_began:
+            record = TRANSPORTS[cell.transport]
+        elif (cell.transport, cell.allocator, "send") not in cases:
+            record = OPERATIONS[cell.operation]
+        alone = ("mpi", cell.allocator, cell.operation) not in cases and not cell.never_began
+        name = f"{record.name} over {cell.transport}" if alone else record.name
+        programs = _THREADED if cell.stage == THREAD_LEVEL else record.programs
+        phrases.append(f"{programs} ({name})")
+    distinct = list(dict.fromkeys(phrases))
+    more = len(distinct) - _MOST_PROGRAMS
+    return "; ".join([*distinct[:_MOST_PROGRAMS], *([f"and {more} more"] if more > 0 else [])])
+
+
 def evidence_of(cell: Cell) -> list[str]:
     size = f" at {cell.size} bytes" if cell.size else ""
     lines = [f"{cell.id}: {cell.verdict}{size}, {cell.reason}"]
@@ -95,11 +121,16 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
         if cause == "cuda-copy-missing":
             rest = " The rest of it is for failures that remain after that."
             return "Repair UCX_TLS as the fix shows." + (rest if len(advice.change) > 1 else "")
-        return f"Apply the verified fix: `{describe(advice.change)}`."
+        whom = " to those programs only" if advice.scope == "affected-jobs" else ""
+        return f"Apply the verified fix{whom}: `{describe(advice.change)}`."
+    if advice and advice.fixes and set(advice.fixes) & {cell.id for cell in cells}:
+        return f"Apply the verified fix, which cures only some: `{describe(advice.change)}`."
     if cause != "memtype-misdetect":
         return None
     if not report.complete:
         return "Finish the run with `--resume REPORT` to get a verified fix."
+    if any(cell.intermittent for cell in cells):
+        return CATALOGUE["intermittent-failure"].next_step
     return "No setting that was tried cures it. Report it to UCX with `ucxdiag repro REPORT CELL`."
 
 

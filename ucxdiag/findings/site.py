@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.findings.failures import evidence_of
+from ucxdiag.findings.failures import evidence_of, programs_of
 from ucxdiag.findings.hosts import difference_findings, partly_tested
-from ucxdiag.model.cell import allocators_of
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.text import collapse
@@ -63,10 +62,10 @@ def users_path_findings(report: Report) -> Iterator[Finding]:
         yield finding(
             cause,
             severity="critical" if any(cell.core for cell in failing) else "warning",
-            summary=f"MPI as users get it{mpi.where} fails with {allocators_of(failing)}. "
+            summary=f"MPI as users get it{mpi.where} breaks {programs_of(failing, failing)}. "
             f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
             evidence=evidence_of(failing[0]),
-            next_step="Apply the fix, which sends MPI through UCX." if mpi.cured_by_fix else None,
+            next_step="Apply the fix." if mpi.cured_by_fix else None,
         )
     elif mpi.uses_ucx is False:
         yield finding(
@@ -89,7 +88,6 @@ def site_findings(report: Report, circumstances: Circumstances) -> Iterator[Find
                 "harmful-setting",
                 summary=f"{one.name}={one.value} is harmful. {one.reason}",
                 evidence=[f"set in {source}"],
-                next_step=None if report.recommendation else "Remove it.",
             )
     if circumstances.adopted:
         names = sorted({name for some in circumstances.adopted.values() for name in some})

@@ -1,9 +1,14 @@
-"""From all that a run observed to its findings, its status and its one-line answer."""
+"""From all that a run observed to its findings, its status and its answer.
 
-from collections.abc import Collection, Iterable
+This is the only place where a run comes to be called a go: it finished, tested GPU transfers as
+the site is set, and has no finding worse than a note, be it a failure or a gap in what it tested.
+"""
+
+from collections.abc import Collection, Iterator
 
 from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.findings.failures import failure_findings, speed_findings
+from ucxdiag.findings.coverage import deciding_cells, gap_findings, gives_answer, not_covered
+from ucxdiag.findings.failures import failure_findings, programs_of, speed_findings
 from ucxdiag.findings.hosts import host_results
 from ucxdiag.findings.site import (
     Circumstances,
@@ -11,12 +16,13 @@ from ucxdiag.findings.site import (
     site_findings,
     users_path_findings,
 )
-from ucxdiag.model.cell import Cell, allocators_of
+from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import most_severe_first, status_of
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Cuda, Host, Mpi, Ucx, problem_of
 from ucxdiag.text import collapse, first_sentence
 
+_MOST_CAUSES = 3
 _WITHOUT_MPI = "To test without MPI, use --transport ucxx."
 
 
@@ -35,6 +41,7 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
         reason = finding("not-tested", summary=report.summary)
         report.findings = [*most_severe_first(findings), *absences, reason]
         return
+    findings += gap_findings(report)
     # Where the whole run was cut short, the hosts that went first are not to blame.
     report.findings = most_severe_first(findings if circumstances.ending else findings + absences)
     report.status = status_of(report.findings)
@@ -76,15 +83,25 @@ def _summary(report: Report) -> str:
         count += "; the rest are known failures"
     if skipped := sum(cell.site and cell.verdict == "skipped" for cell in report.cells):
         count += f" ({skipped} more could not run)"
+    return " ".join(
+        filter(None, [*_what_breaks(report, failing), f"{count}.", not_covered(report)])
+    )
+
+
+def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
+    """The gravest finding, and then whose programs each cause breaks."""
     if report.status == "ok":
-        return f"{count}."
-    first = report.findings[0]
+        return
     faulty = [host.name for host in report.host_results if host.status == report.status]
     where = f" on {collapse(faulty)}" if 0 < len(faulty) < len(report.host_results) else ""
-    victims = [cell for cell in failing if cell.id in first.cells]
-    if not victims:
-        return f"{first_sentence(first.summary)}. {count}."
-    return f"{CATALOGUE[first.id].title}{where}: {allocators_of(victims)}. {count}."
+    for found in report.findings[:_MOST_CAUSES]:
+        victims = [cell for cell in failing if cell.id in found.cells and cell.finding == found.id]
+        if victims:
+            title, programs = CATALOGUE[found.id].title, programs_of(victims, failing)
+            yield f"{title}{where}. This breaks {programs}."
+        elif found is report.findings[0]:
+            yield f"{first_sentence(found.summary)}."
+        where = ""
 
 
 def obstacle(host: Host, transports: Collection[str]) -> str | None:
@@ -114,16 +131,6 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
             "Put this MPI's bin directory on PATH."
         )
     return None
-
-
-def deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
-    """The site's cells over MPI, where MPI is in the plan: no other transport can stand in."""
-    own = [cell for cell in cells if cell.site]
-    return [cell for cell in own if cell.transport == "mpi"] or own
-
-
-def gives_answer(cells: Iterable[Cell]) -> bool:
-    return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
 
 
 def _sentences(part: Ucx | Mpi | Cuda, otherwise: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.settings import CACHE_OFF, Change
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.tls import allows_cuda_copy, with_cuda_copy
+from ucxdiag.model.tls import allowing
 
 #: What has cured each kind of failure for others. A UCX_TLS here replaces the site's.
 REMEDIES: dict[str, tuple[Change, ...]] = {
@@ -56,22 +56,33 @@ def is_read(setting: Setting) -> bool:
 
 
 def dropped(setting: Setting) -> Change:
-    """No unset undoes a ucx.conf; only naming the default does."""
-    return {setting.name: setting.default if setting.in_file else None}
+    """What taking it away, and nothing else, amounts to. No unset can do that to a file's line."""
+    if not setting.from_file:
+        return {setting.name: None}
+    return {setting.name: setting.default if setting.underneath is None else setting.underneath}
 
 
-def repaired(setting: Setting) -> Change | None:
-    """The smallest repair of a setting that is known to need one."""
-    if setting.name != "UCX_TLS" or not is_read(setting) or allows_cuda_copy(setting.value):
+def overruled(setting: Setting) -> Change | None:
+    """UCX's default, where a ucx.conf beneath the setting would give something else."""
+    hidden = setting.underneath not in (None, setting.default) and setting.default is not None
+    return {setting.name: setting.default} if hidden else None
+
+
+def repaired(setting: Setting, transport: str = "cuda_copy") -> Change | None:
+    """A UCX_TLS that lacks a CUDA transport, with that one added."""
+    if setting.name != "UCX_TLS" or not is_read(setting):
         return None
-    value = with_cuda_copy(setting.value)
-    return dropped(setting) if value is None else {setting.name: value}
+    value = allowing(setting.value, transport)
+    if value is None:
+        return {setting.name: "all" if setting.in_file else None}
+    return None if value == setting.value else {setting.name: value}
 
 
 def repairs(settings: Iterable[Setting]) -> list[Change]:
     """Each of the site's settings mended, and taken away."""
     audited = filter(bears_on_transfers, settings)
-    return [change for one in audited for change in (repaired(one), dropped(one)) if change]
+    ways = ((repaired(one), dropped(one), overruled(one)) for one in audited)
+    return [change for changes in ways for change in changes if change]
 
 
 def together(changes: Iterable[Change]) -> Change:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from statistics import median
 from typing import NamedTuple, TypeAlias
 
+from ucxdiag.fix.confirmation import MIN_TURNS
 from ucxdiag.model.cell import Cell, much_slower
 
 #: A pair of ranks and a cell's case.
@@ -14,7 +15,7 @@ Outcomes: TypeAlias = Mapping[Key, Cell]
 
 class Effect(NamedTuple):
     cured: list[Cell]
-    #: Cells that passed before, and now fail or cannot run.
+    #: Cells that always passed before, and now fail or cannot run.
     broken: list[Cell]
     #: Cells that failed before or fail now, and are neither cured nor broken.
     remaining: list[Cell]
@@ -37,7 +38,7 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
         passes = new.verdict == "pass" and not new.failures
         if old.verdict == "pass" and not old.failures:
             if not passes:
-                effect.broken.append(old)
+                (effect.remaining if _stray(new) else effect.broken).append(old)
             elif much_slower(old.bandwidth, new.bandwidth):
                 effect.sped_up.append(old)
             elif much_slower(new.bandwidth, old.bandwidth):
@@ -49,6 +50,11 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
         elif old.failures or new.failed:
             effect.remaining.append(old)
     return effect
+
+
+def _stray(cell: Cell) -> bool:
+    """One failure that many more runs did not repeat is reported, but not put down to a change."""
+    return cell.failures == 1 and cell.runs > MIN_TURNS
 
 
 def bandwidth_ratio(before: Outcomes, after: Outcomes) -> float | None:

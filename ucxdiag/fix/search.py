@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from ucxdiag.fix.confirmation import confirm
-from ucxdiag.model.settings import Change, Confirmation
+from ucxdiag.model.settings import Change, Confirmation, testing_aids
 
 
 class Score(NamedTuple):
@@ -32,8 +32,8 @@ class Subject(Protocol):
     async def screen(self, change: Change) -> Score:
         """Run everything under a change, unless that has been done."""
 
-    async def passes(self, change: Change, failure: Hashable) -> bool:
-        """Run what had this failure once more, and count it. An empty change is the control."""
+    async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+        """Run what had this failure once more, with the change or without, and count the run."""
 
     def note(self, change: Change, confirmation: Confirmation) -> None: ...
 
@@ -48,7 +48,8 @@ async def find_fix(
     subject: Subject, candidates: Iterable[Change], keep: Collection[str] = ()
 ) -> Found | None:
     """Candidates come most wanted first. Variables in `keep` stay, even if the cure needs none."""
-    return await _Search(subject, list(candidates), keep).run()
+    allowed = [change for change in candidates if not testing_aids(change)]
+    return await _Search(subject, allowed, keep).run()
 
 
 class _Search:
@@ -96,7 +97,7 @@ class _Search:
         for group in groups:
 
             async def passes(changed: bool, turn: int, group: list[Hashable] = group) -> bool:
-                return await subject.passes(change if changed else {}, group[turn % len(group)])
+                return await subject.passes(change, group[turn % len(group)], changed=changed)
 
             turns = max(subject.turns, len(group))
             result = await confirm(

@@ -1,12 +1,14 @@
 """What to change at a site: the fix for its cells, and the standing of its own settings."""
 
 import asyncio
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ucxdiag.axes import PRESETS
-from ucxdiag.findings.status import gives_answer
+from ucxdiag.cluster.messages import Survey
+from ucxdiag.findings.coverage import gives_answer, is_narrowed, skips_that_matter
 from ucxdiag.fix import audit
 from ucxdiag.fix.candidates import (
     REMEDIES,
@@ -14,6 +16,7 @@ from ucxdiag.fix.candidates import (
     candidates,
     dropped,
     is_read,
+    overruled,
     repaired,
     repairs,
     together,
@@ -23,7 +26,7 @@ from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.layout import SITE
 from ucxdiag.matrix.site_cells import SiteCells
-from ucxdiag.model.cell import allocators_of
+from ucxdiag.model.cell import Cell, allocators_of
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import (
     CACHE_OFF,
@@ -34,9 +37,11 @@ from ucxdiag.model.settings import (
     Workaround,
     verified_fix,
 )
-from ucxdiag.model.stack import Mpi, Setting
+from ucxdiag.model.stack import Setting
 
 (_CUDA_AWARE,) = REMEDIES["mpi-not-cuda-aware"]
+#: These are in the code of MPI or UCX, so the search does not go on for their sake.
+_INCURABLE = ("gpu-op-unsupported", "no-cuda-context", "no-thread-multiple")
 _WHAT_IT_DOES = {
     ("OMPI_MCA_opal_cuda_support", "true"): "Switches Open MPI's own GPU support on",
     ("UCX_MEMTYPE_CACHE", "n"): "Makes UCX ask the driver about each buffer",
@@ -50,104 +55,180 @@ class Advice(NamedTuple):
 
 
 class Adviser:
-    def __init__(self, plan: Plan, columns: Columns, settings: list[Setting], mpi: Mpi) -> None:
-        self._columns, self._explores = columns, PRESETS[plan.preset].explores
+    def __init__(self, plan: Plan, columns: Columns, surveys: Mapping[int, Survey]) -> None:
+        self._plan, self._columns, self._surveys = plan, columns, surveys
+        self._members = [surveys[rank] for pair in columns.pairs for rank in pair]
+        mpi = self._members[0].host.mpi
         switched_on = _CUDA_AWARE.items() <= mpi.settings.items()
         self._may_switch_on = mpi.vendor == "Open MPI" and not switched_on
-        # The code of MPI itself is at fault in these.
-        incurable = ["gpu-op-unsupported", *([] if self._may_switch_on else ["mpi-not-cuda-aware"])]
+        incurable = [*_INCURABLE, *([] if self._may_switch_on else ["mpi-not-cuda-aware"])]
         self._cells = SiteCells(columns, plan, incurable)
-        self._settings = [one for one in settings if bears_on_transfers(one) and not one.shipped]
+        settings = {one.name: one for member in self._members for one in member.host.ucx.settings}
+        self._settings = [
+            one for one in settings.values() if bears_on_transfers(one) and not one.shipped
+        ]
         self._read = [one for one in self._settings if is_read(one)]
 
     async def advise(self) -> Advice:
         everything = await self._columns.run(SITE)
         site = self._cells.as_set.values()
-        failing = any(cell.failures for cell in site)
-        ignored = [audit.ignored(one) for one in self._settings if one not in self._read]
+        absent = {name for member in self._members for name in member.absent_modules}
+        unread = [
+            audit.unread(one, module_absent=one.name in absent)
+            for one in self._settings
+            if one not in self._read
+        ]
         if not gives_answer(everything.values()):
             # All that can be found now is a change with which the stack starts at all.
             broken = {cell.case for cell in site if cell.failed and cell.never_began}
-            self._cells.cases = [one for one in self._columns.layout.cases if one.name in broken][
-                :1
-            ]
+            cases = self._columns.layout.cases
+            self._cells.cases = [case for case in cases if case.name in broken][:1]
             if not self._cells.cases:
-                return Advice(None, ignored)
-        if not (failing or self._explores or any(cell.bandwidth for cell in site)):
-            return Advice(Recommendation(verified=True), ignored)
-        harmful = await self._harmful()
-        advice: Recommendation | None = Recommendation(verified=True)
-        if failing or harmful:
-            advice = await self._fix(harmful)
-        return Advice(advice, ignored + await self._audit(advice))
+                return Advice(None, unread)
+        notable = any(cell.failures or cell.bandwidth for cell in site)
+        if not (notable or PRESETS[self._plan.preset].explores):
+            return Advice(Recommendation(verified=True), unread)
+        advice = await self._advice()
+        return Advice(advice, unread + await self._audit(advice))
 
-    async def _harmful(self) -> list[Setting]:
+    @property
+    def _reach(self) -> audit.Reach:
+        pairs = [[self._surveys[rank].host for rank in pair] for pair in self._columns.pairs]
+        across = [pair for pair in pairs if pair[0].name != pair[1].name]
+        cells = self._columns.results.column(SITE.name).values()
+        return audit.Reach(
+            within_host=len(across) < len(pairs),
+            across_hosts=bool(across),
+            rdma=any(all(host.node.rdma_devices for host in pair) for pair in across),
+            whole=not (is_narrowed(self._plan) or skips_that_matter(self._plan, cells)),
+        )
+
+    async def _advice(self) -> Recommendation | None:
+        suspects = await self._suspects()
+        if not (suspects or any(cell.failures for cell in self._cells.as_set.values())):
+            return Recommendation(verified=True)
+        while True:
+            keep = [one.name for one in suspects]
+            found = await find_fix(self._cells, self._candidates(suspects), keep)
+            # A setting is suspected no more if the failure that accused it comes and goes.
+            before, suspects = suspects, [one for one in await self._suspects() if one in suspects]
+            if suspects == before:
+                return await self._recommend(found.change) if found and found.verified else None
+
+    async def _suspects(self) -> list[Setting]:
+        """The settings without which some cells do better, and none worse."""
         drops = (self._cells.effect(dropped(one), "drop") for one in self._read)
         effects = await asyncio.gather(*drops)
         return [one for one, effect in zip(self._read, effects, strict=True) if effect.improves]
 
-    async def _fix(self, harmful: list[Setting]) -> Recommendation | None:
-        """The site's harmful settings are always dealt with, even where a smaller change cures."""
-        removal = together(map(dropped, harmful))
+    def _candidates(self, suspects: list[Setting]) -> Iterator[Change]:
+        """Harmful settings are always dealt with, even where a smaller change would cure."""
+        reach = self._reach
+        droppable = [one for one in self._read if audit.may_drop(one, reach)]
+        removal = together(dropped(one) for one in suspects if one in droppable)
         mends = together([*filter(None, map(repaired, self._read)), removal])
         singles = [one.change for one in self._columns.layout.columns if one.purpose == "vary"]
         causes = {cell.finding for cell in self._cells.as_set.values()}
         if self._may_switch_on and "mpi-not-cuda-aware" in causes:
             singles.append(_CUDA_AWARE)
         if not self._cells.cases:  # No cache setting makes a stack start.
-            singles = [CACHE_OFF, *singles, EVENTS_OFF, *(COMBINATIONS if self._explores else ())]
-        changes = [*candidates(singles, together(repairs(self._read)), mends), removal]
-        found = await find_fix(self._cells, filter(None, changes), keep=removal)
-        return await self._recommend(found.change) if found and found.verified else None
+            explores = PRESETS[self._plan.preset].explores
+            singles = [CACHE_OFF, *singles, EVENTS_OFF, *(COMBINATIONS if explores else ())]
+        # Adding to the site's transports keeps its choice of network, so it is tried first.
+        for setting in suspects:
+            if not repaired(setting) and (wider := repaired(setting, "cuda_ipc")):
+                yield {**mends, **wider}
+        singles += filter(None, map(overruled, droppable))
+        yield from candidates(singles, together(repairs(droppable)), mends)
+        yield from filter(None, [removal])
 
     async def _recommend(self, change: Change) -> Recommendation:
-        cells, own = self._cells, repairs(self._read)
-        mends = {name: value for name, value in change.items() if {name: value} in own}
-        after, mended = await cells.under(change), await cells.under(mends)
+        cells = self._cells
+        after = await cells.under(change)
         effect = compare(cells.as_set, after)
-        by_mends = compare(cells.as_set, mended).cured or effect.cured
-        by_rest = compare(mended, after).cured
-        reasons = {}
+        mends = {name: value for name, value in change.items() if self._mends(name, value)}
+        reasons, edge_only = {}, []
         for name, value in self._columns.changed(change).items():
-            cured = by_mends if name in mends else by_rest
-            result = f"cures {allocators_of(cured)}" if cured else "restores the bandwidth"
-            if cells.cases:
-                result = "lets UCX start. Apply it and run the matrix again"
-            reasons[name] = f"{self._action(name, value, mends)}, which {result}."
+            if name in mends:
+                cured = (await cells.effect(mends)).cured or effect.cured
+            else:
+                others = {key: other for key, other in change.items() if key != name}
+                lost = {cell.key for cell in compare(await cells.under(others), after).cured}
+                cured = [cell for cell in effect.cured if cell.key in lost]
+                if cured and all(cell.edge for cell in cured):
+                    edge_only.append(name)
+            reasons[name] = f"{self._action(name, value, mends)}, which {self._result(cured)}."
         return replace(
             verified_fix(self._columns.changed(change), reasons),
             fixes=list(dict.fromkeys(cell.id for cell in effect.cured)),
             remaining=list(dict.fromkeys(cell.id for cell in effect.remaining)),
             bandwidth_ratio=bandwidth_ratio(cells.as_set, after),
+            confirmation=cells.confirmation_of(change),
+            edge_only=edge_only,
         )
 
+    def _mends(self, name: str, value: str | None) -> Setting | None:
+        """The site's setting that this repairs or takes away, if it does."""
+        setting = next((one for one in self._read if one.name == name), None)
+        ways = [*repairs([setting]), repaired(setting, "cuda_ipc")] if setting else []
+        return setting if {name: value} in ways else None
+
     def _action(self, name: str, value: str | None, mends: Change) -> str:
-        if name not in mends:
+        setting = self._mends(name, value)
+        if setting is None:
             action = _WHAT_IT_DOES.get((name, value or ""), "Was among the settings tried")
             return f"For what still fails after the repair. {action}" if mends else action
-        setting = next(one for one in self._read if one.name == name)
+        if value is None and setting.underneath is not None:
+            return f"Removes {setting.value}, and lets {setting.underneath} from a ucx.conf apply"
         if value is None:
             return f"Removes the site's value {setting.value}"
-        if dropped(setting) == {name: value}:
-            return f"Puts UCX's default in place of {setting.value} from a ucx.conf"
-        return "Keeps the site's transports and adds cuda_copy"
+        if {name: value} in (dropped(setting), overruled(setting)):
+            return f"Puts {value} in place of {setting.value}, since no unset undoes a ucx.conf"
+        added = "cuda_copy" if repaired(setting) else "cuda_ipc"
+        return f"Keeps the site's transports and adds {added}"
+
+    def _result(self, cured: list[Cell]) -> str:
+        if self._cells.cases:
+            return "lets UCX start. Apply it and run the matrix again"
+        if not cured:
+            return "restores the bandwidth"
+        operations = dict.fromkeys(cell.operation for cell in cured)
+        where = "" if "send" in operations else f" in {', '.join(operations)}"
+        return f"cures {allocators_of(cured)}{where}"
 
     async def _audit(self, advice: Recommendation | None) -> list[Workaround]:
-        """A setting that makes no difference is tried again on top of the fix, and with the
-        obsolete ones gone: a fault can hide its use, and two settings can stand in for each other.
-        """
-        cells, base = self._cells, dict(advice.change) if advice else {}
+        fix = advice.change if advice else {}
+        gone: Change = {}
         judgements = []
         # Of two that stand in for each other, the mildest comes last, and so stays.
         for setting in sorted(self._read, key=lambda one: one.name in CACHE_OFF):
-            judgement = audit.judge(setting, await cells.effect(dropped(setting), "drop"))
-            if advice and setting.name in advice.change:
-                if judgement.standing != "harmful":
-                    judgement = audit.judged(setting, "harmful", "The fix has to change it.")
-            elif judgement.standing in ("obsolete", "untested"):
-                without = {**base, **dropped(setting)}
-                again = compare(await cells.under(base), await cells.under(without, "drop"))
-                judgement = audit.judge(setting, again)
-                base = without if judgement.standing == "obsolete" else base
+            if setting.name in fix:
+                judgement = audit.judged(setting, "harmful", "The verified fix has to change it.")
+            else:
+                judgement = await self._judge(setting, gone, fix)
+            if judgement.standing == "obsolete":
+                gone |= dropped(setting)
             judgements.append(judgement)
         return judgements
+
+    async def _judge(self, setting: Setting, gone: Change, fix: Change) -> Workaround:
+        """An admin may remove it alone or with the other obsolete ones, with the fix or without.
+
+        It is needed if any of these suffers. Otherwise the last decides, as a fault can hide a use.
+        """
+        reach, cells = self._reach, self._cells
+        for base in {tuple(one.items()): one for one in ({}, gone, fix, {**gone, **fix})}.values():
+            before = await cells.under(base, "drop")
+            after = await cells.under({**base, **dropped(setting)}, "drop")
+            judgement = audit.judge(setting, compare(cells.counting(before), after), reach)
+            if judgement.standing == "needed":
+                return judgement
+        kinds = {
+            (one.value, one.from_file, one.underneath)
+            for member in self._members
+            for one in member.host.ucx.settings
+            if one.name == setting.name
+        }
+        if judgement.standing == "obsolete" and len(kinds) > 1:
+            return audit.judged(setting, "untested", "The hosts set it in different ways.")
+        return judgement

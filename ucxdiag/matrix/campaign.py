@@ -1,13 +1,15 @@
 """Everything that rank 0 does between the ranks' surveys and the finished report."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ucxdiag.cluster.hub import Hub
+from ucxdiag.findings.coverage import deciding_cells, gives_answer
 from ucxdiag.findings.hosts import cross_checks
 from ucxdiag.findings.status import obstacle
 from ucxdiag.matrix.advice import Advice, Adviser
 from ucxdiag.matrix.columns import Columns, Results
+from ucxdiag.matrix.cost import measure_latency, priced, where_to_measure
 from ucxdiag.matrix.layout import SITE, Layout
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, pair_ranks, replace_lost
@@ -15,6 +17,7 @@ from ucxdiag.matrix.users_path import UsersPath, representatives, worst_path
 from ucxdiag.model.cell import Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi
+from ucxdiag.model.settings import Change, Latency
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -67,18 +70,29 @@ class Campaign:
 
     async def _advise(self, columns: Columns, rules: Rules) -> None:
         cases = [case for case in self.layout.cases if case.transport == "mpi"]
-        if not cases:
-            self.advice = await self._advice_for_ucx(columns)
-            return
-        places = representatives(columns.pairs, self.hub.surveys)
+        places = representatives(columns.pairs, self.hub.surveys) if cases else {}
         paths = [UsersPath(rules, ranks, cases, where) for ranks, where in places.items()]
         finding = asyncio.gather(*(path.find() for path in paths))
-        answers, advice = await asyncio.gather(finding, self._advice_for_ucx(columns))
+        answers, (fix, workarounds) = await asyncio.gather(finding, self._advice_for_ucx(columns))
         if found := {path: answer for path, answer in zip(paths, answers, strict=True) if answer}:
             path, self.site_mpi = worst_path(found)
-            extended = await path.extend(advice.recommendation, self.site_mpi, self.plan)
-            advice = advice._replace(recommendation=extended)
-        self.advice = advice
+            fix = await path.extend(fix, self.site_mpi, self.plan)
+        if fix and fix.change:
+            fix = priced(fix, await self._latencies(rules, columns.pairs, fix.change))
+        self.advice = Advice(fix, workarounds)
+
+    async def _latencies(
+        self, rules: Rules, pairs: list[Ranks], change: Change
+    ) -> list[Latency | None]:
+        """Over UCX, and also as users get MPI where that is another path."""
+        ranks, site = where_to_measure(rules, pairs), self.results.column(SITE.name).values()
+        if ranks is None or not gives_answer(site):
+            return []
+        transport = next(cell.transport for cell in deciding_cells(site) if cell.tested)
+        ways = [rules]
+        if self.site_mpi and self.site_mpi.uses_ucx is False:
+            ways.append(replace(rules, require_ucx=False))
+        return [await measure_latency(way, ranks, transport, change) for way in ways]
 
     async def _advice_for_ucx(self, columns: Columns) -> Advice:
         await columns.run(SITE)
@@ -89,7 +103,4 @@ class Campaign:
         self.cross_checked = cross_checks([one for one in self.pairs() if one.ranks in planned])
         if self.cross_checked:
             await columns.run(SITE, pairs=self.cross_checked)
-        surveys = (self.hub.surveys[rank] for pair in columns.pairs for rank in pair)
-        settings = {one.name: one for survey in surveys for one in survey.host.ucx.settings}
-        mpi = self.hub.surveys[columns.pairs[0][0]].host.mpi
-        return await Adviser(self.plan, columns, list(settings.values()), mpi).advise()
+        return await Adviser(self.plan, columns, self.hub.surveys).advise()

@@ -4,7 +4,7 @@ import re
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.explain import explain_text
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import THREAD_LEVEL, Cell
 from ucxdiag.model.stack import Ucx
 from ucxdiag.model.tls import allows_cuda_copy
 
@@ -16,8 +16,10 @@ _SAYS_NOTHING = ("no-fault", "not-ucx", "unrecognised-failure", "env-var-unused"
 _BY_VERDICT = {"corrupt": "transfer-corrupt", "hang": "transfer-hang", "out-of-memory": "pool-oom"}
 
 
-def cause_of(cell: Cell, installations: list[Ucx]) -> str:
-    """`installations` are the two ranks' UCX."""
+def cause_of(cell: Cell, installations: list[Ucx], plain: Cell | None = None) -> str:
+    """`installations` are the two ranks' UCX. `plain` is the same cell as a plain send."""
+    if cell.stage == THREAD_LEVEL:
+        return "no-thread-multiple"
     settings = (one for ucx in installations for one in ucx.settings)
     if cell.never_began and any(
         one.state == "fatal" and one.name not in cell.settings for one in settings
@@ -38,6 +40,9 @@ def cause_of(cell: Cell, installations: list[Ucx]) -> str:
         # UCX also falls back on "host" when it asks the driver and gets an error, which it logs.
         if wrong and cell.cache_active and not _DRIVER_ERROR.search(cell.log):
             return "memtype-misdetect"
+    # An operation is not to blame for what happens without it too.
+    if plain and plain.id != cell.id and plain.finding and plain.verdict == cell.verdict:
+        return plain.finding
     return _by_operation(cell) or _by_output(cell) or _BY_VERDICT.get(cell.verdict, "cell-failed")
 
 

@@ -11,7 +11,7 @@ from ucxdiag.matrix.layout import Case, Column, Layout, spec_of
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
 from ucxdiag.model.plan import MAX_CELLS
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import COMBINATIONS, Change
 
 
 class Results:
@@ -59,8 +59,16 @@ class Columns:
         self._turns: dict[str, asyncio.Lock] = {}
         self._known: dict[str, Column] = {column.name: column for column in layout.columns}
         self._cells = len(layout.cases) * len(layout.columns)
-        sites = (rules.hub.surveys[rank].host.ucx.settings for pair in pairs for rank in pair)
-        self._sites = {frozenset((one.name, one.value) for one in settings) for settings in sites}
+        installations = [rules.hub.surveys[rank].host.ucx for pair in pairs for rank in pair]
+        self._sites = {
+            frozenset((one.name, one.value) for one in ucx.settings) for ucx in installations
+        }
+        #: With no cache there is no bug for the control to provoke.
+        self._cache_back_on: Change = {
+            name: value
+            for name, value in COMBINATIONS[0].items()
+            if any(ucx.turns_off(name) for ucx in installations)
+        }
 
     def changed(self, change: Change) -> Change:
         """The part of a change that alters something on some host."""
@@ -75,6 +83,8 @@ class Columns:
     ) -> Outcomes:
         """By default every case on every pair."""
         changed = self.changed(column.change)
+        if column.purpose == "control":
+            changed |= self._cache_back_on
         if column.change and not changed:  # The site has made this change already.
             return self.results.column(SITE_COLUMN)
         if column.name not in self._known:

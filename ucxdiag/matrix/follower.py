@@ -13,7 +13,7 @@ from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.messages import Survey, Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
-from ucxdiag.findings.configuration import check_settings
+from ucxdiag.findings.configuration import check_settings, module_is_absent
 from ucxdiag.inventory.host import take_inventory
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
@@ -74,8 +74,10 @@ class Surveyor:
 async def _survey(environment: dict[str, str], wanted: list[str]) -> Survey:
     inventory = await take_inventory(environment)
     known = inventory.ucx_defaults
+    named = [*wanted, *(setting.name for setting in inventory.host.ucx.settings)]
     return Survey(
         host=inventory.host,
         lacking=[name for name in wanted if known and name not in known],
+        absent_modules=[name for name in named if known and module_is_absent(name, known)],
         findings=check_settings(inventory),
     )

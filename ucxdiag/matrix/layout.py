@@ -1,6 +1,6 @@
 """The rows and columns of the matrix that a plan asks for."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from itertools import product
 from typing import NamedTuple
@@ -109,7 +109,7 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
         # These run one at a time, and the start-up order does not bear on them.
         slow = OPERATIONS[operation].exclusive
         orders = plan.orders or (surest if slow else usual_orders)
-        for order, allocator in product(orders, allocators):
+        for order, allocator in product(orders, _allocators_for(operation, allocators)):
             yield Case(transport, allocator, None, order, operation, explored=not slow)
     if "send" in (plan.operations or ["send"]):
         peers = [name for name in preset.peers if name in allocators]
@@ -121,8 +121,14 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
         few = plan.allocators or preset.side_allocators
         others = [name for name, one in OPERATIONS.items() if plan.preset in one.presets]
         others.remove("send")
-        for operation, order, allocator in product(filter(offers, others), surest, few):
-            yield Case(transport, allocator, None, order, operation, explored=False)
+        for operation, order in product(filter(offers, others), surest):
+            for allocator in _allocators_for(operation, few):
+                yield Case(transport, allocator, None, order, operation, explored=False)
+
+
+def _allocators_for(operation: str, allocators: Sequence[str]) -> Sequence[str]:
+    own = OPERATIONS[operation].allocator
+    return [own] if own else allocators
 
 
 def spec_of(case: Case, column: Column, changed: Change) -> CellSpec:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.cluster.hub import Hub
@@ -15,7 +15,7 @@ from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settl
 from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
-from ucxdiag.model.cell import Cell, CellSpec, Ranks
+from ucxdiag.model.cell import THREAD_LEVEL, Cell, CellSpec, Ranks
 from ucxdiag.model.worker_protocol import Task, WorkOrder
 
 
@@ -54,16 +54,26 @@ class PairRunner:
         async with asyncio.TaskGroup() as group:
             for batch in batches.values():
                 group.create_task(self._together(batch) if batch[1:] else self._alone(batch[0], []))
+        # Only now is it known which of the plain sends failed too.
+        done = (self.finished[spec.id] for spec in specs if spec.operation != "send")
+        self._finish([cell for cell in done if cell.failed])
 
     async def rerun(self, cell: Cell) -> Cell:
         """Run a finished cell once more, by itself. Returns that run, and records the sum."""
         spec = CellSpec(**{name: getattr(cell, name) for name in CellSpec.__struct_fields__})
+        fresh = await self.run_fresh(spec)
         quiet = OPERATIONS[spec.operation].exclusive
-        async with self.rules.slots.hold(self.ranks, exclusive=quiet):
-            (fresh,) = (await self._start_pair([spec])).cells
         # Other runs of it may have ended meanwhile.
         self._finish([combined([Attempt(self.finished[cell.id], True), Attempt(fresh, quiet)])])
         return fresh
+
+    async def run_fresh(self, spec: CellSpec) -> Cell:
+        """One run that is not recorded, even where the start-up is known to fail."""
+        async with self.rules.slots.hold(
+            self.ranks, exclusive=OPERATIONS[spec.operation].exclusive
+        ):
+            (cell,) = (await self._start_pair([spec])).cells
+        return cell
 
     def _may_share(self, spec: CellSpec) -> bool:
         sharing = ALLOCATORS[spec.allocator].may_share and OPERATIONS[spec.operation].may_share
@@ -76,6 +86,8 @@ class PairRunner:
         for rank in self.ranks:
             survey = self.rules.hub.surveys[rank]
             for name, value in spec.settings.items():
+                if value is not None and name in survey.absent_modules:
+                    return f"UCX has not loaded the module that reads {name} here"
                 if value is not None and name in survey.lacking:
                     return f"UCX {survey.host.ucx.version} has no setting {name}"
         return None
@@ -136,6 +148,19 @@ class PairRunner:
         return PairResult([again, *(_skipped(spec, reason) for spec in specs[1:])])
 
     async def _start_pair(self, specs: list[CellSpec]) -> PairResult:
+        result = await self._run_workers(specs)
+        if OPERATIONS[specs[0].operation].threads:
+            for cell in result.cells:
+                if cell.failed and cell.stage == "init" and await self._starts_plainly(specs[0]):
+                    cell.stage = THREAD_LEVEL
+        return result
+
+    async def _starts_plainly(self, spec: CellSpec) -> bool:
+        """Whether the same start-up works when it asks for no thread level."""
+        (cell,) = (await self._run_workers([replace(spec, operation="send")])).cells
+        return cell.stage not in ("start", "context", "init")
+
+    async def _run_workers(self, specs: list[CellSpec]) -> PairResult:
         seed, began = secrets.token_hex(8), time.monotonic()
         orders = (self._order(specs, 0, seed), self._order(specs, 1, seed))
         records = await self.rules.hub.run(
@@ -168,7 +193,8 @@ class PairRunner:
     def _finish(self, cells: list[Cell]) -> None:
         installations = [self.rules.hub.surveys[rank].host.ucx for rank in self.ranks]
         for cell in cells:
-            cell.finding = cause_of(cell, installations) if cell.failed else None
+            plain = self.finished.get(cell.with_operation("send"))
+            cell.finding = cause_of(cell, installations, plain) if cell.failed else None
         self.record(cells)
 
 

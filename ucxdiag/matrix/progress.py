@@ -23,12 +23,12 @@ def showing_progress(results: Results) -> Iterator[None]:
 
 @contextmanager
 def _lines(results: Results) -> Iterator[Callable[[], None]]:
-    next_line = 0.0
+    next_line, shown = 0.0, 0
 
     def show() -> None:
-        nonlocal next_line
-        if time.monotonic() >= next_line:
-            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+        nonlocal next_line, shown
+        if time.monotonic() >= next_line and results.finished != shown:
+            next_line, shown = time.monotonic() + _SECONDS_BETWEEN_LINES, results.finished
             with suppress(OSError):
                 print(
                     f"ucxdiag: {results.finished} of {results.expected} cells done", file=sys.stderr

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from ucxdiag.axes import OPERATIONS
+from ucxdiag.axes.records import EVERY_PRESET
 from ucxdiag.cluster.launchers import launcher_for
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.fix.search import find_fix
@@ -15,7 +17,7 @@ from ucxdiag.matrix.site_cells import SiteCells
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
-from ucxdiag.model.settings import Change, Recommendation
+from ucxdiag.model.settings import Change, Recommendation, testing_aids
 
 #: It bears on one-sided operations only.
 _SECONDARY = ("OMPI_MCA_osc",)
@@ -41,11 +43,16 @@ def representatives(pairs: list[Ranks], surveys: Mapping[int, Survey]) -> dict[R
 
 class UsersPath:
     def __init__(self, rules: Rules, ranks: Ranks, cases: list[Case], where: str) -> None:
-        """`cases` are the plan's MPI cases. One order and operation of them stands for all."""
+        """`cases` are the plan's MPI cases. One order of them stands for all."""
         self.where = where
         plain = [case for case in cases if not case.peer]
         last = next((case for case in reversed(plain) if case.operation == "send"), plain[-1])
-        alike = [one for one in plain if (one.order, one.operation) == (last.order, last.operation)]
+        alike = [
+            one
+            for one in plain
+            if one.order == last.order
+            if one.operation == last.operation or OPERATIONS[one.operation].presets == EVERY_PRESET
+        ]
         self._scout = last._replace(allocator="host", operation="send")
         layout = Layout(list(dict.fromkeys([self._scout, *alike])), [SITE], [])
         unforced = dataclasses.replace(rules, require_ucx=False)
@@ -78,21 +85,29 @@ class UsersPath:
     async def extend(
         self, advice: Recommendation | None, found: SiteMpi, plan: Plan
     ) -> Recommendation | None:
-        """Where users' path is broken and UCX's is not, the fix includes going through UCX."""
-        cells = SiteCells(self._columns, plan, incurable=())
-        if advice is None or not any(cell.failed for cell in cells.as_set.values()):
+        """The fix must not break users' path. Where that is broken, it may have to select UCX."""
+        if advice is None or found.uses_ucx:
             return advice
-        fix = await find_fix(cells, [{**advice.change, **self._forcing}], keep=advice.change)
+        cells = SiteCells(self._columns, plan, incurable=())
+        harms = bool(advice.change and (await cells.effect(advice.change)).broken)
+        if not (harms or any(cell.failed for cell in cells.as_set.values())):
+            return advice
+        aids = testing_aids(self._forcing)
+        forcing = {name: value for name, value in self._forcing.items() if name not in aids}
+        changes = filter(None, [advice.change, {**advice.change, **forcing}])
+        fix = await find_fix(cells, changes, keep=advice.change)
         found.cells = self._cells
         if not (fix and fix.verified):
-            return advice if advice.change else None
-        found.cured_by_fix = True
-        needed = {name: str(fix.change[name]) for name in fix.change if name in self._forcing}
+            return advice if advice.change and not harms else None
+        effect = await cells.effect(fix.change)
+        found.cured_by_fix = not effect.remaining
+        needed = {name: str(fix.change[name]) for name in fix.change if name in forcing}
         why = f"Sends MPI through UCX instead of {found.path}, which fails."
         return replace(
             advice,
             set={**advice.set, **needed},
             reasons={**advice.reasons, **dict.fromkeys(needed, why)},
+            confirmation=advice.confirmation or cells.confirmation_of(fix.change),
         )
 
     @property

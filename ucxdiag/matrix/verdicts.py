@@ -11,6 +11,7 @@ from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
 from ucxdiag.text import signal_name
 
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS)
 _OUT_OF_MEMORY = re.compile(r"out.of.memory|cannot allocate memory", re.IGNORECASE)
 _UCX_CODE = re.compile(r"libuc[ptsm]\b")
 _LIBC = re.compile(r"(libc|libpthread|ld-linux[\w-]*)[.-]")
@@ -25,12 +26,18 @@ class PairResult(NamedTuple):
 
 
 def verdicts_of(specs: list[CellSpec], records: list[Record], timeout: float) -> PairResult:
-    failed = [record for record in records if not record.clean and not record.stopped]
+    failed = [
+        record for record in records if not record.clean and (record.signal or not record.stopped)
+    ]
     if not failed:
         deferred = {cell for record in records for cell in record.deferred}
         return PairResult([_survivor(spec, records) for spec in specs if spec.id not in deferred])
     # A peer can die of the crash, and be reported sooner; it does not fault on a device buffer.
-    culprit = next((record for record in failed if record.faulted_in_device_buffer), failed[0])
+    # One that skips and leaves can make the other side abort, but is no excuse for a segfault.
+    skipped_first = _cause_of_death(failed[0], timeout)[0] == "skipped"
+    suspects = [record for record in failed if record.faulted_in_device_buffer]
+    suspects += [record for record in failed if skipped_first and _signal_of(record) in _FAULTS]
+    culprit = (suspects or failed)[0]
     verdict, reason = _cause_of_death(culprit, timeout)
     stage = culprit.stage.name
     blamed = [spec for spec in specs if spec.id == culprit.stage.cell]
@@ -38,8 +45,9 @@ def verdicts_of(specs: list[CellSpec], records: list[Record], timeout: float) ->
         return PairResult(
             [_cell(one, records, verdict, reason, stage=stage) for one in blamed or specs]
         )
-    skips = [one for record in records for one in record.outcomes if one.verdict == "skipped"]
-    if skips and len(specs) == 1:
+    # A package that would not load can still spoil the exit. No cell of that rank's had run.
+    skips = [one for one in culprit.outcomes if one.verdict == "skipped"]
+    if skips and len(specs) == 1 and stage == "teardown":
         return PairResult([_cell(specs[0], records, "skipped", skips[0].reason, stage=stage)])
     failure = _failure((blamed or specs)[0], records, culprit, verdict, reason)
     return PairResult([failure]) if blamed or len(specs) == 1 else PairResult([], failure)
@@ -51,7 +59,8 @@ def _survivor(spec: CellSpec, records: list[Record]) -> Cell:
     if worst is None and len(outcomes) != len(records):
         worst = Outcome(spec.id, "error", "a worker ended without running the cell")
     outcome = worst or outcomes[0]
-    cell = _cell(spec, records, outcome.verdict, outcome.reason, bandwidth=outcome.bandwidth)
+    cell = _cell(spec, records, outcome.verdict, outcome.reason)
+    cell.bandwidth, cell.latency_ns = outcome.bandwidth, outcome.latency_ns
     cell.stage = "transfer" if cell.failed else None
     return cell
 
@@ -67,7 +76,7 @@ def _cause_of_death(record: Record, timeout: float) -> tuple[Verdict, str]:
     said = record.outcomes[-1] if record.outcomes else None
     verdict: Verdict = "error"
     if number:
-        verdict = "segfault" if number in (signal.SIGSEGV, signal.SIGBUS) else "error"
+        verdict = "segfault" if number in _FAULTS else "error"
         reason = f"{who} died of {signal_name(number)}"
         if record.faulted_in_device_buffer:
             reason += " when the CPU touched the device buffer"
@@ -79,7 +88,8 @@ def _cause_of_death(record: Record, timeout: float) -> tuple[Verdict, str]:
     else:
         reason = record.problem or f"{who} exited with status {record.exit_code}"
     if record.stage.name == "teardown":
-        return "exit-crash", f"the data was right, but at teardown {reason}"
+        ran = any(one.verdict != "skipped" for one in record.outcomes)
+        return "exit-crash", f"{'the data was right, but ' if ran else ''}at teardown {reason}"
     if verdict == "error" and _OUT_OF_MEMORY.search(record.log):
         return "out-of-memory", reason
     return verdict, reason

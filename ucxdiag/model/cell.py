@@ -25,6 +25,8 @@ Verdict: TypeAlias = Literal[
 #: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
 Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
 SITE_COLUMN = "site"
+#: The stage of a cell that fails to start only because it asks for MPI_THREAD_MULTIPLE.
+THREAD_LEVEL = "thread-level"
 #: Leaving the fast path costs a factor of ten or more; noise costs far less than this.
 _SLOWDOWN = 3
 Ranks: TypeAlias = tuple[int, int]
@@ -75,6 +77,11 @@ class CellSpec(Struct, kw_only=True):
         """The id without its settings: equal for cells that differ in nothing else."""
         return self.id.rpartition("/")[0]
 
+    def with_operation(self, operation: str) -> str:
+        """The id of the cell that differs from this one in its operation alone."""
+        axes = (self.transport, self.allocator, self.peer_allocator, self.order)
+        return cell_id(*axes, operation, self.column)
+
     @property
     def allocators(self) -> tuple[str, str]:
         return self.allocator, self.peer_allocator or self.allocator
@@ -106,11 +113,13 @@ class Cell(CellSpec, kw_only=True):
     reason: str = ""
     #: The id of the finding that explains a failure.
     finding: str | None = None
-    #: Where a failure happened: start, context, init, allocate, transfer or teardown.
+    #: Where a failure happened: start, context, init, thread-level, allocate, transfer or teardown.
     stage: str | None = None
     size: int | None = None
     crash: Crash | None = None
     bandwidth: Bandwidth | None = None
+    #: Half a round trip of a small host message, as the lower quartile of many rounds.
+    latency_ns: int | None = None
     #: What was seen to carry the cell's messages: "UCX", "Open MPI's ob1".
     path: str | None = None
     #: The libucp that was seen to carry the cell's messages, and its version.
@@ -133,6 +142,10 @@ class Cell(CellSpec, kw_only=True):
     def key(self) -> tuple[Ranks, str]:
         """What tells it from the others of its column in a run."""
         return (self.ranks[0], self.ranks[1]), self.case
+
+    @property
+    def core(self) -> bool:
+        return super().core and self.stage != THREAD_LEVEL
 
     @property
     def failed(self) -> bool:

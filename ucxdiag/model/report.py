@@ -23,7 +23,7 @@ class SiteMpi(Struct, kw_only=True):
     where: str = ""
     #: Whether GPU transfers work on that path; None where none could be tested.
     works: bool | None
-    #: Whether the recommendation moves these jobs to UCX, where they were seen to work.
+    #: Whether the recommendation cures these jobs, on this path or by moving them to UCX.
     cured_by_fix: bool = False
     #: Transfers that did not go through UCX. They are no verdict on UCX, so they stand apart.
     cells: list[Cell] = []

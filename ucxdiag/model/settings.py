@@ -1,6 +1,8 @@
 """Changes to the site's environment, and what became of the settings that it already had."""
 
+import re
 from collections.abc import Mapping
+from math import inf
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -20,6 +22,12 @@ CACHE_OFF: Change = {"UCX_MEMTYPE_CACHE": "n"}
 EVENTS_OFF: Change = {"UCX_MEM_EVENTS": "no"}
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002
+_MOST_SLOWDOWN = 1.2
+#: MPICH's switches that make ranks on one host look remote, under each prefix that it reads.
+#: They exist to steer tests, and break programs' idea of a local rank.
+_TEST_AID = re.compile(
+    r"(MPIR_CVAR|MPIR_PARAM|MPICH)_(NO_?LOCAL|(ODD_EVEN|NUM)_CLIQUES|EVEN_ODD_CLIQUES|CLIQUES_BY_BLOCK)"
+)
 
 
 class Workaround(Struct, kw_only=True):
@@ -61,12 +69,25 @@ class Confirmation(Struct, kw_only=True):
         )
 
 
+class Latency(Struct, kw_only=True):
+    """Half a round trip of an 8-byte host message, as the site is set and with a change."""
+
+    site_ns: int
+    fix_ns: int
+    #: What carried it with the change: "UCX", "Open MPI's ob1".
+    path: str
+
+    @property
+    def ratio(self) -> float:
+        return round(self.fix_ns / self.site_ns, 2)
+
+
 class Recommendation(Struct, kw_only=True):
     """The smallest change that cured the site's failures. Empty where nothing needs to change."""
 
     set: dict[str, str] = {}
     unset: list[str] = []
-    #: Whether fresh processes ran with exactly this change.
+    #: Whether the failures recurred without it and stopped with it, in interleaved fresh runs.
     verified: bool
     #: Why each variable is there, as one sentence by name.
     reasons: dict[str, str] = {}
@@ -75,10 +96,30 @@ class Recommendation(Struct, kw_only=True):
     remaining: list[str] = []
     #: Bandwidth with the change over bandwidth without it, where both were measured.
     bandwidth_ratio: float | None = None
+    #: Small host messages' time with the change over their time without; null if not measured.
+    latency_ratio: float | None = None
+    latency: Latency | None = None
+    #: Who should get it: every job, or only those that it cures, through an opt-in module.
+    scope: Literal["site", "affected-jobs"] = "site"
+    #: The variables without which only edge allocators would fail.
+    edge_only: list[str] = []
+    #: The runs that verified it, added up.
+    confirmation: Confirmation | None = None
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it is known to cost little enough for jobs that do not need it."""
+        slowdowns = (self.latency_ratio or inf, 1 / (self.bandwidth_ratio or 1))
+        return max(slowdowns) <= _MOST_SLOWDOWN
 
     @property
     def change(self) -> Change:
         return {**self.set, **dict.fromkeys(self.unset)}
+
+
+def testing_aids(change: Mapping[str, str | None]) -> list[str]:
+    """The variables that a change sets, and that no recommendation may."""
+    return [name for name, value in change.items() if value and _TEST_AID.fullmatch(name)]
 
 
 def verified_fix(change: Change, reasons: dict[str, str]) -> Recommendation:

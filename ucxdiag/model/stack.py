@@ -1,5 +1,6 @@
 """What is installed and configured on a host."""
 
+from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Struct, field
@@ -39,6 +40,8 @@ class Setting(Struct, kw_only=True):
     state: Literal["effective", "unknown", "invalid", "fatal"] = "effective"
     #: Whether a ucx.conf would still set it if the environment did not.
     in_file: bool = False
+    #: The value that a weaker ucx.conf would give it, if `source` did not set it.
+    underneath: str | None = None
     #: Whether it is tuning for this CPU from the ucx.conf that comes with UCX, and not the site's.
     shipped: bool = False
     #: UCX's name for the part of it that reads the setting: "UCP context", "TCP transport".
@@ -47,6 +50,10 @@ class Setting(Struct, kw_only=True):
     expected: str = ""
     #: What else spoils it, as a clause: "the quotes are part of the value".
     note: str = ""
+
+    @property
+    def from_file(self) -> bool:
+        return PurePath(self.source).name == "ucx.conf"
 
 
 class Ucx(Struct, kw_only=True):
@@ -79,6 +86,10 @@ class Ucx(Struct, kw_only=True):
     def release(self) -> tuple[int, ...]:
         """The version as numbers, for comparing. Empty where no UCX loads."""
         return tuple(int(part) for part in (self.version or "").split(".") if part.isdecimal())
+
+    def turns_off(self, name: str) -> bool:
+        setting = self.in_force(name)
+        return setting is not None and setting.value.lower() in ("n", "no", "0", "off")
 
     def in_force(self, name: str) -> Setting | None:
         """The site's setting of that name, provided that UCX honours it."""

@@ -1,9 +1,8 @@
-"""What a value of UCX_TLS does to cuda_copy, the one transport that recognises GPU memory."""
+"""What a value of UCX_TLS allows. cuda_copy is the one transport that recognises GPU memory."""
 
-#: What the alias `cuda` stands for, besides cuda_copy.
-_REST_OF_CUDA = ("cuda_ipc", "gdr_copy")
-#: A backslash says that a name is a transport and not an alias.
-_CUDA_COPY = ("cuda", "cuda_copy", "\\cuda_copy")
+#: What the alias `cuda` stands for.
+_CUDA = ("cuda_copy", "cuda_ipc", "gdr_copy")
+_RDMA = ("ib", "rc", "dc", "ud", "gga", "srd", "rdmacm", "cm", "gdr")
 _AUXILIARY = ":aux"
 
 #: Transports and aliases from UCX 1.9 to 1.22. Others may exist: this is for spotting typos.
@@ -19,24 +18,37 @@ KNOWN_NAMES = (
 
 def allows_cuda_copy(value: str) -> bool:
     """Whether cuda_copy may carry data. As `cuda_copy:aux` it may only help to connect."""
-    names = _names(value)
-    if names == ["all"]:
-        return True
-    return any(name in _CUDA_COPY for name in names) != value.startswith("^")
+    return _allows(value, "cuda_copy")
 
 
-def with_cuda_copy(value: str) -> str | None:
-    """The nearest value that allows cuda_copy and changes no other transport. None: unset it."""
+def allowing(value: str, transport: str) -> str | None:
+    """The nearest value that allows a CUDA transport and changes no other. None: allow all."""
     names = _names(value)
-    if allows_cuda_copy(value):
+    if _allows(value, transport):
         return value
     if not value.startswith("^"):
         # `all` is valid only on its own.
-        return ",".join([*names, "cuda_copy"]) if names and "all" not in names else None
-    kept = [name for name in names if name not in _CUDA_COPY]
+        return ",".join([*names, transport]) if names and "all" not in names else None
+    kept = [name for name in names if name not in _spellings(transport)]
     if "cuda" in names:
-        kept += [name for name in _REST_OF_CUDA if name not in kept]
+        kept += [name for name in _CUDA if name not in (*kept, transport)]
     return f"^{','.join(kept)}" if kept else None
+
+
+def names_rdma(value: str) -> bool:
+    """Whether it allows or excludes a transport that needs an RDMA device."""
+    return any(name.partition("_")[0] in _RDMA for name in bare_names(value))
+
+
+def _allows(value: str, transport: str) -> bool:
+    names = _names(value)
+    listed = any(name in _spellings(transport) for name in names)
+    return names == ["all"] or listed != value.startswith("^")
+
+
+def _spellings(transport: str) -> tuple[str, ...]:
+    """A backslash says that a name is a transport and not an alias."""
+    return "cuda", transport, f"\\{transport}"
 
 
 def bare_names(value: str) -> list[str]:

@@ -76,6 +76,7 @@ class Outcome(Struct, tag=True):
     verdict: Verdict
     reason: str = ""
     bandwidth: Bandwidth | None = None
+    latency_ns: int | None = None
 
 
 class Deferred(Struct, tag=True):

@@ -41,7 +41,10 @@ def _add_suite(root: Element, name: str, cases: list[Element], report: Report) -
         "stack": wording.stack_words(report.stack),
     }
     if change := wording.verified_change(report):
+        assert report.recommendation
         facts["recommendation"] = describe(change)
+        facts["scope"] = report.recommendation.scope
+        facts["cost"] = wording.cost_words(report.recommendation)
     properties = SubElement(suite, "properties")
     for key, value in facts.items():
         SubElement(properties, "property", name=key, value=printable(value))

@@ -39,6 +39,11 @@ def report_prometheus(report: Report) -> str:
         _single("last_run_timestamp_seconds", "When the run started.", _timestamp(report)),
         _single("duration_seconds", "How long the run took.", report.seconds),
         _single("fix_available", "1 if a change was verified.", bool(verified_change(report))),
+        _single(
+            "fix_latency_ratio",
+            "Small host messages' time with the fix over their time without.",
+            report.recommendation.latency_ratio if report.recommendation else None,
+        ),
         _gauge("info", "The stack that was tested.", [(versions, 1)]),
         _gauge(
             "site_failures",

@@ -55,6 +55,19 @@ def bandwidth_section(report: Report) -> Section:
     return Section("Bandwidth", grids)
 
 
+def latency_section(report: Report) -> Section:
+    measured = grouped((cell for cell in report.cells if cell.latency_ns), lambda c: c.transport)
+    grids = [
+        grid_of(f"{transport}, ns for an 8-byte host message", cells, columns_of(report), _delay)
+        for transport, cells in measured.items()
+    ]
+    return Section("Latency", grids)
+
+
+def _delay(cells: list[Cell]) -> Entry:
+    return Entry(f"{min(cell.latency_ns or 0 for cell in cells):,}", "", "figure", cells)
+
+
 def _speed(cells: list[Cell]) -> Entry:
     speed = median(cell.bandwidth.median for cell in cells if cell.bandwidth)
     return Entry(f"{speed:.1f}", "", "figure", cells)
@@ -98,7 +111,8 @@ def _entry_legend(grids: Sequence[Grid]) -> Iterator[str]:
     ]
     marks = "".join({entry.marks for entry in entries})
     yield from (f"{mark} marks {meaning}." for mark, meaning in MARKS.items() if mark in marks)
-    if any(grid.corner == "operation" for grid in grids):
+    counts = [one for grid in grids if grid.corner == "operation" for one in grid.entries.values()]
+    if any(entry.tone in ("fail", "aside") for column in counts for entry in column.values()):
         yield "2/5 fail: two of the five cells that ran failed."
     if any(entry.partly_run for entry in entries):
         yield "partial: some of its cells passed and the others were skipped."

@@ -5,7 +5,12 @@ from ucxdiag.model.settings import Standing
 from ucxdiag.render import wording
 from ucxdiag.render.document import Block, Code, Findings, Items, Section, first_items
 from ucxdiag.render.grid import grouped
-from ucxdiag.render.results import bandwidth_section, results_section, skipped_lines
+from ucxdiag.render.results import (
+    bandwidth_section,
+    latency_section,
+    results_section,
+    skipped_lines,
+)
 from ucxdiag.render.snippet_formats import sh_command
 from ucxdiag.text import counted, host_words, printable, some
 
@@ -38,6 +43,7 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
         _listing("Known failures", _known_failures(report)),
         _listing("Not tested", [*report.not_tested, *skipped_lines(report)]),
         bandwidth_section(report),
+        latency_section(report),
         _listing("Hosts", _hosts(report.host_results)),
     ]
     return [section for section in sections if section.blocks]
@@ -50,8 +56,10 @@ def fix_section(report: Report) -> Section:
     reasons = report.recommendation.reasons
     notes = [f"{name}: {reasons[name]}" for name in change if name in reasons]
     notes += wording.file_settings_left(report) + wording.effect_of_change(report)
+    opt_in = report.recommendation.scope == "affected-jobs"
+    whom = ". It is for the affected jobs only" if opt_in else ""
     blocks: list[Block] = [
-        "This change was verified on fresh processes:",
+        f"This change was verified on fresh processes{whom}:",
         Code([printable(sh_command(name, value)) for name, value in change.items()]),
         *([Items(notes)] if notes else []),
         "For a module file, run ucxdiag recommend on the report that matrix --json saves.",
@@ -78,8 +86,13 @@ def _site_mpi(report: Report) -> list[Block]:
         False: "GPU transfers FAIL on that path.",
         None: "No GPU transfer could be tested on that path.",
     }[mpi.works]
+    own = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
+    if mpi.works and any(cell.failed for cell in (own if mpi.uses_ucx else mpi.cells)):
+        works = "Ordinary GPU transfers work on that path, but some cells fail."
     caveat = " The grid applies only to jobs that select UCX." if mpi.uses_ucx is False else ""
     failures = wording.cell_groups(cell for cell in mpi.cells if cell.failed)
+    if any(cell.operation == "thread" and cell.tested for cell in own):
+        caveat += " MPI starts on UCX at MPI_THREAD_MULTIPLE."
     return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
 
 

@@ -35,6 +35,8 @@ class Format(NamedTuple):
     preamble: Sequence[str] = ()
     #: Lines that keep a snippet valid when it sets nothing.
     nothing: Sequence[str] = ()
+    #: Whether it goes into UCX's own module or files, which every job gets.
+    for_every_job: bool = False
     #: What the format cannot do, and so leaves to a person.
     steps_left: Callable[[Report], list[str]] = lambda _: []
 
@@ -159,7 +161,9 @@ def _ucx_conf_steps(report: Report) -> list[str]:
     return steps
 
 
-_UCX_CONF = Format(_write_ucx_conf, _ucx_conf_obstacle, steps_left=_ucx_conf_steps)
+_UCX_CONF = Format(
+    _write_ucx_conf, _ucx_conf_obstacle, for_every_job=True, steps_left=_ucx_conf_steps
+)
 
 
 def _write_easybuild(request: Request) -> list[str]:
@@ -206,12 +210,15 @@ def _yaml(text: str) -> str:
 
 
 _EASYBUILD = Format(
-    _write_easybuild, lambda name, value: _first_of(value, r'["\\$\[]|%\(|^[ .]|[ .]$| \.\. ')
+    _write_easybuild,
+    lambda name, value: _first_of(value, r'["\\$\[]|%\(|^[ .]|[ .]$| \.\. '),
+    for_every_job=True,
 )
 _SPACK = Format(
     _write_spack,
     lambda name, value: _first_of(value, r'["\\$\[{}]'),
     nothing=["modules: {}"],
+    for_every_job=True,
 )
 
 FORMATS: dict[str, Format] = {

@@ -34,8 +34,10 @@ def snippet(report: Report, name: str, *, pushenv: bool | None = None) -> str:
 
 def cautions(report: Report, name: str) -> list[str]:
     """What someone who saves the snippet without reading it still has to know."""
-    if wording.verified_change(report):
-        return _steps_left(report, name)
+    if wording.verified_change(report) and (advice := report.recommendation):
+        dear = advice.latency_ratio is not None and not advice.is_cheap
+        cost = [wording.cost_words(advice)] if dear else []
+        return [*cost, *wording.scope_words(advice), *_steps_left(report, name)]
     return [] if wording.shown_status(report) == "ok" else [wording.why_no_change(report)]
 
 
@@ -43,7 +45,11 @@ def _steps_left(report: Report, name: str) -> list[str]:
     """What the snippet cannot do for the verified change to take effect."""
     if not wording.verified_change(report):
         return []
-    return [*wording.file_settings_left(report), *FORMATS[name].steps_left(report)]
+    steps = [*wording.file_settings_left(report), *FORMATS[name].steps_left(report)]
+    opt_in = report.recommendation and report.recommendation.scope == "affected-jobs"
+    if opt_in and FORMATS[name].for_every_job:
+        steps.append("This format sets it for every job. For an opt-in module, use lmod or tcl.")
+    return steps
 
 
 def _check(name: str, variable: str, value: str | None) -> None:
@@ -69,10 +75,6 @@ def _explanation(report: Report) -> list[str]:
         return [*lines, wording.why_no_change(report), "This snippet sets nothing."]
     if report.redacted:
         lines.append("The report is redacted: put back any host, user or home path in a value.")
-    if report.site_mpi and report.site_mpi.uses_ucx is False:
-        lines.append(
-            f"It helps only jobs that use UCX. By default, MPI uses {report.site_mpi.path}."
-        )
     reasons = report.recommendation.reasons
     lines += [f"{name}: {reasons.get(name, 'part of the verified change.')}" for name in change]
     return lines + wording.effect_of_change(report)

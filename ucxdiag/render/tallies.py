@@ -89,7 +89,12 @@ def _recommendation(advice: Recommendation | None) -> str:
         return "Recommendation: change nothing."
     lines = [f"export {name}={shlex.quote(value)}" for name, value in advice.set.items()]
     lines += [f"unset {name}" for name in advice.unset]
-    return "\n".join(["Recommendation:", *(f"  {printable(line)}" for line in lines)])
+    caveat = wrap(
+        "What follows is for this job. Its cost was not measured; `ucxdiag matrix` measures that, "
+        "and says what suits a whole site.",
+        keep_commands=True,
+    )
+    return "\n".join([*caveat, "Recommendation:", *(f"  {printable(line)}" for line in lines)])
 
 
 def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+from ucxdiag.findings.coverage import GAPS
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.settings import Change, Recommendation, describe, testing_aids
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
 from ucxdiag.text import host_words, size_words, some
@@ -37,6 +38,7 @@ class Fact(StrEnum):
     FAULT_ADDRESS = "Fault address"
     FRAMES = "Frames"
     BANDWIDTH = "Bandwidth"
+    LATENCY = "Latency"
     PATH = "Carried by"
     LIBUCP = "libucp"
     ENVIRONMENT = "Environment"
@@ -51,7 +53,13 @@ def shown_status(report: Report) -> Status:
 def headline(report: Report) -> str:
     status = shown_status(report)
     decision = _DECISIONS[status if report.complete or status == "critical" else "unknown"]
+    if status == "warning" and report.complete and _has_gaps(report):
+        decision = "not fully tested"
     return f"{status.upper()}: {decision}{tags(report)}"
+
+
+def _has_gaps(report: Report) -> bool:
+    return any(found.id in GAPS and found.severity != "info" for found in report.findings)
 
 
 def tags(*reports: Report) -> str:
@@ -113,25 +121,34 @@ def cell_groups(cells: Iterable[Cell]) -> list[str]:
 def verified_change(report: Report) -> Change:
     """The only settings that any format may offer. Empty where there are none."""
     advice = report.recommendation
-    return advice.change if advice and advice.verified else {}
+    return advice.change if advice and advice.verified and not testing_aids(advice.change) else {}
 
 
 def why_no_change(report: Report) -> str:
     """What to say where `verified_change` is empty."""
     advice = report.recommendation
-    failing = any(counts_against_site(cell, report) for cell in report.cells)
+    failing = [cell for cell in report.cells if counts_against_site(cell, report)]
+    if advice and (aids := testing_aids(advice.change)):
+        return (
+            f"No recommendation: the report's change sets {some(aids)}, a test aid that breaks "
+            "programs' local rank. Run the matrix again."
+        )
     if advice and advice.change:
         return "No recommendation: a change was proposed but not verified, so it is not shown."
     if not report.complete and report.cells:
         return "No recommendation: the run stopped before it could verify one."
     if shown_status(report) == "unknown":
         return "No recommendation: nothing could be tested. The findings say what is missing."
+    if advice is None and failing and all(cell.intermittent for cell in failing):
+        return "No fix: the failure comes and goes, so a pass with other settings may be luck."
     if report.status == "critical" or (advice is None and failing):
         return "No fix: nothing that was tried helps. The findings say what is wrong."
     if failing:
         return "Nothing to change in the settings. The failures that remain are only warnings."
     if advice is None:
         return "No recommendation: this report holds none."
+    if _has_gaps(report):
+        return "Nothing to change for the cells that ran. The findings say what was not tested."
     return "Nothing to change: the site's settings work as they are."
 
 
@@ -140,18 +157,67 @@ def effect_of_change(report: Report) -> list[str]:
     advice = report.recommendation
     assert advice
     lines = []
-    cured, total = len(advice.fixes), len(advice.fixes) + len(advice.remaining)
+    passing = {cell.id for cell in report.cells if not (cell.failed or cell.failures)}
+    cured = len(advice.fixes)
+    total = cured + len(set(advice.remaining) - passing)
     if cured:
         share = f"the {total:,}" if cured == total else f"{cured:,} of the {total:,}"
         cells_words = f"{share} cells that fail" if total > 1 else "the cell that fails"
         lines.append(f"It cures {cells_words} as the site is set.")
+    if proof := advice.confirmation:
+        lines.append(
+            f"In interleaved fresh runs, {proof.baseline_failures} of {proof.baseline_runs} failed "
+            f"without it and {proof.failures} of {proof.runs} with it."
+        )
+    lines += [cost_words(advice), *scope_words(advice)]
+    mpi = report.site_mpi
+    if mpi and mpi.uses_ucx is False and not mpi.cured_by_fix:
+        lines.append(f"It helps only jobs that use UCX. By default, MPI uses {mpi.path}.")
+    return lines + _left_by(advice, report)
+
+
+def cost_words(advice: Recommendation) -> str:
+    words = "Cost: its effect on the latency of small messages was not measured."
+    if advice.latency_ratio is not None:
+        times = advice.latency
+        figures = (
+            f" ({times.fix_ns:,} ns against {times.site_ns:,}, over {times.path})" if times else ""
+        )
+        words = (
+            f"Cost: the latency of small host messages is {advice.latency_ratio:.1f} times that "
+            f"without it{figures}."
+        )
     if advice.bandwidth_ratio is not None:
-        lines.append(f"Bandwidth with it is {advice.bandwidth_ratio:.0%} of that without it.")
+        words += f" Bandwidth with it is {advice.bandwidth_ratio:.0%} of that without it."
+    return words
+
+
+def scope_words(advice: Recommendation) -> list[str]:
+    """Where all or part of a change is too dear to give to jobs that do not need it."""
+    if advice.scope == "affected-jobs":
+        return [
+            "Only the affected jobs need it, and every job that loads it pays. Make it an opt-in "
+            "module for those programs, not the site's default."
+        ]
+    if advice.edge_only and not advice.is_cheap:
+        return [
+            f"Only edge allocators need {some(advice.edge_only)}. To spare other jobs its cost, "
+            "move it to an opt-in module, and keep the rest as the site's default."
+        ]
+    return []
+
+
+def _left_by(advice: Recommendation, report: Report) -> list[str]:
+    """What the cells do with the change, which may be worse than what they did without."""
     cells = {cell.id: cell for cell in report.cells}
-    remaining = cell_groups(cells[key] for key in advice.remaining if key in cells)
-    remaining += [key for key in advice.remaining if key not in cells]
-    if remaining:
-        lines.append(f"Still failing with it: {some(remaining, 6)}.")
+    changed = {cell.case: cell for cell in report.cells if cell.settings == advice.change}
+    before = [cells[key] for key in advice.remaining if key in cells]
+    after = [one if (one := changed.get(cell.case)) and one.failed else cell for cell in before]
+    remaining = cell_groups(after) + [key for key in advice.remaining if key not in cells]
+    lines = [f"Still failing with it: {some(remaining, 6)}."] if remaining else []
+    pairs = zip(before, after, strict=True)
+    if silenced := [now for was, now in pairs if now.verdict == "corrupt" != was.verdict]:
+        lines.append(f"Beware: it turns a crash into wrong data in {some(cell_groups(silenced))}.")
     return lines
 
 
@@ -163,16 +229,12 @@ def setting_sources(report: Report) -> dict[str, str]:
 
 def file_settings_left(report: Report) -> list[str]:
     """Unsetting a variable does not reach a ucx.conf, so a person has to edit that."""
-    ucx = report.stack.ucx
     sources = setting_sources(report)
-    hidden = {one.name for one in ucx.settings if one.in_file}
-    lines = []
-    for name, value in verified_change(report).items():
-        source = sources.get(name, "environment")
-        if value is None and (source != "environment" or name in hidden):
-            where = source if source != "environment" else some(ucx.config_files) or "ucx.conf"
-            lines.append(f"Delete {name} from {where}: unsetting the variable does not undo that.")
-    return lines
+    return [
+        f"Delete {name} from {sources[name]}: unsetting the variable does not undo that."
+        for name, value in verified_change(report).items()
+        if value is None and sources.get(name, "environment") != "environment"
+    ]
 
 
 def outcome_words(cell: Cell) -> str:
@@ -203,6 +265,7 @@ def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
         Fact.FAULT_ADDRESS: _fault_address(cell),
         Fact.FRAMES: crash and "\n".join(crash.frames),
         Fact.BANDWIDTH: speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
+        Fact.LATENCY: cell.latency_ns and f"{cell.latency_ns:,} ns",
         Fact.PATH: cell.path,
         Fact.LIBUCP: " ".join(filter(None, [cell.ucx_version, cell.libucp])),
         Fact.ENVIRONMENT: "\n".join(f"{name}={value}" for name, value in cell.environment.items()),

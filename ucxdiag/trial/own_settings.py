@@ -82,5 +82,6 @@ def site_settings(
     for name, value, where, _ in [*inherited, *own]:
         if name and name.startswith("UCX_") and value is not None:
             known = settings.get(name) or Setting(name=name, value=value, source=where)
-            settings[name] = replace(known, value=value, source=where)
+            underneath = known.value if known.from_file else known.underneath
+            settings[name] = replace(known, value=value, source=where, underneath=underneath)
     return settings

@@ -97,8 +97,8 @@ class SettingsExperiment:
             await self._program.passes(tally)
         return Score({} if tally.failures else {"the command": None})
 
-    async def passes(self, change: Change, failure: Hashable) -> bool:
-        return await self._program.passes_watched(self._tally(change))
+    async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+        return await self._program.passes_watched(self._tally(change if changed else {}))
 
     def note(self, change: Change, confirmation: Confirmation) -> None:
         self._tally(change).confirmation = confirmation

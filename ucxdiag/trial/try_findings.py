@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import Change, Recommendation, describe, verified_fix
+from ucxdiag.model.settings import Change, Recommendation, describe, testing_aids, verified_fix
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.model.trial import SettingsTally, Trial
+from ucxdiag.text import some
 from ucxdiag.trial.own_settings import Assignment
 from ucxdiag.trial.program import Pmls
 from ucxdiag.trial.runner import names_a_cause
@@ -79,11 +80,16 @@ def failing_trial(command: list[str], seen: Observations) -> Trial:
         findings = [*uncured_causes([baseline], seen.ucx), _inconclusive(tested)]
     else:
         overrides = list(_overrides(seen))
-        summary += _no_cure(seen.tallies, bool(overrides))
+        tried = [tally for tally in seen.tallies if tally.failures]
+        summary += _no_cure(tried, bool(overrides))
+        if aids := [
+            name for one in seen.tallies if not one.failures for name in testing_aids(one.settings)
+        ]:
+            summary += f" It passed with {some(aids)}, a test aid that breaks programs' local rank."
         # A change that may never have reached the program rules nothing out.
-        findings = uncured_causes([baseline] if overrides else seen.tallies, seen.ucx) + overrides
+        findings = uncured_causes([baseline] if overrides else tried, seen.ucx) + overrides
         findings[0].evidence.append(
-            f"It also failed under each of the {len(seen.tallies) - 1} changes that were tried."
+            f"It also failed under each of the {len(tried) - 1} changes that were tried."
         )
     return Trial(
         command=command,
@@ -109,7 +115,8 @@ def _no_cure(tallies: list[SettingsTally], overridden: bool) -> str:
 
 def _recommendation(cure: SettingsTally, baseline: SettingsTally) -> Recommendation:
     reason = f"The command failed {baseline.score} as it is, and {cure.score} with this change."
-    return verified_fix(cure.settings, dict.fromkeys(cure.settings, reason))
+    fix = verified_fix(cure.settings, dict.fromkeys(cure.settings, reason))
+    return replace(fix, scope="affected-jobs", confirmation=cure.confirmation)
 
 
 def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:

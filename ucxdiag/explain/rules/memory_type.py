@@ -15,7 +15,7 @@ from ucxdiag.explain.rules.candidate import (
     on_messages,
 )
 from ucxdiag.explain.rules.crash import Crash
-from ucxdiag.model.tls import allows_cuda_copy, with_cuda_copy
+from ucxdiag.model.tls import allowing, allows_cuda_copy
 
 _NO_CUDA = ("cuda-transport-missing", "cuda-module-missing", "ucx-built-without-cuda")
 _UCX_INFO = ("ucx-build", "ucx-transport-list")
@@ -163,7 +163,7 @@ def _only_open_mpi_spoke(log: Log, crash: Crash) -> bool:
 def _narrowed_tls(log: Log, score: int, evidence: list[Line], order: int) -> Iterator[Candidate]:
     value, line = log.settings.get("UCX_TLS", ("", None))
     if line and value and not allows_cuda_copy(value):
-        repaired = with_cuda_copy(value)
+        repaired = allowing(value, "cuda_copy")
         command = f"export UCX_TLS={repaired}" if repaired else "unset UCX_TLS"
         step = f"Run again with `{command}`, which lets UCX use cuda_copy."
         yield Candidate("cuda-copy-missing", score, [line, *evidence], order, next_step=step)

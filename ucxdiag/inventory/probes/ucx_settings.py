@@ -80,11 +80,17 @@ def read_settings(
             if not line.applies:
                 skipped.append(setting)
             elif release >= (1, 12) or line.name not in settings:
+                weaker = settings.get(line.name)
+                if weaker:  # One file can be reached by several paths.
+                    same = weaker.source == source
+                    setting.underneath = weaker.underneath if same else weaker.value
                 settings[line.name] = setting
     for name, value in environment.items():
         if name.startswith("UCX_"):
-            in_file = name in settings
-            settings[name] = Setting(name=name, value=value, source="environment", in_file=in_file)
+            weaker = settings.get(name)
+            settings[name] = Setting(name=name, value=value, source="environment")
+            if weaker:
+                settings[name].in_file, settings[name].underneath = True, weaker.value
     for setting in settings.values():
         if setting.name != "UCX_CONFIG_DIR" or release < (1, 12):
             _judge(setting, tables.get(setting.name))

@@ -61,7 +61,7 @@ class Cut:
         constants = [one for one in rest if isinstance(one, ast.Assign)]
         blocks = [
             _import_lines([one for one in statements if _is_import(one)]),
-            "\n".join(map(ast.unparse, constants)),
+            "\n".join(map(_constant_text, constants)),
             *(ast.unparse(one).replace(":\n\n", ":\n") for one in rest if one not in constants),
         ]
         return "\n\n".join(blocks)
@@ -144,6 +144,14 @@ def _is_import(statement: ast.stmt) -> bool:
 
 def _is_optional_method(node: ast.AST) -> bool:
     return isinstance(node, ast.FunctionDef) and not node.name.startswith("__")
+
+
+def _constant_text(statement: ast.Assign) -> str:
+    """Embedded programs keep their lines."""
+    match statement.value:
+        case ast.Constant(value=str(text)) if "\n" in text:
+            return f"{ast.unparse(statement.targets[0])} = r'''{text}'''"
+    return ast.unparse(statement)
 
 
 def _import_lines(imports: list[ast.stmt]) -> str:

@@ -1,0 +1,133 @@
+"""What a run did not test, so that no conclusion is wider than its cells."""
+
+from collections.abc import Iterable, Iterator
+
+from ucxdiag.axes import ALLOCATORS, OPERATIONS
+from ucxdiag.axes.presets import SUREST_ORDER
+from ucxdiag.axes.records import EVERY_PRESET
+from ucxdiag.findings.catalogue import finding
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.plan import Plan
+from ucxdiag.model.report import Report
+from ucxdiag.model.stack import problem_of
+from ucxdiag.text import collapse, counted, some
+
+#: The findings which say that a run tested less than it should have.
+GAPS = ("not-tested", "control-passed", "stack-incomplete")
+#: The share of a plan's GPU allocators that may be skipped, each for a reason that is no gap alone.
+_MOST_SKIPPED = 1 / 3
+
+
+def deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
+    """The site's cells over MPI, where MPI is in the plan: no other transport can stand in."""
+    own = [cell for cell in cells if cell.site]
+    return [cell for cell in own if cell.transport == "mpi"] or own
+
+
+def gives_answer(cells: Iterable[Cell]) -> bool:
+    return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
+
+
+def gap_findings(report: Report) -> Iterator[Finding]:
+    """Each keeps a run from being ok."""
+    if report.complete and (gaps := skips_that_matter(report.plan, report.cells)):
+        yield finding(
+            "not-tested",
+            summary=f"Could not run: {some(gaps)}. The result does not cover that.",
+            evidence=[f"{name}: {cell.reason}" for name, cell in gaps.items()][:10],
+            next_step="Provide what is missing, or name only what this site has, in the options "
+            "or a plan.",
+            layer="",
+            cells=[cell.id for cell in gaps.values()],
+        )
+    yield from _unread_settings(report)
+    yield from _control(report.cells)
+
+
+def skips_that_matter(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
+    """The names that should have run and never did, each with a skipped cell."""
+    own = [cell for cell in cells if cell.site]
+    deciding = deciding_cells(own)
+    # Another operation, or host memory, does not stand in for what the user asked about.
+    sends = [cell for cell in deciding if cell.operation == "send"] or deciding
+    telling = [cell for cell in deciding if cell.on_gpu or OPERATIONS[cell.operation].allocator]
+    allocators = _never_ran(sends, "allocator")
+    on_gpu = {cell.allocator for cell in sends if ALLOCATORS[cell.allocator].on_gpu}
+    if not plan.allocators and len(allocators) <= _MOST_SKIPPED * len(on_gpu):
+        needed = {name for name, one in ALLOCATORS.items() if not (one.optional or one.edge)}
+        allocators = {name: cell for name, cell in allocators.items() if name in needed}
+    operations = {
+        name: cell
+        for name, cell in _never_ran(telling, "operation").items()
+        if plan.operations or OPERATIONS[name].presets == EVERY_PRESET
+    }
+    transports = _never_ran(own, "transport") if plan.transports else {}
+    return allocators | operations | _never_ran(telling, "order") | transports
+
+
+def is_narrowed(plan: Plan) -> bool:
+    """Whether it leaves out something that the quick preset runs. Packages may be left out."""
+    allocators = (one for one in ALLOCATORS.values() if one.on_gpu and not one.optional)
+    usual = [
+        (plan.allocators, {one.name for one in allocators if one.presets == EVERY_PRESET}),
+        (plan.operations, {one.name for one in OPERATIONS.values() if one.presets == EVERY_PRESET}),
+        (plan.orders, {SUREST_ORDER}),
+    ]
+    return any(named and not wanted <= set(named) for named, wanted in usual)
+
+
+def not_covered(report: Report) -> str:
+    """A sentence about all that a pass does not vouch for; empty if there is nothing."""
+    own = [cell for cell in report.cells if cell.site]
+    ran = [cell for cell in deciding_cells(own) if cell.verdict != "skipped"]
+    skipped = [*_never_ran(deciding_cells(own), "allocator"), *_never_ran(own, "transport")]
+    skipped += _never_ran(deciding_cells(own), "operation")
+    planned = {name for cell in own for name in (cell.allocator, cell.operation)}
+    allocators = [name for name, one in ALLOCATORS.items() if one.on_gpu and name not in planned]
+    operations = [name for name in OPERATIONS if name not in planned]
+    parts = [f"{some(skipped)} (could not run)"] if skipped else []
+    if ran and len({host.name for host in report.stack.hosts}) < 2:
+        parts.append("traffic between hosts")
+    elif not report.pairs:
+        parts.append("traffic within a host")
+    if allocators:
+        parts.append(
+            f"the {'allocators' if len(allocators) > 1 else 'allocator'} {some(allocators, 5)}"
+        )
+    if operations:
+        parts.append(f"{counted(len(operations), 'operation')} ({some(operations, 3)})")
+    return f"Not covered: {'; '.join(parts)}." if parts else ""
+
+
+def _never_ran(cells: list[Cell], axis: str) -> dict[str, Cell]:
+    ran = {getattr(cell, axis) for cell in cells if cell.verdict != "skipped"}
+    return {getattr(cell, axis): cell for cell in cells if getattr(cell, axis) not in ran}
+
+
+def _unread_settings(report: Report) -> Iterator[Finding]:
+    """Cells run on a UCX that loads, even if the probe of its tables then died."""
+    blind = [host for host in report.stack.hosts if host.ucx.path and host.ucx.problem]
+    if blind and (problem := problem_of(blind[0].ucx)):
+        hosts = collapse(host.name for host in blind)
+        yield finding(
+            "stack-incomplete",
+            summary=f"The site's UCX settings could not be read on {hosts}. None of them was "
+            "checked or judged, and a fix may have been missed.",
+            evidence=[problem.cause],
+            next_step=f"{problem.remedy}.",
+            layer="",
+        )
+
+
+def _control(cells: list[Cell]) -> Iterator[Finding]:
+    """Other transports turn UCX's cache off for themselves, so only MPI's cells must fail."""
+    witnesses = [
+        cell
+        for cell in cells
+        if (cell.purpose, cell.transport, cell.order) == ("control", "mpi", SUREST_ORDER)
+        if ALLOCATORS[cell.allocator].missed_by_reloc and cell.verdict != "skipped"
+    ]
+    if witnesses and not any(cell.failed and cell.tested for cell in witnesses):
+        evidence = [f"{cell.id}: {cell.verdict}" for cell in witnesses]
+        yield finding("control-passed", evidence=evidence, cells=[cell.id for cell in witnesses])
