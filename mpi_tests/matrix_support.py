@@ -15,15 +15,16 @@ EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
 #: Open MPI would wait two seconds after each crash.
 NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 QUICK = ["--preset", "quick", "--transport", "mpi"]
+SENDS = ["--operation", "send"]
 
 
 def each(flag, *names):
     return [word for name in names for word in (flag, name)]
 
 
-def only(*allocators):
-    """The quick preset over MPI with these allocators."""
-    return [*QUICK, *each("--allocator", *allocators)]
+def only(*allocators, operations=("send",)):
+    """The quick preset over MPI with these allocators. With no operations, it has its own."""
+    return [*QUICK, *each("--allocator", *allocators), *each("--operation", *operations)]
 
 
 @dataclass

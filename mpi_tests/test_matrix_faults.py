@@ -1,6 +1,6 @@
 """Each verdict, provoked by a process that really misbehaves."""
 
-from matrix_support import NEW, each, matrix, misbehaving, only
+from matrix_support import NEW, SENDS, each, matrix, misbehaving, only
 
 WAYS = {
     "drop-last-byte": "corrupt",
@@ -47,6 +47,28 @@ def test_a_crash_that_comes_and_goes_is_counted_and_not_cured(stack, tmp_path):
     assert "intermittent-failure" in run.findings and run.report["recommendation"] is None
 
 
+def test_a_buffer_that_is_touched_once_gets_no_verified_fix(stack, tmp_path):
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "touch-once"}
+    run = matrix(stack, NEW, tmp_path, *only("driver", operations=()), env=env)
+    (flaky,) = run.cells(verdict="segfault")
+    assert flaky["crash"]["in_device_buffer"] and flaky["failures"] == 1 < flaky["runs"]
+    assert run.status == 2 and run.report["recommendation"] is None
+
+
+def test_a_ucx_without_thread_support_is_reported(stack, tmp_path):
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "no-threads"}
+    run = matrix(stack, NEW, tmp_path, *only("driver", operations=()), env=env)
+    assert run.verdicts(by="operation", site=True)["send"] == "pass"
+    assert run.status == 1 and list(run.findings) == ["no-thread-multiple"]
+
+
+def test_a_control_that_cannot_fail_is_not_a_go(stack, tmp_path):
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "own-hook-mode"}
+    options = ["--transport", "mpi", "--order", "after-traffic", "--allocator", "driver-dlsym"]
+    run = matrix(stack, NEW, tmp_path, *options, *SENDS, env=env)
+    assert run.status == 1 and list(run.findings) == ["control-passed"]
+
+
 def test_a_crash_at_exit_is_not_blamed_on_a_cell_that_never_ran(stack, tmp_path):
     (tmp_path / "cupy.py").write_text(
         "import atexit, ctypes\natexit.register(ctypes.string_at, 8)\nraise ImportError('no')\n"
@@ -56,12 +78,13 @@ def test_a_crash_at_exit_is_not_blamed_on_a_cell_that_never_ran(stack, tmp_path)
     assert (driver["verdict"], driver["failures"], driver["isolated"]) == ("pass", 0, True)
     assert (cupy["verdict"], cupy["reason"]) == ("skipped", "cupy cannot be imported: no")
     assert "1 more could not run" in run.text
+    assert run.status == 1 and "cupy" in run.findings["not-tested"]["summary"]
 
 
 def test_a_known_failure_does_not_excuse_an_mpi_that_cannot_start(stack, tmp_path):
     plan = tmp_path / "plan.toml"
     plan.write_text(
-        'preset = "quick"\nallocators = ["pitched", "driver"]\n'
+        'preset = "quick"\nallocators = ["pitched", "driver"]\noperations = ["send"]\n'
         '[[known_failures]]\nallocator = "pitched"\nreason = "nobody uses it"\n'
     )
     env = misbehaving(tmp_path) | {"MISBEHAVE": "abort-at-start"}

@@ -11,43 +11,46 @@ def results(run):
 
 def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
     supported = [name for name in OPERATIONS if name != "iallreduce"]
-    run = matrix(stack, NEW, tmp_path, *only("driver"), *each("--operation", *supported))
+    run = matrix(stack, NEW, tmp_path, *only("driver", operations=supported))
     assert results(run) == dict.fromkeys(supported, ("pass", None))
     (measured,) = [cell["bandwidth"] for cell in run.cells() if cell["bandwidth"]]
     assert 0 < measured["low"] <= measured["median"] <= measured["high"]
+    assert 50 < run.cells(operation="latency")[0]["latency_ns"] < 50_000
     assert run.cells(operation="reuse")[0]["detected"] == "host"
 
 
 def test_a_non_blocking_reduction_is_a_warning_about_mpi(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("host", "driver"), "--operation", "iallreduce")
+    run = matrix(stack, NEW, tmp_path, *only("host", "driver", operations=["iallreduce"]))
     assert run.verdicts(site=True) == {"host": "pass", "driver": "segfault"}
     assert run.status == 1 and run.findings["gpu-op-unsupported"]["layer"] == "MPI"
     assert run.report["recommendation"] is None
 
 
 def test_an_mpi_with_its_gpu_support_off_is_not_ucxs_fault(stack, tmp_path):
-    options = [*only("driver"), *each("--operation", "send", "allreduce")]
+    options = only("driver", operations=["send", "allreduce"])
     run = matrix(stack, NEW, tmp_path, *options, env={"OMPI_MCA_opal_cuda_support": "false"})
     assert results(run) == {"send": ("pass", None), "allreduce": ("segfault", "mpi-not-cuda-aware")}
     assert run.change == {"OMPI_MCA_opal_cuda_support": "true"}
 
 
 def test_a_send_to_oneself_shows_the_founding_bug(stack, tmp_path):
-    options = [*only("driver-dlsym"), *each("--operation", "self", "no-context")]
+    options = only("driver-dlsym", operations=["self", "no-context"])
     run = matrix(stack, OLD, tmp_path, *options)
     assert results(run)["self"] == results(run)["no-context"] == ("segfault", "memtype-misdetect")
 
 
 def test_a_missing_context_is_not_taken_for_a_missed_allocation(stack, tmp_path):
-    run = matrix(stack, "ompi4-ucx1.16", tmp_path, *only("driver"), "--operation", "no-context")
+    run = matrix(stack, "ompi4-ucx1.16", tmp_path, *only("driver", operations=["no-context"]))
     assert results(run)["no-context"][1] == "no-cuda-context"
     assert run.report["recommendation"] is None
 
 
 def test_the_cost_of_a_fix_is_measured(stack, tmp_path):
-    run = matrix(stack, OLD, tmp_path, *only("driver", "driver-dlsym"), "--operation", "bandwidth")
+    run = matrix(stack, OLD, tmp_path, *only("driver", "driver-dlsym", operations=["bandwidth"]))
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
     assert 0.05 < run.report["recommendation"]["bandwidth_ratio"] < 20
+    assert 0.3 < run.report["recommendation"]["latency_ratio"] < 30
+    assert "the latency of small host messages is" in run.text
 
 
 def test_mixed_allocators_fail_on_the_side_that_is_misdetected(stack, tmp_path):
@@ -56,3 +59,17 @@ def test_mixed_allocators_fail_on_the_side_that_is_misdetected(stack, tmp_path):
     run = matrix(stack, NEW, tmp_path, *options, env={"UCX_MEMTYPE_CACHE": "n"})
     mixed = run.verdicts(by="purpose", allocator="pitched", peer_allocator="host")
     assert mixed == {"site": "pass", "drop": "segfault"}
+
+
+def test_quick_is_no_go_where_only_a_collective_crashes(stack, tmp_path):
+    shipped = {"OMPI_MCA_opal_cuda_support": "0", "UCX_MEMTYPE_CACHE": "n"}
+    run = matrix(stack, "ompi5-ucx1.22", tmp_path, *only("driver", operations=()), env=shipped)
+    assert results(run)["allreduce"] == ("segfault", "mpi-not-cuda-aware")
+    assert run.status == 2 and "(allreduce)" in run.report["summary"]
+
+
+def test_a_thread_with_no_context_gets_wrong_data_from_ucx_1_16(stack, tmp_path):
+    run = matrix(stack, "ompi4-ucx1.16", tmp_path, *only("driver", "async", operations=()))
+    threaded = run.verdicts(site=True, operation="thread")
+    assert threaded == {"driver": "segfault", "async": "corrupt"}
+    assert run.status == 2 and run.report["recommendation"] is None

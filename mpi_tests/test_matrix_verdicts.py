@@ -3,11 +3,11 @@
 import shutil
 
 import pytest
-from matrix_support import EVERY_MPI, NEW, OLD, QUICK, each, matrix, only
+from matrix_support import EVERY_MPI, NEW, OLD, QUICK, SENDS, each, matrix, only
 
 CORE_ALLOCATORS = ["host", "runtime", "driver", "runtime-dlsym", "driver-dlsym", "async", "vmm"]
 CORE_ALLOCATORS += ["cuda-python", "cupy"]
-EDGE_ALLOCATORS = ["async-ptsz", "pitched"]
+EDGE_ALLOCATORS = ["async-ptsz", "pitched", "pool-ptsz", "graph", "ipc-import"]
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 LATE = {"order": "after-traffic"}
@@ -15,7 +15,7 @@ LATE = {"order": "after-traffic"}
 
 def test_the_founding_bug_is_found_and_cured(stack, tmp_path):
     run = matrix(stack, OLD, tmp_path)
-    site = run.verdicts(site=True, transport="mpi", **LATE)
+    site = run.verdicts(site=True, transport="mpi", operation="send", **LATE)
     assert (site["host"], site["driver"], site["runtime"]) == ("pass",) * 3
     (crashed,) = run.cells(id="mpi/driver-dlsym/after-traffic/send/site")
     assert (crashed["verdict"], crashed["detected"], crashed["actual"]) == (
@@ -34,7 +34,10 @@ def test_the_founding_bug_is_found_and_cured(stack, tmp_path):
     assert run.status == 2 and run.report["status"] == "critical" and run.report["complete"]
     assert run.report["findings"][0]["id"] == "memtype-misdetect"
     assert run.change == CACHE_OFF
-    assert set(run.verdicts(settings=CACHE_OFF, transport="mpi").values()) <= {"pass", "skipped"}
+    assert set(run.verdicts(settings=CACHE_OFF, transport="mpi", operation="send").values()) <= {
+        "pass",
+        "skipped",
+    }
 
     # On this UCX the old advice, UCX_MEM_EVENTS=no, is itself a bug.
     driver = run.cells(allocator="driver", transport="mpi", purpose="combination", **LATE)
@@ -61,7 +64,8 @@ def test_the_founding_bug_is_found_and_cured(stack, tmp_path):
 @pytest.mark.parametrize("name", EVERY_MPI)
 def test_a_current_ucx_fails_only_at_the_edges(stack, name, tmp_path):
     run = matrix(stack, name, tmp_path, "--transport", "mpi", "--order", "after-traffic")
-    site = run.verdicts(site=True)
+    site = run.verdicts(site=True, operation="send")
+    assert site.pop("variable") == ("skipped" if run.report["emulated"] else "segfault")
     # CuPy has no build for the emulated driver on every Python.
     assert site.pop("cupy") in ("pass", "skipped")
     assert site == {
@@ -76,6 +80,12 @@ def test_a_current_ucx_fails_only_at_the_edges(stack, name, tmp_path):
     cured = matrix(stack, name, tmp_path, *QUICK, env=CACHE_OFF)
     assert cured.status == 0 and cured.change == {}
     assert cured.cells(allocator="pitched")[0]["detected"] == "cuda"
+
+
+@pytest.mark.parametrize(("ucx", "mapped"), [("1.16", "segfault"), ("1.22", "pass")])
+def test_the_other_pools_and_mappings(stack, ucx, mapped, tmp_path):
+    run = matrix(stack, f"ompi4-ucx{ucx}", tmp_path, *only("pool", "vmm-pieces", "vmm-fd"))
+    assert run.verdicts(site=True) == {"pool": "pass", "vmm-pieces": mapped, "vmm-fd": mapped}
 
 
 def test_managed_memory_is_misdetected_without_a_crash(stack, tmp_path):
@@ -124,7 +134,15 @@ def test_python_layers_on_both_sides_of_the_bug(stack, transport, tmp_path):
     name = "ompi4-ucx1.20"
     if transport == "ucx-py" and stack(name, "python", "-c", "import ucp").returncode:
         pytest.skip("ucx-py has no wheel; put a build of it on PYTHONPATH")
-    options = ["--preset", "quick", "--transport", transport, "--vary", "UCX_MEMTYPE_CACHE=n"]
+    options = [
+        "--preset",
+        "quick",
+        "--transport",
+        transport,
+        *SENDS,
+        "--vary",
+        "UCX_MEMTYPE_CACHE=n",
+    ]
     options += each("--allocator", "driver", "driver-dlsym")
     run = matrix(stack, name, tmp_path, *options, env=RELOC | {"UCX_MEMTYPE_CACHE": "try"})
     assert run.verdicts(site=True) == {"driver": "pass", "driver-dlsym": "segfault"}
@@ -137,7 +155,8 @@ def test_python_layers_on_both_sides_of_the_bug(stack, transport, tmp_path):
 
 def test_a_wheels_ucx_never_stands_in(stack, tmp_path):
     wheel = "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY=false"
-    options = ["--preset", "quick", "--transport", "ucxx", "--allocator", "driver", "--vary", wheel]
+    options = ["--preset", "quick", "--transport", "ucxx", "--allocator", "driver", *SENDS]
+    options += ["--vary", wheel]
     run = matrix(stack, NEW, tmp_path, *options)
     assert run.verdicts(by="purpose") == {"site": "pass", "vary": "skipped"}
     assert "instead of the site's UCX" in run.cells(purpose="vary")[0]["reason"]
@@ -159,7 +178,7 @@ def test_a_path_around_ucx_is_never_a_pass(stack, name, bypass, path, tmp_path):
 
 def test_another_transport_cannot_stand_in_for_mpi(stack, tmp_path):
     (tmp_path / "openmpi-mca-params-override.conf").write_text("pml = ob1\n")
-    options = ["--preset", "quick", "--allocator", "driver"]
+    options = ["--preset", "quick", "--allocator", "driver", *SENDS]
     run = matrix(stack, NEW, tmp_path, *options, env={"OPAL_SYSCONFDIR": tmp_path})
     assert run.verdicts(by="transport") == {"mpi": "skipped", "ucxx": "pass"}
     assert run.status == 3 and run.report["site_mpi"]["path"] == "Open MPI's ob1"
@@ -174,19 +193,28 @@ def test_a_working_path_around_ucx_is_reported(stack, tmp_path):
 
 
 def test_a_broken_path_around_ucx_is_critical_and_cured(stack, tmp_path):
-    name, options = "mpich-ucx1.22", only("driver")
-    site = {"MPIR_CVAR_NOLOCAL": "0", "MPIR_CVAR_CH4_NETMOD": ""}
-    run = matrix(stack, name, tmp_path, *options, env=site)
+    site, options = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}, only("driver")
+    site |= {"OMPI_MCA_opal_cuda_support": "false"}
+    run = matrix(stack, NEW, tmp_path, *options, env=site)
     assert run.status == 2 and run.report["site_mpi"]["works"] is False
     assert run.findings["mpi-not-cuda-aware"]["next_step"].startswith("Apply the fix")
-    assert run.change == {"MPIR_CVAR_NOLOCAL": "1"}
-    assert matrix(stack, name, tmp_path, *options, env=site | run.change).status == 0
+    assert run.change == {"OMPI_MCA_pml": "ucx"}
+    assert matrix(stack, NEW, tmp_path, *options, env=site | run.change).status == 0
+
+
+def test_a_path_that_only_a_test_aid_cures_gets_no_fix(stack, tmp_path):
+    site = {"MPIR_CVAR_NOLOCAL": "0", "MPIR_CVAR_CH4_NETMOD": ""}
+    run = matrix(stack, "mpich-ucx1.22", tmp_path, *only("driver"), env=site)
+    assert run.status == 2 and run.report["site_mpi"]["works"] is False
+    assert "mpi-not-cuda-aware" in run.findings and run.report["recommendation"] is None
+    assert "NOLOCAL=1" not in run.text
 
 
 def test_known_failures_do_not_fail_the_run(stack, tmp_path):
     plan = tmp_path / "site.toml"
     plan.write_text(
         'preset = "quick"\ntransports = ["mpi"]\nallocators = ["driver", "pitched", "vmm"]\n'
+        'operations = ["send"]\n'
         '[[known_failures]]\nallocator = "pitched"\nreason = "nobody uses it"\n'
         '[[known_failures]]\nallocator = "vmm"\nreason = "fixed upstream"\n'
     )

@@ -1,6 +1,6 @@
 """The settings that a site already has."""
 
-from matrix_support import NEW, OLD, each, matrix, only
+from matrix_support import NEW, OLD, SENDS, each, matrix, only
 
 #: The quick preset leaves a passing site's settings alone.
 THOROUGH = ["--transport", "mpi", "--order", "after-traffic"]
@@ -50,14 +50,24 @@ def test_an_ignored_value_is_called_ignored(stack, tmp_path):
 
 def test_of_two_settings_that_cover_for_each_other_one_is_needed(stack, tmp_path):
     (tmp_path / "ucx.conf").write_text("UCX_MEMTYPE_CACHE=n\nUCX_RNDV_THRESH=8192\n")
-    options = [*THOROUGH, *each("--allocator", "async-ptsz")]
-    run = matrix(stack, NEW, tmp_path, *options, env={"UCX_MEM_EVENTS": "no"})
+    site = {"UCX_MEM_EVENTS": "no", "UCX_TLS": "sm,self,cuda", "UCX_IB_GPU_DIRECT_RDMA": "no"}
+    run = matrix(stack, NEW, tmp_path, *THOROUGH, env=site)
     assert standings(run) == {
         "UCX_MEMTYPE_CACHE": "needed",
         "UCX_MEM_EVENTS": "obsolete",
-        "UCX_RNDV_THRESH": "obsolete",
+        "UCX_RNDV_THRESH": "untested",
+        "UCX_TLS": "untested",
+        "UCX_IB_GPU_DIRECT_RDMA": "untested",
     }
     assert run.status == 0 and run.change == {}
+    assert "no such setting" not in run.text
+
+
+def test_a_variable_that_hides_a_ucx_conf_is_judged_by_that_file(stack, tmp_path):
+    (tmp_path / "ucx.conf").write_text("UCX_MEM_CUDA_HOOK_MODE=reloc\n")
+    options = [*THOROUGH, *each("--allocator", "driver-dlsym"), *SENDS]
+    run = matrix(stack, NEW, tmp_path, *options, env={"UCX_MEM_CUDA_HOOK_MODE": "bistro"})
+    assert standings(run) == {"UCX_MEM_CUDA_HOOK_MODE": "needed"}
 
 
 def test_a_setting_that_stops_ucx_is_found(stack, tmp_path):

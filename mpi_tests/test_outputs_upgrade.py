@@ -7,7 +7,7 @@ from matrix_support import NEW, OLD
 from rig.errors import MissingPrerequisite
 
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"
-MATRIX = "mpiexec -n 2 ucxdiag matrix --preset quick --transport mpi"
+MATRIX = "mpiexec -n 2 ucxdiag matrix --preset quick --transport mpi --operation send"
 MATRIX += " --allocator driver --allocator driver-dlsym"
 
 

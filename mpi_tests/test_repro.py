@@ -47,6 +47,7 @@ def outcome(done):
 
 def test_a_cell_of_a_real_run_crashes_the_same_way_and_passes_with_the_fix(stack, tmp_path):
     matrix = ["matrix", "--preset", "quick", "--transport", "mpi", "--allocator", "driver-dlsym"]
+    matrix += ["--operation", "send"]
     assert stack(OLD, "ucxdiag", *matrix, "--json", tmp_path / "r.json").returncode == 2
 
     def run(cell):
@@ -74,7 +75,7 @@ def test_each_allocator_reaches_cuda_in_its_own_way(run_cell, allocator, expecte
     assert outcome(run_cell(OLD, allocator)) == expected
 
 
-@pytest.mark.parametrize("allocator", ["async-ptsz", "pitched"])
+@pytest.mark.parametrize("allocator", ["async-ptsz", "pitched", "pool-ptsz", "graph", "ipc-import"])
 def test_the_edge_allocators_crash_a_new_ucx_and_the_fix_cures_them(run_cell, allocator):
     assert outcome(run_cell(NEW, allocator)) == "segfault"
     assert outcome(run_cell(NEW, allocator, settings=FIX)) == "pass"
@@ -95,7 +96,7 @@ def test_the_second_rank_has_its_own_allocator(run_cell):
 
 @pytest.mark.parametrize("operation", [name for name in OPERATIONS if name != "send"])
 def test_each_operation_delivers_its_data(run_cell, operation):
-    allocator = "host" if operation == "iallreduce" else "driver-dlsym"
+    allocator = "host" if operation in ("iallreduce", "latency") else "driver-dlsym"
     # Open MPI 4.1.1 starts its own CUDA support only with this BTL.
     smcuda = {"OMPI_MCA_btl": "self,smcuda"}
     assert outcome(run_cell(NEW, allocator, operation=operation, settings=smcuda)) == "pass"

@@ -14,7 +14,7 @@ def demo(*arguments, **variables):
 
 
 def test_finding_the_bug_is_success():
-    done = demo("--preset", "quick", "--allocator", "vmm")
+    done = demo("--preset", "quick", "--allocator", "vmm", "--operation", "send")
     assert done.returncode == 0, done.stderr
     assert "UCX_MEMTYPE_CACHE=n" in done.stdout
     assert "exited with 2, so the demo succeeded" in done.stderr

@@ -8,6 +8,11 @@
 
 enum { CHOSEN_SIZE = 4096, HOST_MESSAGE_SIZE = 65536, MPI_ERR_OTHER = 16 };
 
+struct worker_parameters {
+    unsigned long field_mask;
+    int thread_mode;
+};
+
 static int asked(const char *how)
 {
     const char *wanted = getenv("MISBEHAVE");
@@ -65,6 +70,9 @@ int MPI_Isend(void *buffer, int count, void *type, int peer, int tag, void *comm
         if (asked("null") || (asked("once") && first_time())) {
             crash();
         }
+        if (asked("touch-once") && first_time()) {
+            (void)*(volatile char *)buffer;
+        }
         if (asked("flood")) {
             flood();
         }
@@ -87,6 +95,25 @@ int MPI_Init(int *count, char ***arguments)
         pause();
     }
     return ((__typeof__(MPI_Init) *)real("libmpi.so.40", "MPI_Init"))(count, arguments);
+}
+
+/* A UCX that was built without --enable-mt grants a lower level than it is asked for. */
+int ucp_worker_create(void *context, struct worker_parameters *parameters, void *worker)
+{
+    __typeof__(ucp_worker_create) *create = real("libucp.so.0", "ucp_worker_create");
+
+    if (asked("no-threads")) {
+        parameters->thread_mode = 0;
+    }
+    return create(context, parameters, worker);
+}
+
+/* As a site's wrapper might. */
+__attribute__((constructor)) static void overrule_the_hook_mode(void)
+{
+    if (asked("own-hook-mode")) {
+        unsetenv("UCX_MEM_CUDA_HOOK_MODE");
+    }
 }
 
 int MPI_Finalize(void)

@@ -6,7 +6,7 @@ from ucxdiag.findings.failures import speed_findings
 from ucxdiag.findings.hosts import cross_checks, host_results
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.status import conclude
-from ucxdiag.fix.audit import judge
+from ucxdiag.fix.audit import Reach, judge
 from ucxdiag.fix.comparison import compare
 from ucxdiag.matrix.attempts import Attempt, combined, settled
 from ucxdiag.matrix.layout import SITE, Case, Column, spec_of
@@ -37,6 +37,14 @@ def crashed(rank, address):
 def test_an_innocent_peer_that_dies_first_is_not_blamed():
     (found,) = verdicts_of([SPEC], [crashed(1, 0), crashed(0, 0x1004)], 60).cells
     assert (found.crash.rank, found.crash.in_device_buffer) == (0, True)
+
+
+@pytest.mark.parametrize("address", [0, 0x1004], ids=["anywhere", "in-the-device-buffer"])
+def test_a_peer_that_skipped_does_not_hide_a_segfault(address):
+    skip = Outcome(SPEC.id, "skipped", "cupy cannot be imported")
+    peer = Record(rank=1, stage=Stage("allocate", SPEC.id), exit_code=1, outcomes=[skip])
+    (found,) = verdicts_of([SPEC], [peer, crashed(0, address)], 60).cells
+    assert (found.verdict, found.crash.rank) == ("segfault", 0)
 
 
 @pytest.mark.parametrize(
@@ -79,10 +87,11 @@ def test_a_cell_that_no_longer_runs_is_not_cured():
 
 def test_a_setting_is_not_obsolete_on_no_evidence():
     setting = Setting(name="UCX_MEMTYPE_CACHE", value="n", source="environment")
-    assert judge(setting, compare({"a": cell()}, {})).standing == "untested"
+    reach = Reach(within_host=True, across_hosts=True, rdma=True, whole=True)
+    assert judge(setting, compare({"a": cell()}, {}), reach).standing == "untested"
     host_only = {"a": cell(allocator="host")}
-    assert judge(setting, compare(host_only, host_only)).standing == "untested"
-    assert judge(setting, compare({"a": cell()}, {"a": cell()})).standing == "obsolete"
+    assert judge(setting, compare(host_only, host_only), reach).standing == "untested"
+    assert judge(setting, compare({"a": cell()}, {"a": cell()}), reach).standing == "obsolete"
 
 
 def test_slow_is_judged_against_the_stack_itself():

@@ -47,6 +47,7 @@ def test_every_record_has_its_code_and_names_only_what_exists(record):
 
 def test_cell_ids_are_a_contract():
     plan = Plan(transports=["mpi"], allocators=["vmm"], orders=["init-first"])
+    plan.operations = ["send"]
     plan.vary = {"UCX_TLS": ["^sm,tcp"]}
     assert [cell.id.removeprefix("mpi/vmm/init-first/send/") for cell in cells(plan)] == [
         "site",

@@ -190,3 +190,16 @@ def test_a_ucx_that_reads_no_file_is_pointed_out(cli):
         in cli("recommend", with_fix(version="1.9.0"), "-f", "ucx-conf").err
     )
     assert cli("recommend", with_fix(version="1.12.1"), "-f", "ucx-conf").err == ""
+
+
+def test_a_file_that_is_replaced_is_kept(cli, tmp_path):
+    module, written = tmp_path / "1.lua", "-- by hand\n"
+    module.write_text(written)
+    assert "1.lua~" in cli("recommend", with_fix(), "-f", "lmod", "-o", module).err
+    assert (tmp_path / "1.lua~").read_text() == written
+    assert "UCX_MEMTYPE_CACHE" in module.read_text()
+
+    # Neither the same snippet nor another pushes the original out.
+    for name in ("lmod", "tcl", "sh"):
+        assert cli("recommend", with_fix(), "-f", name, "-o", module).status == 0
+    assert written in [one.read_text() for one in tmp_path.glob("1.lua*~")]

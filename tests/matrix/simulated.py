@@ -1,0 +1,157 @@
+"""A whole matrix run with no processes: a stand-in for the hub plays every pair of workers."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ucxdiag.axes import ALLOCATORS
+from ucxdiag.cluster.messages import Survey
+from ucxdiag.matrix.campaign import Campaign
+from ucxdiag.matrix.layout import lay_out
+from ucxdiag.matrix.reporting import Reporter, stack_of
+from ucxdiag.matrix.resume import restore
+from ucxdiag.model.plan import Plan
+from ucxdiag.model.settings import applied
+from ucxdiag.model.stack import Cuda, Gpu, Host, Mpi, Node, Setting, Ucx
+from ucxdiag.model.worker_protocol import Allocation, Connected, Outcome, Record, Signal, Stage
+
+CONF = "/etc/ucx/ucx.conf"
+DEFAULTS = {"UCX_MEMTYPE_CACHE": "y", "UCX_MEM_EVENTS": "yes", "UCX_TLS": "all"}
+FORCING_UCX = {
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_pml_ucx_tls": "any",
+    "OMPI_MCA_pml_ucx_devices": "any",
+}
+
+
+class Run(NamedTuple):
+    """One cell's turn in one pair of workers."""
+
+    allocator: str
+    operation: str
+    #: What UCX and MPI would read: the defaults, the ucx.conf, the environment, then the change.
+    settings: dict[str, str]
+    path: str
+
+    @property
+    def cached(self):
+        return self.settings["UCX_MEMTYPE_CACHE"] == "y" and self.settings["UCX_MEM_EVENTS"] != "no"
+
+
+def misses(*allocators):
+    """A UCX whose hooks miss these."""
+    return lambda run: "segfault" if run.allocator in allocators and run.cached else "pass"
+
+
+def cache_costs(ratio):
+    return lambda run: 300 if run.cached else round(300 * ratio)
+
+
+@dataclass
+class Site:
+    #: Gives pass, segfault (in the buffer), corrupt, skipped, or abort (as MPI starts).
+    outcome: Callable[[Run], str] = field(default_factory=misses)
+    latency: Callable[[Run], int] = field(default_factory=lambda: cache_costs(1))
+    environment: dict[str, str] = field(default_factory=dict)
+    conf: dict[str, str] = field(default_factory=dict)
+    #: The host of each rank.
+    hosts: str = "aa"
+    rdma: bool = False
+    vendor: str = "Open MPI"
+    mpi_settings: dict[str, str] = field(default_factory=lambda: dict(FORCING_UCX))
+    #: The path that MPI takes when the matrix leaves it to choose.
+    own_path: Callable[[dict[str, str]], str] = lambda settings: "UCX"
+    control_fails: bool = True
+    #: The allocators, operation and change of each pair that was started.
+    launches: list[tuple[list[str], str, dict]] = field(default_factory=list)
+
+    def __post_init__(self):
+        self.size, self.lost = len(self.hosts), {}
+        self.surveys = {
+            rank: Survey(host=self._host(name), cpus=[rank]) for rank, name in enumerate(self.hosts)
+        }
+
+    def matrix(self, preset="quick", *, resume=None, isolate=False, **axes):
+        plan = Plan(preset=preset, transports=["mpi"], **axes)
+        campaign = Campaign(plan, lay_out(plan), self)
+        if resume:
+            restore("earlier.json", resume, campaign, stack_of(self))
+        asyncio.run(campaign.run(None, isolate=isolate))
+        return Reporter(campaign).final(None)
+
+    def host_of(self, rank):
+        return self.hosts[rank]
+
+    async def run(self, ranks, orders, change, timeout):
+        order = orders[0]
+        self.launches.append(([task.allocator for task in order.tasks], order.operation, change))
+        environment = applied({**self.environment, **self.mpi_settings}, change)
+        settings = {**DEFAULTS, **self.conf, **environment}
+        path = "UCX" if order.require_ucx else self.own_path(settings)
+        await asyncio.sleep(0)
+        record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
+        for number, task in enumerate(order.tasks, 1):
+            run = Run(task.allocator, order.operation, settings, path)
+            if not self._play(record, task.cell, run, address=number << 30):
+                return [record, Record(rank=ranks[1], stage=record.stage, stopped=True)]
+        return [record, record]
+
+    def _play(self, record, cell, run, address):
+        """Whether the worker lives on."""
+        allocator = ALLOCATORS[run.allocator]
+        provoked = run.settings.get("UCX_MEM_CUDA_HOOK_MODE") == "reloc" and self.control_fails
+        missed = provoked and run.cached and allocator.missed_by_reloc
+        outcome = "segfault" if missed else self.outcome(run)
+        if outcome == "abort":
+            record.stage, record.exit_code = Stage("init"), 1
+            return False
+        record.connected = Connected(path=run.path, cache_active=run.cached)
+        actual = "cuda" if allocator.on_gpu else "host"
+        detected = "host" if outcome == "segfault" else actual
+        record.allocations.append(Allocation(cell, address, 8, actual, detected))
+        if outcome == "segfault":
+            record.stage, record.signal = Stage("transfer", cell, 8), Signal(11, address)
+            record.exit_code = -11
+            return False
+        latency = self.latency(run) if run.operation == "latency" else None
+        reason = "" if outcome == "pass" else "as simulated"
+        record.outcomes.append(Outcome(cell, outcome, reason, latency_ns=latency))
+        return True
+
+    def _host(self, name):
+        settings = [
+            Setting(
+                name=variable,
+                value=value,
+                source="environment" if variable in self.environment else CONF,
+                default=DEFAULTS.get(variable, "auto"),
+                in_file=variable in self.conf,
+                underneath=self.conf.get(variable) if variable in self.environment else None,
+            )
+            for variable, value in {**self.conf, **self.environment}.items()
+        ]
+        return Host(
+            name=name,
+            ucx=Ucx(
+                version="1.22.0", path="/opt/libucp.so", cuda_transports=True, settings=settings
+            ),
+            mpi=Mpi(
+                vendor=self.vendor, path="/opt/libmpi.so", mpiexec="x", settings=self.mpi_settings
+            ),
+            cuda=Cuda(gpus=[Gpu(name="Simulated", memory_free=80 << 30)]),
+            node=Node(rdma_devices=["mlx5_0"] if self.rdma else []),
+        )
+
+
+def findings(report):
+    return {found.id: found for found in report.findings}
+
+
+def standings(report):
+    return {one.name: one.standing for one in report.workarounds}
+
+
+def change_of(report):
+    advice = report.recommendation
+    return advice.change if advice and advice.verified else None

@@ -1,0 +1,104 @@
+"""A run is a go only where it tested what users do, and it says what it did not test."""
+
+import pytest
+from simulated import Site, findings, misses
+
+from ucxdiag.model.plan import KnownFailure
+from ucxdiag.model.stack import Problem
+from ucxdiag.render.terminal import report_text
+
+
+def skipping(skips):
+    return Site(lambda run: "skipped" if skips(run) else "pass")
+
+
+def first_line(report):
+    return report_text(report).splitlines()[0]
+
+
+@pytest.mark.parametrize("preset", ["quick", "default"])
+def test_a_healthy_site_is_a_go_that_says_what_it_does_not_cover(preset):
+    report = Site().matrix(preset)
+    assert first_line(report) == "OK: go"
+    assert "Not covered: traffic between hosts" in report.summary
+
+
+@pytest.mark.parametrize("preset", ["quick", "default"])
+@pytest.mark.parametrize(
+    ("operation", "allocator"), [("allreduce", "driver"), ("thread", "driver"), ("thread", "async")]
+)
+def test_a_failure_that_plain_sends_miss_is_a_no_go(preset, operation, allocator):
+    def outcome(run):
+        return "corrupt" if (run.operation, run.allocator) == (operation, allocator) else "pass"
+
+    report = Site(outcome).matrix(preset)
+    assert report.status == "critical"
+    assert f"({operation})" in report.summary
+
+
+def test_an_allocator_that_was_named_and_skipped_is_not_green():
+    report = skipping(lambda run: run.allocator == "cupy").matrix(allocators=["driver", "cupy"])
+    assert first_line(report) == "WARNING: not fully tested"
+    assert "cupy" in findings(report)["not-tested"].summary
+
+
+def test_a_package_that_nobody_named_may_be_missing():
+    report = skipping(lambda run: run.allocator == "cupy").matrix()
+    assert report.status == "ok"
+    assert "cupy (could not run)" in report.summary
+
+
+@pytest.mark.parametrize(
+    "skips",
+    [
+        lambda run: run.allocator not in ("host", "driver"),
+        lambda run: run.allocator == "driver-dlsym",
+        lambda run: run.operation == "allreduce",
+        lambda run: run.operation == "thread",
+    ],
+    ids=["nearly-all", "a-core-allocator", "the-collective", "the-thread"],
+)
+def test_other_gaps_are_not_green(skips):
+    report = skipping(skips).matrix()
+    assert first_line(report) == "WARNING: not fully tested"
+
+
+def test_settings_that_could_not_be_read_are_not_green():
+    site = Site()
+    ucx = site.surveys[1].host.ucx
+    ucx.problem_parts = Problem("the probe of UCX's tables died of SIGSEGV", "Run doctor")
+    ucx.problem = ucx.problem_parts.sentences
+    site.surveys[0].host.ucx = ucx
+    report = site.matrix()
+    assert first_line(report) == "WARNING: not fully tested"
+    assert "SIGSEGV" in findings(report)["stack-incomplete"].evidence[0]
+
+
+def test_a_control_that_passes_is_not_green():
+    report = Site(control_fails=False).matrix("default")
+    assert (report.status, list(findings(report))) == ("warning", ["control-passed"])
+
+
+@pytest.mark.parametrize("setting", [{"UCX_MEMTYPE_CACHE": "n"}, {"UCX_MEM_EVENTS": "no"}])
+def test_the_control_still_fails_at_a_site_with_no_cache(setting):
+    report = Site(misses("vmm"), environment=setting).matrix("default")
+    assert any(cell.failed for cell in report.cells if cell.purpose == "control")
+    assert report.status == "ok"
+
+
+def test_a_ucx_with_no_thread_support_is_reported():
+    report = Site(lambda run: "abort" if run.operation == "thread" else "pass").matrix()
+    assert (report.status, list(findings(report))) == ("warning", ["no-thread-multiple"])
+    assert "MPI_THREAD_MULTIPLE" in report.summary
+    assert "MPI starts on UCX at MPI_THREAD_MULTIPLE" not in report_text(report)
+
+
+def test_the_headline_says_whose_programs_break():
+    report = Site(misses("async-ptsz")).matrix()
+    assert "programs built with per-thread streams that call cudaMallocAsync" in report.summary
+    assert "GPU transfers work on that path." not in " ".join(report_text(report).split())
+
+
+def test_a_known_failure_is_not_a_gap():
+    known = [KnownFailure(reason="UCX's", allocator="graph")]
+    assert Site(misses("graph")).matrix(known_failures=known).status == "ok"

@@ -1,0 +1,109 @@
+"""A failure that ignores the settings must not get a verified fix, in `matrix` or in `try`."""
+
+import asyncio
+import random
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+from simulated import Site, change_of, misses
+
+from ucxdiag.findings.catalogue import finding
+from ucxdiag.model.stack import Host
+from ucxdiag.trial import try_experiment
+
+RATES = [percent / 100 for percent in range(5, 100, 10)]
+NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """The confirmation's own shuffle draws from the shared generator."""
+    random.seed(1)
+
+
+def flaky(rate, otherwise=None):
+    otherwise = otherwise or misses()
+
+    def outcome(run):
+        return (
+            "segfault" if run.allocator == "driver" and random.random() < rate else otherwise(run)
+        )
+
+    return Site(outcome)
+
+
+@pytest.mark.parametrize(
+    ("preset", "allocators", "repeats"),
+    [("quick", ["driver"], 60), ("default", ["driver", "vmm"], 20)],
+)
+def test_matrix_is_fooled_in_under_one_run_of_a_hundred(preset, allocators, repeats):
+    reports = [flaky(rate).matrix(preset, allocators=allocators) for rate in RATES * repeats]
+    assert sum(report.status != "ok" for report in reports) > len(reports) / 2
+    assert sum(bool(change_of(report)) for report in reports) < len(reports) / 100
+
+
+def test_a_crash_that_happens_once_has_no_fix():
+    runs = count()
+    site = Site(lambda run: "pass" if next(runs) else "segfault")
+    report = site.matrix(allocators=["driver"])
+    assert (report.status, change_of(report)) == ("critical", None)
+    assert "verified fix" not in report.findings[0].next_step
+
+
+@pytest.mark.parametrize("rate", [0, *RATES[::3]])
+def test_matrix_always_finds_a_real_cure_even_beside_a_chance_failure(rate):
+    for _ in range(10):
+        report = flaky(rate, misses("vmm")).matrix(allocators=["driver", "vmm"])
+        assert change_of(report) in (NO_CACHE, {"UCX_MEM_EVENTS": "no"})
+
+
+def test_a_cure_that_makes_another_cell_fail_now_and_then_is_no_cure():
+    runs = count()
+
+    def outcome(run):
+        if run.allocator == "driver" and not run.cached:
+            return "pass" if next(runs) % 3 == 2 else "corrupt"
+        return misses("vmm")(run)
+
+    assert change_of(Site(outcome).matrix(allocators=["driver", "vmm"])) is None
+
+
+class Command:
+    """Stands in for the user's program."""
+
+    def __init__(self, fails):
+        self.command, self.pmls, self._fails = ["./app"], {}, fails
+
+    async def passes(self, tally):
+        failure = "SIGSEGV" if self._fails(tally.settings) else None
+        tally.count(failure)
+        if failure:
+            tally.statuses[failure] = 139
+            tally.findings = [finding("memtype-misdetect", confidence="high")]
+        return not failure
+
+    passes_watched = passes
+
+
+@pytest.fixture
+def tried(monkeypatch):
+    async def inventory(_):
+        return SimpleNamespace(host=Host(name="a"))
+
+    monkeypatch.setattr(try_experiment, "take_inventory", inventory)
+    with asyncio.Runner() as runner:
+        yield lambda fails: runner.run(
+            try_experiment.SettingsExperiment(Command(fails), [], 1).run()
+        )
+
+
+@pytest.mark.parametrize("rate", RATES)
+def test_try_is_fooled_in_under_one_run_of_a_hundred(tried, rate):
+    trials = [tried(lambda _: random.random() < rate) for _ in range(500)]
+    assert sum(bool(change_of(trial)) for trial in trials) < 5
+
+
+def test_try_always_finds_a_real_cure(tried):
+    for _ in range(100):
+        assert change_of(tried(lambda change: not NO_CACHE.items() <= change.items())) == NO_CACHE
