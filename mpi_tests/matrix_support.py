@@ -11,6 +11,8 @@ PROGRAMS = Path(__file__).parent / "programs"
 SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
 OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
+#: It has NEW's faults and starts twice as fast, for tests that need no particular UCX.
+RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
 #: Open MPI would wait two seconds after each crash.
 NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}

@@ -1,6 +1,6 @@
 """Every operation besides a plain send."""
 
-from matrix_support import NEW, OLD, each, matrix, only
+from matrix_support import NEW, OLD, RECENT, each, matrix, only
 
 from ucxdiag.axes import OPERATIONS
 
@@ -28,7 +28,7 @@ def test_a_non_blocking_reduction_is_a_warning_about_mpi(stack, tmp_path):
 
 def test_an_mpi_with_its_gpu_support_off_is_not_ucxs_fault(stack, tmp_path):
     options = only("driver", operations=["send", "allreduce"])
-    run = matrix(stack, NEW, tmp_path, *options, env={"OMPI_MCA_opal_cuda_support": "false"})
+    run = matrix(stack, RECENT, tmp_path, *options, env={"OMPI_MCA_opal_cuda_support": "false"})
     assert results(run) == {"send": ("pass", None), "allreduce": ("segfault", "mpi-not-cuda-aware")}
     assert run.change == {"OMPI_MCA_opal_cuda_support": "true"}
 

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from matrix_support import EVERY_MPI, NEW, OLD, QUICK, SENDS, each, matrix, only
+from matrix_support import EVERY_MPI, NEW, OLD, QUICK, RECENT, SENDS, each, matrix, only
 
 CORE_ALLOCATORS = ["host", "runtime", "driver", "runtime-dlsym", "driver-dlsym", "async", "vmm"]
 CORE_ALLOCATORS += ["cuda-python", "cupy"]
@@ -102,7 +102,7 @@ def test_managed_memory_is_misdetected_without_a_crash(stack, tmp_path):
 
 def test_the_order_can_hide_the_bug(stack, tmp_path):
     orders = each("--order", "alloc-first", "init-first", "after-traffic")
-    run = matrix(stack, NEW, tmp_path, *only("driver-dlsym"), *orders, env=RELOC)
+    run = matrix(stack, RECENT, tmp_path, *only("driver-dlsym"), *orders, env=RELOC)
     verdicts = run.verdicts(by="order", site=True)
     assert (verdicts["alloc-first"], verdicts["after-traffic"]) == ("pass", "segfault")
 
@@ -195,11 +195,11 @@ def test_a_working_path_around_ucx_is_reported(stack, tmp_path):
 def test_a_broken_path_around_ucx_is_critical_and_cured(stack, tmp_path):
     site, options = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}, only("driver")
     site |= {"OMPI_MCA_opal_cuda_support": "false"}
-    run = matrix(stack, NEW, tmp_path, *options, env=site)
+    run = matrix(stack, RECENT, tmp_path, *options, env=site)
     assert run.status == 2 and run.report["site_mpi"]["works"] is False
     assert run.findings["mpi-not-cuda-aware"]["next_step"].startswith("Apply the fix")
     assert run.change == {"OMPI_MCA_pml": "ucx"}
-    assert matrix(stack, NEW, tmp_path, *options, env=site | run.change).status == 0
+    assert matrix(stack, RECENT, tmp_path, *options, env=site | run.change).status == 0
 
 
 def test_a_path_that_only_a_test_aid_cures_gets_no_fix(stack, tmp_path):

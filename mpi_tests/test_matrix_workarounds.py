@@ -1,6 +1,6 @@
 """The settings that a site already has."""
 
-from matrix_support import NEW, OLD, SENDS, each, matrix, only
+from matrix_support import OLD, RECENT, SENDS, each, matrix, only
 
 #: The quick preset leaves a passing site's settings alone.
 THOROUGH = ["--transport", "mpi", "--order", "after-traffic"]
@@ -11,7 +11,7 @@ def standings(run):
 
 
 def test_a_transport_list_gains_cuda_copy(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("host", "driver"), env={"UCX_TLS": "sm,self"})
+    run = matrix(stack, RECENT, tmp_path, *only("host", "driver"), env={"UCX_TLS": "sm,self"})
     assert run.status == 2 and run.report["findings"][0]["id"] == "cuda-copy-missing"
     assert run.change == {"UCX_TLS": "sm,self,cuda_copy"}
     assert standings(run) == {"UCX_TLS": "harmful"}
@@ -19,7 +19,7 @@ def test_a_transport_list_gains_cuda_copy(stack, tmp_path):
 
 
 def test_the_cache_setting_is_added_only_for_what_the_repair_leaves(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("driver", "pitched"), env={"UCX_TLS": "sm,self"})
+    run = matrix(stack, RECENT, tmp_path, *only("driver", "pitched"), env={"UCX_TLS": "sm,self"})
     assert run.change == {"UCX_TLS": "sm,self,cuda_copy", "UCX_MEMTYPE_CACHE": "n"}
     reasons = run.report["recommendation"]["reasons"]
     assert "driver" in reasons["UCX_TLS"] and "pitched" not in reasons["UCX_TLS"]
@@ -29,7 +29,7 @@ def test_the_cache_setting_is_added_only_for_what_the_repair_leaves(stack, tmp_p
 
 def test_a_fault_does_not_make_a_needed_setting_look_obsolete(stack, tmp_path):
     site = {"UCX_TLS": "sm,self", "UCX_MEMTYPE_CACHE": "n"}
-    run = matrix(stack, NEW, tmp_path, *only("pitched"), env=site)
+    run = matrix(stack, RECENT, tmp_path, *only("pitched"), env=site)
     assert standings(run) == {"UCX_TLS": "harmful", "UCX_MEMTYPE_CACHE": "needed"}
 
 
@@ -43,7 +43,7 @@ def test_a_harmful_setting_is_unset(stack, tmp_path):
 def test_an_ignored_value_is_called_ignored(stack, tmp_path):
     run = matrix(stack, OLD, tmp_path, *only("driver"), env={"UCX_MEM_EVENTS": "false"})
     assert standings(run) == {"UCX_MEM_EVENTS": "ignored"} and run.status == 1
-    run = matrix(stack, NEW, tmp_path, *only("pitched"), env={"UCX_MEMTYPE_CACHE": "false"})
+    run = matrix(stack, RECENT, tmp_path, *only("pitched"), env={"UCX_MEMTYPE_CACHE": "false"})
     assert standings(run) == {"UCX_MEMTYPE_CACHE": "ignored"}
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
 
@@ -51,7 +51,7 @@ def test_an_ignored_value_is_called_ignored(stack, tmp_path):
 def test_of_two_settings_that_cover_for_each_other_one_is_needed(stack, tmp_path):
     (tmp_path / "ucx.conf").write_text("UCX_MEMTYPE_CACHE=n\nUCX_RNDV_THRESH=8192\n")
     site = {"UCX_MEM_EVENTS": "no", "UCX_TLS": "sm,self,cuda", "UCX_IB_GPU_DIRECT_RDMA": "no"}
-    run = matrix(stack, NEW, tmp_path, *THOROUGH, env=site)
+    run = matrix(stack, RECENT, tmp_path, *THOROUGH, env=site)
     assert standings(run) == {
         "UCX_MEMTYPE_CACHE": "needed",
         "UCX_MEM_EVENTS": "obsolete",
@@ -66,13 +66,13 @@ def test_of_two_settings_that_cover_for_each_other_one_is_needed(stack, tmp_path
 def test_a_variable_that_hides_a_ucx_conf_is_judged_by_that_file(stack, tmp_path):
     (tmp_path / "ucx.conf").write_text("UCX_MEM_CUDA_HOOK_MODE=reloc\n")
     options = [*THOROUGH, *each("--allocator", "driver-dlsym"), *SENDS]
-    run = matrix(stack, NEW, tmp_path, *options, env={"UCX_MEM_CUDA_HOOK_MODE": "bistro"})
+    run = matrix(stack, RECENT, tmp_path, *options, env={"UCX_MEM_CUDA_HOOK_MODE": "bistro"})
     assert standings(run) == {"UCX_MEM_CUDA_HOOK_MODE": "needed"}
 
 
 def test_a_setting_that_stops_ucx_is_found(stack, tmp_path):
     site = {"UCX_RNDV_SCHEME": "quick", "UCX_ZCOPY_THRESH": "big", "UCX_MEMTYPE_CACHE": "n"}
-    run = matrix(stack, NEW, tmp_path, *only("host", "driver"), env=site)
+    run = matrix(stack, RECENT, tmp_path, *only("host", "driver"), env=site)
     assert run.status == 3 and not run.cells(site=True, verdict="pass")
     assert run.report["findings"][0]["id"] == "setting-fatal"
     assert run.change == {"UCX_RNDV_SCHEME": None, "UCX_ZCOPY_THRESH": None}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ucxdiag.axes import ALLOCATORS
+from ucxdiag.cluster.hub import RankLost
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.layout import lay_out
@@ -16,6 +17,7 @@ from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Cuda, Gpu, Host, Mpi, Node, Setting, Ucx
 from ucxdiag.model.worker_protocol import Allocation, Connected, Outcome, Record, Signal, Stage
 
+OB1 = "Open MPI's ob1"
 CONF = "/etc/ucx/ucx.conf"
 DEFAULTS = {"UCX_MEMTYPE_CACHE": "y", "UCX_MEM_EVENTS": "yes", "UCX_TLS": "all"}
 FORCING_UCX = {
@@ -33,6 +35,7 @@ class Run(NamedTuple):
     #: What UCX and MPI would read: the defaults, the ucx.conf, the environment, then the change.
     settings: dict[str, str]
     path: str
+    between_hosts: bool
 
     @property
     def cached(self):
@@ -89,10 +92,13 @@ class Site:
         environment = applied({**self.environment, **self.mpi_settings}, change)
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
+        between_hosts = self.host_of(ranks[0]) != self.host_of(ranks[1])
         await asyncio.sleep(0)
+        if self.lost.keys() & ranks:
+            raise RankLost("as simulated")
         record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
         for number, task in enumerate(order.tasks, 1):
-            run = Run(task.allocator, order.operation, settings, path)
+            run = Run(task.allocator, order.operation, settings, path, between_hosts)
             if not self._play(record, task.cell, run, address=number << 30):
                 return [record, Record(rank=ranks[1], stage=record.stage, stopped=True)]
         return [record, record]
@@ -142,6 +148,19 @@ class Site:
             cuda=Cuda(gpus=[Gpu(name="Simulated", memory_free=80 << 30)]),
             node=Node(rdma_devices=["mlx5_0"] if self.rdma else []),
         )
+
+
+def off_ucx(outcome, **more):
+    """A site whose MPI takes UCX only when told to."""
+
+    def path(settings):
+        return "UCX" if FORCING_UCX.items() <= settings.items() else OB1
+
+    return Site(outcome, **{"mpi_settings": {}, "own_path": path, **more})
+
+
+def crashes_off_ucx(run):
+    return "segfault" if run.path != "UCX" and run.allocator != "host" else "pass"
 
 
 def findings(report):

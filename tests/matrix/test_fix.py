@@ -1,7 +1,18 @@
 """The fix: which it is, what it costs, who should get it, and the site's own settings."""
 
 import pytest
-from simulated import FORCING_UCX, Site, cache_costs, change_of, misses, standings
+from simulated import (
+    FORCING_UCX,
+    OB1,
+    Site,
+    cache_costs,
+    change_of,
+    crashes_off_ucx,
+    findings,
+    misses,
+    off_ucx,
+    standings,
+)
 
 from ucxdiag.render.html import report_html
 from ucxdiag.render.snippet_formats import FORMATS
@@ -9,7 +20,6 @@ from ucxdiag.render.snippets import snippet
 from ucxdiag.render.terminal import report_text
 
 NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
-OB1 = "Open MPI's ob1"
 
 
 def words(text):
@@ -157,19 +167,6 @@ def test_a_setting_of_a_module_that_is_absent_is_untested():
     assert standings(site.matrix()) == {"UCX_IB_GPU_DIRECT_RDMA": "untested"}
 
 
-def off_ucx(outcome, **more):
-    """A site whose MPI takes UCX only when told to."""
-
-    def path(settings):
-        return "UCX" if FORCING_UCX.items() <= settings.items() else OB1
-
-    return Site(outcome, **{"mpi_settings": {}, "own_path": path, **more})
-
-
-def crashes_off_ucx(run):
-    return "segfault" if run.path != "UCX" and run.allocator != "host" else "pass"
-
-
 def test_a_users_path_that_works_is_left_alone():
     report = off_ucx(misses()).matrix()
     assert (report.site_mpi.path, report.site_mpi.works, change_of(report)) == (OB1, True, {})
@@ -193,6 +190,119 @@ def test_a_fix_that_breaks_the_users_path_is_not_offered_alone():
         return "pass" if run.cached or run.allocator == "host" else "corrupt"
 
     assert change_of(off_ucx(outcome).matrix()) in (None, {**NO_CACHE, **FORCING_UCX})
+
+
+def test_the_fix_is_checked_on_every_kind_of_pair():
+    def outcome(run):
+        if run.path == "UCX" or run.between_hosts:
+            return misses("vmm")(run)
+        return "pass" if run.cached or run.allocator == "host" else "corrupt"
+
+    assert change_of(off_ucx(outcome, hosts="aabb").matrix()) != NO_CACHE
+
+
+def on_ucx_while(wanted, outcome, **more):
+    """MPI chooses UCX by itself, as long as UCX_TLS has the wanted value."""
+
+    def path(settings):
+        return "UCX" if settings["UCX_TLS"] == wanted or "OMPI_MCA_pml" in settings else OB1
+
+    return off_ucx(outcome, own_path=path, **more)
+
+
+def test_a_fix_that_would_move_users_off_ucx_keeps_them_on_it():
+    def outcome(run):
+        spoilt = run.allocator == "vmm" and run.settings["UCX_TLS"] == "all"
+        return "corrupt" if spoilt else crashes_off_ucx(run)
+
+    report = on_ucx_while("all", outcome).matrix(vary={"UCX_TLS": ["^cuda_ipc"]})
+    assert change_of(report) == {"UCX_TLS": "^cuda_ipc", "OMPI_MCA_pml": "ucx"}
+
+
+def test_a_setting_that_keeps_users_on_ucx_is_needed():
+    site = on_ucx_while(
+        "tcp,cuda", crashes_off_ucx, hosts="ab", environment={"UCX_TLS": "tcp,cuda"}
+    )
+    assert standings(site.matrix("default")) == {"UCX_TLS": "needed"}
+
+
+def test_users_path_is_cured_though_the_grid_keeps_a_warning():
+    def outcome(run):
+        return "corrupt" if run.allocator == "graph" else crashes_off_ucx(run)
+
+    report = off_ucx(outcome).matrix()
+    assert change_of(report) == FORCING_UCX
+    assert report.recommendation.remaining == ["mpi/graph/after-traffic/send/site"]
+
+
+def test_selecting_ucx_for_an_edge_allocator_alone_is_opt_in_if_dear():
+    def outcome(run):
+        return crashes_off_ucx(run) if run.allocator == "graph" else "pass"
+
+    site = off_ucx(outcome, latency=lambda run: 900 if run.path == "UCX" else 300)
+    advice = site.matrix().recommendation
+    assert (advice.latency_ratio, advice.scope) == (3, "affected-jobs")
+
+
+def test_a_dear_repair_is_opt_in_too_and_the_setting_is_not_called_harmful():
+    site = Site(misses("graph"), cache_costs(5.7), {"UCX_MEMTYPE_CACHE": "y"}, conf=NO_CACHE)
+    report = site.matrix()
+    assert report.recommendation.scope == "affected-jobs"
+    assert "harmful" not in standings(report).values()
+
+
+def test_one_host_does_not_offer_a_varied_value_that_has_no_network():
+    def outcome(run):
+        return "corrupt" if "rc" in run.settings["UCX_TLS"] and run.allocator == "vmm" else "pass"
+
+    site = Site(outcome, environment={"UCX_TLS": "rc,sm,cuda"})
+    assert change_of(site.matrix(vary={"UCX_TLS": ["sm,cuda"]})) is None
+
+
+def test_a_cure_on_some_pairs_only_is_not_called_a_cure():
+    def outcome(run):
+        return "segfault" if run.allocator == "vmm" and run.between_hosts else misses("vmm")(run)
+
+    report = Site(outcome, hosts="aabb").matrix()
+    assert "cures only some" in findings(report)["memtype-misdetect"].next_step
+
+
+def test_a_setting_without_which_a_crash_is_silent_is_needed():
+    def outcome(run):
+        return "pass" if run.operation != "thread" else "corrupt" if run.cached else "segfault"
+
+    report = Site(outcome, environment=NO_CACHE).matrix("default")
+    assert standings(report) == {"UCX_MEMTYPE_CACHE": "needed"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "skips"),
+    [
+        ("UCX_MEMTYPE_CACHE", "n", lambda run: run.allocator in ("graph", "pool-ptsz")),
+        ("UCX_TLS", "tcp,cuda", lambda run: run.between_hosts),
+    ],
+)
+def test_cells_that_were_skipped_make_nothing_obsolete(name, value, skips):
+    site = Site(
+        lambda run: "skipped" if skips(run) else "pass", hosts="aabb", environment={name: value}
+    )
+    assert standings(site.matrix("default")) == {name: "untested"}
+
+
+def test_nor_do_those_of_a_lost_host():
+    def outcome(run):
+        if run.settings["UCX_TLS"] == "all":
+            site.lost[2] = "as simulated"
+        return "pass"
+
+    site = Site(outcome, hosts="aab", environment={"UCX_TLS": "tcp,cuda"})
+    assert standings(site.matrix("default")) == {"UCX_TLS": "untested"}
+
+
+def test_a_resumed_run_judges_by_the_files_as_they_are_now():
+    earlier = needs_cache_off(environment=NO_CACHE, conf=NO_CACHE)
+    report = Site(misses("vmm"), environment=NO_CACHE).matrix("default", resume=earlier)
+    assert standings(report) == {"UCX_MEMTYPE_CACHE": "needed"}
 
 
 def test_a_test_aid_is_never_recommended():

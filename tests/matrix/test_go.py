@@ -1,10 +1,12 @@
 """A run is a go only where it tested what users do, and it says what it did not test."""
 
 import pytest
-from simulated import Site, findings, misses
+from simulated import Site, crashes_off_ucx, findings, misses, off_ucx
 
+from ucxdiag.findings.regressions import compare_reports
 from ucxdiag.model.plan import KnownFailure
 from ucxdiag.model.stack import Problem
+from ucxdiag.render.junit import report_junit
 from ucxdiag.render.terminal import report_text
 
 
@@ -55,12 +57,56 @@ def test_a_package_that_nobody_named_may_be_missing():
         lambda run: run.allocator == "driver-dlsym",
         lambda run: run.operation == "allreduce",
         lambda run: run.operation == "thread",
+        lambda run: (run.operation, run.allocator) == ("thread", "async"),
+        lambda run: run.allocator in ("graph", "ipc-import"),
+        lambda run: run.between_hosts,
+        lambda run: run.path != "UCX" and run.allocator != "host",
     ],
-    ids=["nearly-all", "a-core-allocator", "the-collective", "the-thread"],
+    ids=[
+        "nearly-all",
+        "a-core-allocator",
+        "the-collective",
+        "the-thread",
+        "thread-async",
+        "edges",
+        "between-hosts",
+        "users-path",
+    ],
 )
 def test_other_gaps_are_not_green(skips):
-    report = skipping(skips).matrix()
+    report = off_ucx(lambda run: "skipped" if skips(run) else "pass", hosts="aabb").matrix()
     assert first_line(report) == "WARNING: not fully tested"
+    assert "<error " in report_junit(report)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "axes", "gap"),
+    [("abc", {}, "traffic within a host"), ("aa", {"orders": ["init-first"]}, "after-traffic")],
+)
+def test_what_the_plan_left_out_is_named(hosts, axes, gap):
+    assert gap in Site(hosts=hosts).matrix(**axes).summary.partition("Not covered")[2]
+
+
+@pytest.mark.parametrize("ending", ["abort", "skipped"])
+def test_a_control_that_never_got_to_a_transfer_is_not_green(ending):
+    def outcome(run):
+        return ending if "UCX_MEM_CUDA_HOOK_MODE" in run.settings else "pass"
+
+    assert "control-passed" in findings(Site(outcome, control_fails=False).matrix("default"))
+
+
+def test_the_headline_has_users_path_even_after_another_cause():
+    report = off_ucx(lambda run: misses("vmm")(run) if run.path == "UCX" else crashes_off_ucx(run))
+    assert "MPI as users get it" in report.matrix().summary
+
+
+def test_diff_sees_a_new_gap_and_a_users_path_that_newly_fails():
+    old = Site(misses("graph")).matrix()
+    assert (
+        compare_reports(old, skipping(lambda run: run.allocator == "vmm").matrix()).status
+        == "warning"
+    )
+    assert compare_reports(old, off_ucx(crashes_off_ucx).matrix()).status == "critical"
 
 
 def test_settings_that_could_not_be_read_are_not_green():

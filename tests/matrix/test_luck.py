@@ -6,8 +6,9 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
-from simulated import Site, change_of, misses
+from simulated import Site, cache_costs, change_of, misses
 
+from ucxdiag.axes import ALLOCATORS
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.stack import Host
 from ucxdiag.trial import try_experiment
@@ -56,6 +57,18 @@ def test_matrix_always_finds_a_real_cure_even_beside_a_chance_failure(rate):
     for _ in range(10):
         report = flaky(rate, misses("vmm")).matrix(allocators=["driver", "vmm"])
         assert change_of(report) in (NO_CACHE, {"UCX_MEM_EVENTS": "no"})
+
+
+def test_a_chance_failure_does_not_make_a_dear_fix_the_sites_default():
+    edges = [name for name, one in ALLOCATORS.items() if one.edge]
+    scopes = []
+    for _ in range(100):
+        site = flaky(0.5, misses(*edges))
+        site.latency = cache_costs(5.7)
+        scopes.append(
+            site.matrix(allocators=["driver", *edges], operations=["send"]).recommendation.scope
+        )
+    assert set(scopes) == {"affected-jobs"}
 
 
 def test_a_cure_that_makes_another_cell_fail_now_and_then_is_no_cure():

@@ -1,6 +1,9 @@
 """What a run did not test, so that no conclusion is wider than its cells."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.axes.presets import SUREST_ORDER
@@ -14,9 +17,13 @@ from ucxdiag.model.stack import problem_of
 from ucxdiag.text import collapse, counted, some
 
 #: The findings which say that a run tested less than it should have.
-GAPS = ("not-tested", "control-passed", "stack-incomplete")
+_GAPS = ("not-tested", "control-passed", "stack-incomplete")
 #: The share of a plan's GPU allocators that may be skipped, each for a reason that is no gap alone.
 _MOST_SKIPPED = 1 / 3
+#: On a current UCX only the edge allocators fail, so a pass without them says little.
+_MOST_EDGES_SKIPPED = 1
+_USUAL_OPERATIONS = {name for name, one in OPERATIONS.items() if one.presets == EVERY_PRESET}
+_WITHIN, _BETWEEN = "within a host", "between hosts"
 
 
 def deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
@@ -29,9 +36,13 @@ def gives_answer(cells: Iterable[Cell]) -> bool:
     return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
 
 
+def has_gaps(report: Report) -> bool:
+    return any(found.id in _GAPS and found.severity != "info" for found in report.findings)
+
+
 def gap_findings(report: Report) -> Iterator[Finding]:
     """Each keeps a run from being ok."""
-    if report.complete and (gaps := skips_that_matter(report.plan, report.cells)):
+    if report.complete and (gaps := _gaps(report)):
         yield finding(
             "not-tested",
             summary=f"Could not run: {some(gaps)}. The result does not cover that.",
@@ -39,10 +50,34 @@ def gap_findings(report: Report) -> Iterator[Finding]:
             next_step="Provide what is missing, or name only what this site has, in the options "
             "or a plan.",
             layer="",
-            cells=[cell.id for cell in gaps.values()],
+            cells=list(dict.fromkeys(cell.id for cell in gaps.values())),
         )
     yield from _unread_settings(report)
     yield from _control(report.cells)
+
+
+def _gaps(report: Report) -> dict[str, Cell]:
+    """Cells within a host do not stand in for those between hosts, nor UCX for users' own path."""
+    gaps = skips_that_matter(report.plan, report.cells)
+    places = _by_place(report) if report.pairs else {}
+    mpi = report.site_mpi
+    if mpi and mpi.uses_ucx is False and mpi.cells:
+        places["on the path that users' jobs take"] = mpi.cells
+    plan = replace(report.plan, transports=[])
+    for place, cells in places.items():
+        skips = skips_that_matter(plan, cells)
+        gaps |= {f"{name} {place}": cell for name, cell in skips.items() if name not in gaps}
+    return gaps
+
+
+def _by_place(report: Report) -> dict[str, list[Cell]]:
+    if not report.pairs:
+        one_host = len({host.name for host in report.stack.hosts}) < 2
+        return {_WITHIN if one_host else _BETWEEN: report.cells}
+    places: dict[str, list[Cell]] = defaultdict(list)
+    for pair in report.pairs:
+        places[_WITHIN if len(set(pair.hosts)) == 1 else _BETWEEN] += pair.cells
+    return places
 
 
 def skips_that_matter(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
@@ -54,16 +89,23 @@ def skips_that_matter(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
     telling = [cell for cell in deciding if cell.on_gpu or OPERATIONS[cell.operation].allocator]
     allocators = _never_ran(sends, "allocator")
     on_gpu = {cell.allocator for cell in sends if ALLOCATORS[cell.allocator].on_gpu}
-    if not plan.allocators and len(allocators) <= _MOST_SKIPPED * len(on_gpu):
+    edges = sum(ALLOCATORS[name].edge for name in allocators)
+    few = len(allocators) <= _MOST_SKIPPED * len(on_gpu) and edges <= _MOST_EDGES_SKIPPED
+    if few and not plan.allocators:
         needed = {name for name, one in ALLOCATORS.items() if not (one.optional or one.edge)}
         allocators = {name: cell for name, cell in allocators.items() if name in needed}
     operations = {
         name: cell
         for name, cell in _never_ran(telling, "operation").items()
-        if plan.operations or OPERATIONS[name].presets == EVERY_PRESET
+        if plan.operations or name in _USUAL_OPERATIONS
     }
     transports = _never_ran(own, "transport") if plan.transports else {}
-    return allocators | operations | _never_ran(telling, "order") | transports
+    gaps = allocators | operations | _never_ran(telling, "order") | transports
+    # What every preset runs can fail with one kind of memory alone.
+    for name in sorted(_USUAL_OPERATIONS - {"send", *operations}):
+        skips = _never_ran([cell for cell in telling if cell.operation == name], "allocator")
+        gaps |= {f"{name} with {one}": cell for one, cell in skips.items() if one not in gaps}
+    return gaps
 
 
 def is_narrowed(plan: Plan) -> bool:
@@ -71,7 +113,7 @@ def is_narrowed(plan: Plan) -> bool:
     allocators = (one for one in ALLOCATORS.values() if one.on_gpu and not one.optional)
     usual = [
         (plan.allocators, {one.name for one in allocators if one.presets == EVERY_PRESET}),
-        (plan.operations, {one.name for one in OPERATIONS.values() if one.presets == EVERY_PRESET}),
+        (plan.operations, _USUAL_OPERATIONS),
         (plan.orders, {SUREST_ORDER}),
     ]
     return any(named and not wanted <= set(named) for named, wanted in usual)
@@ -80,17 +122,18 @@ def is_narrowed(plan: Plan) -> bool:
 def not_covered(report: Report) -> str:
     """A sentence about all that a pass does not vouch for; empty if there is nothing."""
     own = [cell for cell in report.cells if cell.site]
-    ran = [cell for cell in deciding_cells(own) if cell.verdict != "skipped"]
     skipped = [*_never_ran(deciding_cells(own), "allocator"), *_never_ran(own, "transport")]
     skipped += _never_ran(deciding_cells(own), "operation")
     planned = {name for cell in own for name in (cell.allocator, cell.operation)}
     allocators = [name for name, one in ALLOCATORS.items() if one.on_gpu and name not in planned]
     operations = [name for name in OPERATIONS if name not in planned]
     parts = [f"{some(skipped)} (could not run)"] if skipped else []
-    if ran and len({host.name for host in report.stack.hosts}) < 2:
-        parts.append("traffic between hosts")
-    elif not report.pairs:
-        parts.append("traffic within a host")
+    places = _by_place(report)
+    parts += [
+        f"traffic {one}" for one in (_WITHIN, _BETWEEN) if not gives_answer(places.get(one, []))
+    ]
+    if SUREST_ORDER not in {cell.order for cell in own}:
+        parts.append(f"the order {SUREST_ORDER}, which fails most readily")
     if allocators:
         parts.append(
             f"the {'allocators' if len(allocators) > 1 else 'allocator'} {some(allocators, 5)}"
@@ -122,11 +165,13 @@ def _unread_settings(report: Report) -> Iterator[Finding]:
 
 def _control(cells: list[Cell]) -> Iterator[Finding]:
     """Other transports turn UCX's cache off for themselves, so only MPI's cells must fail."""
+    controls = [cell for cell in cells if (cell.purpose, cell.transport) == ("control", "mpi")]
+    if not any(cell.runs for cell in controls):  # This UCX has no other hooks to choose.
+        return
     witnesses = [
         cell
-        for cell in cells
-        if (cell.purpose, cell.transport, cell.order) == ("control", "mpi", SUREST_ORDER)
-        if ALLOCATORS[cell.allocator].missed_by_reloc and cell.verdict != "skipped"
+        for cell in controls
+        if cell.order == SUREST_ORDER and ALLOCATORS[cell.allocator].missed_by_reloc
     ]
     if witnesses and not any(cell.failed and cell.tested for cell in witnesses):
         evidence = [f"{cell.id}: {cell.verdict}" for cell in witnesses]

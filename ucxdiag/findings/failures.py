@@ -117,7 +117,7 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
     advice = report.recommendation
     if not cells[0].site:
         return "Do not use that setting."
-    if advice and set(advice.fixes) >= {cell.id for cell in cells}:
+    if advice and set(advice.fixes) - set(advice.remaining) >= {cell.id for cell in cells}:
         if cause == "cuda-copy-missing":
             rest = " The rest of it is for failures that remain after that."
             return "Repair UCX_TLS as the fix shows." + (rest if len(advice.change) > 1 else "")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
 from ucxdiag.model.report import Report
@@ -90,13 +91,21 @@ def _ran(report: Report) -> dict[str, Cell]:
     return {cell.id: cell for cell in report.cells if cell.verdict != "skipped"}
 
 
+def _users_cells(report: Report) -> list[Cell]:
+    """What users' jobs get: the site's own cells, unless MPI leaves UCX."""
+    own = (report.site_mpi and report.site_mpi.cells) or report.cells
+    return [cell for cell in own if cell.site and cell.verdict != "skipped"]
+
+
 def _side(report: Report) -> Side:
     return Side(status=report.status, complete=report.complete, emulated=report.emulated)
 
 
 def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
     site = [(was, now) for was, now in both if now.site]
-    broken = [now for was, now in site if now.failed and not was.failed]
+    before = {cell.id: cell for cell in _users_cells(old)}
+    users = [(before[cell.id], cell) for cell in _users_cells(new) if cell.id in before]
+    broken = [now for was, now in site + users if now.failed and not was.failed]
     if core := sorted({cell.allocator for cell in broken if cell.core}):
         return "critical", f"Newly failing under the site's settings: {', '.join(core)}."
     if broken:
@@ -107,6 +116,8 @@ def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
         return "warning", "Nothing newly fails so far, but the new run is incomplete."
     if new.status != "ok" and (old.status == "unknown" or _worse(old.status, new.status)):
         return "warning", f"No cell newly fails, but the result is now {new.status}."
+    if has_gaps(new) and not has_gaps(old):
+        return "warning", "No cell newly fails, but the new run was not fully tested."
     if any(change.new < change.old for change in _bandwidth(site)):
         return "warning", "No cell newly fails, but bandwidth fell under the site's settings."
     return "ok", "Nothing newly fails under the site's settings."
@@ -184,6 +195,7 @@ def _advice(report: Report) -> Facts:
         words = "nothing to change"
     elif advice and advice.verified:
         words = describe(dict(sorted(advice.change.items())))
+        words += ", for the affected jobs only" if advice.scope == "affected-jobs" else ""
     else:
         words = "no verified fix"
     return {

@@ -99,7 +99,7 @@ def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
         if victims:
             title, programs = CATALOGUE[found.id].title, programs_of(victims, failing)
             yield f"{title}{where}. This breaks {programs}."
-        elif found is report.findings[0]:
+        elif found is report.findings[0] or found.severity == "critical":
             yield f"{first_sentence(found.summary)}."
         where = ""
 

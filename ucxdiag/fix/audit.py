@@ -5,13 +5,14 @@ away, nothing got worse in a run that could have shown it.
 """
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ucxdiag.fix.comparison import Effect
 from ucxdiag.model.cell import allocators_of
-from ucxdiag.model.settings import Standing, Workaround
+from ucxdiag.model.settings import Change, Standing, Workaround
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.tls import names_rdma
+from ucxdiag.model.tls import names_rdma, same_network
 
 _DETECTION = re.compile(r"UCX_(MEMTYPE_CACHE|MEM_\w+)")
 _WITHIN_HOST = re.compile(r"UCX_CUDA_IPC_\w+")
@@ -50,6 +51,14 @@ def may_drop(setting: Setting, reach: Reach) -> bool:
     return setting.state == "fatal" or not (chooses_network and beyond_network(setting, reach))
 
 
+def may_try(change: Change, site: Iterable[Setting], reach: Reach) -> bool:
+    """Whether a fix may give UCX_TLS that value: one that alters the network needs a run on it."""
+    old = next((one.value for one in site if one.name == "UCX_TLS"), "all")
+    new = change.get("UCX_TLS") or old
+    tested = reach.rdma if names_rdma(old) or names_rdma(new) else reach.across_hosts
+    return tested or same_network(old, new)
+
+
 def judged(setting: Setting, standing: Standing, reason: str) -> Workaround:
     if standing in ("obsolete", "ignored") and setting.underneath is not None:
         line = f"{setting.name}={setting.underneath}"
@@ -76,6 +85,8 @@ def judge(setting: Setting, without: Effect, reach: Reach) -> Workaround:
     """For a setting that the fix leaves alone. Only a verified fix makes one harmful."""
     if without.broken:
         return judged(setting, "needed", f"Without it, {allocators_of(without.broken)} cells fail.")
+    if without.silenced:
+        return judged(setting, "needed", "Without it, a crash becomes wrong data.")
     if without.slowed:
         return judged(setting, "needed", "Without it, transfers are several times slower.")
     if without.improves:
@@ -98,5 +109,5 @@ def _doubt(setting: Setting, without: Effect, reach: Reach) -> str | None:
         return "No GPU cell passed both with and without it."
     if _TUNING.fullmatch(setting.name):
         return "It tunes speed by message size, which the matrix does not time."
-    narrow = None if reach.whole else "Allocators or operations that may need it did not run."
+    narrow = None if reach.whole else "Cells that may need it did not run."
     return beyond_network(setting, reach) or narrow

@@ -23,6 +23,8 @@ class Effect(NamedTuple):
     slowed: list[Cell]
     #: Cells that pass, as fast as before.
     unchanged: list[Cell]
+    #: Those of the remaining whose crash has become wrong data.
+    silenced: list[Cell]
 
     @property
     def improves(self) -> bool:
@@ -31,7 +33,7 @@ class Effect(NamedTuple):
 
 def compare(before: Outcomes, after: Outcomes) -> Effect:
     """The lists hold the cells of `before`. One that comes and goes is never called cured."""
-    effect = Effect([], [], [], [], [], [])
+    effect = Effect([], [], [], [], [], [], [])
     for key, old in before.items():
         if (new := after.get(key)) is None:  # It was not run: a rank was lost, for one.
             continue
@@ -49,6 +51,8 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
             effect.cured.append(old)
         elif old.failures or new.failed:
             effect.remaining.append(old)
+            if new.verdict == "corrupt" != old.verdict:
+                effect.silenced.append(old)
     return effect
 
 

@@ -1,7 +1,7 @@
 """What to change at a site: the fix for its cells, and the standing of its own settings."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.layout import SITE
 from ucxdiag.matrix.site_cells import SiteCells
+from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.model.cell import Cell, allocators_of
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import (
@@ -55,8 +56,10 @@ class Advice(NamedTuple):
 
 
 class Adviser:
-    def __init__(self, plan: Plan, columns: Columns, surveys: Mapping[int, Survey]) -> None:
-        self._plan, self._columns, self._surveys = plan, columns, surveys
+    def __init__(
+        self, plan: Plan, columns: Columns, users: UsersPaths, surveys: Mapping[int, Survey]
+    ) -> None:
+        self._plan, self._columns, self._users, self._surveys = plan, columns, users, surveys
         self._members = [surveys[rank] for pair in columns.pairs for rank in pair]
         mpi = self._members[0].host.mpi
         switched_on = _CUDA_AWARE.items() <= mpi.settings.items()
@@ -68,39 +71,43 @@ class Adviser:
             one for one in settings.values() if bears_on_transfers(one) and not one.shipped
         ]
         self._read = [one for one in self._settings if is_read(one)]
+        #: The part of the fix that is for the matrix's own cells. None where there was no search.
+        self._change: Change | None = None
 
-    async def advise(self) -> Advice:
+    async def fix(self) -> Recommendation | None:
         everything = await self._columns.run(SITE)
         site = self._cells.as_set.values()
-        absent = {name for member in self._members for name in member.absent_modules}
-        unread = [
-            audit.unread(one, module_absent=one.name in absent)
-            for one in self._settings
-            if one not in self._read
-        ]
         if not gives_answer(everything.values()):
             # All that can be found now is a change with which the stack starts at all.
             broken = {cell.case for cell in site if cell.failed and cell.never_began}
             cases = self._columns.layout.cases
             self._cells.cases = [case for case in cases if case.name in broken][:1]
             if not self._cells.cases:
-                return Advice(None, unread)
+                return None
         notable = any(cell.failures or cell.bandwidth for cell in site)
         if not (notable or PRESETS[self._plan.preset].explores):
-            return Advice(Recommendation(verified=True), unread)
-        advice = await self._advice()
-        return Advice(advice, unread + await self._audit(advice))
+            return await self._users.extend(Recommendation(verified=True))
+        own = await self._advice()
+        self._change = own.change if own else {}
+        if own or self._cells.cases:
+            return own and await self._users.extend(own)
+        # Selecting UCX may still cure users' path of far more than is left here.
+        left = list(dict.fromkeys(cell.id for cell in site if cell.failed))
+        advice = await self._users.extend(Recommendation(verified=True, remaining=left))
+        return advice if advice and advice.change else None
 
-    @property
-    def _reach(self) -> audit.Reach:
-        pairs = [[self._surveys[rank].host for rank in pair] for pair in self._columns.pairs]
+    def _reach(self, cells: Iterable[Cell]) -> audit.Reach:
+        """What these cells exercised."""
+        tested = {cell.key[0] for cell in cells if cell.on_gpu and cell.tested}
+        pairs = [[self._surveys[rank].host for rank in pair] for pair in tested]
         across = [pair for pair in pairs if pair[0].name != pair[1].name]
-        cells = self._columns.results.column(SITE.name).values()
+        site = self._columns.results.column(SITE.name).values()
+        cut_short = is_narrowed(self._plan) or self._columns.lost_a_rank
         return audit.Reach(
             within_host=len(across) < len(pairs),
             across_hosts=bool(across),
             rdma=any(all(host.node.rdma_devices for host in pair) for pair in across),
-            whole=not (is_narrowed(self._plan) or skips_that_matter(self._plan, cells)),
+            whole=not (cut_short or skips_that_matter(self._plan, site)),
         )
 
     async def _advice(self) -> Recommendation | None:
@@ -123,11 +130,12 @@ class Adviser:
 
     def _candidates(self, suspects: list[Setting]) -> Iterator[Change]:
         """Harmful settings are always dealt with, even where a smaller change would cure."""
-        reach = self._reach
+        reach = self._reach(self._cells.as_set.values())
         droppable = [one for one in self._read if audit.may_drop(one, reach)]
         removal = together(dropped(one) for one in suspects if one in droppable)
         mends = together([*filter(None, map(repaired, self._read)), removal])
-        singles = [one.change for one in self._columns.layout.columns if one.purpose == "vary"]
+        varied = (one.change for one in self._columns.layout.columns if one.purpose == "vary")
+        singles = [one for one in varied if audit.may_try(one, self._read, reach)]
         causes = {cell.finding for cell in self._cells.as_set.values()}
         if self._may_switch_on and "mpi-not-cuda-aware" in causes:
             singles.append(_CUDA_AWARE)
@@ -155,8 +163,10 @@ class Adviser:
                 others = {key: other for key, other in change.items() if key != name}
                 lost = {cell.key for cell in compare(await cells.under(others), after).cured}
                 cured = [cell for cell in effect.cured if cell.key in lost]
-                if cured and all(cell.edge for cell in cured):
-                    edge_only.append(name)
+            # A repair of the site's own fault is for every job, whichever cells showed it.
+            general = name == "UCX_TLS" and name in mends
+            if cured and all(cell.edge for cell in cured) and not general:
+                edge_only.append(name)
             reasons[name] = f"{self._action(name, value, mends)}, which {self._result(cured)}."
         return replace(
             verified_fix(self._columns.changed(change), reasons),
@@ -196,16 +206,26 @@ class Adviser:
         where = "" if "send" in operations else f" in {', '.join(operations)}"
         return f"cures {allocators_of(cured)}{where}"
 
-    async def _audit(self, advice: Recommendation | None) -> list[Workaround]:
-        fix = advice.change if advice else {}
+    async def audit(self, advice: Recommendation | None) -> list[Workaround]:
+        absent = {name for member in self._members for name in member.absent_modules}
+        judgements = [
+            audit.unread(one, module_absent=one.name in absent)
+            for one in self._settings
+            if one not in self._read
+        ]
+        if self._change is None:
+            return judgements
+        fix = self._change if advice else {}
         gone: Change = {}
-        judgements = []
         # Of two that stand in for each other, the mildest comes last, and so stays.
         for setting in sorted(self._read, key=lambda one: one.name in CACHE_OFF):
-            if setting.name in fix:
-                judgement = audit.judged(setting, "harmful", "The verified fix has to change it.")
-            else:
+            if setting.name not in fix:
                 judgement = await self._judge(setting, gone, fix)
+            elif advice and advice.scope == "affected-jobs":
+                why = "The fix replaces it, but only for the affected jobs."
+                judgement = audit.judged(setting, "untested", why)
+            else:
+                judgement = audit.judged(setting, "harmful", "The verified fix has to change it.")
             if judgement.standing == "obsolete":
                 gone |= dropped(setting)
             judgements.append(judgement)
@@ -216,11 +236,13 @@ class Adviser:
 
         It is needed if any of these suffers. Otherwise the last decides, as a fault can hide a use.
         """
-        reach, cells = self._reach, self._cells
+        cells = self._cells
         for base in {tuple(one.items()): one for one in ({}, gone, fix, {**gone, **fix})}.values():
             before = await cells.under(base, "drop")
             after = await cells.under({**base, **dropped(setting)}, "drop")
-            judgement = audit.judge(setting, compare(cells.counting(before), after), reach)
+            effect = compare(cells.counting(before), after)
+            reach = self._reach([*effect.unchanged, *effect.cured, *effect.sped_up])
+            judgement = audit.judge(setting, effect, reach)
             if judgement.standing == "needed":
                 return judgement
         kinds = {
@@ -229,6 +251,10 @@ class Adviser:
             for one in member.host.ucx.settings
             if one.name == setting.name
         }
-        if judgement.standing == "obsolete" and len(kinds) > 1:
+        if judgement.standing != "obsolete":
+            return judgement
+        if len(kinds) > 1:
             return audit.judged(setting, "untested", "The hosts set it in different ways.")
+        if await self._users.harmed_by({**gone, **dropped(setting)}):
+            return audit.judged(setting, "needed", "Without it, MPI as users get it fails.")
         return judgement

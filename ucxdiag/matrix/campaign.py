@@ -13,7 +13,7 @@ from ucxdiag.matrix.cost import measure_latency, priced, where_to_measure
 from ucxdiag.matrix.layout import SITE, Layout
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, pair_ranks, replace_lost
-from ucxdiag.matrix.users_path import UsersPath, representatives, worst_path
+from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.model.cell import Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi
@@ -69,17 +69,15 @@ class Campaign:
             self.finished = any(not self.hub.lost.keys() & pair for pair in columns.pairs)
 
     async def _advise(self, columns: Columns, rules: Rules) -> None:
-        cases = [case for case in self.layout.cases if case.transport == "mpi"]
-        places = representatives(columns.pairs, self.hub.surveys) if cases else {}
-        paths = [UsersPath(rules, ranks, cases, where) for ranks, where in places.items()]
-        finding = asyncio.gather(*(path.find() for path in paths))
-        answers, (fix, workarounds) = await asyncio.gather(finding, self._advice_for_ucx(columns))
-        if found := {path: answer for path, answer in zip(paths, answers, strict=True) if answer}:
-            path, self.site_mpi = worst_path(found)
-            fix = await path.extend(fix, self.site_mpi, self.plan)
+        users = UsersPaths(rules, columns.pairs, self.layout, self.plan)
+        await asyncio.gather(users.find(), self._run_as_set(columns))
+        self.site_mpi = users.worst
+        adviser = Adviser(self.plan, columns, users, self.hub.surveys)
+        fix = await adviser.fix()
+        self.site_mpi = users.worst
         if fix and fix.change:
             fix = priced(fix, await self._latencies(rules, columns.pairs, fix.change))
-        self.advice = Advice(fix, workarounds)
+        self.advice = Advice(fix, await adviser.audit(fix))
 
     async def _latencies(
         self, rules: Rules, pairs: list[Ranks], change: Change
@@ -94,7 +92,7 @@ class Campaign:
             ways.append(replace(rules, require_ucx=False))
         return [await measure_latency(way, ranks, transport, change) for way in ways]
 
-    async def _advice_for_ucx(self, columns: Columns) -> Advice:
+    async def _run_as_set(self, columns: Columns) -> None:
         await columns.run(SITE)
         if regrouped := replace_lost(columns.pairs, set(self.hub.lost), self.hub.host_of):
             columns.pairs[:] = regrouped
@@ -103,4 +101,3 @@ class Campaign:
         self.cross_checked = cross_checks([one for one in self.pairs() if one.ranks in planned])
         if self.cross_checked:
             await columns.run(SITE, pairs=self.cross_checked)
-        return await Adviser(self.plan, columns, self.hub.surveys).advise()

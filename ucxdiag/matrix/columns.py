@@ -70,6 +70,11 @@ class Columns:
             if any(ucx.turns_off(name) for ucx in installations)
         }
 
+    @property
+    def lost_a_rank(self) -> bool:
+        """Whether some of the pairs can run nothing more."""
+        return any(self._rules.hub.lost.keys() & pair for pair in self.pairs)
+
     def changed(self, change: Change) -> Change:
         """The part of a change that alters something on some host."""
         return {

@@ -38,8 +38,10 @@ def restore(path: Path, earlier: Report, campaign: Campaign, stack: Stack) -> No
     old, new = (plan.timeout or DEFAULT_TIMEOUT for plan in (earlier.plan, campaign.plan))
 
     def stands(cell: Cell) -> bool:
-        # A cell that never ran costs nothing to consider again.
-        return bool(cell.runs) and not (cell.verdict == "hang" and new > old)
+        # A cell that never ran costs nothing to consider again. What an unset uncovers in a
+        # ucx.conf may have changed.
+        settled = cell.runs and None not in cell.settings.values()
+        return bool(settled) and not (cell.verdict == "hang" and new > old)
 
     groups = [(pair.ranks, pair.cells) for pair in earlier.pairs] or [((0, 1), earlier.cells)]
     finished = [(ranks, list(filter(stands, cells))) for ranks, cells in groups]

@@ -49,8 +49,12 @@ class SiteCells:
         # In a sweep, one pair stands for all that fail a case for one cause.
         cured = {(one.case, one.finding): one for one in reversed(effect.cured + effect.sped_up)}
         left = [cell for cell in effect.remaining if not cell.intermittent]
+        # A core cell decides who gets the fix, so edge cells' runs are no proof of it.
+        causes: dict[Hashable, object] = {
+            one.key: (one.finding, one.core) for one in cured.values()
+        }
         return Score(
-            cured={} if effect.broken else {cell.key: cell.finding for cell in cured.values()},
+            cured={} if effect.broken else causes,
             shortfall=(sum(cell.core for cell in left), len(left), -len(effect.sped_up)),
             complete=all(cell.finding in self._incurable for cell in left),
         )

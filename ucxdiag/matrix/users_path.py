@@ -1,5 +1,6 @@
 """MPI as the site has it: the matrix forces UCX, but users' jobs may take another path."""
 
+import asyncio
 import dataclasses
 from collections.abc import Iterable, Mapping
 
@@ -11,7 +12,7 @@ from ucxdiag.cluster.launchers import launcher_for
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns, Results
-from ucxdiag.matrix.layout import SITE, Case, Layout
+from ucxdiag.matrix.layout import SITE, Case, Column, Layout
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.site_cells import SiteCells
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
@@ -83,10 +84,10 @@ class UsersPath:
         return SiteMpi(path=path, uses_ucx=False, works=works, cells=self._cells)
 
     async def extend(
-        self, advice: Recommendation | None, found: SiteMpi, plan: Plan
+        self, advice: Recommendation, found: SiteMpi, plan: Plan
     ) -> Recommendation | None:
         """The fix must not break users' path. Where that is broken, it may have to select UCX."""
-        if advice is None or found.uses_ucx:
+        if not await self._leaves_ucx(found, advice.change):
             return advice
         cells = SiteCells(self._columns, plan, incurable=())
         harms = bool(advice.change and (await cells.effect(advice.change)).broken)
@@ -96,19 +97,40 @@ class UsersPath:
         forcing = {name: value for name, value in self._forcing.items() if name not in aids}
         changes = filter(None, [advice.change, {**advice.change, **forcing}])
         fix = await find_fix(cells, changes, keep=advice.change)
-        found.cells = self._cells
+        if not found.uses_ucx:
+            found.cells = self._cells
         if not (fix and fix.verified):
             return advice if advice.change and not harms else None
         effect = await cells.effect(fix.change)
-        found.cured_by_fix = not effect.remaining
-        needed = {name: str(fix.change[name]) for name in fix.change if name in forcing}
+        found.cured_by_fix = not (found.uses_ucx or effect.remaining)
+        needed = [name for name in fix.change if name in forcing and name not in advice.change]
         why = f"Sends MPI through UCX instead of {found.path}, which fails."
+        if found.uses_ucx:
+            why = "Keeps MPI on UCX, which it would leave with the rest of the change."
+        only_edges = all(cell.edge for cell in effect.cured)
         return replace(
             advice,
-            set={**advice.set, **needed},
+            set={**advice.set, **{name: str(fix.change[name]) for name in needed}},
             reasons={**advice.reasons, **dict.fromkeys(needed, why)},
+            edge_only=[*advice.edge_only, *(needed if only_edges else [])],
             confirmation=advice.confirmation or cells.confirmation_of(fix.change),
         )
+
+    async def harmed_by(self, change: Change, found: SiteMpi, plan: Plan) -> bool:
+        cells = SiteCells(self._columns, plan, incurable=())
+        return await self._leaves_ucx(found, change) and bool((await cells.effect(change)).broken)
+
+    async def _leaves_ucx(self, found: SiteMpi, change: Change) -> bool:
+        """Whether MPI is off UCX with a change or without. If so, the path's own cells are run."""
+        if not found.uses_ucx:
+            return True
+        if not (self._forcing and change):
+            return False
+        scouts = await self._columns.run(Column(change, "fix"), [self._scout])
+        if all(cell.path == "UCX" for cell in scouts.values()):
+            return False
+        await self._columns.run(SITE)
+        return True
 
     @property
     def _cells(self) -> list[Cell]:
@@ -117,12 +139,43 @@ class UsersPath:
         return [by_case[case.name] for case in self._columns.layout.cases if case.name in by_case]
 
 
-def worst_path(found: Mapping[UsersPath, SiteMpi]) -> tuple[UsersPath, SiteMpi]:
-    """The one to report. It says where it is, unless all fare alike."""
-    path = max(reversed(list(found)), key=lambda one: _trouble(found[one]))
-    if len(set(map(_trouble, found.values()))) > 1:
-        return path, replace(found[path], where=path.where)
-    return path, found[path]
+class UsersPaths:
+    """One for each kind of pair. A change has to suit them all."""
+
+    def __init__(self, rules: Rules, pairs: list[Ranks], layout: Layout, plan: Plan) -> None:
+        cases = [case for case in layout.cases if case.transport == "mpi"]
+        places = representatives(pairs, rules.hub.surveys) if cases else {}
+        self._paths = [UsersPath(rules, ranks, cases, where) for ranks, where in places.items()]
+        self._found: dict[UsersPath, SiteMpi] = {}
+        self._plan = plan
+
+    async def find(self) -> None:
+        answers = await asyncio.gather(*(path.find() for path in self._paths))
+        self._found = {path: one for path, one in zip(self._paths, answers, strict=True) if one}
+
+    async def extend(self, advice: Recommendation) -> Recommendation | None:
+        for path, found in self._found.items():
+            extended = await path.extend(advice, found, self._plan)
+            if extended is None:
+                for one in self._found.values():
+                    one.cured_by_fix = False
+                return None
+            advice = extended
+        return advice
+
+    async def harmed_by(self, change: Change) -> bool:
+        checks = (path.harmed_by(change, found, self._plan) for path, found in self._found.items())
+        return any(await asyncio.gather(*checks))
+
+    @property
+    def worst(self) -> SiteMpi | None:
+        """The one to report. It says where it is, unless all fare alike."""
+        found = self._found
+        if not found:
+            return None
+        path = max(reversed(list(found)), key=lambda one: _trouble(found[one]))
+        alike = len(set(map(_trouble, found.values()))) == 1
+        return replace(found[path], where="" if alike else path.where)
 
 
 def _trouble(mpi: SiteMpi) -> tuple[bool, bool, bool]:

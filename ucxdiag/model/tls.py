@@ -3,6 +3,7 @@
 #: What the alias `cuda` stands for.
 _CUDA = ("cuda_copy", "cuda_ipc", "gdr_copy")
 _RDMA = ("ib", "rc", "dc", "ud", "gga", "srd", "rdmacm", "cm", "gdr")
+_LOCAL = ("self", "sm", "shm", "mm", "posix", "sysv", "xpmem", "knem", "cma", "cuda", "gdr")
 _AUXILIARY = ":aux"
 
 #: Transports and aliases from UCX 1.9 to 1.22. Others may exist: this is for spotting typos.
@@ -38,6 +39,16 @@ def allowing(value: str, transport: str) -> str | None:
 def names_rdma(value: str) -> bool:
     """Whether it allows or excludes a transport that needs an RDMA device."""
     return any(name.partition("_")[0] in _RDMA for name in bare_names(value))
+
+
+def same_network(one: str, other: str) -> bool:
+    """Whether two values differ only in transports that never leave the host."""
+
+    def network(value: str) -> tuple[bool, set[str]]:
+        names = {name for name in bare_names(value) if name.partition("_")[0] not in _LOCAL}
+        return value.startswith("^") or "all" in names, names - {"all"}
+
+    return network(one) == network(other)
 
 
 def _allows(value: str, transport: str) -> bool:

@@ -6,6 +6,7 @@ turns a pipeline red nor counts as a pass.
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
@@ -67,6 +68,8 @@ def _run_case(report: Report) -> Element | None:
         counts_against_site(cell, report) for cell in report.cells
     ):
         tag = "failure"
+    elif report.status == "warning" and has_gaps(report):
+        tag = "error"
     else:
         return None
     case = Element("testcase", name="verdict")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from ucxdiag.findings.coverage import GAPS
+from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
@@ -53,13 +53,9 @@ def shown_status(report: Report) -> Status:
 def headline(report: Report) -> str:
     status = shown_status(report)
     decision = _DECISIONS[status if report.complete or status == "critical" else "unknown"]
-    if status == "warning" and report.complete and _has_gaps(report):
+    if status == "warning" and report.complete and has_gaps(report):
         decision = "not fully tested"
     return f"{status.upper()}: {decision}{tags(report)}"
-
-
-def _has_gaps(report: Report) -> bool:
-    return any(found.id in GAPS and found.severity != "info" for found in report.findings)
 
 
 def tags(*reports: Report) -> str:
@@ -147,7 +143,7 @@ def why_no_change(report: Report) -> str:
         return "Nothing to change in the settings. The failures that remain are only warnings."
     if advice is None:
         return "No recommendation: this report holds none."
-    if _has_gaps(report):
+    if has_gaps(report):
         return "Nothing to change for the cells that ran. The findings say what was not tested."
     return "Nothing to change: the site's settings work as they are."
 
@@ -158,7 +154,7 @@ def effect_of_change(report: Report) -> list[str]:
     assert advice
     lines = []
     passing = {cell.id for cell in report.cells if not (cell.failed or cell.failures)}
-    cured = len(advice.fixes)
+    cured = len(set(advice.fixes) - set(advice.remaining))
     total = cured + len(set(advice.remaining) - passing)
     if cured:
         share = f"the {total:,}" if cured == total else f"{cured:,} of the {total:,}"
