@@ -74,10 +74,13 @@ def test_a_current_ucx_fails_only_at_the_edges(stack, name, tmp_path):
     }
     control = run.verdicts(settings=RELOC)
     assert (control["driver"], control["driver-dlsym"]) == ("pass", "segfault")
-    assert run.status == 1 and run.findings["memtype-misdetect"]["severity"] == "warning"
+    # This MPICH has no GPU support of its own, which a reduction needs.
+    reduction, status = ("segfault", 2) if name.startswith("mpich") else ("pass", 1)
+    assert set(run.verdicts(site=True, operation="allreduce").values()) == {reduction}
+    assert run.status == status and run.findings["memtype-misdetect"]["severity"] == "warning"
     assert {cell["path"] for cell in run.cells(verdict="pass")} == {"UCX"}
 
-    cured = matrix(stack, name, tmp_path, *QUICK, env=CACHE_OFF)
+    cured = matrix(stack, name, tmp_path, *QUICK, *SENDS, env=CACHE_OFF)
     assert cured.status == 0 and cured.change == {}
     assert cured.cells(allocator="pitched")[0]["detected"] == "cuda"
 
