@@ -1,21 +1,19 @@
-"""What to change at a site: the fix for its cells, and the standing of its own settings."""
+"""What to change at a site: which changes to try, and why each part of the fix is there."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ucxdiag.axes import PRESETS
 from ucxdiag.cluster.messages import Survey
-from ucxdiag.findings.coverage import gives_answer, is_narrowed, skips_that_matter
+from ucxdiag.findings.coverage import gives_answer
 from ucxdiag.fix import audit
 from ucxdiag.fix.candidates import (
     REMEDIES,
-    bears_on_transfers,
     candidates,
     dropped,
-    is_read,
     overruled,
     repaired,
     repairs,
@@ -26,6 +24,7 @@ from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.layout import SITE
 from ucxdiag.matrix.site_cells import SiteCells
+from ucxdiag.matrix.site_settings import SiteSettings
 from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.model.cell import Cell, allocators_of
 from ucxdiag.model.plan import Plan
@@ -59,18 +58,14 @@ class Adviser:
     def __init__(
         self, plan: Plan, columns: Columns, users: UsersPaths, surveys: Mapping[int, Survey]
     ) -> None:
-        self._plan, self._columns, self._users, self._surveys = plan, columns, users, surveys
-        self._members = [surveys[rank] for pair in columns.pairs for rank in pair]
-        mpi = self._members[0].host.mpi
+        self._plan, self._columns, self._users = plan, columns, users
+        mpi = surveys[columns.pairs[0][0]].host.mpi
         switched_on = _CUDA_AWARE.items() <= mpi.settings.items()
         self._may_switch_on = mpi.vendor == "Open MPI" and not switched_on
         incurable = [*_INCURABLE, *([] if self._may_switch_on else ["mpi-not-cuda-aware"])]
         self._cells = SiteCells(columns, plan, incurable)
-        settings = {one.name: one for member in self._members for one in member.host.ucx.settings}
-        self._settings = [
-            one for one in settings.values() if bears_on_transfers(one) and not one.shipped
-        ]
-        self._read = [one for one in self._settings if is_read(one)]
+        self._settings = SiteSettings(plan, columns, users, surveys)
+        self._read = self._settings.read
         #: The part of the fix that is for the matrix's own cells. None where there was no search.
         self._change: Change | None = None
 
@@ -96,20 +91,6 @@ class Adviser:
         advice = await self._users.extend(Recommendation(verified=True, remaining=left))
         return advice if advice and advice.change else None
 
-    def _reach(self, cells: Iterable[Cell]) -> audit.Reach:
-        """What these cells exercised."""
-        tested = {cell.key[0] for cell in cells if cell.on_gpu and cell.tested}
-        pairs = [[self._surveys[rank].host for rank in pair] for pair in tested]
-        across = [pair for pair in pairs if pair[0].name != pair[1].name]
-        site = self._columns.results.column(SITE.name).values()
-        cut_short = is_narrowed(self._plan) or self._columns.lost_a_rank
-        return audit.Reach(
-            within_host=len(across) < len(pairs),
-            across_hosts=bool(across),
-            rdma=any(all(host.node.rdma_devices for host in pair) for pair in across),
-            whole=not (cut_short or skips_that_matter(self._plan, site)),
-        )
-
     async def _advice(self) -> Recommendation | None:
         suspects = await self._suspects()
         if not (suspects or any(cell.failures for cell in self._cells.as_set.values())):
@@ -130,7 +111,7 @@ class Adviser:
 
     def _candidates(self, suspects: list[Setting]) -> Iterator[Change]:
         """Harmful settings are always dealt with, even where a smaller change would cure."""
-        reach = self._reach(self._cells.as_set.values())
+        reach = self._settings.reach(self._cells.as_set.values())
         droppable = [one for one in self._read if audit.may_drop(one, reach)]
         removal = together(dropped(one) for one in suspects if one in droppable)
         mends = together([*filter(None, map(repaired, self._read)), removal])
@@ -207,54 +188,6 @@ class Adviser:
         return f"cures {allocators_of(cured)}{where}"
 
     async def audit(self, advice: Recommendation | None) -> list[Workaround]:
-        absent = {name for member in self._members for name in member.absent_modules}
-        judgements = [
-            audit.unread(one, module_absent=one.name in absent)
-            for one in self._settings
-            if one not in self._read
-        ]
-        if self._change is None:
-            return judgements
-        fix = self._change if advice else {}
-        gone: Change = {}
-        # Of two that stand in for each other, the mildest comes last, and so stays.
-        for setting in sorted(self._read, key=lambda one: one.name in CACHE_OFF):
-            if setting.name not in fix:
-                judgement = await self._judge(setting, gone, fix)
-            elif advice and advice.scope == "affected-jobs":
-                why = "The fix replaces it, but only for the affected jobs."
-                judgement = audit.judged(setting, "untested", why)
-            else:
-                judgement = audit.judged(setting, "harmful", "The verified fix has to change it.")
-            if judgement.standing == "obsolete":
-                gone |= dropped(setting)
-            judgements.append(judgement)
-        return judgements
-
-    async def _judge(self, setting: Setting, gone: Change, fix: Change) -> Workaround:
-        """An admin may remove it alone or with the other obsolete ones, with the fix or without.
-
-        It is needed if any of these suffers. Otherwise the last decides, as a fault can hide a use.
-        """
-        cells = self._cells
-        for base in {tuple(one.items()): one for one in ({}, gone, fix, {**gone, **fix})}.values():
-            before = await cells.under(base, "drop")
-            after = await cells.under({**base, **dropped(setting)}, "drop")
-            effect = compare(cells.counting(before), after)
-            reach = self._reach([*effect.unchanged, *effect.cured, *effect.sped_up])
-            judgement = audit.judge(setting, effect, reach)
-            if judgement.standing == "needed":
-                return judgement
-        kinds = {
-            (one.value, one.from_file, one.underneath)
-            for member in self._members
-            for one in member.host.ucx.settings
-            if one.name == setting.name
-        }
-        if judgement.standing != "obsolete":
-            return judgement
-        if len(kinds) > 1:
-            return audit.judged(setting, "untested", "The hosts set it in different ways.")
-        if await self._users.harmed_by({**gone, **dropped(setting)}):
-            return audit.judged(setting, "needed", "Without it, MPI as users get it fails.")
-        return judgement
+        fix = self._change if advice or self._change is None else {}
+        opt_in = bool(advice and advice.scope == "affected-jobs")
+        return await self._settings.audit(self._cells, fix, opt_in=opt_in)

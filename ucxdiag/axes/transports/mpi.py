@@ -20,8 +20,10 @@ class Mpi(Transport):
     def connect(self) -> None:
         require("mpi4py").rc(initialize=False, finalize=False)
         self.api = require("mpi4py.MPI")
+        if self._threads and not self.api.Is_initialized():
+            self.api.Init_thread(self.api.THREAD_MULTIPLE)
         if not self.api.Is_initialized():
-            self.api.Init_thread(self.api.THREAD_MULTIPLE) if self._threads else self.api.Init()
+            self.api.Init()
         if self._threads and self.api.Query_thread() < self.api.THREAD_MULTIPLE:
             raise RuntimeError("MPI grants a lower thread level than MPI_THREAD_MULTIPLE")
         self.world = self.api.COMM_WORLD
