@@ -29,6 +29,13 @@ def only(*allocators, operations=("send",)):
     return [*QUICK, *each("--allocator", *allocators), *each("--operation", *operations)]
 
 
+def no_search(folder):
+    """Options that accept every failure, which saves the runs that would find and verify a fix."""
+    plan = folder / "accept.toml"
+    plan.write_text('[[known_failures]]\ncell = "*"\nreason = "expected"\n')
+    return ["--plan", plan]
+
+
 @dataclass
 class Run:
     process: subprocess.CompletedProcess

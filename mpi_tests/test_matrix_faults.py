@@ -69,6 +69,18 @@ def test_a_control_that_cannot_fail_is_not_a_go(stack, tmp_path):
     assert run.status == 1 and list(run.findings) == ["control-passed"]
 
 
+def test_a_probe_that_dies_in_ucxs_tables_is_not_a_go(stack, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ctypes, sys\n"
+        "if 'ucxdiag.inventory.probes' in sys.orig_argv:\n"
+        "    from ucxdiag.inventory.probes import ucx_settings\n"
+        "    ucx_settings.read_tables = lambda _: ctypes.string_at(8)\n"
+    )
+    run = matrix(stack, RECENT, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path})
+    assert run.verdicts(site=True) == {"driver": "pass"}
+    assert run.status == 1 and "Segmentation fault" in str(run.findings["stack-incomplete"])
+
+
 def test_a_crash_at_exit_is_not_blamed_on_a_cell_that_never_ran(stack, tmp_path):
     (tmp_path / "cupy.py").write_text(
         "import atexit, ctypes\natexit.register(ctypes.string_at, 8)\nraise ImportError('no')\n"

@@ -93,7 +93,7 @@ def test_the_sbatch_example_runs(slurm, tmp_path):
     cluster = slurm(2, NEW)
     shutil.copy(EXAMPLE, tmp_path)
     submit = ["sbatch", "--wait", "-N", "2", EXAMPLE.name, *each("--allocator", "driver")]
-    done = cluster.run(*submit, "--transport", "mpi", cwd=tmp_path)
+    done = cluster.run(*submit, "--transport", "mpi", "--operation", "send", cwd=tmp_path)
     (output,), (report,) = tmp_path.glob("*.out"), tmp_path.glob("*.json")
     assert done.returncode == 0, output.read_text()
     assert "gpu[001-002]: ok" in output.read_text()

@@ -16,11 +16,13 @@ from matrix_support import (
     MPIEXEC,
     NEW,
     OLD,
+    RECENT,
     Run,
     each,
     finished_cells,
     matrix,
     misbehaving,
+    no_search,
     only,
     processes_with,
 )
@@ -146,8 +148,8 @@ def test_strangers_on_the_link_have_no_effect(stack, tmp_path):
 
 def test_two_runs_at_once_do_not_meet(stack, tmp_path):
     command = [*MPIEXEC, "ucxdiag", "matrix", *only("driver", "pitched")]
-    first = stack.popen(NEW, *command)
-    second = stack.popen(NEW, *command, env={"UCX_MEMTYPE_CACHE": "n"})
+    first = stack.popen(RECENT, *command)
+    second = stack.popen(RECENT, *command, env={"UCX_MEMTYPE_CACHE": "n"})
     assert [one.communicate(timeout=90)[0].partition(":")[0] for one in (first, second)] == [
         "WARNING",
         "OK",
@@ -157,7 +159,7 @@ def test_two_runs_at_once_do_not_meet(stack, tmp_path):
 def test_crashes_leave_no_core_files(stack, tmp_path):
     (tmp_path / "work").mkdir()
     unlimited = ["sh", "-c", 'ulimit -c "$(ulimit -Hc)"; exec "$@"', "sh"]
-    options = [*only("pitched"), *each("--vary", "MISBEHAVE=abort")]
+    options = [*only("pitched"), *each("--vary", "MISBEHAVE=abort"), *no_search(tmp_path)]
     run = matrix(
         stack, NEW, tmp_path / "work", *options, launcher=unlimited, env=misbehaving(tmp_path)
     )
@@ -171,9 +173,10 @@ def test_a_short_soak(stack, name):
 
 
 @pytest.mark.parametrize("ucx", ["1.9", "1.12", "1.14", "1.16", "1.18", "1.20", "1.22"])
-def test_sharing_processes_changes_no_verdict(stack, ucx):
+def test_sharing_processes_changes_no_verdict(stack, ucx, tmp_path):
     # An unhooked allocator comes after the hooked one that shares its address pool.
     options = [*only("driver", "driver-dlsym", "async", "async-ptsz"), "--order", "context-first"]
+    options += [*no_search(tmp_path), "--vary", "UCX_MEMTYPE_CACHE=n"]
     done = stack(f"ompi4-ucx{ucx}", ROOT / "scripts/bench-matrix", "--skip-loop", "--", *options)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"shared processes +(\d+)", done.stdout)[1]) >= 4

@@ -9,6 +9,7 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.axes.records import EVERY_PRESET
 from ucxdiag.findings.catalogue import finding
+from ucxdiag.findings.hosts import partly_tested
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.plan import Plan
@@ -59,7 +60,8 @@ def gap_findings(report: Report) -> Iterator[Finding]:
 def _gaps(report: Report) -> dict[str, Cell]:
     """Cells within a host do not stand in for those between hosts, nor UCX for users' own path."""
     gaps = skips_that_matter(report.plan, report.cells)
-    places = _by_place(report) if report.pairs else {}
+    # Where a host is the reason, another finding names it.
+    places = _by_place(report) if report.pairs and not partly_tested(report.pairs) else {}
     mpi = report.site_mpi
     if mpi and mpi.uses_ucx is False and mpi.cells:
         places["on the path that users' jobs take"] = mpi.cells
