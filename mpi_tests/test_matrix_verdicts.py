@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from matrix_support import EVERY_MPI, NEW, OLD, QUICK, RECENT, SENDS, each, matrix, only
+from matrix_support import EVERY_MPI, NEW, OLD, QUICK, RECENT, SENDS, each, matrix, no_search, only
 
 CORE_ALLOCATORS = ["host", "runtime", "driver", "runtime-dlsym", "driver-dlsym", "async", "vmm"]
 CORE_ALLOCATORS += ["cuda-python", "cupy"]
@@ -87,7 +87,8 @@ def test_a_current_ucx_fails_only_at_the_edges(stack, name, tmp_path):
 
 @pytest.mark.parametrize(("ucx", "mapped"), [("1.16", "segfault"), ("1.22", "pass")])
 def test_the_other_pools_and_mappings(stack, ucx, mapped, tmp_path):
-    run = matrix(stack, f"ompi4-ucx{ucx}", tmp_path, *only("pool", "vmm-pieces", "vmm-fd"))
+    options = [*only("pool", "vmm-pieces", "vmm-fd"), *no_search(tmp_path)]
+    run = matrix(stack, f"ompi4-ucx{ucx}", tmp_path, *options)
     assert run.verdicts(site=True) == {"pool": "pass", "vmm-pieces": mapped, "vmm-fd": mapped}
 
 
@@ -104,8 +105,9 @@ def test_managed_memory_is_misdetected_without_a_crash(stack, tmp_path):
 
 
 def test_the_order_can_hide_the_bug(stack, tmp_path):
-    orders = each("--order", "alloc-first", "init-first", "after-traffic")
-    run = matrix(stack, RECENT, tmp_path, *only("driver-dlsym"), *orders, env=RELOC)
+    options = each("--order", "alloc-first", "init-first", "after-traffic")
+    options += no_search(tmp_path)
+    run = matrix(stack, RECENT, tmp_path, *only("driver-dlsym"), *options, env=RELOC)
     verdicts = run.verdicts(by="order", site=True)
     assert (verdicts["alloc-first"], verdicts["after-traffic"]) == ("pass", "segfault")
 

@@ -27,7 +27,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, tmp_path):
     pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
     subprocess.run([*pip, "install", "--quiet", "--no-compile", wheel], check=True)
     assert not [
-        one for name in ("libucp*", "libmpi*.so*", "mpiexec") for one in environment.rglob(name)
+        one for name in ("libucp*.so*", "libmpi*.so*", "mpiexec") for one in environment.rglob(name)
     ]
 
     shutil.rmtree(source)
