@@ -66,6 +66,8 @@ class Site:
     #: The path that MPI takes when the matrix leaves it to choose.
     own_path: Callable[[dict[str, str]], str] = lambda settings: "UCX"
     control_fails: bool = True
+    #: The frame in which a segfault happens.
+    copier: str = "libuct.so.0(uct_mm_ep_am_short+0xd5)"
     #: The allocators, operation and change of each pair that was started.
     launches: list[tuple[list[str], str, dict]] = field(default_factory=list)
 
@@ -118,7 +120,7 @@ class Site:
         record.allocations.append(Allocation(cell, address, 8, actual, detected))
         if outcome == "segfault":
             record.stage, record.signal = Stage("transfer", cell, 8), Signal(11, address)
-            record.exit_code = -11
+            record.exit_code, record.frames = -11, [self.copier]
             return False
         latency = self.latency(run) if run.operation == "latency" else None
         reason = "" if outcome == "pass" else "as simulated"

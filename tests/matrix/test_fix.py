@@ -259,6 +259,14 @@ def test_one_host_does_not_offer_a_varied_value_that_has_no_network():
     assert change_of(site.matrix(vary={"UCX_TLS": ["sm,cuda"]})) is None
 
 
+def test_a_switch_that_was_tried_in_vain_is_not_the_next_step():
+    def outcome(run):
+        return "segfault" if run.operation == "allreduce" else "pass"
+
+    report = Site(outcome, copier="libmpi.so.40(ompi_op_reduce+0x10)").matrix()
+    assert "does not help" in findings(report)["mpi-not-cuda-aware"].next_step
+
+
 def test_a_cure_on_some_pairs_only_is_not_called_a_cure():
     def outcome(run):
         return "segfault" if run.allocator == "vmm" and run.between_hosts else misses("vmm")(run)

@@ -16,6 +16,11 @@ _FRAMES = 4
 _MOST_PROGRAMS = 7
 _THREADED = "programs that ask for MPI_THREAD_MULTIPLE, as mpi4py does by default"
 _PACKAGING = ("ucx-no-cuda", "memtype-misdetect")
+_OPEN_MPI_SWITCH = "OMPI_MCA_opal_cuda_support"
+_BUILD_WITH_CUDA = (
+    f"{_OPEN_MPI_SWITCH} was tried and does not help. Use an Open MPI that is configured "
+    "`--with-cuda`; version 4 also needs `smcuda` among its BTLs."
+)
 _USE_PLAIN_MEMORY = (
     "Where bandwidth matters, allocate message buffers with cudaMalloc "
     "(CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`; PyTorch: no expandable_segments)."
@@ -112,6 +117,12 @@ def evidence_of(cell: Cell) -> list[str]:
     return lines
 
 
+def _switching_on_failed(cells: list[Cell], report: Report) -> bool:
+    cases = {cell.case for cell in cells}
+    tried = [one for one in report.cells if one.case in cases and _OPEN_MPI_SWITCH in one.settings]
+    return bool(tried) and not any(one.verdict == "pass" for one in tried)
+
+
 def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
     """The catalogue's advice, unless a setting has been shown to work, or shown not to."""
     advice = report.recommendation
@@ -125,6 +136,8 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
         return f"Apply the verified fix{whom}: `{describe(advice.change)}`."
     if advice and advice.fixes and set(advice.fixes) & {cell.id for cell in cells}:
         return f"Apply the verified fix, which cures only some: `{describe(advice.change)}`."
+    if cause == "mpi-not-cuda-aware" and _switching_on_failed(cells, report):
+        return _BUILD_WITH_CUDA
     if cause != "memtype-misdetect":
         return None
     if not report.complete:
