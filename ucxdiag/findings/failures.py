@@ -96,7 +96,7 @@ def programs_of(cells: list[Cell], failing: list[Cell]) -> str:
         record: Record = ALLOCATORS[cell.allocator]
         if cell.never_began:
             record = TRANSPORTS[cell.transport]
-        elif (cell.transport, cell.allocator, "send") not in cases:
+        elif cell.stage == THREAD_LEVEL or (cell.transport, cell.allocator, "send") not in cases:
             record = OPERATIONS[cell.operation]
         alone = ("mpi", cell.allocator, cell.operation) not in cases and not cell.never_began
         name = f"{record.name} over {cell.transport}" if alone else record.name
