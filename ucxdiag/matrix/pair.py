@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.cluster.hub import Hub
@@ -15,7 +15,7 @@ from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settl
 from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
-from ucxdiag.model.cell import THREAD_LEVEL, Cell, CellSpec, Ranks
+from ucxdiag.model.cell import THREAD_LEVEL, Cell, CellSpec, Ranks, not_run
 from ucxdiag.model.worker_protocol import Task, WorkOrder
 
 
@@ -45,7 +45,7 @@ class PairRunner:
         skipped = []
         for spec in specs:
             if reason := self._impossible(spec):
-                skipped.append(_skipped(spec, reason))
+                skipped.append(not_run(spec, reason))
             elif self._may_share(spec):
                 batches[spec.transport, spec.order, spec.operation, spec.column].append(spec)
             else:
@@ -130,7 +130,7 @@ class PairRunner:
         first = specs[0]
         async with self.rules.slots.hold(self.ranks, exclusive=quiet):
             if reason := self._dead_ends.reason_for(first):
-                return PairResult([_skipped(spec, reason) for spec in specs])
+                return PairResult([not_run(spec, reason) for spec in specs])
             conclusion = await self._start_pair(specs)
             end = conclusion.unattributed or next(iter(conclusion.cells), None)
             if not (end and end.never_began) or (end.verdict in CROWDING and not quiet):
@@ -145,7 +145,7 @@ class PairRunner:
         reason = f"{first.transport} does not start with these settings: {again.reason}"
         self._dead_ends.add(first, reason)
         again.runs = again.failures = 2
-        return PairResult([again, *(_skipped(spec, reason) for spec in specs[1:])])
+        return PairResult([again, *(not_run(spec, reason) for spec in specs[1:])])
 
     async def _start_pair(self, specs: list[CellSpec]) -> PairResult:
         result = await self._run_workers(specs)
@@ -196,7 +196,3 @@ class PairRunner:
             plain = self.finished.get(cell.with_operation("send"))
             cell.finding = cause_of(cell, installations, plain) if cell.failed else None
         self.record(cells)
-
-
-def _skipped(spec: CellSpec, reason: str) -> Cell:
-    return Cell(**asdict(spec), verdict="skipped", reason=reason, runs=0)

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import asdict
-
 from ucxdiag import __version__
 from ucxdiag.errors import UserError
 from ucxdiag.files.plan_file import read_plan
@@ -15,7 +13,7 @@ from ucxdiag.files.report_file import encode_report, read_report
 from ucxdiag.files.writing import write_atomic
 from ucxdiag.matrix.checkpoint import Checkpoint
 from ucxdiag.matrix.layout import Layout, lay_out, spec_of
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import not_run
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 
@@ -78,12 +76,7 @@ def list_cells(plan: Plan, layout: Layout, json_path: Path | None) -> None:
 
 def dry_report(plan: Plan, layout: Layout) -> Report:
     cells = [
-        Cell(
-            **asdict(spec_of(case, column, column.change)),
-            verdict="skipped",
-            reason="dry run",
-            runs=0,
-        )
+        not_run(spec_of(case, column, column.change), "dry run")
         for column in layout.columns
         for case in layout.cases_for(column)
     ]

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.axes.cuda import MemoryType
@@ -170,6 +171,10 @@ class Cell(CellSpec, kw_only=True):
     @property
     def intermittent(self) -> bool:
         return 0 < self.failures < self.runs
+
+
+def not_run(spec: CellSpec, reason: str) -> Cell:
+    return Cell(**asdict(spec), verdict="skipped", reason=reason, runs=0)
 
 
 def column_name(change: Mapping[str, str | None]) -> str:

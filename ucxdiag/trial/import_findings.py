@@ -10,7 +10,7 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, most_severe_first
 from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess
 from ucxdiag.trial.interpreter import Attempt, duplicates, is_gpu_or_mpi, is_ucx
-from ucxdiag.trial.runner import names_a_cause
+from ucxdiag.trial.runner import inconclusive, names_a_cause
 
 _ORDERS_QUOTED = 3
 EVERY_ORDER_UP_TO = 4
@@ -41,7 +41,8 @@ def import_trial(
     if safe and safe.confirmation:
         findings[0].evidence.append(safe.confirmation.evidence("the safe order", "the worst"))
     if unproven:
-        findings.append(_inconclusive(unproven))
+        observed = f"`{_statement(unproven)}` never failed"
+        findings.append(inconclusive(observed, unproven, "this order", "the worst"))
     if not findings:
         advice = "A rarer crash needs a larger `--repeat`. For one that needs more than the "
         advice += "imports: `ucxdiag try --repeat 10 -- python SCRIPT`."
@@ -142,16 +143,6 @@ def _version_mixes(doubled: list[DuplicateLibrary], reported: set[str]) -> Itera
                 evidence=_copies(found),
                 next_step="Install packages that were built against the same version.",
             )
-
-
-def _inconclusive(unproven: OrderTally) -> Finding:
-    assert unproven.confirmation
-    return finding(
-        "inconclusive",
-        summary=f"`{_statement(unproven)}` never failed, but that may have been luck.",
-        evidence=[unproven.confirmation.evidence("this order", "the worst")],
-        next_step=f"`--repeat {unproven.confirmation.repeat_needed}` would probably settle it.",
-    )
 
 
 def _copies(doubled: list[DuplicateLibrary]) -> list[str]:

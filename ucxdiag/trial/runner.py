@@ -10,8 +10,9 @@ from typing import BinaryIO, TypeVar
 
 from ucxdiag.errors import UserError
 from ucxdiag.explain import explain_file
+from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.trial import VAGUE, Ending
+from ucxdiag.model.trial import VAGUE, Ending, Tally
 from ucxdiag.process.children import Child, Output, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import kill_marked
@@ -121,8 +122,19 @@ def explain_run(log: Path, ending: Ending) -> list[Finding]:
     )
 
 
-def names_a_cause(finding: Finding) -> bool:
-    return finding.id not in VAGUE and finding.severity == "critical"
+def names_a_cause(reading: Finding) -> bool:
+    return reading.id not in VAGUE and reading.severity == "critical"
+
+
+def inconclusive(observed: str, tally: Tally, candidate: str, baseline: str) -> Finding:
+    """For a candidate that never failed, while its baseline failed too seldom to prove anything."""
+    assert tally.confirmation
+    return finding(
+        "inconclusive",
+        summary=f"{observed}, but that may have been luck.",
+        evidence=[tally.confirmation.evidence(candidate, baseline)],
+        next_step=f"`--repeat {tally.confirmation.repeat_needed}` would probably settle it.",
+    )
 
 
 def show_progress(line: str) -> None:

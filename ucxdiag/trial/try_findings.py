@@ -16,7 +16,7 @@ from ucxdiag.model.trial import SettingsTally, Trial
 from ucxdiag.text import some
 from ucxdiag.trial.own_settings import Assignment
 from ucxdiag.trial.program import Pmls
-from ucxdiag.trial.runner import names_a_cause
+from ucxdiag.trial.runner import inconclusive, names_a_cause
 
 #: Causes that look alike in a log: the CPU touched GPU memory.
 LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
@@ -77,7 +77,9 @@ def failing_trial(command: list[str], seen: Observations) -> Trial:
         recommendation = _recommendation(tested, baseline)
     elif tested and tested.confirmation:
         summary += "That is too seldom to tell whether any setting cures it."
-        findings = [*uncured_causes([baseline], seen.ucx), _inconclusive(tested)]
+        observed = f"It never failed with {describe(tested.settings)}"
+        findings = uncured_causes([baseline], seen.ucx)
+        findings.append(inconclusive(observed, tested, "the change", "the original"))
     else:
         overrides = list(_overrides(seen))
         tried = [tally for tally in seen.tallies if tally.failures]
@@ -136,16 +138,6 @@ def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
     if flags:
         advice += f" Open MPI needs `{' '.join(flags)}` to pass that on to other hosts."
     return advice
-
-
-def _inconclusive(tested: SettingsTally) -> Finding:
-    assert tested.confirmation
-    return finding(
-        "inconclusive",
-        summary=f"It never failed with {describe(tested.settings)}, but that may have been luck.",
-        evidence=[tested.confirmation.evidence("the change", "the original")],
-        next_step=f"`--repeat {tested.confirmation.repeat_needed}` would probably settle it.",
-    )
 
 
 def _bypass(cure: Change, pmls: Pmls) -> Iterator[Finding]:

@@ -52,7 +52,7 @@ class Field(NamedTuple):
         return os.fsdecode(text.value)
 
 
-class SiteSettings(NamedTuple):
+class FoundSettings(NamedTuple):
     settings: list[Setting]
     files: list[str]
     skipped: list[Setting]
@@ -63,7 +63,7 @@ def read_settings(
     release: tuple[int, ...],
     tables: Mapping[str, Field],
     environment: Mapping[str, str],
-) -> SiteSettings:
+) -> FoundSettings:
     libucs = linker.file_of(library, "ucs_status_string")
     installed = ucx_conf.installed_files(release, _built_in_directories(libucs, tables), libucs)
     hardware = _hardware(library)
@@ -97,7 +97,7 @@ def read_settings(
     _mark_unread(settings, tables)
     once_each = {(setting.name, setting.source): setting for setting in skipped}
     in_order = [settings[name] for name in sorted(settings)]
-    return SiteSettings(
+    return FoundSettings(
         in_order, list(dict.fromkeys(reversed(files)))[::-1], list(once_each.values())
     )
 
