@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ucxdiag import axes
-from ucxdiag.cli.options import choice_option
+from ucxdiag.cli.options import Verbose, choice_option
 from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, choose_all, parse_vary
@@ -65,6 +66,7 @@ def command(
     resume: Annotated[
         Path | None, _file("--resume", "Finish the run that this report is of.")
     ] = None,
+    verbose: Verbose = False,
 ) -> int:
     """Send GPU buffers under a matrix of UCX settings, and prove a fix.
 
@@ -109,12 +111,14 @@ def command(
         if not dry_run:
             run_loop(send_home(place))
         raise
-    return EXIT_CODES[run_loop(Leader(request, place).lead(_print)).status]
+    return EXIT_CODES[
+        run_loop(Leader(request, place).lead(partial(_print, verbose=verbose))).status
+    ]
 
 
-def _print(report: "Report") -> None:
+def _print(report: "Report", *, verbose: bool) -> None:
     from ucxdiag.cluster.ranks import reaches_terminal
     from ucxdiag.render.terminal import report_text
 
     colour = reaches_terminal(1) and not os.environ.get("NO_COLOR")
-    print(report_text(report, colour=colour), end="", flush=True)
+    print(report_text(report, colour=colour, verbose=verbose), end="", flush=True)

@@ -37,6 +37,9 @@ OutputPath = Annotated[
 Redact = Annotated[
     bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
 ]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Print every section, not one screen.")
+]
 RunTimeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
 ]

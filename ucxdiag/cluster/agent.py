@@ -15,7 +15,13 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from ucxdiag.axes import OPERATIONS, TRANSPORTS
-from ucxdiag.cluster.launchers import HandoffSocket, Identity, NestedLaunch, launcher_for
+from ucxdiag.cluster.launchers import (
+    HandoffSocket,
+    Identity,
+    NestedLaunch,
+    launcher_for,
+    library_environment,
+)
 from ucxdiag.cluster.link import Link
 from ucxdiag.cluster.messages import (
     Beat,
@@ -209,6 +215,8 @@ class Side:
     def _start_worker(self) -> Child:
         job, site, identity = self._job, self._site, self._identity
         environment = _for_worker(site.environment, identity.environment if identity else {})
+        if not any(name.startswith("LD_LIBRARY") for name in job.settings):
+            environment.update(library_environment(site.host.mpi))
         for transport in TRANSPORTS.values():  # An allocator's package may load one too.
             environment.update(transport.site_ucx)
         if OPERATIONS[job.order.operation].measures != "latency":  # Pairs share their rank's cores.

@@ -209,3 +209,8 @@ HYDRA = Launcher(
 def launcher_for(mpi: Mpi) -> Launcher:
     """Every MPI but Open MPI and its derivatives comes with Hydra."""
     return OPEN_MPI if mpi.vendor == "Open MPI" else HYDRA
+
+
+def library_environment(mpi: Mpi) -> dict[str, str]:
+    """Makes a worker's mpi4py load the library that the survey found."""
+    return {"MPI4PY_LIBMPI": mpi.path} if mpi.path else {}

@@ -15,6 +15,8 @@ from ucxdiag.findings.configuration import (
     intended_value,
     whereabouts,
 )
+from ucxdiag.findings.gpus import check_gpus
+from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Inventory, Problem, Ucx, problem_of
@@ -313,6 +315,8 @@ CHECKS = (
     mixed_copies,
     wheels,
     launcher,
+    check_libraries,
+    check_gpus,
     network_devices,
     memlock,
     gpudirect,

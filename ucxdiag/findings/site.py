@@ -1,4 +1,4 @@
-"""Findings of a run that are about the site: its MPI's own path, its settings and its hosts."""
+"""Findings of a run that are about the site: its settings and its hosts."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.findings.failures import evidence_of, programs_of
+from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.hosts import difference_findings, partly_tested
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
@@ -50,31 +49,6 @@ def hosts_by_reason(reasons: dict[str, str]) -> list[str]:
     for host, reason in reasons.items():
         hosts[reason].append(host)
     return [f"{collapse(names)}: {reason}" for reason, names in hosts.items()][:10]
-
-
-def users_path_findings(report: Report) -> Iterator[Finding]:
-    mpi = report.site_mpi
-    if mpi is None or mpi.uses_ucx or not mpi.cells:
-        return
-    failing = [cell for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)]
-    if failing:
-        cause = failing[0].finding or "cell-failed"
-        yield finding(
-            cause,
-            severity="critical" if any(cell.core for cell in failing) else "warning",
-            summary=f"MPI as users get it{mpi.where} breaks {programs_of(failing, failing)}. "
-            f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
-            evidence=evidence_of(failing[0]),
-            next_step="Apply the fix." if mpi.cured_by_fix else None,
-        )
-    elif mpi.uses_ucx is False:
-        yield finding(
-            "pml-ucx-not-selected",
-            severity="info",
-            summary=f"Left to itself, MPI{mpi.where} uses {mpi.path} and not UCX, so "
-            "UCX's settings have no effect on such jobs.",
-            next_step="Nothing, if that is intended.",
-        )
 
 
 def site_findings(report: Report, circumstances: Circumstances) -> Iterator[Finding]:

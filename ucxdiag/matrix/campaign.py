@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.findings.coverage import deciding_cells, gives_answer
 from ucxdiag.findings.hosts import cross_checks
-from ucxdiag.findings.status import obstacle
+from ucxdiag.findings.obstacles import obstacle
 from ucxdiag.matrix.advice import Advice, Adviser
 from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.cost import measure_latency, priced, where_to_measure

@@ -14,6 +14,8 @@ from ucxdiag.cluster.messages import Survey, Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
 from ucxdiag.findings.configuration import check_settings, module_is_absent
+from ucxdiag.findings.gpus import check_gpus
+from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.inventory.host import take_inventory
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
@@ -79,5 +81,5 @@ async def _survey(environment: dict[str, str], wanted: list[str]) -> Survey:
         host=inventory.host,
         lacking=[name for name in wanted if known and name not in known],
         absent_modules=[name for name in named if known and module_is_absent(name, known)],
-        findings=check_settings(inventory),
+        findings=[*check_settings(inventory), *check_libraries(inventory), *check_gpus(inventory)],
     )

@@ -104,12 +104,16 @@ class Mpi(Struct, kw_only=True):
     path: str | None = None
     problem: str | None = None
     problem_parts: Problem | None = None
+    #: How its copy or its UCX differs from what the launcher or the loaded modules stand for.
+    mismatches: list[Problem] = []
     #: The launcher that belongs to this library.
     mpiexec: str | None = None
     #: Whether it was built with UCX support; None where that cannot be told without starting it.
     has_ucx: bool | None = None
     #: Why its UCX component does not load, where it has one.
     ucx_problem: str | None = None
+    #: Whether its UCX is linked into it, so that no libucp of the site's is used or can be watched.
+    ucx_built_in: bool = False
     #: The site's variables that choose MPI's path or switch its GPU support.
     settings: dict[str, str] = {}
 
@@ -119,6 +123,9 @@ class Gpu(Struct, kw_only=True):
     #: In bytes. Free memory is 0 where NVML cannot tell.
     memory_total: int = 0
     memory_free: int = 0
+    uuid: str = ""
+    #: In "exclusive-process" mode only one process at a time gets a context, unless MPS is on.
+    compute_mode: Literal["default", "exclusive-process", "prohibited"] = "default"
 
 
 class Cuda(Struct, kw_only=True):
@@ -133,6 +140,8 @@ class Cuda(Struct, kw_only=True):
     problem: str | None = None
     problem_parts: Problem | None = None
     emulated: bool = False
+    #: Whether processes reach the GPUs through NVIDIA's Multi-Process Service.
+    mps: bool = False
 
 
 class Node(Struct, kw_only=True):

@@ -27,7 +27,7 @@ _STYLES = {
 }
 
 
-def report_text(report: Report, *, colour: bool = False) -> str:
+def report_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
     """The whole report, ending in a newline."""
     sections = [*body_sections(report, compact=True), fix_section(report)]
     return page_text(shown_status(report), headline(report), opening(report), sections, colour)

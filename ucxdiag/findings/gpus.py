@@ -1,0 +1,13 @@
+"""Findings about how a host's GPUs may be shared, for both `doctor` and `matrix`."""
+
+from collections.abc import Iterator
+
+from ucxdiag.findings.catalogue import finding
+from ucxdiag.model.finding import Finding
+from ucxdiag.model.stack import Inventory
+
+
+def check_gpus(inventory: Inventory) -> Iterator[Finding]:
+    cuda = inventory.host.cuda
+    if cuda.mps:
+        yield finding("mps-active")

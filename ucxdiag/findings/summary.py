@@ -1,0 +1,42 @@
+"""A finished run in a few sentences: whose programs break, where, and what was not covered."""
+
+from collections.abc import Iterator
+
+from ucxdiag.findings.catalogue import CATALOGUE
+from ucxdiag.findings.coverage import not_covered
+from ucxdiag.findings.failures import programs_of
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.report import Report
+from ucxdiag.text import collapse, first_sentence
+
+_MOST_CAUSES = 3
+
+
+def summary_of(report: Report) -> str:
+    own = [cell for cell in report.cells if cell.site and cell.verdict != "skipped"]
+    failing = [cell for cell in own if cell.failed and cell.id not in report.known_failures]
+    passing = sum(cell.verdict == "pass" for cell in own)
+    count = f"{passing} of {len(own)} cells pass with the site's settings"
+    if report.status == "ok" and passing < len(own):
+        count += "; the rest are known failures"
+    if skipped := sum(cell.site and cell.verdict == "skipped" for cell in report.cells):
+        count += f" ({skipped} more could not run)"
+    return " ".join(
+        filter(None, [*_what_breaks(report, failing), f"{count}.", not_covered(report)])
+    )
+
+
+def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
+    """The gravest finding, and then whose programs each cause breaks."""
+    if report.status == "ok":
+        return
+    faulty = [host.name for host in report.host_results if host.status == report.status]
+    where = f" on {collapse(faulty)}" if 0 < len(faulty) < len(report.host_results) else ""
+    for found in report.findings[:_MOST_CAUSES]:
+        victims = [cell for cell in failing if cell.id in found.cells and cell.finding == found.id]
+        if victims:
+            title, programs = CATALOGUE[found.id].title, programs_of(victims, failing)
+            yield f"{title}{where}. This breaks {programs}."
+        elif found is report.findings[0] or found.severity == "critical":
+            yield f"{first_sentence(found.summary)}."
+        where = ""
