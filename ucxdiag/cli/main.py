@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -9,6 +10,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ucxdiag import __version__
+from ucxdiag.cli.streams import prepare_streams
 from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.errors import UserError
 
@@ -26,6 +28,9 @@ COMMANDS = {
     "schema": "schema",
 }
 UNKNOWN = 3
+#: Rank 0 speaks for all the ranks of these. Any other command runs by itself on each.
+_COLLECTIVE = ("matrix", "doctor")
+_SECONDS_FOR_RANK_0 = 3
 
 # Typer has changed where it keeps this class, but BadParameter has always derived from it.
 _UsageError: Any = typer.BadParameter.__base__
@@ -84,42 +89,38 @@ def run(arguments: Sequence[str]) -> int:
         status = build_app()(list(arguments), prog_name="ucxdiag", standalone_mode=False)
         sys.stdout.flush()
     except _UsageError as error:
-        return _refuse(_usage_message(error))
+        message = _usage_message(error)
     except UserError as error:
-        return _refuse(str(error))
+        message = str(error)
     except (typer.Abort, KeyboardInterrupt):
-        return _refuse("interrupted")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return UNKNOWN
+        message = "interrupted"
     except OSError as error:
-        return _refuse(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
+        message = f"{error.filename or 'input or output failed'}: {error.strerror or error}"
     except Exception as error:
         if os.environ.get("UCXDIAG_TRACEBACK"):
             raise
-        return _refuse(f"internal error: {error!r} (UCXDIAG_TRACEBACK=1 shows where)")
-    # Typer answers Ctrl-C with 130, which monitoring does not know.
-    return min(status, UNKNOWN) if isinstance(status, int) else 0
-
-
-def _refuse(message: str) -> int:
-    try:
-        first = place_in_job(os.environ).rank == 0
-    except UserError:
-        first = True
-    if not first:
-        # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
-        return 0
-    print(f"ucxdiag: {message}", file=sys.stderr)
+        message = f"internal error: {error!r} (UCXDIAG_TRACEBACK=1 shows where)"
+    else:
+        # Typer answers Ctrl-C with 130, which monitoring does not know.
+        return min(status, UNKNOWN) if isinstance(status, int) else 0
+    if not (arguments and arguments[0] in _COLLECTIVE and _rank_0_says_it()):
+        print(f"ucxdiag: {message}", file=sys.stderr)
     return UNKNOWN
 
 
+def _rank_0_says_it() -> bool:
+    """All ranks have the same command line, and 500 copies of one complaint help nobody."""
+    try:
+        if place_in_job(os.environ).rank == 0:
+            return False
+        # A launcher may answer a failing rank by killing rank 0 before it has spoken.
+        time.sleep(_SECONDS_FOR_RANK_0)
+    except (UserError, KeyboardInterrupt):
+        return False
+    # Open MPI would have ended this rank by now if rank 0 had failed too.
+    return "OMPI_COMM_WORLD_RANK" not in os.environ
+
+
 def main() -> NoReturn:
-    # The number of a closed standard stream would go to the next pipe or socket.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(spare)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    prepare_streams()
     sys.exit(run(sys.argv[1:]))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ucxdiag import axes
-from ucxdiag.cli.options import Verbose, choice_option
+from ucxdiag.cli.options import Verbose, choice_option, file_name
 from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, choose_all, parse_vary
@@ -23,7 +23,7 @@ def _choice(flag: str, names: Collection[str], text: str) -> Any:
 
 
 def _file(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar="FILE", help=text, readable=False)
+    return typer.Option(flag, metavar="FILE", help=text, parser=file_name)
 
 
 def command(
@@ -93,9 +93,7 @@ def command(
     if isolate and (jobs or 1) > 1:
         raise UserError("--isolate runs one cell at a time, so it does not go with --jobs")
     if place.rank:
-        if not dry_run:
-            run_loop(follow(place))
-        return 0
+        return 0 if dry_run else run_loop(follow(place))
 
     try:
         request = read_request(

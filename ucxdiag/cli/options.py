@@ -24,6 +24,13 @@ def format_option(names: Collection[str]) -> Any:
     return choice_option("--format", "-f", names=names, metavar="FORMAT", help=listed)
 
 
+def file_name(typed: str) -> Path:
+    """Path would drop a final slash, and so make a file of what was meant for a directory."""
+    if typed.endswith(("/", "/.")):
+        raise UserError(f"{printable(typed)} names a directory; name a file in it")
+    return Path(typed)
+
+
 TextOrJson = Annotated[
     str, choice_option("--format", names=TEXT_OR_JSON, metavar="text|json", help="How to print.")
 ]
@@ -32,7 +39,9 @@ ReportPath = Annotated[
 ]
 OutputPath = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Write to this file, atomically."),
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Write to this file, atomically.", parser=file_name
+    ),
 ]
 Redact = Annotated[
     bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
@@ -51,18 +60,29 @@ def wants_colour(output: Path | None) -> bool:
 
 
 def emit(
-    text: str, output: Path | None, sources: Sequence[Path] = (), *, backup: bool = False
+    text: str,
+    output: Path | None,
+    sources: Sequence[Path] = (),
+    *,
+    backup: bool = False,
+    started: str = "",
 ) -> None:
-    """Write UTF-8 whatever the locale, since the formats declare it. Never replace a source."""
-    from ucxdiag.files.writing import keep_old, write_atomic
+    """Write UTF-8 whatever the locale, since the formats declare it. Never replace a source.
+
+    A report is kept as FILE~, unless the text is that of one which `started` later.
+    """
+    from ucxdiag.files.report_file import report_in
+    from ucxdiag.files.writing import is_stream, keep_old, write_atomic
 
     data = text.encode(errors="backslashreplace")
+    sys.stdout.flush()
     if output is None or str(output) == "-":
-        sys.stdout.flush()
         sys.stdout.buffer.write(data)
-    elif output.exists() and any(one.exists() and one.samefile(output) for one in sources):
-        raise UserError(f"cannot write {output}: it is the report being read; name another file")
-    else:
-        if backup and (kept := keep_old(output, data)):
-            print(printable(f"ucxdiag: what {output} held is kept as {kept}"), file=sys.stderr)
-        write_atomic(output, data)
+        return
+    if output.is_file() and not is_stream(output):
+        read = (Path("/dev/stdin") if str(one) == "-" else one for one in sources)
+        if any(one.exists() and one.samefile(output) for one in read):
+            raise UserError(f"cannot write {output}: it is the report being read; name another")
+        if backup or ((old := report_in(output)) and old.started >= started):
+            keep_old(output, data)
+    write_atomic(output, data)

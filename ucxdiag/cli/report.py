@@ -42,5 +42,6 @@ def command(
         "json": json,
     }[choose("format", format_name, FORMATS)]
     report = read_report(path)
-    emit(render(redacted(report) if redact else report), output, [path])
+    started = report.started if format_name == "json" else ""
+    emit(render(redacted(report) if redact else report), output, [path], started=started)
     return 0

@@ -12,13 +12,14 @@ from ucxdiag.axes import AXES, PRESETS
 from ucxdiag.errors import Mistake, UserError
 from ucxdiag.files.convert import check_version, key_spelling, respelt
 from ucxdiag.files.reading import Limit, read_text
+from ucxdiag.files.report_file import holds_report
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, KnownFailure, Plan
 from ucxdiag.names import choose, choose_all, is_variable, parse_vary, unknown, variable_spelling
 from ucxdiag.text import shown
 
 Readers = Mapping[str, Callable[[Any], Any]]
-_LIMIT = Limit(1 << 20, "1 MiB, the limit for a plan")
+_LIMIT = Limit(1 << 20, "1 MiB, the limit for a plan; a report goes with --resume")
 FAILURES = tuple(verdict for verdict in get_args(Verdict) if verdict not in ("pass", "skipped"))
 #: Other spellings of a plan's keys.
 ALIASES = {axis: f"{axis}s" for axis in AXES} | {
@@ -40,6 +41,10 @@ def read_plan(path: str | Path) -> Plan:
     try:
         return _plan(_parse_toml(text))
     except Mistake as mistake:
+        if holds_report(text):
+            raise UserError(
+                f"{path}: it is a report, and a plan is TOML; to finish its run, use --resume"
+            ) from None
         line = _line_of(text, mistake.word)
         raise UserError(f"{path}: {f'line {line}: ' if line else ''}{mistake}") from None
 

@@ -9,6 +9,13 @@ from typing import BinaryIO, NamedTuple
 from ucxdiag.errors import UserError
 
 _CHUNK = 1 << 20
+_UNPACKERS = {
+    b"\x1f\x8b": "gunzip",
+    b"\xfd7zXZ\0": "unxz",
+    b"BZh": "bunzip2",
+    b"\x28\xb5\x2f\xfd": "unzstd",
+    b"PK\3\4": "unzip",
+}
 
 
 class Limit(NamedTuple):
@@ -20,6 +27,8 @@ class Limit(NamedTuple):
 def read_text(path: str | Path, limit: Limit) -> str:
     """The text of a file, or of standard input for `-`, with plain newlines."""
     try:
+        if str(path) == "-" and sys.stdin is None:
+            raise UserError("standard input is closed")
         if str(path) == "-":
             data = _read_bounded(sys.stdin.buffer, limit.size)
         else:
@@ -29,8 +38,9 @@ def read_text(path: str | Path, limit: Limit) -> str:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from None
     if data is None:
         raise UserError(f"{path}: larger than {limit.words}")
-    if data.startswith(b"\x1f\x8b"):
-        raise UserError(f"{path}: the file is compressed; unpack it with gunzip first")
+    for magic, program in _UNPACKERS.items():
+        if data.startswith(magic):
+            raise UserError(f"{path}: the file is compressed; unpack it with {program} first")
     text = _decode(path, data).lstrip("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

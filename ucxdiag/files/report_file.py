@@ -1,7 +1,9 @@
 """Reports as JSON files."""
 
 import json
+import re
 from collections import Counter
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ from ucxdiag.text import shown
 
 _LIMIT = Limit(1 << 30, "1 GiB, the limit for a report")
 _SOURCE = "`ucxdiag matrix --json FILE` writes one"
+#: How a report begins, and what stands before that on its line. A launcher repeats its label.
+_OPENING = re.compile(r'^(?P<label>[^{\n]{0,200})\{\s*(?:(?P=label) *)?"schema_version"', re.M)
 
 
 def encode_report(report: Report) -> bytes:
@@ -47,6 +51,17 @@ def read_report(path: str | Path) -> Report:
     except UnicodeEncodeError as error:
         raise UserError(f"{path}: the value {shown(error.object)} is not valid text") from None
     return report
+
+
+def report_in(path: Path) -> Report | None:
+    """The report, if that is what a file holds."""
+    with suppress(UserError):
+        return read_report(path)
+    return None
+
+
+def holds_report(text: str) -> bool:
+    return _OPENING.search(text) is not None
 
 
 def _parse(text: str) -> Any:
@@ -79,6 +94,19 @@ def _not_a_number(name: str) -> object:
 def _syntax_cause(error: json.JSONDecodeError) -> str:
     rest = error.doc[error.pos : error.pos + 40]
     found = shown(rest.partition("\n")[0])
+    opening = _OPENING.search(error.doc)
+    if opening and (before := error.doc[: opening.end("label")].strip()):
+        label = opening["label"].strip()
+        if label and opening[0].count(label) > 1:
+            return (
+                f"each line begins with {shown(label)}, as `srun -l` or `mpiexec --tag-output` "
+                "leaves it; remove that, or give --json a file instead of standard output"
+            )
+        line = error.doc.count("\n", 0, opening.start()) + 1
+        return (
+            f"other text ({shown(before.splitlines()[0])}) comes before the report, which begins "
+            f"on line {line}; remove that text"
+        )
     if not error.doc[: error.pos].strip():
         return f"not JSON (found {found}), so not a report; {_SOURCE}"
     if error.msg == "Extra data":

@@ -1,32 +1,36 @@
 """Writing files so that a reader never sees a part of one, and nobody's work is lost."""
 
+import errno
 import hashlib
 import os
 import re
 import secrets
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from ucxdiag.errors import UserError
+from ucxdiag.text import printable
 
-_OWN_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+_DESCRIPTOR = re.compile(r"/proc/(\d+)(?:/task/\d+)?/fd/(\d+)")
+_MOST_LINKS = 40
+_SECONDS_FOR_READER = 5
 _SEAL = re.compile(rb"(?:#|<!--) ucxdiag (\w{12})(?: -->)?\n\Z")
 
 
 def write_atomic(path: str | Path, data: bytes) -> None:
     """Write `data` to `path`, keeping an existing file's permissions and a symbolic link.
 
-    A device or a pipe cannot be replaced, so it is written to directly.
+    A device, a pipe or an open descriptor cannot be replaced, so it is appended to.
     """
     with _explained(path):
         if is_stream(path):
-            # Opening /dev/stdout afresh would truncate a batch log that it is redirected to.
-            descriptor = _OWN_STREAMS.get(Path(path))
-            with open(descriptor or path, "wb", closefd=descriptor is None) as stream:
+            with suppress(BrokenPipeError), open(_open_stream(path), "wb") as stream:
                 stream.write(data)
             return
         target = _target(path)
@@ -40,25 +44,25 @@ def write_atomic(path: str | Path, data: bytes) -> None:
             temporary.replace(target)
 
 
-def keep_old(path: Path, new: bytes) -> Path | None:
+def keep_old(path: Path, new: bytes) -> None:
     """Copy a file that `new` is about to replace to FILE~, which module systems pass over.
 
     An earlier FILE~ becomes FILE.~N~, since it may be the only copy of a hand-written original.
     """
     if is_stream(path) or not path.is_file():
-        return None
+        return
     check_writable(path)
     backup = path.with_name(f"{path.name}~")
     with _explained(backup):
         old = path.read_bytes()
         if old in (b"", new):
-            return None
+            return
         if backup.is_symlink() or (backup.is_file() and backup.read_bytes() != old):
             names = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
             backup.rename(next(name for name in names if not os.path.lexists(name)))
         write_atomic(backup, old)
         shutil.copymode(path, backup)
-    return backup
+    print(printable(f"ucxdiag: what {path} held is kept as {backup}"), file=sys.stderr)
 
 
 def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:
@@ -91,7 +95,39 @@ def check_writable(path: str | Path) -> None:
 
 def is_stream(path: str | Path) -> bool:
     given = Path(path)
-    return given in _OWN_STREAMS or given.is_char_device() or given.is_fifo()
+    return given.is_char_device() or given.is_fifo() or _as_descriptor(given) is not None
+
+
+def _as_descriptor(path: Path) -> tuple[int, int] | None:
+    """The process and the number, for /dev/stdout, /dev/fd/3 and whatever links to one."""
+    for _ in range(_MOST_LINKS):
+        path = Path(os.path.realpath(path.parent), path.name)
+        if match := _DESCRIPTOR.fullmatch(str(path)):
+            return int(match[1]), int(match[2])
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def _open_stream(path: str | Path) -> int:
+    process, number = _as_descriptor(Path(path)) or (0, 0)
+    if process == int(os.readlink("/proc/self")):
+        # Opened afresh, a batch log would be written to at another place than the shell's.
+        return os.dup(number)
+    deadline = time.monotonic() + _SECONDS_FOR_READER
+    while True:
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno != errno.ENXIO or not Path(path).is_fifo():
+                raise
+            if time.monotonic() > deadline:
+                raise UserError(f"cannot write {path}: it is a pipe that nothing reads") from None
+            time.sleep(0.05)
+        else:
+            os.set_blocking(descriptor, True)
+            return descriptor
 
 
 def _target(path: str | Path) -> Path:

@@ -1,16 +1,23 @@
-"""Keeps the --json file a valid report from the first moment of a run to the last."""
+"""Keeps the --json file a valid report from the first moment of a run to the last.
+
+Another run may be given the same file. One that finds the file changed stops saving as it goes,
+and in the end never puts an older report over a newer one.
+"""
 
 import asyncio
+import glob
 import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ucxdiag.errors import UserError
-from ucxdiag.files.report_file import encode_report
-from ucxdiag.files.writing import check_writable, is_stream, write_atomic
+from ucxdiag.files.report_file import encode_report, report_in
+from ucxdiag.files.writing import check_writable, is_stream, keep_old, write_atomic
 from ucxdiag.model.report import Report
+from ucxdiag.process.stopping import default_signals
 
 #: Saving takes at most about a tenth of the run, however large the report grows.
 _REST_FACTOR = 10
@@ -23,7 +30,9 @@ class Checkpoint:
         check_writable(path)
         self._path, self._resumed = path, resumed
         # What is written to a pipe cannot be taken back, so it gets the last report only.
-        self._is_file = not is_stream(path)
+        self._is_file = self._takes_snapshots = not is_stream(path)
+        #: What the file holds unless another run has written to it.
+        self._expected = self._content() if resumed and self._is_file else b""
         self._backup: Path | None = None
         self._not_before = 0.0
         self._pending: asyncio.TimerHandle | None = None
@@ -34,22 +43,22 @@ class Checkpoint:
         if self._resumed or not self._is_file:
             return
         if self._path.exists() and self._path.stat().st_size:
-            self._backup = self._path.with_name(
-                f"{self._path.name[:200]}.{time.time_ns()}.previous"
-            )
+            if report_in(self._path) is None:
+                keep_old(self._path, b"")
+            self._backup = self._name_aside(time.time_ns())
             try:
                 shutil.copy2(self._path, self._backup)
             except OSError as error:
                 self._discard_backup()
                 raise UserError(f"cannot keep a copy of {self._path}: {error.strerror}") from None
         try:
-            write_atomic(self._path, encode_report(report))
+            self._save(report)
         except UserError:
             self._discard_backup()
             raise
 
     def update(self, snapshot: Callable[[], Report]) -> None:
-        if self._pending or not self._is_file:
+        if self._pending or not self._takes_snapshots:
             return
         began = time.monotonic()
         if began < self._not_before:
@@ -57,10 +66,11 @@ class Checkpoint:
             self._pending = loop.call_later(self._not_before - began, self._update_late, snapshot)
             return
         try:
-            write_atomic(self._path, encode_report(snapshot()))
+            if self._is_ours():
+                self._save(snapshot())
         except UserError as error:
             if not self._has_failed:
-                print(f"ucxdiag: {error}; the run goes on", file=sys.stderr)
+                _say(f"{error}; the run goes on")
             self._has_failed = True
         spent = time.monotonic() - began
         self._not_before = began + spent * _REST_FACTOR if spent > _QUICK_SECONDS else 0.0
@@ -72,32 +82,83 @@ class Checkpoint:
     def finish(self, report: Report, *, interrupted: bool) -> None:
         if self._pending:
             self._pending.cancel()
-        self._is_file = False  # No snapshot may follow.
+        self._takes_snapshots = False
+        if not self._is_file:
+            with default_signals():  # The reader may keep this process waiting for ever.
+                write_atomic(self._path, encode_report(report))
+            return
+        other = None if self._is_ours() else report_in(self._path)
         nothing_learnt = report.status == "unknown" and not any(
             cell.tested for cell in report.cells
         )
-        if nothing_learnt and (self._resumed or (self._backup and not interrupted)):
+        if nothing_learnt and (other or self._resumed or (self._backup and not interrupted)):
             self.abandon()
-            print(
-                f"ucxdiag: nothing was tested, so {self._path} is left as it was", file=sys.stderr
-            )
+            _say(f"nothing was tested, so {self._path} is left as it was")
             return
         try:
-            write_atomic(self._path, encode_report(report))
+            if other and _outranks(other, report):
+                aside = self._name_aside(time.time_ns())
+                write_atomic(aside, encode_report(report))
+                _say(f"another run has saved {self._path}, so this run's report is {aside}")
+            else:
+                self._save(report)
             if report.complete:
                 self._discard_backup()
+                self._discard_older_backups(report)
         finally:
-            if self._backup:
-                print(f"ucxdiag: the earlier report is kept as {self._backup}", file=sys.stderr)
+            self._mention_backup()
 
     def abandon(self) -> None:
-        """Put the earlier report back."""
-        if self._backup:
+        """Put the earlier report back, unless another run has saved its own meanwhile."""
+        if not self._backup:
+            return
+        if self._is_ours():
             write_atomic(self._path, self._backup.read_bytes())
             shutil.copystat(self._backup, self._path)
             self._discard_backup()
+        elif (other := report_in(self._path)) and other.complete:
+            self._discard_backup()
+        self._mention_backup()
+
+    def _save(self, report: Report) -> None:
+        data = encode_report(report)
+        write_atomic(self._path, data)
+        self._expected = data
+
+    def _is_ours(self) -> bool:
+        return self._content() in (self._expected, b"")
+
+    def _content(self) -> bytes:
+        with suppress(OSError):
+            return self._path.read_bytes()
+        return b""
+
+    def _name_aside(self, number: int) -> Path:
+        return self._path.with_name(f"{self._path.name[:200]}.{number}.previous")
+
+    def _mention_backup(self) -> None:
+        if self._backup:
+            _say(f"the earlier report is kept as {self._backup}")
 
     def _discard_backup(self) -> None:
         if self._backup:
             self._backup.unlink(missing_ok=True)
             self._backup = None
+
+    def _discard_older_backups(self, report: Report) -> None:
+        """Those that the interrupted run left, now that it has been finished."""
+        pattern = f"{glob.escape(self._path.name[:200])}.{'[0-9]' * 19}.previous"
+        for path in self._path.parent.glob(pattern) if self._resumed else []:
+            if (earlier := report_in(path)) and earlier.started <= report.started:
+                with suppress(OSError):
+                    path.unlink()
+
+
+def _outranks(other: Report, own: Report) -> bool:
+    """A finished result stays, against an unfinished run or one that began before it."""
+    has_result = other.complete and other.status != "unknown"
+    return has_result and (other.started > own.started or not own.complete)
+
+
+def _say(message: str) -> None:
+    print(f"ucxdiag: {message}", file=sys.stderr)

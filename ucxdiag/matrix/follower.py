@@ -17,6 +17,7 @@ from ucxdiag.findings.configuration import check_settings, module_is_absent
 from ucxdiag.findings.gpus import check_gpus
 from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.inventory.host import take_inventory
+from ucxdiag.model.finding import EXIT_CODES
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 
@@ -24,13 +25,20 @@ from ucxdiag.process.stopping import until_stopped
 _OF_ONE_HOST = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
 
 
-async def follow(place: Place) -> None:
+async def follow(place: Place) -> int:
+    """The exit status. Rank 0's is the verdict, which a launcher would replace with any other."""
     try:
         await until_stopped(_serve(place), launched=True)
     except Exception as error:
         # Rank 0 will report this rank as lost, but cannot know why.
         cause = error if isinstance(error, UserError) else repr(error)
         print(f"ucxdiag: rank {place.rank}: {cause}", file=sys.stderr)
+        return EXIT_CODES["unknown"] if isinstance(error, _NoLeader) else 0
+    return 0
+
+
+class _NoLeader(UserError):
+    """There will be no verdict."""
 
 
 async def _serve(place: Place) -> None:
@@ -38,7 +46,9 @@ async def _serve(place: Place) -> None:
         waiting = rendezvous.spread(None, place, os.environ)
         text = await asyncio.wait_for(waiting, 2 * rendezvous.PATIENCE_SECONDS)
     except TimeoutError:
-        raise UserError("rank 0 never said where to reach it") from None
+        raise _NoLeader("rank 0 never said where to reach it") from None
+    except UserError as error:
+        raise _NoLeader(error) from None
     invitation = link.Invitation.parse(text)
     line = await link.connect(invitation, same_host=invitation.addresses[0] == socket.gethostname())
     try:

@@ -4,8 +4,8 @@ import asyncio
 import os
 import select
 import signal
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -23,6 +23,19 @@ def run_loop(work: Awaitable[_T]) -> _T:
             signal.set_wakeup_fd(-1)
 
     return asyncio.run(main())
+
+
+@contextmanager
+def default_signals() -> Iterator[None]:
+    """For a call that may block: the loop's handlers would not run until it had returned."""
+    handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+    for number, handler in handlers.items():
+        signal.signal(number, signal.SIG_DFL if callable(handler) else handler)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 async def until_stopped(
