@@ -289,3 +289,27 @@ def test_ranks_started_from_an_interactive_slurm_shell_print_one_report(stack):
         "ompi4-ucx1.22", "mpiexec", "-n", "2", "ucxdiag", "doctor", env={"SLURM_PTY_PORT": "1"}
     )
     assert done.stdout.count("OK:") == 1
+
+
+@pytest.mark.parametrize("name", [NEW, "ompi4-ucx1.20"])
+@pytest.mark.parametrize("value", ["lo", "lo:1", "lo,none0", "l*", "^lo"])
+def test_it_objects_to_the_network_devices_that_ucx_objects_to(hosts, name, value):
+    cluster, env = hosts(1, name), {"UCX_NET_DEVICES": value}
+    said = cluster.run("ucx_info", "-p", "-u", "t", env=env)
+    result = json.loads(cluster.run("ucxdiag", "doctor", "--format", "json", env=env).stdout)
+    assert bool(alarms(result)) == ("not available" in said.stdout + said.stderr)
+
+
+def test_a_directory_that_the_user_may_not_enter_is_passed_over(stack, tmp_path):
+    (tmp_path / "builder").mkdir(mode=0)
+    as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.getuid() == 0 else []
+    env = {"UCX_MODULE_DIR": tmp_path / "builder/lib/ucx", "UCX_CONFIG_DIR": tmp_path / "builder/x"}
+    done = stack(NEW, *as_user, "ucxdiag", "doctor", "--format", "json", env=env)
+    result = json.loads(done.stdout)
+    assert result["status"] == "ok" and settings(result)["UCX_MODULE_DIR"]["state"] == "effective"
+
+
+def test_hosts_with_different_versions_are_not_ok_under_srun(slurm):
+    cluster = slurm(3, NEW, ucx={"gpu002": "1.20"})
+    done = cluster.run("srun", "-N3", "--mpi=pmi2", "ucxdiag", "doctor")
+    assert done.returncode == 1 and re.match(r"WARNING: .* UCX 1.20.*gpu002", done.stdout)

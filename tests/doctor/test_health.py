@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ucxdiag.doctor import check_host, checkup_of, worst_first
+from ucxdiag.doctor import check_host, checkup_of, compare_hosts, worst_first
 from ucxdiag.inventory.node import read_node
 from ucxdiag.model.stack import (
     Cuda,
@@ -160,6 +160,10 @@ def test_the_node_is_read_from_sysfs(tmp_path):
     files = {
         "sys/class/infiniband/mlx5_0/fw_ver": "20.31\n",
         "sys/class/infiniband/mlx5_0/hca_type": "MT4123\n",
+        "sys/class/infiniband/mlx5_0/ports/1/state": "1: DOWN\n",
+        "sys/class/net/eth7/operstate": "down\n",
+        "sys/class/net/lo/operstate": "unknown\n",
+        "sys/kernel/mm/memory_peers/nv_mem/version": "1.0\n",
         "sys/module/nv_peer_mem/refcnt": "",
         "dev/gdrdrv": "",
         "proc/sys/kernel/osrelease": "5.14.0-427.el9",
@@ -171,7 +175,9 @@ def test_the_node_is_read_from_sysfs(tmp_path):
         (tmp_path / name).write_text(text)
     node = read_node(tmp_path)
     assert (node.rdma_devices, node.peermem) == (["mlx5_0 (MT4123, firmware 20.31)"], "nv_peer_mem")
-    assert node.rdma_names == ["mlx5_0"]
+    assert (node.rdma_names, node.rdma_ports) == (["mlx5_0"], {"mlx5_0:1": "DOWN"})
+    assert node.idle_interfaces == {"eth7": "it is down"}
+    assert node.peer_registered and not node.has_rdma
     assert (node.gdrdrv, node.dmabuf, node.memlock_waived) == (True, True, True)
     assert not node.shm_writable
 
@@ -190,3 +196,68 @@ def test_the_worst_rank_speaks_for_its_host_and_the_worst_host_for_all():
     assert result["status"] == "critical"
     listed = [(one["name"], one["status"]) for one in result["host_results"]]
     assert listed == [("gpu002", "critical"), ("gpu001", "ok")]
+
+
+TWO_ADAPTERS = RDMA | {
+    "rdma_names": ["mlx5_0", "mlx5_1"],
+    "rdma_ports": {"mlx5_0:1": "ACTIVE", "mlx5_1:1": "DOWN"},
+    "interfaces": ["lo", "eth0"],
+    "idle_interfaces": {"eth0": "it is down"},
+    "peer_registered": True,
+}
+
+
+@pytest.mark.parametrize(
+    ("value", "version", "fault"),
+    [
+        ("mlx5_0:1,lo", "1.20.0", None),
+        ("lo:1", "1.22.0", "takes no port number"),
+        ("mlx5_0:1,mlx5_9:1", "1.22.0", "mlx5_9:1: there is no such device"),
+        ("mlx5_0:2", "1.22.0", "no such port"),
+        ("mlx5_1:1", "1.22.0", "its port is DOWN"),
+        ("mlx5_0:1,eth0", "1.22.0", "eth0: it is down"),
+        ("mlx5_0", "1.20.0", "needs the port"),
+        ("mlx5_0", "1.21.0", None),
+        ("^mlx5_1:1", "1.20.0", "literally"),
+        ("^mlx5_1:1", "1.21.0", None),
+        ("mlx5_[0-0]:1", "1.21.0", "literally"),
+        ("mlx5_[0-1]:1", "1.22.0", "mlx5_1:1: its port is DOWN"),
+        ("mlx5_*", "1.22.0", "literally"),
+        ("lo", "1.9.0", "does not use loopback"),
+    ],
+)
+def test_each_listed_device_is_judged_as_this_release_would(value, version, fault):
+    result = checkup(setting("UCX_NET_DEVICES", value), version=version, node=TWO_ADAPTERS)
+    assert result.status == ("warning" if fault else "ok")
+    assert not fault or fault in " ".join(result.findings[0].evidence)
+
+
+def test_adapters_whose_ports_are_all_down_need_no_gpudirect_or_locked_memory():
+    node = RDMA | {"rdma_ports": {"mlx5_0:1": "DOWN"}, "peermem": None, "memlock": 1 << 16}
+    result = checkup(node=node)
+    assert result.status == "ok" and "No RDMA port is active" in result.findings[0].summary
+
+
+@pytest.mark.parametrize(
+    ("version", "node", "works"),
+    [
+        ("1.17.0", {}, False),
+        ("1.18.0", {}, True),
+        ("1.17.0", {"peer_registered": True, "peermem": None}, True),
+        ("1.17.0", {"dmabuf": True}, True),
+        ("1.19.0", {"peermem": "efa_nv_peermem"}, False),
+    ],
+)
+def test_gpudirect_is_looked_for_where_this_release_looks(version, node, works):
+    found = [one.id for one in checkup(version=version, node=RDMA | node).findings]
+    assert ("gpudirect-unavailable" not in found) == works
+
+
+def test_a_host_with_another_ucx_is_a_warning_and_one_with_another_setting_is_not():
+    def text(odd):
+        hosts = [checkup().host, odd.host, checkup(name="gpu003").host]
+        return doctor_text(worst_first(compare_hosts([(host, []) for host in hosts])))
+
+    first_line = text(checkup(name="gpu002", version="1.20.0")).splitlines()[0]
+    assert first_line.startswith("WARNING") and "UCX 1.20.0 (others: 1.22.0) (gpu002)" in first_line
+    assert text(checkup(setting("UCX_RNDV_THRESH"), name="gpu002")).startswith("OK")

@@ -42,7 +42,7 @@ async def _check(place: Place, timeout: float, *, as_json: bool) -> int:
     probing = asyncio.create_task(take_inventory(os.environ, timeout))
     # Let the probes start, so that the rest is imported while they run.
     await asyncio.sleep(0.001)
-    from ucxdiag.doctor import check_host, checkup_of, worst_first
+    from ucxdiag.doctor import check_host, compare_hosts, worst_first
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.render.checkup import doctor_json, doctor_text
 
@@ -58,6 +58,6 @@ async def _check(place: Place, timeout: float, *, as_json: bool) -> int:
     # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
     if place.rank:
         return 0
-    checkups = worst_first((checkup_of(*result) for result in results), unheard)
+    checkups = worst_first(compare_hosts(results), unheard)
     print((doctor_json if as_json else doctor_text)(checkups))
     return EXIT_CODES[checkups[0].status]

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 from ucxdiag.doctor.checks import CHECKS
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.model.finding import Finding, most_severe_first, status_of
+from ucxdiag.findings.hosts import differences
+from ucxdiag.model.finding import WORST_FIRST, Finding, most_severe_first, status_of
 from ucxdiag.model.report import Checkup
 from ucxdiag.model.stack import Host, Inventory
-from ucxdiag.text import first_sentence
-
-_WORST_FIRST = ("critical", "unknown", "warning", "ok")
+from ucxdiag.text import first_sentence, some
 
 
 def check_host(inventory: Inventory) -> list[Finding]:
@@ -31,6 +30,25 @@ def checkup_of(host: Host, findings: list[Finding]) -> Checkup:
     return Checkup(status=status, summary=summary, findings=findings, host=host)
 
 
+def compare_hosts(results: list[tuple[Host, list[Finding]]]) -> list[Checkup]:
+    """Hosts with other versions of UCX or MPI may not work together, however sound each is."""
+    hosts = [host for host, _ in results]
+    odd, mixed = differences(hosts), differences(hosts, ("UCX", "MPI"))
+    checkups = []
+    for host, findings in results:
+        if host.name in odd:
+            phrases = mixed.get(host.name) or odd[host.name]
+            differs = finding(
+                "host-differs",
+                severity="warning" if host.name in mixed else "info",
+                summary=f"The stack differs from other hosts': {some(phrases, 3)}.",
+                evidence=odd[host.name][:10],
+            )
+            findings = [*findings, differs]
+        checkups.append(checkup_of(host, findings))
+    return checkups
+
+
 def worst_first(checkups: Iterable[Checkup], unheard: int = 0) -> list[Checkup]:
     """One for each host: that of its worst rank. Ranks that never reported count as a host."""
     ordered = list(checkups)
@@ -39,7 +57,7 @@ def worst_first(checkups: Iterable[Checkup], unheard: int = 0) -> list[Checkup]:
         step = "Run `ucxdiag doctor` on each missing host alone, or raise --timeout."
         lost = finding("stack-incomplete", summary=summary, next_step=step, layer="")
         ordered.append(checkup_of(Host(name=""), [lost]))
-    ordered.sort(key=lambda checkup: (_WORST_FIRST.index(checkup.status), checkup.host.name))
+    ordered.sort(key=lambda one: (WORST_FIRST.index(one.status), one.host.name))
     by_host: dict[str, Checkup] = {}
     for checkup in ordered:
         first = by_host.setdefault(checkup.host.name, checkup)

@@ -137,11 +137,11 @@ def traits(host: Host) -> dict[str, str]:
     }
 
 
-def differences(hosts: list[Host]) -> dict[str, list[str]]:
+def differences(hosts: list[Host], only: Iterable[str] = ()) -> dict[str, list[str]]:
     """For each odd host, a phrase for each trait that it does not share with most."""
     described = [(host.name, traits(host)) for host in hosts]
     found: dict[str, dict[str, None]] = defaultdict(dict)
-    for trait in dict.fromkeys(trait for _, values in described for trait in values):
+    for trait in only or dict.fromkeys(trait for _, values in described for trait in values):
         counts = Counter(values.get(trait, "unset") for _, values in described)
         usual = counts.most_common(1)[0][0]
         for name, values in described:

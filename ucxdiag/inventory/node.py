@@ -1,9 +1,12 @@
 """Facts about this host that the kernel gives for the asking."""
 
+import errno
+import fcntl
 import os
 import platform
 import re
 import resource
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +16,7 @@ _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 #: The first Linux whose RDMA drivers can register a dma-buf.
 _DMABUF_KERNEL = (5, 12)
 _CAP_IPC_LOCK = 14
+_SIOCGIFADDR = 0x8915
 
 
 def describe_system() -> str:
@@ -27,10 +31,19 @@ def read_node(root: Path = Path("/")) -> Node:
     modules = root / "sys/module"
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     rdma = sorted(root.glob("sys/class/infiniband/*"))
+    interfaces = sorted(root.glob("sys/class/net/*"))
     node = Node(
         rdma_devices=[_rdma_device(path) for path in rdma],
         rdma_names=[path.name for path in rdma],
-        interfaces=sorted(path.name for path in root.glob("sys/class/net/*")),
+        rdma_ports={
+            f"{device.name}:{port.name}": state
+            for device in rdma
+            for port in sorted(device.glob("ports/*"))
+            if (state := _text(port / "state").rpartition(" ")[2])
+        },
+        interfaces=[path.name for path in interfaces],
+        idle_interfaces={path.name: why for path in interfaces if (why := _why_idle(path, root))},
+        peer_registered=os.path.exists(root / "sys/kernel/mm/memory_peers/nv_mem/version"),
         peermem=next((name for name in _PEER_MEMORY_MODULES if (modules / name).exists()), None),
         dmabuf=_has_dmabuf(root),
         gdrdrv=(modules / "gdrdrv").exists() or (root / "dev/gdrdrv").exists(),
@@ -51,6 +64,21 @@ def _rdma_device(path: Path) -> str:
         filter(None, [_text(path / "hca_type"), firmware and f"firmware {firmware}"])
     )
     return f"{path.name} ({details})" if details else path.name
+
+
+def _why_idle(interface: Path, root: Path) -> str | None:
+    if _text(interface / "operstate") not in ("up", "unknown", ""):
+        return "it is down"
+    try:
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, _SIOCGIFADDR, os.fsencode(interface.name).ljust(40, b"\0"))
+    except OSError as error:
+        rows = map(str.split, _text(root / "proc/net/if_inet6").splitlines())
+        # UCX takes no link-local address.
+        has_ipv6 = any(row[-1] == interface.name and row[0][:4] != "fe80" for row in rows)
+        if error.errno == errno.EADDRNOTAVAIL and not has_ipv6:
+            return "it has no IP address"
+    return None
 
 
 def _has_dmabuf(root: Path) -> bool:

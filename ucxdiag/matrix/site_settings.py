@@ -48,7 +48,7 @@ class SiteSettings:
         return audit.Reach(
             within_host=len(across) < len(pairs),
             across_hosts=bool(across),
-            rdma=any(all(host.node.rdma_devices for host in pair) for pair in across),
+            rdma=any(all(host.node.has_rdma for host in pair) for pair in across),
             whole=not (cut_short or skips_that_matter(self._plan, site)),
         )
 

@@ -149,11 +149,17 @@ class Node(Struct, kw_only=True):
 
     #: Each as `mlx5_0 (MT4123, firmware 20.31.1014)`.
     rdma_devices: list[str] = []
-    #: Each as UCX_NET_DEVICES names it: `mlx5_0`.
+    #: Each by its name alone: `mlx5_0`.
     rdma_names: list[str] = []
+    #: The state of each port, such as `mlx5_0:1`: ACTIVE, DOWN, INIT or ARMED.
+    rdma_ports: dict[str, str] = {}
     interfaces: list[str] = []
+    #: Those that UCX passes over, with the reason.
+    idle_interfaces: dict[str, str] = {}
     #: The loaded module that lets an RDMA device reach GPU memory, if there is one.
     peermem: str | None = None
+    #: Whether the RDMA stack lists such a module, which is all that UCX 1.17 and older look for.
+    peer_registered: bool = False
     #: Whether the kernel and NVIDIA's driver are of the kinds that can use dma-buf instead.
     dmabuf: bool = False
     gdrdrv: bool = False
@@ -165,6 +171,12 @@ class Node(Struct, kw_only=True):
     shm_total: int | None = None
     shm_free: int | None = None
     shm_writable: bool = True
+
+    @property
+    def has_rdma(self) -> bool:
+        """UCX uses only active ports. Where their states are unknown, a device is enough."""
+        states = self.rdma_ports.values()
+        return bool(self.rdma_devices) and (not states or "ACTIVE" in states)
 
 
 class Host(Struct, kw_only=True):

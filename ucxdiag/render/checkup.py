@@ -31,7 +31,11 @@ def doctor_text(checkups: Sequence[Checkup]) -> str:
     blocks.append(findings_text(worst.findings))
     if worst.host.name:
         blocks += ["\n".join(stack_lines(worst.host)), "\n".join(settings_lines(worst.host.ucx))]
-    blocks.append("Nothing was sent. To test transfers, run `mpiexec -n 2 ucxdiag matrix`.")
+    step = "To test transfers, run `mpiexec -n 2 ucxdiag matrix`."
+    if worst.status != "ok":
+        step = worst.findings[0].next_step
+    verdict = f"{worst.status.upper()}: {worst.summary}. Nothing was sent."
+    blocks.append("\n".join([*wrap(verdict), *wrap(f"Next: {step}", keep_commands=True)]))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -154,6 +158,8 @@ def _cuda(cuda: Cuda) -> Iterator[Row]:
 
 def _node(node: Node) -> Iterator[Row]:
     yield "RDMA devices", ", ".join(node.rdma_devices) or "none"
+    idle = (f"{port} is {state}" for port, state in node.rdma_ports.items() if state != "ACTIVE")
+    yield "", ", ".join(idle)
     dmabuf = "; the driver offers dma-buf" if node.dmabuf else ""
     yield "peermem", f"{node.peermem} is loaded" if node.peermem else f"not loaded{dmabuf}"
     yield "gdrdrv", "loaded" if node.gdrdrv else "not loaded"

@@ -1,6 +1,7 @@
 """The site's UCX (the one that MPI loads, else the linker's, else a wheel's) and its modules."""
 
 import ctypes
+import glob
 import os
 import re
 from collections.abc import Mapping
@@ -160,6 +161,7 @@ def _module_files(library: ctypes.CDLL, pattern: str, values: Mapping[str, str])
     ending = Path(linker.file_of(library, "ucs_status_string")).name.partition(".")[2]
     files: dict[str, Path] = {}
     for directory in _directories(library, values):
-        for path in sorted(Path(directory).glob(f"{pattern}.{ending}")):
-            files.setdefault(path.name, path)
+        # Path.glob would raise an error for a build prefix in someone else's home directory.
+        for name in sorted(glob.glob(f"{pattern}.{ending}", root_dir=directory)):
+            files.setdefault(name, Path(directory, name))
     return list(files.values())
