@@ -35,7 +35,11 @@ class Run(NamedTuple):
     #: What UCX and MPI would read: the defaults, the ucx.conf, the environment, then the change.
     settings: dict[str, str]
     path: str
-    between_hosts: bool
+    hosts: tuple[str, str]
+
+    @property
+    def between_hosts(self):
+        return self.hosts[0] != self.hosts[1]
 
     @property
     def cached(self):
@@ -62,6 +66,9 @@ class Site:
     hosts: str = "aa"
     rdma: bool = False
     vendor: str = "Open MPI"
+    #: Other fields of the MPI library, and of the driver.
+    mpi: dict = field(default_factory=dict)
+    cuda: dict = field(default_factory=dict)
     mpi_settings: dict[str, str] = field(default_factory=lambda: dict(FORCING_UCX))
     #: The path that MPI takes when the matrix leaves it to choose.
     own_path: Callable[[dict[str, str]], str] = lambda settings: "UCX"
@@ -94,13 +101,13 @@ class Site:
         environment = applied({**self.environment, **self.mpi_settings}, change)
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
-        between_hosts = self.host_of(ranks[0]) != self.host_of(ranks[1])
+        hosts = self.host_of(ranks[0]), self.host_of(ranks[1])
         await asyncio.sleep(0)
         if self.lost.keys() & ranks:
             raise RankLost("as simulated")
         record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
         for number, task in enumerate(order.tasks, 1):
-            run = Run(task.allocator, order.operation, settings, path, between_hosts)
+            run = Run(task.allocator, order.operation, settings, path, hosts)
             if not self._play(record, task.cell, run, address=number << 30):
                 return [record, Record(rank=ranks[1], stage=record.stage, stopped=True)]
         return [record, record]
@@ -145,9 +152,13 @@ class Site:
                 version="1.22.0", path="/opt/libucp.so", cuda_transports=True, settings=settings
             ),
             mpi=Mpi(
-                vendor=self.vendor, path="/opt/libmpi.so", mpiexec="x", settings=self.mpi_settings
+                vendor=self.vendor,
+                path="/opt/libmpi.so",
+                mpiexec="x",
+                settings=self.mpi_settings,
+                **self.mpi,
             ),
-            cuda=Cuda(gpus=[Gpu(name="Simulated", memory_free=80 << 30)]),
+            cuda=Cuda(**{"gpus": [Gpu(name="Simulated", memory_free=80 << 30)], **self.cuda}),
             node=Node(rdma_devices=["mlx5_0"] if self.rdma else []),
         )
 

@@ -18,7 +18,7 @@ from ucxdiag.model.stack import problem_of
 from ucxdiag.text import collapse, counted, some
 
 #: The findings which say that a run tested less than it should have.
-_GAPS = ("not-tested", "control-passed", "stack-incomplete")
+_GAPS = ("not-tested", "control-passed", "stack-incomplete", "mpi-without-ucx")
 #: The share of a plan's GPU allocators that may be skipped, each for a reason that is no gap alone.
 _MOST_SKIPPED = 1 / 3
 #: On a current UCX only the edge allocators fail, so a pass without them says little.
@@ -37,12 +37,22 @@ def gives_answer(cells: Iterable[Cell]) -> bool:
     return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
 
 
+def only_off_ucx(report: Report) -> bool:
+    """Whether MPI could not be put on UCX at all, but was tested on its own path."""
+    mpi, forced = report.site_mpi, deciding_cells(report.cells)
+    tested = mpi is not None and mpi.uses_ucx is False and gives_answer(mpi.cells)
+    return tested and all(cell.verdict == "skipped" for cell in forced)
+
+
 def has_gaps(report: Report) -> bool:
     return any(found.id in _GAPS and found.severity != "info" for found in report.findings)
 
 
 def gap_findings(report: Report) -> Iterator[Finding]:
     """Each keeps a run from being ok."""
+    if only_off_ucx(report):
+        yield _without_ucx(report)
+        return
     if report.complete and (gaps := _gaps(report)):
         yield finding(
             "not-tested",
@@ -55,6 +65,20 @@ def gap_findings(report: Report) -> Iterator[Finding]:
         )
     yield from _unread_settings(report)
     yield from _control(report.cells)
+
+
+def _without_ucx(report: Report) -> Finding:
+    assert report.site_mpi
+    cells, reason = report.site_mpi.cells, deciding_cells(report.cells)[0].reason
+    ran = [cell for cell in cells if cell.verdict != "skipped"]
+    passing = sum(cell.verdict == "pass" for cell in ran)
+    sample = " Only one pair of each kind ran them, so no host is cleared." if report.pairs else ""
+    return finding(
+        "mpi-without-ucx",
+        summary=f"No MPI cell ran over the site's UCX: {reason}. On the path that users' jobs "
+        f"take, {passing} of {len(ran)} cells pass.{sample}",
+        evidence=[f"{name}: {one.reason}" for name, one in _never_ran(cells, "allocator").items()],
+    )
 
 
 def _gaps(report: Report) -> dict[str, Cell]:

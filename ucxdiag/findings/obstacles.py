@@ -1,4 +1,4 @@
-"""What keeps a host from running any cell."""
+"""What keeps a host from running any cell, or its MPI from running one over UCX."""
 
 from collections.abc import Collection
 
@@ -17,22 +17,30 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
     if not mpi.path:
         problem = _sentences(mpi, "No MPI library loads. Load the site's MPI module.")
         return f"{problem} {_WITHOUT_MPI}" if "ucxx" in host.modules else problem
-    if mpi.has_ucx is False and not mpi.ucx_problem:
-        return (
-            f"{mpi.vendor} {mpi.version} ({mpi.path}) was built without UCX. Load an MPI that was "
-            "configured with it (Open MPI: --with-ucx; MPICH: --with-device=ch4:ucx)."
-        )
     if mpi.ucx_problem:
         return (
             f"{mpi.vendor} cannot use UCX: {mpi.ucx_problem}. Load the UCX that it was built with."
         )
-    if not host.ucx.path:
+    if not (host.ucx.path or why_mpi_lacks_ucx(host)):
         return _sentences(host.ucx, "No UCX loads.")
     if not mpi.mpiexec:
         return (
             f"No mpiexec belongs to {mpi.path}, and each cell needs one, even under srun. "
             "Put this MPI's bin directory on PATH."
         )
+    return None
+
+
+def why_mpi_lacks_ucx(host: Host) -> str | None:
+    """As a clause. Such an MPI can still be tested on the path that users' jobs take."""
+    mpi = host.mpi
+    name = " ".join(filter(None, [mpi.vendor, mpi.version]))
+    if mpi.ucx_built_in:
+        return f"{name} has a UCX of its own built in, which cannot be watched"
+    if mpi.has_ucx is False and not mpi.ucx_problem:
+        return f"{name} was built without UCX"
+    if mpi.path and mpi.has_ucx is None and not host.ucx.path:
+        return f"no UCX loads for {name} to use"
     return None
 
 

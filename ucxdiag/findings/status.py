@@ -5,7 +5,7 @@ the site is set, and has no finding worse than a note, be it a failure or a gap 
 """
 
 from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.findings.coverage import deciding_cells, gap_findings, gives_answer
+from ucxdiag.findings.coverage import deciding_cells, gap_findings, gives_answer, only_off_ucx
 from ucxdiag.findings.failures import failure_findings, speed_findings
 from ucxdiag.findings.hosts import host_results
 from ucxdiag.findings.site import (
@@ -17,6 +17,7 @@ from ucxdiag.findings.summary import summary_of
 from ucxdiag.findings.users_path import users_path_findings
 from ucxdiag.model.finding import most_severe_first, status_of
 from ucxdiag.model.report import Report
+from ucxdiag.text import first_sentence
 
 
 def conclude(report: Report, circumstances: Circumstances) -> None:
@@ -29,7 +30,7 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     )
     findings = [*observed, *site_findings(report, circumstances)]
     absences = list(absence_findings(report, circumstances))
-    if not gives_answer(report.cells):
+    if not (gives_answer(report.cells) or only_off_ucx(report)):
         report.status, report.summary = "unknown", _why_untested(report, circumstances)
         reason = finding("not-tested", summary=report.summary)
         report.findings = [*most_severe_first(findings), *absences, reason]
@@ -38,10 +39,16 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     # Where the whole run was cut short, the hosts that went first are not to blame.
     report.findings = most_severe_first(findings if circumstances.ending else findings + absences)
     report.status = status_of(report.findings)
-    report.summary = summary_of(report)
+    report.summary = _summary_off_ucx(report) if only_off_ucx(report) else summary_of(report)
     if not report.complete and report.status != "critical":
         report.status = "unknown"
         report.summary = circumstances.ending or "The run has not finished."
+
+
+def _summary_off_ucx(report: Report) -> str:
+    gravest = report.findings[0]
+    gap = next(one for one in report.findings if one.id == "mpi-without-ucx")
+    return gap.summary if gravest is gap else f"{first_sentence(gravest.summary)}. {gap.summary}"
 
 
 def _known_failures(report: Report) -> dict[str, str]:

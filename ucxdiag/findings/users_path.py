@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import CATALOGUE, finding
+from ucxdiag.findings.coverage import only_off_ucx
 from ucxdiag.findings.failures import evidence_of, programs_of
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
@@ -23,7 +24,7 @@ def users_path_findings(report: Report) -> Iterator[Finding]:
             evidence=evidence_of(failing[0]),
             next_step="Apply the fix." if mpi.cured_by_fix else None,
         )
-    elif mpi.uses_ucx is False:
+    elif mpi.uses_ucx is False and not only_off_ucx(report):
         yield finding(
             "pml-ucx-not-selected",
             severity="info",

@@ -78,7 +78,7 @@ class Adviser:
             cases = self._columns.layout.cases
             self._cells.cases = [case for case in cases if case.name in broken][:1]
             if not self._cells.cases:
-                return None
+                return await self._for_users_alone([])
         notable = any(cell.failures or cell.bandwidth for cell in site)
         if not (notable or PRESETS[self._plan.preset].explores):
             return await self._users.extend(Recommendation(verified=True))
@@ -87,7 +87,11 @@ class Adviser:
         if own or self._cells.cases:
             return own and await self._users.extend(own)
         # Selecting UCX may still cure users' path of far more than is left here.
-        left = list(dict.fromkeys(cell.id for cell in site if cell.failed))
+        return await self._for_users_alone(
+            list(dict.fromkeys(cell.id for cell in site if cell.failed))
+        )
+
+    async def _for_users_alone(self, left: list[str]) -> Recommendation | None:
         advice = await self._users.extend(Recommendation(verified=True, remaining=left))
         return advice if advice and advice.change else None
 

@@ -84,13 +84,12 @@ class Campaign:
     ) -> list[Latency | None]:
         """Over UCX, and also as users get MPI where that is another path."""
         ranks, site = where_to_measure(rules, pairs), self.results.column(SITE.name).values()
-        if ranks is None or not gives_answer(site):
-            return []
-        transport = next(cell.transport for cell in deciding_cells(site) if cell.tested)
-        ways = [rules]
+        ways = []
+        if gives_answer(site):
+            ways.append((rules, next(one.transport for one in deciding_cells(site) if one.tested)))
         if self.site_mpi and self.site_mpi.uses_ucx is False:
-            ways.append(replace(rules, require_ucx=False))
-        return [await measure_latency(way, ranks, transport, change) for way in ways]
+            ways.append((replace(rules, require_ucx=False), "mpi"))
+        return [await measure_latency(way, ranks, over, change) for way, over in ways if ranks]
 
     async def _run_as_set(self, columns: Columns) -> None:
         await columns.run(SITE)

@@ -16,7 +16,9 @@ _SAYS_NOTHING = ("no-fault", "not-ucx", "unrecognised-failure", "env-var-unused"
 _BY_VERDICT = {"corrupt": "transfer-corrupt", "hang": "transfer-hang", "out-of-memory": "pool-oom"}
 
 
-def cause_of(cell: Cell, installations: list[Ucx], plain: Cell | None = None) -> str:
+def cause_of(
+    cell: Cell, installations: list[Ucx], plain: Cell | None = None, *, ucx_built_in: bool = False
+) -> str:
     """`installations` are the two ranks' UCX. `plain` is the same cell as a plain send."""
     if cell.stage == THREAD_LEVEL:
         return "no-thread-multiple"
@@ -30,7 +32,9 @@ def cause_of(cell: Cell, installations: list[Ucx], plain: Cell | None = None) ->
     touched = bool(cell.crash and cell.crash.in_device_buffer)
     if touched and (_MPI_CODE.match(copier) or cell.path != "UCX"):
         unsupported = OPERATIONS[cell.operation].unsupported
-        return "gpu-op-unsupported" if unsupported else "mpi-not-cuda-aware"
+        # The frames of a UCX inside libmpi look like MPI's own, and it cannot be asked.
+        cause = "cell-failed" if ucx_built_in else "mpi-not-cuda-aware"
+        return "gpu-op-unsupported" if unsupported else cause
     wrong = cell.detected and cell.actual and (cell.detected == "host") != (cell.actual == "host")
     if cell.tested and cell.path == "UCX" and cell.on_gpu and cell.stage == "transfer":
         if any(ucx.cuda_transports is False for ucx in installations) and (touched or wrong):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.cluster.hub import Hub
+from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settled
 from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.scheduling import Slots
@@ -85,6 +86,9 @@ class PairRunner:
             return f"{spec.transport} does not have the operation {spec.operation}"
         for rank in self.ranks:
             survey = self.rules.hub.surveys[rank]
+            forced = self.rules.require_ucx and spec.transport == "mpi"
+            if forced and (why := why_mpi_lacks_ucx(survey.host)):
+                return why
             for name, value in spec.settings.items():
                 if value is not None and name in survey.absent_modules:
                     return f"UCX has not loaded the module that reads {name} here"
@@ -191,8 +195,11 @@ class PairRunner:
         )
 
     def _finish(self, cells: list[Cell]) -> None:
-        installations = [self.rules.hub.surveys[rank].host.ucx for rank in self.ranks]
+        hosts = [self.rules.hub.surveys[rank].host for rank in self.ranks]
+        installations = [host.ucx for host in hosts]
+        built_in = any(host.mpi.ucx_built_in for host in hosts)
         for cell in cells:
             plain = self.finished.get(cell.with_operation("send"))
-            cell.finding = cause_of(cell, installations, plain) if cell.failed else None
+            cause = cell.failed and cause_of(cell, installations, plain, ucx_built_in=built_in)
+            cell.finding = cause or None
         self.record(cells)

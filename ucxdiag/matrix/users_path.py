@@ -10,6 +10,7 @@ from ucxdiag.axes import OPERATIONS
 from ucxdiag.axes.records import EVERY_PRESET
 from ucxdiag.cluster.launchers import launcher_for
 from ucxdiag.cluster.messages import Survey
+from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.layout import SITE, Case, Column, Layout
@@ -18,7 +19,7 @@ from ucxdiag.matrix.site_cells import SiteCells
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
-from ucxdiag.model.settings import Change, Recommendation, testing_aids
+from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, testing_aids
 
 #: It bears on one-sided operations only.
 _SECONDARY = ("OMPI_MCA_osc",)
@@ -58,18 +59,20 @@ class UsersPath:
         layout = Layout(list(dict.fromkeys([self._scout, *alike])), [SITE], [])
         unforced = dataclasses.replace(rules, require_ucx=False)
         self._columns = Columns(layout, unforced, [ranks], Results())
-        libraries = [rules.hub.surveys[rank].host.mpi for rank in ranks]
-        forced = launcher_for(libraries[0]).force_ucx
+        hosts = [rules.hub.surveys[rank].host for rank in ranks]
+        self._has_ucx = not any(map(why_mpi_lacks_ucx, hosts))
+        self._built_in = any(host.mpi.ucx_built_in for host in hosts)
+        forced = launcher_for(hosts[0].mpi).force_ucx if self._has_ucx else {}
         #: What the matrix sets to get UCX, and the site does not.
         self._forcing: Change = {
             name: value
             for name, value in forced.items()
-            if name not in _SECONDARY and any(one.settings.get(name) != value for one in libraries)
+            if name not in _SECONDARY and any(one.mpi.settings.get(name) != value for one in hosts)
         }
 
     async def find(self) -> SiteMpi | None:
         """Where the path is UCX, the matrix's own cells say whether it works."""
-        if not self._forcing:
+        if self._has_ucx and not self._forcing:
             return SiteMpi(path="UCX", uses_ucx=True, works=None)
         await self._columns.run(SITE, [self._scout])
         if not self._cells:
@@ -77,7 +80,7 @@ class UsersPath:
         path = self._cells[0].path
         if path is None:
             return SiteMpi(path="unknown", uses_ucx=None, works=None, cells=self._cells)
-        if path == "UCX":
+        if path == "UCX" and self._has_ucx:
             return SiteMpi(path="UCX", uses_ucx=True, works=None)
         await self._columns.run(SITE)
         works = transfers_work(self._cells)
@@ -95,7 +98,8 @@ class UsersPath:
             return advice
         aids = testing_aids(self._forcing)
         forcing = {name: value for name, value in self._forcing.items() if name not in aids}
-        changes = filter(None, [advice.change, {**advice.change, **forcing}])
+        remedy = CACHE_OFF if self._built_in else forcing
+        changes = filter(None, [advice.change, {**advice.change, **remedy}])
         fix = await find_fix(cells, changes, keep=advice.change)
         if not found.uses_ucx:
             found.cells = self._cells
@@ -103,10 +107,12 @@ class UsersPath:
             return advice if advice.change and not harms else None
         effect = await cells.effect(fix.change)
         found.cured_by_fix = not (found.uses_ucx or effect.remaining)
-        needed = [name for name in fix.change if name in forcing and name not in advice.change]
+        needed = [name for name in fix.change if name in remedy and name not in advice.change]
         why = f"Sends MPI through UCX instead of {found.path}, which fails."
         if found.uses_ucx:
             why = "Keeps MPI on UCX, which it would leave with the rest of the change."
+        elif self._built_in:
+            why = "Makes the UCX that is built into MPI ask the driver about each buffer."
         only_edges = all(cell.edge for cell in effect.cured)
         return replace(
             advice,
