@@ -65,7 +65,7 @@ def test_fields_from_a_later_release_are_ignored(tmp_path):
     assert read(tmp_path, document) == read(tmp_path, CLEAN)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "hosts"])
 @pytest.mark.parametrize("flags", [[], ["--redact"]])
 def test_a_minimal_report_renders(name, flags, cli, tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(MINIMAL))

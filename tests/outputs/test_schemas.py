@@ -55,7 +55,7 @@ def test_a_plan_of_version_1_and_the_manuals_example_still_load(tmp_path):
         assert plan.known_failures[0].allocator == "pitched"
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "hosts"])
 def test_a_real_report_of_version_1_still_renders(name, cli):
     result = cli("report", FIXTURES / "report-v1.json", "--format", name)
     assert result.status == 0

@@ -12,7 +12,7 @@ from ucxdiag.text import some
 
 _ENOUGH_MEMLOCK = 1 << 30
 #: The first release that takes each of these in UCX_NET_DEVICES. None takes a pattern.
-_LOOPBACK, _BARE_ADAPTER, _EXCLUSION, _RANGES = (1, 11), (1, 21), (1, 21), (1, 22)
+_LOOPBACK, _BARE_ADAPTER, _EXCLUSION, _RANGES = (1, 10), (1, 21), (1, 21), (1, 22)
 _RANGE = re.compile(r"([^[]*)\[(\d{1,3})-(\d{1,3})\](.*)")
 #: The first that looks for each module by name. All look for a peer that MLNX_OFED has registered.
 _SEES_MODULE = {"nvidia_peermem": (1, 18), "nv_peer_mem": (1, 18), "efa_nv_peermem": (1, 20)}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.records import Record
 from ucxdiag.findings.catalogue import CATALOGUE, finding
+from ucxdiag.findings.culprits import hosts_failing, repair_words, unsafe_hosts, where_failing
 from ucxdiag.model.cell import THREAD_LEVEL, Cell, allocators_of, much_slower
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.report import Report
@@ -74,10 +75,12 @@ def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) 
     if cause in _PACKAGING:
         problems = (host.ucx.cuda_problem for host in report.stack.hosts)
         evidence += list(dict.fromkeys(filter(None, problems)))[:_EXAMPLES]
+    places = where_failing(report, cells).items()
+    victims = "; ".join(f"{allocators_of(some)}{hosts}" for hosts, some in list(places)[:4])
     return finding(
         cause,
         severity=severity,
-        summary=f"{entry.title}: {allocators_of(cells)}{where}. {entry.cause}",
+        summary=f"{entry.title}: {victims}{where}. {entry.cause}",
         evidence=evidence,
         next_step=_next_step(cause, cells, report),
         cells=[cell.id for cell in cells],
@@ -128,6 +131,10 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
     advice = report.recommendation
     if not cells[0].site:
         return "Do not use that setting."
+    if unsafe_hosts(report) and (
+        few := hosts_failing(report, (one.id for one in cells if one.core))
+    ):
+        return repair_words(report, few)
     if advice and set(advice.fixes) - set(advice.remaining) >= {cell.id for cell in cells}:
         if cause == "cuda-copy-missing":
             rest = " The rest of it is for failures that remain after that."

@@ -7,8 +7,11 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import HostResult, Pair, Report
-from ucxdiag.model.stack import Host
-from ucxdiag.text import collapse
+from ucxdiag.model.stack import Host, Stack
+from ucxdiag.text import collapse, host_words
+
+#: The traits by which a stack is named.
+VERSIONS = ("UCX", "MPI", "driver", "GPU")
 
 
 def _site_cells(pair: Pair) -> Iterator[Cell]:
@@ -143,18 +146,31 @@ def differences(hosts: list[Host], only: Iterable[str] = ()) -> dict[str, list[s
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for trait in only or dict.fromkeys(trait for _, values in described for trait in values):
         counts = Counter(values.get(trait, "unset") for _, values in described)
-        usual = counts.most_common(1)[0][0]
+        usual = max(counts, key=counts.__getitem__, default=None)
         for name, values in described:
             if (value := values.get(trait, "unset")) != usual:
                 found[name][f"{trait} {value} (others: {usual})"] = None
     return {name: list(phrases) for name, phrases in found.items()}
 
 
-def difference_findings(hosts: list[Host]) -> Iterator[Finding]:
+def usual_stack(stack: Stack) -> Stack:
+    """With the libraries of most hosts instead of the first rank's, and with no hosts."""
+    odd = differences(stack.hosts, VERSIONS)
+    usual = next((host for host in stack.hosts if odd and host.name not in odd), stack)
+    return Stack(ucx=usual.ucx, mpi=usual.mpi, cuda=usual.cuda)
+
+
+def difference_findings(hosts: list[Host], failing: Iterable[str]) -> Iterator[Finding]:
+    """`failing` are the hosts that fail where others do not."""
+    odd = differences(hosts)
     alike: dict[str, list[str]] = defaultdict(list)
-    for name, phrases in differences(hosts).items():
+    for name, phrases in odd.items():
         alike["; ".join(phrases)].append(name)
     if alike:
-        lines = [f"{collapse(names)}: {phrases}" for phrases, names in alike.items()]
-        # Hosts may rightly differ, in UCX_NET_DEVICES for one. Their verdicts decide the status.
-        yield finding("host-differs", severity="info", evidence=lines[:10])
+        yield finding(
+            "host-differs",
+            # Hosts may rightly differ, in UCX_NET_DEVICES for one.
+            severity="info" if odd.keys().isdisjoint(failing) else "warning",
+            summary=f"The stack on {host_words(list(odd))} is not that of the other hosts.",
+            evidence=[f"{collapse(names)}: {phrases}" for phrases, names in alike.items()][:10],
+        )

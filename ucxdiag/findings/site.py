@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ucxdiag.findings.catalogue import finding
+from ucxdiag.findings.culprits import unsafe_hosts
 from ucxdiag.findings.hosts import difference_findings, partly_tested
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
@@ -67,7 +68,7 @@ def site_findings(report: Report, circumstances: Circumstances) -> Iterator[Find
         names = sorted({name for some in circumstances.adopted.values() for name in some})
         evidence = f"{collapse(circumstances.adopted)} did not get {', '.join(names)}"
         yield finding("settings-not-forwarded", evidence=[evidence])
-    yield from difference_findings(report.stack.hosts)
+    yield from difference_findings(report.stack.hosts, unsafe_hosts(report))
     if gaps := partly_tested(report.pairs):
         summary = f"Cells that ran elsewhere could not run on {collapse(gaps)}."
         yield finding("not-tested", summary=summary, evidence=hosts_by_reason(gaps))

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.findings.coverage import not_covered
+from ucxdiag.findings.culprits import where_failing
 from ucxdiag.findings.failures import programs_of
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
-from ucxdiag.text import collapse, first_sentence
+from ucxdiag.text import first_sentence
 
 _MOST_CAUSES = 3
 
@@ -30,13 +31,9 @@ def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
     """The gravest finding, and then whose programs each cause breaks."""
     if report.status == "ok":
         return
-    faulty = [host.name for host in report.host_results if host.status == report.status]
-    where = f" on {collapse(faulty)}" if 0 < len(faulty) < len(report.host_results) else ""
     for found in report.findings[:_MOST_CAUSES]:
         victims = [cell for cell in failing if cell.id in found.cells and cell.finding == found.id]
-        if victims:
-            title, programs = CATALOGUE[found.id].title, programs_of(victims, failing)
-            yield f"{title}{where}. This breaks {programs}."
-        elif found is report.findings[0] or found.severity == "critical":
+        for where, cells in list(where_failing(report, victims).items())[:_MOST_CAUSES]:
+            yield f"{CATALOGUE[found.id].title}{where}. This breaks {programs_of(cells, failing)}."
+        if not victims and (found is report.findings[0] or found.severity == "critical"):
             yield f"{first_sentence(found.summary)}."
-        where = ""

@@ -8,7 +8,7 @@ from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.render import wording
-from ucxdiag.render.document import Section, first_items
+from ucxdiag.render.document import Page, Section, first_items
 from ucxdiag.render.grid import grouped
 from ucxdiag.render.terminal import page_text
 from ucxdiag.text import some
@@ -66,7 +66,7 @@ def diff_text(diff: Diff, old: Report, new: Report, *, colour: bool = False) -> 
     if not sections:
         paragraphs.append("The two reports agree in everything that is compared.")
     head = f"{diff.status.upper()}: {_HEADS[diff.status]}{wording.tags(old, new)}"
-    return page_text(diff.status, head, paragraphs, sections, colour)
+    return page_text(Page(diff.status, head, paragraphs, sections), colour)
 
 
 def _side(name: str, report: Report) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ucxdiag.model.finding import Finding
+from ucxdiag.model.finding import Finding, Status
 from ucxdiag.render.grid import Grid
 
 
@@ -25,13 +25,27 @@ class Findings:
     findings: Sequence[Finding]
 
 
+@dataclass
+class Table:
+    heads: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
 #: A plain string is a paragraph.
-Block: TypeAlias = str | Items | Code | Findings | Grid
+Block: TypeAlias = str | Items | Code | Findings | Grid | Table
 
 
 class Section(NamedTuple):
     title: str
     blocks: Sequence[Block]
+
+
+class Page(NamedTuple):
+    status: Status
+    headline: str
+    opening: Sequence[str]
+    sections: Sequence[Section]
+    next_step: str = ""
 
 
 def first_items(lines: Sequence[str], limit: int = 20) -> Items:

@@ -10,10 +10,10 @@ from importlib.resources import files
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items
+from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.grid import Entry, Grid, Tone
-from ucxdiag.render.sections import body_sections, fix_section, opening
-from ucxdiag.render.wording import facts_of, finding_paragraphs, headline, shown_status
+from ucxdiag.render.sections import body_sections, fix_section, report_page
+from ucxdiag.render.wording import facts_of, finding_paragraphs
 from ucxdiag.text import printable, printable_lines
 
 _COLUMNS = 10
@@ -49,25 +49,31 @@ _PAGE = """<!DOCTYPE html>
 
 
 def report_html(report: Report) -> str:
-    page = _Page(report)
+    sections = [fix_section(report), *body_sections(report, compact=False)]
+    return page_html(report_page(report, sections), report)
+
+
+def page_html(page: Page, report: Report | None = None) -> str:
+    """`report` is the one whose cells are in the page's grids."""
+    layout = _Layout(report)
     sections = [
-        f"<section>\n<h2>{_text(title)}</h2>\n{page.blocks(blocks)}\n</section>"
-        for title, blocks in [fix_section(report), *body_sections(report, compact=False)]
+        f"<section>\n<h2>{_text(title)}</h2>\n{layout.blocks(blocks)}\n</section>"
+        for title, blocks in page.sections
     ]
     return _PAGE.format(
         style=files(__package__).joinpath("report.css").read_text(encoding="utf-8"),
-        status=shown_status(report),
-        headline=headline(report),
-        opening=_each("p", opening(report)),
+        status=page.status,
+        headline=page.headline,
+        opening=_each("p", [*page.opening, f"Next: {page.next_step}"]),
         sections="\n".join(sections),
-        panels="\n".join(page.panels),
+        panels="\n".join(layout.panels),
     )
 
 
-class _Page:
+class _Layout:
     """Lays out blocks, and collects a panel for each grid entry on the way."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report | None) -> None:
         self.report = report
         self.panels: list[str] = []
 
@@ -87,6 +93,10 @@ class _Page:
                 return "\n".join(map(_finding, findings))
             case Grid():
                 return "\n".join(map(self._table, block.bands(_COLUMNS)))
+            case Table(heads, rows):
+                lines = [_each("th", heads), *(_each("td", row) for row in rows)]
+                body = "\n".join(f"<tr>{line}</tr>" for line in lines)
+                return f'<div class="grid"><table class="plain">\n{body}\n</table></div>'
 
     def _table(self, grid: Grid) -> str:
         heads = "".join(
@@ -115,6 +125,7 @@ class _Page:
         return f'<td class="{entry.tone}">{link}</td>'
 
     def _evidence(self, cell: Cell) -> str:
+        assert self.report
         facts = "".join(
             f"<dt>{label}</dt><dd>{escape(printable_lines(value))}</dd>"
             for label, value in facts_of(cell, self.report).items()

@@ -4,14 +4,17 @@ Only the site's own failures fail. Any other failing cell is shown as skipped, s
 turns a pipeline red nor counts as a pass.
 """
 
+from collections.abc import Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ucxdiag.findings.coverage import has_gaps
+from ucxdiag.findings.culprits import hosts_failing, hosts_to_drain, on_hosts
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.report import Report
+from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import describe
 from ucxdiag.render import wording
 from ucxdiag.render.grid import counts_against_site, grouped
+from ucxdiag.render.sections import result_words
 from ucxdiag.render.wording import facts_of
 from ucxdiag.text import printable, printable_lines
 
@@ -19,16 +22,27 @@ _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def report_junit(report: Report) -> str:
-    root = Element("testsuites", name=f"ucxdiag {wording.headline(report)}")
-    if (case := _run_case(report)) is not None:
-        _add_suite(root, "ucxdiag.run", [case], report)
-    suites = grouped(
-        report.cells, lambda cell: f"ucxdiag.{'site' if cell.site else 'other'}.{cell.transport}"
-    )
-    for name, cells in suites.items():
-        _add_suite(root, name, [_cell_case(cell, report) for cell in cells], report)
+    return _document(f"ucxdiag {wording.headline(report)}", {"ucxdiag": report})
+
+
+def fleet_junit(fleet: Mapping[str, Report]) -> str:
+    return _document("ucxdiag", {f"ucxdiag.{name}": report for name, report in fleet.items()})
+
+
+def _document(title: str, reports: Mapping[str, Report]) -> str:
+    """`reports` are by the prefix of their suites' names."""
+    root = Element("testsuites", name=title)
+    for prefix, report in reports.items():
+        if (case := _run_case(report)) is not None:
+            _add_suite(root, f"{prefix}.run", [case], report)
+        if drain := set(hosts_to_drain(report)):
+            cases = [_host_case(host) for host in report.host_results if host.name in drain]
+            _add_suite(root, f"{prefix}.hosts", cases, report)
+        suites = grouped(report.cells, lambda c: f"{'site' if c.site else 'other'}.{c.transport}")
+        for name, cells in suites.items():
+            _add_suite(root, f"{prefix}.{name}", [_cell_case(one, report) for one in cells], report)
     _count(root)
-    root.set("time", f"{report.seconds:.3f}")
+    root.set("time", f"{sum(report.seconds for report in reports.values()):.3f}")
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -79,11 +93,19 @@ def _run_case(report: Report) -> Element | None:
     return case
 
 
+def _host_case(host: HostResult) -> Element:
+    case = Element("testcase", name=printable(host.name))
+    SubElement(case, "failure", message=printable(f"{host.name}: {result_words(host)}"))
+    return case
+
+
 def _cell_case(cell: Cell, report: Report) -> Element:
     case = Element("testcase", name=printable(cell.id), time=f"{cell.seconds:.3f}")
     outcome = printable(wording.outcome_words(cell))
     if counts_against_site(cell, report):
-        failure = SubElement(case, "failure", type=cell.verdict, message=outcome)
+        where = printable(on_hosts(hosts_failing(report, [cell.id])))
+        message = f"{outcome} (only{where})" if where else outcome
+        failure = SubElement(case, "failure", type=cell.verdict, message=message)
         facts = (f"{label}: {value}" for label, value in facts_of(cell, report).items())
         failure.text = printable_lines("\n".join(facts))
     elif cell.failed:

@@ -1,14 +1,14 @@
 """A report as GitHub-flavoured Markdown, for a ticket or a merge request."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items
+from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.grid import Entry, Grid
-from ucxdiag.render.sections import body_sections, fix_section, opening
-from ucxdiag.render.wording import finding_paragraphs, headline
+from ucxdiag.render.sections import body_sections, fix_section, report_page
+from ucxdiag.render.wording import finding_paragraphs
 from ucxdiag.text import printable
 
 _COLUMNS = 10
@@ -18,8 +18,13 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def report_markdown(report: Report) -> str:
-    parts = [f"# {headline(report)}", *map(_text, opening(report))]
-    for title, blocks in [fix_section(report), *body_sections(report, compact=True)]:
+    sections = [fix_section(report), *body_sections(report, compact=True)]
+    return page_markdown(report_page(report, sections))
+
+
+def page_markdown(page: Page) -> str:
+    parts = [f"# {page.headline}", *map(_text, [*page.opening, f"Next: {page.next_step}"])]
+    for title, blocks in page.sections:
         parts += [f"## {title}", *map(_block, blocks)]
     return "\n\n".join(parts) + "\n"
 
@@ -36,6 +41,8 @@ def _block(block: Block) -> str:
             return "\n\n".join(map(_finding, findings))
         case Grid():
             return "\n\n".join(map(_table, block.bands(_COLUMNS)))
+        case Table(heads, rows):
+            return _ruled(heads, [list(map(_text, row)) for row in rows])
 
 
 def _finding(finding: Finding) -> str:
@@ -47,12 +54,13 @@ def _finding(finding: Finding) -> str:
 
 
 def _table(grid: Grid) -> str:
-    rows = [
-        [grid.corner, *(_text(column.title) for column in grid.columns)],
-        ["---"] * (len(grid.columns) + 1),
-        *([_text(name), *map(_entry, entries)] for name, entries in grid.lines()),
-    ]
-    return f"### {_text(grid.title)}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    heads = [grid.corner, *(_text(column.title) for column in grid.columns)]
+    rows = [[_text(name), *map(_entry, entries)] for name, entries in grid.lines()]
+    return f"### {_text(grid.title)}\n\n{_ruled(heads, rows)}"
+
+
+def _ruled(heads: Sequence[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
 
 
 def _entry(entry: Entry | None) -> str:

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from typing import get_args
+from typing import NamedTuple, get_args
 
+from ucxdiag.findings.culprits import hosts_to_drain
+from ucxdiag.findings.hosts import usual_stack
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.finding import EXIT_CODES
 from ucxdiag.model.report import Report
@@ -15,8 +17,32 @@ from ucxdiag.text import printable
 Sample = tuple[Mapping[str, str | None], float]
 
 
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+    samples: Iterable[Sample]
+
+
 def report_prometheus(report: Report) -> str:
-    stack = report.stack
+    return fleet_prometheus({"": report})
+
+
+def fleet_prometheus(fleet: Mapping[str, Report]) -> str:
+    """A report's name, if it has one, is a label of each of its series."""
+    families: dict[str, list[str]] = {}
+    for label, report in fleet.items():
+        origin = {"report": label} if label else {}
+        for name, meaning, samples in _gauges(report):
+            head = f"# HELP ucxdiag_{name} {meaning}\n# TYPE ucxdiag_{name} gauge\n"
+            families.setdefault(head, []).extend(
+                f"ucxdiag_{name}{_labels({**origin, **labels})} {value:.15g}\n"
+                for labels, value in samples
+            )
+    return "".join(head + "".join(lines) for head, lines in families.items() if lines)
+
+
+def _gauges(report: Report) -> list[Gauge]:
+    stack, drain = usual_stack(report.stack), set(hosts_to_drain(report))
     versions = {
         "ucx_version": stack.ucx.version,
         "mpi": stack.mpi.vendor,
@@ -28,7 +54,7 @@ def report_prometheus(report: Report) -> str:
     failures = Counter(cell.core for cell in report.cells if counts_against_site(cell, report))
     findings = Counter((finding.id, finding.severity) for finding in report.findings)
     hosts = Counter((host.status, host.state) for host in report.host_results)
-    gauges = [
+    return [
         _single(
             "status",
             "Result under the site's settings: 0 ok, 1 warning, 2 critical, 3 unknown.",
@@ -44,8 +70,8 @@ def report_prometheus(report: Report) -> str:
             "Small host messages' time with the fix over their time without.",
             report.recommendation.latency_ratio if report.recommendation else None,
         ),
-        _gauge("info", "The stack that was tested.", [(versions, 1)]),
-        _gauge(
+        Gauge("info", "The stack that was tested.", [(versions, 1)]),
+        Gauge(
             "site_failures",
             "Cells that fail under the site's settings, without known failures.",
             [
@@ -53,24 +79,33 @@ def report_prometheus(report: Report) -> str:
                 ({"severity": "warning"}, failures[False]),
             ],
         ),
-        _gauge("cells", "Cells by verdict. Only the site's decide the status.", _cells(report)),
-        _gauge(
+        Gauge("cells", "Cells by verdict. Only the site's decide the status.", _cells(report)),
+        Gauge(
             "findings",
             "Findings by id.",
             (({"id": key, "severity": level}, count) for (key, level), count in findings.items()),
         ),
-        _gauge(
+        Gauge(
             "hosts",
             "Hosts by result.",
             (({"status": key, "state": state}, count) for (key, state), count in hosts.items()),
         ),
-        _gauge(
+        Gauge(
+            "host_status",
+            "Each host's result: 0 ok, 1 warning, 2 critical, 3 unknown.",
+            (({"host": host.name}, EXIT_CODES[host.status]) for host in report.host_results),
+        ),
+        Gauge(
+            "host_at_fault",
+            "1 for a host to drain.",
+            (({"host": host.name}, host.name in drain) for host in report.host_results),
+        ),
+        Gauge(
             "bandwidth_bytes_per_second",
             "The lowest median bandwidth under the site's settings.",
             _bandwidth(report),
         ),
     ]
-    return "".join(gauges)
 
 
 def _cells(report: Report) -> Iterator[Sample]:
@@ -96,14 +131,8 @@ def _timestamp(report: Report) -> float | None:
     return started.replace(tzinfo=started.tzinfo or UTC).timestamp()
 
 
-def _single(name: str, meaning: str, value: float | None) -> str:
-    return _gauge(name, meaning, [] if value is None else [({}, value)])
-
-
-def _gauge(name: str, meaning: str, samples: Iterable[Sample]) -> str:
-    lines = [f"ucxdiag_{name}{_labels(labels)} {value:.15g}\n" for labels, value in samples]
-    head = f"# HELP ucxdiag_{name} {meaning}\n# TYPE ucxdiag_{name} gauge\n"
-    return head + "".join(lines) if lines else ""
+def _single(name: str, meaning: str, value: float | None) -> Gauge:
+    return Gauge(name, meaning, [] if value is None else [({}, value)])
 
 
 def _labels(labels: Mapping[str, str | None]) -> str:

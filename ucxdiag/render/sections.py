@@ -1,9 +1,10 @@
 """The sections of a report, worded once for text, Markdown and HTML."""
 
+from ucxdiag.findings.culprits import on_hosts, unsafe_hosts
 from ucxdiag.model.report import HostResult, Report
-from ucxdiag.model.settings import Standing
+from ucxdiag.model.settings import Standing, Workaround
 from ucxdiag.render import wording
-from ucxdiag.render.document import Block, Code, Findings, Items, Section, first_items
+from ucxdiag.render.document import Block, Code, Findings, Items, Page, Section, first_items
 from ucxdiag.render.grid import grouped
 from ucxdiag.render.results import (
     bandwidth_section,
@@ -24,13 +25,14 @@ _STANDINGS: dict[Standing, str] = {
 _STATES = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
 
 
-def opening(report: Report) -> list[str]:
-    """The paragraphs under the headline."""
-    return [
+def report_page(report: Report, sections: list[Section]) -> Page:
+    opening = [
         *filter(None, [report.summary]),
         *wording.labels(report),
         f"Stack: {wording.run_words(report)}.",
     ]
+    status, step = wording.shown_status(report), wording.next_step(report)
+    return Page(status, wording.headline(report), opening, sections, step)
 
 
 def body_sections(report: Report, *, compact: bool) -> list[Section]:
@@ -39,12 +41,12 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
         results_section(report, compact=compact),
         Section("Findings", [Findings(report.findings)] if report.findings else []),
         Section("What users' jobs get", _site_mpi(report)),
-        _listing("The site's own settings", _workarounds(report)),
+        _listing("The site's own settings", workaround_lines(report.workarounds)),
         _listing("Known failures", _known_failures(report)),
         _listing("Not tested", [*report.not_tested, *skipped_lines(report)]),
         bandwidth_section(report),
         latency_section(report),
-        _listing("Hosts", _hosts(report.host_results)),
+        _listing("Hosts", host_lines(report.host_results)),
     ]
     return [section for section in sections if section.blocks]
 
@@ -87,6 +89,8 @@ def _site_mpi(report: Report) -> list[Block]:
         None: "No GPU transfer could be tested on that path.",
     }[mpi.works]
     own = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
+    if mpi.uses_ucx and mpi.works is False and (unsafe := unsafe_hosts(report)):
+        works = f"GPU transfers FAIL on that path, but only{on_hosts(unsafe)}."
     if mpi.works and any(cell.failed for cell in (own if mpi.uses_ucx else mpi.cells)):
         works = "Ordinary GPU transfers work on that path, but some cells fail."
     caveat = " The grid applies only to jobs that select UCX." if mpi.uses_ucx is False else ""
@@ -96,11 +100,11 @@ def _site_mpi(report: Report) -> list[Block]:
     return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
 
 
-def _workarounds(report: Report) -> list[str]:
+def workaround_lines(workarounds: list[Workaround]) -> list[str]:
     order = list(_STANDINGS)
     return [
         f"{one.name}={one.value} ({one.source}): {_STANDINGS[one.standing]}. {one.reason}"
-        for one in sorted(report.workarounds, key=lambda one: order.index(one.standing))
+        for one in sorted(workarounds, key=lambda one: order.index(one.standing))
     ]
 
 
@@ -112,9 +116,9 @@ def _known_failures(report: Report) -> list[str]:
     ]
 
 
-def _hosts(results: list[HostResult]) -> list[str]:
+def host_lines(results: list[HostResult]) -> list[str]:
     """Hosts with the same result share a line, and the odd ones come first."""
-    groups = grouped(results, _result_words)
+    groups = grouped(results, result_words)
     ordered = sorted(groups.items(), key=lambda group: (_is_fine(group[1][0]), len(group[1])))
     return [f"{host_words([host.name for host in hosts])}: {words}" for words, hosts in ordered]
 
@@ -123,7 +127,7 @@ def _is_fine(host: HostResult) -> bool:
     return host.status == "ok" and not (host.state in _STATES or host.differences or host.failures)
 
 
-def _result_words(host: HostResult) -> str:
+def result_words(host: HostResult) -> str:
     parts = [_STATES.get(host.state, host.status), *host.differences]
     if host.failures:
         cells = some((f"{key} ({verdict})" for key, verdict in sorted(host.failures.items())), 3)

@@ -37,7 +37,7 @@ def cautions(report: Report, name: str) -> list[str]:
     if wording.verified_change(report) and (advice := report.recommendation):
         dear = advice.latency_ratio is not None and not advice.is_cheap
         cost = [wording.cost_words(advice)] if dear else []
-        return [*cost, *wording.scope_words(advice), *_steps_left(report, name)]
+        return [*cost, *wording.scope_words(report), *_steps_left(report, name)]
     return [] if wording.shown_status(report) == "ok" else [wording.why_no_change(report)]
 
 

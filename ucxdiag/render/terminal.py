@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items, Section
+from ucxdiag.render.brief import brief_sections
+from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.findings import findings_text
 from ucxdiag.render.grid import Column, Grid
-from ucxdiag.render.sections import body_sections, fix_section, opening
-from ucxdiag.render.wording import headline, shown_status
+from ucxdiag.render.sections import body_sections, fix_section, report_page
 from ucxdiag.text import WIDTH, printable, shortened, wrap
 
 _LONGEST_ROW_NAME = 30
@@ -28,23 +27,27 @@ _STYLES = {
 
 
 def report_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
-    """The whole report, ending in a newline."""
-    sections = [*body_sections(report, compact=True), fix_section(report)]
-    return page_text(shown_status(report), headline(report), opening(report), sections, colour)
+    """Every section, or about a screen. It ends in a newline."""
+    if verbose:
+        sections = [*body_sections(report, compact=True), fix_section(report)]
+        return page_text(report_page(report, sections), colour)
+    page = report_page(report, brief_sections(report))
+    more = "For the grid and the evidence, add --verbose, or run `ucxdiag report` on a --json file."
+    return page_text(page._replace(opening=[*page.opening, more]), colour)
 
 
-def page_text(
-    status: Status, head: str, paragraphs: Iterable[str], sections: Iterable[Section], colour: bool
-) -> str:
-    lines = [_paint(line, status, colour) for line in _wrap(head)]
-    for paragraph in paragraphs:
-        lines += _wrap(paragraph)
-    for title, blocks in sections:
+def page_text(page: Page, colour: bool) -> str:
+    head = [_paint(line, page.status, colour) for line in _wrap(page.headline)]
+    lines = [*head, *(line for paragraph in page.opening for line in _wrap(paragraph))]
+    for title, blocks in page.sections:
         lines += ["", _paint(f"== {title} ==", "title", colour)]
         for index, block in enumerate(blocks):
             if index and (isinstance(block, Grid) or isinstance(blocks[0], Grid)):
                 lines.append("")
             lines += _block(block, colour)
+    if page.next_step:
+        step = shortened(f"Next: {page.next_step}", 1000)
+        lines += ["", *head, *wrap(step, break_words=True, keep_commands=True)]
     return "\n".join(lines) + "\n"
 
 
@@ -60,6 +63,10 @@ def _block(block: Block, colour: bool) -> Iterable[str]:
             return [findings_text(findings)]
         case Grid():
             return _grid(block, colour)
+        case Table(heads, rows):
+            texts = [list(map(printable, row)) for row in (heads, *rows)]
+            widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+            return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in texts)
 
 
 def _grid(grid: Grid, colour: bool) -> Iterator[str]:

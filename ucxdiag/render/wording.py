@@ -4,13 +4,21 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from ucxdiag.findings.coverage import has_gaps
+from ucxdiag.findings.culprits import (
+    hosts_failing,
+    hosts_to_drain,
+    on_hosts,
+    repair_words,
+    unsafe_hosts,
+)
+from ucxdiag.findings.hosts import VERSIONS, differences, usual_stack
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change, Recommendation, describe, testing_aids
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
-from ucxdiag.text import host_words, size_words, some
+from ucxdiag.text import collapse, host_words, size_words, some
 
 _DECISIONS: dict[Status, str] = {
     "ok": "go",
@@ -26,6 +34,7 @@ class Fact(StrEnum):
     VERDICT = "Verdict"
     REASON = "Reason"
     FINDING = "Finding"
+    HOSTS = "Only on"
     KNOWN_FAILURE = "Known failure"
     SETTINGS = "Settings"
     FAILED_RUNS = "Failed runs"
@@ -79,7 +88,9 @@ def labels(report: Report) -> list[str]:
 
 
 def stack_words(stack: Stack) -> str:
-    ucx, mpi, cuda = stack.ucx, stack.mpi, stack.cuda
+    """That of most hosts."""
+    usual = usual_stack(stack)
+    ucx, mpi, cuda = usual.ucx, usual.mpi, usual.cuda
     gpus = some(gpu.name for gpu in cuda.gpus)
     parts = [
         f"UCX {ucx.version}" if ucx.version else "no UCX" if ucx.problem else "UCX version unknown",
@@ -94,6 +105,8 @@ def stack_words(stack: Stack) -> str:
 def run_words(report: Report) -> str:
     """The stack, and where and when it was tested."""
     hosts = host_words([host.name for host in report.stack.hosts])
+    if odd := differences(report.stack.hosts, VERSIONS):
+        hosts += f" but for other versions{on_hosts(list(odd))}"
     parts = [stack_words(report.stack), hosts and f"on {hosts}", report.started[:10]]
     return ", ".join(filter(None, parts))
 
@@ -148,6 +161,22 @@ def why_no_change(report: Report) -> str:
     return "Nothing to change: the site's settings work as they are."
 
 
+def next_step(report: Report) -> str:
+    advice, change = report.recommendation, verified_change(report)
+    if drain := hosts_to_drain(report):
+        return repair_words(report, drain)
+    if advice and change:
+        opt_in = advice.scope == "affected-jobs"
+        where = "an opt-in module for the affected jobs" if opt_in else "the site's module"
+        return f"Put the fix in {where}. `ucxdiag recommend REPORT` writes it."
+    if not report.complete and any(cell.tested for cell in report.cells):
+        return "Finish the run with `ucxdiag matrix --resume REPORT`."
+    steps = (one.next_step for one in report.findings if one.severity != "info" and one.next_step)
+    if shown_status(report) == "ok":
+        return "Nothing to change. Keep a report (`--json`) to `diff` with after the next upgrade."
+    return next(steps, "`ucxdiag doctor` shows what loads here and what is missing.")
+
+
 def effect_of_change(report: Report) -> list[str]:
     """What a verified change cures, costs and leaves broken, a sentence each."""
     advice = report.recommendation
@@ -165,7 +194,14 @@ def effect_of_change(report: Report) -> list[str]:
             f"In interleaved fresh runs, {proof.baseline_failures} of {proof.baseline_runs} failed "
             f"without it and {proof.failures} of {proof.runs} with it."
         )
-    lines += [cost_words(advice), *scope_words(advice)]
+    return lines + price_of_change(report)
+
+
+def price_of_change(report: Report) -> list[str]:
+    """What a verified change costs, who should get it, and what it leaves broken."""
+    advice = report.recommendation
+    assert advice
+    lines = [cost_words(advice), *scope_words(report)]
     mpi = report.site_mpi
     if mpi and mpi.uses_ucx is False and not mpi.cured_by_fix:
         lines.append(f"It helps only jobs that use UCX. By default, MPI uses {mpi.path}.")
@@ -188,8 +224,17 @@ def cost_words(advice: Recommendation) -> str:
     return words
 
 
-def scope_words(advice: Recommendation) -> list[str]:
-    """Where all or part of a change is too dear to give to jobs that do not need it."""
+def scope_words(report: Report) -> list[str]:
+    """Where all or part of a change is too dear to give to jobs or hosts that do not need it."""
+    advice = report.recommendation
+    assert advice
+    if needy := hosts_failing(report, advice.fixes):
+        return [f"It is needed only{on_hosts(needy)}. Repair that instead, or set it there alone."]
+    if unsafe := unsafe_hosts(report):
+        return [
+            f"Core allocators fail only{on_hosts(unsafe)}. Repair that first, and run the matrix "
+            "again to see who else needs this."
+        ]
     if advice.scope == "affected-jobs":
         return [
             "Only the affected jobs need it, and every job that loads it pays. Make it an opt-in "
@@ -249,6 +294,7 @@ def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
         Fact.VERDICT: cell.verdict,
         Fact.REASON: cell.reason,
         Fact.FINDING: cell.finding,
+        Fact.HOSTS: cell.failed and collapse(hosts_failing(report, [cell.id])),
         Fact.KNOWN_FAILURE: report.known_failures.get(cell.id),
         Fact.SETTINGS: describe(cell.settings),
         Fact.FAILED_RUNS: f"{cell.failures} of {cell.runs}" if cell.failures else None,

@@ -1,0 +1,126 @@
+"""What an admin with many hosts and several stacks is told."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from simulated import Site, cache_costs, findings, misses
+
+from ucxdiag.axes import ALLOCATORS
+from ucxdiag.cli import recommend, report
+from ucxdiag.render.terminal import report_text
+
+HOSTS = [f"gpu00{number}.example.org" for number in (1, 2, 3, 4) for _ in range(2)]
+EDGES = [name for name, one in ALLOCATORS.items() if one.edge]
+
+
+def sweep(*stale, everywhere=()):
+    def outcome(run):
+        return misses(*everywhere, *(["vmm"] if set(stale) & set(run.hosts) else []))(run)
+
+    site = Site(outcome, hosts=HOSTS, latency=cache_costs(6))
+    for survey in site.surveys.values():
+        if survey.host.name in stale:
+            survey.host.ucx.version = "1.16.0"
+    return site.matrix()
+
+
+@pytest.fixture(scope="module")
+def one_stale():
+    """It is rank 0's host, whose stack the report has at its top."""
+    return sweep(HOSTS[0], everywhere=["pitched"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(["report", "-f", name] for name in report.FORMATS),
+        *(["recommend", "-f", name] for name in recommend.FORMATS),
+    ],
+)
+def test_every_format_names_the_stale_host(command, one_stale, cli):
+    assert "gpu001" in cli(*command, one_stale).out
+
+
+def test_no_line_lays_one_hosts_fault_on_the_site(one_stale, cli):
+    text = cli("report", one_stale).words
+    assert "Stack: UCX 1.22.0" in text and "FAIL on that path, but only on gpu001" in text
+    assert (
+        "vmm on gpu001.example.org; pitched on every host." in text
+        and "Core allocators fail only on" in text
+    )
+    assert "Apply the verified fix" not in text and "Next: Drain gpu001" in text[-200:]
+    assert findings(one_stale)["host-differs"].severity == "warning"
+
+
+def test_monitoring_singles_out_the_stale_host(one_stale, cli):
+    families = text_string_to_metric_families(cli("report", one_stale, "-f", "prometheus").out)
+    samples = [one for family in families for one in family.samples]
+    flagged = [one.labels for one in samples if one.name == "ucxdiag_host_at_fault" and one.value]
+    assert flagged == [{"host": HOSTS[0]}]
+    tree = ElementTree.fromstring(cli("report", one_stale, "-f", "junit").out)
+    assert [one.get("name") for one in tree.findall("*[@name='ucxdiag.hosts']/testcase")] == [
+        HOSTS[0]
+    ]
+
+
+def test_the_list_to_drain_is_one_host_list_without_what_the_whole_site_shares(one_stale, cli):
+    assert cli("report", "-f", "hosts", one_stale, sweep(HOSTS[2])).out == "gpu[001-002]\n"
+    assert cli("report", "-f", "hosts", sweep()) == (0, "", "")
+    assert cli("report", "-f", "hosts", sweep(everywhere=EDGES)) == (0, "", "")
+    everyone = cli("report", "-f", "hosts", sweep(everywhere=["vmm"]))
+    assert everyone.out == "" and "no host stands out" in everyone.err
+
+
+def test_a_lost_host_and_one_without_a_gpu_are_drained(cli):
+    site = Site(hosts=HOSTS)
+    site.lost |= {2: "its supervisor died"}
+    site.surveys[6].host.cuda.gpus = site.surveys[7].host.cuda.gpus = []
+    assert cli("report", "-f", "hosts", site.matrix()).out == "gpu[002,004]\n"
+
+
+@pytest.fixture(scope="module")
+def stacks(one_stale):
+    return [Site().matrix(), Site(misses("pitched"), cache_costs(6)).matrix(), one_stale]
+
+
+def test_several_reports_make_one_table_with_the_worst_first(stacks, cli):
+    lines = cli("report", *stacks).out.splitlines()
+    rows = [line.split() for line in lines if line.startswith("report")][1:]
+    assert [(row[0], row[1], row[-1]) for row in rows] == [
+        ("report3", "CRITICAL", "drain"),
+        ("report2", "WARNING", "opt-in"),
+        ("report1", "OK", "-"),
+    ]
+    assert lines[0] == "CRITICAL: 1 critical, 1 warning, 1 ok of 3 stacks"
+    assert max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize("name", [name for name in report.FORMATS if name != "hosts"])
+def test_every_format_takes_several_reports(name, stacks, cli):
+    text = cli("report", *stacks, "-f", name).out
+    assert all(word in text for word in ("report1", "report2", "report3", "gpu001"))
+    assert "gpu001" not in cli("report", *stacks, "-f", name, "--redact").out
+
+
+def test_the_table_can_be_read_by_programs(stacks, cli):
+    rows = json.loads(cli("report", *stacks, "-f", "json").out)["reports"]
+    assert [row["status"] for row in rows] == ["ok", "warning", "critical"]
+    families = text_string_to_metric_families(cli("report", *stacks, "-f", "prometheus").out)
+    (status,) = (family.samples for family in families if family.name == "ucxdiag_status")
+    assert {one.labels["report"]: one.value for one in status} == {
+        "report1": 0,
+        "report2": 1,
+        "report3": 2,
+    }
+
+
+@pytest.mark.parametrize("missed", [[], EDGES, [*EDGES, "vmm", "async", "cupy"]])
+def test_the_default_output_is_about_a_screen_and_ends_with_the_verdict(missed):
+    made = Site(misses(*missed), cache_costs(6)).matrix("default")
+    lines = report_text(made, verbose=False).splitlines()
+    assert len(lines) <= 40 < len(report_text(made).splitlines())
+    last = lines[len(lines) - lines[::-1].index("") :]
+    assert last[0] == lines[0] and last[1].startswith("Next: ")
+    assert not missed or "6.0 times" in " ".join(lines)
