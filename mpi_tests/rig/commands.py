@@ -12,7 +12,7 @@ from . import checkout, stacks
 from .cache import CHECKOUT
 from .errors import RigError
 
-USAGE = "usage: scripts/stack NAME -- COMMAND...   (NAME is pip, or like ompi4-ucx1.9)"
+USAGE = "usage: scripts/stack NAME -- COMMAND...   (NAME is like pip or ompi4-ucx1.9)"
 
 #: As env and timeout have them, so that none is taken for one of ucxdiag's.
 RIG_FAILED, CANNOT_RUN, NOT_FOUND = 125, 126, 127

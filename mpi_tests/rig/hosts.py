@@ -25,6 +25,7 @@ _NETWORK = dict.fromkeys(
     (
         "FI_TCP_IFACE",
         "HYDRA_IFACE",
+        "I_MPI_HYDRA_IFACE",
         "OMPI_MCA_btl_tcp_if_include",
         "OMPI_MCA_oob_tcp_if_include",
         "UCX_NET_DEVICES",
@@ -35,8 +36,8 @@ _NETWORK = dict.fromkeys(
 _REMOTE_SHELL_OPTIONS = {
     "ompi4": "--mca plm rsh --mca plm_rsh_no_tree_spawn 1 --mca plm_rsh_agent",
     "ompi5": "--prtemca plm ssh --prtemca plm_ssh_no_tree_spawn 1 --prtemca plm_ssh_agent",
-    "mpich": "-launcher ssh -launcher-exec",
 }
+_HYDRA_REMOTE_SHELL = "-launcher ssh -launcher-exec"
 
 
 class Hosts:
@@ -138,8 +139,10 @@ class Hosts:
         mpi = names.recipe(self.stack).mpi
         listed = ",".join(f"{name}:{count}" for name, count in slots.items())
         # Every host has the same cores, so binding would put all their first ranks on one.
-        placing = ["-hosts", listed] if mpi == "mpich" else ["--host", listed, "--bind-to", "none"]
-        remote_shell = [*_REMOTE_SHELL_OPTIONS[mpi].split(), str(self._agent)]
+        open_mpi = mpi in _REMOTE_SHELL_OPTIONS
+        placing = ["--host", listed, "--bind-to", "none"] if open_mpi else ["-hosts", listed]
+        options = _REMOTE_SHELL_OPTIONS.get(mpi, _HYDRA_REMOTE_SHELL)
+        remote_shell = [*options.split(), str(self._agent)]
         return ["mpiexec", *remote_shell, *placing, "-n", str(slots.total())]
 
     def popen(

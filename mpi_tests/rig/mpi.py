@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from . import conda, pypi
+from . import conda, debian, pypi
 from .cache import cached, digest
 from .names import Recipe
 
@@ -24,7 +24,6 @@ _PARAMETER_FILES = {
         # PRRTE refuses to be limited to loopback. On one host it has no daemon to talk to.
         "prte-mca-params.conf": "rmaps_default_mapping_policy = :oversubscribe\n",
     },
-    "mpich": {},
 }
 
 _OPEN_MPI = {
@@ -43,11 +42,28 @@ _MPICH = {
     "MPIR_CVAR_CH4_NETMOD": "ucx",
     "MPIR_CVAR_NOLOCAL": "1",
 }
+_MVAPICH = {"HYDRA_IFACE": "lo", "MPICH_CC": "cc", "MVP_CH4_NETMOD": "ucx", "MVP_NOLOCAL": "1"}
 _LIBFABRIC = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
+def _debian_mpich(root: Path) -> None:
+    """As `apt-get install mpich libmpich-dev` leaves it, with `root` for /, and without UCX."""
+    debian.unpack(root, "mpich", "libmpich12", "libmpich-dev")
+    for library in root.glob("usr/lib/*/libuc[mpst]*"):
+        library.unlink()
+    wrapper = root / "usr/bin/mpicc.mpich"
+    wrapper.write_text(wrapper.read_text().replace("dir=/usr", f"dir={root}/usr"))
+    alternatives = root / "etc/alternatives"
+    alternatives.mkdir(parents=True)
+    for program in ("mpicc", "mpiexec", "mpirun"):
+        (alternatives / program).symlink_to(root / f"usr/bin/{program}.mpich")
+        (root / "usr/bin" / program).symlink_to(alternatives / program)
+
+
 def prefix(recipe: Recipe) -> Path:
-    package, files = recipe.mpi_package, _PARAMETER_FILES[recipe.mpi]
+    if recipe.mpi == "debian-mpich":
+        return cached("mpi/debian-mpich", _debian_mpich) / "usr"
+    package, files = recipe.mpi_package, _PARAMETER_FILES.get(recipe.mpi, {})
 
     def build(folder: Path) -> None:
         if package.is_wheel:
@@ -63,8 +79,22 @@ def prefix(recipe: Recipe) -> Path:
     return cached(f"mpi/{recipe.mpi}-{digest(package.spec, *files.values())}", build)
 
 
+def library_path(recipe: Recipe, folder: Path) -> list[Path]:
+    """What stands in for the system's folders, or Intel's module adds. The rest set only PATH."""
+    if recipe.mpi == "debian-mpich":
+        return list(folder.glob("lib/*-linux-gnu"))
+    return [folder / "lib"] if recipe.mpi == "intel" else []
+
+
 def site_settings(recipe: Recipe, folder: Path) -> dict[str, str]:
     """The variables that the site's module would set."""
+    if recipe.mpi == "intel":
+        roots = {"I_MPI_ROOT": str(folder), "FI_PROVIDER_PATH": str(folder / "lib")}
+        return {**roots, **_LIBFABRIC, "I_MPI_HYDRA_IFACE": "lo"}
+    if recipe.mpi == "mvapich":
+        return {**_MVAPICH, **_LIBFABRIC}
+    if recipe.mpi == "debian-mpich":
+        return _MPICH
     if recipe.mpi == "mpich":
         return {**_MPICH, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib/libmpi.so.12")}
     settings = {**_OPEN_MPI, **_LIBFABRIC, "MPI4PY_LIBMPI": str(folder / "lib/libmpi.so.40")}

@@ -6,7 +6,7 @@ from .errors import RigError
 
 
 class Package(NamedTuple):
-    """A conda-forge package ("name=version"), or a wheel ("name==version")."""
+    """A conda-forge package ("name=version"), a wheel ("name==version"), or Debian's ("name")."""
 
     spec: str
 
@@ -40,20 +40,34 @@ MPI_BUILDS = {
     "ompi4": {9: "openmpi=4.1.1=hbfc84c5_0"},
     "ompi5": {9: "openmpi==5.0.11", 12: "openmpi=5.0.2=h7fc1de5_102", 22: "openmpi=5.0.11"},
     "mpich": {12: "mpich=5.0.2"},
+    # Later builds have a UCX of their own in the same package.
+    "mvapich": {12: "mvapich=4.1=hec4dc10_0"},
 }
 
 #: Needs no micromamba. This UCX has no hook for cuMemMap, so a core allocator fails.
 PIP = Recipe("ompi5", Package("openmpi==5.0.11"), "1.16", Package("libucx-cu12==1.16.0.post2"), 12)
 
 
+def _on_ucx(mpi: str, mpi_spec: str, ucx: str) -> Recipe:
+    ucx_spec, cuda = UCX_BUILDS[ucx]
+    return Recipe(mpi, Package(mpi_spec), ucx, Package(ucx_spec), cuda)
+
+
+_FIXED = {
+    "pip": PIP,
+    "debian-mpich": _on_ucx("debian-mpich", "mpich", "1.20"),
+    "intel": _on_ucx("intel", "impi-rt==2021.17.2", "1.20"),
+}
+
+
 def recipe(name: str) -> Recipe:
-    if name == "pip":
-        return PIP
+    if name in _FIXED:
+        return _FIXED[name]
     mpi, _, ucx = name.partition("-ucx")
     if mpi not in MPI_BUILDS or ucx not in UCX_BUILDS:
         raise RigError(
-            f"no stack is called {name!r}; use pip, or MPI-ucxVERSION with MPI one of "
-            f"{', '.join(MPI_BUILDS)} and VERSION one of {', '.join(UCX_BUILDS)}"
+            f"no stack is called {name!r}; use {', '.join(_FIXED)}, or MPI-ucxVERSION with MPI "
+            f"one of {', '.join(MPI_BUILDS)} and VERSION one of {', '.join(UCX_BUILDS)}"
         )
     minor = int(ucx.removeprefix("1."))
     builds = MPI_BUILDS[mpi]
@@ -62,6 +76,4 @@ def recipe(name: str) -> Recipe:
             f"there is no stack {name}: the packaged builds of {mpi} fail to load or hang with "
             f"UCX {ucx}; use UCX 1.{min(builds)} or later, or ompi4-ucx{ucx}"
         )
-    mpi_spec = builds[max(oldest for oldest in builds if oldest <= minor)]
-    ucx_spec, cuda = UCX_BUILDS[ucx]
-    return Recipe(mpi, Package(mpi_spec), ucx, Package(ucx_spec), cuda)
+    return _on_ucx(mpi, builds[max(oldest for oldest in builds if oldest <= minor)], ucx)

@@ -35,7 +35,12 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
 
     paths = {
         "PATH": [python / "bin", mpi_folder / "bin", ucx_folder / "bin"],
-        "LD_LIBRARY_PATH": [ucx_folder / "lib", cuda_folder, *gpu.libraries],
+        "LD_LIBRARY_PATH": [
+            ucx_folder / "lib",
+            cuda_folder,
+            *gpu.libraries,
+            *mpi.library_path(recipe, mpi_folder),
+        ],
         "LIBRARY_PATH": [cuda_folder],
         "LD_RUN_PATH": [mpi_folder / "lib"],
     }
