@@ -4,6 +4,8 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
+SONAMES = {"mpich_name": ["-Wl,-soname,libmpi.so.12"]}
+
 # CUDA's symbols stay undefined and bind when a worker loads the library, so no toolkit is needed.
 setup(
     ext_modules=[
@@ -13,7 +15,7 @@ setup(
             libraries=["dl"],
             # Hardened toolchains bind at load, when CUDA is not there yet.
             extra_compile_args=["-fplt"],
-            extra_link_args=["-Wl,-z,lazy"],
+            extra_link_args=["-Wl,-z,lazy", *SONAMES.get(source.stem, [])],
             py_limited_api=True,
         )
         for source in sorted(Path("ucxdiag/native").glob("*.c"))

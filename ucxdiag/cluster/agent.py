@@ -57,8 +57,9 @@ _OUTER_JOB = re.compile(
     r"|num_procs|cpu_type|PREFIXES|mpi_oversubscribe|shmem_RUNTIME)"
     r"|(PMIX|PRTE)_(?!MCA_|PREFIX|INSTALL_PREFIX)|OPAL_USER_PARAMS_GIVEN"
     r"|PMI_|HYDI_|HYDRA_(?!IFACE)|MPI_LOCAL|SLURM|PBS_|LSB_"
+    r"|I_MPI_(PIN_|INFO_|HYDRA_UUID|RETURN_WIN)"
 )
-_INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL")
+_INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL", "I_MPI_")
 _FOR_WORKERS = {
     # A debug build of UCX would freeze on a crash during start-up, and look like a hang.
     "UCX_HANDLE_ERRORS": "bt",

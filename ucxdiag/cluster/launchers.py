@@ -23,9 +23,10 @@ from ucxdiag.cluster.messages import Start
 from ucxdiag.model.stack import Mpi
 from ucxdiag.process.children import Child, Consumer, Output, by_line, ready
 
-_OPEN_MPI_REQUEST = "UCXDIAG_DAEMON"
+_DAEMON_REQUEST = "UCXDIAG_DAEMON"
 _HYDRA_REQUEST = re.compile(r"HYDRA_LAUNCH: (.* --proxy-id ([01])\b.*)")
 _STUB = str(Path(__file__).with_name("stub.py"))
+_REMOTE_SHELL = str(Path(__file__).with_name("remote_shell.sh"))
 _HANDOFF_SECONDS = 10
 
 
@@ -161,22 +162,24 @@ def _open_mpi_options(mpi: Mpi, hosts: tuple[str, str]) -> list[str]:
     flag, module = ("--prtemca", "ssh") if prrte else ("--mca", "rsh")
     return [
         *(flag, "plm", module),
-        *(flag, f"plm_{module}_agent", f"echo {_OPEN_MPI_REQUEST}"),
+        *(flag, f"plm_{module}_agent", "echo"),
+        # This also replaces the site's own arguments for ssh, which would come before the host.
+        *(flag, f"plm_{module}_args", _DAEMON_REQUEST),
         *(flag, f"plm_{module}_no_tree_spawn", "1"),
         *("--host", "localhost:2" if hosts[0] == hosts[1] else f"{hosts[0]}:1,{hosts[1]}:1"),
         *("--allow-run-as-root", "--bind-to", "none"),
     ]
 
 
-def _open_mpi_daemon(line: str) -> Daemon | None:
+def _ssh_daemon(line: str) -> Daemon | None:
     word, _, rest = line.partition(" ")
     # What would have been ssh's arguments: the host, then the command.
-    return Daemon(1, rest.partition(" ")[2]) if word == _OPEN_MPI_REQUEST else None
+    return Daemon(1, rest.partition(" ")[2]) if word == _DAEMON_REQUEST else None
 
 
 OPEN_MPI = Launcher(
     _open_mpi_options,
-    _open_mpi_daemon,
+    _ssh_daemon,
     force_ucx={
         "OMPI_MCA_pml": "ucx",
         "OMPI_MCA_osc": "ucx",
@@ -206,9 +209,22 @@ HYDRA = Launcher(
 )
 
 
+def _intel_options(mpi: Mpi, hosts: tuple[str, str]) -> list[str]:
+    alike = ["-genv", "I_MPI_PIN", "off"]
+    if hosts[0] == hosts[1]:
+        return [*alike, "-launcher", "fork"]
+    remote_shell = ["-launcher", "ssh", "-launcher-exec", _REMOTE_SHELL]
+    return [*alike, *remote_shell, "-hosts", ",".join(hosts), "-ppn", "1"]
+
+
+#: It reaches UCX only through libfabric's mlx provider, which needs a Mellanox adapter. So this
+#: only keeps it off its own shared memory, and the cells say what carried them.
+INTEL = Launcher(_intel_options, _ssh_daemon, force_ucx={"I_MPI_FABRICS": "ofi"})
+
+
 def launcher_for(mpi: Mpi) -> Launcher:
-    """Every MPI but Open MPI and its derivatives comes with Hydra."""
-    return OPEN_MPI if mpi.vendor == "Open MPI" else HYDRA
+    """Every other MPI comes with MPICH's Hydra."""
+    return {"Open MPI": OPEN_MPI, "Intel MPI": INTEL}.get(mpi.vendor or "", HYDRA)
 
 
 def library_environment(mpi: Mpi) -> dict[str, str]:

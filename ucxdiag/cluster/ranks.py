@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from ucxdiag.errors import UserError
+from ucxdiag.process.ancestors import FRONT_ENDS, launcher_process
 
 #: Innermost launcher first: mpiexec inside a Slurm job leaves Slurm's variables in place.
 _VARIABLES = (
@@ -15,9 +15,7 @@ _VARIABLES = (
     # A batch script has SLURM_PROCID too, but only a step has a task count.
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
 )
-_LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun", "mpiexec.hydra", "mpiexec.openmpi")
 _TERMINALS = ("/dev/pts/", "/dev/tty")
-_ANCESTORS_SEARCHED = 3
 
 
 class Place(NamedTuple):
@@ -46,14 +44,7 @@ def reaches_terminal(descriptor: int) -> bool:
     """A rank's own streams say nothing: Open MPI always gives it a terminal, and Hydra never."""
     if os.environ.get("TERM", "dumb") == "dumb":
         return False
-    pid = os.getppid()
-    with suppress(OSError, ValueError):
-        for _ in range(_ANCESTORS_SEARCHED):
-            if Path(f"/proc/{pid}/comm").read_text().strip() in _LAUNCHERS:
-                return os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(_TERMINALS)
-            pid = _parent_of(pid)
+    if launcher := launcher_process(FRONT_ENDS):
+        with suppress(OSError):
+            return os.readlink(f"/proc/{launcher.pid}/fd/{descriptor}").startswith(_TERMINALS)
     return os.isatty(descriptor) and "OMPI_COMM_WORLD_RANK" not in os.environ
-
-
-def _parent_of(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])

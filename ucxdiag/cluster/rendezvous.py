@@ -30,7 +30,8 @@ _WITHOUT_UCX = {
 }
 _BROADCAST = """
 import os, sys
-from mpi4py import MPI
+from ucxdiag.inventory.probes.libmpi import import_mpi
+MPI = import_mpi()
 size, descriptor = map(int, sys.argv[1:])
 if MPI.COMM_WORLD.size == size:
     os.write(descriptor, MPI.COMM_WORLD.bcast(os.read(descriptor, 4096)))

@@ -17,6 +17,7 @@ from ucxdiag.findings.configuration import (
 )
 from ucxdiag.findings.gpus import check_gpus
 from ucxdiag.findings.libraries import check_libraries
+from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Inventory, Problem, Ucx, problem_of
@@ -41,12 +42,12 @@ def missing_parts(inventory: Inventory) -> Iterator[Finding]:
     optional = any(layer in host.modules for layer in _PYTHON_LAYERS)
     if (problem := problem_of(mpi)) and not (problem.absent and optional):
         problems.append(problem)
-    if mpi.has_ucx is False:
-        cause = mpi.ucx_problem or "it was built without UCX"
-        remedy = (
-            "Load the UCX that it was built with" if mpi.ucx_problem else "Load one that has it"
-        )
-        problems.append(Problem(f"{mpi.vendor} {mpi.version} cannot use UCX: {cause}", remedy))
+    if mpi.ucx_problem:
+        cause = f"{mpi.vendor} {mpi.version} cannot use UCX: {mpi.ucx_problem}"
+        problems.append(Problem(cause, "Load the UCX that it was built with"))
+    elif why := why_mpi_lacks_ucx(host):
+        remedy = "`ucxdiag matrix` still tests it as users get it. To test UCX, load another MPI"
+        problems.append(Problem(why, remedy))
     for problem in filter(None, problems):
         step = f"{problem.remedy}."
         yield finding("stack-incomplete", summary=problem.cause_sentence, next_step=step, layer="")

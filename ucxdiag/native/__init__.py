@@ -29,6 +29,16 @@ def preload(name: str) -> None:
     ctypes.CDLL(None).dlopen(os.fsencode(library_path(name)), os.RTLD_LAZY)
 
 
+def prepare_mpi4py() -> None:
+    """Let it use the library in MPI4PY_LIBMPI, even if its wheel knows that by another name."""
+    path = os.environ.get("MPI4PY_LIBMPI", "")
+    if re.fullmatch(
+        r"libmpich\.so[.\d]*|libmpi\.so\.0[.\d]*", os.path.basename(os.path.realpath(path))
+    ):
+        ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+        preload("mpich_name")
+
+
 def mapped_files() -> list[str]:
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = (line[line.index("/") :].rstrip("\n") for line in maps if "/" in line)

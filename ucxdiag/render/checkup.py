@@ -132,7 +132,7 @@ def _mpi(mpi: Mpi) -> Iterator[Row]:
         yield "MPI", _missing(mpi)
         return
     support = {True: ", with UCX", False: ", WITHOUT UCX", None: ""}[mpi.has_ucx]
-    yield "MPI", f"{mpi.vendor} {mpi.version}{support}"
+    yield "MPI", f"{mpi.vendor} {mpi.version}{support}{' built in' if mpi.ucx_built_in else ''}"
     yield "", mpi.path or ""
     yield "", mpi.mpiexec or ""
 

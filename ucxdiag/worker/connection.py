@@ -9,7 +9,7 @@ from ucxdiag.axes.buffer import Buffer
 from ucxdiag.axes.transports import Transport, import_layer
 from ucxdiag.errors import Unavailable
 from ucxdiag.model.worker_protocol import Connected, Segments, WorkOrder
-from ucxdiag.native import mapped_files, mapped_libraries, native_library
+from ucxdiag.native import mapped_files, mapped_libraries, native_library, prepare_mpi4py
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.detection import Detection
 
@@ -48,6 +48,8 @@ class Connection:
     def __init__(self, order: WorkOrder, channel: Channel) -> None:
         self._order, self._channel = order, channel
         record, options = TRANSPORTS[order.transport], OPERATIONS[order.operation].transport_options
+        if record.launched:
+            prepare_mpi4py()
         if record.needs:
             import_layer(record.needs)
             strangers = [path for path in mapped_libraries("ucp") if path != order.libucp]

@@ -51,7 +51,8 @@ class Mpi(Transport):
         self.complete(self.world.Irecv(self.bytes_of(buffer), self.peer))
 
     def ping_pong(self, buffer: Buffer, trips: int) -> None:
-        libmpi = ctypes.CDLL(self.api.__file__)
+        linked = ctypes.CDLL(self.api.__file__)
+        libmpi = linked if hasattr(linked, "MPI_Send") else ctypes.CDLL(None)
         words = map(ctypes.c_size_t, (self.world.handle, self.api.BYTE.handle, buffer.address))
         error = native_library("ping_pong").ucxdiag_ping_pong(
             libmpi.MPI_Send, libmpi.MPI_Recv, *words, buffer.size, self.side, trips

@@ -1,4 +1,4 @@
-"""The MPI library that mpi4py loads, its launcher, and the UCX that it would load in turn."""
+"""The MPI library that programs get, its launcher, and the UCX that it would load in turn."""
 
 import ctypes
 import os
@@ -6,41 +6,75 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from ucxdiag.errors import Unavailable
+from ucxdiag.inventory.installations import (
+    SHARED_PREFIXES,
+    choose_libmpi,
+    mpi_mismatches,
+    ucx_mismatches,
+)
 from ucxdiag.inventory.probes import linker
 from ucxdiag.model.stack import Mpi, Problem, set_problem
+from ucxdiag.native import prepare_mpi4py
 
 #: Not every MCA variable: a launcher passes its own addresses and keys that way too.
 _SETTING = re.compile(
     r"OMPI_MCA_(pml|osc|coll|btl|mtl|accelerator|\w*(ucx|cuda)\w*|coll_\w+_(enable|priority))"
-    r"|MPIR_CVAR_(CH4_NETMOD|NOLOCAL|\w*(GPU|UCX)\w*)"
+    r"|(MPIR_CVAR|MVP)_(CH4_NETMOD|NOLOCAL|\w*(GPU|UCX)\w*)|MV2_USE_CUDA|I_MPI_OFFLOAD"
 )
 _HOW_TO_GET = "Load the site's MPI module, or name its libmpi in MPI4PY_LIBMPI"
-#: Several MPIs can share these, and a plain `mpiexec` there is whichever was chosen last.
-_SHARED_PREFIXES = (Path("/"), Path("/usr"), Path("/usr/local"))
+
+
+def import_mpi() -> Any:
+    """mpi4py's MPI module, on the library that a user's program would get."""
+    if not os.environ.get("MPI4PY_LIBMPI") and (path := choose_libmpi()):
+        os.environ["MPI4PY_LIBMPI"] = path
+    prepare_mpi4py()
+    from mpi4py import MPI
+
+    return MPI
 
 
 def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
     """The description, and a loaded library through which MPI's libucp can be reached."""
     os.environ["MPI4PY_RC_INITIALIZE"] = "0"
+    named = os.environ.get("MPI4PY_LIBMPI")
     try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError, OSError) as error:
+        api = import_mpi()
+    except (ImportError, RuntimeError, OSError, Unavailable) as error:
         mpi = Mpi()
-        set_problem(mpi, _why_not(error))
+        set_problem(mpi, _why_not(error, named))
         return mpi, None
-    extension = linker.load(MPI.__file__)
+    mpi, user = _describe(api)
+    if mpi.ucx_built_in:
+        mpi.mismatches += ucx_mismatches(None)
+    elif user:
+        mpi.mismatches += ucx_mismatches(os.path.realpath(linker.file_of(user, "ucp_get_version")))
+    return mpi, user
+
+
+def _describe(api: Any) -> tuple[Mpi, ctypes.CDLL | None]:
+    extension = linker.load(api.__file__)
+    if not hasattr(extension, "MPI_Get_version"):  # It was loaded under another name.
+        extension = linker.load(os.environ["MPI4PY_LIBMPI"])
     # Profilers wrap the MPI_ names, so the PMPI_ name is surer to be in the library itself.
     symbol = "PMPI_Get_version" if hasattr(extension, "PMPI_Get_version") else "MPI_Get_version"
     path = linker.file_of(extension, symbol)
-    vendor, numbers = MPI.get_vendor()
+    vendor, numbers = api.get_vendor()
     mpi = Mpi(vendor=vendor, version=".".join(map(str, numbers)), path=os.path.realpath(path))
     mpi.settings = {
         name: value for name, value in sorted(os.environ.items()) if _SETTING.fullmatch(name)
     }
     open_mpi = hasattr(extension, "ompi_mpi_comm_self")
     mpi.mpiexec = find_mpiexec(path, open_mpi=open_mpi, major=numbers[0])
+    mpi.mismatches = list(mpi_mismatches(mpi.path or path, open_mpi=open_mpi))
     user = extension if hasattr(extension, "ucp_get_version") else None
+    device = None if open_mpi else re.search(r"Device:(.*)", api.Get_library_version())
+    if linker.file_of(user, "ucp_get_version") == path if user else device and "ucx" in device[1]:
+        mpi.has_ucx = mpi.ucx_built_in = True
+        return mpi, None
     if open_mpi and not user:
         try:
             user = _load_ucx_component(extension, path)
@@ -50,24 +84,28 @@ def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
                 mpi.has_ucx, mpi.ucx_problem = False, f"its UCX component does not load ({error})"
             return mpi, None
     # Other libraries may yet reach UCX through libfabric or a plug-in of their own.
-    if user or open_mpi or vendor == "MPICH":
+    if user or open_mpi or device:
         mpi.has_ucx = user is not None
     return mpi, user
 
 
-def _why_not(error: Exception) -> Problem:
+def _why_not(error: Exception, named: str | None) -> Problem:
     if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
         return Problem("mpi4py is not installed", "Run `pip install mpi4py`", keeps_case=True)
     reasons = [line for line in str(error).splitlines() if line != "cannot load MPI library"]
     telling = [
         line for line in reasons if not re.match(r"(.*/)?libmpi\.so[.\d]*: cannot open", line)
     ]
-    if named := os.environ.get("MPI4PY_LIBMPI"):
+    if named:
         cause = f"MPI4PY_LIBMPI={named} gives no MPI ({(telling or reasons)[0]})"
         return Problem(cause, _HOW_TO_GET)
     if telling:
         return Problem(f"the MPI library does not load ({telling[0]})", _HOW_TO_GET)
-    return Problem("no MPI library (libmpi.so) is on the library path", _HOW_TO_GET, absent=True)
+    return Problem(
+        "no MPI library (libmpi.so) is on the library path or beside an mpicc or mpiexec on PATH",
+        _HOW_TO_GET,
+        absent=True,
+    )
 
 
 def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:
@@ -98,7 +136,7 @@ def find_mpiexec(libmpi: str, *, open_mpi: bool, major: int) -> str | None:
         if found := shutil.which(own_name, path=prefix / "bin"):
             return found
         found = shutil.which("mpiexec", path=prefix / "bin")
-        if found and (prefix not in _SHARED_PREFIXES or _announces(found, banner)):
+        if found and (str(prefix) not in SHARED_PREFIXES or _announces(found, banner)):
             return found
     for directory in dict.fromkeys(os.get_exec_path()):
         for name in (own_name, "mpiexec"):

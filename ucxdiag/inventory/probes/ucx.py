@@ -10,12 +10,12 @@ from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 
+from ucxdiag.inventory.installations import LIBUCP
 from ucxdiag.inventory.probes import Answers, linker, load_problem
 from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
 from ucxdiag.model.stack import Ucx, set_problem
 from ucxdiag.native import mapped_files
 
-LIBUCP = "libucp.so.0"
 #: In force while UCX loads here. The site's own values are judged from a copy of the environment.
 PROBE_SETTINGS = {
     # Loading would otherwise truncate the files that these name.
