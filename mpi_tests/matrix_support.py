@@ -75,13 +75,21 @@ class Run:
 
 def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300):
     path = folder / f"report-{time.monotonic_ns()}.json"
-    command = [*launcher, "ucxdiag", "matrix", *options, "--json", path]
+    command = [*launcher, "ucxdiag", "matrix", *options, "--verbose", "--json", path]
     return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder), path)
 
 
 def on_hosts(cluster, folder, *options, launcher=None, env=None):
     path = folder / f"report-{time.monotonic_ns()}.json"
-    command = [*(launcher or cluster.mpiexec()), "ucxdiag", "matrix", *options, "--json", path]
+    command = [
+        *(launcher or cluster.mpiexec()),
+        "ucxdiag",
+        "matrix",
+        *options,
+        "--verbose",
+        "--json",
+        path,
+    ]
     return checked(cluster.run(*command, env=env, cwd=folder), path)
 
 

@@ -19,7 +19,7 @@ def test_it_starts_two_ranks_itself(stack, name, launcher, tmp_path):
 
 
 @pytest.mark.parametrize("name", EVERY_MPI)
-def test_each_rank_keeps_its_cpus_and_gpus(stack, name, tmp_path):
+def test_each_rank_keeps_its_gpus_and_for_timed_cells_its_cpus(stack, name, tmp_path):
     cpus = sorted(os.sched_getaffinity(0))
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
@@ -34,12 +34,34 @@ def test_each_rank_keeps_its_cpus_and_gpus(stack, name, tmp_path):
         'CUDA_VISIBLE_DEVICES=$gpus exec taskset -c $cpu "$@"'
     )
     launcher = [*MPIEXEC, "sh", "-c", wrapper, "sh"]
-    run = matrix(
-        stack, name, tmp_path, *only("driver"), launcher=launcher, env={"PYTHONPATH": tmp_path}
+
+    def seen(operation):
+        (tmp_path / "seen").write_text("")
+        options = only("driver", operations=[operation])
+        run = matrix(
+            stack, name, tmp_path, *options, launcher=launcher, env={"PYTHONPATH": tmp_path}
+        )
+        assert "pass" in run.verdicts().values()
+        return set((tmp_path / "seen").read_text().splitlines())
+
+    assert seen("bandwidth") >= {f"0 0 {cpus[0]}", f"1 0,7 {cpus[-1]}"}
+    everywhere = " ".join(map(str, cpus))
+    assert seen("send") == {f"0 0 {everywhere}", f"1 0,7 {everywhere}"}
+
+
+@pytest.mark.parametrize(
+    "confine", [["taskset", "-c", "{}", *MPIEXEC], [*MPIEXEC, "--cpu-set", "{}"]]
+)
+def test_workers_stay_on_the_cores_that_the_job_was_given(stack, confine, tmp_path):
+    cpu = min(os.sched_getaffinity(0))
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'ucxdiag.worker' in sys.orig_argv:\n"
+        "    print(*os.sched_getaffinity(0), file=open('seen', 'a'))\n"
     )
-    assert run.status == 0
-    seen = set((tmp_path / "seen").read_text().splitlines())
-    assert seen == {f"0 0 {cpus[0]}", f"1 0,7 {cpus[-1]}"}
+    launcher = [*(word.format(cpu) for word in confine), "--bind-to", "none"]
+    matrix(stack, NEW, tmp_path, *only("driver"), launcher=launcher, env={"PYTHONPATH": tmp_path})
+    assert set((tmp_path / "seen").read_text().split()) == {str(cpu)}
 
 
 @pytest.mark.parametrize(

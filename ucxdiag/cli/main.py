@@ -83,6 +83,18 @@ def _usage_message(error: Any) -> str:
     return message
 
 
+def _error_message(error: Exception) -> str:
+    if isinstance(error, ExceptionGroup):
+        return _error_message(error.exceptions[0])
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename or 'input or output failed'}: {error.strerror or error}"
+    if os.environ.get("UCXDIAG_TRACEBACK"):
+        raise error
+    return f"internal error: {error!r} (UCXDIAG_TRACEBACK=1 shows where)"
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     try:
@@ -90,16 +102,10 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except _UsageError as error:
         message = _usage_message(error)
-    except UserError as error:
-        message = str(error)
     except (typer.Abort, KeyboardInterrupt):
         message = "interrupted"
-    except OSError as error:
-        message = f"{error.filename or 'input or output failed'}: {error.strerror or error}"
     except Exception as error:
-        if os.environ.get("UCXDIAG_TRACEBACK"):
-            raise
-        message = f"internal error: {error!r} (UCXDIAG_TRACEBACK=1 shows where)"
+        message = _error_message(error)
     else:
         # Typer answers Ctrl-C with 130, which monitoring does not know.
         return min(status, UNKNOWN) if isinstance(status, int) else 0

@@ -4,17 +4,20 @@ Each job that it is given is a Side: this rank's half of a pair of workers.
 """
 
 import asyncio
+import errno
 import os
 import re
+import resource
 import socket
 import sys
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple, TypeAlias
 
 import msgspec
 
 from ucxdiag.axes import OPERATIONS, TRANSPORTS
+from ucxdiag.cluster.cores import children_on, cores_of_job
 from ucxdiag.cluster.launchers import (
     HandoffSocket,
     Identity,
@@ -34,6 +37,7 @@ from ucxdiag.cluster.messages import (
     Survey,
     Welcome,
 )
+from ucxdiag.cluster.srun import slurm_task
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import Event, Record, Segments, Share, Stage
@@ -49,6 +53,14 @@ Surveyor: TypeAlias = Callable[[dict[str, str], Welcome], Awaitable[Survey]]
 #: A process stuck in the GPU driver can ignore SIGKILL.
 _SECONDS_TO_DIE = 10
 _SECONDS_AFTER_LAUNCHER = 1
+_SHORTAGES = {
+    errno.EMFILE: "ulimit -n",
+    errno.ENFILE: "fs.file-max",
+    errno.EAGAIN: "ulimit -u",
+    errno.ENOMEM: "the job's memory",
+    errno.ENOSPC: "TMPDIR",
+    errno.EDQUOT: "TMPDIR",
+}
 _EVENTS = msgspec.json.Decoder(Event)
 #: The user's own MCA parameters stay, but for those about launching and placing the outer job.
 _OUTER_JOB = re.compile(
@@ -59,7 +71,7 @@ _OUTER_JOB = re.compile(
     r"|PMI_|HYDI_|HYDRA_(?!IFACE)|MPI_LOCAL|SLURM|PBS_|LSB_"
     r"|I_MPI_(PIN_|INFO_|HYDRA_UUID|RETURN_WIN)"
 )
-_INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL", "I_MPI_")
+_INNER_JOB = ("OMPI_", "PMIX_", "PRTE_", "PMI_", "MPI_LOCAL", "I_MPI_", "SLURM")
 _FOR_WORKERS = {
     # A debug build of UCX would freeze on a crash during start-up, and look like a hang.
     "UCX_HANDLE_ERRORS": "bt",
@@ -74,12 +86,15 @@ class Site(NamedTuple):
     host: Host
     environment: dict[str, str]
     janitor: Janitor
+    #: The cores that the rank was bound to, on which timed cells run.
+    cpus: set[int]
 
 
 class Agent:
     def __init__(self, rank: int, link: Link, janitor: Janitor, surveyor: Surveyor) -> None:
         self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
         self._sides: dict[str, Side] = {}
+        self._cpus = os.sched_getaffinity(0)
         #: Stubs that have come sooner than the order to start their job.
         self._early: dict[str, Identity] = {}
 
@@ -109,10 +124,13 @@ class Agent:
             if elsewhere and name not in environment
         }
         environment.update(adopted)
+        os.sched_setaffinity(0, cores_of_job())
         survey = await self._surveyor(environment, welcome)
-        survey.adopted, survey.cpus = adopted, sorted(os.sched_getaffinity(0))
+        survey.adopted, survey.slurm = adopted, slurm_task(os.environ)
+        survey.cpus, survey.job_cpus = sorted(self._cpus), sorted(os.sched_getaffinity(0))
+        survey.file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._link.send(survey)
-        return Site(self._rank, survey.host, environment, self._janitor)
+        return Site(self._rank, survey.host, environment, self._janitor, self._cpus)
 
     async def _serve(self, site: Site, group: asyncio.TaskGroup) -> None:
         while message := await self._link.receive():
@@ -187,6 +205,9 @@ class Side:
                 self._record.timed_out = True
             except OSError as error:
                 self._record.problem = f"the worker could not be started: {error}"
+                if limit := _SHORTAGES.get(error.errno or 0):
+                    self._record.problem = f"ucxdiag could not start it: {error.strerror} ({limit})"
+                    self._record.starved = True
             await self._conclude()
             # The peer may still need this side's launcher and stub.
             await self._stop.wait()
@@ -200,9 +221,12 @@ class Side:
                 self._launcher_ended = self._nested.start(job, self._site.host.mpi, self._ask_peer)
             await self._until(self._handed_over)
             if self._stop.is_set() or self._identity is None:
-                self._record.problem = "mpiexec ended before it had started both ranks"
+                launcher = "srun" if job.order.step else "mpiexec"
+                self._record.problem = f"{launcher} ended before it had started both ranks"
                 return
-        worker = self._start_worker()
+        timed = OPERATIONS[job.order.operation].measures
+        with children_on(self._site.cpus) if timed else nullcontext():
+            worker = self._start_worker()
         await self._until(worker.ended)
         if not self._stop.is_set() and await worker.wait(_SECONDS_AFTER_LAUNCHER) is None:
             self._record.problem = "MPI aborted the job"
@@ -220,7 +244,7 @@ class Side:
             environment.update(library_environment(site.host.mpi))
         for transport in TRANSPORTS.values():  # An allocator's package may load one too.
             environment.update(transport.site_ucx)
-        if OPERATIONS[job.order.operation].measures != "latency":  # Pairs share their rank's cores.
+        if OPERATIONS[job.order.operation].measures != "latency":  # Pairs share the job's cores.
             environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
         if identity and job.order.require_ucx:
             environment.update(launcher_for(site.host.mpi).force_ucx)

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from ucxdiag.cluster.link import same_user
 from ucxdiag.cluster.messages import Start
+from ucxdiag.cluster.srun import step_command, step_variables
 from ucxdiag.model.stack import Mpi
 from ucxdiag.process.children import Child, Consumer, Output, by_line, ready
 
@@ -40,7 +41,16 @@ class NestedLaunch:
         self.output = Output()
 
     def start(self, job: Start, mpi: Mpi, ask_peer: Callable[[str], None]) -> asyncio.Event:
-        """Returns the event of mpiexec's end."""
+        """Returns the event of the launcher's end."""
+        stubs = ["-n", "2", sys.executable, "-I", "-S", _STUB, job.job, *job.handoffs]
+        if step := job.order.step:
+            # The scratch directory is this host's alone.
+            self._environment = {
+                **self._environment,
+                **step_variables(os.environ),
+                "TMPDIR": "/tmp",
+            }
+            return self._spawn([*step_command(step), *stubs], self.output.add).ended
         launcher = launcher_for(mpi)
 
         def read(line: bytes) -> None:
@@ -56,7 +66,7 @@ class NestedLaunch:
             mpi.mpiexec or "mpiexec",
             *launcher.options(mpi, job.hosts),
             *shlex.split(self._environment.get("UCXDIAG_MPIEXEC_OPTIONS", "")),
-            *("-n", "2", sys.executable, "-I", "-S", _STUB, job.job, *job.handoffs),
+            *stubs,
         ]
         return self._spawn(command, by_line(read)).ended
 
@@ -117,8 +127,12 @@ class HandoffSocket:
         with self._listener:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    connection, _ = await loop.sock_accept(self._listener)
-                    group.create_task(_receive(connection, deliver))
+                    try:
+                        connection, _ = await loop.sock_accept(self._listener)
+                    except OSError:  # Out of descriptors, until another pair ends.
+                        await asyncio.sleep(0.1)
+                    else:
+                        group.create_task(_receive(connection, deliver))
 
 
 async def _receive(connection: socket.socket, deliver: Callable[[Identity], None]) -> None:

@@ -27,11 +27,22 @@ class Welcome(Struct, tag=True):
     wanted: list[str]
 
 
+class SlurmTask(Struct):
+    node: str
+    #: srun's MPI plug-in; None for `--mpi=none`.
+    plugin: str | None
+
+
 class Survey(Struct, tag=True, kw_only=True):
     """What one rank found on its host."""
 
     host: Host
+    #: The cores that it is bound to, and those that the job has on its host.
     cpus: list[int] = []
+    job_cpus: list[int] = []
+    #: How many files its supervisor may have open.
+    file_limit: int | None = None
+    slurm: SlurmTask | None = None
     #: Those of the wanted settings that its UCX does not have.
     lacking: list[str] = []
     #: Those of them, and of the site's own, that belong to a module which is not loaded there.

@@ -108,6 +108,18 @@ def launcher(inventory: Inventory) -> Iterator[Finding]:
         )
 
 
+def indirect_ucx(inventory: Inventory) -> Iterator[Finding]:
+    host = inventory.host
+    if host.mpi.vendor not in (None, "Open MPI") and host.mpi.has_ucx is None and host.ucx.path:
+        yield finding(
+            "mpi-without-ucx",
+            summary=f"{host.mpi.vendor} is not linked to UCX. It uses the one below only if it "
+            "picks libfabric's mlx or ucx provider.",
+            severity="info",
+            next_step="`ucxdiag matrix` shows which path it takes.",
+        )
+
+
 def skipped_sections(inventory: Inventory) -> Iterator[Finding]:
     """UCX's own ucx.conf ends inside a section for one CPU, which swallows appended lines."""
     ucx = inventory.host.ucx
@@ -260,6 +272,7 @@ CHECKS = (
     mixed_copies,
     wheels,
     launcher,
+    indirect_ucx,
     check_libraries,
     check_gpus,
     network.network_devices,

@@ -18,7 +18,7 @@ from ucxdiag.model.stack import problem_of
 from ucxdiag.text import collapse, counted, some
 
 #: The findings which say that a run tested less than it should have.
-_GAPS = ("not-tested", "control-passed", "stack-incomplete", "mpi-without-ucx")
+_GAPS = ("not-tested", "control-passed", "stack-incomplete", "mpi-without-ucx", "stack-mismatch")
 #: The share of a plan's GPU allocators that may be skipped, each for a reason that is no gap alone.
 _MOST_SKIPPED = 1 / 3
 #: On a current UCX only the edge allocators fail, so a pass without them says little.
@@ -158,6 +158,10 @@ def not_covered(report: Report) -> str:
     parts += [
         f"traffic {one}" for one in (_WITHIN, _BETWEEN) if not gives_answer(places.get(one, []))
     ]
+    if any(host.node.slurm for host in report.stack.hosts) and not any(
+        one.starts for one in report.srun
+    ):
+        parts.append("start-up by srun")
     if SUREST_ORDER not in {cell.order for cell in own}:
         parts.append(f"the order {SUREST_ORDER}, which fails most readily")
     if allocators:

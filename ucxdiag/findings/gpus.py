@@ -11,3 +11,5 @@ def check_gpus(inventory: Inventory) -> Iterator[Finding]:
     cuda = inventory.host.cuda
     if cuda.mps:
         yield finding("mps-active")
+    if cuda.exclusive:
+        yield finding("gpu-exclusive")

@@ -11,6 +11,8 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
     """What is missing and how to get it, as sentences."""
     if not host.cuda.gpus:
         return _sentences(host.cuda, "No GPU is visible.")
+    if all(gpu.compute_mode == "prohibited" for gpu in host.cuda.gpus):
+        return "The GPU's compute mode is prohibited. Set it with `nvidia-smi -c DEFAULT`."
     if "mpi" not in transports:
         return None
     mpi = host.mpi

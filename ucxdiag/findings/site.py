@@ -18,7 +18,7 @@ from ucxdiag.text import collapse
 class Circumstances:
     """The dictionaries are by host name."""
 
-    #: Findings about the site's settings, from each host.
+    #: Findings about the site's settings.
     configuration: list[Finding] = field(default_factory=list)
     lost: dict[str, str] = field(default_factory=dict)
     #: Why a host could run no cell.
@@ -53,7 +53,7 @@ def hosts_by_reason(reasons: dict[str, str]) -> list[str]:
 
 
 def site_findings(report: Report, circumstances: Circumstances) -> Iterator[Finding]:
-    for found in {found.summary: found for found in circumstances.configuration}.values():
+    for found in circumstances.configuration:
         # Only a cell can show that something is critical.
         yield replace(found, severity="warning") if found.severity == "critical" else found
     for one in report.workarounds:

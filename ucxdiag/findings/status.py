@@ -13,6 +13,7 @@ from ucxdiag.findings.site import (
     absence_findings,
     site_findings,
 )
+from ucxdiag.findings.srun import srun_findings
 from ucxdiag.findings.summary import summary_of
 from ucxdiag.findings.users_path import users_path_findings
 from ucxdiag.model.finding import most_severe_first, status_of
@@ -26,7 +27,12 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     if circumstances.sweep:
         report.host_results = host_results(report, circumstances.lost, circumstances.unfit)
     observed = most_severe_first(
-        [*failure_findings(report), *users_path_findings(report), *speed_findings(report.cells)]
+        [
+            *failure_findings(report),
+            *users_path_findings(report),
+            *srun_findings(report),
+            *speed_findings(report.cells),
+        ]
     )
     findings = [*observed, *site_findings(report, circumstances)]
     absences = list(absence_findings(report, circumstances))

@@ -39,7 +39,7 @@ def choose_libmpi() -> str | None:
         if one.library and not one.shared:
             # The library path goes before the RUNPATH that mpicc gives a program.
             return _first(_library_path(), [os.path.basename(one.library)]) or one.library
-    return _first(_library_path(), _ANY_MPI) or next((one.library for one in found), None)
+    return _first(_library_path(), _ANY_MPI) or (found[-1].library if found else None)
 
 
 def mpi_mismatches(loaded: str, *, open_mpi: bool) -> Iterator[Problem]:

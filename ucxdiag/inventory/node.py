@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import resource
+import shutil
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -49,6 +50,7 @@ def read_node(root: Path = Path("/")) -> Node:
         gdrdrv=(modules / "gdrdrv").exists() or (root / "dev/gdrdrv").exists(),
         memlock=None if memlock == resource.RLIM_INFINITY else memlock,
         memlock_waived=_may_lock_any_amount(root),
+        slurm=shutil.which("srun") is not None,
         shm_writable=os.access(root / "dev/shm", os.W_OK),
     )
     with suppress(OSError):

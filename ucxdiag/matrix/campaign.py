@@ -12,14 +12,19 @@ from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.cost import measure_latency, priced, where_to_measure
 from ucxdiag.matrix.layout import SITE, Layout
 from ucxdiag.matrix.pair import Rules
-from ucxdiag.matrix.scheduling import Slots, pair_ranks, replace_lost
+from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lost
+from ucxdiag.matrix.srun_path import SrunPaths
 from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.model.cell import Ranks
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.report import Pair, SiteMpi
+from ucxdiag.model.report import Pair, SiteMpi, SrunStart
 from ucxdiag.model.settings import Change, Latency
 
 DEFAULT_TIMEOUT = 60.0
+_ONE_EXCLUSIVE_GPU = (
+    "The GPU is in exclusive-process mode, so two ranks cannot share it. Give the job two GPUs, "
+    "on one host or two, or start MPS."
+)
 
 
 @dataclass
@@ -35,6 +40,7 @@ class Campaign:
     cross_checked: list[Ranks] = field(default_factory=list)
     advice: Advice = field(default_factory=lambda: Advice(None, []))
     site_mpi: SiteMpi | None = None
+    srun: list[SrunStart] = field(default_factory=list)
     finished: bool = False
 
     def obstacle_for(self, rank: int) -> str | None:
@@ -56,7 +62,11 @@ class Campaign:
     async def run(self, jobs: int | None, *, isolate: bool) -> None:
         surveys = dict(sorted(self.hub.surveys.items()))
         self.unfit = {rank: why for rank in surveys if (why := self.obstacle_for(rank))}
-        fit = {rank: one.host.name for rank, one in surveys.items() if rank not in self.unfit}
+        served = assign_gpus(surveys)
+        able = [rank for rank in surveys if rank not in self.unfit]
+        fit = {rank: surveys[rank].host.name for rank in able if rank in served}
+        if len(fit) < 2 <= len(able):
+            self.unfit |= dict.fromkeys(able, _ONE_EXCLUSIVE_GPU)
         if pairs := pair_ranks(fit):
             slots = Slots(surveys, 1 if isolate else jobs)
             rules = Rules(self.hub, slots, self.plan.timeout or DEFAULT_TIMEOUT, isolate)
@@ -70,12 +80,14 @@ class Campaign:
 
     async def _advise(self, columns: Columns, rules: Rules) -> None:
         users = UsersPaths(rules, columns.pairs, self.layout, self.plan)
-        await asyncio.gather(users.find(), self._run_as_set(columns))
-        self.site_mpi = users.worst
+        srun = SrunPaths(rules, columns.pairs, self.layout)
+        await asyncio.gather(users.find(), self._run_as_set(columns), srun.run())
+        self.site_mpi, self.srun = users.worst, srun.starts
         adviser = Adviser(self.plan, columns, users, self.hub.surveys)
         fix = await adviser.fix()
         self.site_mpi = users.worst
         if fix and fix.change:
+            await srun.check(fix.change)
             fix = priced(fix, await self._latencies(rules, columns.pairs, fix.change))
         self.advice = Advice(fix, await adviser.audit(fix))
 

@@ -5,14 +5,14 @@ import os
 import resource
 import socket
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
 from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.hub import Hub
-from ucxdiag.cluster.messages import Survey, Welcome
+from ucxdiag.cluster.messages import Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
 from ucxdiag.matrix.campaign import Campaign
@@ -99,8 +99,6 @@ class Leader:
             restore(*request.resume, campaign, stack_of(hub))
         if checkpoint:
             campaign.results.listeners.append(partial(checkpoint.update, self._reporter.snapshot))
-        if not (request.jobs or request.isolate):
-            _mention_binding(hub.surveys.values())
         with showing_progress(campaign.results):
             await campaign.run(request.jobs, isolate=request.isolate)
 
@@ -143,14 +141,6 @@ async def _assemble(campaign: Campaign, place: Place, invitation: link.Invitatio
     finally:
         for task in tasks:
             task.cancel()
-
-
-def _mention_binding(surveys: Iterable[Survey]) -> None:
-    """Workers stay on their rank's cores, and Open MPI gives each of two ranks only one."""
-    cores = [len(survey.cpus) for survey in surveys]
-    if cores == [1, 1] and (os.cpu_count() or 1) > 4:
-        hint = "each rank is bound to one core; with --bind-to none, more cells run at once"
-        print(f"ucxdiag: {hint}", file=sys.stderr)
 
 
 def _welcome(layout: Layout) -> Welcome:

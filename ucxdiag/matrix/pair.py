@@ -17,7 +17,7 @@ from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
 from ucxdiag.model.cell import THREAD_LEVEL, Cell, CellSpec, Ranks, not_run
-from ucxdiag.model.worker_protocol import Task, WorkOrder
+from ucxdiag.model.worker_protocol import Step, Task, WorkOrder
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Rules:
     isolate: bool
     #: False leaves MPI to choose its own path.
     require_ucx: bool = True
+    #: The MPI plug-in with which srun starts the pairs, instead of mpiexec.
+    srun: str | None = None
 
 
 @dataclass
@@ -70,11 +72,12 @@ class PairRunner:
 
     async def run_fresh(self, spec: CellSpec) -> Cell:
         """One run that is not recorded, even where the start-up is known to fail."""
-        async with self.rules.slots.hold(
-            self.ranks, exclusive=OPERATIONS[spec.operation].exclusive
-        ):
-            (cell,) = (await self._start_pair([spec])).cells
-        return cell
+        for quiet in (OPERATIONS[spec.operation].exclusive, True):
+            async with self.rules.slots.hold(self.ranks, exclusive=quiet):
+                result = await self._start_pair([spec])
+            if not result.starved:
+                break
+        return result.cells[0]
 
     def _may_share(self, spec: CellSpec) -> bool:
         sharing = ALLOCATORS[spec.allocator].may_share and OPERATIONS[spec.operation].may_share
@@ -131,13 +134,20 @@ class PairRunner:
         return Attempt(cell, quiet)
 
     async def _launch(self, specs: list[CellSpec], *, quiet: bool) -> PairResult:
+        result = await self._launch_once(specs, quiet=quiet)
+        if result.starved and not quiet:  # That is this run's doing, so it counts for nothing.
+            return await self._launch_once(specs, quiet=True)
+        return result
+
+    async def _launch_once(self, specs: list[CellSpec], *, quiet: bool) -> PairResult:
         first = specs[0]
         async with self.rules.slots.hold(self.ranks, exclusive=quiet):
             if reason := self._dead_ends.reason_for(first):
                 return PairResult([not_run(spec, reason) for spec in specs])
             conclusion = await self._start_pair(specs)
             end = conclusion.unattributed or next(iter(conclusion.cells), None)
-            if not (end and end.never_began) or (end.verdict in CROWDING and not quiet):
+            crowded = conclusion.starved or (end and end.verdict in CROWDING)
+            if not (end and end.never_began) or (crowded and not quiet):
                 return conclusion
             if not end.failed:
                 self._dead_ends.add(first, end.reason)
@@ -181,6 +191,7 @@ class PairRunner:
         host = self.rules.hub.surveys[rank].host
         # Someone who varies the library path means to test another UCX than the site's.
         same_libraries = not any(name.startswith("LD_LIBRARY") for name in first.settings)
+        nodes = [task.node for one in self.ranks if (task := self.rules.hub.surveys[one].slurm)]
         return WorkOrder(
             side=side,
             transport=first.transport,
@@ -188,10 +199,11 @@ class PairRunner:
             operation=first.operation,
             tasks=[Task(spec.id, spec.allocators[side]) for spec in specs],
             seed=seed,
-            device=self.rules.slots.local_rank(rank),
+            device=self.rules.slots.devices[rank],
             cudart=host.cuda.runtime_path,
             libucp=host.ucx.path if same_libraries else None,
             require_ucx=self.rules.require_ucx,
+            step=Step(self.rules.srun, nodes) if self.rules.srun else None,
         )
 
     def _finish(self, cells: list[Cell]) -> None:

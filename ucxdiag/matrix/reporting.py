@@ -3,6 +3,7 @@
 import getpass
 import os
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -10,12 +11,15 @@ from msgspec.structs import replace
 
 from ucxdiag import __version__
 from ucxdiag.cluster.hub import Hub
+from ucxdiag.cluster.messages import Survey
+from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.findings.hosts import traits
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.status import conclude
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.users_path import transfers_work
 from ucxdiag.model.cell import Cell
+from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Stack
 
@@ -62,7 +66,7 @@ class Reporter:
         campaign, report = self._campaign, self.snapshot()
         circumstances = self._circumstances(ending)
         report.complete = campaign.finished and not campaign.hub.lost
-        report.site_mpi = campaign.site_mpi
+        report.site_mpi, report.srun = campaign.site_mpi, campaign.srun
         if campaign.finished:
             report.recommendation, report.workarounds = campaign.advice
         if report.site_mpi and report.site_mpi.uses_ucx:
@@ -83,7 +87,7 @@ class Reporter:
             name, why = next(iter(lost.items()))
             ending = f"The run was cut short by the loss of {name}: {why}."
         return Circumstances(
-            configuration=[one for survey in hub.surveys.values() for one in survey.findings],
+            configuration=_with_their_hosts(hub.surveys.values()),
             lost=lost,
             unfit={hub.host_of(rank): why for rank, why in self._campaign.unfit.items()},
             adopted={
@@ -105,6 +109,21 @@ class Reporter:
                 cases.get(cell.case, 0),
             ),
         )
+
+
+def _with_their_hosts(surveys: Collection[Survey]) -> list[Finding]:
+    """Each finding once. One that only some hosts have says which."""
+    everyone = {survey.host.name for survey in surveys}
+    alike: dict[str, tuple[Finding, set[str]]] = {}
+    for survey in surveys:
+        for found in survey.findings:
+            alike.setdefault(found.summary, (found, set()))[1].add(survey.host.name)
+    return [
+        found
+        if hosts == everyone
+        else replace(found, summary=f"Only{on_hosts(list(hosts))}: {found.summary}")
+        for found, hosts in alike.values()
+    ]
 
 
 def _user() -> str:

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections import defaultdict
+import sys
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
@@ -16,6 +17,8 @@ _GPU_BYTES_PER_WORKER = 1536 << 20
 _MOST_JOBS = 8
 #: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
 _WORKERS_PER_CORE = 4
+#: Of a supervisor that plays both sides, and what it needs besides one for each rank's link.
+_FILES_PER_PAIR, _SPARE_FILES = 18, 32
 
 
 def pair_ranks(host_of: Mapping[int, str]) -> list[tuple[int, int]]:
@@ -65,7 +68,7 @@ def _couples(items: Sequence[_T]) -> Iterator[tuple[_T, _T]]:
 
 def default_jobs(surveys: list[Survey]) -> int:
     """How many workers each rank of one host can run at once."""
-    cores = len({cpu for survey in surveys for cpu in survey.cpus})
+    cores = len({cpu for survey in surveys for cpu in survey.job_cpus or survey.cpus})
     gpus = surveys[0].host.cuda.gpus
     free = min((gpu.memory_free for gpu in gpus), default=0)
     ranks_per_gpu = math.ceil(len(surveys) / max(1, len(gpus)))
@@ -73,23 +76,50 @@ def default_jobs(surveys: list[Survey]) -> int:
     return max(1, min(_WORKERS_PER_CORE * cores // len(surveys), by_memory, _MOST_JOBS))
 
 
+def _most_jobs(surveys: list[Survey], links: int) -> int:
+    """What no --jobs may exceed on one host, or ucxdiag's own shortage would fail a cell."""
+    if any(survey.host.cuda.exclusive for survey in surveys):
+        return 1
+    limit = min(filter(None, (survey.file_limit for survey in surveys)), default=None)
+    return (
+        sys.maxsize if limit is None else max(1, (limit - links - _SPARE_FILES) // _FILES_PER_PAIR)
+    )
+
+
+def assign_gpus(surveys: Mapping[int, Survey]) -> dict[int, int]:
+    """Rank N of a host gets its Nth GPU. One that finds every exclusive GPU taken is left out."""
+    seen: Counter[str] = Counter()
+    taken, devices = set(), {}
+    for rank, survey in sorted(surveys.items()):
+        name, cuda = survey.host.name, survey.host.cuda
+        for step in range(len(cuda.gpus)):
+            device = (seen[name] + step) % len(cuda.gpus)
+            gpu = cuda.gpus[device]
+            if gpu.compute_mode != "prohibited" and (name, gpu.uuid) not in taken:
+                devices[rank] = device
+                if cuda.exclusive and gpu.compute_mode != "default":
+                    taken.add((name, gpu.uuid))
+                break
+        seen[name] += 1
+    return devices
+
+
 class Slots:
     def __init__(self, surveys: Mapping[int, Survey], jobs: int | None) -> None:
+        self.devices = assign_gpus(surveys)
         self._host_of = {rank: survey.host.name for rank, survey in surveys.items()}
         self._ranks_on: dict[str, list[int]] = defaultdict(list)
         for rank, host in self._host_of.items():
             self._ranks_on[host].append(rank)
-        self.jobs = {
-            host: jobs or default_jobs([surveys[rank] for rank in ranks])
-            for host, ranks in self._ranks_on.items()
-        }
+        self.jobs = {}
+        for host, ranks in self._ranks_on.items():
+            local = [surveys[rank] for rank in ranks]
+            most = _most_jobs(local, links=len(surveys) if 0 in ranks else 1)
+            self.jobs[host] = min(jobs or default_jobs(local), most)
         self._permits = {
             rank: asyncio.Semaphore(self.jobs[self._host_of[rank]]) for rank in surveys
         }
         self._claims: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    def local_rank(self, rank: int) -> int:
-        return self._ranks_on[self._host_of[rank]].index(rank)
 
     @asynccontextmanager
     async def hold(self, ranks: tuple[int, int], *, exclusive: bool) -> AsyncIterator[None]:

@@ -43,20 +43,25 @@ def representatives(pairs: list[Ranks], surveys: Mapping[int, Survey]) -> dict[R
     return dict(list(kinds.values())[:_MOST_KINDS])
 
 
+def users_layout(cases: list[Case]) -> Layout:
+    """From the plan's MPI cases, of which one order stands for all. A host message comes first."""
+    plain = [case for case in cases if not case.peer]
+    last = next((case for case in reversed(plain) if case.operation == "send"), plain[-1])
+    alike = [
+        one
+        for one in plain
+        if one.order == last.order
+        if one.operation == last.operation or OPERATIONS[one.operation].presets == EVERY_PRESET
+    ]
+    scout = last._replace(allocator="host", operation="send")
+    return Layout(list(dict.fromkeys([scout, *alike])), [SITE], [])
+
+
 class UsersPath:
     def __init__(self, rules: Rules, ranks: Ranks, cases: list[Case], where: str) -> None:
-        """`cases` are the plan's MPI cases. One order of them stands for all."""
         self.where = where
-        plain = [case for case in cases if not case.peer]
-        last = next((case for case in reversed(plain) if case.operation == "send"), plain[-1])
-        alike = [
-            one
-            for one in plain
-            if one.order == last.order
-            if one.operation == last.operation or OPERATIONS[one.operation].presets == EVERY_PRESET
-        ]
-        self._scout = last._replace(allocator="host", operation="send")
-        layout = Layout(list(dict.fromkeys([self._scout, *alike])), [SITE], [])
+        layout = users_layout(cases)
+        self._scout = layout.cases[0]
         unforced = dataclasses.replace(rules, require_ucx=False)
         self._columns = Columns(layout, unforced, [ranks], Results())
         hosts = [rules.hub.surveys[rank].host for rank in ranks]

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from ucxdiag.axes import OPERATIONS
-from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict
+from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict, not_run
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
 from ucxdiag.text import signal_name
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS)
 _OUT_OF_MEMORY = re.compile(r"out.of.memory|cannot allocate memory", re.IGNORECASE)
+_SHORTAGE = re.compile(r"Too many open files|fork.{0,40}temporarily unavailable|start new thread")
 _UCX_CODE = re.compile(r"libuc[ptsm]\b")
 _LIBC = re.compile(r"(libc|libpthread|ld-linux[\w-]*)[.-]")
 
@@ -23,9 +24,18 @@ class PairResult(NamedTuple):
     cells: list[Cell]
     #: A failure of processes that several cells shared, on no cell's turn. It bears the first's id.
     unattributed: Cell | None = None
+    #: Whether it ran out of processes or descriptors, which other pairs may have been holding.
+    starved: bool = False
 
 
 def verdicts_of(specs: list[CellSpec], records: list[Record], timeout: float) -> PairResult:
+    if why := next((record.problem for record in records if record.starved), None):
+        return PairResult([not_run(spec, why) for spec in specs], starved=True)
+    starved = any(_SHORTAGE.search(record.log) for record in records)
+    return _judged(specs, records, timeout)._replace(starved=starved)
+
+
+def _judged(specs: list[CellSpec], records: list[Record], timeout: float) -> PairResult:
     failed = [
         record for record in records if not record.clean and (record.signal or not record.stopped)
     ]

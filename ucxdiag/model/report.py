@@ -29,6 +29,20 @@ class SiteMpi(Struct, kw_only=True):
     cells: list[Cell] = []
 
 
+class SrunStart(Struct, kw_only=True):
+    """Users' path on one pair of ranks, as real srun steps."""
+
+    #: What `srun --mpi` was given.
+    plugin: str
+    #: " within gpu002"
+    where: str = ""
+    #: Whether that is the plug-in with which ucxdiag itself was started.
+    own: bool = False
+    #: Whether MPI starts; None where srun started no step.
+    starts: bool | None = None
+    cells: list[Cell] = []
+
+
 class Pair(Struct, kw_only=True):
     """Two ranks that ran cells together, in a run with more than two."""
 
@@ -77,6 +91,8 @@ class Report(Struct, kw_only=True):
     recommendation: Recommendation | None = None
     workarounds: list[Workaround] = []
     site_mpi: SiteMpi | None = None
+    #: Empty unless srun started the run.
+    srun: list[SrunStart] = []
     #: Failing cells that the plan accepts, by id, with its reason.
     known_failures: dict[str, str] = {}
     #: What the preset would have run but could not, a sentence each.

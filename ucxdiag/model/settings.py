@@ -24,9 +24,10 @@ EVENTS_OFF: Change = {"UCX_MEM_EVENTS": "no"}
 SIGNIFICANCE = 0.002
 _MOST_SLOWDOWN = 1.2
 #: MPICH's switches that make ranks on one host look remote, under each prefix that it reads.
-#: They exist to steer tests, and break programs' idea of a local rank.
+#: They exist to steer tests, and break programs' idea of a local rank. Intel's only slows them.
 _TEST_AID = re.compile(
     r"(MPIR_CVAR|MPIR_PARAM|MPICH)_(NO_?LOCAL|(ODD_EVEN|NUM)_CLIQUES|EVEN_ODD_CLIQUES|CLIQUES_BY_BLOCK)"
+    "|MVP_NOLOCAL|I_MPI_FABRICS"
 )
 
 

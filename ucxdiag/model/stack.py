@@ -1,9 +1,11 @@
 """What is installed and configured on a host."""
 
 from pathlib import PurePath
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
+
+ComputeMode: TypeAlias = Literal["default", "exclusive-process", "prohibited"]
 
 
 class Problem(Struct, frozen=True):
@@ -125,7 +127,7 @@ class Gpu(Struct, kw_only=True):
     memory_free: int = 0
     uuid: str = ""
     #: In "exclusive-process" mode only one process at a time gets a context, unless MPS is on.
-    compute_mode: Literal["default", "exclusive-process", "prohibited"] = "default"
+    compute_mode: ComputeMode = "default"
 
 
 class Cuda(Struct, kw_only=True):
@@ -142,6 +144,11 @@ class Cuda(Struct, kw_only=True):
     emulated: bool = False
     #: Whether processes reach the GPUs through NVIDIA's Multi-Process Service.
     mps: bool = False
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether some GPU takes only one process at a time."""
+        return not self.mps and any(gpu.compute_mode == "exclusive-process" for gpu in self.gpus)
 
 
 class Node(Struct, kw_only=True):
@@ -171,6 +178,8 @@ class Node(Struct, kw_only=True):
     shm_total: int | None = None
     shm_free: int | None = None
     shm_writable: bool = True
+    #: Whether there is an srun on PATH, so that users may well start MPI with it.
+    slurm: bool = False
 
     @property
     def has_rdma(self) -> bool:

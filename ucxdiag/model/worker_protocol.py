@@ -19,6 +19,13 @@ class Task(Struct):
     allocator: str
 
 
+class Step(Struct):
+    """A Slurm step: srun's MPI plug-in, and each side's node."""
+
+    plugin: str
+    nodes: list[str]
+
+
 class WorkOrder(Struct, kw_only=True):
     #: 0 or 1: which of the pair this worker is.
     side: int
@@ -35,6 +42,8 @@ class WorkOrder(Struct, kw_only=True):
     libucp: str | None = None
     #: False where MPI is left to choose its own path.
     require_ucx: bool = True
+    #: Where srun is to start the pair, instead of mpiexec.
+    step: Step | None = None
 
 
 class Stage(Struct, tag=True):
@@ -121,6 +130,8 @@ class Record(Struct, kw_only=True):
     stopped: bool = False
     #: Why the worker could not be started.
     problem: str | None = None
+    #: Whether that was the supervisor's own lack of processes, descriptors or space.
+    starved: bool = False
     log: str = ""
 
     @property

@@ -17,7 +17,7 @@ from ucxdiag.model.report import Report
 _OURS = re.compile(
     "status|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
     "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
-    r"origin|vendor|driver|(\w+_)?version"
+    r"origin|plugin|compute_mode|vendor|driver|(\w+_)?version"
 )
 _OUR_WORD = re.compile(r"[\w :+-]+|[\d.]+")
 #: Fields that hold ids or names of columns. Only the values of their settings can be private.
@@ -58,8 +58,9 @@ def _rewritten(value: Any, field: str, text: Callable[[str], str]) -> Any:
             return start + text(value.removeprefix(start))
         return value if _is_ours(field) and _OUR_WORD.fullmatch(value) else text(value)
     if isinstance(value, list | tuple):
-        # A GPU's name is the vendor's, even where a host is called after it.
-        return value if field == "gpus" else type(value)(_rewritten(v, field, text) for v in value)
+        if field == "gpus":  # A GPU's name is the vendor's, even where a host is called after it.
+            return [msgspec.structs.replace(gpu, uuid="") for gpu in value]
+        return type(value)(_rewritten(one, field, text) for one in value)
     if isinstance(value, dict):
         keys = (_rewritten(key, "id", text) if field in _KEYED_BY_ID else key for key in value)
         inner = "verdict" if field == "failures" else ""

@@ -40,7 +40,7 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
     sections = [
         results_section(report, compact=compact),
         Section("Findings", [Findings(report.findings)] if report.findings else []),
-        Section("What users' jobs get", _site_mpi(report)),
+        Section("What users' jobs get", [*_site_mpi(report), *_srun(report)]),
         _listing("The site's own settings", workaround_lines(report.workarounds)),
         _listing("Known failures", _known_failures(report)),
         _listing("Not tested", [*report.not_tested, *skipped_lines(report)]),
@@ -98,6 +98,19 @@ def _site_mpi(report: Report) -> list[Block]:
     if any(cell.operation == "thread" and cell.tested for cell in own):
         caveat += " MPI starts on UCX at MPI_THREAD_MULTIPLE."
     return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
+
+
+def _srun(report: Report) -> list[Block]:
+    lines = []
+    for start in report.srun:
+        ran = [cell for cell in start.cells if cell.site and cell.verdict != "skipped"]
+        outcome = {
+            True: f"{sum(not cell.failed for cell in ran)} of {len(ran)} cells pass",
+            False: "MPI DOES NOT START",
+            None: "not tested, since no step started",
+        }[start.starts]
+        lines.append(f"srun --mpi={start.plugin}{start.where}: {outcome}")
+    return [first_items(lines)] if lines else []
 
 
 def workaround_lines(workarounds: list[Workaround]) -> list[str]:

@@ -1,6 +1,7 @@
 """`python -m ucxdiag.worker DESCRIPTOR PARENT`: one side of a pair, started by its supervisor."""
 
 import os
+import re
 import sys
 
 from ucxdiag.errors import Corrupt, Unavailable
@@ -41,6 +42,8 @@ def _verdict_for(error: Exception) -> tuple[Verdict, str]:
     reason = f"{type(error).__name__}: {text}"
     # Each GPU package has an exception of its own for this.
     letters = "".join(filter(str.isalpha, reason.lower()))
+    if re.search("devices?unavailable", letters):
+        return "skipped", "the GPU is in exclusive-process mode, and another process has it"
     starved = isinstance(error, MemoryError) or "outofmemory" in letters
     return "out-of-memory" if starved else "error", reason
 

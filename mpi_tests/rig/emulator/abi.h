@@ -9,6 +9,7 @@
     X(INVALID_VALUE, 1, "invalid argument")                                    \
     X(OUT_OF_MEMORY, 2, "out of memory")                                       \
     X(NOT_INITIALIZED, 3, "initialization error")                              \
+    X(DEVICE_UNAVAILABLE, 46, "CUDA-capable device(s) is/are busy or unavailable") \
     X(NO_DEVICE, 100, "no CUDA-capable device is detected")                    \
     X(INVALID_DEVICE, 101, "invalid device ordinal")                           \
     X(INVALID_CONTEXT, 201, "invalid device context")                          \

@@ -1,6 +1,7 @@
-/* The one card that the driver and NVML both describe. */
+/* The card that the driver and NVML both describe. Any others are copies that only the driver has. */
 #pragma once
 
+#define MOST_CARDS 8
 #define CARD_NAME "Emulated CUDA device"
 #define CARD_UUID "GPU-656d756c-6174-6564-2d67-70752d303030"
 #define CARD_UUID_BYTES "emulated-gpu-000"

@@ -32,7 +32,7 @@ class Mpi(Transport):
         if (self.world.rank, self.world.size) != (self.side, 2):
             raise RuntimeError(
                 f"MPI made a job of {self.world.size} instead of 2: "
-                "mpiexec and the library that mpi4py loads belong to different MPIs"
+                "the launcher does not suit the MPI library that mpi4py loads"
             )
 
     def memory(self, buffer: Buffer) -> Any:

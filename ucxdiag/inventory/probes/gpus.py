@@ -10,10 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ucxdiag.inventory.probes import Answers, linker, load_problem
-from ucxdiag.model.stack import Cuda, Gpu, Problem, set_problem
+from ucxdiag.model.stack import ComputeMode, Cuda, Gpu, Problem, set_problem
 
 OPTIONAL_MODULES = ("cupy", "cuda.bindings", "ucp", "ucxx", "rmm", "torch", "numba")
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
+_COMPUTE_MODE, _MPS_ENABLED = 20, 133
+_MODES: dict[int | None, ComputeMode] = {2: "prohibited", 3: "exclusive-process"}
 _OLD_RUNTIMES = ("11.0", "10.2", "10.1", "10.0", "9.2")
 
 
@@ -40,12 +42,12 @@ def probe_cuda() -> Answers:
         set_problem(cuda, _why_no_gpu(driver, status or _NO_DEVICE))
         yield {"cuda": cuda}
         return
-    devices = [_device(driver, ordinal) for ordinal in range(count.value)]
-    cuda.gpus = [gpu for gpu, _ in devices]
+    cuda.gpus = [_device(driver, ordinal) for ordinal in range(count.value)]
+    cuda.mps = _uses_mps(driver)
     yield {"cuda": cuda}
     cuda.runtime_path = _find_runtime(version.value // 1000)
     yield {"cuda": cuda}
-    _ask_nvml(cuda, devices)
+    _ask_nvml(cuda)
     yield {"cuda": cuda}
 
 
@@ -81,7 +83,7 @@ def _why_no_gpu(driver: ctypes.CDLL, status: int) -> Problem:
     return Problem(f"the CUDA driver does not start ({error})", remedy)
 
 
-def _device(driver: ctypes.CDLL, ordinal: int) -> tuple[Gpu, uuid.UUID]:
+def _device(driver: ctypes.CDLL, ordinal: int) -> Gpu:
     device, total = ctypes.c_int(), ctypes.c_size_t()
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     driver.cuDeviceGet(ctypes.byref(device), ordinal)
@@ -89,20 +91,37 @@ def _device(driver: ctypes.CDLL, ordinal: int) -> tuple[Gpu, uuid.UUID]:
     driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
     # Only the newer call tells MIG instances apart.
     getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)(identity, device)
-    gpu = Gpu(name=os.fsdecode(name.value), memory_total=total.value)
-    return gpu, uuid.UUID(bytes=identity.raw)
+    return Gpu(
+        name=os.fsdecode(name.value),
+        memory_total=total.value,
+        uuid=str(uuid.UUID(bytes=identity.raw)),
+        compute_mode=_MODES.get(_attribute(driver, _COMPUTE_MODE, device.value), "default"),
+    )
 
 
-def _ask_nvml(cuda: Cuda, devices: list[tuple[Gpu, uuid.UUID]]) -> None:
+def _attribute(driver: ctypes.CDLL, attribute: int, device: int) -> int | None:
+    value = ctypes.c_int()
+    unknown = driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+    return None if unknown else value.value
+
+
+def _uses_mps(driver: ctypes.CDLL) -> bool:
+    if (enabled := _attribute(driver, _MPS_ENABLED, 0)) is not None:
+        return bool(enabled)
+    # Drivers before CUDA 12.3 do not say.
+    return os.path.exists(f"{os.environ.get('CUDA_MPS_PIPE_DIRECTORY', '/tmp/nvidia-mps')}/control")
+
+
+def _ask_nvml(cuda: Cuda) -> None:
     """Free memory, which CUDA itself tells only to a process that has a context."""
     import pynvml
 
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        for gpu, identity in devices:
+        for gpu in cuda.gpus:
             for kind in ("GPU", "MIG"):
                 with suppress(pynvml.NVMLError):
-                    handle = pynvml.nvmlDeviceGetHandleByUUID(f"{kind}-{identity}")
+                    handle = pynvml.nvmlDeviceGetHandleByUUID(f"{kind}-{gpu.uuid}")
                     gpu.memory_free = pynvml.nvmlDeviceGetMemoryInfo(handle).free
                     break
         cuda.driver = cuda.driver or pynvml.nvmlSystemGetDriverVersion()

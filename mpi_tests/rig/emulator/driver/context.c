@@ -1,4 +1,4 @@
-/* The primary context, created contexts, and each thread's stack of them. */
+/* The primary contexts, created contexts, and each thread's stack of them. */
 #include "driver.h"
 
 #define STACK_LIMIT 64
@@ -6,9 +6,9 @@
 static __thread struct context *stack[STACK_LIMIT];
 static __thread int depth;
 
-/* Its handle outlives a reset: retaining it again brings it back, empty. */
-static struct context primary = {.handle = {.kind = CONTEXT, .destroyed = true}};
-static unsigned primary_users;
+/* A handle outlives a reset: retaining it again brings it back, empty. */
+static struct context primaries[MOST_CARDS] = {
+    [0 ... MOST_CARDS - 1] = {.handle = {.kind = CONTEXT, .destroyed = true}}};
 static unsigned long long last_id;
 
 static CUresult check_context(const struct context *context)
@@ -22,6 +22,11 @@ static CUresult check_context(const struct context *context)
 static struct context *top(void)
 {
     return depth ? stack[depth - 1] : NULL;
+}
+
+int current_device(void)
+{
+    return top() ? top()->device : 0;
 }
 
 CUresult current_context(struct context **context)
@@ -42,6 +47,8 @@ static void tear_down(struct context *context)
 {
     regions_free_all(context);
     handles_destroy_all(context);
+    if (!context->handle.destroyed)
+        card_release(context->device);
     context->handle.destroyed = true;
 }
 
@@ -49,11 +56,15 @@ static CUresult primary_retain(struct context **context, int device)
 {
     ENTER();
     TRY(check_device(device));
-    if (primary.handle.destroyed)
-        primary.id = ++last_id;
-    primary.handle.destroyed = false;
-    primary_users++;
-    *context = &primary;
+    struct context *primary = &primaries[device];
+    if (primary->handle.destroyed) {
+        TRY(card_claim(device));
+        primary->id = ++last_id;
+    }
+    primary->handle.destroyed = false;
+    primary->device = device;
+    primary->users++;
+    *context = primary;
     return CUDA_SUCCESS;
 }
 EXPORT(cuDevicePrimaryCtxRetain, primary_retain);
@@ -62,10 +73,10 @@ static CUresult primary_release(int device)
 {
     ENTER();
     TRY(check_device(device));
-    if (!primary_users)
+    if (!primaries[device].users)
         return CUDA_ERROR_INVALID_CONTEXT;
-    if (!--primary_users)
-        tear_down(&primary);
+    if (!--primaries[device].users)
+        tear_down(&primaries[device]);
     return CUDA_SUCCESS;
 }
 EXPORT(cuDevicePrimaryCtxRelease, primary_release);
@@ -75,7 +86,7 @@ static CUresult primary_reset(int device)
 {
     ENTER();
     TRY(check_device(device));
-    tear_down(&primary);
+    tear_down(&primaries[device]);
     return CUDA_SUCCESS;
 }
 EXPORT(cuDevicePrimaryCtxReset, primary_reset);
@@ -85,8 +96,8 @@ static CUresult primary_get_state(int device, unsigned *flags, int *active)
 {
     ENTER();
     TRY(check_device(device));
-    *flags = primary.flags;
-    *active = !primary.handle.destroyed;
+    *flags = primaries[device].flags;
+    *active = !primaries[device].handle.destroyed;
     return CUDA_SUCCESS;
 }
 EXPORT(cuDevicePrimaryCtxGetState, primary_get_state);
@@ -95,7 +106,7 @@ static CUresult primary_set_flags(int device, unsigned flags)
 {
     ENTER();
     TRY(check_device(device));
-    primary.flags = flags;
+    primaries[device].flags = flags;
     return CUDA_SUCCESS;
 }
 EXPORT(cuDevicePrimaryCtxSetFlags_v2, primary_set_flags);
@@ -145,7 +156,9 @@ static CUresult create(struct context **context, unsigned flags, int device)
 {
     ENTER();
     TRY(check_device(device));
+    TRY(card_claim(device));
     *context = handle_create(CONTEXT, sizeof **context, NULL);
+    (*context)->device = device;
     (*context)->id = ++last_id;
     (*context)->flags = flags;
     return push(*context);
@@ -163,7 +176,7 @@ static CUresult destroy(struct context *context)
 {
     ENTER();
     TRY(check_context(context));
-    if (context == &primary)
+    if (context == &primaries[context->device])
         return CUDA_ERROR_INVALID_CONTEXT;
     tear_down(context);
     if (context == top())
@@ -187,7 +200,7 @@ EXPORT(cuCtxSynchronize_v2, synchronize_given);
 static CUresult get_device_of(int *device, struct context *context)
 {
     TRY(resolve(&context));
-    *device = 0;
+    *device = context->device;
     return CUDA_SUCCESS;
 }
 EXPORT(cuCtxGetDevice_v2, get_device_of);

@@ -4,6 +4,8 @@
 
 #include "driver.h"
 
+enum { COMPUTE_MODE = 20, MPS_ENABLED = 133, EXCLUSIVE_PROCESS = 3 };
+
 /* Indexed by CUdevice_attribute. Features that are not listed are absent. */
 static const int attributes[160] = {
     [1] = 1024,        /* threads per block */
@@ -34,7 +36,9 @@ static CUresult get_attribute(int *value, unsigned attribute, int device)
     TRY(check_device(device));
     if (!attribute || attribute >= sizeof attributes / sizeof *attributes)
         return CUDA_ERROR_INVALID_VALUE;
-    *value = attributes[attribute];
+    *value = attribute == COMPUTE_MODE  ? EXCLUSIVE_PROCESS * cards_are_exclusive()
+             : attribute == MPS_ENABLED ? mps_is_on()
+                                        : attributes[attribute];
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceGetAttribute, get_attribute);
@@ -42,7 +46,7 @@ EXPORT(cuDeviceGetAttribute, get_attribute);
 static CUresult get_count(int *count)
 {
     TRY(check_device(0));
-    *count = 1;
+    *count = cards_visible();
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceGetCount, get_count);
@@ -75,6 +79,7 @@ static CUresult get_uuid(char *uuid, int device)
 {
     TRY(check_device(device));
     memcpy(uuid, CARD_UUID_BYTES, 16);
+    uuid[15] += card_of(device);
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceGetUuid, get_uuid);
@@ -93,7 +98,7 @@ static CUresult can_access_peer(int *can, int device, int peer)
 {
     TRY(check_device(device));
     TRY(check_device(peer));
-    *can = 0;
+    *can = device != peer;
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceCanAccessPeer, can_access_peer);

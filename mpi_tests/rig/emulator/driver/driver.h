@@ -32,6 +32,16 @@ CUresult driver_enter(void);
 void driver_leave(CUresult *entered);
 CUresult check_device(int device);
 
+/* cards.c: a device is a card's place among the visible ones. */
+
+int cards_find(void);
+int cards_visible(void);
+int card_of(int device);
+bool cards_are_exclusive(void);
+bool mps_is_on(void);
+CUresult card_claim(int device);
+void card_release(int device);
+
 /* handles.c: opaque objects, kept so that a stale handle is an error. */
 
 enum handle_kind { CONTEXT, STREAM, EVENT, POOL, PHYSICAL, GRAPH, EXECUTABLE };
@@ -51,7 +61,10 @@ struct context {
     struct handle handle;
     unsigned long long id;
     unsigned flags;
+    int device;
+    unsigned users; /* of a primary context */
 };
+int current_device(void);
 CUresult current_context(struct context **context);
 CUresult need_context(void);
 
@@ -130,6 +143,7 @@ struct region {
     void *origin;            /* the pool, or the physical allocation */
     unsigned long long id;
     unsigned access;
+    int device;
     int handle_types; /* that it can be exported as */
     bool sync_memops, rdma_capable;
     int exporter, opens; /* imported memory only */

@@ -1,7 +1,5 @@
 /* Start-up, the driver's one lock, and error texts. */
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "driver.h"
 
@@ -29,19 +27,7 @@ CUresult check_device(int device)
 {
     if (!initialized)
         return CUDA_ERROR_NOT_INITIALIZED;
-    return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
-}
-
-/* The list ends at its first invalid entry, so only that entry matters. */
-static bool card_is_visible(void)
-{
-    const char *list = getenv("CUDA_VISIBLE_DEVICES");
-    if (!list)
-        return true;
-    size_t length = strcspn(list, ",");
-    if (length == 1)
-        return list[0] == '0';
-    return length > strlen("GPU-") && !strncmp(list, CARD_UUID, length);
+    return device >= 0 && device < cards_visible() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 /* A child forked after cuInit cannot use CUDA. */
@@ -59,7 +45,7 @@ static CUresult init(unsigned flags)
         return CUDA_ERROR_NOT_INITIALIZED;
     if (initialized)
         return CUDA_SUCCESS;
-    if (!card_is_visible())
+    if (!cards_find())
         return CUDA_ERROR_NO_DEVICE;
     pthread_atfork(NULL, NULL, disable_in_child);
     initialized = true;

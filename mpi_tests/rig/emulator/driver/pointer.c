@@ -26,6 +26,8 @@ static uint64_t value_of(const struct region *region, int attribute, CUdeviceptr
         return address;
     case POINTER_HOST_POINTER:
         return is_host(region) || region->kind == MANAGED ? address : 0;
+    case POINTER_DEVICE_ORDINAL:
+        return region->device;
     case POINTER_SYNC_MEMOPS:
         return region->sync_memops;
     case POINTER_BUFFER_ID:

@@ -17,6 +17,7 @@ struct region *region_add(struct region description)
         abort();
     *region = description;
     region->id = ++last_id;
+    region->device = current_device();
     region->access = region->kind == MAPPED ? ACCESS_NONE : ACCESS_READ_WRITE;
     region->next = regions;
     return regions = region;

@@ -18,11 +18,6 @@ PUBLIC int cudaGetDeviceCount(int *count)
     return WITH_DRIVER(cuDeviceGetCount, count);
 }
 
-PUBLIC int cudaGetDevice(int *device)
-{
-    return WITH_DRIVER(cuDeviceGet, device, 0);
-}
-
 PUBLIC int cudaDeviceGetAttribute(int *value, int attribute, int device)
 {
     return WITH_DRIVER(cuDeviceGetAttribute, value, attribute, device);
@@ -45,7 +40,8 @@ PUBLIC int cudaDeviceSynchronize(void)
 
 PUBLIC int cudaDeviceReset(void)
 {
-    return WITH_DRIVER(cuDevicePrimaryCtxReset_v2, 0);
+    int device;
+    return cudaGetDevice(&device) ?: WITH_DRIVER(cuDevicePrimaryCtxReset_v2, device);
 }
 
 PUBLIC int cudaGetDriverEntryPointByVersion(const char *name, void **function,

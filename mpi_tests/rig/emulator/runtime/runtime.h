@@ -13,6 +13,7 @@ driver_function driver_entry(const char *name);
 
 /* Make sure that this thread has a context, as most runtime calls do first. */
 int enter_context(void);
+PUBLIC int cudaGetDevice(int *device);
 
 /* Keep a failure for cudaGetLastError, and return it. */
 int record(int status);

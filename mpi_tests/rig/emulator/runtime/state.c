@@ -2,12 +2,14 @@
 #include <dlfcn.h>
 #include <stdbool.h>
 
+#include "../card.h"
 #include "runtime.h"
 
 #define ERROR_INSUFFICIENT_DRIVER 35
 
 static __thread int last_error;
-static void *primary;
+static __thread int chosen_device;
+static void *primaries[MOST_CARDS];
 
 static int no_driver(uintptr_t first, ...)
 {
@@ -28,10 +30,11 @@ static int use_primary(void)
 {
     unsigned flags;
     int active;
-    TRY(DRIVER(cuDevicePrimaryCtxGetState, 0, &flags, &active));
-    if (!primary || !active)
-        TRY(DRIVER(cuDevicePrimaryCtxRetain, &primary, 0));
-    return DRIVER(cuCtxSetCurrent, primary);
+    void **primary = &primaries[chosen_device];
+    TRY(DRIVER(cuDevicePrimaryCtxGetState, chosen_device, &flags, &active));
+    if (!*primary || !active)
+        TRY(DRIVER(cuDevicePrimaryCtxRetain, primary, chosen_device));
+    return DRIVER(cuCtxSetCurrent, *primary);
 }
 
 int enter_context(void)
@@ -43,8 +46,14 @@ int enter_context(void)
 
 PUBLIC int cudaSetDevice(int ordinal)
 {
-    int device;
-    return WITH_DRIVER(cuDeviceGet, &device, ordinal) ?: record(use_primary());
+    return WITH_DRIVER(cuDeviceGet, &chosen_device, ordinal) ?: record(use_primary());
+}
+
+PUBLIC int cudaGetDevice(int *device)
+{
+    TRY(WITH_DRIVER(cuDeviceGet, device, chosen_device));
+    DRIVER(cuCtxGetDevice, device); /* A current context overrules the choice. */
+    return CUDA_SUCCESS;
 }
 
 int record(int status)
