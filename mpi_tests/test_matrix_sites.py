@@ -1,5 +1,6 @@
 """Sites as they are: other MPIs, modules that set little, Slurm, exclusive GPUs, low limits."""
 
+from support import wait_for
 import json
 import shutil
 from pathlib import Path
@@ -24,7 +25,8 @@ def test_an_mpi_is_found_by_path_alone_and_tested_between_hosts(hosts, name, ven
     cluster = hosts(2, name)
     options = [*only("driver", "pitched"), *no_search(tmp_path)]
     run = on_hosts(cluster, tmp_path, *options, launcher=[*cluster.mpiexec(), *PATH_ONLY])
-    assert run.verdicts() == {"driver": "pass", "pitched": "segfault"}
+    assert run.verdicts(by="finding")[None] == run.verdicts()["driver"] == "pass"
+    assert run.verdicts(finding="memtype-misdetect").keys() == {"pitched"}
     assert run.report["stack"]["mpi"]["vendor"] == vendor and "stack-mismatch" not in run.findings
     assert {cell["path"] for cell in run.cells()} == {"UCX"}
 
@@ -138,7 +140,9 @@ def test_users_path_runs_as_real_steps_and_the_fix_is_checked_there(slurm, tmp_p
 
 
 def test_a_plug_in_that_does_not_suit_mpi_is_critical_though_mpiexec_works(slurm, tmp_path):
-    run = under_srun(slurm(2, RECENT), tmp_path, "pmi2")
+    cluster = slurm(2, RECENT)
+    run = under_srun(cluster, tmp_path, "pmi2")
+    wait_for(lambda: not cluster.run("squeue", "--noheader").stdout, 8)
     assert run.verdicts() == {"driver": "pass"}
     assert starts(run) == [("pmi2", False), ("pmix", True)]
     assert run.status == 2 and "--mpi=pmix" in run.findings["srun-start-failed"]["next_step"]

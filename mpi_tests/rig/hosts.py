@@ -141,6 +141,8 @@ class Hosts:
         # Every host has the same cores, so binding would put all their first ranks on one.
         open_mpi = mpi in _REMOTE_SHELL_OPTIONS
         placing = ["--host", listed, "--bind-to", "none"] if open_mpi else ["-hosts", listed]
+        if mpi == "intel":  # It takes no counts in the list.
+            placing = ["-hosts", ",".join(slots), "-ppn", str(max(slots.values()))]
         options = _REMOTE_SHELL_OPTIONS.get(mpi, _HYDRA_REMOTE_SHELL)
         remote_shell = [*options.split(), str(self._agent)]
         return ["mpiexec", *remote_shell, *placing, "-n", str(slots.total())]
