@@ -1,6 +1,5 @@
 """Sites as they are: other MPIs, modules that set little, Slurm, exclusive GPUs, low limits."""
 
-from support import wait_for
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 from matrix_support import MPIEXEC, RECENT, matrix, no_search, on_hosts, only
 from rig import mpi, names
+from support import wait_for
 
 PATH_ONLY = ["env", "-u", "MPI4PY_LIBMPI"]
 MPICH = "mpich-ucx1.22"

@@ -12,7 +12,15 @@ def _micromamba(what: str, *arguments: str | Path) -> None:
 
 
 def install(prefix: Path, *packages: str, dependencies: bool = False) -> None:
-    options = ["--channel", "conda-forge", "--override-channels"]
+    # By default the files are links into the user's package cache, shared with all their
+    # environments, and the rig changes some of them.
+    options = [
+        "--always-copy",
+        "--no-always-softlink",
+        "--channel",
+        "conda-forge",
+        "--override-channels",
+    ]
     if not dependencies:
         options.append("--no-deps")
     what = f"install {' '.join(packages)} from conda-forge"

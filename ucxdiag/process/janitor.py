@@ -5,7 +5,6 @@ import os
 import re
 import resource
 import secrets
-import shutil
 import sys
 import tempfile
 import time
@@ -17,8 +16,7 @@ from ucxdiag.errors import UserError
 from ucxdiag.process import leftovers
 from ucxdiag.process.children import Child, adopt_orphans, reap
 
-_MARKER = "UCXDIAG_RUN"
-_SCRATCH = re.compile(r"ucxdiag-(\d+)-(\d+)-([0-9a-f]{8})")
+_SCRATCH = re.compile(r"ucxdiag-\d+-(?P<since>\d+)-(?P<token>[0-9a-f]{8})")
 
 
 class Janitor:
@@ -34,19 +32,20 @@ class Janitor:
         _remove_stale(parent)
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         adopt_orphans()
-        since, token = int(time.time()) - 1, secrets.token_hex(4)
+        since, token = _just_now(), secrets.token_hex(4)
         self.scratch = parent / f"ucxdiag-{os.getpid()}-{since}-{token}"
-        self.environment = {_MARKER: token}
+        self.environment = {leftovers.MARKER: token}
         self._start(token, since)
         try:
             self.scratch.mkdir(mode=0o700)
-            _host_mark(self.scratch).mkdir()
+            self._lock = os.open(self.scratch, os.O_RDONLY)
         except OSError as error:
             os.close(self._lifeline)
             raise UserError(f"cannot write in {parent}: {error.strerror}; set TMPDIR") from None
-        self._lock = os.open(self.scratch, os.O_RDONLY)
         with suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_EX)
+            # Only now: a directory with the mark and no lock is taken for a dead run's.
+            _host_mark(self.scratch).mkdir()
         return self
 
     def _start(self, token: str, since: int) -> None:
@@ -55,7 +54,7 @@ class Janitor:
         python = os.path.realpath(sys.executable)
         with open(leftovers.__file__, "rb") as source:
             self._child = Child(
-                [python, "-I", "-S", "-", str(watched), _MARKER, token, str(since)],
+                [python, "-I", "-S", "-", str(watched), token, str(since)],
                 {"SCRATCH": str(self.scratch), "LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", "")},
                 stdin=source.fileno(),
                 descriptors=[watched],
@@ -66,7 +65,7 @@ class Janitor:
     def note_worker(self, pid: int) -> None:
         """Have the System V segments that this process leaves removed too."""
         with suppress(OSError):
-            os.write(self._lifeline, f"{pid}\n".encode())
+            os.write(self._lifeline, f"{pid} {_just_now()}\n".encode())
 
     def __exit__(self, *exception: object) -> None:
         os.close(self._lifeline)
@@ -77,23 +76,25 @@ class Janitor:
         reap()
 
 
+def _just_now() -> int:
+    """The kernel stamps files and segments from a clock that lags a little."""
+    return int(time.time()) - 1
+
+
 def _remove(scratch: Path) -> None:
     if match := _SCRATCH.fullmatch(scratch.name):
-        leftovers.kill_marked(_MARKER, match[3])
-        leftovers.remove_orphan_segments(int(match[2]))
-        shutil.rmtree(scratch, ignore_errors=True)
+        leftovers.Leftovers(str(scratch), match["token"], int(match["since"])).remove()
 
 
 def _remove_stale(parent: Path) -> None:
     """Finish for janitors that were killed along with their owners, as Slurm does it."""
     for scratch in parent.glob("ucxdiag-*"):
-        match = _SCRATCH.fullmatch(scratch.name)
-        if not match or Path("/proc", match[1]).exists():
+        if not _SCRATCH.fullmatch(scratch.name):
             continue
         with suppress(OSError):
             descriptor = os.open(scratch, os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY)
             try:
-                # The owner may be alive in another PID namespace; then it holds the lock.
+                # A living owner holds the lock. Its pid says nothing in another PID namespace.
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # On a shared file system, it may be alive on another host.
                 if os.fstat(descriptor).st_uid == os.getuid() and _host_mark(scratch).is_dir():
@@ -103,4 +104,5 @@ def _remove_stale(parent: Path) -> None:
 
 
 def _host_mark(scratch: Path) -> Path:
-    return scratch / f"on-{os.uname().nodename}"
+    """Names the running kernel, which knows of the lock. Containers' host names are not unique."""
+    return scratch / f"on-{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
