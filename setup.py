@@ -4,7 +4,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-SONAMES = {"mpich_name": ["-Wl,-soname,libmpi.so.12"]}
+SONAMES = {"alias_mpich": ["-Wl,-soname,libmpi.so.12"]}
 
 # CUDA's symbols stay undefined and bind when a worker loads the library, so no toolkit is needed.
 setup(

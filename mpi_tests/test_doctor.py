@@ -8,7 +8,8 @@ import time
 
 import pytest
 from matrix_support import NEW
-from rig.cache import cached, require, run
+from rig import debian
+from rig.cache import cached
 from rig.errors import MissingPrerequisite
 from rig.names import UCX_BUILDS
 
@@ -255,15 +256,7 @@ def test_a_host_that_never_reports_is_not_taken_for_healthy(hosts):
 def debian_root():
     """The distribution's Open MPI and UCX, unpacked where no other program will find them."""
 
-    def build(folder):
-        (folder / "archives/partial").mkdir(parents=True)
-        options = ["-o", f"Dir::Cache::archives={folder}/archives", "-o", "Debug::NoLocking=1"]
-        download = ["install", "--download-only", "--yes", "--no-install-recommends", *options]
-        run("download Open MPI", require("apt-get", "to fetch Open MPI"), *download, "openmpi-bin")
-        for package in folder.glob("archives/*.deb"):
-            run(f"unpack {package.name}", "dpkg", "-x", package, folder / "root")
-
-    root = cached("debian/openmpi", build) / "root"
+    root = cached("debian/openmpi-bin", lambda folder: debian.unpack(folder, "openmpi-bin"))
     if not any(root.glob("usr/lib/*/libucp.so.0")):
         raise MissingPrerequisite("the distribution's Open MPI or UCX is already installed")
     return root

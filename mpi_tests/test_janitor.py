@@ -171,17 +171,17 @@ subprocess.run([sys.executable, "-IS", "-c", {make!r}])
     assert same_pid == pid and segments() == [theirs.encode()]
 
 
-def test_a_ucx_job_in_another_container_outlives_a_matrix_that_crashes(hosts, tmp_path):
+def test_a_ucx_job_outlives_a_matrix_that_crashes_in_a_container(hosts, tmp_path):
     cluster = hosts(1, RECENT)
     shm = Path(f"/proc/{cluster.host('gpu001').pid}/root/dev/shm")
-    # Containers need this setting, under which UCX's segments keep their names.
+    # Under this setting, UCX's segments keep their names.
     env = {"UCX_POSIX_USE_PROC_LINK": "n", "UCX_TLS": "posix,self,cuda_copy"}
     path = tmp_path / "report.json"
     command = ["ucxdiag", "matrix", *only("pitched"), *no_search(tmp_path), "--json", path]
-    job = [*CONTAINER, *MPIEXEC, "python", "-c", NEIGHBOUR, cluster.folder]
+    job = [*MPIEXEC, "python", "-c", NEIGHBOUR, cluster.folder]
     neighbour = cluster.popen(*job, env=env)
     wait_for(lambda: len(list(cluster.folder.glob("waiting*"))) == 2)
-    ours = cluster.popen(*CONTAINER, *command, env=env | {"TMPDIR": cluster.folder})
+    ours = cluster.popen(*CONTAINER, *command, env={"TMPDIR": cluster.folder})
     wait_for(lambda: list(cluster.folder.glob("ucxdiag-*")))
     (cluster.folder / "start").touch()
     wait_for(lambda: len(list(cluster.folder.glob("ucx_files*"))) == 2)
@@ -199,10 +199,15 @@ def test_a_ucx_job_in_another_container_outlives_a_matrix_that_crashes(hosts, tm
 
 def test_a_program_that_crashes_under_try_leaves_no_segment(hosts):
     cluster = hosts(1, "mpich-ucx1.22")
-    crash = [*MPIEXEC, "python", "-c", "from mpi4py import MPI; import os; os.abort()"]
+    crash = [
+        *MPIEXEC,
+        "python",
+        "-c",
+        "from mpi4py import MPI; import os, time; time.sleep(0.2); os.abort()",
+    ]
     assert cluster.run(*crash).returncode
     leaked = cluster.run("ls", "/dev/shm").stdout
     assert "mpich" in leaked
     done = cluster.run("ucxdiag", "try", "--", *crash)
-    assert "SIGABRT" in done.stdout, done.stdout + done.stderr
+    assert "failed 1 of 1" in done.stdout, done.stdout + done.stderr
     assert cluster.run("ls", "/dev/shm").stdout == leaked

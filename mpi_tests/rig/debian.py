@@ -7,13 +7,42 @@ from .cache import require, run
 
 def unpack(root: Path, package: str, *without_dependencies: str) -> None:
     """A package with whatever it needs and this machine lacks, and some more by themselves."""
-    apt, archives = require("apt-get", "to fetch Debian's packages"), root / "archives"
-    (archives / "partial").mkdir(parents=True)
-    options = ["-o", f"Dir::Cache::archives={archives}", "-o", "Debug::NoLocking=1", "--yes"]
-    only = ["--download-only", "--no-install-recommends"]
-    run(f"download {package}", apt, "install", *options, *only, package)
-    download = [apt, "download", package, *without_dependencies]
+    archives = _download(root, [package], [])
+    download = ["apt-get", "download", package, *without_dependencies]
     run(f"download {package}", "env", f"--chdir={archives}", *download)
+    _extract(archives, root)
+
+
+def unpack_foreign(root: Path, architecture: str, *packages: str) -> None:
+    """Packages for another processor, with all that they need. The machine's own lists stay."""
+    (root / "lists/partial").mkdir(parents=True)
+    settings = [
+        f"APT::Architecture={architecture}",
+        f"APT::Architectures={architecture}",
+        f"Dir::State::lists={root}/lists",
+        "Dir::State::status=/dev/null",
+        "Dir::Cache::pkgcache=",
+        "Dir::Cache::srcpkgcache=",
+    ]
+    options = [word for setting in settings for word in ("-o", setting)]
+    run(f"list the packages for {architecture}", _apt(), "update", *options)
+    _extract(_download(root, list(packages), options), root)
+
+
+def _apt() -> str:
+    return require("apt-get", "to fetch Debian's packages")
+
+
+def _download(root: Path, packages: list[str], options: list[str]) -> Path:
+    archives = root / "archives"
+    (archives / "partial").mkdir(parents=True)
+    options = [*options, "-o", f"Dir::Cache::archives={archives}", "-o", "Debug::NoLocking=1"]
+    only = ["--yes", "--download-only", "--no-install-recommends"]
+    run(f"download {' '.join(packages)}", _apt(), "install", *options, *only, *packages)
+    return archives
+
+
+def _extract(archives: Path, root: Path) -> None:
     for archive in archives.glob("*.deb"):
         run(f"unpack {archive.name}", "dpkg", "-x", archive, root)
         archive.unlink()

@@ -36,7 +36,7 @@ def prepare_mpi4py() -> None:
         r"libmpich\.so[.\d]*|libmpi\.so\.0[.\d]*", os.path.basename(os.path.realpath(path))
     ):
         ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
-        preload("mpich_name")
+        preload("alias_mpich")
 
 
 def mapped_files() -> list[str]:
