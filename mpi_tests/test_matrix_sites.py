@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 from matrix_support import MPIEXEC, RECENT, matrix, no_search, on_hosts, only
-from rig import mpi, names
+from rig import conda, mpi, names
+from rig.cache import cached
 from support import wait_for
 
 PATH_ONLY = ["env", "-u", "MPI4PY_LIBMPI"]
@@ -40,6 +41,22 @@ def test_intel_mpi_is_tested_on_its_own_path(hosts, count, tmp_path):
     assert own["host"] == "pass" and own["driver"] not in ("pass", "skipped")
     assert run.verdicts() == {"driver": "skipped"} and "mpi-without-ucx" in run.findings
     assert run.report["status"] == "critical"
+
+
+def test_an_mpi_that_was_built_without_ucx_is_tested_on_its_own_path(stack, tmp_path):
+    prefix = cached("mpi/mpich3", lambda folder: conda.install(folder, "mpich=3.3.2=h846660c_5"))
+    module = ["sh", "-c", f'PATH={prefix}/bin:$PATH exec "$@"', "sh", *PATH_ONLY]
+    run = matrix(stack, RECENT, tmp_path, *only("driver"), launcher=[*module, *MPIEXEC])
+    assert "built without UCX" in run.findings["mpi-without-ucx"]["summary"]
+    assert run.status == 2 and run.report["site_mpi"]["works"] is False
+
+
+def test_a_reproducer_gets_the_mpi_that_only_path_leads_to(stack, tmp_path):
+    options = [*only("pitched"), *no_search(tmp_path)]
+    run = matrix(stack, RECENT, tmp_path, *options, launcher=[*PATH_ONLY, *MPIEXEC])
+    stack(RECENT, "ucxdiag", "repro", run.path, "pitched", "-o", tmp_path / "repro")
+    done = stack(RECENT, *PATH_ONLY, "sh", tmp_path / "repro/run.sh")
+    assert "Segmentation fault" in done.stderr
 
 
 def test_another_mpi_than_the_launchers_is_no_go(stack, tmp_path):

@@ -36,6 +36,9 @@ class Run(NamedTuple):
     settings: dict[str, str]
     path: str
     hosts: tuple[str, str]
+    #: The plug-in with which srun started the pair, if it did.
+    srun: str | None = None
+    crowded: bool = False
 
     @property
     def between_hosts(self):
@@ -57,7 +60,7 @@ def cache_costs(ratio):
 
 @dataclass
 class Site:
-    #: Gives pass, segfault (in the buffer), corrupt, skipped, or abort (as MPI starts).
+    #: Gives pass, segfault (in the buffer), corrupt, skipped, or abort or starve (as MPI starts).
     outcome: Callable[[Run], str] = field(default_factory=misses)
     latency: Callable[[Run], int] = field(default_factory=lambda: cache_costs(1))
     environment: dict[str, str] = field(default_factory=dict)
@@ -102,12 +105,13 @@ class Site:
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
         hosts = self.host_of(ranks[0]), self.host_of(ranks[1])
+        plugin = order.step and order.step.plugin
         await asyncio.sleep(0)
         if self.lost.keys() & ranks:
             raise RankLost("as simulated")
         record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
         for number, task in enumerate(order.tasks, 1):
-            run = Run(task.allocator, order.operation, settings, path, hosts)
+            run = Run(task.allocator, order.operation, settings, path, hosts, plugin, order.crowded)
             if not self._play(record, task.cell, run, address=number << 30):
                 return [record, Record(rank=ranks[1], stage=record.stage, stopped=True)]
         return [record, record]
@@ -118,6 +122,10 @@ class Site:
         provoked = run.settings.get("UCX_MEM_CUDA_HOOK_MODE") == "reloc" and self.control_fails
         missed = provoked and run.cached and allocator.missed_by_reloc
         outcome = "segfault" if missed else self.outcome(run)
+        if outcome == "starve":
+            record.stage, record.exit_code = Stage("init"), 1
+            record.log = "socket: Too many open files"
+            return False
         if outcome == "abort":
             record.stage, record.exit_code = Stage("init"), 1
             return False

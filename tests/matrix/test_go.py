@@ -148,3 +148,14 @@ def test_the_headline_says_whose_programs_break():
 def test_a_known_failure_is_not_a_gap():
     known = [KnownFailure(reason="UCX's", allocator="graph")]
     assert Site(misses("graph")).matrix(known_failures=known).status == "ok"
+
+
+def test_running_out_of_descriptors_beside_other_pairs_is_held_against_no_cell():
+    report = Site(lambda run: "starve" if run.crowded else "pass").matrix()
+    assert report.status == "ok" and not any(cell.failures for cell in report.cells)
+
+
+def test_isolated_cells_get_the_driver_as_users_do():
+    seen = set()
+    Site(lambda run: seen.add(run.crowded) or "pass").matrix(isolate=True)
+    assert seen == {False}

@@ -246,6 +246,9 @@ class Side:
             environment.update(transport.site_ucx)
         if OPERATIONS[job.order.operation].measures != "latency":  # Pairs share the job's cores.
             environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
+        if job.order.crowded:
+            # The driver makes contexts one at a time, and one with a single work queue much sooner.
+            environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
         if identity and job.order.require_ucx:
             environment.update(launcher_for(site.host.mpi).force_ucx)
         inherited = identity.descriptors if identity else []

@@ -97,6 +97,19 @@ def _users_cells(report: Report) -> list[Cell]:
     return [cell for cell in own if cell.site and cell.verdict != "skipped"]
 
 
+def _srun_cells(report: Report) -> dict[str, Cell]:
+    """By id, with a failure wherever there is one."""
+    cells = (cell for start in report.srun if start.starts for cell in start.cells)
+    ran = (cell for cell in cells if cell.site and cell.verdict != "skipped")
+    return {cell.id: cell for cell in sorted(ran, key=lambda cell: cell.failed)}
+
+
+def _starts_by_srun(report: Report) -> bool | None:
+    if any(found.id == "srun-start-failed" for found in report.findings):
+        return False
+    return any(start.starts for start in report.srun) or None
+
+
 def _side(report: Report) -> Side:
     return Side(status=report.status, complete=report.complete, emulated=report.emulated)
 
@@ -105,7 +118,11 @@ def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
     site = [(was, now) for was, now in both if now.site]
     before = {cell.id: cell for cell in _users_cells(old)}
     users = [(before[cell.id], cell) for cell in _users_cells(new) if cell.id in before]
+    stepped = _srun_cells(old)
+    users += [(stepped[key], cell) for key, cell in _srun_cells(new).items() if key in stepped]
     broken = [now for was, now in site + users if now.failed and not was.failed]
+    if _starts_by_srun(old) and _starts_by_srun(new) is False:
+        return "critical", "MPI no longer starts under srun."
     if core := sorted({cell.allocator for cell in broken if cell.core}):
         return "critical", f"Newly failing under the site's settings: {', '.join(core)}."
     if broken:

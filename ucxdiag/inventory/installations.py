@@ -27,9 +27,18 @@ class Installation(NamedTuple):
     role: str
     program: str
     library: str | None
-    shared: bool
+    prefix: str
     #: None where the program's name does not tell.
     open_mpi: bool | None
+
+    @property
+    def shared(self) -> bool:
+        return self.prefix in SHARED_PREFIXES
+
+    def lacks(self, library: str) -> bool:
+        """One installation may have several builds, as Intel's has."""
+        inside = not self.shared and library.startswith(f"{self.prefix}/")
+        return bool(self.library and not (inside or os.path.samefile(self.library, library)))
 
 
 def choose_libmpi() -> str | None:
@@ -47,8 +56,7 @@ def mpi_mismatches(loaded: str, *, open_mpi: bool) -> Iterator[Problem]:
     for one in _mpi_installations():
         if one.shared and one.role != "the launcher":
             continue
-        other_copy = one.library and not os.path.samefile(one.library, loaded)
-        if (other_copy or one.open_mpi not in (None, open_mpi)) and one.library not in seen:
+        if (one.lacks(loaded) or one.open_mpi not in (None, open_mpi)) and one.library not in seen:
             seen.add(one.library)
             yield Problem(
                 f"the MPI under test is {loaded}, but {one.role} ({one.program}) belongs to "
@@ -104,7 +112,7 @@ def _installation(role: str, program: str | None, names: Iterable[str] = ()) -> 
         path for one in _LIBRARY_FOLDERS for path in glob.glob(f"{glob.escape(prefix)}/{one}")
     ]
     library = _first(folders, names or _ANY_MPI)
-    return Installation(role, program, library, prefix in SHARED_PREFIXES, open_mpi)
+    return Installation(role, program, library, prefix, open_mpi)
 
 
 def _library_path() -> list[str]:

@@ -74,7 +74,7 @@ class PairRunner:
         """One run that is not recorded, even where the start-up is known to fail."""
         for quiet in (OPERATIONS[spec.operation].exclusive, True):
             async with self.rules.slots.hold(self.ranks, exclusive=quiet):
-                result = await self._start_pair([spec])
+                result = await self._start_pair([spec], quiet)
             if not result.starved:
                 break
         return result.cells[0]
@@ -144,7 +144,7 @@ class PairRunner:
         async with self.rules.slots.hold(self.ranks, exclusive=quiet):
             if reason := self._dead_ends.reason_for(first):
                 return PairResult([not_run(spec, reason) for spec in specs])
-            conclusion = await self._start_pair(specs)
+            conclusion = await self._start_pair(specs, quiet)
             end = conclusion.unattributed or next(iter(conclusion.cells), None)
             crowded = conclusion.starved or (end and end.verdict in CROWDING)
             if not (end and end.never_began) or (crowded and not quiet):
@@ -153,7 +153,7 @@ class PairRunner:
                 self._dead_ends.add(first, end.reason)
                 return conclusion
             # Looked into at once, or a broken stack would be started for every queued cell.
-            (again,) = (await self._start_pair([first])).cells
+            (again,) = (await self._start_pair([first], quiet)).cells
         if not (again.never_began and again.verdict == end.verdict):
             return conclusion
         reason = f"{first.transport} does not start with these settings: {again.reason}"
@@ -161,8 +161,8 @@ class PairRunner:
         again.runs = again.failures = 2
         return PairResult([again, *(not_run(spec, reason) for spec in specs[1:])])
 
-    async def _start_pair(self, specs: list[CellSpec]) -> PairResult:
-        result = await self._run_workers(specs)
+    async def _start_pair(self, specs: list[CellSpec], quiet: bool) -> PairResult:
+        result = await self._run_workers(specs, crowded=not (quiet or self.rules.isolate))
         if OPERATIONS[specs[0].operation].threads:
             for cell in result.cells:
                 if cell.failed and cell.stage == "init" and await self._starts_plainly(specs[0]):
@@ -174,9 +174,9 @@ class PairRunner:
         (cell,) = (await self._run_workers([replace(spec, operation="send")])).cells
         return cell.stage not in ("start", "context", "init")
 
-    async def _run_workers(self, specs: list[CellSpec]) -> PairResult:
+    async def _run_workers(self, specs: list[CellSpec], *, crowded: bool = False) -> PairResult:
         seed, began = secrets.token_hex(8), time.monotonic()
-        orders = (self._order(specs, 0, seed), self._order(specs, 1, seed))
+        orders = (self._order(specs, 0, seed, crowded), self._order(specs, 1, seed, crowded))
         records = await self.rules.hub.run(
             self.ranks, orders, specs[0].settings, self.rules.timeout
         )
@@ -186,7 +186,7 @@ class PairRunner:
             cell.seconds = round((time.monotonic() - began) / len(specs), 3)
         return conclusion
 
-    def _order(self, specs: list[CellSpec], side: int, seed: str) -> WorkOrder:
+    def _order(self, specs: list[CellSpec], side: int, seed: str, crowded: bool) -> WorkOrder:
         rank, first = self.ranks[side], specs[0]
         host = self.rules.hub.surveys[rank].host
         # Someone who varies the library path means to test another UCX than the site's.
@@ -203,6 +203,7 @@ class PairRunner:
             cudart=host.cuda.runtime_path,
             libucp=host.ucx.path if same_libraries else None,
             require_ucx=self.rules.require_ucx,
+            crowded=crowded,
             step=Step(self.rules.srun, nodes) if self.rules.srun else None,
         )
 

@@ -108,6 +108,8 @@ class Mpi(Struct, kw_only=True):
     problem_parts: Problem | None = None
     #: How its copy or its UCX differs from what the launcher or the loaded modules stand for.
     mismatches: list[Problem] = []
+    #: Whether ucxdiag looked for it, so that mpi4py by itself might load another or none.
+    searched: bool = False
     #: The launcher that belongs to this library.
     mpiexec: str | None = None
     #: Whether it was built with UCX support; None where that cannot be told without starting it.

@@ -42,6 +42,8 @@ class WorkOrder(Struct, kw_only=True):
     libucp: str | None = None
     #: False where MPI is left to choose its own path.
     require_ucx: bool = True
+    #: Whether other pairs may be starting on the same GPU.
+    crowded: bool = False
     #: Where srun is to start the pair, instead of mpiexec.
     step: Step | None = None
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 #: What a user types, and what starts the ranks on each host.
-FRONT_ENDS = ("mpiexec", "mpirun", "orterun", "prterun", "mpiexec.hydra", "mpiexec.openmpi")
-_DAEMONS = ("orted", "prted", "prte", "hydra_pmi_proxy")
+FRONT_ENDS = ("mpiexec", "mpirun", "orterun", "prterun", "prte", "mpiexec.hydra", "mpiexec.openmpi")
+_DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
 #: Room for a probe, its supervisor and some wrapper scripts.
 _MOST_GENERATIONS = 6
 

@@ -165,6 +165,11 @@ def next_step(report: Report) -> str:
     advice, change = report.recommendation, verified_change(report)
     if drain := hosts_to_drain(report):
         return repair_words(report, drain)
+    # A fix for some cells does not come before a graver fault that it leaves.
+    grave = [one for one in report.findings if one.severity == "critical" and one.next_step]
+    cured = report.site_mpi and report.site_mpi.cured_by_fix
+    if advice and grave and not cured and set(grave[0].cells).isdisjoint(advice.fixes):
+        return grave[0].next_step
     if advice and change:
         opt_in = advice.scope == "affected-jobs"
         where = "an opt-in module for the affected jobs" if opt_in else "the site's module"

@@ -48,6 +48,7 @@ def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
         set_problem(mpi, _why_not(error, named))
         return mpi, None
     mpi, user = _describe(api)
+    mpi.searched = os.environ.get("MPI4PY_LIBMPI") != named
     if mpi.ucx_built_in:
         mpi.mismatches += ucx_mismatches(None)
     elif user:

@@ -59,6 +59,8 @@ def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Chan
         if not setting.shipped and setting.state != "unknown"
     }
     layer = {**stack.mpi.settings, **force_ucx}
+    if stack.mpi.searched and stack.mpi.path:
+        layer["MPI4PY_LIBMPI"] = stack.mpi.path
     if not is_launched(cell):
         layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
     # From 1.20, UCX prints no backtrace unless asked to.
