@@ -44,7 +44,10 @@ def test_intel_mpi_is_tested_on_its_own_path(hosts, count, tmp_path):
 
 
 def test_an_mpi_that_was_built_without_ucx_is_tested_on_its_own_path(stack, tmp_path):
-    prefix = cached("mpi/mpich3", lambda folder: conda.install(folder, "mpich=3.3.2=h846660c_5"))
+    prefix = cached(
+        "mpi/mpich3",
+        lambda folder: conda.install(folder, "mpich=3.3.2=h846660c_5", dependencies=True),
+    )
     module = ["sh", "-c", f'PATH={prefix}/bin:$PATH exec "$@"', "sh", *PATH_ONLY]
     run = matrix(stack, RECENT, tmp_path, *only("driver"), launcher=[*module, *MPIEXEC])
     assert "built without UCX" in run.findings["mpi-without-ucx"]["summary"]

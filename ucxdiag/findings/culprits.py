@@ -57,5 +57,5 @@ def repair_words(report: Report, names: list[str]) -> str:
     odd = [phrase for host in chosen for phrase in host.differences]
     action = f"Drain {shortened(collapse(names), 200)}"
     if odd:
-        return f"{action}, and match the other hosts' stack: {some(odd, 2)}."
-    return f"{action}, and look for a fault there: the stack is no different from other hosts'."
+        return f"{action}. The stack there differs: {some(odd, 2)}."
+    return f"{action}, and look for the fault there."

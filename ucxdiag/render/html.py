@@ -11,9 +11,10 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
+from ucxdiag.render.facts import facts_of
 from ucxdiag.render.grid import Entry, Grid, Tone
 from ucxdiag.render.sections import body_sections, fix_section, report_page
-from ucxdiag.render.wording import facts_of, finding_paragraphs
+from ucxdiag.render.wording import finding_paragraphs
 from ucxdiag.text import printable, printable_lines
 
 _COLUMNS = 10

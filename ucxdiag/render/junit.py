@@ -13,9 +13,9 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import describe
 from ucxdiag.render import wording
+from ucxdiag.render.facts import facts_of
 from ucxdiag.render.grid import counts_against_site, grouped
 from ucxdiag.render.sections import result_words
-from ucxdiag.render.wording import facts_of
 from ucxdiag.text import printable, printable_lines
 
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -1,7 +1,6 @@
-"""What every format says about a report: the verdict, the stack, the fix, and a cell's facts."""
+"""What every format says about a report: the verdict, the stack, the fix and the next step."""
 
 from collections.abc import Iterable
-from enum import StrEnum
 
 from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.findings.culprits import (
@@ -15,10 +14,10 @@ from ucxdiag.findings.hosts import VERSIONS, differences, usual_stack
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change, Recommendation, describe, testing_aids
+from ucxdiag.model.settings import Change, Recommendation, testing_aids
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
-from ucxdiag.text import collapse, host_words, size_words, some
+from ucxdiag.text import host_words, some
 
 _DECISIONS: dict[Status, str] = {
     "ok": "go",
@@ -26,32 +25,6 @@ _DECISIONS: dict[Status, str] = {
     "critical": "no-go",
     "unknown": "no-go, for lack of a result",
 }
-
-
-class Fact(StrEnum):
-    """Something to say about a cell. The value is its label."""
-
-    VERDICT = "Verdict"
-    REASON = "Reason"
-    FINDING = "Finding"
-    HOSTS = "Only on"
-    KNOWN_FAILURE = "Known failure"
-    SETTINGS = "Settings"
-    FAILED_RUNS = "Failed runs"
-    DETECTED = "UCX took it for"
-    ACTUAL = "The driver says"
-    CACHE = "Memory type cache"
-    STAGE = "Stage"
-    SIZE = "Size"
-    SIGNAL = "Signal"
-    FAULT_ADDRESS = "Fault address"
-    FRAMES = "Frames"
-    BANDWIDTH = "Bandwidth"
-    LATENCY = "Latency"
-    PATH = "Carried by"
-    LIBUCP = "libucp"
-    ENVIRONMENT = "Environment"
-    OUTPUT = "Output"
 
 
 def shown_status(report: Report) -> Status:
@@ -290,39 +263,3 @@ def outcome_words(cell: Cell) -> str:
 def finding_paragraphs(finding: Finding) -> list[str]:
     blame = f" At fault: {finding.layer}." if finding.layer else ""
     return [finding.summary + blame, *([f"Next: {finding.next_step}"] if finding.next_step else [])]
-
-
-def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
-    """Those that are known. A value may have several lines."""
-    crash, speed = cell.crash, cell.bandwidth
-    facts: dict[Fact, object] = {
-        Fact.VERDICT: cell.verdict,
-        Fact.REASON: cell.reason,
-        Fact.FINDING: cell.finding,
-        Fact.HOSTS: cell.failed and collapse(hosts_failing(report, [cell.id])),
-        Fact.KNOWN_FAILURE: report.known_failures.get(cell.id),
-        Fact.SETTINGS: describe(cell.settings),
-        Fact.FAILED_RUNS: f"{cell.failures} of {cell.runs}" if cell.failures else None,
-        Fact.DETECTED: cell.detected,
-        Fact.ACTUAL: cell.actual,
-        Fact.CACHE: {True: "on", False: "off", None: None}[cell.cache_active],
-        Fact.STAGE: cell.stage,
-        Fact.SIZE: None if cell.size is None else size_words(cell.size),
-        Fact.SIGNAL: crash and f"{crash.signal}, first on rank {crash.rank}",
-        Fact.FAULT_ADDRESS: _fault_address(cell),
-        Fact.FRAMES: crash and "\n".join(crash.frames),
-        Fact.BANDWIDTH: speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
-        Fact.LATENCY: cell.latency_ns and f"{cell.latency_ns:,} ns",
-        Fact.PATH: cell.path,
-        Fact.LIBUCP: " ".join(filter(None, [cell.ucx_version, cell.libucp])),
-        Fact.ENVIRONMENT: "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
-        Fact.OUTPUT: cell.log.strip(),
-    }
-    return {label: str(value) for label, value in facts.items() if value}
-
-
-def _fault_address(cell: Cell) -> str | None:
-    if cell.crash is None or cell.crash.address is None:
-        return None
-    place = {True: ", inside the device buffer", False: ", outside the device buffers", None: ""}
-    return f"{cell.crash.address:#x}{place[cell.crash.in_device_buffer]}"

@@ -73,7 +73,9 @@ def _describe(api: Any) -> tuple[Mpi, ctypes.CDLL | None]:
     mpi.mismatches = list(mpi_mismatches(mpi.path or path, open_mpi=open_mpi))
     user = extension if hasattr(extension, "ucp_get_version") else None
     device = None if open_mpi else re.search(r"Device:(.*)", api.Get_library_version())
-    if linker.file_of(user, "ucp_get_version") == path if user else device and "ucx" in device[1]:
+    exports_ucx = user and linker.file_of(user, "ucp_get_version") == path
+    hides_ucx = not user and device and "ucx" in device[1]
+    if exports_ucx or hides_ucx:
         mpi.has_ucx = mpi.ucx_built_in = True
         return mpi, None
     if open_mpi and not user:

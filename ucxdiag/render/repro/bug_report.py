@@ -11,10 +11,10 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
 from ucxdiag.model.stack import Host
 from ucxdiag.render.checkup import settings_lines, stack_lines
+from ucxdiag.render.facts import Fact, facts_of
 from ucxdiag.render.markdown import fenced
 from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of, is_launched
 from ucxdiag.render.repro.script import can_show
-from ucxdiag.render.wording import Fact, facts_of
 from ucxdiag.text import printable_lines
 
 _OUTCOMES = {

@@ -1,0 +1,73 @@
+"""What there is to say about one cell, with a label for each fact."""
+
+from enum import StrEnum
+
+from ucxdiag.findings.culprits import (
+    hosts_failing,
+)
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import describe
+from ucxdiag.text import collapse, size_words
+
+
+class Fact(StrEnum):
+    """Something to say about a cell. The value is its label."""
+
+    VERDICT = "Verdict"
+    REASON = "Reason"
+    FINDING = "Finding"
+    HOSTS = "Only on"
+    KNOWN_FAILURE = "Known failure"
+    SETTINGS = "Settings"
+    FAILED_RUNS = "Failed runs"
+    DETECTED = "UCX took it for"
+    ACTUAL = "The driver says"
+    CACHE = "Memory type cache"
+    STAGE = "Stage"
+    SIZE = "Size"
+    SIGNAL = "Signal"
+    FAULT_ADDRESS = "Fault address"
+    FRAMES = "Frames"
+    BANDWIDTH = "Bandwidth"
+    LATENCY = "Latency"
+    PATH = "Carried by"
+    LIBUCP = "libucp"
+    ENVIRONMENT = "Environment"
+    OUTPUT = "Output"
+
+
+def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
+    """Those that are known. A value may have several lines."""
+    crash, speed = cell.crash, cell.bandwidth
+    facts: dict[Fact, object] = {
+        Fact.VERDICT: cell.verdict,
+        Fact.REASON: cell.reason,
+        Fact.FINDING: cell.finding,
+        Fact.HOSTS: cell.failed and collapse(hosts_failing(report, [cell.id])),
+        Fact.KNOWN_FAILURE: report.known_failures.get(cell.id),
+        Fact.SETTINGS: describe(cell.settings),
+        Fact.FAILED_RUNS: f"{cell.failures} of {cell.runs}" if cell.failures else None,
+        Fact.DETECTED: cell.detected,
+        Fact.ACTUAL: cell.actual,
+        Fact.CACHE: {True: "on", False: "off", None: None}[cell.cache_active],
+        Fact.STAGE: cell.stage,
+        Fact.SIZE: None if cell.size is None else size_words(cell.size),
+        Fact.SIGNAL: crash and f"{crash.signal}, first on rank {crash.rank}",
+        Fact.FAULT_ADDRESS: _fault_address(cell),
+        Fact.FRAMES: crash and "\n".join(crash.frames),
+        Fact.BANDWIDTH: speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
+        Fact.LATENCY: cell.latency_ns and f"{cell.latency_ns:,} ns",
+        Fact.PATH: cell.path,
+        Fact.LIBUCP: " ".join(filter(None, [cell.ucx_version, cell.libucp])),
+        Fact.ENVIRONMENT: "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
+        Fact.OUTPUT: cell.log.strip(),
+    }
+    return {label: str(value) for label, value in facts.items() if value}
+
+
+def _fault_address(cell: Cell) -> str | None:
+    if cell.crash is None or cell.crash.address is None:
+        return None
+    place = {True: ", inside the device buffer", False: ", outside the device buffers", None: ""}
+    return f"{cell.crash.address:#x}{place[cell.crash.in_device_buffer]}"
