@@ -271,7 +271,8 @@ def test_the_distribution_s_own_ucx_is_critical_for_lack_of_cuda(stack):
     )
     variables = {"OPAL_DESTDIR": root, "MPI4PY_LIBMPI": "libmpi.so.40", "UCX_RC_TIMEOUT": "2ms"}
     result = json.loads(stack(NEW, "sh", "-c", script, env=variables).stdout)
-    assert alarms(result) == ["ucx-no-cuda"]
+    # PATH still has the stack's own mpicc and ucx_info.
+    assert alarms(result) == ["ucx-no-cuda", "stack-mismatch", "stack-mismatch"]
     assert result["stack"]["ucx"]["origin"] == "mpi"
     assert result["stack"]["mpi"]["mpiexec"] == str(root / "usr/bin/mpiexec.openmpi")
     assert settings(result)["UCX_RC_TIMEOUT"]["state"] == "effective"
@@ -303,6 +304,6 @@ def test_a_directory_that_the_user_may_not_enter_is_passed_over(stack, tmp_path)
 
 
 def test_hosts_with_different_versions_are_not_ok_under_srun(slurm):
-    cluster = slurm(3, NEW, ucx={"gpu002": "1.20"})
+    cluster = slurm(3, NEW, ucx={"gpu002": "ompi4-ucx1.20"})
     done = cluster.run("srun", "-N3", "--mpi=pmi2", "ucxdiag", "doctor")
     assert done.returncode == 1 and re.match(r"WARNING: .* UCX 1.20.*gpu002", done.stdout)

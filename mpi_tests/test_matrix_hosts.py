@@ -7,7 +7,18 @@ import signal
 from pathlib import Path
 
 import pytest
-from matrix_support import EVERY_MPI, NEW, OLD, Run, each, matrix, on_hosts, only, processes_with
+from matrix_support import (
+    EVERY_MPI,
+    NEW,
+    OLD,
+    RECENT,
+    Run,
+    each,
+    matrix,
+    on_hosts,
+    only,
+    processes_with,
+)
 from support import wait_for
 
 EXAMPLE = Path(__file__).parents[1] / "scripts/sweep.sbatch"
@@ -90,7 +101,7 @@ def test_srun_sweeps_within_and_across_nodes(slurm, name, plugin, tmp_path):
 
 
 def test_the_sbatch_example_runs(slurm, tmp_path):
-    cluster = slurm(2, NEW)
+    cluster = slurm(2, RECENT)
     shutil.copy(EXAMPLE, tmp_path)
     submit = ["sbatch", "--wait", "-N", "2", EXAMPLE.name, *each("--allocator", "driver")]
     done = cluster.run(*submit, "--transport", "mpi", "--operation", "send", cwd=tmp_path)

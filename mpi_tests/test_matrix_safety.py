@@ -96,7 +96,10 @@ def test_an_earlier_report_survives_a_failed_run(stack, tmp_path):
     assert stack(NEW, *command, env={"CUDA_VISIBLE_DEVICES": ""}).returncode == 3
     assert path.read_text() == "last month's" and os.listdir(tmp_path) == [path.name]
     assert stack(NEW, *command).returncode == 0
-    assert json.loads(path.read_text())["status"] == "ok" and os.listdir(tmp_path) == [path.name]
+    assert json.loads(path.read_text())["status"] == "ok"
+    assert {one.name: one.read_text() for one in tmp_path.glob("*.json?*")} == {
+        "report.json~": "last month's"
+    }
 
 
 @pytest.mark.parametrize(

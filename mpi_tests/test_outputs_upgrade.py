@@ -22,7 +22,7 @@ def test_baseline_module_upgrade_and_diff(stack, tmp_path):
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
-    printed = shell(OLD, f"{MATRIX} --json baseline.json", 2)
+    printed = shell(OLD, f"{MATRIX} --verbose --json baseline.json", 2)
     assert shell(OLD, "ucxdiag report baseline.json", 0) == printed
 
     shell(OLD, "ucxdiag recommend baseline.json --format lmod -o modules/ucx-fix/1.lua", 0)

@@ -122,5 +122,5 @@ def test_the_default_output_is_about_a_screen_and_ends_with_the_verdict(missed):
     lines = report_text(made, verbose=False).splitlines()
     assert len(lines) <= 40 < len(report_text(made).splitlines())
     last = lines[len(lines) - lines[::-1].index("") :]
-    assert last[0] == lines[0] and last[1].startswith("Next: ")
+    assert last[0] == f"Verdict: {lines[0].replace(':', ',')}" and last[1].startswith("Next: ")
     assert not missed or "6.0 times" in " ".join(lines)

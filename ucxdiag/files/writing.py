@@ -44,17 +44,18 @@ def write_atomic(path: str | Path, data: bytes) -> None:
             temporary.replace(target)
 
 
-def keep_old(path: Path, new: bytes) -> None:
+def keep_old(path: Path, new: bytes, *, copy: Path | None = None) -> None:
     """Copy a file that `new` is about to replace to FILE~, which module systems pass over.
 
     An earlier FILE~ becomes FILE.~N~, since it may be the only copy of a hand-written original.
+    `copy` has the old content where the file has been replaced already.
     """
     if is_stream(path) or not path.is_file():
         return
     check_writable(path)
     backup = path.with_name(f"{path.name}~")
     with _explained(backup):
-        old = path.read_bytes()
+        old = (copy or path).read_bytes()
         if old in (b"", new):
             return
         if backup.is_symlink() or (backup.is_file() and backup.read_bytes() != old):

@@ -43,8 +43,6 @@ class Checkpoint:
         if self._resumed or not self._is_file:
             return
         if self._path.exists() and self._path.stat().st_size:
-            if report_in(self._path) is None:
-                keep_old(self._path, b"")
             self._backup = self._name_aside(time.time_ns())
             try:
                 shutil.copy2(self._path, self._backup)
@@ -103,7 +101,7 @@ class Checkpoint:
             else:
                 self._save(report)
             if report.complete:
-                self._discard_backup()
+                self._retire_backup()
                 self._discard_older_backups(report)
         finally:
             self._mention_backup()
@@ -117,7 +115,7 @@ class Checkpoint:
             shutil.copystat(self._backup, self._path)
             self._discard_backup()
         elif (other := report_in(self._path)) and other.complete:
-            self._discard_backup()
+            self._retire_backup()
         self._mention_backup()
 
     def _save(self, report: Report) -> None:
@@ -139,6 +137,12 @@ class Checkpoint:
     def _mention_backup(self) -> None:
         if self._backup:
             _say(f"the earlier report is kept as {self._backup}")
+
+    def _retire_backup(self) -> None:
+        """A finished run supersedes an earlier report, but nothing else."""
+        if self._backup and self._backup.exists() and report_in(self._backup) is None:
+            keep_old(self._path, b"", copy=self._backup)
+        self._discard_backup()
 
     def _discard_backup(self) -> None:
         if self._backup:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ucxdiag.model.report import Checkup
 from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx, problem_of
-from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.render.findings import findings_json, findings_text, verdict_line
 from ucxdiag.text import collapse, printable, size_words, wrap
 
 #: A label and its text. With no label it continues the row above; with no text it is left out.
@@ -34,7 +34,7 @@ def doctor_text(checkups: Sequence[Checkup]) -> str:
     step = "To test transfers, run `mpiexec -n 2 ucxdiag matrix`."
     if worst.status != "ok":
         step = worst.findings[0].next_step
-    verdict = f"{worst.status.upper()}: {worst.summary}. Nothing was sent."
+    verdict = verdict_line(f"{worst.status.upper()}: {worst.summary}. Nothing was sent.")
     blocks.append("\n".join([*wrap(verdict), *wrap(f"Next: {step}", keep_commands=True)]))
     return "\n\n".join(filter(None, blocks))
 

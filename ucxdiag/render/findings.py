@@ -43,6 +43,11 @@ def explanation_text(findings: Sequence[Finding]) -> str:
     return "\n\n".join(blocks)
 
 
+def verdict_line(headline: str) -> str:
+    """The first line again, for the end of a screen. A script that greps for it finds it once."""
+    return f"Verdict: {headline.replace(': ', ', ', 1)}"
+
+
 def findings_json(findings: Sequence[Finding], **extra: Any) -> str:
     """`{"findings": [...]}` with the extra fields, without a final newline."""
     return msgspec.json.format(msgspec.json.encode({"findings": findings, **extra})).decode()

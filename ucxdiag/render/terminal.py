@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ucxdiag.model.report import Report
 from ucxdiag.render.brief import brief_sections
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
-from ucxdiag.render.findings import findings_text
+from ucxdiag.render.findings import findings_text, verdict_line
 from ucxdiag.render.grid import Column, Grid
 from ucxdiag.render.sections import body_sections, fix_section, report_page
 from ucxdiag.text import WIDTH, printable, shortened, wrap
@@ -37,8 +37,8 @@ def report_text(report: Report, *, colour: bool = False, verbose: bool = True) -
 
 
 def page_text(page: Page, colour: bool) -> str:
-    head = [_paint(line, page.status, colour) for line in _wrap(page.headline)]
-    lines = [*head, *(line for paragraph in page.opening for line in _wrap(paragraph))]
+    lines = [_paint(line, page.status, colour) for line in _wrap(page.headline)]
+    lines += (line for paragraph in page.opening for line in _wrap(paragraph))
     for title, blocks in page.sections:
         lines += ["", _paint(f"== {title} ==", "title", colour)]
         for index, block in enumerate(blocks):
@@ -46,8 +46,9 @@ def page_text(page: Page, colour: bool) -> str:
                 lines.append("")
             lines += _block(block, colour)
     if page.next_step:
+        verdict = [_paint(line, page.status, colour) for line in _wrap(verdict_line(page.headline))]
         step = shortened(f"Next: {page.next_step}", 1000)
-        lines += ["", *head, *wrap(step, break_words=True, keep_commands=True)]
+        lines += ["", *verdict, *wrap(step, break_words=True, keep_commands=True)]
     return "\n".join(lines) + "\n"
 
 
