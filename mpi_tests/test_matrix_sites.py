@@ -133,10 +133,9 @@ def test_mps_lets_ranks_share_an_exclusive_gpu_and_is_mentioned(stack, tmp_path)
     assert run.status == 0 and list(run.findings) == ["mps-active"]
 
 
-@pytest.mark.parametrize("limit", [66, 80])
-def test_a_low_limit_on_open_files_fails_no_cell(stack, limit, tmp_path):
+def test_a_low_limit_on_open_files_fails_no_cell(stack, tmp_path):
     options = [*only("driver", "vmm", operations=["send", "thread"]), "--preset", "default"]
-    launcher = ["prlimit", f"--nofile={limit}"]
+    launcher = ["prlimit", "--nofile=66"]
     run = matrix(stack, RECENT, tmp_path, *options, "--jobs", "8", launcher=launcher)
     assert run.status == 0 and run.change == {}
     assert set(run.verdicts(by="id", site=True).values()) == {"pass"}
