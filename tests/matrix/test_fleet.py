@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from simulated import Site, cache_costs, findings, misses
+from simulated import Site, cache_costs, crashes_off_ucx, findings, misses, off_ucx
 
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cli import recommend, report
@@ -78,6 +78,41 @@ def test_a_lost_host_and_one_without_a_gpu_are_drained(cli):
     site.lost |= {2: "its supervisor died"}
     site.surveys[6].host.cuda.gpus = site.surveys[7].host.cuda.gpus = []
     assert cli("report", "-f", "hosts", site.matrix()).out == "gpu[002,004]\n"
+
+
+def fails_on_third_host(run):
+    return misses(*(["vmm"] if HOSTS[4] in run.hosts else []))(run)
+
+
+def test_one_bad_host_does_not_hide_that_users_path_fails_on_the_others(cli):
+    def outcome(run):
+        return fails_on_third_host(run) if run.path == "UCX" else crashes_off_ucx(run)
+
+    made = off_ucx(outcome, hosts=HOSTS).matrix()
+    assert made.recommendation.set["OMPI_MCA_pml"] == "ucx"
+    text = cli("report", made).words
+    assert "so other hosts may need this" in text and "set it there alone" not in text
+    assert "Draining may leave mpi-not-cuda-aware" in text.rpartition("Next: ")[2]
+    listed = cli("report", "-f", "hosts", made)
+    assert listed.out == "gpu003\n" and "mpi-not-cuda-aware" in listed.err
+    rows = cli("report", made, sweep()).out.splitlines()
+    assert next(row for row in rows if row.startswith("report") and "CRIT" in row).endswith("site")
+
+
+def test_a_host_without_a_gpu_does_not_hide_what_all_the_others_fail(cli):
+    site = Site(misses("vmm"), hosts=HOSTS)
+    site.surveys[6].host.cuda.gpus = site.surveys[7].host.cuda.gpus = []
+    step = cli("report", site.matrix()).words.rpartition("Next: ")[2]
+    assert step.startswith("Drain gpu004") and "Draining may leave memtype-misdetect" in step
+
+
+def test_what_is_said_of_some_hosts_to_drain_is_not_said_of_all(cli):
+    site = Site(fails_on_third_host, hosts=HOSTS)
+    site.surveys[6].host.cuda.gpus = site.surveys[7].host.cuda.gpus = []
+    text = cli("report", site.matrix()).words
+    assert "The stack on gpu004.example.org differs: GPU missing" in text
+    assert "Of the hosts that were tested, it is needed only on gpu003" in text
+    assert "Draining may leave" not in text
 
 
 @pytest.fixture(scope="module")

@@ -12,20 +12,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias
 
 from ucxdiag.cluster.cores import cores_of_job
-from ucxdiag.cluster.launchers import (
-    HandoffSocket,
-    Identity,
-)
+from ucxdiag.cluster.launchers import HandoffSocket, Identity
 from ucxdiag.cluster.link import Link
-from ucxdiag.cluster.messages import (
-    Beat,
-    ForPeer,
-    Hello,
-    Start,
-    Stop,
-    Survey,
-    Welcome,
-)
+from ucxdiag.cluster.messages import Beat, ForPeer, Hello, Start, Stop, Survey, Welcome
 from ucxdiag.cluster.side import Side, Site
 from ucxdiag.cluster.srun import slurm_task
 from ucxdiag.process.janitor import Janitor

@@ -12,18 +12,8 @@ import msgspec
 
 from ucxdiag.axes import OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
-from ucxdiag.cluster.launchers import (
-    Identity,
-    NestedLaunch,
-    launcher_for,
-    library_environment,
-)
-from ucxdiag.cluster.messages import (
-    Ended,
-    ForPeer,
-    Message,
-    Start,
-)
+from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
+from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import Event, Record, Segments, Share, Stage

@@ -51,11 +51,26 @@ def hosts_to_drain(report: Report) -> list[str]:
     return list(dict.fromkeys([*unsafe_hosts(report), *absent]))
 
 
+def left_by_draining(report: Report) -> list[str]:
+    """The ids of critical findings that the sweep has not confined to the hosts to drain.
+
+    Those without cells are of users' path or of srun, which run on a sample and clear no host.
+    """
+    confined = bool(unsafe_hosts(report))
+    return [
+        found.id
+        for found in report.findings
+        if found.severity == "critical" and found.id not in ("host-lost", "not-tested")
+        if not (confined and found.cells)
+    ]
+
+
 def repair_words(report: Report, names: list[str]) -> str:
     """What to do about some hosts, as a sentence."""
-    chosen = (host for host in report.host_results if host.name in names)
-    odd = [phrase for host in chosen for phrase in host.differences]
+    odd = [host for host in report.host_results if host.name in names and host.differences]
     action = f"Drain {shortened(collapse(names), 200)}"
     if odd:
-        return f"{action}. The stack there differs: {some(odd, 2)}."
+        where = " there" if len(odd) == len(names) else on_hosts([host.name for host in odd])
+        phrases = (phrase for host in odd for phrase in host.differences)
+        return f"{action}. The stack{where} differs: {some(phrases, 2)}."
     return f"{action}, and look for the fault there."

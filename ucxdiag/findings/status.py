@@ -8,11 +8,7 @@ from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.coverage import deciding_cells, gap_findings, gives_answer, only_off_ucx
 from ucxdiag.findings.failures import failure_findings, speed_findings
 from ucxdiag.findings.hosts import host_results
-from ucxdiag.findings.site import (
-    Circumstances,
-    absence_findings,
-    site_findings,
-)
+from ucxdiag.findings.site import Circumstances, absence_findings, site_findings
 from ucxdiag.findings.srun import srun_findings
 from ucxdiag.findings.summary import summary_of
 from ucxdiag.findings.users_path import users_path_findings

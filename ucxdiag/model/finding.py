@@ -8,8 +8,8 @@ from msgspec import Struct
 Severity: TypeAlias = Literal["info", "warning", "critical"]
 Status: TypeAlias = Literal["ok", "warning", "critical", "unknown"]
 
-#: As monitoring plugins have them.
 WORST_FIRST: tuple[Status, ...] = ("critical", "unknown", "warning", "ok")
+#: As monitoring plugins have them.
 EXIT_CODES: dict[Status, int] = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
 _RANKING: dict[Severity, int] = {"critical": 0, "warning": 1, "info": 2}
 

@@ -2,9 +2,7 @@
 
 from enum import StrEnum
 
-from ucxdiag.findings.culprits import (
-    hosts_failing,
-)
+from ucxdiag.findings.culprits import hosts_failing
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from ucxdiag.findings.culprits import hosts_to_drain
+from ucxdiag.findings.culprits import hosts_to_drain, left_by_draining
 from ucxdiag.findings.hosts import usual_stack
 from ucxdiag.model.finding import WORST_FIRST, Status
 from ucxdiag.model.report import Report
@@ -83,7 +83,7 @@ def _row(name: str, report: Report) -> list[str]:
     fix = "none" if shown_status(report) == "critical" or failures else "-"
     if advice and wording.verified_change(report):
         fix = "site" if advice.scope == "site" else "opt-in"
-        fix = "drain" if hosts_to_drain(report) else fix
+        fix = "drain" if hosts_to_drain(report) and not left_by_draining(report) else fix
     return [
         name,
         shown_status(report).upper(),
@@ -123,5 +123,6 @@ def host_list(reports: Iterable[Report]) -> tuple[str, list[str]]:
                 cautions.append(f"{host} is at fault too, but its host's name is not known")
         if not drain and shown_status(report) in ("critical", "unknown"):
             cautions.append(f"{wording.headline(report)}, but no host stands out from the rest")
-        cautions += wording.labels(report) if drain else []
+        if drain:
+            cautions += [*wording.labels(report), *wording.draining_limits(report)]
     return f"{collapse(names)}\n" if names else "", list(dict.fromkeys(cautions))

@@ -6,6 +6,7 @@ from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.findings.culprits import (
     hosts_failing,
     hosts_to_drain,
+    left_by_draining,
     on_hosts,
     repair_words,
     unsafe_hosts,
@@ -137,7 +138,7 @@ def why_no_change(report: Report) -> str:
 def next_step(report: Report) -> str:
     advice, change = report.recommendation, verified_change(report)
     if drain := hosts_to_drain(report):
-        return repair_words(report, drain)
+        return " ".join([repair_words(report, drain), *draining_limits(report)])
     # A fix for some cells does not come before a graver fault that it leaves.
     grave = [one for one in report.findings if one.severity == "critical" and one.next_step]
     cured = report.site_mpi and report.site_mpi.cured_by_fix
@@ -153,6 +154,11 @@ def next_step(report: Report) -> str:
     if shown_status(report) == "ok":
         return "Nothing to change. Keep a report (`--json`) to `diff` with after the next upgrade."
     return next(steps, "`ucxdiag doctor` shows what loads here and what is missing.")
+
+
+def draining_limits(report: Report) -> list[str]:
+    left = left_by_draining(report)
+    return [f"Draining may leave {some(left)} on the other hosts."] if left else []
 
 
 def effect_of_change(report: Report) -> list[str]:
@@ -206,9 +212,19 @@ def scope_words(report: Report) -> list[str]:
     """Where all or part of a change is too dear to give to jobs or hosts that do not need it."""
     advice = report.recommendation
     assert advice
-    if needy := hosts_failing(report, advice.fixes):
-        return [f"It is needed only{on_hosts(needy)}. Repair that instead, or set it there alone."]
-    if unsafe := unsafe_hosts(report):
+    needy, unsafe, mpi = hosts_failing(report, advice.fixes), unsafe_hosts(report), report.site_mpi
+    own_path_fails = mpi and not mpi.uses_ucx and any(cell.failed for cell in mpi.cells)
+    if (needy or unsafe) and (own_path_fails or left_by_draining(report)):
+        return [
+            f"Repair the fault{on_hosts(needy or unsafe)} first, and run the matrix again. Some "
+            "failures were not traced to a host, so other hosts may need this change."
+        ]
+    if needy:
+        return [
+            f"Of the hosts that were tested, it is needed only{on_hosts(needy)}. Repair that "
+            "instead, or set it there alone."
+        ]
+    if unsafe:
         return [
             f"Core allocators fail only{on_hosts(unsafe)}. Repair that first, and run the matrix "
             "again to see who else needs this."
