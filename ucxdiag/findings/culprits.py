@@ -6,6 +6,9 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.text import collapse, shortened, some
 
+#: The finding that reports the hosts in each of these states.
+_ABSENCES = {"lost": "host-lost", "untested": "not-tested"}
+
 
 def _judged(report: Report) -> list[HostResult]:
     """A host that ran only some of the cells is no evidence that the others are odd."""
@@ -44,8 +47,7 @@ def unsafe_hosts(report: Report) -> list[str]:
 def hosts_to_drain(report: Report) -> list[str]:
     """Also those that were lost or could run nothing, where that made the run critical."""
     grave = {found.id for found in report.findings if found.severity == "critical"}
-    states = {"lost": "host-lost" in grave, "untested": "not-tested" in grave, "tested": False}
-    absent = [host.name for host in report.host_results if states[host.state]]
+    absent = [host.name for host in report.host_results if _ABSENCES.get(host.state) in grave]
     if len(absent) == len(report.host_results):
         absent = []
     return list(dict.fromkeys([*unsafe_hosts(report), *absent]))
@@ -60,7 +62,7 @@ def left_by_draining(report: Report) -> list[str]:
     return [
         found.id
         for found in report.findings
-        if found.severity == "critical" and found.id not in ("host-lost", "not-tested")
+        if found.severity == "critical" and found.id not in _ABSENCES.values()
         if not (confined and found.cells)
     ]
 
