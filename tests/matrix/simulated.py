@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ucxdiag.axes import ALLOCATORS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.matrix.campaign import Campaign
@@ -98,7 +98,7 @@ class Site:
     def host_of(self, rank):
         return self.hosts[rank]
 
-    async def run(self, ranks, orders, change, timeout):
+    async def run(self, ranks, orders, change, timeout, take_turn):
         order = orders[0]
         self.launches.append(([task.allocator for task in order.tasks], order.operation, change))
         environment = applied({**self.environment, **self.mpi_settings}, change)
@@ -107,6 +107,8 @@ class Site:
         hosts = self.host_of(ranks[0]), self.host_of(ranks[1])
         plugin = order.step and order.step.plugin
         await asyncio.sleep(0)
+        if OPERATIONS[order.operation].measures:
+            await take_turn()
         if self.lost.keys() & ranks:
             raise RankLost("as simulated")
         record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)

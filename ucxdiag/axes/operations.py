@@ -315,7 +315,6 @@ def send_under_pressure(exercise: Exercise) -> None:
     "Times 32 MiB round trips",
     programs="programs that send large GPU buffers",
     sizes=(32 * MIB,),
-    exclusive=True,
     measures="bandwidth",
 )
 def bandwidth(exercise: Exercise) -> list[float]:
@@ -340,7 +339,6 @@ def bandwidth(exercise: Exercise) -> list[float]:
     programs="programs that send small host messages",
     sizes=(8,),
     allocator="host",
-    exclusive=True,
     measures="latency",
 )
 def latency(exercise: Exercise) -> list[float]:

@@ -94,8 +94,9 @@ class Operation(Record):
     one_sided: bool = False
     #: Whether its cells with different allocators may run in one pair of processes.
     may_share: bool = False
-    #: Nothing else may run on its hosts meanwhile.
+    #: No other pair may even be there on its hosts meanwhile.
     exclusive: bool = False
+    #: Its pair starts beside others, and is timed once they have ended or are waiting too.
     measures: Literal["bandwidth", "latency"] | None = None
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False

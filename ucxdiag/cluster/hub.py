@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ucxdiag.cluster.agent import BEAT_SECONDS
 from ucxdiag.cluster.link import Link
-from ucxdiag.cluster.messages import Ended, ForPeer, Hello, Start, Stop, Survey, Welcome
+from ucxdiag.cluster.messages import Ended, ForPeer, Hello, Start, Stop, Survey, Waiting, Welcome
 from ucxdiag.model.settings import Change
 from ucxdiag.model.worker_protocol import Record, WorkOrder
 
@@ -34,6 +35,7 @@ class _Job:
     ranks: tuple[int, int]
     #: None stands for a rank that was lost.
     endings: asyncio.Queue[Record | None] = field(default_factory=asyncio.Queue)
+    waiting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
 
 
 class Hub:
@@ -69,6 +71,8 @@ class Hub:
                     self._news.set()
                 case ForPeer() if job := self._jobs.get(message.job):
                     self._members[sum(job.ranks) - hello.rank].link.send(message)
+                case Waiting() if job := self._jobs.get(message.job):
+                    job.waiting.release()
                 case Ended() if job := self._jobs.get(message.job):
                     job.endings.put_nowait(message.record)
         self._lose(hello.rank, "its supervisor died")
@@ -113,8 +117,12 @@ class Hub:
         orders: tuple[WorkOrder, WorkOrder],
         settings: Change,
         timeout: float,
+        take_turn: Callable[[], Awaitable[None]],
     ) -> list[Record]:
-        """Run one pair of workers. Returns both records, that of the first to end first."""
+        """Run one pair of workers. Returns both records, that of the first to end first.
+
+        Workers that are ready to be timed go on once `take_turn` has returned.
+        """
         if any(rank in self.lost for rank in ranks):
             raise RankLost
         name, job = str(next(self._numbers)), _Job(ranks)
@@ -134,6 +142,15 @@ class Hub:
                     handoffs=handoffs,
                 )
             )
+
+        async def wake() -> None:
+            for _ in members:
+                await job.waiting.acquire()
+            await take_turn()
+            for member in members:
+                member.link.send(ForPeer(name, data=b""))
+
+        waking = asyncio.create_task(wake())
         records: list[Record] = []
         try:
             while len(records) < 2:
@@ -144,6 +161,7 @@ class Hub:
                 if not record.clean:
                     self._stop(name, members)
         finally:
+            waking.cancel()
             self._stop(name, members)
             for member in members:
                 member.jobs.discard(name)

@@ -71,6 +71,12 @@ class ForPeer(Struct, tag=True):
     daemon: str | None = None
 
 
+class Waiting(Struct, tag=True):
+    """A side is ready to be timed. The hub answers both with an empty ForPeer."""
+
+    job: str
+
+
 class Ended(Struct, tag=True):
     job: str
     record: Record
@@ -84,4 +90,4 @@ class Beat(Struct, tag=True):
     pass
 
 
-Message: TypeAlias = Hello | Welcome | Survey | Start | ForPeer | Ended | Stop | Beat
+Message: TypeAlias = Hello | Welcome | Survey | Start | ForPeer | Waiting | Ended | Stop | Beat

@@ -13,10 +13,10 @@ import msgspec
 from ucxdiag.axes import OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
 from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
-from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start
+from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start, Waiting
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import Event, Record, Segments, Share, Stage
+from ucxdiag.model.worker_protocol import Event, Ready, Record, Segments, Share, Stage
 from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import SEGMENT
@@ -79,6 +79,8 @@ class Side:
         elif message.data is not None and self._worker is None:
             self._early_data.append(message.data)
         elif message.data is not None:
+            if self._deadline.when() is None:
+                self._allow(self._job.timeout)
             self._tell_worker(Share(message.data))
 
     def stop(self) -> None:
@@ -169,9 +171,15 @@ class Side:
         elif isinstance(event, Segments):
             self._segments = event.paths
         elif isinstance(event, Stage) and event.cell not in (None, self._record.stage.cell):
-            with suppress(RuntimeError):  # The deadline has passed already.
-                self._deadline.reschedule(asyncio.get_running_loop().time() + self._job.timeout)
+            self._allow(self._job.timeout)
+        elif isinstance(event, Ready):
+            self._allow(None)
+            self._send(Waiting(self._job.job))
         self._record.note(event)
+
+    def _allow(self, seconds: float | None) -> None:
+        with suppress(RuntimeError):  # The deadline has passed already.
+            self._deadline.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
 
     async def _conclude(self) -> None:
         record, worker = self._record, self._worker

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.model.cell import Cell, CellSpec
+from ucxdiag.model.cell import EXPLORING, Cell, CellSpec
 
 #: Pairs that run side by side can cause these in each other.
 CROWDING = ("hang", "out-of-memory")
@@ -58,7 +58,7 @@ class DeadEnds:
 
     def reason_for(self, spec: CellSpec) -> str | None:
         reason = self._reasons.get((spec.transport, spec.order, spec.column))
-        if reason or spec.purpose not in ("combination", "control"):
+        if reason or spec.purpose not in EXPLORING:
             return reason
         # Without MPI the run has no answer, and should say so soon.
         return self._under_site.get(spec.transport) or self._under_site.get("mpi")

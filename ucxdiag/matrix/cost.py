@@ -1,5 +1,6 @@
 """What a fix costs the jobs that do not need it, and so who should get it."""
 
+import asyncio
 from collections.abc import Iterable
 from statistics import median_low
 
@@ -9,11 +10,11 @@ from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.matrix.layout import Case, Column, spec_of
 from ucxdiag.matrix.pair import PairRunner, Rules
-from ucxdiag.model.cell import Ranks
+from ucxdiag.model.cell import Cell, Ranks
 from ucxdiag.model.settings import Change, Latency, Recommendation
 
-#: Each side's median run counts. Two that agree this well are enough.
-_MOST_RUNS, _AGREEMENT = 3, 1.15
+#: Each side's median run counts. Two that agree this well are enough, or else a third is made.
+_AGREEMENT = 1.15
 
 
 def where_to_measure(rules: Rules, pairs: Iterable[Ranks]) -> Ranks | None:
@@ -35,26 +36,23 @@ def where_to_measure(rules: Rules, pairs: Iterable[Ranks]) -> Ranks | None:
 async def measure_latency(
     rules: Rules, ranks: Ranks, transport: str, change: Change
 ) -> Latency | None:
-    """Fresh pairs without and with the change, in turn. None where either cannot be timed."""
+    """Fresh pairs without and with the change, timed in turn. None where either cannot be timed."""
     runner = PairRunner(rules, ranks, record=lambda _: None, finished={})
     case = Case(transport, "host", None, SUREST_ORDER, "latency")
     specs = [spec_of(case, Column(one, "fix"), one) for one in ({}, change)]
-    times: tuple[list[int], list[int]] = [], []
-    while len(times[0]) < _MOST_RUNS and not all(map(_settled, times)):
-        for spec, taken in zip(specs, times, strict=True):
-            try:
-                cell = await runner.run_fresh(spec)
-            except RankLost:
-                return None
-            if cell.verdict != "pass" or not cell.latency_ns:
-                return None
-            taken.append(cell.latency_ns)
-    site_ns, fix_ns = map(median_low, times)
-    return Latency(site_ns=site_ns, fix_ns=fix_ns, path=cell.path or transport)
-
-
-def _settled(times: list[int]) -> bool:
-    return len(times) > 1 and max(times) <= _AGREEMENT * min(times)
+    cells: list[Cell] = []
+    for rounds in (2, 1):
+        try:
+            cells += await asyncio.gather(*map(runner.run_fresh, specs * rounds))
+        except RankLost:
+            return None
+        times = [cell.latency_ns for cell in cells if cell.verdict == "pass" and cell.latency_ns]
+        if len(times) < len(cells):
+            return None
+        if all(max(side) <= _AGREEMENT * min(side) for side in (times[::2], times[1::2])):
+            break
+    site_ns, fix_ns = median_low(times[::2]), median_low(times[1::2])
+    return Latency(site_ns=site_ns, fix_ns=fix_ns, path=cells[-1].path or transport)
 
 
 def priced(fix: Recommendation, measured: Iterable[Latency | None]) -> Recommendation:

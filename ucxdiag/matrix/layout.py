@@ -9,7 +9,7 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, PRESETS, TRANSPORTS
 from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.axes.records import Record
 from ucxdiag.errors import UserError
-from ucxdiag.model.cell import SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
+from ucxdiag.model.cell import EXPLORING, SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
 from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
 from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
 
@@ -51,8 +51,7 @@ class Layout(NamedTuple):
     left_out: list[str]
 
     def cases_for(self, column: Column) -> list[Case]:
-        exploring = column.purpose in ("combination", "control")
-        return [case for case in self.cases if case.explored or not exploring]
+        return [case for case in self.cases if case.explored or column.purpose not in EXPLORING]
 
 
 def is_installed(module: str) -> bool:
@@ -107,7 +106,7 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
     surest = [SUREST_ORDER] if SUREST_ORDER in plan.orders or not plan.orders else plan.orders[-1:]
     for operation in filter(offers, plan.operations or ["send"]):
         # These run one at a time, and the start-up order does not bear on them.
-        slow = OPERATIONS[operation].exclusive
+        slow = OPERATIONS[operation].exclusive or OPERATIONS[operation].measures
         orders = plan.orders or (surest if slow else usual_orders)
         for order, allocator in product(orders, _allocators_for(operation, allocators)):
             yield Case(transport, allocator, None, order, operation, explored=not slow)

@@ -4,8 +4,9 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settl
 from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
-from ucxdiag.model.cell import THREAD_LEVEL, Cell, CellSpec, Ranks, not_run
+from ucxdiag.model.cell import EXPLORING, THREAD_LEVEL, Cell, CellSpec, Ranks, not_run
 from ucxdiag.model.worker_protocol import Step, Task, WorkOrder
 
 
@@ -32,6 +33,12 @@ class Rules:
     require_ucx: bool = True
     #: The MPI plug-in with which srun starts the pairs, instead of mpiexec.
     srun: str | None = None
+
+
+class _Slot(NamedTuple):
+    #: Whether no other pair is on its hosts.
+    quiet: bool
+    take_turn: Callable[[], Awaitable[None]]
 
 
 @dataclass
@@ -73,8 +80,8 @@ class PairRunner:
     async def run_fresh(self, spec: CellSpec) -> Cell:
         """One run that is not recorded, even where the start-up is known to fail."""
         for quiet in (OPERATIONS[spec.operation].exclusive, True):
-            async with self.rules.slots.hold(self.ranks, exclusive=quiet):
-                result = await self._start_pair([spec], quiet)
+            async with self.rules.slots.hold(self.ranks, exclusive=quiet) as take_turn:
+                result = await self._start_pair([spec], _Slot(quiet, take_turn))
             if not result.starved:
                 break
         return result.cells[0]
@@ -141,10 +148,12 @@ class PairRunner:
 
     async def _launch_once(self, specs: list[CellSpec], *, quiet: bool) -> PairResult:
         first = specs[0]
-        async with self.rules.slots.hold(self.ranks, exclusive=quiet):
+        slots, background = self.rules.slots, first.purpose in EXPLORING
+        async with slots.hold(self.ranks, exclusive=quiet, background=background) as take_turn:
+            slot = _Slot(quiet, take_turn)
             if reason := self._dead_ends.reason_for(first):
                 return PairResult([not_run(spec, reason) for spec in specs])
-            conclusion = await self._start_pair(specs, quiet)
+            conclusion = await self._start_pair(specs, slot)
             end = conclusion.unattributed or next(iter(conclusion.cells), None)
             crowded = conclusion.starved or (end and end.verdict in CROWDING)
             if not (end and end.never_began) or (crowded and not quiet):
@@ -153,7 +162,7 @@ class PairRunner:
                 self._dead_ends.add(first, end.reason)
                 return conclusion
             # Looked into at once, or a broken stack would be started for every queued cell.
-            (again,) = (await self._start_pair([first], quiet)).cells
+            (again,) = (await self._start_pair([first], slot)).cells
         if not (again.never_began and again.verdict == end.verdict):
             return conclusion
         reason = f"{first.transport} does not start with these settings: {again.reason}"
@@ -161,24 +170,26 @@ class PairRunner:
         again.runs = again.failures = 2
         return PairResult([again, *(not_run(spec, reason) for spec in specs[1:])])
 
-    async def _start_pair(self, specs: list[CellSpec], quiet: bool) -> PairResult:
-        result = await self._run_workers(specs, crowded=not (quiet or self.rules.isolate))
+    async def _start_pair(self, specs: list[CellSpec], slot: _Slot) -> PairResult:
+        result = await self._run_workers(specs, slot)
         if OPERATIONS[specs[0].operation].threads:
             for cell in result.cells:
-                if cell.failed and cell.stage == "init" and await self._starts_plainly(specs[0]):
+                at_init = cell.failed and cell.stage == "init"
+                if at_init and await self._starts_plainly(specs[0], slot):
                     cell.stage = THREAD_LEVEL
         return result
 
-    async def _starts_plainly(self, spec: CellSpec) -> bool:
+    async def _starts_plainly(self, spec: CellSpec, slot: _Slot) -> bool:
         """Whether the same start-up works when it asks for no thread level."""
-        (cell,) = (await self._run_workers([replace(spec, operation="send")])).cells
+        (cell,) = (await self._run_workers([replace(spec, operation="send")], slot)).cells
         return cell.stage not in ("start", "context", "init")
 
-    async def _run_workers(self, specs: list[CellSpec], *, crowded: bool = False) -> PairResult:
+    async def _run_workers(self, specs: list[CellSpec], slot: _Slot) -> PairResult:
+        crowded = not (slot.quiet or self.rules.isolate or OPERATIONS[specs[0].operation].measures)
         seed, began = secrets.token_hex(8), time.monotonic()
         orders = (self._order(specs, 0, seed, crowded), self._order(specs, 1, seed, crowded))
         records = await self.rules.hub.run(
-            self.ranks, orders, specs[0].settings, self.rules.timeout
+            self.ranks, orders, specs[0].settings, self.rules.timeout, slot.take_turn
         )
         conclusion = verdicts_of(specs, records, self.rules.timeout)
         for cell in filter(None, [*conclusion.cells, conclusion.unattributed]):

@@ -4,7 +4,7 @@ import asyncio
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 #: A CUDA context, the buffers of a shared process, and room to spare.
 _GPU_BYTES_PER_WORKER = 1536 << 20
 #: The driver creates contexts one at a time, so more pairs than this only wait.
-_MOST_JOBS = 8
+_MOST_JOBS = 16
 #: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
 _WORKERS_PER_CORE = 4
 #: Of a supervisor that plays both sides, and what it needs besides one for each rank's link.
@@ -104,6 +104,26 @@ def assign_gpus(surveys: Mapping[int, Survey]) -> dict[int, int]:
     return devices
 
 
+class _Floor:
+    """One host, which any number of pairs may work on, or one may have to itself for timing."""
+
+    def __init__(self) -> None:
+        self.whole, self._door, self._working = asyncio.Lock(), asyncio.Lock(), 0
+
+    @asynccontextmanager
+    async def share(self) -> AsyncIterator[None]:
+        async with self._door:
+            if not self._working:
+                await self.whole.acquire()
+            self._working += 1
+        try:
+            yield
+        finally:
+            self._working -= 1
+            if not self._working:
+                self.whole.release()
+
+
 class Slots:
     def __init__(self, surveys: Mapping[int, Survey], jobs: int | None) -> None:
         self.devices = assign_gpus(surveys)
@@ -116,21 +136,39 @@ class Slots:
             local = [surveys[rank] for rank in ranks]
             most = _most_jobs(local, links=len(surveys) if 0 in ranks else 1)
             self.jobs[host] = min(jobs or default_jobs(local), most)
-        self._permits = {
-            rank: asyncio.Semaphore(self.jobs[self._host_of[rank]]) for rank in surveys
-        }
+        self._permits, self._background = (
+            {rank: asyncio.Semaphore(self.jobs[self._host_of[rank]]) for rank in surveys}
+            for _ in range(2)
+        )
         self._claims: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._floors: dict[str, _Floor] = defaultdict(_Floor)
 
     @asynccontextmanager
-    async def hold(self, ranks: tuple[int, int], *, exclusive: bool) -> AsyncIterator[None]:
-        """Everything is taken in sorted order, so that no two holders wait for each other."""
-        async with AsyncExitStack() as held:
+    async def hold(
+        self, ranks: tuple[int, int], *, exclusive: bool, background: bool = False
+    ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """Room for a pair. Gives a function that waits until nothing else works on its hosts.
+
+        Few `background` pairs queue at a time, so the others overtake them.
+        Everything is taken in sorted order, so that no two holders wait for each other.
+        """
+        hosts = sorted({self._host_of[rank] for rank in ranks})
+        async with AsyncExitStack() as held, AsyncExitStack() as floors:
+            for rank in sorted(ranks) if background else ():
+                await held.enter_async_context(self._background[rank])
             wanted = list(ranks)
             if exclusive:
-                hosts = sorted({self._host_of[rank] for rank in ranks})
                 for host in hosts:
                     await held.enter_async_context(self._claims[host])
                 wanted = [rank for host in hosts for rank in self._ranks_on[host] * self.jobs[host]]
             for rank in sorted(wanted):
                 await held.enter_async_context(self._permits[rank])
-            yield
+            for host in hosts:
+                await floors.enter_async_context(self._floors[host].share())
+
+            async def take_turn() -> None:
+                await floors.aclose()
+                for host in hosts:
+                    await floors.enter_async_context(self._floors[host].whole)
+
+            yield take_turn

@@ -25,6 +25,8 @@ Verdict: TypeAlias = Literal[
 #: Why a column of settings is in the matrix: the site's own, one of the four cache and events
 #: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
 Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
+#: The columns that show how UCX behaves. The site's verdict does not wait for them.
+EXPLORING = ("combination", "control")
 SITE_COLUMN = "site"
 #: The stage of a cell that fails to start only because it asks for MPI_THREAD_MULTIPLE.
 THREAD_LEVEL = "thread-level"

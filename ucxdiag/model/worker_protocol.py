@@ -96,6 +96,10 @@ class Deferred(Struct, tag=True):
     cell: str
 
 
+class Ready(Struct, tag=True):
+    """The worker is about to be timed, and sleeps until it gets an empty Share."""
+
+
 class Share(Struct, tag=True):
     """For the peer, by way of the supervisors."""
 
@@ -112,7 +116,7 @@ class Frame(Struct, tag=True):
 
 
 Event: TypeAlias = (
-    Stage | Connected | Segments | Allocation | Outcome | Deferred | Share | Signal | Frame
+    Stage | Connected | Segments | Allocation | Outcome | Deferred | Ready | Share | Signal | Frame
 )
 
 

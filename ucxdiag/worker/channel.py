@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from ucxdiag.model.worker_protocol import Event, Share, WorkOrder
+from ucxdiag.model.worker_protocol import Event, Ready, Share, WorkOrder
 from ucxdiag.native import native_library
 
 
@@ -37,9 +37,14 @@ class Channel:
         self.send(Share(data))
         return msgspec.json.decode(self._read_line(), type=Share).data
 
-    def _read_line(self) -> bytes:
+    def wait_for_turn(self) -> None:
+        """Call it just after a swap, when the peer needs no progress from this side."""
+        self.send(Ready())
+        self._read_line(asleep=True)
+
+    def _read_line(self, *, asleep: bool = False) -> bytes:
         while b"\n" not in self._received:
-            while self.idle and not self._poll.poll(1):
+            while self.idle and not asleep and not self._poll.poll(1):
                 self.idle()
             chunk = os.read(self._descriptor, 1 << 16)
             if not chunk:

@@ -35,6 +35,8 @@ class Session:
         self._enter(Stage("init"))
         self._connection.prove_path()
         theirs = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
+        if self._operation.measures:
+            self._channel.wait_for_turn()
         # Judging comes last, since asking UCX can change what it does with the next cell.
         done = [(cell, *self._exercise(cell)) for cell in self._runnable if cell in theirs]
         for cell, handed_to_ucx, seconds in done:
