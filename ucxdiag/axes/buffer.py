@@ -32,6 +32,8 @@ class Request(NamedTuple):
     #: The ordinal of the GPU whose primary context is current.
     device: int
     cudart: str | None
+    #: A socket to a process that exports GPU memory, where one is running already.
+    exporter: int | None = None
 
 
 class Buffer:

@@ -61,6 +61,8 @@ class Allocator(Record):
     missed_by_reloc: bool = False
     #: False where it brings a large library, with start-up and exit code of its own.
     may_share: bool = True
+    #: Whether its memory comes from a second process.
+    imported: bool = False
     #: The finding for transfers that are much slower with it than with other allocators.
     if_slow: str = "slow-path"
 

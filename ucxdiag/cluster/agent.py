@@ -9,9 +9,11 @@ import re
 import resource
 import socket
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
 from typing import TypeAlias
 
 from ucxdiag.cluster.cores import cores_of_job
+from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.launchers import HandoffSocket, Identity
 from ucxdiag.cluster.link import Link
 from ucxdiag.cluster.messages import Beat, ForPeer, Hello, Start, Stop, Survey, Welcome
@@ -54,7 +56,9 @@ class Agent:
             ]
             welcome = await self._link.receive()
             if isinstance(welcome, Welcome):
-                await self._serve(await self._survey(welcome), group)
+                site = await self._survey(welcome)
+                with closing(site.exporter):
+                    await self._serve(site, group)
             for side in self._sides.values():
                 side.stop()
             for chore in chores:
@@ -75,7 +79,8 @@ class Agent:
         survey.cpus, survey.job_cpus = sorted(self._cpus), sorted(os.sched_getaffinity(0))
         survey.file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._link.send(survey)
-        return Site(self._rank, survey.host, environment, self._janitor, self._cpus)
+        exporter = SharedExporter(environment)
+        return Site(self._rank, survey.host, environment, self._janitor, self._cpus, exporter)
 
     async def _serve(self, site: Site, group: asyncio.TaskGroup) -> None:
         while message := await self._link.receive():

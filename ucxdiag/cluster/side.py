@@ -5,13 +5,16 @@ import errno
 import os
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from socket import socket
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from ucxdiag.axes import OPERATIONS, TRANSPORTS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
+from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
 from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start, Waiting
 from ucxdiag.model.settings import applied
@@ -50,6 +53,7 @@ class Site(NamedTuple):
     janitor: Janitor
     #: The cores that the rank was bound to, on which timed cells run.
     cpus: set[int]
+    exporter: SharedExporter
 
 
 class Side:
@@ -144,18 +148,27 @@ class Side:
         inherited = identity.descriptors if identity else []
         if inherited:
             environment["PMI_FD"] = str(inherited[0])
-        self._worker = Child(
-            [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
-            applied(environment, job.settings),
-            on_output=self._output.add,
-            on_message=by_line(self._on_event),
-            descriptors=inherited,
-        )
+        with self._line_to_exporter() as line:
+            order = replace(job.order, exporter=line.fileno() if line else None)
+            self._worker = Child(
+                [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
+                applied(environment, job.settings),
+                on_output=self._output.add,
+                on_message=by_line(self._on_event),
+                descriptors=[*inherited, *filter(None, [order.exporter])],
+            )
         site.janitor.note_worker(self._worker.pid)
-        self._tell_worker(job.order)
+        self._tell_worker(order)
         for data in self._early_data:
             self._tell_worker(Share(data))
         return self._worker
+
+    def _line_to_exporter(self) -> AbstractContextManager[socket | None]:
+        """It has the site's environment, so it cannot serve a cell that changes CUDA's."""
+        order, alike = self._job.order, all(name.startswith("UCX_") for name in self._job.settings)
+        wanted = any(ALLOCATORS[task.allocator].imported for task in order.tasks)
+        shared = order.crowded and wanted and alike
+        return self._site.exporter.connect(order.device) if shared else nullcontext()
 
     def _tell_worker(self, message: msgspec.Struct) -> None:
         assert self._worker

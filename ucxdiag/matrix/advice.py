@@ -1,7 +1,7 @@
 """What to change at a site: which changes to try, and why each part of the fix is there."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -56,14 +56,20 @@ class Advice(NamedTuple):
 
 class Adviser:
     def __init__(
-        self, plan: Plan, columns: Columns, users: UsersPaths, surveys: Mapping[int, Survey]
+        self,
+        plan: Plan,
+        columns: Columns,
+        users: UsersPaths,
+        surveys: Mapping[int, Survey],
+        confirming: Callable[[Change], object],
     ) -> None:
+        """`confirming` hears of each change that is likely to become the fix."""
         self._plan, self._columns, self._users = plan, columns, users
         mpi = surveys[columns.pairs[0][0]].host.mpi
         switched_on = _CUDA_AWARE.items() <= mpi.settings.items()
         self._may_switch_on = mpi.vendor == "Open MPI" and not switched_on
         incurable = [*_INCURABLE, *([] if self._may_switch_on else ["mpi-not-cuda-aware"])]
-        self._cells = SiteCells(columns, plan, incurable)
+        self._cells = SiteCells(columns, plan, incurable, confirming)
         self._settings = SiteSettings(plan, columns, users, surveys)
         self._read = self._settings.read
         #: The part of the fix that is for the matrix's own cells. None where there was no search.

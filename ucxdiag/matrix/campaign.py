@@ -1,7 +1,9 @@
 """Everything that rank 0 does between the ranks' surveys and the finished report."""
 
 import asyncio
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.findings.coverage import deciding_cells, gives_answer
@@ -9,7 +11,7 @@ from ucxdiag.findings.hosts import cross_checks
 from ucxdiag.findings.obstacles import obstacle
 from ucxdiag.matrix.advice import Advice, Adviser
 from ucxdiag.matrix.columns import Columns, Results
-from ucxdiag.matrix.cost import measure_latency, priced, where_to_measure
+from ucxdiag.matrix.cost import Timings, measure_latency, priced, where_to_measure
 from ucxdiag.matrix.layout import SITE, Layout
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lost
@@ -83,12 +85,13 @@ class Campaign:
         srun = SrunPaths(rules, columns.pairs, self.layout)
         await asyncio.gather(users.find(), self._run_as_set(columns), srun.run())
         self.site_mpi, self.srun = users.worst, srun.starts
-        adviser = Adviser(self.plan, columns, users, self.hub.surveys)
-        fix = await adviser.fix()
-        self.site_mpi = users.worst
-        if fix and fix.change:
-            await srun.check(fix.change)
-            fix = priced(fix, await self._latencies(rules, columns.pairs, fix.change))
+        with closing(Timings(partial(self._latencies, rules, columns.pairs))) as timings:
+            adviser = Adviser(self.plan, columns, users, self.hub.surveys, timings.of)
+            fix = await adviser.fix()
+            self.site_mpi = users.worst
+            if fix and fix.change:
+                await srun.check(fix.change)
+                fix = priced(fix, await timings.of(fix.change))
         self.advice = Advice(fix, await adviser.audit(fix))
 
     async def _latencies(

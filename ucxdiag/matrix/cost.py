@@ -1,7 +1,7 @@
 """What a fix costs the jobs that do not need it, and so who should get it."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -53,6 +53,24 @@ async def measure_latency(
             break
     site_ns, fix_ns = median_low(times[::2]), median_low(times[1::2])
     return Latency(site_ns=site_ns, fix_ns=fix_ns, path=cells[-1].path or transport)
+
+
+class Timings:
+    """Times the likeliest fix while it is still being confirmed, to overlap their start-ups."""
+
+    def __init__(self, measure: Callable[[Change], Awaitable[list[Latency | None]]]) -> None:
+        self._measure = measure
+        self._latest: tuple[Change, asyncio.Future[list[Latency | None]]] | None = None
+
+    def of(self, change: Change) -> Awaitable[list[Latency | None]]:
+        if not self._latest or self._latest[0] != change:
+            self.close()
+            self._latest = change, asyncio.ensure_future(self._measure(change))
+        return self._latest[1]
+
+    def close(self) -> None:
+        if self._latest:
+            self._latest[1].cancel()
 
 
 def priced(fix: Recommendation, measured: Iterable[Latency | None]) -> Recommendation:

@@ -14,7 +14,9 @@ _T = TypeVar("_T")
 #: A CUDA context, the buffers of a shared process, and room to spare.
 _GPU_BYTES_PER_WORKER = 1536 << 20
 #: The driver creates contexts one at a time, so more pairs than this only wait.
-_MOST_JOBS = 16
+_MOST_JOBS = 24
+#: Enough to keep the driver busy, without making the pairs that the verdict needs queue for it.
+_MOST_BACKGROUND = 8
 #: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
 _WORKERS_PER_CORE = 4
 #: Of a supervisor that plays both sides, and what it needs besides one for each rank's link.
@@ -136,10 +138,11 @@ class Slots:
             local = [surveys[rank] for rank in ranks]
             most = _most_jobs(local, links=len(surveys) if 0 in ranks else 1)
             self.jobs[host] = min(jobs or default_jobs(local), most)
-        self._permits, self._background = (
-            {rank: asyncio.Semaphore(self.jobs[self._host_of[rank]]) for rank in surveys}
-            for _ in range(2)
-        )
+        jobs_of = {rank: self.jobs[host] for rank, host in self._host_of.items()}
+        self._permits = {rank: asyncio.Semaphore(count) for rank, count in jobs_of.items()}
+        self._background = {
+            rank: asyncio.Semaphore(min(count, _MOST_BACKGROUND)) for rank, count in jobs_of.items()
+        }
         self._claims: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._floors: dict[str, _Floor] = defaultdict(_Floor)
 

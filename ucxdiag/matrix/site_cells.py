@@ -1,7 +1,7 @@
 """The site's cells, as something for the search to find a fix for."""
 
 import asyncio
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import cast
 
 from ucxdiag.fix.comparison import Effect, Key, Outcomes, compare
@@ -17,11 +17,27 @@ from ucxdiag.model.settings import Change, Confirmation
 _MOST_LOOKS = 4 * MIN_TURNS
 
 
+def _kind(cell: Cell) -> Hashable:
+    """In a sweep, one pair stands for all that fail a case for one cause.
+
+    Where the failure shows its mechanism, one start-up order stands for the others too.
+    """
+    order = None if cell.self_evident else cell.order
+    return cell.transport, cell.allocators, order, cell.operation, cell.finding
+
+
 class SiteCells:
     turns, at_once = MIN_TURNS, True
 
-    def __init__(self, columns: Columns, plan: Plan, incurable: Collection[str]) -> None:
+    def __init__(
+        self,
+        columns: Columns,
+        plan: Plan,
+        incurable: Collection[str],
+        confirming: Callable[[Change], object] = lambda change: None,
+    ) -> None:
         """The search does not go on for the sake of failures whose finding is `incurable`."""
+        self._confirming = confirming
         self._columns, self._plan, self._incurable = columns, plan, incurable
         #: The cases on which changes are tried; None for all.
         self.cases: list[Case] | None = None
@@ -46,8 +62,7 @@ class SiteCells:
         effect = await self.effect(change)
         while effect.cured and effect.broken and await self._look_again(change, effect.broken[0]):
             effect = await self.effect(change)
-        # In a sweep, one pair stands for all that fail a case for one cause.
-        cured = {(one.case, one.finding): one for one in reversed(effect.cured + effect.sped_up)}
+        cured = {_kind(one): one for one in reversed(effect.cured + effect.sped_up)}
         left = [cell for cell in effect.remaining if not cell.intermittent]
         # A core cell decides who gets the fix, so edge cells' runs are no proof of it.
         causes: dict[Hashable, object] = {
@@ -72,6 +87,7 @@ class SiteCells:
         return all(await asyncio.gather(*(self._columns.rerun(one, broken.key) for one in sides)))
 
     async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+        self._confirming(self._columns.changed(change))
         key = cast(Key, failure)
         columns = (self._columns.results.column(column_name(one)) for one in ({}, change))
         before, after = (column[key] for column in columns)

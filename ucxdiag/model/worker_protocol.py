@@ -44,6 +44,8 @@ class WorkOrder(Struct, kw_only=True):
     require_ucx: bool = True
     #: Whether other pairs may be starting on the same GPU.
     crowded: bool = False
+    #: The worker's descriptor for its rank's shared exporter, if it is to use that.
+    exporter: int | None = None
     #: Where srun is to start the pair, instead of mpiexec.
     step: Step | None = None
 

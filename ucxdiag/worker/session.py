@@ -64,15 +64,16 @@ class Session:
         self._connection.transport.trade_host_messages(self._order.seed)
 
     def _allocate(self) -> None:
-        detection = self._detection if len(self._order.tasks) > 1 else None
+        order = self._order
+        detection = self._detection if len(order.tasks) > 1 else None
         if detection:
             detection.listen()
-        for task in self._order.tasks:
+        for task in order.tasks:
             self._enter(Stage("allocate", task.cell))
             buffers = self._buffers[task.cell] = []
             try:
                 for size in self._operation.sizes:
-                    request = Request(size, self._gpu.ordinal, self._order.cudart)
+                    request = Request(size, self._gpu.ordinal, order.cudart, order.exporter)
                     buffers.append(ALLOCATORS[task.allocator].code(request))
             except Unavailable as error:
                 self._channel.send(Outcome(task.cell, "skipped", str(error)))

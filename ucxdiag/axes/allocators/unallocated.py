@@ -1,11 +1,11 @@
 """GPU memory that no allocation call in this process returned."""
 
 import ctypes
+import os
 import sys
 from contextlib import suppress
 from ctypes import Structure, c_size_t, c_ubyte, c_void_p
 from functools import lru_cache
-from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, Request, round_up
 from ucxdiag.axes.cuda import CudaError, call, check, result_of
@@ -30,31 +30,38 @@ _PTX = """
 #: The driver's compiler is missing, too old or switched off.
 _NO_JIT = (221, 222, 223)
 
-#: Answers each size on its input with a handle. It ends with its input, or with its parent.
-_EXPORTER = """
-import ctypes, os, signal, sys
+#: `serve` answers each size on a socket with a handle. The program ends with its parent.
+EXPORTER = """
+import contextlib, ctypes, signal, socket, sys
 from ctypes import byref, c_size_t
 
 ctypes.CDLL(None).prctl(1, c_size_t(signal.SIGKILL))  # PR_SET_PDEATHSIG
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 driver, device = ctypes.CDLL("libcuda.so.1"), int(sys.argv[1])
-context, address, handle = c_size_t(), c_size_t(), ctypes.create_string_buffer(64)
 
-def call(name, *arguments):
-    status = driver[name](*arguments)
-    if status:
-        print("answer", status, name, flush=True)
-        os._exit(1)
+def serve(descriptor):
+    context, handle, lent = c_size_t(), ctypes.create_string_buffer(64), []
 
-call("cuInit", 0)
-call("cuDevicePrimaryCtxRetain", byref(context), device)
-call("cuCtxSetCurrent", context)
-# It runs no kernels, and their stacks are half of what a context takes.
-driver.cuCtxSetLimit(0, c_size_t(0))
-for size in sys.stdin:
-    call("cuMemAlloc_v2", byref(address), c_size_t(int(size)))
-    call("cuIpcGetMemHandle", handle, address)
-    print("answer", 0, handle.raw.hex(), flush=True)
+    def call(name, *arguments):
+        status = driver[name](*arguments)
+        if status:
+            line.sendall(b"%d %s\\n" % (status, name.encode()))
+            raise ConnectionAbortedError
+
+    with socket.socket(fileno=descriptor) as line, contextlib.suppress(OSError):
+        for size in line.makefile():
+            if not lent:
+                call("cuInit", 0)
+                call("cuDevicePrimaryCtxRetain", byref(context), device)
+                call("cuCtxSetCurrent", context)
+                # It runs no kernels, and their stacks are half of what a context takes.
+                driver.cuCtxSetLimit(0, c_size_t(0))
+            lent.append(c_size_t())
+            call("cuMemAlloc_v2", byref(lent[-1]), c_size_t(int(size)))
+            call("cuIpcGetMemHandle", handle, lent[-1])
+            line.sendall(b"0 %s\\n" % handle.raw.hex().encode())
+    for address in lent:
+        driver.cuMemFree_v2(address)
 """
 #: The driver shares whole blocks of this size, so smaller buffers would share a mapping.
 _IPC_BLOCK = 2 << 20
@@ -93,16 +100,16 @@ class _IpcHandle(Structure):
     "`cuIpcOpenMemHandle`, of a buffer that a helper process allocates",
     programs="processes that send a buffer which another handed them by CUDA IPC",
     edge=True,
+    imported=True,
 )
 def allocate_ipc_import(request: Request) -> Buffer:
-    exporter = _exporter(request.device)
-    with suppress(BrokenPipeError):  # Its last answer says why.
-        exporter.stdin.write(b"%d\n" % round_up(request.size, _IPC_BLOCK))
-    # A preloaded library may print too.
-    answer = next((line for line in exporter.stdout if line.startswith(b"answer ")), None)
-    if answer is None:
-        raise Unavailable(f"the process that exports the memory ended with {exporter.wait()}")
-    _, status, text = answer.decode().split()
+    exporter, answer = request.exporter or _own_exporter(request.device), b""
+    with suppress(OSError):
+        os.write(exporter, b"%d\n" % round_up(request.size, _IPC_BLOCK))
+        answer = os.read(exporter, 4096)
+    if not answer:
+        raise Unavailable("the process that exports the memory has ended")
+    status, text = answer.decode().split()
     try:
         check(text, int(status))
     except CudaError as error:
@@ -113,8 +120,12 @@ def allocate_ipc_import(request: Request) -> Buffer:
 
 
 @lru_cache
-def _exporter(device: int) -> Any:
-    from subprocess import PIPE, Popen
+def _own_exporter(device: int) -> int:
+    from socket import socketpair
+    from subprocess import Popen
 
-    command = [sys.executable, "-I", "-S", "-c", _EXPORTER, str(device)]
-    return Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0)
+    ours, theirs = socketpair()
+    command = [sys.executable, "-I", "-S", "-c", EXPORTER + "serve(0)", str(device)]
+    with theirs:
+        Popen(command, stdin=theirs.fileno())
+    return ours.detach()
