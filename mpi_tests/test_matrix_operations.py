@@ -1,6 +1,18 @@
 """Every operation besides a plain send."""
 
-from matrix_support import NEW, OLD, RECENT, each, matrix, only
+import subprocess
+
+from matrix_support import (
+    NEW,
+    OLD,
+    RECENT,
+    each,
+    matrix,
+    misbehaving,
+    no_search,
+    only,
+    processes_with,
+)
 
 from ucxdiag.axes import OPERATIONS
 
@@ -73,3 +85,31 @@ def test_a_thread_with_no_context_gets_wrong_data_from_ucx_1_16(stack, tmp_path)
     threaded = run.verdicts(site=True, operation="thread")
     assert threaded == {"driver": "segfault", "async": "corrupt"}
     assert run.status == 2 and run.report["recommendation"] is None
+
+
+def test_waiting_for_a_turn_to_be_timed_is_no_hang(stack, tmp_path):
+    """The send hangs for the whole timeout, and the timed pair may not go before it has ended."""
+    options = [*only("driver", operations=["latency", "send"]), *no_search(tmp_path)]
+    env = misbehaving(tmp_path) | {"MISBEHAVE": "hang"}
+    run = matrix(stack, RECENT, tmp_path, *options, "--timeout", "3", env=env)
+    (timed,) = run.cells(operation="latency")
+    assert (timed["verdict"], timed["runs"]) == ("pass", 1) and timed["seconds"] > 3
+
+
+def test_crowded_workers_of_a_rank_import_from_one_process(stack, tmp_path):
+    started = tmp_path / "exporters"
+    (tmp_path / "count.c").write_text(
+        "#include <stdio.h>\n#include <string.h>\n"
+        "__attribute__((constructor)) static void note(int count, char **words) {\n"
+        '    if (count > 4 && strstr(words[4], "cuIpcGetMemHandle"))\n'
+        f'        fputs("x", fopen("{started}", "a")), fflush(NULL);\n}}\n'
+    )
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "count.c", "-o", "count.so"], cwd=tmp_path, check=True
+    )
+    env = {"LD_PRELOAD": tmp_path / "count.so", "UCX_MEMTYPE_CACHE": "n"}
+    options = [*only("ipc-import"), *each("--order", "alloc-first", "init-first", "after-traffic")]
+    run = matrix(stack, RECENT, tmp_path, *options, env=env)
+    assert [cell["verdict"] for cell in run.cells()] == ["pass"] * 3
+    assert started.read_text() == "xx"
+    assert not processes_with(f"LD_PRELOAD={env['LD_PRELOAD']}")

@@ -98,7 +98,7 @@ class Site:
     def host_of(self, rank):
         return self.hosts[rank]
 
-    async def run(self, ranks, orders, change, timeout, take_turn):
+    async def run(self, ranks, orders, change, timeout, hooks):
         order = orders[0]
         self.launches.append(([task.allocator for task in order.tasks], order.operation, change))
         environment = applied({**self.environment, **self.mpi_settings}, change)
@@ -108,7 +108,7 @@ class Site:
         plugin = order.step and order.step.plugin
         await asyncio.sleep(0)
         if OPERATIONS[order.operation].measures:
-            await take_turn()
+            await hooks.take_turn()
         if self.lost.keys() & ranks:
             raise RankLost("as simulated")
         record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)

@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ucxdiag.cluster.agent import BEAT_SECONDS
 from ucxdiag.cluster.link import Link
-from ucxdiag.cluster.messages import Ended, ForPeer, Hello, Start, Stop, Survey, Waiting, Welcome
+from ucxdiag.cluster.messages import Ended, ForPeer, Hello, Notice, Start, Stop, Survey, Welcome
 from ucxdiag.model.settings import Change
-from ucxdiag.model.worker_protocol import Record, WorkOrder
+from ucxdiag.model.worker_protocol import Deferred, Record, WorkOrder
 
 #: Counted in beats, so that a pause of rank 0 itself loses nobody.
 _MISSED_BEATS = 10
@@ -19,6 +20,15 @@ _SECONDS_TO_LEAVE = 8
 
 class RankLost(Exception):
     """A rank died or stalled, so its job says nothing about any cell."""
+
+
+class Hooks(NamedTuple):
+    """What the caller does while a pair runs."""
+
+    #: Workers that are ready to be timed go on once this has returned.
+    take_turn: Callable[[], Awaitable[None]]
+    #: Is told, by either side or both, of each cell that needs a pair of its own.
+    put_off: Callable[[str], object] = lambda cell: None
 
 
 @dataclass
@@ -33,6 +43,7 @@ class _Member:
 @dataclass
 class _Job:
     ranks: tuple[int, int]
+    hooks: Hooks
     #: None stands for a rank that was lost.
     endings: asyncio.Queue[Record | None] = field(default_factory=asyncio.Queue)
     waiting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
@@ -71,7 +82,9 @@ class Hub:
                     self._news.set()
                 case ForPeer() if job := self._jobs.get(message.job):
                     self._members[sum(job.ranks) - hello.rank].link.send(message)
-                case Waiting() if job := self._jobs.get(message.job):
+                case Notice(event=Deferred(cell)) if job := self._jobs.get(message.job):
+                    job.hooks.put_off(cell)
+                case Notice() if job := self._jobs.get(message.job):
                     job.waiting.release()
                 case Ended() if job := self._jobs.get(message.job):
                     job.endings.put_nowait(message.record)
@@ -117,15 +130,12 @@ class Hub:
         orders: tuple[WorkOrder, WorkOrder],
         settings: Change,
         timeout: float,
-        take_turn: Callable[[], Awaitable[None]],
+        hooks: Hooks,
     ) -> list[Record]:
-        """Run one pair of workers. Returns both records, that of the first to end first.
-
-        Workers that are ready to be timed go on once `take_turn` has returned.
-        """
+        """Run one pair of workers. Returns both records, that of the first to end first."""
         if any(rank in self.lost for rank in ranks):
             raise RankLost
-        name, job = str(next(self._numbers)), _Job(ranks)
+        name, job = str(next(self._numbers)), _Job(ranks, hooks)
         first, second = members = [self._members[rank] for rank in ranks]
         self._jobs[name] = job
         hosts = (first.hello.host, second.hello.host)
@@ -146,7 +156,7 @@ class Hub:
         async def wake() -> None:
             for _ in members:
                 await job.waiting.acquire()
-            await take_turn()
+            await hooks.take_turn()
             for member in members:
                 member.link.send(ForPeer(name, data=b""))
 

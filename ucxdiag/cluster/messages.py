@@ -7,7 +7,7 @@ from msgspec import Struct
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import Record, WorkOrder
+from ucxdiag.model.worker_protocol import Deferred, Ready, Record, WorkOrder
 
 
 class Hello(Struct, tag=True):
@@ -71,10 +71,11 @@ class ForPeer(Struct, tag=True):
     daemon: str | None = None
 
 
-class Waiting(Struct, tag=True):
-    """A side is ready to be timed. The hub answers both with an empty ForPeer."""
+class Notice(Struct, tag=True):
+    """What cannot wait for the end of a job. Ready is answered with an empty ForPeer."""
 
     job: str
+    event: Ready | Deferred
 
 
 class Ended(Struct, tag=True):
@@ -90,4 +91,4 @@ class Beat(Struct, tag=True):
     pass
 
 
-Message: TypeAlias = Hello | Welcome | Survey | Start | ForPeer | Waiting | Ended | Stop | Beat
+Message: TypeAlias = Hello | Welcome | Survey | Start | ForPeer | Notice | Ended | Stop | Beat

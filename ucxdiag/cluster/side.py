@@ -16,10 +16,10 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
-from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start, Waiting
+from ucxdiag.cluster.messages import Ended, ForPeer, Message, Notice, Start
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import Event, Ready, Record, Segments, Share, Stage
+from ucxdiag.model.worker_protocol import Deferred, Event, Ready, Record, Segments, Share, Stage
 from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import SEGMENT
@@ -187,7 +187,8 @@ class Side:
             self._allow(self._job.timeout)
         elif isinstance(event, Ready):
             self._allow(None)
-            self._send(Waiting(self._job.job))
+        if isinstance(event, Ready | Deferred):
+            self._send(Notice(self._job.job, event))
         self._record.note(event)
 
     def _allow(self, seconds: float | None) -> None:

@@ -4,14 +4,14 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
-from ucxdiag.cluster.hub import Hub
+from ucxdiag.cluster.hub import Hooks, Hub
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settled
 from ucxdiag.matrix.causes import cause_of
@@ -38,7 +38,7 @@ class Rules:
 class _Slot(NamedTuple):
     #: Whether no other pair is on its hosts.
     quiet: bool
-    take_turn: Callable[[], Awaitable[None]]
+    hooks: Hooks
 
 
 @dataclass
@@ -81,7 +81,7 @@ class PairRunner:
         """One run that is not recorded, even where the start-up is known to fail."""
         for quiet in (OPERATIONS[spec.operation].exclusive, True):
             async with self.rules.slots.hold(self.ranks, exclusive=quiet) as take_turn:
-                result = await self._start_pair([spec], _Slot(quiet, take_turn))
+                result = await self._start_pair([spec], _Slot(quiet, Hooks(take_turn)))
             if not result.starved:
                 break
         return result.cells[0]
@@ -107,22 +107,30 @@ class PairRunner:
         return None
 
     async def _together(self, specs: list[CellSpec]) -> None:
-        conclusion = await self._launch(specs, quiet=False)
-        self._finish([cell for cell in conclusion.cells if not cell.failed])
-        concluded = {cell.id: cell for cell in conclusion.cells}
-        stray = conclusion.unattributed
-        reruns: list[asyncio.Task[Cell]] = []
+        by_id = {spec.id: spec for spec in specs}
+        reruns: dict[str, asyncio.Task[Cell]] = {}
         async with asyncio.TaskGroup() as group:
+
+            def put_off(name: str) -> None:
+                # A group that is being cancelled takes no more tasks.
+                if name not in reruns and not (running and running.cancelling()):
+                    reruns[name] = group.create_task(self._alone(by_id[name], []))
+
+            running = asyncio.current_task()
+            conclusion = await self._launch(specs, quiet=False, put_off=put_off)
+            concluded = {cell.id: cell for cell in conclusion.cells if cell.id not in reruns}
+            self._finish([cell for cell in concluded.values() if not cell.failed])
+            stray = conclusion.unattributed
             for spec in specs:
                 cell = concluded.get(spec.id)
-                if cell is None or cell.failed:
+                if spec.id not in reruns and (cell is None or cell.failed):
                     # One quiet run tells whether start-up hangs, before the rest wait for it too.
                     scouting = bool(stray and stray.never_began and not reruns)
                     attempts = [Attempt(cell, quiet=False)] if cell else []
-                    reruns.append(group.create_task(self._alone(spec, attempts, quiet=scouting)))
+                    reruns[spec.id] = group.create_task(self._alone(spec, attempts, quiet=scouting))
                     if scouting:
-                        await reruns[0]
-        cells = [task.result() for task in reruns]
+                        await reruns[spec.id]
+        cells = [reruns[name].result() for name in by_id if name in reruns]
         if stray and cells[0].tested and not any(cell.failures or cell.stage for cell in cells):
             # No cell repeats it by itself, but it did happen.
             self._finish([combined([Attempt(stray, False), Attempt(cells[0], False)])])
@@ -140,17 +148,25 @@ class PairRunner:
         (cell,) = (await self._launch([spec], quiet=quiet)).cells
         return Attempt(cell, quiet)
 
-    async def _launch(self, specs: list[CellSpec], *, quiet: bool) -> PairResult:
-        result = await self._launch_once(specs, quiet=quiet)
+    async def _launch(
+        self,
+        specs: list[CellSpec],
+        *,
+        quiet: bool,
+        put_off: Callable[[str], None] = lambda cell: None,
+    ) -> PairResult:
+        result = await self._launch_once(specs, quiet, put_off)
         if result.starved and not quiet:  # That is this run's doing, so it counts for nothing.
-            return await self._launch_once(specs, quiet=True)
+            return await self._launch_once(specs, True, put_off)
         return result
 
-    async def _launch_once(self, specs: list[CellSpec], *, quiet: bool) -> PairResult:
+    async def _launch_once(
+        self, specs: list[CellSpec], quiet: bool, put_off: Callable[[str], None]
+    ) -> PairResult:
         first = specs[0]
         slots, background = self.rules.slots, first.purpose in EXPLORING
         async with slots.hold(self.ranks, exclusive=quiet, background=background) as take_turn:
-            slot = _Slot(quiet, take_turn)
+            slot = _Slot(quiet, Hooks(take_turn, put_off))
             if reason := self._dead_ends.reason_for(first):
                 return PairResult([not_run(spec, reason) for spec in specs])
             conclusion = await self._start_pair(specs, slot)
@@ -189,7 +205,7 @@ class PairRunner:
         seed, began = secrets.token_hex(8), time.monotonic()
         orders = (self._order(specs, 0, seed, crowded), self._order(specs, 1, seed, crowded))
         records = await self.rules.hub.run(
-            self.ranks, orders, specs[0].settings, self.rules.timeout, slot.take_turn
+            self.ranks, orders, specs[0].settings, self.rules.timeout, slot.hooks
         )
         conclusion = verdicts_of(specs, records, self.rules.timeout)
         for cell in filter(None, [*conclusion.cells, conclusion.unattributed]):

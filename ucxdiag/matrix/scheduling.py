@@ -16,7 +16,7 @@ _GPU_BYTES_PER_WORKER = 1536 << 20
 #: The driver creates contexts one at a time, so more pairs than this only wait.
 _MOST_JOBS = 24
 #: Enough to keep the driver busy, without making the pairs that the verdict needs queue for it.
-_MOST_BACKGROUND = 8
+_MOST_BACKGROUND = 12
 #: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.
 _WORKERS_PER_CORE = 4
 #: Of a supervisor that plays both sides, and what it needs besides one for each rank's link.

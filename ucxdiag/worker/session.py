@@ -75,13 +75,13 @@ class Session:
                 for size in self._operation.sizes:
                     request = Request(size, self._gpu.ordinal, order.cudart, order.exporter)
                     buffers.append(ALLOCATORS[task.allocator].code(request))
+                    if detection and not detection.independent_of_history(buffers[-1]):
+                        self._channel.send(Deferred(task.cell))
+                        break
+                else:
+                    self._runnable.append(task.cell)
             except Unavailable as error:
                 self._channel.send(Outcome(task.cell, "skipped", str(error)))
-                continue
-            if detection and not all(map(detection.independent_of_history, buffers)):
-                self._channel.send(Deferred(task.cell))
-            else:
-                self._runnable.append(task.cell)
 
     def _exercise(self, cell: str) -> tuple[bool, list[float] | None]:
         self._enter(Stage("transfer", cell))
