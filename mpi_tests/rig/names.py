@@ -53,8 +53,12 @@ def _on_ucx(mpi: str, mpi_spec: str, ucx: str) -> Recipe:
     return Recipe(mpi, Package(mpi_spec), ucx, Package(ucx_spec), cuda)
 
 
+#: No MPI, and no UCX but the one inside the wheel.
+NIXL = Recipe("", Package(""), "nixl", Package("nixl-cu12==1.5.2"), 12)
+
 _FIXED = {
     "pip": PIP,
+    "nixl": NIXL,
     "debian-mpich": _on_ucx("debian-mpich", "mpich", "1.20"),
     "intel": _on_ucx("intel", "impi-rt==2021.17.2", "1.20"),
 }
@@ -63,10 +67,13 @@ _FIXED = {
 def recipe(name: str) -> Recipe:
     if name in _FIXED:
         return _FIXED[name]
+    if name.startswith("ucx") and name[3:] in UCX_BUILDS:
+        return _on_ucx("", "", name[3:])
     mpi, _, ucx = name.partition("-ucx")
     if mpi not in MPI_BUILDS or ucx not in UCX_BUILDS:
         raise RigError(
-            f"no stack is called {name!r}; use {', '.join(_FIXED)}, or MPI-ucxVERSION with MPI "
+            f"no stack is called {name!r}; use {', '.join(_FIXED)}, ucxVERSION, or MPI-ucxVERSION "
+            f"with MPI "
             f"one of {', '.join(MPI_BUILDS)} and VERSION one of {', '.join(UCX_BUILDS)}"
         )
     minor = int(ucx.removeprefix("1."))

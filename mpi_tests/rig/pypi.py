@@ -31,5 +31,5 @@ def folder_name(label: str, *requirements: str) -> str:
 
 
 def packages(label: str, *requirements: str) -> Path:
-    """The folder that holds these requirements."""
+    """The folder that holds these requirements. They may include pip's options."""
     return cached(folder_name(label, *requirements), lambda folder: install(folder, *requirements))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import checkout, cuda, mpi, names, ucx
+from . import checkout, cuda, mpi, names, pypi, ucx
 from .errors import RigError
 from .gpu_packages import gpu_packages
 
@@ -15,6 +15,11 @@ UCX_OVERRIDE = "UCXDIAG_RIG_UCX"
 def ucx_prefix(name: str) -> Path:
     recipe = names.recipe(name)
     return ucx.prefix(recipe, cuda.libraries(recipe.cuda))
+
+
+def nixl_wheel() -> Path:
+    """Without PyTorch, which it names but does not need."""
+    return pypi.packages("nixl", "--no-deps", names.NIXL.ucx_package.spec)
 
 
 def _prepend(folders: list[Path], path: str | None) -> str:
@@ -28,24 +33,26 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
     if override and not Path(override, "lib/libucp.so.0").exists():
         raise RigError(f"{UCX_OVERRIDE} is {override!r}, which has no lib/libucp.so.0")
     cuda_folder = cuda.libraries(recipe.cuda)
-    ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
-    mpi_folder = mpi.prefix(recipe)
-    gpu = gpu_packages(ucxx=recipe != names.PIP)
-    python = checkout.environment(*gpu.packages)
-
+    gpu = gpu_packages(ucxx=bool(recipe.mpi) and recipe != names.PIP)
+    python = checkout.environment(*gpu.packages, *([nixl_wheel()] if recipe == names.NIXL else []))
     paths = {
-        "PATH": [python / "bin", mpi_folder / "bin", ucx_folder / "bin"],
-        "LD_LIBRARY_PATH": [
-            ucx_folder / "lib",
-            cuda_folder,
-            *gpu.libraries,
-            *mpi.library_path(recipe, mpi_folder),
-        ],
+        "PATH": [python / "bin"],
+        "LD_LIBRARY_PATH": [cuda_folder, *gpu.libraries],
         "LIBRARY_PATH": [cuda_folder],
-        "LD_RUN_PATH": [mpi_folder / "lib"],
     }
+    settings = {}
+    if recipe.mpi:
+        mpi_folder = mpi.prefix(recipe)
+        paths["PATH"].append(mpi_folder / "bin")
+        paths["LD_LIBRARY_PATH"] += mpi.library_path(recipe, mpi_folder)
+        paths["LD_RUN_PATH"] = [mpi_folder / "lib"]
+        settings = mpi.site_settings(recipe, mpi_folder)
+    if recipe != names.NIXL:
+        ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
+        paths["PATH"].append(ucx_folder / "bin")
+        paths["LD_LIBRARY_PATH"].insert(0, ucx_folder / "lib")
     variables = {
-        **mpi.site_settings(recipe, mpi_folder),
+        **settings,
         **ucx.loopback_only(recipe.ucx),
         "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true",
         **caller,

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_void_p
+from functools import partial
 from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, complement
@@ -14,7 +15,7 @@ from ucxdiag.axes.exercise import Exercise
 from ucxdiag.axes.records import EVERY_PRESET, MIB, SIZES, WHEN_NAMED, Operation, Suspect
 from ucxdiag.errors import Unavailable
 
-_MPI = ("mpi",)
+_MPI, _ONE_SIDED = ("mpi",), ("mpi", "nixl")
 #: A source and a target of each size.
 _PAIRED_SIZES = tuple(size for size in SIZES for _ in range(2))
 _UNSUPPORTED = Suspect("gpu-op-unsupported")
@@ -28,11 +29,14 @@ _LATENCY_ROUNDS, _SECONDS_PER_ROUND = 60, 0.002
     "Send and receive",
     programs="programs that send GPU buffers",
     presets=EVERY_PRESET,
-    may_share=True,
+    can_be_timed=True,
 )
-def send(exercise: Exercise) -> None:
+def send(exercise: Exercise) -> list[float] | None:
     for buffer in exercise.buffers:
         exercise.round_trip(buffer)
+    if not exercise.timed:
+        return None
+    return _time_rounds(exercise, buffer, partial(exercise.transport.move, buffer))
 
 
 @Operation(
@@ -158,45 +162,45 @@ def _add_up(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
 
 @Operation(
     "put",
-    "`MPI_Put`",
-    programs="programs that call MPI_Put on GPU buffers",
-    transports=_MPI,
+    "`MPI_Put`, or NIXL's WRITE",
+    programs="programs that put into another's GPU buffers",
+    transports=_ONE_SIDED,
     unsupported=True,
     one_sided=True,
+    can_be_timed=True,
     suspect=_UNSUPPORTED,
 )
-def put(exercise: Exercise) -> None:
-    _between_windows(exercise, pushed=True)
+def put(exercise: Exercise) -> list[float] | None:
+    return _between_windows(exercise, pushed=True)
 
 
 @Operation(
     "get",
-    "`MPI_Get`",
-    programs="programs that call MPI_Get on GPU buffers",
-    transports=_MPI,
+    "`MPI_Get`, or NIXL's READ",
+    programs="programs that get from another's GPU buffers",
+    transports=_ONE_SIDED,
     unsupported=True,
     one_sided=True,
+    can_be_timed=True,
     suspect=_UNSUPPORTED,
 )
-def get(exercise: Exercise) -> None:
-    _between_windows(exercise, pushed=False)
+def get(exercise: Exercise) -> list[float] | None:
+    return _between_windows(exercise, pushed=False)
 
 
-def _between_windows(exercise: Exercise, *, pushed: bool) -> None:
-    mpi = exercise.mpi
+def _between_windows(exercise: Exercise, *, pushed: bool) -> list[float] | None:
+    seconds = None
     for buffer in exercise.buffers:
         exercise.begin(buffer.size)
-        window = mpi.api.Win.Create(mpi.memory(buffer), comm=mpi.world)
+        window = exercise.transport.expose(buffer)
         for sender in (0, 1):
             expected = exercise.load(buffer, sender)
-            window.Fence()
-            if pushed and exercise.side == sender:
-                window.Put(mpi.bytes_of(buffer), mpi.peer)
-            elif not pushed and exercise.side != sender:
-                window.Get(mpi.bytes_of(buffer), mpi.peer)
-            window.Fence()
+            window.copy(sender, pushed=pushed)
             buffer.verify(expected)
-        window.Free()
+        if exercise.timed and buffer is exercise.buffers[-1]:
+            seconds = _time_rounds(exercise, buffer, partial(window.copy, pushed=pushed))
+        window.close()
+    return seconds
 
 
 @Operation(
@@ -316,18 +320,23 @@ def send_under_pressure(exercise: Exercise) -> None:
     programs="programs that send large GPU buffers",
     sizes=(32 * MIB,),
     measures="bandwidth",
+    can_be_timed=True,
 )
 def bandwidth(exercise: Exercise) -> list[float]:
-    """The first round also times the wait for the peer to start, so it is left out."""
     (buffer,) = exercise.buffers
     exercise.round_trip(buffer, "warm-up")
+    return _time_rounds(exercise, buffer, partial(exercise.transport.move, buffer))
+
+
+def _time_rounds(exercise: Exercise, buffer: Buffer, move: Callable[[int], object]) -> list[float]:
+    """The first round also times the wait for the peer to start, so it is left out."""
     expected = exercise.load(buffer, 0, "timed")
     exercise.begin(buffer.size)
     seconds = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
         for sender in (0, 1) * _TRIPS_PER_ROUND:
-            exercise.transport.move(buffer, sender)
+            move(sender)
         seconds.append((time.perf_counter() - start) / (2 * _TRIPS_PER_ROUND))
     buffer.verify(expected)
     return seconds[1:]

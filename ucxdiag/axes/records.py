@@ -30,6 +30,8 @@ class Record:
     presets: tuple[str, ...] = EVERY_PRESET
     #: A Python module without which presets leave it out.
     needs: str | None = None
+    #: Others that would do instead.
+    or_needs: tuple[str, ...] = ()
     code: Callable[..., Any] = field(init=False)
 
     def __call__(self, code: _Code) -> _Code:
@@ -88,18 +90,17 @@ class Operation(Record):
     sizes: tuple[int, ...] = SIZES
     #: The one allocator that it runs with, whatever the plan's are.
     allocator: str | None = None
-    #: The transports that have it; None for all.
-    transports: tuple[str, ...] | None = None
+    transports: tuple[str, ...] = ("mpi", "ucx-py", "ucxx", "ucp")
     #: MPI libraries document it as unsupported on GPU buffers, so its failure only warns.
     unsupported: bool = False
     #: UCX may knowingly copy GPU memory with the CPU, so a crash does not show what it detected.
     one_sided: bool = False
-    #: Whether its cells with different allocators may run in one pair of processes.
-    may_share: bool = False
     #: No other pair may even be there on its hosts meanwhile.
     exclusive: bool = False
     #: Its pair starts beside others, and is timed once they have ended or are waiting too.
     measures: Literal["bandwidth", "latency"] | None = None
+    #: Whether it times its largest message when its Exercise asks.
+    can_be_timed: bool = False
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False
     #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
@@ -113,14 +114,23 @@ class Operation(Record):
         return {name: value for name, value in options.items() if value}
 
     def runs_over(self, transport: str) -> bool:
-        return self.transports is None or transport in self.transports
+        return transport in self.transports
 
 
 @dataclass(kw_only=True)
 class TransportRecord(Record):
-    """Its code is a subclass of Transport. Every preset has it, where it is installed."""
+    """Its code is a subclass of Transport."""
 
+    #: What its users ordinarily do. These run with every allocator, and may share processes.
+    plain: tuple[str, ...] = ("send",)
+    #: Whether it calls libucp itself, so that there is no other path for it to take.
+    direct: bool = False
+    #: Whether it may bring a UCX of its own, which is then the one to test.
+    own_ucx: bool = False
     #: Whether its two processes need an mpiexec.
     launched: bool = False
     #: Variables that make it use the site's UCX, and not one from a wheel.
     site_ucx: dict[str, str] = field(default_factory=dict)
+
+    def position(self) -> tuple[int, ...]:
+        return not self.launched, self.own_ucx, self.direct

@@ -10,7 +10,6 @@ import typer
 
 from ucxdiag import axes
 from ucxdiag.cli.options import Verbose, choice_option, file_name
-from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, choose_all, parse_vary
 
@@ -70,8 +69,9 @@ def command(
 ) -> int:
     """Send GPU buffers under a matrix of UCX settings, and prove a fix.
 
-    Run it under mpiexec or srun with two or more ranks, or by itself to test this host.
+    Run it under mpiexec, srun or torchrun with two or more ranks, or by itself to test this host.
     """
+    from ucxdiag.cluster.torchrun import place_in_run
     from ucxdiag.matrix.follower import follow
     from ucxdiag.matrix.leader import Leader, send_home
     from ucxdiag.matrix.request import list_cells, open_checkpoint, read_request
@@ -79,7 +79,7 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.process.stopping import run_loop
 
-    place = place_in_job(os.environ)
+    place = place_in_run(os.environ)
     given = {
         "preset": None if preset is None else choose("preset", preset, axes.PRESETS),
         "allocators": choose_all("allocator", allocators, axes.ALLOCATORS),

@@ -9,7 +9,18 @@ from ucxdiag.cli.options import OutputPath, ReportPath, emit, format_option
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose
 
-FORMATS = ("sh", "csh", "lmod", "tcl", "ucx-conf", "easybuild", "spack")
+FORMATS = (
+    "sh",
+    "csh",
+    "lmod",
+    "tcl",
+    "ucx-conf",
+    "easybuild",
+    "spack",
+    "dockerfile",
+    "env-file",
+    "kubernetes",
+)
 
 
 def command(
@@ -25,7 +36,7 @@ def command(
     ] = None,
     output: OutputPath = None,
 ) -> int:
-    """Print a report's verified fix for a shell or a module file.
+    """Print a report's verified fix for a shell, a module file or a container.
 
     With nothing to change, or nothing that works, the snippet says so and sets nothing.
     """

@@ -46,7 +46,7 @@ def command(
     report = read_report(path)
     if not typed:
         raise UserError(f"name a CELL; {failing_words(all_cells(report))}")
-    position = find_cell(all_cells(report), typed)
+    position = find_cell(all_cells(report), typed, len(report.without_mpi))
     if redact:
         report = redacted(report)
     cell = all_cells(report)[position]

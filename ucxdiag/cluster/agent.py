@@ -16,9 +16,10 @@ from ucxdiag.cluster.cores import cores_of_job
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.launchers import HandoffSocket, Identity
 from ucxdiag.cluster.link import Link
-from ucxdiag.cluster.messages import Beat, ForPeer, Hello, Start, Stop, Survey, Welcome
+from ucxdiag.cluster.messages import Beat, ForPeer, Hello, Start, Stop, Survey, Verdict, Welcome
 from ucxdiag.cluster.side import Side, Site
 from ucxdiag.cluster.srun import slurm_task
+from ucxdiag.model.finding import Status
 from ucxdiag.process.janitor import Janitor
 
 BEAT_SECONDS = 2
@@ -41,6 +42,7 @@ class Agent:
     def __init__(self, rank: int, link: Link, janitor: Janitor, surveyor: Surveyor) -> None:
         self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
         self._sides: dict[str, Side] = {}
+        self.verdict: Status | None = None
         self._cpus = os.sched_getaffinity(0)
         #: Stubs that have come sooner than the order to start their job.
         self._early: dict[str, Identity] = {}
@@ -92,6 +94,8 @@ class Agent:
                         self._deliver(identity)
                 case ForPeer() if message.job in self._sides:
                     self._sides[message.job].from_peer(message)
+                case Verdict():
+                    self.verdict = message.status
                 case Stop() if message.job in self._sides:
                     self._sides.pop(message.job).stop()
 

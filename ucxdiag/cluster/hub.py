@@ -9,7 +9,18 @@ from typing import NamedTuple
 
 from ucxdiag.cluster.agent import BEAT_SECONDS
 from ucxdiag.cluster.link import Link
-from ucxdiag.cluster.messages import Ended, ForPeer, Hello, Notice, Start, Stop, Survey, Welcome
+from ucxdiag.cluster.messages import (
+    Ended,
+    ForPeer,
+    Hello,
+    Notice,
+    Start,
+    Stop,
+    Survey,
+    Verdict,
+    Welcome,
+)
+from ucxdiag.model.finding import Status
 from ucxdiag.model.settings import Change
 from ucxdiag.model.worker_protocol import Deferred, Record, WorkOrder
 
@@ -95,7 +106,7 @@ class Hub:
             self._news.clear()
             await self._news.wait()
 
-    async def assemble(self, patience: float) -> None:
+    async def assemble(self, patience: float, absence: Callable[[], str] | None = None) -> None:
         """Wait for every rank's survey, for as long as they keep coming."""
         with suppress(TimeoutError):
             for rank in range(self.size):
@@ -104,7 +115,7 @@ class Hub:
                     await asyncio.wait_for(self._news.wait(), patience)
         self._admitting = False
         for rank in set(range(self.size)) - set(self.surveys):
-            self._lose(rank, "it never reached rank 0")
+            self._lose(rank, absence() if absence else "it never reached rank 0")
 
     async def watch(self) -> None:
         while True:
@@ -182,6 +193,10 @@ class Hub:
     def _stop(name: str, members: list[_Member]) -> None:
         for member in members:
             member.link.send(Stop(name))
+
+    def announce(self, status: Status) -> None:
+        for member in self._members.values():
+            member.link.send(Verdict(status))
 
     async def dismiss(self, keep: set[int]) -> None:
         """Wait for the other ranks to clean up: a launcher kills them once rank 0 has failed."""

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from ucxdiag.cluster.messages import Message
+from ucxdiag.cluster.ranks import Master
 from ucxdiag.errors import UserError
 
 _PROOF_BYTES = 32
@@ -24,6 +25,10 @@ _SIOCGIFADDR = 0x8915
 _LENGTH = struct.Struct("!I")
 _CREDENTIALS = struct.Struct("iII")
 _DECODER = msgspec.msgpack.Decoder(Message)
+
+
+class WrongToken(UserError):
+    """The other end answered, but with another token or in another protocol."""
 
 
 class Invitation(NamedTuple):
@@ -68,11 +73,13 @@ class Link:
     def close(self) -> None:
         self._writer.transport.abort()
 
-    async def authenticate(self, token: str, role: bytes, other_role: bytes) -> bool:
-        def proof(of_role: bytes, challenge: bytes) -> bytes:
-            return hmac.digest(token.encode(), of_role + challenge, "sha256")
+    async def authenticate(self, token: str, role: bytes, other_role: bytes) -> bool | None:
+        """None where the other end went away without answering."""
 
-        challenge, proven = secrets.token_bytes(_PROOF_BYTES), False
+        def proof(of_role: bytes, challenge: bytes) -> bytes:
+            return hmac.digest(os.fsencode(token), of_role + challenge, "sha256")
+
+        challenge, proven = secrets.token_bytes(_PROOF_BYTES), None
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 self._writer.write(challenge)
@@ -86,32 +93,40 @@ class Link:
             pass
         finally:
             if not proven:
-                self.close()
+                self._writer.close()  # Not at once: the other end needs this proof to see why.
         return proven
 
 
 async def listen(
-    serve: Callable[[Link], Awaitable[None]], *, loopback: bool
+    serve: Callable[[Link], Awaitable[None]],
+    *,
+    loopback: bool,
+    master: Master | None = None,
+    refused: Callable[[], object] = lambda: None,
 ) -> tuple[asyncio.Server, Invitation]:
-    """Serve the job's ranks on a free port. Strangers are dropped in silence."""
-    token = secrets.token_hex(16)
+    """Serve the job's ranks, by default on a free port. Strangers are dropped."""
+    token, port = (master.token, master.port) if master else (secrets.token_hex(16), 0)
 
     async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         link = Link(reader, writer)
         # Before Python 3.13, asyncio logs a traceback for a handler that is cancelled at exit.
         with suppress(asyncio.CancelledError):
-            if await link.authenticate(token, b"hub", b"rank"):
+            if proven := await link.authenticate(token, b"hub", b"rank"):
                 await serve(link)
+            elif proven is False:
+                refused()
 
     try:
         if loopback:
-            listener = socket.create_server(("127.0.0.1", 0))
+            listener = socket.create_server(("127.0.0.1", port))
         elif socket.has_dualstack_ipv6():
-            listener = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+            listener = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
         else:
-            listener = socket.create_server(("", 0))
+            listener = socket.create_server(("", port))
     except OSError as error:
-        raise UserError(f"cannot open a port for the other ranks: {error.strerror}") from None
+        which = f"TCP port {port} (from MASTER_PORT)" if master else "a port"
+        cause = os.strerror(error.errno or 0)
+        raise UserError(f"cannot open {which} for the other ranks: {cause}") from None
     server = await asyncio.start_server(admit, sock=listener, backlog=socket.SOMAXCONN)
     addresses = ("127.0.0.1",) if loopback else (socket.gethostname(), *_interface_addresses())
     return server, Invitation(token, listener.getsockname()[1], addresses)
@@ -130,13 +145,16 @@ def _interface_addresses() -> list[str]:
 async def connect(invitation: Invitation, *, same_host: bool) -> Link:
     """Try rank 0's addresses side by side, since some may lead nowhere from here."""
 
+    proofs: list[bool | None] = []
+
     async def attempt(index: int, address: str) -> Link | None:
         await asyncio.sleep(index * _SECONDS_BETWEEN_ADDRESSES)
-        with suppress(OSError):
+        with suppress(OSError, UnicodeError):  # The latter is for a name that no host can have.
             opening = asyncio.open_connection(address, invitation.port)
             link = Link(*await asyncio.wait_for(opening, _HANDSHAKE_SECONDS))
-            if await link.authenticate(invitation.token, b"rank", b"hub"):
+            if proven := await link.authenticate(invitation.token, b"rank", b"hub"):
                 return link
+            proofs.append(proven)
         return None
 
     addresses = ("127.0.0.1",) if same_host else invitation.addresses
@@ -148,7 +166,8 @@ async def connect(invitation: Invitation, *, same_host: bool) -> Link:
     finally:
         for task in attempts:
             task.cancel()
-    raise UserError(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {invitation.port}")
+    failure = WrongToken if False in proofs else UserError
+    raise failure(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {invitation.port}")
 
 
 def same_user(connection: socket.socket) -> bool:

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from ucxdiag.model.finding import Finding
+from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import Deferred, Ready, Record, WorkOrder
@@ -25,6 +25,8 @@ class Welcome(Struct, tag=True):
     unforwarded: dict[str, str]
     #: The settings that the run will try, to learn which of them this UCX has.
     wanted: list[str]
+    #: Whether NIXL is all that the plan names, so that its UCX is the one to look at.
+    only_nixl: bool = False
 
 
 class SlurmTask(Struct):
@@ -43,6 +45,8 @@ class Survey(Struct, tag=True, kw_only=True):
     #: How many files its supervisor may have open.
     file_limit: int | None = None
     slurm: SlurmTask | None = None
+    #: True where no MPI loads, and there is no sign that one should.
+    no_mpi: bool = False
     #: Those of the wanted settings that its UCX does not have.
     lacking: list[str] = []
     #: Those of them, and of the site's own, that belong to a module which is not loaded there.
@@ -87,8 +91,16 @@ class Stop(Struct, tag=True):
     job: str
 
 
+class Verdict(Struct, tag=True):
+    """For ranks whose exit status no launcher replaces with rank 0's."""
+
+    status: Status
+
+
 class Beat(Struct, tag=True):
     pass
 
 
-Message: TypeAlias = Hello | Welcome | Survey | Start | ForPeer | Notice | Ended | Stop | Beat
+Message: TypeAlias = (
+    Hello | Welcome | Survey | Start | ForPeer | Notice | Ended | Stop | Verdict | Beat
+)

@@ -18,10 +18,21 @@ _VARIABLES = (
 _TERMINALS = ("/dev/pts/", "/dev/tty")
 
 
+class Master(NamedTuple):
+    """Where rank 0 listens, for ranks that were all told beforehand."""
+
+    address: str
+    port: int
+    token: str
+    #: Seconds for which each waits for the others.
+    patience: int
+
+
 class Place(NamedTuple):
     rank: int = 0
     size: int = 1
     one_host: bool = True
+    master: Master | None = None
 
 
 def place_in_job(environment: Mapping[str, str]) -> Place:

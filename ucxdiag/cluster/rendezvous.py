@@ -43,6 +43,8 @@ async def spread(invitation: str | None, place: Place, environment: Mapping[str,
 
     On rank 0 it may go on until it is cancelled, which the caller does once all have joined.
     """
+    if place.master and invitation:  # The others have been told already.
+        return invitation
     if "PMI_FD" in environment:
         return await _by_pmi(invitation, int(environment["PMI_FD"]))
     job = _job_name(environment)

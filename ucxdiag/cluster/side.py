@@ -12,14 +12,24 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
+from ucxdiag.axes import ALLOCATORS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
 from ucxdiag.cluster.messages import Ended, ForPeer, Message, Notice, Start
+from ucxdiag.cluster.tables import TableFilter
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import Deferred, Event, Ready, Record, Segments, Share, Stage
+from ucxdiag.model.worker_protocol import (
+    ROUTE_SETTING,
+    Deferred,
+    Event,
+    Ready,
+    Record,
+    Segments,
+    Share,
+    Stage,
+)
 from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import SEGMENT
@@ -61,6 +71,7 @@ class Side:
         self._job, self._site, self._send = job, site, send
         self._record = Record(rank=site.rank, stage=Stage("start"))
         self._output = Output()
+        self._tables = TableFilter(self._record.tables, self._output.add)
         self._segments: list[str] = []
         self._worker: Child | None = None
         self._identity: Identity | None = None
@@ -118,8 +129,7 @@ class Side:
                 launcher = "srun" if job.order.step else "mpiexec"
                 self._record.problem = f"{launcher} ended before it had started both ranks"
                 return
-        timed = OPERATIONS[job.order.operation].measures
-        with children_on(self._site.cpus) if timed else nullcontext():
+        with children_on(self._site.cpus) if job.order.measures else nullcontext():
             worker = self._start_worker()
         await self._until(worker.ended)
         if not self._stop.is_set() and await worker.wait(_SECONDS_AFTER_LAUNCHER) is None:
@@ -138,11 +148,13 @@ class Side:
             environment.update(library_environment(site.host.mpi))
         for transport in TRANSPORTS.values():  # An allocator's package may load one too.
             environment.update(transport.site_ucx)
-        if OPERATIONS[job.order.operation].measures != "latency":  # Pairs share the job's cores.
+        if job.order.measures != "latency":  # Pairs share the job's cores.
             environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
         if job.order.crowded:
             # The driver makes contexts one at a time, and one with a single work queue much sooner.
             environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+        if job.order.ask_route:
+            environment.update({ROUTE_SETTING: "y", "UCX_LOG_FILE": ""})
         if identity and job.order.require_ucx:
             environment.update(launcher_for(site.host.mpi).force_ucx)
         inherited = identity.descriptors if identity else []
@@ -153,7 +165,7 @@ class Side:
             self._worker = Child(
                 [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
                 applied(environment, job.settings),
-                on_output=self._output.add,
+                on_output=self._tables.add,
                 on_message=by_line(self._on_event),
                 descriptors=[*inherited, *filter(None, [order.exporter])],
             )
@@ -203,6 +215,7 @@ class Side:
             worker.kill()
             record.exit_code = worker.status
             await worker.wait(_SECONDS_TO_DIE)
+        self._tables.finish()
         if not record.clean:
             record.log = f"{self._output}{self._nested.output}"
         self._send(Ended(self._job.job, record))

@@ -3,6 +3,7 @@
 A warning may drain a node. What is normal somewhere, or only might matter, is `info`.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -21,6 +22,7 @@ from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.model import tls
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Inventory, Problem, Ucx, problem_of
+from ucxdiag.text import some
 
 _PYTHON_LAYERS = ("ucxx", "ucp")
 #: The first release with a hook for each kind of allocation.
@@ -39,7 +41,7 @@ def missing_parts(inventory: Inventory) -> Iterator[Finding]:
     mpi = host.mpi
     problems = [None if host.cuda.gpus else problem_of(host.cuda), problem_of(host.ucx)]
     # A Dask site may well have no MPI, but one that is there has to load.
-    optional = any(layer in host.modules for layer in _PYTHON_LAYERS)
+    optional = host.nixl or any(layer in host.modules for layer in _PYTHON_LAYERS)
     if (problem := problem_of(mpi)) and not (problem.absent and optional):
         problems.append(problem)
     if mpi.ucx_problem:
@@ -48,6 +50,9 @@ def missing_parts(inventory: Inventory) -> Iterator[Finding]:
     elif why := why_mpi_lacks_ucx(host):
         remedy = "`ucxdiag matrix` still tests it as users get it. To test UCX, load another MPI"
         problems.append(Problem(why, remedy))
+    if host.nixl and host.nixl.problem:
+        remedy = "Install the NIXL wheel for this CUDA version, or remove it"
+        problems.append(Problem(f"NIXL cannot be used: {host.nixl.problem}", remedy))
     for problem in filter(None, problems):
         step = f"{problem.remedy}."
         yield finding("stack-incomplete", summary=problem.cause_sentence, next_step=step, layer="")
@@ -94,6 +99,39 @@ def wheels(inventory: Inventory) -> Iterator[Finding]:
             severity="info",
             next_step="For the site's, `export RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY=true`.",
         )
+
+
+def two_in_one_process(inventory: Inventory) -> Iterator[Finding]:
+    """Copies of one name stand in for each other, but a wheel's renamed one loads beside them."""
+    host = inventory.host
+    renamed = {
+        _project(folder): path
+        for path, folder in host.python_ucx.items()
+        if PurePath(path).name.startswith("libucp-")
+    }
+    if host.nixl and host.nixl.ucx and host.nixl.ucx.path:  # Of its builds, only this one loads.
+        renamed["nixl"] = host.nixl.ucx.path
+    users = {}
+    if host.mpi.has_ucx:
+        users["mpi4py"] = host.ucx.path if host.ucx.origin == "mpi" else host.mpi.path
+    elif layers := [layer for layer in _PYTHON_LAYERS if layer in host.modules]:
+        users[layers[0]] = host.ucx.wheel_copy or host.ucx.path
+    copies = {path: user for user, path in {**users, **renamed}.items() if path}
+    if len(copies) > 1:
+        yield finding(
+            "ucx-version-mix",
+            summary=f"A Python process that imports more than one of {some(copies.values())} gets "
+            "two copies of UCX. Both hook the same calls, and it may hang or crash.",
+            evidence=[f"{user}: {path}" for path, user in copies.items()],
+            severity="warning",
+            next_step="Keep them in separate processes, or build them all against one UCX. "
+            "`ucxdiag imports` tries them together.",
+        )
+
+
+def _project(folder: str) -> str:
+    """`nixl` for `nixl_cu12.libs`."""
+    return re.sub(r"(_cu\d+)?(\..*)?$", "", folder.lstrip("."), count=1)
 
 
 def launcher(inventory: Inventory) -> Iterator[Finding]:
@@ -271,6 +309,7 @@ CHECKS = (
     risky_settings,
     mixed_copies,
     wheels,
+    two_in_one_process,
     launcher,
     indirect_ucx,
     check_libraries,

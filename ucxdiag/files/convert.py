@@ -79,6 +79,7 @@ _NAMES: dict[str, Callable[[str], str]] = {
     ),
     **dict.fromkeys(("Setting.name", "Workaround.name"), variable_spelling),
     **dict.fromkeys(("Cell.id", "Finding.cells", "fixes", "remaining"), id_spelling),
+    **dict.fromkeys(("sped_up", "still_slow"), id_spelling),
     **dict.fromkeys(("Report.known_failures", "HostResult.failures"), id_spelling),
 }
 

@@ -111,7 +111,7 @@ def skips_that_matter(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
     own = [cell for cell in cells if cell.site]
     deciding = deciding_cells(own)
     # Another operation, or host memory, does not stand in for what the user asked about.
-    sends = [cell for cell in deciding if cell.operation == "send"] or deciding
+    sends = [cell for cell in deciding if cell.plain] or deciding
     telling = [cell for cell in deciding if cell.on_gpu or OPERATIONS[cell.operation].allocator]
     allocators = _never_ran(sends, "allocator")
     on_gpu = {cell.allocator for cell in sends if ALLOCATORS[cell.allocator].on_gpu}
@@ -123,9 +123,9 @@ def skips_that_matter(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
     operations = {
         name: cell
         for name, cell in _never_ran(telling, "operation").items()
-        if plan.operations or name in _USUAL_OPERATIONS
+        if plan.operations or name in _USUAL_OPERATIONS or cell.plain
     }
-    transports = _never_ran(own, "transport") if plan.transports else {}
+    transports = _never_ran(own if plan.transports else deciding, "transport")
     gaps = allocators | operations | _never_ran(telling, "order") | transports
     # What every preset runs can fail with one kind of memory alone.
     for name in sorted(_USUAL_OPERATIONS - {"send", *operations}):
@@ -139,7 +139,7 @@ def is_narrowed(plan: Plan) -> bool:
     allocators = (one for one in ALLOCATORS.values() if one.on_gpu and not one.optional)
     usual = [
         (plan.allocators, {one.name for one in allocators if one.presets == EVERY_PRESET}),
-        (plan.operations, _USUAL_OPERATIONS),
+        (plan.operations, {"get", "put"} if plan.transports == ["nixl"] else _USUAL_OPERATIONS),
         (plan.orders, {SUREST_ORDER}),
     ]
     return any(named and not wanted <= set(named) for named, wanted in usual)
@@ -150,17 +150,23 @@ def not_covered(report: Report) -> str:
     own = [cell for cell in report.cells if cell.site]
     skipped = [*_never_ran(deciding_cells(own), "allocator"), *_never_ran(own, "transport")]
     skipped += _never_ran(deciding_cells(own), "operation")
+    transports = {cell.transport for cell in own}
     planned = {name for cell in own for name in (cell.allocator, cell.operation)}
     allocators = [name for name, one in ALLOCATORS.items() if one.on_gpu and name not in planned]
-    operations = [name for name in OPERATIONS if name not in planned]
+    operations = [
+        name
+        for name, one in OPERATIONS.items()
+        if name not in planned and transports.intersection(one.transports)
+    ]
     parts = [f"{some(skipped)} (could not run)"] if skipped else []
+    if "mpi" not in transports and not report.plan.transports:
+        parts.append("MPI (none was found)")
     places = _by_place(report)
     parts += [
         f"traffic {one}" for one in (_WITHIN, _BETWEEN) if not gives_answer(places.get(one, []))
     ]
-    if any(host.node.slurm for host in report.stack.hosts) and not any(
-        one.starts for one in report.srun
-    ):
+    slurm = "mpi" in transports and any(host.node.slurm for host in report.stack.hosts)
+    if slurm and not any(one.starts for one in report.srun):
         parts.append("start-up by srun")
     if SUREST_ORDER not in {cell.order for cell in own}:
         parts.append(f"the order {SUREST_ORDER}, which fails most readily")
@@ -194,8 +200,9 @@ def _unread_settings(report: Report) -> Iterator[Finding]:
 
 
 def _control(cells: list[Cell]) -> Iterator[Finding]:
-    """Other transports turn UCX's cache off for themselves, so only MPI's cells must fail."""
-    controls = [cell for cell in cells if (cell.purpose, cell.transport) == ("control", "mpi")]
+    """UCXX and ucx-py turn UCX's cache off for themselves, so their cells need not fail."""
+    deciding = {cell.transport for cell in deciding_cells(cells)} - {"ucxx", "ucx-py"}
+    controls = [cell for cell in cells if cell.purpose == "control" and cell.transport in deciding]
     if not any(cell.runs for cell in controls):  # This UCX has no other hooks to choose.
         return
     witnesses = [

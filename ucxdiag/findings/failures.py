@@ -7,7 +7,7 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.records import Record
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.culprits import hosts_failing, repair_words, unsafe_hosts, where_failing
-from ucxdiag.model.cell import THREAD_LEVEL, Cell, allocators_of, much_slower
+from ucxdiag.model.cell import THREAD_LEVEL, Cell, allocators_of
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
@@ -18,13 +18,13 @@ _MOST_PROGRAMS = 7
 _THREADED = "programs that ask for MPI_THREAD_MULTIPLE, as mpi4py does by default"
 _PACKAGING = ("ucx-no-cuda", "memtype-misdetect")
 _OPEN_MPI_SWITCH = "OMPI_MCA_opal_cuda_support"
+_NIXL_WITH_CUDA = (
+    "NIXL's own UCX is the one that lacks it, so loading another does not help. Reinstall NIXL's "
+    "wheel, and see that the container has the driver's libcuda and libnvidia-ml."
+)
 _BUILD_WITH_CUDA = (
     f"{_OPEN_MPI_SWITCH} was tried and does not help. Use an Open MPI that is configured "
     "`--with-cuda`; version 4 also needs `smcuda` among its BTLs."
-)
-_USE_PLAIN_MEMORY = (
-    "Where bandwidth matters, allocate message buffers with cudaMalloc "
-    "(CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`; PyTorch: no expandable_segments)."
 )
 
 
@@ -67,24 +67,41 @@ def _is_critical(cell: Cell) -> bool:
 def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) -> Finding:
     entry = CATALOGUE[cause]
     examples = sorted(cells, key=lambda cell: (not cell.core, cell.order != "after-traffic"))
-    operations = [one for one in dict.fromkeys(cell.operation for cell in cells) if one != "send"]
+    operations = list(dict.fromkeys(cell.operation for cell in cells if not cell.plain))
     where = f" ({', '.join(operations)})" if operations else ""
     if not cells[0].site:
         where += f", but only with {describe(cells[0].settings)}"
     evidence = [line for cell in examples[:_EXAMPLES] for line in evidence_of(cell)]
     if cause in _PACKAGING:
-        problems = (host.ucx.cuda_problem for host in report.stack.hosts)
+        problems = (host.ucx_for(cells[0].transport).cuda_problem for host in report.stack.hosts)
         evidence += list(dict.fromkeys(filter(None, problems)))[:_EXAMPLES]
+    bare, layer = _without_mpi(cells, report)
     places = where_failing(report, cells).items()
     victims = "; ".join(f"{allocators_of(some)}{hosts}" for hosts, some in list(places)[:4])
     return finding(
         cause,
         severity=severity,
-        summary=f"{entry.title}: {victims}{where}. {entry.cause}",
+        summary=f"{entry.title}: {victims}{where}. {entry.cause}{bare}",
         evidence=evidence,
+        layer=entry.layer or layer,
         next_step=_next_step(cause, cells, report),
         cells=[cell.id for cell in cells],
     )
+
+
+def _without_mpi(cells: list[Cell], report: Report) -> tuple[str, str]:
+    """What the same cell over libucp alone shows, as a sentence and as the layer at fault."""
+    twins = {one.id.replace("ucp/", "mpi/", 1): one for one in report.without_mpi}
+    cell = next((one for one in cells if one.id in twins), None)
+    if cell is None or (twin := twins[cell.id]).intermittent:
+        return "", ""
+    if twin.verdict == "pass":
+        words = "passes over UCX alone, so the fault is in MPI or in how MPI uses UCX"
+        return f" The same {cell.allocator} cell {words}.", "MPI"
+    if (twin.verdict, twin.stage) == (cell.verdict, cell.stage):
+        words = "fails alike over UCX alone, so MPI is not the cause"
+        return f" The same {cell.allocator} cell {words}.", "UCX"
+    return "", ""
 
 
 def programs_of(cells: list[Cell], failing: list[Cell]) -> str:
@@ -94,12 +111,13 @@ def programs_of(cells: list[Cell], failing: list[Cell]) -> str:
     send of that memory works, and a transport only where the failure is not MPI's too.
     """
     cases = {(cell.transport, cell.allocator, cell.operation) for cell in failing}
+    plainly = {(cell.transport, cell.allocator) for cell in failing if cell.plain}
     phrases = []
     for cell in sorted(cells, key=lambda cell: not cell.core):
         record: Record = ALLOCATORS[cell.allocator]
         if cell.never_began:
             record = TRANSPORTS[cell.transport]
-        elif cell.stage == THREAD_LEVEL or (cell.transport, cell.allocator, "send") not in cases:
+        elif cell.stage == THREAD_LEVEL or (cell.transport, cell.allocator) not in plainly:
             record = OPERATIONS[cell.operation]
         alone = ("mpi", cell.allocator, cell.operation) not in cases and not cell.never_began
         name = f"{record.name} over {cell.transport}" if alone else record.name
@@ -145,6 +163,8 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
         return f"Apply the verified fix, which cures only some: `{describe(advice.change)}`."
     if cause == "mpi-not-cuda-aware" and _switching_on_failed(cells, report):
         return _BUILD_WITH_CUDA
+    if cause == "ucx-no-cuda" and all(report.on_nixls_own_ucx(cell) for cell in cells):
+        return _NIXL_WITH_CUDA
     if cause != "memtype-misdetect":
         return None
     if not report.complete:
@@ -180,38 +200,3 @@ def _unexpected_passes(report: Report) -> Iterator[Finding]:
                 evidence=ids[:8],
                 cells=ids,
             )
-
-
-def speed_findings(cells: list[Cell]) -> Iterator[Finding]:
-    measured = [cell for cell in cells if cell.bandwidth and cell.on_gpu]
-    best_in_column: dict[tuple[str, str], Cell] = {}
-    best_of_case: dict[str, Cell] = {}
-    for cell in sorted(measured, key=_rate):
-        best_in_column[cell.transport, cell.column] = best_of_case[cell.case] = cell
-    slow: dict[tuple[str, bool], list[tuple[Cell, Cell]]] = defaultdict(list)
-    for cell in measured:
-        other_settings = best_of_case[cell.case]
-        other_allocator = best_in_column[cell.transport, cell.column]
-        if much_slower(cell.bandwidth, other_settings.bandwidth):
-            slow["slow-path", cell.site].append((cell, other_settings))
-        elif cell.site and much_slower(cell.bandwidth, other_allocator.bandwidth):
-            slow[ALLOCATORS[cell.allocator].if_slow, True].append((cell, other_allocator))
-    for (cause, site), comparisons in slow.items():
-        victims = [cell for cell, _ in comparisons]
-        yield finding(
-            cause,
-            severity="warning" if site else "info",
-            summary=f"With {describe(victims[0].settings)}, {allocators_of(victims)} buffers "
-            "arrive intact but off the fast path. UCX logs nothing about it.",
-            evidence=[f"{_words(cell)}, against {_words(best)}" for cell, best in comparisons[:4]],
-            next_step=None if cause == "slow-path" else _USE_PLAIN_MEMORY,
-            cells=[cell.id for cell in victims],
-        )
-
-
-def _rate(cell: Cell) -> float:
-    return cell.bandwidth.median if cell.bandwidth else 0.0
-
-
-def _words(cell: Cell) -> str:
-    return f"{_rate(cell):.1f} GB/s for {cell.allocator} with {describe(cell.settings)}"

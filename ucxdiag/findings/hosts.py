@@ -105,10 +105,17 @@ def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) 
         for host in pair.hosts
     }
     gone, gaps = set(lost), partly_tested(report.pairs)
+    slow = {
+        host
+        for pair in report.pairs
+        for cell in _site_cells(pair)
+        if cell.crawls
+        for host in pair.hosts
+    }
     results = []
     for name in dict.fromkeys([*(host.name for host in report.stack.hosts), *sorted(gone)]):
         failures = blamed.get(name, {})
-        status: Status = "warning" if failures or name in gaps else "ok"
+        status: Status = "warning" if failures or name in gaps or name in slow else "ok"
         if any(cell.core for cell in failures.values()):
             status = "critical"
         elif name in gone or name in unfit or name not in tested or not (report.complete or gone):
@@ -133,6 +140,7 @@ def traits(host: Host) -> dict[str, str]:
         "UCX CUDA hooks": "present" if host.ucx.cuda_hooks else "missing",
         "MPI": f"{host.mpi.vendor} {host.mpi.version}" if host.mpi.vendor else "missing",
         "MPI path": host.mpi.path or "missing",
+        **({"NIXL": f"{host.nixl.package} {host.nixl.version}"} if host.nixl else {}),
         "driver": f"{driver} (emulated)" if host.cuda.emulated else driver,
         "GPU": ", ".join(sorted({gpu.name for gpu in host.cuda.gpus})) or "missing",
         **{setting.name: setting.value for setting in host.ucx.settings},

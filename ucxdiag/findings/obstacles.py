@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ucxdiag.model.stack import Cuda, Host, Mpi, Ucx, problem_of
 
-_WITHOUT_MPI = "To test without MPI, use --transport ucxx."
+_WITHOUT_MPI = "To test without MPI, use --transport ucp."
 
 
 def obstacle(host: Host, transports: Collection[str]) -> str | None:
@@ -18,7 +18,7 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
     mpi = host.mpi
     if not mpi.path:
         problem = _sentences(mpi, "No MPI library loads. Load the site's MPI module.")
-        return f"{problem} {_WITHOUT_MPI}" if "ucxx" in host.modules else problem
+        return f"{problem} {_WITHOUT_MPI}" if host.ucx.path else problem
     if mpi.ucx_problem:
         return (
             f"{mpi.vendor} cannot use UCX: {mpi.ucx_problem}. Load the UCX that it was built with."

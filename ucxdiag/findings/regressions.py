@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from ucxdiag.findings.coverage import has_gaps
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import ROUTE_KINDS, Cell, Route
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
@@ -34,6 +34,12 @@ class BandwidthChange(Struct):
     new: float
 
 
+class RouteChange(Struct):
+    cell: str
+    old: Route
+    new: Route
+
+
 class Side(Struct, kw_only=True):
     """What one of the two reports says of itself."""
 
@@ -60,6 +66,8 @@ class Diff(Struct, kw_only=True):
     settings: list[Difference]
     advice: list[Difference]
     bandwidth: list[BandwidthChange]
+    #: Where both reports know the route, and its kind or its lanes differ.
+    routes: list[RouteChange]
     #: Those of the new report that the old one lacks.
     findings: list[Finding]
 
@@ -83,6 +91,7 @@ def compare_reports(old: Report, new: Report) -> Diff:
         settings=_differences(_settings(old), _settings(new)) + _defaults(old, new),
         advice=_differences(_advice(old), _advice(new)),
         bandwidth=list(_bandwidth(both)),
+        routes=list(_routes(both)),
         findings=[one for one in new.findings if (one.id, one.severity) not in seen],
     )
 
@@ -135,6 +144,8 @@ def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
         return "warning", f"No cell newly fails, but the result is now {new.status}."
     if has_gaps(new) and not has_gaps(old):
         return "warning", "No cell newly fails, but the new run was not fully tested."
+    if any(now.on_gpu and _is_slower(one) for was, now in site for one in _routes([(was, now)])):
+        return "warning", "No cell newly fails, but GPU memory takes a slower route than it did."
     if any(change.new < change.old for change in _bandwidth(site)):
         return "warning", "No cell newly fails, but bandwidth fell under the site's settings."
     return "ok", "Nothing newly fails under the site's settings."
@@ -142,6 +153,17 @@ def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
 
 def _worse(old: Status, new: Status) -> bool:
     return EXIT_CODES[new] > EXIT_CODES[old]
+
+
+def _routes(both: Pairs) -> Iterator[RouteChange]:
+    for was, now in both:
+        old, new = was.route, now.route
+        if old and new and (old.kind, set(old.lanes)) != (new.kind, set(new.lanes)):
+            yield RouteChange(now.id, old, new)
+
+
+def _is_slower(change: RouteChange) -> bool:
+    return ROUTE_KINDS.index(change.new.kind) > ROUTE_KINDS.index(change.old.kind)
 
 
 def _bandwidth(both: Pairs) -> Iterator[BandwidthChange]:
@@ -174,6 +196,7 @@ def _stack(report: Report) -> Facts:
         "MPI": mpi.vendor and f"{mpi.vendor} {mpi.version or ''}".strip(),
         "libmpi": mpi.path,
         "Users' MPI path": f"{path.path} ({works[path.works]})" if path else None,
+        "NIXL": next((host.nixl.version for host in report.stack.hosts if host.nixl), None),
         "Driver": cuda.driver,
         "CUDA": cuda.version,
         "libcudart": cuda.runtime_path,

@@ -7,6 +7,7 @@ from ucxdiag.findings.coverage import not_covered
 from ucxdiag.findings.culprits import where_failing
 from ucxdiag.findings.failures import programs_of
 from ucxdiag.model.cell import Cell
+from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.text import first_sentence
 
@@ -22,9 +23,20 @@ def summary_of(report: Report) -> str:
         count += "; the rest are known failures"
     if skipped := sum(cell.site and cell.verdict == "skipped" for cell in report.cells):
         count += f" ({skipped} more could not run)"
-    return " ".join(
-        filter(None, [*_what_breaks(report, failing), f"{count}.", not_covered(report)])
-    )
+    sentences = [*_what_breaks(report, failing), f"{count}.", _nixls_ucx(report, own)]
+    return " ".join(filter(None, [*sentences, not_covered(report)]))
+
+
+def _nixls_ucx(report: Report, ran: list[Cell]) -> str:
+    cells = (cell for cell in ran if cell.ucx_version and report.on_nixls_own_ucx(cell))
+    cell = next((cell for cell in cells if cell.transport == "nixl"), None)
+    if cell is None:
+        return ""
+    return f"NIXL's cells tested the UCX {cell.ucx_version} inside its wheel, and no other."
+
+
+def _always_told(found: Finding) -> bool:
+    return found.severity == "critical" or (found.id, found.severity) == ("slow-path", "warning")
 
 
 def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
@@ -35,5 +47,5 @@ def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
         victims = [cell for cell in failing if cell.id in found.cells and cell.finding == found.id]
         for where, cells in list(where_failing(report, victims).items())[:_MOST_CAUSES]:
             yield f"{CATALOGUE[found.id].title}{where}. This breaks {programs_of(cells, failing)}."
-        if not victims and (found is report.findings[0] or found.severity == "critical"):
+        if not victims and (found is report.findings[0] or _always_told(found)):
             yield f"{first_sentence(found.summary)}."

@@ -88,7 +88,7 @@ def judge(setting: Setting, without: Effect, reach: Reach) -> Workaround:
     if without.silenced:
         return judged(setting, "needed", "Without it, a crash becomes wrong data.")
     if without.slowed:
-        return judged(setting, "needed", "Without it, transfers are several times slower.")
+        return judged(setting, "needed", "Without it, transfers leave the fast path.")
     if without.improves:
         why = beyond_network(setting, reach) or "That was not confirmed."
         return judged(setting, "untested", f"Some cells did better without it. {why}")
@@ -103,7 +103,7 @@ def judge(setting: Setting, without: Effect, reach: Reach) -> Workaround:
 
 
 def _doubt(setting: Setting, without: Effect, reach: Reach) -> str | None:
-    if any(cell.operation == "send" for cell in without.remaining):
+    if any(cell.plain for cell in without.remaining):
         return "Cells fail with and without it, which may hide its use."
     if not any(cell.on_gpu for cell in without.unchanged):
         return "No GPU cell passed both with and without it."

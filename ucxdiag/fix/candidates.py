@@ -22,6 +22,8 @@ REMEDIES: dict[str, tuple[Change, ...]] = {
     "gdr-copy-pin": ({"UCX_TLS": "^gdr_copy"},),
     "managed-memory": ({"UCX_CUDA_COPY_DMABUF": "no"},),
     "gpudirect-reg-failed": ({"UCX_CUDA_COPY_DMABUF": "no"}, {"UCX_IB_GPU_DIRECT_RDMA": "no"}),
+    # UCX reads through CUDA IPC only where it finds NVLink.
+    "slow-path": ({"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"},),
     "stale-rcache": ({"UCX_RCACHE_ENABLE": "n"},),
     # Packagers ship Open MPI with its own GPU support switched off.
     "mpi-not-cuda-aware": ({"OMPI_MCA_opal_cuda_support": "true"},),

@@ -41,9 +41,9 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
         if old.verdict == "pass" and not old.failures:
             if not passes:
                 (effect.remaining if _stray(new) else effect.broken).append(old)
-            elif much_slower(old.bandwidth, new.bandwidth):
+            elif _much_faster(new, old):
                 effect.sped_up.append(old)
-            elif much_slower(new.bandwidth, old.bandwidth):
+            elif _much_faster(old, new):
                 effect.slowed.append(old)
             else:
                 effect.unchanged.append(old)
@@ -54,6 +54,12 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
             if new.verdict == "corrupt" != old.verdict:
                 effect.silenced.append(old)
     return effect
+
+
+def _much_faster(one: Cell, other: Cell) -> bool:
+    if one.route and other.route and one.crawls != other.crawls:
+        return other.crawls
+    return one.operation == "bandwidth" and much_slower(other.bandwidth, one.bandwidth)
 
 
 def _stray(cell: Cell) -> bool:

@@ -4,6 +4,7 @@ This is the only place where a change comes to be called verified: each failure 
 cure recurred without it and stopped with it, in interleaved fresh runs.
 """
 
+import asyncio
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -94,9 +95,9 @@ class _Search:
 
     async def _confirm(self, change: Change, groups: Iterable[list[Hashable]]) -> bool:
         subject = self._subject
-        for group in groups:
 
-            async def passes(changed: bool, turn: int, group: list[Hashable] = group) -> bool:
+        async def confirmed(group: list[Hashable]) -> bool:
+            async def passes(changed: bool, turn: int) -> bool:
                 return await subject.passes(change, group[turn % len(group)], changed=changed)
 
             turns = max(subject.turns, len(group))
@@ -104,7 +105,12 @@ class _Search:
                 passes, turns, at_once=subject.at_once, rejections=self._rejections
             )
             subject.note(change, result)
-            if result.verdict != "confirmed":
+            return result.verdict == "confirmed"
+
+        if subject.at_once:
+            return all(await asyncio.gather(*map(confirmed, groups)))
+        for group in groups:
+            if not await confirmed(group):
                 return False
         return True
 

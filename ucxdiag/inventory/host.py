@@ -15,7 +15,7 @@ import msgspec
 from msgspec import convert
 
 from ucxdiag.inventory.node import describe_system, read_node
-from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Problem, Setting, Ucx, set_problem
+from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Nixl, Problem, Setting, Ucx, set_problem
 from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
 
 #: Without persistence mode, waking eight GPUs can take a good part of this.
@@ -24,19 +24,31 @@ TIMEOUT = 30.0
 _SECONDS_TO_DIE = 1
 
 
-async def take_inventory(environment: Mapping[str, str], timeout: float = TIMEOUT) -> Inventory:
-    """Each probe gets `timeout` seconds. None starts MPI or creates a CUDA context."""
-    (cuda_answers, cuda_ending), (mpi, ucx_answers, ucx_ending) = await asyncio.gather(
-        _probe("cuda", environment, timeout), _mpi_and_ucx(environment, timeout)
+async def take_inventory(
+    environment: Mapping[str, str], timeout: float = TIMEOUT, *, for_nixl: bool = False
+) -> Inventory:
+    """Each probe gets `timeout` seconds. None starts MPI or creates a CUDA context.
+
+    The UCX inside NIXL's wheel stands as the host's where there is no other, or `for_nixl`.
+    """
+    (cuda_answers, cuda_ending), (mpi, ucx_answers, ucx_ending), wheels = await asyncio.gather(
+        _probe("cuda", environment, timeout),
+        _mpi_and_ucx(environment, timeout),
+        _probe("wheels", environment, timeout),
     )
+    ucx, nixl = _ucx(ucx_answers, ucx_ending), _nixl(*wheels)
+    if nixl and nixl.ucx and (for_nixl or (ucx.problem_parts and ucx.problem_parts.absent)):
+        ucx, ucx_answers, mpi.mismatches = nixl.ucx, wheels[0], []
     host = Host(
         name=socket.gethostname(),
         system=describe_system(),
-        ucx=_ucx(ucx_answers, ucx_ending),
+        ucx=ucx,
         mpi=mpi,
         cuda=_cuda(cuda_answers, cuda_ending),
         node=read_node(),
         modules=cuda_answers.get("modules", []),
+        nixl=nixl,
+        python_ucx=wheels[0].get("copies", {}),
     )
     return Inventory(
         host=host,
@@ -64,6 +76,17 @@ def _ucx(answers: dict[str, Any], ending: str) -> Ucx:
         remedy = "See whether `ucx_info -d` works, and that only one UCX is on LD_LIBRARY_PATH"
         set_problem(ucx, Problem(f"{step} {ending}", remedy))
     return ucx
+
+
+def _nixl(answers: dict[str, Any], ending: str) -> Nixl | None:
+    if "nixl" not in answers:
+        return None
+    nixl = convert(answers["nixl"], Nixl)
+    if "ucx" in answers:
+        nixl.ucx = _ucx(answers, ending)
+    elif ending:
+        nixl.problem = f"importing it {ending}"
+    return nixl
 
 
 def _cuda(answers: dict[str, Any], ending: str) -> Cuda:

@@ -51,6 +51,11 @@ def choose_libmpi() -> str | None:
     return _first(_library_path(), _ANY_MPI) or (found[-1].library if found else None)
 
 
+def mpi_is_about() -> bool:
+    """Whether there is any sign of one: a library that is named or found, or a program."""
+    return bool(os.environ.get("MPI4PY_LIBMPI") or _mpi_installations() or choose_libmpi())
+
+
 def mpi_mismatches(loaded: str, *, open_mpi: bool) -> Iterator[Problem]:
     seen = set()
     for one in _mpi_installations():

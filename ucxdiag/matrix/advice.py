@@ -45,6 +45,8 @@ _INCURABLE = ("gpu-op-unsupported", "no-cuda-context", "no-thread-multiple")
 _WHAT_IT_DOES = {
     ("OMPI_MCA_opal_cuda_support", "true"): "Switches Open MPI's own GPU support on",
     ("UCX_MEMTYPE_CACHE", "n"): "Makes UCX ask the driver about each buffer",
+    ("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"): "Lets UCX read a peer's GPU through CUDA IPC",
+    ("UCX_RMA_PPLN_ENABLE", "y"): "Lets one-sided calls go through UCX's staging buffers",
     ("UCX_MEM_EVENTS", "no"): "Turns UCX's memory hooks off, and its caches with them",
 }
 
@@ -85,7 +87,7 @@ class Adviser:
             self._cells.cases = [case for case in cases if case.name in broken][:1]
             if not self._cells.cases:
                 return await self._for_users_alone([])
-        notable = any(cell.failures or cell.bandwidth for cell in site)
+        notable = any(cell.failures or cell.bandwidth or cell.crawls for cell in site)
         if not (notable or PRESETS[self._plan.preset].explores):
             return await self._users.extend(Recommendation(verified=True))
         own = await self._advice()
@@ -103,15 +105,27 @@ class Adviser:
 
     async def _advice(self) -> Recommendation | None:
         suspects = await self._suspects()
-        if not (suspects or any(cell.failures for cell in self._cells.as_set.values())):
+        failing = any(cell.failures for cell in self._cells.as_set.values())
+        if not (suspects or failing or self._cells.speed_remedies):
             return Recommendation(verified=True)
+        if both := self._for_crashes_and_speed():
+            # The search would ask for each of these in turn.
+            await asyncio.gather(*map(self._cells.under, [together(both), *both]))
         while True:
             keep = [one.name for one in suspects]
             found = await find_fix(self._cells, self._candidates(suspects), keep)
             # A setting is suspected no more if the failure that accused it comes and goes.
             before, suspects = suspects, [one for one in await self._suspects() if one in suspects]
+            if suspects == before and found and found.verified:
+                return await self._recommend(found.change)
             if suspects == before:
-                return await self._recommend(found.change) if found and found.verified else None
+                return None
+
+    def _for_crashes_and_speed(self) -> list[Change]:
+        """The usual cure for each, where the site has both and no setting of its own to blame."""
+        causes = {cell.finding for cell in self._cells.as_set.values()}
+        both = "memtype-misdetect" in causes and self._cells.speed_remedies and not self._read
+        return [CACHE_OFF, *self._cells.speed_remedies] if both else []
 
     async def _suspects(self) -> list[Setting]:
         """The settings without which some cells do better, and none worse."""
@@ -130,7 +144,10 @@ class Adviser:
         causes = {cell.finding for cell in self._cells.as_set.values()}
         if self._may_switch_on and "mpi-not-cuda-aware" in causes:
             singles.append(_CUDA_AWARE)
-        if not self._cells.cases:  # No cache setting makes a stack start.
+        singles += self._cells.speed_remedies
+        yield from filter(None, [together(self._for_crashes_and_speed())])
+        failing = suspects or any(cell.failures for cell in self._cells.as_set.values())
+        if failing and not self._cells.cases:  # No cache setting makes a stack start, or faster.
             explores = PRESETS[self._plan.preset].explores
             singles = [CACHE_OFF, *singles, EVENTS_OFF, *(COMBINATIONS if explores else ())]
         # Adding to the site's transports keeps its choice of network, so it is tried first.
@@ -144,25 +161,33 @@ class Adviser:
     async def _recommend(self, change: Change) -> Recommendation:
         cells = self._cells
         after = await cells.under(change)
-        effect = compare(cells.as_set, after)
+        effect = await cells.effect(change)
         mends = {name: value for name, value in change.items() if self._mends(name, value)}
+        slow = [key for key, cell in after.items() if cell.crawls]
         reasons, edge_only = {}, []
         for name, value in self._columns.changed(change).items():
             if name in mends:
-                cured = (await cells.effect(mends)).cured or effect.cured
+                cured, faster = (await cells.effect(mends)).cured or effect.cured, effect.sped_up
             else:
                 others = {key: other for key, other in change.items() if key != name}
-                lost = {cell.key for cell in compare(await cells.under(others), after).cured}
-                cured = [cell for cell in effect.cured if cell.key in lost]
+                own = compare(await cells.under(others), after)
+                lost = {cell.key for cell in own.cured}
+                cured, faster = [cell for cell in effect.cured if cell.key in lost], own.sped_up
             # A repair of the site's own fault is for every job, whichever cells showed it.
             general = name == "UCX_TLS" and name in mends
-            if cured and all(cell.edge for cell in cured) and not general:
+            if cured and all(cell.edge for cell in cured + faster) and not general:
                 edge_only.append(name)
-            reasons[name] = f"{self._action(name, value, mends)}, which {self._result(cured)}."
+            reasons[name] = (
+                f"{self._action(name, value, mends)}, which {self._result(cured, faster)}."
+            )
         return replace(
             verified_fix(self._columns.changed(change), reasons),
             fixes=list(dict.fromkeys(cell.id for cell in effect.cured)),
             remaining=list(dict.fromkeys(cell.id for cell in effect.remaining)),
+            sped_up=list(dict.fromkeys(cell.id for cell in effect.sped_up if cell.crawls)),
+            still_slow=list(
+                dict.fromkeys(cells.as_set[key].id for key in slow if key in cells.as_set)
+            ),
             bandwidth_ratio=bandwidth_ratio(cells.as_set, after),
             confirmation=cells.confirmation_of(change),
             edge_only=edge_only,
@@ -188,13 +213,18 @@ class Adviser:
         added = "cuda_copy" if repaired(setting) else "cuda_ipc"
         return f"Keeps the site's transports and adds {added}"
 
-    def _result(self, cured: list[Cell]) -> str:
+    def _result(self, cured: list[Cell], faster: list[Cell]) -> str:
         if self._cells.cases:
             return "lets UCX start. Apply it and run the matrix again"
         if not cured:
-            return "restores the bandwidth"
+            routed = [cell for cell in faster if cell.crawls]
+            return (
+                f"takes {allocators_of(routed)} off the software route"
+                if routed
+                else "restores the bandwidth"
+            )
         operations = dict.fromkeys(cell.operation for cell in cured)
-        where = "" if "send" in operations else f" in {', '.join(operations)}"
+        where = "" if any(cell.plain for cell in cured) else f" in {', '.join(operations)}"
         return f"cures {allocators_of(cured)}{where}"
 
     async def audit(self, advice: Recommendation | None) -> list[Workaround]:

@@ -1,26 +1,29 @@
 """Everything that rank 0 does between the ranks' surveys and the finished report."""
 
 import asyncio
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ucxdiag.cluster.hub import Hub
+from ucxdiag.errors import UserError
 from ucxdiag.findings.coverage import deciding_cells, gives_answer
 from ucxdiag.findings.hosts import cross_checks
 from ucxdiag.findings.obstacles import obstacle
 from ucxdiag.matrix.advice import Advice, Adviser
+from ucxdiag.matrix.causes import settle_refusals
 from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.cost import Timings, measure_latency, priced, where_to_measure
-from ucxdiag.matrix.layout import SITE, Layout
+from ucxdiag.matrix.layout import SITE, Layout, lay_out
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lost
 from ucxdiag.matrix.srun_path import SrunPaths
 from ucxdiag.matrix.users_path import UsersPaths
-from ucxdiag.model.cell import Ranks
+from ucxdiag.matrix.without_mpi import without_mpi
+from ucxdiag.model.cell import Cell, Ranks, column_name
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi, SrunStart
-from ucxdiag.model.settings import Change, Latency
+from ucxdiag.model.settings import CACHE_OFF, Change, Latency
 
 DEFAULT_TIMEOUT = 60.0
 _ONE_EXCLUSIVE_GPU = (
@@ -42,8 +45,23 @@ class Campaign:
     cross_checked: list[Ranks] = field(default_factory=list)
     advice: Advice = field(default_factory=lambda: Advice(None, []))
     site_mpi: SiteMpi | None = None
+    without_mpi: list[Cell] = field(default_factory=list)
     srun: list[SrunStart] = field(default_factory=list)
     finished: bool = False
+
+    def fit_to_hosts(self) -> None:
+        """Where no host has an MPI, the transports that are there take its place."""
+        surveys = self.hub.surveys.values()
+        if self.plan.transports or not surveys:
+            return
+        self.layout = lay_out(self.plan)
+        if not all(survey.no_mpi for survey in surveys):
+            return
+        bare = any(one.host.ucx.path and one.host.ucx.origin != "nixl" for one in surveys)
+        with suppress(UserError):  # There are none, and the report will say that MPI is missing.
+            layout = lay_out(self.plan, instead_of_mpi=["ucp"] if bare else [])
+            if {case.operation for case in layout.cases}.issuperset(self.plan.operations):
+                self.layout = layout._replace(left_out=["mpi: none was found.", *layout.left_out])
 
     def obstacle_for(self, rank: int) -> str | None:
         transports = {case.transport for case in self.layout.cases}
@@ -85,13 +103,16 @@ class Campaign:
         srun = SrunPaths(rules, columns.pairs, self.layout)
         await asyncio.gather(users.find(), self._run_as_set(columns), srun.run())
         self.site_mpi, self.srun = users.worst, srun.starts
+        site = self.results.column(SITE.name)
         with closing(Timings(partial(self._latencies, rules, columns.pairs))) as timings:
             adviser = Adviser(self.plan, columns, users, self.hub.surveys, timings.of)
-            fix = await adviser.fix()
+            failing = [one for one in site.values() if not self.plan.excuse_for(one)]
+            fix, self.without_mpi = await asyncio.gather(adviser.fix(), without_mpi(rules, failing))
             self.site_mpi = users.worst
             if fix and fix.change:
                 await srun.check(fix.change)
                 fix = priced(fix, await timings.of(fix.change))
+        settle_refusals(site.values(), self.results.column(column_name(CACHE_OFF)))
         self.advice = Advice(fix, await adviser.audit(fix))
 
     async def _latencies(

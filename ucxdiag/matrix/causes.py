@@ -1,9 +1,11 @@
 """The finding that explains one failing cell."""
 
 import re
+from collections.abc import Iterable
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.explain import explain_text
+from ucxdiag.fix.comparison import Outcomes
 from ucxdiag.model.cell import THREAD_LEVEL, Cell
 from ucxdiag.model.stack import Ucx
 from ucxdiag.model.tls import allows_cuda_copy
@@ -30,24 +32,34 @@ def cause_of(
     frames = cell.crash.frames if cell.crash else []
     copier = next((one for one in frames if _MPI_CODE.match(one) or _UCX_CODE.match(one)), "")
     touched = bool(cell.crash and cell.crash.in_device_buffer)
-    if touched and (_MPI_CODE.match(copier) or cell.path != "UCX"):
-        unsupported = OPERATIONS[cell.operation].unsupported
+    if touched and cell.transport == "mpi" and (_MPI_CODE.match(copier) or cell.path != "UCX"):
         # The frames of a UCX inside libmpi look like MPI's own, and it cannot be asked.
         cause = "cell-failed" if ucx_built_in else "mpi-not-cuda-aware"
-        return "gpu-op-unsupported" if unsupported else cause
+        return "gpu-op-unsupported" if cell.unsupported else cause
     wrong = cell.detected and cell.actual and (cell.detected == "host") != (cell.actual == "host")
     if cell.tested and cell.path == "UCX" and cell.on_gpu and cell.stage == "transfer":
-        if any(ucx.cuda_transports is False for ucx in installations) and (touched or wrong):
+        loaded = [cell.cuda_transports, *(ucx.cuda_transports for ucx in installations)]
+        if False in loaded and (touched or wrong):
             return "ucx-no-cuda"
         if not all(allows_cuda_copy(_tls(cell, ucx)) for ucx in installations):
             return "cuda-copy-missing"
         # UCX also falls back on "host" when it asks the driver and gets an error, which it logs.
         if wrong and cell.cache_active and not _DRIVER_ERROR.search(cell.log):
             return "memtype-misdetect"
+        if cell.refused and cell.cache_active is False:  # There was no cache to be wrong.
+            return "ucx-no-cuda"
     # An operation is not to blame for what happens without it too.
     if plain and plain.id != cell.id and plain.finding and plain.verdict == cell.verdict:
         return plain.finding
     return _by_operation(cell) or _by_output(cell) or _BY_VERDICT.get(cell.verdict, "cell-failed")
+
+
+def settle_refusals(site: Iterable[Cell], without_cache: Outcomes) -> None:
+    """NIXL's words are the same for both causes. A refusal that outlives the cache is not its."""
+    for cell in site:
+        twin = without_cache.get(cell.key)
+        if cell.refused and twin and twin.refused:
+            cell.finding = twin.finding
 
 
 def _tls(cell: Cell, ucx: Ucx) -> str:
@@ -57,7 +69,12 @@ def _tls(cell: Cell, ucx: Ucx) -> str:
 
 def _by_operation(cell: Cell) -> str | None:
     suspect = OPERATIONS[cell.operation].suspect
-    if not suspect or cell.stage != suspect.stage or suspect.verdict not in (None, cell.verdict):
+    if (
+        not suspect
+        or cell.plain
+        or cell.stage != suspect.stage
+        or suspect.verdict not in (None, cell.verdict)
+    ):
         return None
     return suspect.finding if cell.on_gpu or cell.stage == "teardown" else None
 

@@ -47,9 +47,9 @@ class Results:
         return list(cells.values())
 
 
-def _badness(cell: Cell) -> tuple[bool, bool, bool, float]:
+def _badness(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
     slowness = -cell.bandwidth.median if cell.bandwidth else 0.0
-    return cell.failed, bool(cell.failures), cell.tested, slowness
+    return cell.failed, bool(cell.failures), cell.tested, cell.crawls, slowness
 
 
 class Columns:
@@ -109,10 +109,11 @@ class Columns:
                     group.create_task(_unless_lost(self._runner(ranks).run(missing)))
         return self.results.column(column.name)
 
-    async def rerun(self, column: Column, key: Key) -> Cell | None:
+    async def rerun(self, column: Column, key: Key, *, timed: bool = False) -> Cell | None:
         """One more run of a finished cell, in fresh processes. None where a rank is lost."""
         try:
-            return await self._runner(key[0]).rerun(self.results.column(column.name)[key])
+            cell = self.results.column(column.name)[key]
+            return await self._runner(key[0]).rerun(cell, timed=timed)
         except RankLost:
             return None
 

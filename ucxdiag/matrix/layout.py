@@ -61,15 +61,26 @@ def is_installed(module: str) -> bool:
         return False
 
 
-def lay_out(plan: Plan, installed: Callable[[str], bool] = is_installed) -> Layout:
+def lay_out(
+    plan: Plan,
+    installed: Callable[[str], bool] = is_installed,
+    instead_of_mpi: Sequence[str] = ("mpi",),
+) -> Layout:
     absent: list[str] = []
 
     def offered(records: Mapping[str, Record]) -> list[str]:
         wanted = [one for one in records.values() if plan.preset in one.presets]
-        absent.extend(one.name for one in wanted if one.needs and not installed(one.needs))
+        absent.extend(
+            one.name
+            for one in wanted
+            if one.needs and not any(map(installed, [one.needs, *one.or_needs]))
+        )
         return [one.name for one in wanted if one.name not in absent]
 
-    transports = plan.transports or offered(TRANSPORTS)
+    transports = plan.transports or [
+        *instead_of_mpi,
+        *(name for name in offered(TRANSPORTS) if name != "mpi"),
+    ]
     allocators = plan.allocators or offered(ALLOCATORS)
     cases = [case for one in transports for case in _cases(plan, one, allocators)]
     if not cases:
@@ -95,7 +106,7 @@ def lay_out(plan: Plan, installed: Callable[[str], bool] = is_installed) -> Layo
 
 
 def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
-    preset = PRESETS[plan.preset]
+    preset, plain = PRESETS[plan.preset], TRANSPORTS[transport].plain
 
     def offers(operation: str) -> bool:
         # Asked for by name, it appears as skipped instead of vanishing.
@@ -104,22 +115,24 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
 
     usual_orders = [name for name, one in ORDERS.items() if plan.preset in one.presets]
     surest = [SUREST_ORDER] if SUREST_ORDER in plan.orders or not plan.orders else plan.orders[-1:]
-    for operation in filter(offers, plan.operations or ["send"]):
+    for operation in filter(offers, plan.operations or plain):
         # These run one at a time, and the start-up order does not bear on them.
         slow = OPERATIONS[operation].exclusive or OPERATIONS[operation].measures
         orders = plan.orders or (surest if slow else usual_orders)
         for order, allocator in product(orders, _allocators_for(operation, allocators)):
-            yield Case(transport, allocator, None, order, operation, explored=not slow)
-    if "send" in (plan.operations or ["send"]):
+            # Detection is the same for each of a transport's plain operations.
+            explored = not slow and (bool(plan.operations) or operation == plain[0])
+            yield Case(transport, allocator, None, order, operation, explored)
+    if plain[0] in (plan.operations or plain):
         peers = [name for name in preset.peers if name in allocators]
         mixed = [name for name in allocators if ALLOCATORS[name].on_gpu]
         for order, peer, allocator in product(surest, peers, mixed):
             if allocator != peer:
-                yield Case(transport, allocator, peer, order, "send", explored=False)
+                yield Case(transport, allocator, peer, order, plain[0], explored=False)
     if not plan.operations:
         few = plan.allocators or preset.side_allocators
         others = [name for name, one in OPERATIONS.items() if plan.preset in one.presets]
-        others.remove("send")
+        others = [name for name in others if name not in plain]
         for operation, order in product(filter(offers, others), surest):
             for allocator in _allocators_for(operation, few):
                 yield Case(transport, allocator, None, order, operation, explored=False)

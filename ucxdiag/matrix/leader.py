@@ -9,21 +9,22 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from ucxdiag.cluster import link, rendezvous
+from ucxdiag.cluster import link, rendezvous, torchrun
 from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.cluster.messages import Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
+from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.follower import Surveyor, unforwarded_settings
-from ucxdiag.matrix.layout import Layout
 from ucxdiag.matrix.progress import showing_progress
 from ucxdiag.matrix.reporting import Reporter, stack_of
 from ucxdiag.matrix.request import Request
 from ucxdiag.matrix.resume import restore
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS
+from ucxdiag.model.worker_protocol import ROUTE_SETTING
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 
@@ -45,7 +46,9 @@ async def send_home(place: Place) -> None:
             everyone.set()
 
     with suppress(UserError, TimeoutError):
-        server, invitation = await link.listen(dismiss, loopback=place.one_host)
+        server, invitation = await link.listen(
+            dismiss, loopback=place.one_host, master=place.master
+        )
         spreading = asyncio.create_task(rendezvous.spread(str(invitation), place, os.environ))
         with closing(server):
             await asyncio.wait_for(everyone.wait(), 2 * _SECONDS_IF_HOPELESS)
@@ -55,7 +58,7 @@ async def send_home(place: Place) -> None:
 class Leader:
     def __init__(self, request: Request, place: Place) -> None:
         self._request, self._place = request, place
-        self._hub = Hub(max(place.size, 2), _welcome(request.layout))
+        self._hub = Hub(max(place.size, 2), _welcome(request))
         self._campaign = Campaign(request.plan, request.layout, self._hub)
         self._reporter = Reporter(
             self._campaign, request.resume[1].started if request.resume else ""
@@ -87,14 +90,18 @@ class Leader:
         _allow_many_connections(hub.size)
         if checkpoint := request.checkpoint:
             checkpoint.begin(self._reporter.snapshot())
-        server, invitation = await link.listen(hub.serve, loopback=self._place.one_host)
+        place, refused = self._place, asyncio.Event()
+        server, invitation = await link.listen(
+            hub.serve, loopback=place.one_host, master=place.master, refused=refused.set
+        )
         self._chores.append(asyncio.create_task(hub.watch()))
         with closing(server):
             surveyor = Surveyor()
             for rank in sorted(self._local_ranks):
                 line = await link.connect(invitation, same_host=True)
                 self._chores.append(asyncio.create_task(Agent(rank, line, janitor, surveyor).run()))
-            await _assemble(campaign, self._place, invitation)
+            await _assemble(campaign, place, invitation, refused)
+        campaign.fit_to_hosts()
         if request.resume:
             restore(*request.resume, campaign, stack_of(hub))
         if checkpoint:
@@ -109,6 +116,7 @@ class Leader:
                 self._request.checkpoint.finish(report, interrupted=bool(cause))
         finally:
             publish(report)
+        self._hub.announce(report.status)
         return report
 
     async def _dismiss(self) -> None:
@@ -120,12 +128,19 @@ class Leader:
                 print(f"ucxdiag: rank 0: {ended!r}", file=sys.stderr)
 
 
-async def _assemble(campaign: Campaign, place: Place, invitation: link.Invitation) -> None:
+async def _assemble(
+    campaign: Campaign, place: Place, invitation: link.Invitation, refused: asyncio.Event
+) -> None:
     """Wait for the other ranks, unless this one already knows that there is nothing to do."""
     hub = campaign.hub
 
     async def surveys() -> None:
         await hub.surveyed(0)
+        if master := place.master:
+            why = partial(torchrun.absence, master)
+            await hub.assemble(master.patience, lambda: why(wrong_token=refused.is_set()))
+            return
+        campaign.fit_to_hosts()
         hopeless = place.size == 2 and 0 in hub.surveys and campaign.obstacle_for(0)
         await hub.assemble(_SECONDS_IF_HOPELESS if hopeless else rendezvous.PATIENCE_SECONDS)
 
@@ -143,10 +158,16 @@ async def _assemble(campaign: Campaign, place: Place, invitation: link.Invitatio
             task.cancel()
 
 
-def _welcome(layout: Layout) -> Welcome:
-    changes = [*COMBINATIONS, *(column.change for column in layout.columns)]
+def _welcome(request: Request) -> Welcome:
+    planned = (column.change for column in request.layout.columns)
+    changes = [*COMBINATIONS, *REMEDIES["slow-path"], *planned]
     wanted = {name for change in changes for name in change if name.startswith("UCX_")}
-    return Welcome(socket.gethostname(), unforwarded_settings(os.environ), sorted(wanted))
+    return Welcome(
+        socket.gethostname(),
+        unforwarded_settings(os.environ),
+        sorted({*wanted, ROUTE_SETTING}),
+        only_nixl=request.plan.transports == ["nixl"],
+    )
 
 
 def _allow_many_connections(ranks: int) -> None:

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.axes import ALLOCATORS, OPERATIONS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.hub import Hooks, Hub
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.matrix.attempts import CROWDING, Attempt, DeadEnds, combined, settled
 from ucxdiag.matrix.causes import cause_of
+from ucxdiag.matrix.routes import crashed_printing_routes
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
 from ucxdiag.model.cell import EXPLORING, THREAD_LEVEL, Cell, CellSpec, Ranks, not_run
-from ucxdiag.model.worker_protocol import Step, Task, WorkOrder
+from ucxdiag.model.worker_protocol import ROUTE_SETTING, Step, Task, WorkOrder
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class _Slot(NamedTuple):
     #: Whether no other pair is on its hosts.
     quiet: bool
     hooks: Hooks
+    timed: bool = False
 
 
 @dataclass
@@ -65,29 +67,33 @@ class PairRunner:
             for batch in batches.values():
                 group.create_task(self._together(batch) if batch[1:] else self._alone(batch[0], []))
         # Only now is it known which of the plain sends failed too.
-        done = (self.finished[spec.id] for spec in specs if spec.operation != "send")
+        done = (self.finished[spec.id] for spec in specs if not spec.plain)
         self._finish([cell for cell in done if cell.failed])
 
-    async def rerun(self, cell: Cell) -> Cell:
+    async def rerun(self, cell: Cell, *, timed: bool = False) -> Cell:
         """Run a finished cell once more, by itself. Returns that run, and records the sum."""
         spec = CellSpec(**{name: getattr(cell, name) for name in CellSpec.__struct_fields__})
-        fresh = await self.run_fresh(spec)
+        fresh = await self.run_fresh(spec, timed=timed)
         quiet = OPERATIONS[spec.operation].exclusive
         # Other runs of it may have ended meanwhile.
-        self._finish([combined([Attempt(self.finished[cell.id], True), Attempt(fresh, quiet)])])
+        so_far = self.finished[cell.id]
+        both = combined([Attempt(so_far, True), Attempt(fresh, quiet)])
+        if both.verdict == "pass":
+            both.bandwidth = both.bandwidth or so_far.bandwidth
+        self._finish([both])
         return fresh
 
-    async def run_fresh(self, spec: CellSpec) -> Cell:
+    async def run_fresh(self, spec: CellSpec, *, timed: bool = False) -> Cell:
         """One run that is not recorded, even where the start-up is known to fail."""
         for quiet in (OPERATIONS[spec.operation].exclusive, True):
             async with self.rules.slots.hold(self.ranks, exclusive=quiet) as take_turn:
-                result = await self._start_pair([spec], _Slot(quiet, Hooks(take_turn)))
+                result = await self._start_pair([spec], _Slot(quiet, Hooks(take_turn), timed))
             if not result.starved:
                 break
         return result.cells[0]
 
     def _may_share(self, spec: CellSpec) -> bool:
-        sharing = ALLOCATORS[spec.allocator].may_share and OPERATIONS[spec.operation].may_share
+        sharing = ALLOCATORS[spec.allocator].may_share and spec.plain
         # Mixed cells gain nothing: the sides would disagree on which buffers are safe to share.
         return sharing and not (spec.peer_allocator or self.rules.isolate)
 
@@ -99,7 +105,11 @@ class PairRunner:
             forced = self.rules.require_ucx and spec.transport == "mpi"
             if forced and (why := why_mpi_lacks_ucx(survey.host)):
                 return why
-            for name, value in spec.settings.items():
+            ucx = survey.host.ucx_for(spec.transport)
+            if TRANSPORTS[spec.transport].direct and not ucx.path:
+                return ucx.problem or "no UCX loads"
+            # The survey knows the settings of one UCX only.
+            for name, value in spec.settings.items() if ucx.path == survey.host.ucx.path else ():
                 if value is not None and name in survey.absent_modules:
                     return f"UCX has not loaded the module that reads {name} here"
                 if value is not None and name in survey.lacking:
@@ -200,22 +210,35 @@ class PairRunner:
         (cell,) = (await self._run_workers([replace(spec, operation="send")], slot)).cells
         return cell.stage not in ("start", "context", "init")
 
-    async def _run_workers(self, specs: list[CellSpec], slot: _Slot) -> PairResult:
-        crowded = not (slot.quiet or self.rules.isolate or OPERATIONS[specs[0].operation].measures)
+    async def _run_workers(
+        self, specs: list[CellSpec], slot: _Slot, *, ask_route: bool = True
+    ) -> PairResult:
         seed, began = secrets.token_hex(8), time.monotonic()
-        orders = (self._order(specs, 0, seed, crowded), self._order(specs, 1, seed, crowded))
+        orders = (self._order(specs, 0, seed), self._order(specs, 1, seed))
+        for order in orders:
+            order.timed, order.ask_route = slot.timed, order.ask_route and ask_route
+            order.crowded = not (slot.quiet or self.rules.isolate or order.measures)
         records = await self.rules.hub.run(
             self.ranks, orders, specs[0].settings, self.rules.timeout, slot.hooks
         )
+        if ask_route and any(map(crashed_printing_routes, records)):
+            return await self._run_workers(specs, slot, ask_route=False)
         conclusion = verdicts_of(specs, records, self.rules.timeout)
+        first, second = (self.rules.hub.surveys[rank].host for rank in self.ranks)
+        no_rdma = first.name != second.name and not (first.node.has_rdma and second.node.has_rdma)
         for cell in filter(None, [*conclusion.cells, conclusion.unattributed]):
+            if not ask_route:
+                cell.route_reason = "UCX crashed when it was asked, so the cell ran again unasked"
+            if cell.route and cell.route.kind == "software":
+                cell.route.unavoidable = no_rdma and not OPERATIONS[cell.operation].one_sided
             cell.isolated = len(specs) == 1
             cell.seconds = round((time.monotonic() - began) / len(specs), 3)
         return conclusion
 
-    def _order(self, specs: list[CellSpec], side: int, seed: str, crowded: bool) -> WorkOrder:
+    def _order(self, specs: list[CellSpec], side: int, seed: str) -> WorkOrder:
         rank, first = self.ranks[side], specs[0]
-        host = self.rules.hub.surveys[rank].host
+        survey, own_ucx = self.rules.hub.surveys[rank], TRANSPORTS[first.transport].own_ucx
+        host = survey.host
         # Someone who varies the library path means to test another UCX than the site's.
         same_libraries = not any(name.startswith("LD_LIBRARY") for name in first.settings)
         nodes = [task.node for one in self.ranks if (task := self.rules.hub.surveys[one].slurm)]
@@ -228,17 +251,18 @@ class PairRunner:
             seed=seed,
             device=self.rules.slots.devices[rank],
             cudart=host.cuda.runtime_path,
-            libucp=host.ucx.path if same_libraries else None,
+            libucp=host.ucx.path if same_libraries and not own_ucx else None,
             require_ucx=self.rules.require_ucx,
-            crowded=crowded,
+            # A UCX that lacks the setting would warn of it.
+            ask_route=own_ucx or ROUTE_SETTING not in survey.lacking,
             step=Step(self.rules.srun, nodes) if self.rules.srun else None,
         )
 
     def _finish(self, cells: list[Cell]) -> None:
         hosts = [self.rules.hub.surveys[rank].host for rank in self.ranks]
-        installations = [host.ucx for host in hosts]
         built_in = any(host.mpi.ucx_built_in for host in hosts)
         for cell in cells:
+            installations = [host.ucx_for(cell.transport) for host in hosts]
             plain = self.finished.get(cell.with_operation("send"))
             cause = cell.failed and cause_of(cell, installations, plain, ucx_built_in=built_in)
             cell.finding = cause or None

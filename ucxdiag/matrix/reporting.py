@@ -67,6 +67,7 @@ class Reporter:
         circumstances = self._circumstances(ending)
         report.complete = campaign.finished and not campaign.hub.lost
         report.site_mpi, report.srun = campaign.site_mpi, campaign.srun
+        report.without_mpi = campaign.without_mpi
         if campaign.finished:
             report.recommendation, report.workarounds = campaign.advice
         if report.site_mpi and report.site_mpi.uses_ucx:

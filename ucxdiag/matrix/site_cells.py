@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Collection, Hashable
 from typing import cast
 
+from ucxdiag.axes import OPERATIONS
+from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.fix.comparison import Effect, Key, Outcomes, compare
 from ucxdiag.fix.confirmation import MIN_TURNS
 from ucxdiag.fix.search import Score
@@ -15,15 +17,19 @@ from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Change, Confirmation
 
 _MOST_LOOKS = 4 * MIN_TURNS
+#: A better route that is not this much faster is no fix.
+_LEAST_GAIN = 1.2
 
 
 def _kind(cell: Cell) -> Hashable:
     """In a sweep, one pair stands for all that fail a case for one cause.
 
-    Where the failure shows its mechanism, one start-up order stands for the others too.
+    Where the failure shows its mechanism, one start-up order stands for the others too, and
+    NIXL's refusal of a buffer for either direction.
     """
-    order = None if cell.self_evident else cell.order
-    return cell.transport, cell.allocators, order, cell.operation, cell.finding
+    order = None if cell.self_evident or cell.crawls else cell.order
+    operation = None if cell.refused else cell.operation
+    return cell.transport, cell.allocators, order, operation, cell.finding
 
 
 class SiteCells:
@@ -41,11 +47,23 @@ class SiteCells:
         self._columns, self._plan, self._incurable = columns, plan, incurable
         #: The cases on which changes are tried; None for all.
         self.cases: list[Case] | None = None
+        #: By column, transport and operation: whether leaving the software route made it faster.
+        self._gains: dict[tuple[str, str, str], asyncio.Future[bool]] = {}
         self._confirmations: list[tuple[Change, Confirmation]] = []
 
     @property
     def as_set(self) -> Outcomes:
         return self.counting(self._columns.results.column(SITE_COLUMN))
+
+    @property
+    def crawling(self) -> list[Cell]:
+        return [cell for cell in self.as_set.values() if cell.crawls]
+
+    @property
+    def speed_remedies(self) -> list[Change]:
+        """Those that the site's slow cells call for, and that it has not set already."""
+        remedies = map(self._columns.changed, REMEDIES["slow-path"]) if self.crawling else ()
+        return list(filter(None, remedies))
 
     def counting(self, cells: Outcomes) -> Outcomes:
         """All but the plan's known failures."""
@@ -56,22 +74,47 @@ class SiteCells:
 
     async def effect(self, change: Change, purpose: Purpose = "fix") -> Effect:
         after = await self.under(change, purpose)
-        return compare(self.as_set, after)
+        effect = compare(self.as_set, after)
+        real = [one for one in effect.sped_up if self._may_gain(change, one)]
+        return effect._replace(sped_up=real)
+
+    def _may_gain(self, change: Change, cell: Cell) -> bool:
+        gain = self._gains.get((column_name(change), cell.transport, cell.operation))
+        return not (cell.crawls and gain and gain.done()) or gain.result()
+
+    async def _gains_speed(self, change: Change, cell: Cell) -> bool:
+        """A route is only UCX's word. One cell of each operation is timed without and with."""
+
+        async def timed() -> bool:
+            sides = (Column(one, "fix") for one in ({}, change))
+            runs = await asyncio.gather(
+                *(self._columns.rerun(one, cell.key, timed=True) for one in sides)
+            )
+            before, after = (run and run.bandwidth for run in runs)
+            return bool(before and after and after.median > _LEAST_GAIN * before.median)
+
+        name = column_name(change), cell.transport, cell.operation
+        if name not in self._gains:
+            self._gains[name] = asyncio.ensure_future(timed())
+        return await self._gains[name]
 
     async def screen(self, change: Change) -> Score:
         effect = await self.effect(change)
         while effect.cured and effect.broken and await self._look_again(change, effect.broken[0]):
             effect = await self.effect(change)
-        cured = {_kind(one): one for one in reversed(effect.cured + effect.sped_up)}
+        faster = [one for one in effect.sped_up if OPERATIONS[one.operation].can_be_timed]
+        cured = {_kind(one): one for one in reversed(effect.cured + faster)}
         left = [cell for cell in effect.remaining if not cell.intermittent]
         # A core cell decides who gets the fix, so edge cells' runs are no proof of it.
         causes: dict[Hashable, object] = {
             one.key: (one.finding, one.core) for one in cured.values()
         }
+        tried_for_speed = all(one.items() <= change.items() for one in self.speed_remedies)
         return Score(
             cured={} if effect.broken else causes,
             shortfall=(sum(cell.core for cell in left), len(left), -len(effect.sped_up)),
-            complete=all(cell.finding in self._incurable for cell in left),
+            complete=all(cell.finding in self._incurable for cell in left)
+            and (tried_for_speed or not self.crawling or len(effect.sped_up) >= len(self.crawling)),
         )
 
     async def _look_again(self, change: Change, broken: Cell) -> bool:
@@ -91,9 +134,15 @@ class SiteCells:
         key = cast(Key, failure)
         columns = (self._columns.results.column(column_name(one)) for one in ({}, change))
         before, after = (column[key] for column in columns)
-        run = await self._columns.rerun(Column(change if changed else {}, "fix"), key)
+        rerun = self._columns.rerun(Column(change if changed else {}, "fix"), key)
+        if changed and before.crawls:
+            run, gains = await asyncio.gather(rerun, self._gains_speed(change, before))
+            return bool(gains and run and run.verdict == "pass" and run.route and not run.crawls)
+        run = await rerun
         if run is None or run.verdict == "skipped":  # It shows neither the failure nor the cure.
             return not changed
+        if before.crawls:
+            return not run.crawls
         if not before.failed:  # Its failure is to be slow.
             if changed:
                 return much_slower(before.bandwidth, run.bandwidth)

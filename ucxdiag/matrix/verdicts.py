@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from ucxdiag.axes import OPERATIONS
+from ucxdiag.matrix.routes import route_of
 from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict, not_run
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
 from ucxdiag.text import signal_name
@@ -126,6 +127,8 @@ def _failure(
         copied = cell.crash.in_device_buffer and _UCX_CODE.match(caller)
         if cell.detected is None and copied and not OPERATIONS[cell.operation].one_sided:
             cell.detected = "host"
+    if cell.refused:
+        cell.detected, cell.reason = "host", f"{reason}: VRAM memory is detected as host"
     return cell
 
 
@@ -142,6 +145,13 @@ def _cell(
         cell.path, cell.libucp = connected.path, connected.libucp
         cell.ucx_version, cell.cache_active = connected.ucx_version, connected.cache_active
         cell.environment = connected.environment
+        loaded = [one.connected.cuda_transports for one in records if one.connected]
+        cell.cuda_transports = None if None in loaded else all(loaded)
+    route = route_of(spec, records) if cell.path in (None, "UCX") else "it did not go through UCX"
+    if isinstance(route, str):
+        cell.route_reason = route
+    else:
+        cell.route = route
     return cell
 
 

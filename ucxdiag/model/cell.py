@@ -1,13 +1,13 @@
 """A cell: one experiment, and what was observed when it ran."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from ucxdiag.axes import ALLOCATORS, OPERATIONS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.model.settings import Change
 
@@ -33,6 +33,10 @@ THREAD_LEVEL = "thread-level"
 #: Leaving the fast path costs a factor of ten or more; noise costs far less than this.
 _SLOWDOWN = 3
 Ranks: TypeAlias = tuple[int, int]
+#: Straight between the buffers; through UCX's own buffers; or emulated with messages.
+RouteKind: TypeAlias = Literal["zero-copy", "staged", "software"]
+#: Fastest first.
+ROUTE_KINDS: tuple[RouteKind, ...] = get_args(RouteKind)
 
 
 class Crash(Struct, kw_only=True):
@@ -56,6 +60,21 @@ class Bandwidth(Struct, kw_only=True):
     median: float
     low: float
     high: float
+
+
+class Route(Struct, kw_only=True):
+    """How the cell's largest message travelled, by UCX's own account."""
+
+    kind: RouteKind
+    #: Each as `transport/device`. UCX names none for some copies through shared memory.
+    lanes: list[str]
+    #: UCX's own words for it.
+    protocol: str = ""
+    #: Whether it is a send between hosts that have no RDMA, for which there is no other route.
+    unavoidable: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.kind} over {', '.join(self.lanes)}" if self.lanes else self.kind
 
 
 class CellSpec(Struct, kw_only=True):
@@ -98,10 +117,20 @@ class CellSpec(Struct, kw_only=True):
         return any(name in ALLOCATORS and ALLOCATORS[name].edge for name in self.allocators)
 
     @property
+    def plain(self) -> bool:
+        """Whether its operation is what its transport's users ordinarily do."""
+        record = TRANSPORTS.get(self.transport)
+        return self.operation in (record.plain if record else ("send",))
+
+    @property
+    def unsupported(self) -> bool:
+        known = self.operation in OPERATIONS
+        return known and OPERATIONS[self.operation].unsupported and not self.plain
+
+    @property
     def core(self) -> bool:
         """Whether a failure here, under the site's settings, is critical and not a warning."""
-        unsupported = self.operation in OPERATIONS and OPERATIONS[self.operation].unsupported
-        return not self.edge and not unsupported
+        return not self.edge and not self.unsupported
 
 
 class Cell(CellSpec, kw_only=True):
@@ -123,6 +152,9 @@ class Cell(CellSpec, kw_only=True):
     bandwidth: Bandwidth | None = None
     #: Half a round trip of a small host message, as the lower quartile of many rounds.
     latency_ns: int | None = None
+    #: Null where UCX cannot say; `route_reason` then says why.
+    route: Route | None = None
+    route_reason: str = ""
     #: What was seen to carry the cell's messages: "UCX", "Open MPI's ob1".
     path: str | None = None
     #: The libucp that was seen to carry the cell's messages, and its version.
@@ -130,6 +162,8 @@ class Cell(CellSpec, kw_only=True):
     ucx_version: str | None = None
     #: Whether UCX's memory type cache really existed, whatever the settings asked for.
     cache_active: bool | None = None
+    #: Whether that UCX had loaded its CUDA transports, on both ranks.
+    cuda_transports: bool | None = None
     #: The first rank's UCX_* variables once the transport had loaded and added its own.
     environment: dict[str, str] = {}
     ranks: list[int] = []
@@ -168,7 +202,19 @@ class Cell(CellSpec, kw_only=True):
     @property
     def self_evident(self) -> bool:
         """Whether one run shows the failure's mechanism, so that chance is no explanation."""
-        return self.verdict == "misdetected" or bool(self.crash and self.crash.in_device_buffer)
+        touched = bool(self.crash and self.crash.in_device_buffer)
+        return self.verdict == "misdetected" or touched or self.refused
+
+    @property
+    def refused(self) -> bool:
+        """Whether NIXL would not register the buffer, because UCX called it host memory."""
+        return self.verdict == "error" and "VRAM memory is detected as host" in self.log
+
+    @property
+    def crawls(self) -> bool:
+        """Whether its GPU memory arrives, but by a software route where there could be a better."""
+        software = self.route and self.route.kind == "software" and not self.route.unavoidable
+        return bool(software) and self.verdict == "pass" and self.actual not in (None, "host")
 
     @property
     def intermittent(self) -> bool:
@@ -176,7 +222,13 @@ class Cell(CellSpec, kw_only=True):
 
 
 def not_run(spec: CellSpec, reason: str) -> Cell:
-    return Cell(**asdict(spec), verdict="skipped", reason=reason, runs=0)
+    return Cell(
+        **asdict(spec),
+        verdict="skipped",
+        reason=reason,
+        route_reason="the cell did not run",
+        runs=0,
+    )
 
 
 def column_name(change: Mapping[str, str | None]) -> str:

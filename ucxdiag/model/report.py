@@ -91,6 +91,8 @@ class Report(Struct, kw_only=True):
     recommendation: Recommendation | None = None
     workarounds: list[Workaround] = []
     site_mpi: SiteMpi | None = None
+    #: For each cause that fails MPI's cells, one of them again over the transport `ucp`.
+    without_mpi: list[Cell] = []
     #: Empty unless srun started the run.
     srun: list[SrunStart] = []
     #: Failing cells that the plan accepts, by id, with its reason.
@@ -99,6 +101,9 @@ class Report(Struct, kw_only=True):
     not_tested: list[str] = []
     pairs: list[Pair] = []
     host_results: list[HostResult] = []
+
+    def on_nixls_own_ucx(self, cell: Cell) -> bool:
+        return any(host.ucx_for(cell.transport).origin == "nixl" for host in self.stack.hosts)
 
 
 class Checkup(Struct, kw_only=True):

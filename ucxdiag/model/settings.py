@@ -95,6 +95,9 @@ class Recommendation(Struct, kw_only=True):
     #: Ids of the site's failing cells that the change cures, and of those that it does not.
     fixes: list[str] = []
     remaining: list[str] = []
+    #: Ids of the site's cells that it takes off a software route, and of those on one with it.
+    sped_up: list[str] = []
+    still_slow: list[str] = []
     #: Bandwidth with the change over bandwidth without it, where both were measured.
     bandwidth_ratio: float | None = None
     #: Small host messages' time with the change over their time without; null if not measured.

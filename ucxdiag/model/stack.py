@@ -65,8 +65,9 @@ class Ucx(Struct, kw_only=True):
     path: str | None = None
     problem: str | None = None
     problem_parts: Problem | None = None
-    #: What led to this copy: MPI loads it, the linker finds it, or only the libucx wheel has one.
-    origin: Literal["mpi", "linker", "wheel"] | None = None
+    #: What led to this copy: MPI loads it, the linker finds it, only the libucx wheel has one,
+    #: or it is inside NIXL's wheel.
+    origin: Literal["mpi", "linker", "wheel", "nixl"] | None = None
     #: Whether each half of CUDA support loads: transports (libuct_cuda) and hooks (libucm_cuda).
     cuda_transports: bool | None = None
     cuda_hooks: bool | None = None
@@ -120,6 +121,15 @@ class Mpi(Struct, kw_only=True):
     ucx_built_in: bool = False
     #: The site's variables that choose MPI's path or switch its GPU support.
     settings: dict[str, str] = {}
+
+
+class Nixl(Struct, kw_only=True):
+    #: The module that `import nixl` stands for: "nixl_cu12".
+    package: str = ""
+    version: str | None = None
+    #: The UCX inside its wheel. None where it was built against one outside.
+    ucx: Ucx | None = None
+    problem: str | None = None
 
 
 class Gpu(Struct, kw_only=True):
@@ -201,6 +211,13 @@ class Host(Struct, kw_only=True):
     node: Node = field(default_factory=Node)
     #: Importable optional modules (cupy, cuda.bindings, ucp, ucxx, rmm, torch, numba).
     modules: list[str] = []
+    #: None where it is not installed.
+    nixl: Nixl | None = None
+    #: Each libucp that a Python package brings along, by its real path, with that package's folder.
+    python_ucx: dict[str, str] = {}
+
+    def ucx_for(self, transport: str) -> Ucx:
+        return (self.nixl.ucx if self.nixl and transport == "nixl" else None) or self.ucx
 
 
 class Inventory(Struct, kw_only=True):

@@ -8,10 +8,14 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from ucxdiag.axes import OPERATIONS
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.model.cell import Bandwidth, Verdict
 
 StageName: TypeAlias = Literal["start", "context", "init", "allocate", "transfer", "teardown"]
+ROUTE_SETTING = "UCX_PROTO_INFO"
+#: On standard output, among UCX's tables: the cell whose transfers begin here.
+CELL_MARK = b"UCXDIAG_CELL "
 
 
 class Task(Struct):
@@ -44,10 +48,18 @@ class WorkOrder(Struct, kw_only=True):
     require_ucx: bool = True
     #: Whether other pairs may be starting on the same GPU.
     crowded: bool = False
+    #: Whether to time the largest message too, where the operation times nothing by itself.
+    timed: bool = False
+    #: Whether UCX is to print its protocols.
+    ask_route: bool = False
     #: The worker's descriptor for its rank's shared exporter, if it is to use that.
     exporter: int | None = None
     #: Where srun is to start the pair, instead of mpiexec.
     step: Step | None = None
+
+    @property
+    def measures(self) -> str | None:
+        return OPERATIONS[self.operation].measures or ("bandwidth" if self.timed else None)
 
 
 class Stage(Struct, tag=True):
@@ -64,6 +76,7 @@ class Connected(Struct, tag=True, kw_only=True):
     libucp: str | None = None
     ucx_version: str | None = None
     cache_active: bool | None = None
+    cuda_transports: bool | None = None
     environment: dict[str, str] = {}
 
 
@@ -81,6 +94,34 @@ class Allocation(Struct, tag=True):
     size: int
     actual: MemoryType
     detected: MemoryType | None
+
+
+class Traffic(Struct, tag=True):
+    """What decides which of UCX's tables a cell used."""
+
+    cell: str
+    #: The most bytes of its buffers that this side gave UCX at once.
+    size: int
+    #: What UCX takes the largest buffer for.
+    memory: MemoryType | None
+    #: For each of the last messages, a bit for each transport that took a memory key.
+    keys: list[int]
+
+
+class Row(Struct, array_like=True):
+    #: The largest message that it is for; None for no limit.
+    most: int | None
+    protocol: str
+    lanes: str
+
+
+class Table(Struct, array_like=True):
+    """The protocols that UCX has chosen for one operation and kind of memory."""
+
+    #: The cell that was running when it was printed.
+    cell: str | None
+    title: str
+    rows: list[Row]
 
 
 class Outcome(Struct, tag=True):
@@ -118,7 +159,17 @@ class Frame(Struct, tag=True):
 
 
 Event: TypeAlias = (
-    Stage | Connected | Segments | Allocation | Outcome | Deferred | Ready | Share | Signal | Frame
+    Stage
+    | Connected
+    | Segments
+    | Allocation
+    | Traffic
+    | Outcome
+    | Deferred
+    | Ready
+    | Share
+    | Signal
+    | Frame
 )
 
 
@@ -127,6 +178,8 @@ class Record(Struct, kw_only=True):
     stage: Stage
     connected: Connected | None = None
     allocations: list[Allocation] = []
+    traffic: list[Traffic] = []
+    tables: list[Table] = []
     outcomes: list[Outcome] = []
     deferred: list[str] = []
     signal: Signal | None = None
@@ -166,6 +219,8 @@ class Record(Struct, kw_only=True):
             case Allocation():
                 self.allocations = [one for one in self.allocations if one.address != event.address]
                 self.allocations.append(event)
+            case Traffic():
+                self.traffic.append(event)
             case Outcome():
                 self.outcomes.append(event)
             case Deferred():

@@ -16,3 +16,32 @@ int ucxdiag_ping_pong(transfer send, transfer receive, word world, word type, wo
     }
     return error;
 }
+
+/* The same with libucp's ucp_tag_send_nbx and ucp_tag_recv_nbx. */
+typedef intptr_t (*send_call)(word endpoint, word buffer, word size, word tag, const word *);
+typedef intptr_t (*receive_call)(word worker, word buffer, word size, word tag, word, const word *);
+typedef int8_t (*handle_call)(word handle);
+
+enum { IN_PROGRESS = 1, LAST_ERROR = -100 };
+
+int ucxdiag_ucp_ping_pong(send_call send, receive_call receive, handle_call progress,
+                          handle_call check, handle_call release, word worker, word endpoint,
+                          word buffer, word size, int side, int trips)
+{
+    static const word no_options[64];
+    int status = 0;
+
+    for (int message = 0; message < 2 * trips && !status; message++) {
+        intptr_t request = message % 2 == side ? send(endpoint, buffer, size, 0, no_options)
+                                               : receive(worker, buffer, size, 0, 0, no_options);
+        if (LAST_ERROR <= request && request <= 0) {
+            status = request;
+            continue;
+        }
+        while ((status = check(request)) == IN_PROGRESS) {
+            progress(worker);
+        }
+        release(request);
+    }
+    return status;
+}

@@ -1,6 +1,7 @@
 /* Proves that messages go through UCX, and through which copy of it, by counting the calls that
  * other libraries make to its send functions. A mapped libucp proves nothing, and nor does its
- * log: MPI starts UCX before it decides whether to use it. */
+ * log: MPI starts UCX before it decides whether to use it.
+ * It also notes what decides a message's route: its size, and which transports take its keys. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
@@ -9,24 +10,40 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MAX_TAPS = 64, MAX_WATCHED = 16, MAX_OBJECTS = 2048 };
+enum { MAX_TAPS = 64, MAX_WATCHED = 16, MAX_OBJECTS = 2048, MAX_COMPONENTS = 64 };
 
-/* Every tapped function has at most eight integer arguments, and the second is its buffer. */
+/* Every tapped function has at most eight integer arguments, and those that send have their
+ * buffer and its length second and third. */
 typedef uintptr_t word;
 typedef word (*function)(word, word, word, word, word, word, word, word);
 
-static struct { function original; const char *libucp; } taps[MAX_TAPS];
+static struct { function original; const char *libucp; int sends; } taps[MAX_TAPS];
 static struct { word start, end; } watched[MAX_WATCHED];
-static int tap_count, watched_count, last_tap;
-static unsigned long calls, watched_calls;
+static int tap_count, watched_count, last_tap = -1;
+static unsigned long calls, longest, keys;
+static word components[MAX_COMPONENTS];
 
-static void count(int tap, word buffer)
+static void count(int tap, word buffer, word length)
 {
     last_tap = tap;
     calls++;
     for (int i = 0; i < watched_count; i++) {
-        watched_calls += watched[i].start <= buffer && buffer < watched[i].end;
+        if (watched[i].start <= buffer && buffer < watched[i].end && length > longest) {
+            longest = length;
+        }
     }
+}
+
+static word note_key(word component, word status)
+{
+    for (int i = 0; i < MAX_COMPONENTS && !(int8_t)status; i++) {
+        if (!components[i] || components[i] == component) {
+            components[i] = component;
+            keys |= 1UL << i;
+            break;
+        }
+    }
+    return status;
 }
 
 /* One wrapper for each import slot, since two callers may be bound to different copies of UCX.
@@ -38,7 +55,10 @@ static void count(int tap, word buffer)
 #define DEFINE(n) \
     static word wrapper_##n(word a, word b, word c, word d, word e, word f, word g, word h) \
     { \
-        count(n, b); \
+        if (!taps[n].sends) { \
+            return note_key(a, taps[n].original(a, b, c, d, e, f, g, h)); \
+        } \
+        count(n, b, c); \
         return taps[n].original(a, b, c, d, e, f, g, h); \
     }
 #define NAME(n) wrapper_##n,
@@ -84,6 +104,10 @@ static void tap_slot(const struct dl_phdr_info *object, function *slot, const ch
     }
     taps[tap_count].original = (function)original;
     taps[tap_count].libucp = library.dli_fname;
+    taps[tap_count].sends = sends_data(symbol);
+    if (taps[tap_count].sends && last_tap < 0) {
+        last_tap = tap_count;
+    }
     *slot = wrappers[tap_count++];
 }
 
@@ -119,9 +143,10 @@ static void tap_table(const struct dl_phdr_info *object, ElfW(Sxword) table, Elf
 
     for (size_t i = 0; i < length; i++) {
         const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
-        if (symbol->st_shndx == SHN_UNDEF && sends_data(names + symbol->st_name)) {
-            tap_slot(object, (function *)(object->dlpi_addr + relocations[i].r_offset),
-                     names + symbol->st_name);
+        const char *name = names + symbol->st_name;
+        if (symbol->st_shndx == SHN_UNDEF &&
+            (sends_data(name) || strstr(name, "uct_rkey_unpack") == name)) {
+            tap_slot(object, (function *)(object->dlpi_addr + relocations[i].r_offset), name);
         }
     }
 }
@@ -149,7 +174,7 @@ void ucxdiag_tap_install(void)
 
 void ucxdiag_tap_reset(void)
 {
-    calls = watched_calls = watched_count = 0;
+    calls = longest = keys = watched_count = 0;
 }
 
 void ucxdiag_tap_watch(word start, word size)
@@ -165,13 +190,19 @@ unsigned long ucxdiag_tap_calls(void)
     return calls;
 }
 
-unsigned long ucxdiag_tap_watched_calls(void)
+unsigned long ucxdiag_tap_longest(void)
 {
-    return watched_calls;
+    return longest;
+}
+
+/* A bit for each transport that has taken a memory key since the last call. */
+unsigned long ucxdiag_tap_take_keys(void)
+{
+    return __atomic_exchange_n(&keys, 0, __ATOMIC_RELAXED);
 }
 
 /* The libucp of the latest call or, before any, of the first caller found. */
 const char *ucxdiag_tap_libucp(void)
 {
-    return taps[last_tap].libucp;
+    return last_tap < 0 ? NULL : taps[last_tap].libucp;
 }

@@ -14,6 +14,7 @@ _LONGEST_ITEM = 150
 
 def brief_sections(report: Report) -> list[Section]:
     failing = (cell for cell in report.cells if counts_against_site(cell, report))
+    slow = (cell for cell in report.cells if cell.site and cell.crawls)
     # A summary that is a finding's own words needs no second telling.
     findings = [
         f"{one.severity.upper()} {one.id}: {first_sentence(one.summary)}."
@@ -22,6 +23,7 @@ def brief_sections(report: Report) -> list[Section]:
     ]
     lists = {
         "Failing as the site is set": wording.cell_groups(failing),
+        "Slow as the site is set": wording.cell_groups(slow, lambda cell: str(cell.route)),
         "Findings": findings,
         "The site's own settings": workaround_lines(
             [one for one in report.workarounds if one.standing != "untested"]

@@ -11,7 +11,7 @@ from ucxdiag.render import wording
 from ucxdiag.render.document import Page, Section, first_items
 from ucxdiag.render.grid import grouped
 from ucxdiag.render.terminal import page_text
-from ucxdiag.text import some
+from ucxdiag.text import counted, some
 
 _HEADS: dict[Status, str] = {
     "ok": "no regression",
@@ -47,10 +47,17 @@ def diff_text(diff: Diff, old: Report, new: Report, *, colour: bool = False) -> 
         return _by_settings(title, site, (ran[key] for key in ids))
 
     speeds = [f"{one.cell}: {one.old:.1f} -> {one.new:.1f} GB/s" for one in diff.bandwidth]
+    rerouted = {one.cell: f"{one.old} -> {one.new}" for one in diff.routes}
+    routes = wording.cell_groups(
+        (after[key] for key in rerouted if after[key].site), lambda cell: rerouted[cell.id]
+    )
+    if others := sum(not after[key].site for key in rerouted):
+        routes.append(f"{counted(others, 'cell')} under other settings, which the JSON lists")
     sections = [
         *changes("Newly broken", diff.broken),
         *changes("Fixed", diff.fixed),
         *changes("Failing in another way", diff.changed),
+        *_listing("Routes", routes),
         *_listing("Bandwidth", speeds),
         *_listing("Stack", _arrows(diff.stack)),
         *_listing("Settings", _arrows(diff.settings)),

@@ -17,6 +17,7 @@ _ORIGINS = {
     "mpi": "the one that MPI loads",
     "linker": "the first on the library path",
     "wheel": "from the libucx wheel",
+    "nixl": "inside NIXL's wheel",
     None: "",
 }
 _STATES = {"unknown": "no effect", "invalid": "IGNORED", "fatal": "REJECTED", "effective": ""}
@@ -31,7 +32,8 @@ def doctor_text(checkups: Sequence[Checkup]) -> str:
     blocks.append(findings_text(worst.findings))
     if worst.host.name:
         blocks += ["\n".join(stack_lines(worst.host)), "\n".join(settings_lines(worst.host.ucx))]
-    step = "To test transfers, run `mpiexec -n 2 ucxdiag matrix`."
+    launcher = "mpiexec -n 2 " if worst.host.mpi.vendor else ""
+    step = f"To test transfers, run `{launcher}ucxdiag matrix`."
     if worst.status != "ok":
         step = worst.findings[0].next_step
     verdict = verdict_line(f"{worst.status.upper()}: {worst.summary}. Nothing was sent.")
@@ -85,7 +87,7 @@ def _name(host: Host) -> str:
 
 def stack_lines(host: Host) -> list[str]:
     """Everything but the settings."""
-    rows = [*_ucx(host.ucx), *_mpi(host.mpi), *_cuda(host.cuda), *_node(host.node)]
+    rows = [*_ucx(host.ucx), *_mpi(host.mpi), *_wheels(host), *_cuda(host.cuda), *_node(host.node)]
     rows += [("Python", ", ".join(host.modules)), ("System", host.system)]
     return [line for label, text in rows for line in _lay_out(label, text)]
 
@@ -135,6 +137,14 @@ def _mpi(mpi: Mpi) -> Iterator[Row]:
     yield "MPI", f"{mpi.vendor} {mpi.version}{support}{' built in' if mpi.ucx_built_in else ''}"
     yield "", mpi.path or ""
     yield "", mpi.mpiexec or ""
+
+
+def _wheels(host: Host) -> Iterator[Row]:
+    if nixl := host.nixl:
+        own = f"on its own UCX {nixl.ucx.version}" if nixl.ucx else "with no UCX of its own"
+        yield "NIXL", nixl.problem or f"{nixl.version or ''} ({nixl.package}), {own}"
+    for index, path in enumerate(host.python_ucx):
+        yield "" if index else "UCX in wheels", path
 
 
 def _cuda(cuda: Cuda) -> Iterator[Row]:

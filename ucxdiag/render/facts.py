@@ -30,6 +30,7 @@ class Fact(StrEnum):
     BANDWIDTH = "Bandwidth"
     LATENCY = "Latency"
     PATH = "Carried by"
+    ROUTE = "Route"
     LIBUCP = "libucp"
     ENVIRONMENT = "Environment"
     OUTPUT = "Output"
@@ -57,11 +58,18 @@ def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
         Fact.BANDWIDTH: speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
         Fact.LATENCY: cell.latency_ns and f"{cell.latency_ns:,} ns",
         Fact.PATH: cell.path,
+        Fact.ROUTE: _route(cell),
         Fact.LIBUCP: " ".join(filter(None, [cell.ucx_version, cell.libucp])),
         Fact.ENVIRONMENT: "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
         Fact.OUTPUT: cell.log.strip(),
     }
     return {label: str(value) for label, value in facts.items() if value}
+
+
+def _route(cell: Cell) -> str | None:
+    if cell.route:
+        return f"{cell.route} ({cell.route.protocol})" if cell.route.protocol else str(cell.route)
+    return f"unknown: {cell.route_reason}" if cell.route_reason and cell.tested else None
 
 
 def _fault_address(cell: Cell) -> str | None:

@@ -184,6 +184,8 @@ def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
         known = any(cell.id in report.known_failures for cell in failed)
         return Entry(word, marks + _KNOWN if known else marks, "aside", cells)
     passed = all(cell.verdict == "pass" for cell in cells)
+    if passed and any(cell.crawls for cell in cells):
+        return Entry("slow", marks, "aside", cells)
     return Entry(word, marks, "pass" if passed else "untested", cells)
 
 

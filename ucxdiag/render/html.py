@@ -21,7 +21,7 @@ _COLUMNS = 10
 _SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?", "figure": ""}
 _KEY: dict[Tone, str] = {
     "fail": "fails as the site is set",
-    "aside": "fails, but does not count",
+    "aside": "is slow, or fails but does not count",
     "pass": "passes",
     "untested": "not tested",
 }

@@ -17,11 +17,11 @@ from ucxdiag.model.report import Report
 _OURS = re.compile(
     "status|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
     "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
-    r"origin|plugin|compute_mode|vendor|driver|(\w+_)?version"
+    r"origin|kind|protocol|package|plugin|compute_mode|vendor|driver|(\w+_)?version"
 )
 _OUR_WORD = re.compile(r"[\w :+-]+|[\d.]+")
 #: Fields that hold ids or names of columns. Only the values of their settings can be private.
-_IDS = frozenset(["id", "column", "cell", "cells", "fixes", "remaining"])
+_IDS = frozenset(["id", "column", "cell", "cells", "fixes", "remaining", "sped_up", "still_slow"])
 _KEYED_BY_ID = frozenset(["known_failures", "failures"])
 _ID_START = re.compile(r"(?:[\w+-]+/){4}[\w+-]+(?:=|$)|[\w+-]+(?:=|$)|")
 
@@ -63,6 +63,8 @@ def _rewritten(value: Any, field: str, text: Callable[[str], str]) -> Any:
         return type(value)(_rewritten(one, field, text) for one in value)
     if isinstance(value, dict):
         keys = (_rewritten(key, "id", text) if field in _KEYED_BY_ID else key for key in value)
+        if field == "python_ucx":
+            keys = (text(key) for key in value)
         inner = "verdict" if field == "failures" else ""
         return dict(zip(keys, _rewritten(list(value.values()), inner, text), strict=True))
     if isinstance(value, msgspec.Struct):

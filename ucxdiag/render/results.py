@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from ucxdiag.model.cell import SITE_COLUMN, Cell
+from ucxdiag.model.cell import ROUTE_KINDS, SITE_COLUMN, Cell, RouteKind
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Items, Section, first_items
 from ucxdiag.render.grid import (
@@ -19,11 +19,16 @@ from ucxdiag.render.grid import (
     short_settings,
     verdict_grids,
 )
-from ucxdiag.render.wording import cell_groups
+from ucxdiag.render.wording import cell_groups, verified_change
 from ucxdiag.text import counted, size_words, some
 
 #: Each description takes a pass over the report, and a page shows no more than this.
 _MOST_DESCRIBED = 40
+_ROUTE_MEANINGS: dict[RouteKind, str] = {
+    "zero-copy": "the largest message went straight from buffer to buffer",
+    "staged": "it was copied through UCX's own buffers",
+    "software": "it was emulated with messages",
+}
 
 
 def results_section(report: Report, *, compact: bool) -> Section:
@@ -40,6 +45,37 @@ def results_section(report: Report, *, compact: bool) -> Section:
     legend = column_legend([column for key, column in columns.items() if key in drawn])
     blocks.append(Items([*legend, *_entry_legend(grids)]))
     return Section("Results", blocks)
+
+
+def routes_section(report: Report, *, compact: bool) -> Section:
+    """A compact page has the plain operations, as the site is set and with the fix."""
+    change = verified_change(report)
+    cells = [cell for cell in report.cells if cell.verdict == "pass"]
+    if compact:
+        cells = [cell for cell in cells if cell.site or (change and cell.settings == change)]
+        cells = [cell for cell in cells if cell.plain] or cells
+    routed, columns = [cell for cell in cells if cell.route], columns_of(report)
+    ways = grouped(routed, lambda cell: f"{cell.transport} {cell.operation}")
+    blocks: list[Block] = [grid_of(way, few, columns, _route) for way, few in ways.items()]
+    by_kind = grouped(routed, lambda cell: cell.route and cell.route.kind)
+    notes = [
+        f"{kind}: {meaning}{_lanes(by_kind[kind])}."
+        for kind, meaning in _ROUTE_MEANINGS.items()
+        if kind in by_kind
+    ]
+    unknown = grouped((cell for cell in cells if cell.route_reason), lambda cell: cell.route_reason)
+    notes += [f"No route for {counted(len(few), 'cell')}: {why}." for why, few in unknown.items()]
+    return Section("Routes", [*blocks, first_items(notes)] if notes else [])
+
+
+def _route(cells: list[Cell]) -> Entry:
+    kind = max((cell.route.kind for cell in cells if cell.route), key=ROUTE_KINDS.index)
+    return Entry(kind, "", "aside" if any(cell.crawls for cell in cells) else "figure", cells)
+
+
+def _lanes(cells: list[Cell]) -> str:
+    lanes = some(lane for cell in cells if cell.route for lane in cell.route.lanes)
+    return f"; here over {lanes}" if lanes else ""
 
 
 def bandwidth_section(report: Report) -> Section:
@@ -114,6 +150,8 @@ def _entry_legend(grids: Sequence[Grid]) -> Iterator[str]:
     counts = [one for grid in grids if grid.corner == "operation" for one in grid.entries.values()]
     if any(entry.tone in ("fail", "aside") for column in counts for entry in column.values()):
         yield "2/5 fail: two of the five cells that ran failed."
+    if any(entry.word == "slow" for entry in entries):
+        yield "slow: it passes, but GPU memory takes a software route."
     if any(entry.partly_run for entry in entries):
         yield "partial: some of its cells passed and the others were skipped."
     if any(len(column) < len(grid.rows) for grid in grids for column in grid.entries.values()):

@@ -10,6 +10,7 @@ from ucxdiag.render.results import (
     bandwidth_section,
     latency_section,
     results_section,
+    routes_section,
     skipped_lines,
 )
 from ucxdiag.render.snippet_formats import sh_command
@@ -39,6 +40,7 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
     """All but the fix, which goes last in a terminal and first on a page. None is empty."""
     sections = [
         results_section(report, compact=compact),
+        routes_section(report, compact=compact),
         Section("Findings", [Findings(report.findings)] if report.findings else []),
         Section("What users' jobs get", [*_site_mpi(report), *_srun(report)]),
         _listing("The site's own settings", workaround_lines(report.workarounds)),

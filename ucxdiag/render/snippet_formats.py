@@ -1,4 +1,4 @@
-"""How each shell, module system and package manager spells a change, and what it cannot hold.
+"""How each shell, module system, package manager and container spells a change.
 
 A new format is a `Format` and an entry in FORMATS.
 """
@@ -221,6 +221,49 @@ _SPACK = Format(
     for_every_job=True,
 )
 
+
+def _settings(request: Request) -> dict[str, str]:
+    return {name: value for name, value in request.change.items() if value is not None}
+
+
+def _write_dockerfile(request: Request) -> list[str]:
+    escaped = {name: re.sub(r'["\\$]', r"\\\g<0>", one) for name, one in _settings(request).items()}
+    return [f'ENV {name}="{value}"' for name, value in escaped.items()]
+
+
+def _write_kubernetes(request: Request) -> list[str]:
+    lines = ["# Merge into the container's spec.", "env:" if _settings(request) else "env: []"]
+    for name, value in _settings(request).items():
+        # Kubernetes would expand $(NAME), and reads $$ as one $.
+        lines += [f"- name: {_yaml(name)}", f"  value: {_yaml(value.replace('$', '$$'))}"]
+    return lines
+
+
+def _unset_steps(report: Report) -> list[str]:
+    return [
+        f"Remove {name} from the image or spec that sets it, or unset it in the entrypoint. This "
+        "format cannot unset it, and an empty value is not the same."
+        for name, value in verified_change(report).items()
+        if value is None and setting_sources(report).get(name, "environment") == "environment"
+    ]
+
+
+_DOCKERFILE = Format(
+    _write_dockerfile, lambda name, value: _first_of(value), steps_left=_unset_steps
+)
+_ENV_FILE = Format(
+    lambda request: [f"{name}={value}" for name, value in _settings(request).items()],
+    # Docker takes these as they are, but Compose and systemd, which read the same file, do not.
+    lambda name, value: _first_of(value, r"""["'\\$]|^\s|\s$|\s#"""),
+    steps_left=_unset_steps,
+)
+_KUBERNETES = Format(
+    _write_kubernetes,
+    lambda name, value: _first_of(value),
+    nothing=["env: []"],
+    steps_left=_unset_steps,
+)
+
 FORMATS: dict[str, Format] = {
     "sh": _SH,
     "csh": _CSH,
@@ -229,4 +272,7 @@ FORMATS: dict[str, Format] = {
     "ucx-conf": _UCX_CONF,
     "easybuild": _EASYBUILD,
     "spack": _SPACK,
+    "dockerfile": _DOCKERFILE,
+    "env-file": _ENV_FILE,
+    "kubernetes": _KUBERNETES,
 }

@@ -1,6 +1,6 @@
 """What every format says about a report: the verdict, the stack, the fix and the next step."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.findings.culprits import (
@@ -66,9 +66,12 @@ def stack_words(stack: Stack) -> str:
     usual = usual_stack(stack)
     ucx, mpi, cuda = usual.ucx, usual.mpi, usual.cuda
     gpus = some(gpu.name for gpu in cuda.gpus)
+    version = f"{ucx.version} (NIXL's own)" if ucx.origin == "nixl" else ucx.version
+    nixl = next((host.nixl for host in stack.hosts if host.nixl and host.nixl.version), None)
     parts = [
-        f"UCX {ucx.version}" if ucx.version else "no UCX" if ucx.problem else "UCX version unknown",
+        f"UCX {version}" if ucx.version else "no UCX" if ucx.problem else "UCX version unknown",
         f"{mpi.vendor} {mpi.version or ''}".strip() if mpi.vendor else mpi.problem and "no MPI",
+        f"NIXL {nixl.version}" if nixl else None,
         cuda.version and f"CUDA {cuda.version}",
         cuda.driver and f"driver {cuda.driver}",
         f"{len(cuda.gpus)} x {gpus}" if len(cuda.gpus) > 1 else gpus or (cuda.problem and "no GPU"),
@@ -85,14 +88,16 @@ def run_words(report: Report) -> str:
     return ", ".join(filter(None, parts))
 
 
-def cell_groups(cells: Iterable[Cell]) -> list[str]:
+def cell_groups(
+    cells: Iterable[Cell], result: Callable[[Cell], str] = lambda cell: cell.verdict
+) -> list[str]:
     """Cells in a few lines: `mpi send, bcast: async, vmm (segfault)`."""
     operations: dict[tuple[str, str], list[str]] = {}
     by_operation = grouped(cells, lambda cell: (cell.transport, cell.operation))
     for (transport, operation), few in by_operation.items():
         outcome = "; ".join(
             f"{some(map(row_name, same))} ({verdict})"
-            for verdict, same in grouped(few, lambda cell: cell.verdict).items()
+            for verdict, same in grouped(few, result).items()
         )
         operations.setdefault((transport, outcome), []).append(operation)
     return [
@@ -128,6 +133,8 @@ def why_no_change(report: Report) -> str:
         return "No fix: nothing that was tried helps. The findings say what is wrong."
     if failing:
         return "Nothing to change in the settings. The failures that remain are only warnings."
+    if any(cell.site and cell.crawls for cell in report.cells):
+        return "No fix: no setting that was tried takes the slow cells off the software route."
     if advice is None:
         return "No recommendation: this report holds none."
     if has_gaps(report):
@@ -147,6 +154,8 @@ def next_step(report: Report) -> str:
     if advice and change:
         opt_in = advice.scope == "affected-jobs"
         where = "an opt-in module for the affected jobs" if opt_in else "the site's module"
+        if report.stack.ucx.origin == "nixl":  # No module loads that one.
+            where = f"the environment of {'the affected' if opt_in else 'all NIXL'} programs"
         return f"Put the fix in {where}. `ucxdiag recommend REPORT` writes it."
     if not report.complete and any(cell.tested for cell in report.cells):
         return "Finish the run with `ucxdiag matrix --resume REPORT`."
@@ -174,9 +183,10 @@ def effect_of_change(report: Report) -> list[str]:
         cells_words = f"{share} cells that fail" if total > 1 else "the cell that fails"
         lines.append(f"It cures {cells_words} as the site is set.")
     if proof := advice.confirmation:
+        failed = "failed" if not advice.sped_up else "failed or were slow" if cured else "were slow"
         lines.append(
-            f"In interleaved fresh runs, {proof.baseline_failures} of {proof.baseline_runs} failed "
-            f"without it and {proof.failures} of {proof.runs} with it."
+            f"In interleaved fresh runs, {proof.baseline_failures} of {proof.baseline_runs} "
+            f"{failed} without it and {proof.failures} of {proof.runs} with it."
         )
     return lines + price_of_change(report)
 
@@ -185,11 +195,25 @@ def price_of_change(report: Report) -> list[str]:
     """What a verified change costs, who should get it, and what it leaves broken."""
     advice = report.recommendation
     assert advice
-    lines = [cost_words(advice), *scope_words(report)]
+    lines = [*_gains(advice, report), cost_words(advice), *scope_words(report)]
     mpi = report.site_mpi
     if mpi and mpi.uses_ucx is False and not mpi.cured_by_fix:
         lines.append(f"It helps only jobs that use UCX. By default, MPI uses {mpi.path}.")
     return lines + _left_by(advice, report)
+
+
+def _gains(advice: Recommendation, report: Report) -> list[str]:
+    """The first cell that was timed on its software route and off it."""
+    changed = {cell.case: cell for cell in report.cells if cell.settings == advice.change}
+    for was in (cell for cell in report.cells if cell.id in advice.sped_up):
+        now = changed.get(was.case)
+        if was.bandwidth and now and now.bandwidth:
+            return [
+                f"Gain: {was.transport} {was.operation} of {was.allocator} goes from {was.route} "
+                f"({was.bandwidth.median:.2f} GB/s) to {now.route} "
+                f"({now.bandwidth.median:.1f} GB/s)."
+            ]
+    return []
 
 
 def cost_words(advice: Recommendation) -> str:
@@ -203,7 +227,7 @@ def cost_words(advice: Recommendation) -> str:
             f"Cost: the latency of small host messages is {advice.latency_ratio:.1f} times that "
             f"without it{figures}."
         )
-    if advice.bandwidth_ratio is not None:
+    if advice.bandwidth_ratio is not None and not advice.sped_up:
         words += f" Bandwidth with it is {advice.bandwidth_ratio:.0%} of that without it."
     return words
 
@@ -250,6 +274,9 @@ def _left_by(advice: Recommendation, report: Report) -> list[str]:
     after = [one if (one := changed.get(cell.case)) and one.failed else cell for cell in before]
     remaining = cell_groups(after) + [key for key in advice.remaining if key not in cells]
     lines = [f"Still failing with it: {some(remaining, 6)}."] if remaining else []
+    if slow := [cells[key] for key in advice.still_slow if key in cells]:
+        groups = cell_groups(slow, lambda _: "software route")
+        lines.append(f"Slow even with it: {some(groups, 4)}.")
     pairs = zip(before, after, strict=True)
     if silenced := [now for was, now in pairs if now.verdict == "corrupt" != was.verdict]:
         lines.append(f"Beware: it turns a crash into wrong data in {some(cell_groups(silenced))}.")

@@ -1,10 +1,11 @@
 """A loaded libucp, and how to ask it what it takes a pointer for."""
 
 import ctypes
-from ctypes import byref, c_char_p, c_int, c_int8, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_int8, c_size_t, c_uint, c_void_p
 from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
+from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, Words
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
 CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
@@ -12,10 +13,6 @@ CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
 MEMORY_TYPES: dict[int, MemoryType] = {0: "host", 1: "cuda", 2: "cuda-managed"}
 _NO_ELEMENT = -12
 _PRINT_VALUES = 1
-#: UCX's structs start with a mask of the fields in use and grow at the end, so a long zeroed
-#: array of words serves for every version.
-_Words = c_uint64 * 64
-_FEATURES_FIELD, _TAG_FEATURE = 1, 1
 _ADDRESS_AND_LENGTH_FIELDS, _MEMORY_TYPE_FIELD = 0b011, 0b100
 
 
@@ -79,7 +76,7 @@ class ProbeContext:
 
     def __init__(self, ucx: UcxLibrary) -> None:
         self._ucx, self._context = ucx, c_void_p()
-        parameters = _Words(_FEATURES_FIELD, _TAG_FEATURE)
+        parameters = Words(FEATURES_FIELD, TAG_FEATURE)
         if ucx.status_of(
             "ucp_init_version", *ucx.version[:2], parameters, None, byref(self._context)
         ):
@@ -91,10 +88,10 @@ class ProbeContext:
         if self._ucx.version < (1, 11):
             detect = self._ucx.symbols.ucp_memory_type_detect_mds
             return MEMORY_TYPES.get(detect(self._context, c_void_p(address), c_size_t(size)))
-        handle, parameters = c_void_p(), _Words(_ADDRESS_AND_LENGTH_FIELDS, address, size)
+        handle, parameters = c_void_p(), Words(_ADDRESS_AND_LENGTH_FIELDS, address, size)
         if self._ucx.status_of("ucp_mem_map", self._context, parameters, byref(handle)):
             return None
-        attributes = _Words(_MEMORY_TYPE_FIELD)
+        attributes = Words(_MEMORY_TYPE_FIELD)
         failed = self._ucx.status_of("ucp_mem_query", handle, attributes)
         self._ucx.status_of("ucp_mem_unmap", self._context, handle)
         return None if failed else MEMORY_TYPES.get(attributes[3])

@@ -1,5 +1,6 @@
 """One worker's life: start up in the given order, run its cells, and shut down."""
 
+import os
 from functools import partial
 
 import msgspec
@@ -10,10 +11,21 @@ from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.exercise import Exercise
 from ucxdiag.errors import Unavailable
 from ucxdiag.model.cell import Bandwidth
-from ucxdiag.model.worker_protocol import Allocation, Deferred, Outcome, Stage, WorkOrder
+from ucxdiag.model.worker_protocol import (
+    CELL_MARK,
+    Allocation,
+    Deferred,
+    Outcome,
+    Stage,
+    Traffic,
+    WorkOrder,
+)
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.connection import Connection
 from ucxdiag.worker.detection import Detection
+
+#: The largest message, in each direction.
+_LAST_MESSAGES = 2
 
 
 class Session:
@@ -35,12 +47,12 @@ class Session:
         self._enter(Stage("init"))
         self._connection.prove_path()
         theirs = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
-        if self._operation.measures:
+        if self._order.measures:
             self._channel.wait_for_turn()
         # Judging comes last, since asking UCX can change what it does with the next cell.
-        done = [(cell, *self._exercise(cell)) for cell in self._runnable if cell in theirs]
-        for cell, handed_to_ucx, seconds in done:
-            self._judge(cell, handed_to_ucx, seconds)
+        done = [self._exercise(cell) for cell in self._runnable if cell in theirs]
+        for traffic, seconds in done:
+            self._judge(traffic, seconds)
         self._shut_down()
 
     @property
@@ -83,24 +95,32 @@ class Session:
             except Unavailable as error:
                 self._channel.send(Outcome(task.cell, "skipped", str(error)))
 
-    def _exercise(self, cell: str) -> tuple[bool, list[float] | None]:
+    def _exercise(self, cell: str) -> tuple[Traffic, list[float] | None]:
         self._enter(Stage("transfer", cell))
         buffers, tap = self._buffers[cell], self._connection.tap
         self._announce(cell)
         tap.restart(buffers)
+        os.write(1, CELL_MARK + cell.encode() + b"\n")
+        keys = []
+
+        def sending(size: int) -> None:
+            keys.append(tap.take_keys())
+            self._channel.send(Stage("transfer", cell, size))
+
         seconds = self._operation.code(
             Exercise(
                 self._connection.transport,
                 self._gpu,
                 buffers,
                 seed=f"{self._order.seed} {cell}",
-                sending=lambda size: self._channel.send(Stage("transfer", cell, size)),
+                sending=sending,
                 replaced=partial(self._announce, cell),
+                timed=self._order.timed,
             )
         )
         if self._order.require_ucx and not tap.saw_messages:
             raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
-        return tap.saw_buffers, seconds
+        return Traffic(cell, tap.longest, None, [*keys, tap.take_keys()][-_LAST_MESSAGES:]), seconds
 
     def _announce(self, cell: str) -> None:
         for buffer in self._buffers[cell]:
@@ -110,11 +130,12 @@ class Session:
             detected = self._detection.before_transfer(buffer) if self._detection else None
             self._channel.send(Allocation(cell, buffer.address, buffer.size, actual, detected))
 
-    def _judge(self, cell: str, handed_to_ucx: bool, seconds: list[float] | None) -> None:
+    def _judge(self, traffic: Traffic, seconds: list[float] | None) -> None:
+        cell = traffic.cell
         self._enter(Stage("transfer", cell))
         outcome = Outcome(cell, "pass")
-        if seconds and self._operation.measures == "bandwidth":
-            outcome.bandwidth = _bandwidth(self._operation.sizes[0], seconds)
+        if seconds and self._order.measures == "bandwidth":
+            outcome.bandwidth = _bandwidth(self._operation.sizes[-1], seconds)
         elif seconds:
             # Other load spoils the slow rounds, and the very fastest are luck in scheduling.
             outcome.latency_ns = round(sorted(seconds)[len(seconds) // 4] * 1e9)
@@ -122,13 +143,14 @@ class Session:
             actual = cuda.memory_type(buffer.address)
             detected: MemoryType | None = None
             # Where MPI sent copies, UCX never had to decide what the buffers are.
-            if self._detection and handed_to_ucx:
-                detected = self._detection.after_transfers(buffer, actual)
+            if self._detection and traffic.size:
+                traffic.memory = detected = self._detection.after_transfers(buffer, actual)
             self._channel.send(Allocation(cell, buffer.address, buffer.size, actual, detected))
             # "cuda-managed" for "cuda" is no mistake: UCX says that of pool memory on purpose.
             if detected and (detected == "host") != (actual == "host"):
                 reason = f"the data arrived, but UCX takes {actual} memory for {detected} memory"
                 outcome.verdict, outcome.reason = "misdetected", reason
+        self._channel.send(traffic)
         self._channel.send(outcome)
 
     def _shut_down(self) -> None:

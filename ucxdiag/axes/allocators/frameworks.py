@@ -6,6 +6,7 @@ from contextlib import suppress
 from ctypes import byref, c_size_t
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, Request
@@ -166,7 +167,10 @@ def allocate_jax(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_nccl(request: Request) -> Buffer:
-    nccl, address = _libnccl(), c_size_t()
+    try:
+        nccl, address = nvidia_library("libnccl.so.2"), c_size_t()
+    except OSError as error:
+        raise Unavailable(f"{error}; load the site's NCCL module") from None
     if not hasattr(nccl, "ncclMemAlloc"):
         raise Unavailable("this NCCL has no ncclMemAlloc, which came with 2.19")
     status = nccl.ncclMemAlloc(byref(address), c_size_t(request.size))
@@ -175,13 +179,14 @@ def allocate_nccl(request: Request) -> Buffer:
     return Buffer(address.value, request.size, lambda: nccl.ncclMemFree(address))
 
 
-def _libnccl() -> ctypes.CDLL:
+def nvidia_library(name: str) -> ctypes.CDLL:
+    """The site's, or else that of NVIDIA's wheels. Raises OSError."""
     wheels = find_spec("nvidia")
     folders = (wheels and wheels.submodule_search_locations) or []
-    for folder in ("", *(os.path.join(one, "nccl", "lib") for one in folders)):
+    for path in (name, *(one for folder in folders for one in Path(folder).glob("*/lib/" + name))):
         with suppress(OSError):
-            return ctypes.CDLL(os.path.join(folder, "libnccl.so.2"))
-    raise Unavailable("no libnccl.so.2 loads; load the site's NCCL module")
+            return ctypes.CDLL(str(path))
+    raise OSError(f"no {name} loads")
 
 
 @Allocator(

@@ -24,6 +24,17 @@ class Line(Protocol):
         """Trade some bytes. It is also a barrier."""
 
 
+class Window(ABC):
+    """A buffer on each side, which the other side may read and write. Both make every call."""
+
+    @abstractmethod
+    def copy(self, sender: int, *, pushed: bool) -> None:
+        """The sender writes its bytes over if `pushed`, and otherwise the other side reads them."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 class Transport(ABC):
     """Creating one starts UCX and connects the pair."""
 
@@ -48,6 +59,9 @@ class Transport(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def expose(self, buffer: Buffer) -> Window:
+        raise NotImplementedError
 
     def other_path(self) -> str:
         """What carries the messages where UCX does not."""

@@ -6,7 +6,7 @@ from typing import Any
 from ucxdiag.axes.allocators.frameworks import require
 from ucxdiag.axes.buffer import Buffer
 from ucxdiag.axes.records import TransportRecord
-from ucxdiag.axes.transports import Transport
+from ucxdiag.axes.transports import Transport, Window
 from ucxdiag.native import mapped_libraries, native_library
 
 #: Of the name in Open MPI's mca_base_component_t.
@@ -60,6 +60,9 @@ class Mpi(Transport):
         if error:
             raise self.api.Exception(error)
 
+    def expose(self, buffer: Buffer) -> Window:
+        return MpiWindow(self, buffer)
+
     def progress(self) -> None:
         self.world.Iprobe()
 
@@ -75,3 +78,18 @@ class Mpi(Transport):
                 name = ctypes.string_at(start + _COMPONENT_NAME_OFFSET).decode(errors="replace")
                 return f"{vendor}'s {name}"
         return f"{vendor}'s own shared memory or network module"
+
+
+class MpiWindow(Window):
+    def __init__(self, mpi: Mpi, buffer: Buffer) -> None:
+        self._mpi, self._bytes = mpi, mpi.bytes_of(buffer)
+        self._window = mpi.api.Win.Create(mpi.memory(buffer), comm=mpi.world)
+
+    def copy(self, sender: int, *, pushed: bool) -> None:
+        self._window.Fence()
+        if (self._mpi.side == sender) == pushed:
+            (self._window.Put if pushed else self._window.Get)(self._bytes, self._mpi.peer)
+        self._window.Fence()
+
+    def close(self) -> None:
+        self._window.Free()

@@ -19,9 +19,13 @@ def _answers(name: str) -> Answers:
         return
     from ucxdiag.inventory.probes.libmpi import probe_mpi
     from ucxdiag.inventory.probes.ucx import PROBE_SETTINGS, probe_ucx
+    from ucxdiag.inventory.probes.wheels import probe_wheels
 
     site = dict(os.environ)
     os.environ.update(PROBE_SETTINGS)
+    if name == "wheels":
+        yield from probe_wheels(site)
+        return
     libucp = None
     if name == "mpi":
         mpi, libucp = probe_mpi()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from ucxdiag.inventory.installations import LIBUCP
 from ucxdiag.inventory.probes import Answers, linker, load_problem
@@ -33,13 +34,15 @@ _MEM_TYPE_EVENTS = 1 << 20 | 1 << 21
 _UCX_FILE = re.compile(r"libuc[mpst]([-_][\w-]+)?\.so[.\d]*")
 
 
-def probe_ucx(through_mpi: ctypes.CDLL | None, site: Mapping[str, str]) -> Answers:
+def probe_ucx(
+    loaded: ctypes.CDLL | None, site: Mapping[str, str], origin: Literal["mpi", "nixl"] = "mpi"
+) -> Answers:
     ucx = Ucx(wheel_copy=_wheel_copy())
-    library = through_mpi or _load_without_mpi(ucx)
+    library = loaded or _load_without_mpi(ucx)
     if library is None:
         yield {"ucx": ucx}
         return
-    ucx.origin = ucx.origin or "mpi"
+    ucx.origin = ucx.origin or origin
     numbers = [ctypes.c_uint() for _ in range(3)]
     library.ucp_get_version(*map(ctypes.byref, numbers))
     ucx.version = ".".join(str(number.value) for number in numbers)
@@ -48,6 +51,8 @@ def probe_ucx(through_mpi: ctypes.CDLL | None, site: Mapping[str, str]) -> Answe
     wheel_yields = site.get("RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY", "false").lower() != "false"
     if wheel_yields or os.path.dirname(ucx.wheel_copy or "") == os.path.dirname(ucx.path):
         ucx.wheel_copy = None
+    if origin == "nixl":  # Its name is its own, so no other copy can take its place.
+        ucx.other_copies, ucx.wheel_copy = [], None
     yield {"ucx": ucx}
 
     tables = read_tables(library)

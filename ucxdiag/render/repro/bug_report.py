@@ -40,7 +40,7 @@ ucx_info -d                 # transports and devices
 ibv_devinfo -vv             # or ibstat; on hosts with RDMA devices
 rpm -q rdma-core || dpkg -l rdma-core; ofed_info -s
 nvidia-smi
-python3 -m pip list | grep -iE 'mpi4py|ucx|cuda|cupy|rmm|torch|numba'
+python3 -m pip list | grep -iE 'mpi4py|ucx|nixl|cuda|cupy|rmm|torch|numba'
 UCX_LOG_LEVEL=data sh run.sh   # needs a UCX built with --enable-logging"""
 
 
@@ -64,7 +64,8 @@ def _title(cell: Cell, report: Report) -> str:
     version = re.sub(r"[^\d.]", "", cell.ucx_version or report.stack.ucx.version or "")
     memory = " and ".join(dict.fromkeys(cell.allocators))
     subject = f"{cell.transport} {cell.operation} of {memory} memory"
-    return f"{_OUTCOMES[cell.verdict]} in {subject}, UCX {version}"
+    outcome = "Software route" if cell.crawls else _OUTCOMES[cell.verdict]
+    return f"{outcome} in {subject}, UCX {version}"
 
 
 def _description(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterator[str]:

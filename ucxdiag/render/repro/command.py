@@ -10,6 +10,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Mpi
+from ucxdiag.model.worker_protocol import ROUTE_SETTING
 from ucxdiag.names import is_variable
 
 SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
@@ -64,7 +65,8 @@ def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Chan
     if not is_launched(cell):
         layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
     # From 1.20, UCX prints no backtrace unless asked to.
-    return {**site, "UCX_HANDLE_ERRORS": "bt", **layer, **cell.settings}
+    telling = {"UCX_HANDLE_ERRORS": "bt", **({ROUTE_SETTING: "y"} if cell.crawls else {})}
+    return {**site, **telling, **layer, **cell.settings}
 
 
 def _launcher(mpi: Mpi, two_hosts: bool) -> list[str]:

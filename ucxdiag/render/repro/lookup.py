@@ -13,17 +13,19 @@ _SHOWN = 8
 
 
 def all_cells(report: Report) -> list[Cell]:
-    """Those that ran over UCX, then those that ran on the path that MPI chose itself."""
-    return [*report.cells, *(report.site_mpi.cells if report.site_mpi else [])]
+    """Those of the matrix, those on the path that MPI chose itself, and those without MPI."""
+    return [*report.cells, *(report.site_mpi.cells if report.site_mpi else []), *report.without_mpi]
 
 
-def find_cell(cells: Sequence[Cell], typed: str) -> int:
+def find_cell(cells: Sequence[Cell], typed: str, extras: int = 0) -> int:
     """The position of the cell with this id, or of the only one whose id has these parts."""
     ids: dict[str, int] = {}
     for position, cell in enumerate(cells):
         ids.setdefault(cell.id, position)
     matches = [typed] if typed in ids else _matching(list(ids), typed.strip().lower())
     matches = [one for one in matches if cells[ids[one]].verdict != "skipped"] or matches[:1]
+    # A twin without MPI has to be asked for, or it would make a short name ambiguous.
+    matches = [one for one in matches if ids[one] < len(cells) - extras] or matches
     if len(matches) == 1:
         cell = cells[ids[matches[0]]]
         if cell.verdict == "skipped":
@@ -39,7 +41,10 @@ def find_cell(cells: Sequence[Cell], typed: str) -> int:
 
 def failing_words(cells: Sequence[Cell]) -> str:
     failing = sorted((cell for cell in cells if cell.failed), key=_most_wanted_first)
-    return f"these failed:{_listed(failing)}" if failing else "no cell in this report failed"
+    if failing:
+        return f"these failed:{_listed(failing)}"
+    slow = [cell for cell in cells if cell.site and cell.crawls]
+    return f"these are slow:{_listed(slow)}" if slow else "no cell in this report failed"
 
 
 def _matching(ids: list[str], typed: str) -> list[str]:

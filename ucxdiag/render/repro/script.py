@@ -33,6 +33,7 @@ def script(cell: Cell, report: Report) -> str:
         "Needs Python 3.8.",
         f"Reproduces {cell.id}",
         f"Verdict on UCX {cell.ucx_version or report.stack.ucx.version}: {cell.verdict}.",
+        *([f"Its route was {cell.route}."] if cell.route else []),
         *(["That was with an emulated CUDA driver, not a real GPU."] if report.emulated else []),
         f"Run it with `sh {COMMAND_FILE}`, which has the settings that the result depends on.",
     ]
@@ -77,22 +78,27 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
         cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
     request = f"{cut.need('ucxdiag.axes.buffer', 'Request')}(size, gpu.ordinal, {cudart})"
     line = "MpiLine()" if transport.launched else "PipeLine()"
-    options = "".join(f", {name}={value!r}" for name, value in operation.transport_options.items())
+    timed = cell.crawls and operation.can_be_timed
+    wanted = {**operation.transport_options, **({"timed": True} if timed else {})}
+    options = "".join(f", {name}={value!r}" for name, value in wanted.items())
     lines = {
         "init": [f"transport = {code(transport)}(rank(), {line}{options})"],
         "traffic": ["transport.trade_host_messages()"],
         "context": [f"gpu = {cut.need('ucxdiag.axes.cuda', 'Context')}(rank())"],
         "allocate": [f"buffers = [{allocate}({request}) for size in {operation.sizes}]"],
     }
-    if transport.needs:
+    if transport.direct:
+        loading = cut.need("ucxdiag.axes.transports.ucp", "load_libucp")
+        lines["init"].insert(0, f"{loading}({cell.libucp or report.stack.ucx.path!a})")
+    if transport.needs and not transport.own_ucx:
         loading = cut.need("ucxdiag.axes.transports", "import_layer")
         lines["init"].insert(0, f"{loading}({transport.needs!r})")
     yield "# The order matters: UCX builds its memory type cache from what exists at the time."
     for step in (*ORDERS[cell.order].steps, "traffic"):
         yield from lines[step]
     exercise = cut.need("ucxdiag.axes.exercise", "Exercise")
-    run = f"{code(operation)}({exercise}(transport, gpu, buffers))"
-    yield f"print_timing({operation.sizes[0]}, {run})" if operation.measures else run
+    run = f"{code(operation)}({exercise}(transport, gpu, buffers{', timed=True' * timed}))"
+    yield f"print_timing({operation.sizes[-1]}, {run})" if operation.measures or timed else run
     if cell.verdict == "misdetected" and can_show(cell, report):
         yield "check_detection(buffers)"
     yield "transport.line.swap()"

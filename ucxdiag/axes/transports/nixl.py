@@ -1,0 +1,114 @@
+"""NIXL, with which vLLM, SGLang and Dynamo move KV caches."""
+
+import re
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+from ucxdiag.axes.allocators.frameworks import nvidia_library, require
+from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.records import TransportRecord
+from ucxdiag.axes.transports import Transport, Window
+from ucxdiag.errors import Unavailable
+
+#: The first only chooses among the others, and need not be installed.
+NIXL_PACKAGES = ("nixl", "nixl_cu13", "nixl_cu12")
+_IDLE_MICROSECONDS = 1000
+
+
+def import_nixl() -> Any:
+    """Its API module. UCX's hooks need a libcudart, which in an inference server PyTorch loads."""
+    package = require(next(filter(find_spec, NIXL_PACKAGES), "nixl"))
+    api = require(package.__name__ + "._api")
+    for major in re.findall(r"^nixl_cu(\d+)", api.nixl_agent.__module__):
+        with suppress(OSError):
+            nvidia_library("libcudart.so." + major)
+    return api
+
+
+@TransportRecord(
+    "nixl",
+    "NIXL's Python package, on the UCX inside its wheel. `get` is its READ, and `put` its WRITE",
+    programs="NIXL programs, such as vLLM, SGLang and Dynamo",
+    needs=NIXL_PACKAGES[0],
+    or_needs=NIXL_PACKAGES[1:],
+    plain=("get", "put"),
+    own_ucx=True,
+)
+class Nixl(Transport):
+    """Host messages are notifications."""
+
+    def connect(self) -> None:
+        api = import_nixl()
+        create = api.nixlBind.nixlAgent
+
+        def create_patient(name: str, config: Any) -> Any:
+            config.pthrDelay = _IDLE_MICROSECONDS
+            return create(name, config)
+
+        # Its progress thread would spin on a core of its own, and the API has no switch for that.
+        api.nixlBind.nixlAgent = create_patient
+        # Timed ranks may have one core each, for which a progress thread would compete.
+        config = api.nixl_agent_config(enable_prog_thread=not self._timed)
+        self.agent = api.nixl_agent(f"side{self.side}", config)
+        if "UCX" not in self.agent.backends:
+            raise Unavailable("this NIXL has no UCX plug-in that loads")
+        self.peer = f"side{1 - self.side}"
+        self.agent.add_remote_agent(self.line.swap(self.agent.get_agent_metadata()))
+        self._inbox: list[bytes] = []
+
+    def send(self, buffer: Buffer) -> None:
+        self.agent.send_notif(self.peer, buffer.read())
+
+    def receive(self, buffer: Buffer) -> None:
+        buffer.write(self._next_notification())
+
+    def _next_notification(self) -> bytes:
+        def arrived() -> object:
+            self.progress()
+            return self._inbox
+
+        self.wait_until(arrived)
+        return self._inbox.pop(0)
+
+    def meet(self) -> None:
+        self.agent.send_notif(self.peer, b"here")
+        self._next_notification()
+
+    def expose(self, buffer: Buffer) -> Window:
+        return NixlWindow(self, buffer)
+
+    def progress(self) -> None:
+        self._inbox += self.agent.get_new_notifs().get(self.peer, [])
+
+    def close(self) -> None:
+        self.take_turns(lambda: self.agent.remove_remote_agent(self.peer))
+        del self.agent
+
+
+class NixlWindow(Window):
+    def __init__(self, nixl: Nixl, buffer: Buffer) -> None:
+        self._nixl, agent = nixl, nixl.agent
+        kind = "VRAM" if buffer.device else "DRAM"
+        self._registered = agent.register_memory([(buffer.address, buffer.size, 0, "")], kind)
+        self._ours = self._registered.trim()
+        agent.add_remote_agent(nixl.line.swap(agent.get_partial_agent_metadata(self._registered)))
+        self._theirs = agent.deserialize_descs(
+            nixl.line.swap(agent.get_serialized_descs(self._ours))
+        )
+
+    def copy(self, sender: int, *, pushed: bool) -> None:
+        nixl, agent = self._nixl, self._nixl.agent
+        nixl.meet()
+        if (nixl.side == sender) == pushed:
+            name = "WRITE" if pushed else "READ"
+            transfer = agent.initialize_xfer(name, self._ours, self._theirs, nixl.peer)
+            agent.transfer(transfer)
+            nixl.wait_until(lambda: agent.check_xfer_state(transfer) != "PROC")
+            if agent.check_xfer_state(transfer) != "DONE":
+                raise RuntimeError(f"NIXL's {name} failed")
+            agent.release_xfer_handle(transfer)
+        nixl.meet()
+
+    def close(self) -> None:
+        self._nixl.agent.deregister_memory(self._registered)

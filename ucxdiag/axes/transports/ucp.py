@@ -1,0 +1,103 @@
+"""libucp itself, through calls that every release from 1.9 has."""
+
+import ctypes
+import os
+from ctypes import byref, c_int8, c_size_t, c_ssize_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.records import WHEN_NAMED, TransportRecord
+from ucxdiag.axes.transports import Transport
+from ucxdiag.errors import Unavailable
+from ucxdiag.native import native_library
+
+#: UCX's structs start with a mask of the fields in use and grow at the end, so a long zeroed
+#: array of words serves for every version.
+Words = c_uint64 * 64
+FEATURES_FIELD, TAG_FEATURE = 1, 1
+_THREAD_MODE_FIELD, _SINGLE, _MULTI = 1, 0, 2
+_ADDRESS_FIELD, _FLUSH = 1, 1
+_IN_PROGRESS, _LAST_ERROR = 1, -100
+
+
+def load_libucp(path: str | None = None) -> ctypes.CDLL:
+    """Once a path has been loaded, the bare name finds that copy."""
+    try:
+        return ctypes.CDLL(path if path and os.path.exists(path) else "libucp.so.0")
+    except OSError as error:
+        raise Unavailable(f"UCX does not load: {error}") from None
+
+
+@TransportRecord(
+    "ucp",
+    "libucp itself, with no MPI and no other package",
+    programs="programs that call UCX directly",
+    presets=WHEN_NAMED,
+    direct=True,
+)
+class Ucp(Transport):
+    def connect(self) -> None:
+        self._api = load_libucp()
+        self._context, self._worker, self._endpoint = c_void_p(), c_void_p(), c_void_p()
+        version = [c_uint(), c_uint(), c_uint()]
+        self._api.ucp_get_version(*map(byref, version))
+        features = Words(FEATURES_FIELD, TAG_FEATURE)
+        self._call("ucp_init_version", *version[:2], features, None, byref(self._context))
+        mode = Words(_THREAD_MODE_FIELD, _MULTI if self._threads else _SINGLE)
+        self._call("ucp_worker_create", self._context, mode, byref(self._worker))
+        address, length = c_void_p(), c_size_t()
+        self._call("ucp_worker_get_address", self._worker, byref(address), byref(length))
+        theirs = ctypes.create_string_buffer(
+            self.line.swap(ctypes.string_at(address, length.value))
+        )
+        self._api.ucp_worker_release_address(self._worker, address)
+        peer = Words(_ADDRESS_FIELD, ctypes.addressof(theirs))
+        self._call("ucp_ep_create", self._worker, peer, byref(self._endpoint))
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        self._check(name, c_int8(getattr(self._api, name)(*arguments)).value)
+
+    def _check(self, name: str, status: int) -> None:
+        if status:
+            self._api.ucs_status_string.restype = ctypes.c_char_p
+            raise RuntimeError(f"{name}: {self._api.ucs_status_string(status).decode()}")
+
+    def _complete(self, name: str, *arguments: Any) -> None:
+        """Such a call returns a request, or else a status in its place."""
+        start = getattr(self._api, name)
+        start.restype = c_ssize_t
+        request = start(*arguments)
+        if _LAST_ERROR <= request <= 0:
+            self._check(name, request)
+            return
+
+        def status() -> int:
+            self.progress()
+            return c_int8(self._api.ucp_request_check_status(c_void_p(request))).value
+
+        self.wait_until(lambda: status() != _IN_PROGRESS)
+        self._check(name, status())
+        self._api.ucp_request_free(c_void_p(request))
+
+    def send(self, buffer: Buffer) -> None:
+        words = map(c_size_t, (buffer.address, buffer.size, 0))
+        self._complete("ucp_tag_send_nbx", self._endpoint, *words, Words())
+
+    def receive(self, buffer: Buffer) -> None:
+        words = map(c_size_t, (buffer.address, buffer.size, 0, 0))
+        self._complete("ucp_tag_recv_nbx", self._worker, *words, Words())
+
+    def ping_pong(self, buffer: Buffer, trips: int) -> None:
+        names = ("tag_send_nbx", "tag_recv_nbx", "worker_progress", "request_check_status")
+        calls = [self._api["ucp_" + name] for name in (*names, "request_free")]
+        where = self._worker, self._endpoint, c_size_t(buffer.address), c_size_t(buffer.size)
+        status = native_library("ping_pong").ucxdiag_ucp_ping_pong(*calls, *where, self.side, trips)
+        self._check("a small message", status)
+
+    def progress(self) -> None:
+        self._api.ucp_worker_progress(self._worker)
+
+    def close(self) -> None:
+        self.take_turns(lambda: self._complete("ucp_ep_close_nb", self._endpoint, _FLUSH))
+        self._api.ucp_worker_destroy(self._worker)
+        self._api.ucp_cleanup(self._context)

@@ -1,0 +1,80 @@
+"""Joining pods or hosts that no MPI launcher started, by torchrun's variables and a token."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ucxdiag.cluster.link import Invitation, Link, WrongToken, connect
+from ucxdiag.cluster.ranks import Master, Place, place_in_job
+from ucxdiag.cluster.rendezvous import PATIENCE_SECONDS
+from ucxdiag.errors import UserError
+from ucxdiag.text import shown
+
+_TOKEN, _PATIENCE = "UCXDIAG_TOKEN", "UCXDIAG_JOIN_SECONDS"
+_LOOPBACK = ("localhost", "127.0.0.1")
+_SECONDS_BETWEEN_TRIES = 0.5
+
+
+def place_in_run(environment: Mapping[str, str]) -> Place:
+    """An MPI launcher's ranks inherit a pod's RANK, and torchrun's inherit srun's variables."""
+    launched = place_in_job(environment)
+    by_mpi = any(name in environment for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK"))
+    outer = launched.size > 1 and (by_mpi or _TOKEN not in environment)
+    if outer and "TORCHELASTIC_RUN_ID" not in environment:
+        return launched
+    if not ("WORLD_SIZE" in environment and (_TOKEN in environment or "RANK" in environment)):
+        return launched
+    size = _number(environment, "WORLD_SIZE", 1, 1 << 20)
+    if size == 1:
+        return Place()
+    if missing := [name for name in (_TOKEN, "MASTER_ADDR") if not environment.get(name)]:
+        raise UserError(
+            f"WORLD_SIZE is {size}, but {missing[0]} is not set. To join the ranks, give them all "
+            f"the same {_TOKEN}, MASTER_ADDR and MASTER_PORT; to test this host alone, unset "
+            "WORLD_SIZE"
+        )
+    # torchrun keeps MASTER_PORT for its own store.
+    taken = environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    port = _number(environment, "MASTER_PORT", 1, 65535 - taken) + taken
+    one_host = environment.get("LOCAL_WORLD_SIZE") == str(size)
+    one_host |= environment["MASTER_ADDR"] in _LOOPBACK
+    address = "127.0.0.1" if one_host else environment["MASTER_ADDR"]
+    seconds = _number({_PATIENCE: str(PATIENCE_SECONDS), **environment}, _PATIENCE, 1, 86400)
+    master = Master(address, port, environment[_TOKEN], seconds)
+    return Place(_number(environment, "RANK", 0, size - 1), size, one_host, master)
+
+
+def _number(environment: Mapping[str, str], name: str, least: int, most: int) -> int:
+    with suppress(KeyError, ValueError):
+        if least <= (number := int(environment[name])) <= most:
+            return number
+    given = shown(environment[name]) if name in environment else "not set"
+    raise UserError(f"{name} is {given}; it must be a whole number from {least} to {most}")
+
+
+async def join_master(master: Master) -> Link:
+    """Rank 0 may start later, and its name may not resolve until then."""
+    where = f"{master.address}, TCP port {master.port}"
+    invitation = Invitation(master.token, master.port, (master.address,))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(master.patience):
+            while True:
+                try:
+                    return await connect(invitation, same_host=False)
+                except WrongToken:
+                    raise UserError(
+                        f"what answers at {where} does not have this {_TOKEN}. Give every rank the "
+                        "same one, and a MASTER_PORT that nothing else uses"
+                    ) from None
+                except UserError:
+                    await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+    raise UserError(
+        f"rank 0 did not answer at {where} within {master.patience} s. Check MASTER_ADDR and the "
+        f"network policy, or raise {_PATIENCE}"
+    )
+
+
+def absence(master: Master, *, wrong_token: bool) -> str:
+    """Why rank 0 counts a rank as lost that never came."""
+    words = f"it did not join on TCP port {master.port} within {master.patience} s ({_PATIENCE})"
+    return f"{words}, and a peer came with another {_TOKEN}" if wrong_token else words
