@@ -198,7 +198,8 @@ def _between_windows(exercise: Exercise, *, pushed: bool) -> list[float] | None:
             window.copy(sender, pushed=pushed)
             buffer.verify(expected)
         if exercise.timed and buffer is exercise.buffers[-1]:
-            seconds = _time_rounds(exercise, buffer, partial(window.copy, pushed=pushed))
+            # One way only: two processes that take turns on one GPU would time its switching.
+            seconds = _time_rounds(exercise, buffer, partial(window.copy, pushed=pushed), (0, 0))
         window.close()
     return seconds
 
@@ -328,14 +329,19 @@ def bandwidth(exercise: Exercise) -> list[float]:
     return _time_rounds(exercise, buffer, partial(exercise.transport.move, buffer))
 
 
-def _time_rounds(exercise: Exercise, buffer: Buffer, move: Callable[[int], object]) -> list[float]:
+def _time_rounds(
+    exercise: Exercise,
+    buffer: Buffer,
+    move: Callable[[int], object],
+    senders: tuple[int, int] = (0, 1),
+) -> list[float]:
     """The first round also times the wait for the peer to start, so it is left out."""
     expected = exercise.load(buffer, 0, "timed")
     exercise.begin(buffer.size)
     seconds = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
-        for sender in (0, 1) * _TRIPS_PER_ROUND:
+        for sender in senders * _TRIPS_PER_ROUND:
             move(sender)
         seconds.append((time.perf_counter() - start) / (2 * _TRIPS_PER_ROUND))
     buffer.verify(expected)

@@ -113,6 +113,10 @@ class Operation(Record):
         options = {"timed": bool(self.measures), "threads": self.threads}
         return {name: value for name, value in options.items() if value}
 
+    def sizes_over(self, transport: "TransportRecord", *, timed: bool) -> tuple[int, ...]:
+        usual = timed or self.name not in transport.plain or not transport.sizes
+        return self.sizes if usual else transport.sizes
+
     def runs_over(self, transport: str) -> bool:
         return transport in self.transports
 
@@ -123,6 +127,8 @@ class TransportRecord(Record):
 
     #: What its users ordinarily do. These run with every allocator, and may share processes.
     plain: tuple[str, ...] = ("send",)
+    #: Of their buffers, where the usual ones would take too long. Timed runs keep those.
+    sizes: tuple[int, ...] = ()
     #: Whether it calls libucp itself, so that there is no other path for it to take.
     direct: bool = False
     #: Whether it may bring a UCX of its own, which is then the one to test.

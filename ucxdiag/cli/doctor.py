@@ -37,9 +37,10 @@ def command(
 async def _check(place: Place, timeout: float, *, as_json: bool) -> int:
     import asyncio
 
-    from ucxdiag.inventory.host import take_inventory
+    from ucxdiag.inventory.host import take_inventory, ucx_in_python
 
     probing = asyncio.create_task(take_inventory(os.environ, timeout))
+    copies = asyncio.create_task(ucx_in_python(os.environ, timeout))
     # Let the probes start, so that the rest is imported while they run.
     await asyncio.sleep(0.001)
     from ucxdiag.doctor import check_host, compare_hosts, worst_first
@@ -47,6 +48,7 @@ async def _check(place: Place, timeout: float, *, as_json: bool) -> int:
     from ucxdiag.render.checkup import doctor_json, doctor_text
 
     inventory = await probing
+    inventory.host.python_ucx = await copies
     results, unheard = [(inventory.host, check_host(inventory))], 0
     if place.size > 1 and not place.one_host:
         from ucxdiag.cluster.gather import gather

@@ -9,11 +9,13 @@ import signal
 import socket
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import msgspec
 from msgspec import convert
 
+from ucxdiag.axes.transports.nixl import NIXL_PACKAGES
 from ucxdiag.inventory.node import describe_system, read_node
 from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Nixl, Problem, Setting, Ucx, set_problem
 from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
@@ -31,14 +33,18 @@ async def take_inventory(
 
     The UCX inside NIXL's wheel stands as the host's where there is no other, or `for_nixl`.
     """
-    (cuda_answers, cuda_ending), (mpi, ucx_answers, ucx_ending), wheels = await asyncio.gather(
+    (
+        (cuda_answers, cuda_ending),
+        (mpi, ucx_answers, ucx_ending),
+        (nixl, nixl_answers),
+    ) = await asyncio.gather(
         _probe("cuda", environment, timeout),
         _mpi_and_ucx(environment, timeout),
-        _probe("wheels", environment, timeout),
+        _nixl(environment, timeout),
     )
-    ucx, nixl = _ucx(ucx_answers, ucx_ending), _nixl(*wheels)
+    ucx = _ucx(ucx_answers, ucx_ending)
     if nixl and nixl.ucx and (for_nixl or (ucx.problem_parts and ucx.problem_parts.absent)):
-        ucx, ucx_answers, mpi.mismatches = nixl.ucx, wheels[0], []
+        ucx, ucx_answers, mpi.mismatches = nixl.ucx, nixl_answers, []
     host = Host(
         name=socket.gethostname(),
         system=describe_system(),
@@ -48,7 +54,6 @@ async def take_inventory(
         node=read_node(),
         modules=cuda_answers.get("modules", []),
         nixl=nixl,
-        python_ucx=wheels[0].get("copies", {}),
     )
     return Inventory(
         host=host,
@@ -78,15 +83,24 @@ def _ucx(answers: dict[str, Any], ending: str) -> Ucx:
     return ucx
 
 
-def _nixl(answers: dict[str, Any], ending: str) -> Nixl | None:
-    if "nixl" not in answers:
-        return None
-    nixl = convert(answers["nixl"], Nixl)
+async def ucx_in_python(environment: Mapping[str, str], timeout: float) -> dict[str, str]:
+    """For `Host.python_ucx`. Only `doctor` asks, since it walks all of site-packages."""
+    answers, _ = await _probe("copies", environment, timeout)
+    return dict(answers.get("copies", {}))
+
+
+async def _nixl(
+    environment: Mapping[str, str], timeout: float
+) -> tuple[Nixl | None, dict[str, Any]]:
+    if not any(map(find_spec, NIXL_PACKAGES)):
+        return None, {}
+    answers, ending = await _probe("nixl", environment, timeout)
+    nixl = convert(answers.get("nixl", {}), Nixl)
     if "ucx" in answers:
         nixl.ucx = _ucx(answers, ending)
     elif ending:
         nixl.problem = f"importing it {ending}"
-    return nixl
+    return nixl, answers
 
 
 def _cuda(answers: dict[str, Any], ending: str) -> Cuda:

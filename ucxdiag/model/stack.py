@@ -213,7 +213,7 @@ class Host(Struct, kw_only=True):
     modules: list[str] = []
     #: None where it is not installed.
     nixl: Nixl | None = None
-    #: Each libucp that a Python package brings along, by its real path, with that package's folder.
+    #: From `doctor`: each libucp that a Python package brings along, with that package's folder.
     python_ucx: dict[str, str] = {}
 
     def ucx_for(self, transport: str) -> Ucx:

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, cuda
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, TRANSPORTS, cuda
 from ucxdiag.axes.buffer import Buffer, Request
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.exercise import Exercise
@@ -35,6 +35,7 @@ class Session:
     def __init__(self, order: WorkOrder, channel: Channel) -> None:
         self._order, self._channel = order, channel
         self._operation = OPERATIONS[order.operation]
+        self._sizes = self._operation.sizes_over(TRANSPORTS[order.transport], timed=order.timed)
         self._buffers: dict[str, list[Buffer]] = {}
         self._runnable: list[str] = []
         #: The cell to blame for an exception; None blames them all.
@@ -84,7 +85,7 @@ class Session:
             self._enter(Stage("allocate", task.cell))
             buffers = self._buffers[task.cell] = []
             try:
-                for size in self._operation.sizes:
+                for size in self._sizes:
                     request = Request(size, self._gpu.ordinal, order.cudart, order.exporter)
                     buffers.append(ALLOCATORS[task.allocator].code(request))
                     if detection and not detection.independent_of_history(buffers[-1]):
@@ -135,7 +136,7 @@ class Session:
         self._enter(Stage("transfer", cell))
         outcome = Outcome(cell, "pass")
         if seconds and self._order.measures == "bandwidth":
-            outcome.bandwidth = _bandwidth(self._operation.sizes[-1], seconds)
+            outcome.bandwidth = _bandwidth(self._sizes[-1], seconds)
         elif seconds:
             # Other load spoils the slow rounds, and the very fastest are luck in scheduling.
             outcome.latency_ns = round(sorted(seconds)[len(seconds) // 4] * 1e9)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ucxdiag.axes.allocators.frameworks import nvidia_library, require
 from ucxdiag.axes.buffer import Buffer
-from ucxdiag.axes.records import TransportRecord
+from ucxdiag.axes.records import KIB, MIB, TransportRecord
 from ucxdiag.axes.transports import Transport, Window
 from ucxdiag.errors import Unavailable
 
@@ -33,6 +33,8 @@ def import_nixl() -> Any:
     needs=NIXL_PACKAGES[0],
     or_needs=NIXL_PACKAGES[1:],
     plain=("get", "put"),
+    # It has no rendezvous to cross, and a software route is slow. The last spans two GPU pages.
+    sizes=(8, 4 * KIB, 64 * KIB, 2 * MIB + 24),
     own_ucx=True,
 )
 class Nixl(Transport):

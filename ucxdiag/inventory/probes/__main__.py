@@ -17,17 +17,24 @@ def _answers(name: str) -> Answers:
 
         yield from probe_cuda()
         return
-    from ucxdiag.inventory.probes.libmpi import probe_mpi
     from ucxdiag.inventory.probes.ucx import PROBE_SETTINGS, probe_ucx
-    from ucxdiag.inventory.probes.wheels import probe_wheels
 
     site = dict(os.environ)
     os.environ.update(PROBE_SETTINGS)
-    if name == "wheels":
-        yield from probe_wheels(site)
+    if name == "copies":
+        from ucxdiag.inventory.probes.wheels import python_copies
+
+        yield {"copies": python_copies()}
+        return
+    if name == "nixl":
+        from ucxdiag.inventory.probes.wheels import probe_nixl
+
+        yield from probe_nixl(site)
         return
     libucp = None
     if name == "mpi":
+        from ucxdiag.inventory.probes.libmpi import probe_mpi
+
         mpi, libucp = probe_mpi()
         yield {"mpi": mpi}
     yield from probe_ucx(libucp, site)

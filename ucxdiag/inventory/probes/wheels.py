@@ -6,9 +6,8 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
-from importlib.util import find_spec
 
-from ucxdiag.axes.transports.nixl import NIXL_PACKAGES, import_nixl
+from ucxdiag.axes.transports.nixl import import_nixl
 from ucxdiag.errors import Unavailable
 from ucxdiag.inventory.probes import Answers, linker
 from ucxdiag.inventory.probes.ucx import probe_ucx
@@ -18,14 +17,7 @@ from ucxdiag.model.stack import Nixl
 _FOLDERS = ("*libs", ".*libs", "*/.libs", "*/lib*", "*/*/lib*")
 
 
-def probe_wheels(site: Mapping[str, str]) -> Answers:
-    yield {"copies": _python_copies()}
-    if any(map(find_spec, NIXL_PACKAGES)):
-        yield {"nixl": Nixl()}
-        yield from _probe_nixl(site)
-
-
-def _python_copies() -> dict[str, str]:
+def python_copies() -> dict[str, str]:
     """Each libucp, also one that a wheel has renamed, with the folder in site-packages."""
     copies: dict[str, tuple[str, str]] = {}
     for root in filter(os.path.isdir, sys.path):
@@ -37,7 +29,7 @@ def _python_copies() -> dict[str, str]:
     return dict(copies.values())
 
 
-def _probe_nixl(site: Mapping[str, str]) -> Answers:
+def probe_nixl(site: Mapping[str, str]) -> Answers:
     try:
         module = sys.modules[import_nixl().nixl_agent.__module__]
     except Unavailable as error:

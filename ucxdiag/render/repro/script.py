@@ -79,13 +79,14 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     request = f"{cut.need('ucxdiag.axes.buffer', 'Request')}(size, gpu.ordinal, {cudart})"
     line = "MpiLine()" if transport.launched else "PipeLine()"
     timed = cell.crawls and operation.can_be_timed
+    sizes = operation.sizes_over(transport, timed=timed)
     wanted = {**operation.transport_options, **({"timed": True} if timed else {})}
     options = "".join(f", {name}={value!r}" for name, value in wanted.items())
     lines = {
         "init": [f"transport = {code(transport)}(rank(), {line}{options})"],
         "traffic": ["transport.trade_host_messages()"],
         "context": [f"gpu = {cut.need('ucxdiag.axes.cuda', 'Context')}(rank())"],
-        "allocate": [f"buffers = [{allocate}({request}) for size in {operation.sizes}]"],
+        "allocate": [f"buffers = [{allocate}({request}) for size in {sizes}]"],
     }
     if transport.direct:
         loading = cut.need("ucxdiag.axes.transports.ucp", "load_libucp")
@@ -98,7 +99,7 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
         yield from lines[step]
     exercise = cut.need("ucxdiag.axes.exercise", "Exercise")
     run = f"{code(operation)}({exercise}(transport, gpu, buffers{', timed=True' * timed}))"
-    yield f"print_timing({operation.sizes[-1]}, {run})" if operation.measures or timed else run
+    yield f"print_timing({sizes[-1]}, {run})" if operation.measures or timed else run
     if cell.verdict == "misdetected" and can_show(cell, report):
         yield "check_detection(buffers)"
     yield "transport.line.swap()"
