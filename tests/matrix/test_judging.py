@@ -2,9 +2,9 @@
 
 import pytest
 
-from ucxdiag.findings.failures import speed_findings
 from ucxdiag.findings.hosts import cross_checks, host_results
 from ucxdiag.findings.site import Circumstances
+from ucxdiag.findings.speed import speed_findings
 from ucxdiag.findings.status import conclude
 from ucxdiag.fix.audit import Reach, judge
 from ucxdiag.fix.comparison import compare

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.axes import PRESETS
+from ucxdiag.axes import ALLOCATORS, PRESETS
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.findings.coverage import gives_answer
 from ucxdiag.fix import audit
@@ -76,6 +76,7 @@ class Adviser:
         self._read = self._settings.read
         #: The part of the fix that is for the matrix's own cells. None where there was no search.
         self._change: Change | None = None
+        self._both_needed: Change = {}
 
     async def fix(self) -> Recommendation | None:
         everything = await self._columns.run(SITE)
@@ -108,11 +109,9 @@ class Adviser:
         failing = any(cell.failures for cell in self._cells.as_set.values())
         if not (suspects or failing or self._cells.speed_remedies):
             return Recommendation(verified=True)
-        if both := self._for_crashes_and_speed():
-            # The search would ask for each of these in turn.
-            await asyncio.gather(*map(self._cells.under, [together(both), *both]))
+        await self._try_both_at_once()
         while True:
-            keep = [one.name for one in suspects]
+            keep = [*(one.name for one in suspects), *self._both_needed]
             found = await find_fix(self._cells, self._candidates(suspects), keep)
             # A setting is suspected no more if the failure that accused it comes and goes.
             before, suspects = suspects, [one for one in await self._suspects() if one in suspects]
@@ -121,11 +120,25 @@ class Adviser:
             if suspects == before:
                 return None
 
-    def _for_crashes_and_speed(self) -> list[Change]:
-        """The usual cure for each, where the site has both and no setting of its own to blame."""
-        causes = {cell.finding for cell in self._cells.as_set.values()}
-        both = "memtype-misdetect" in causes and self._cells.speed_remedies and not self._read
-        return [CACHE_OFF, *self._cells.speed_remedies] if both else []
+    async def _try_both_at_once(self) -> None:
+        """A site with missed allocations and a slow route usually needs the cure for each.
+
+        One cell then shows that each cure alone is too little, which saves two whole columns.
+        """
+        cells, for_speed = self._cells, together(self._cells.speed_remedies)
+        missed = [cell for cell in cells.as_set.values() if cell.finding == "memtype-misdetect"]
+        if not (missed and for_speed) or self._read:
+            return
+        failing = min(missed, key=lambda cell: not cell.core)
+        slow = min(
+            cells.crawling, key=lambda cell: ALLOCATORS[cell.allocator].if_slow != "slow-path"
+        )
+        both = {**CACHE_OFF, **for_speed}
+        effect, *alone = await asyncio.gather(
+            cells.effect(both), cells.helps(for_speed, failing), cells.helps(CACHE_OFF, slow)
+        )
+        if failing in effect.cured and slow in effect.sped_up and not (effect.broken or any(alone)):
+            self._both_needed = both
 
     async def _suspects(self) -> list[Setting]:
         """The settings without which some cells do better, and none worse."""
@@ -145,7 +158,7 @@ class Adviser:
         if self._may_switch_on and "mpi-not-cuda-aware" in causes:
             singles.append(_CUDA_AWARE)
         singles += self._cells.speed_remedies
-        yield from filter(None, [together(self._for_crashes_and_speed())])
+        yield from filter(None, [self._both_needed])
         failing = suspects or any(cell.failures for cell in self._cells.as_set.values())
         if failing and not self._cells.cases:  # No cache setting makes a stack start, or faster.
             explores = PRESETS[self._plan.preset].explores
@@ -168,6 +181,8 @@ class Adviser:
         for name, value in self._columns.changed(change).items():
             if name in mends:
                 cured, faster = (await cells.effect(mends)).cured or effect.cured, effect.sped_up
+            elif change == self._both_needed:
+                cured, faster = (effect.cured, []) if name in CACHE_OFF else ([], effect.sped_up)
             else:
                 others = {key: other for key, other in change.items() if key != name}
                 own = compare(await cells.under(others), after)

@@ -20,10 +20,10 @@ from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lo
 from ucxdiag.matrix.srun_path import SrunPaths
 from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.matrix.without_mpi import without_mpi
-from ucxdiag.model.cell import Cell, Ranks, column_name
+from ucxdiag.model.cell import Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi, SrunStart
-from ucxdiag.model.settings import CACHE_OFF, Change, Latency
+from ucxdiag.model.settings import Change, Latency
 
 DEFAULT_TIMEOUT = 60.0
 _ONE_EXCLUSIVE_GPU = (
@@ -112,7 +112,8 @@ class Campaign:
             if fix and fix.change:
                 await srun.check(fix.change)
                 fix = priced(fix, await timings.of(fix.change))
-        settle_refusals(site.values(), self.results.column(column_name(CACHE_OFF)))
+        for cells in self.results.by_pair.values():
+            settle_refusals(cells.values())
         self.advice = Advice(fix, await adviser.audit(fix))
 
     async def _latencies(

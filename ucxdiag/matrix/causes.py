@@ -1,11 +1,10 @@
 """The finding that explains one failing cell."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.explain import explain_text
-from ucxdiag.fix.comparison import Outcomes
 from ucxdiag.model.cell import THREAD_LEVEL, Cell
 from ucxdiag.model.stack import Ucx
 from ucxdiag.model.tls import allows_cuda_copy
@@ -54,12 +53,12 @@ def cause_of(
     return _by_operation(cell) or _by_output(cell) or _BY_VERDICT.get(cell.verdict, "cell-failed")
 
 
-def settle_refusals(site: Iterable[Cell], without_cache: Outcomes) -> None:
+def settle_refusals(cells: Collection[Cell]) -> None:
     """NIXL's words are the same for both causes. A refusal that outlives the cache is not its."""
-    for cell in site:
-        twin = without_cache.get(cell.key)
-        if cell.refused and twin and twin.refused:
-            cell.finding = twin.finding
+    uncached = {one.case: one for one in cells if one.refused and one.cache_active is False}
+    for cell in cells:
+        if cell.site and cell.refused and cell.case in uncached:
+            cell.finding = uncached[cell.case].finding
 
 
 def _tls(cell: Cell, ucx: Ucx) -> str:

@@ -12,9 +12,9 @@ from ucxdiag.cluster.messages import Survey
 
 _T = TypeVar("_T")
 #: A CUDA context, the buffers of a shared process, and room to spare.
-_GPU_BYTES_PER_WORKER = 1536 << 20
+_GPU_BYTES_PER_WORKER = 1280 << 20
 #: The driver creates contexts one at a time, so more pairs than this only wait.
-_MOST_JOBS = 24
+_MOST_JOBS = 32
 #: Enough to keep the driver busy, without making the pairs that the verdict needs queue for it.
 _MOST_BACKGROUND = 12
 #: A worker mostly waits: UCX 1.22 yields its core for a second while it installs its hooks.

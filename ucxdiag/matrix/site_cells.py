@@ -78,6 +78,12 @@ class SiteCells:
         real = [one for one in effect.sped_up if self._may_gain(change, one)]
         return effect._replace(sped_up=real)
 
+    async def helps(self, change: Change, cell: Cell) -> bool:
+        """Whether it cures or speeds up this one cell."""
+        case = next(one for one in self._columns.layout.cases if one.name == cell.case)
+        after = await self._columns.run(Column(change, "fix"), [case], [cell.key[0]])
+        return compare({cell.key: cell}, after).improves
+
     def _may_gain(self, change: Change, cell: Cell) -> bool:
         gain = self._gains.get((column_name(change), cell.transport, cell.operation))
         return not (cell.crawls and gain and gain.done()) or gain.result()
