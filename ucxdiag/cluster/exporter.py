@@ -11,7 +11,6 @@ from ucxdiag.axes.allocators.unallocated import EXPORTER
 from ucxdiag.process.children import Child
 
 _SERVE_MANY = """
-import threading
 control = socket.socket(fileno=0)
 while descriptors := socket.recv_fds(control, 1, 1)[1]:
     threading.Thread(target=serve, args=descriptors, daemon=True).start()

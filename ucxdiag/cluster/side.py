@@ -179,7 +179,8 @@ class Side:
         """It has the site's environment, so it cannot serve a cell that changes CUDA's."""
         order, alike = self._job.order, all(name.startswith("UCX_") for name in self._job.settings)
         wanted = any(ALLOCATORS[task.allocator].imported for task in order.tasks)
-        shared = order.crowded and wanted and alike
+        # It makes its context at once, and would take an exclusive GPU from the worker.
+        shared = order.crowded and wanted and alike and not self._site.host.cuda.exclusive
         return self._site.exporter.connect(order.device) if shared else nullcontext()
 
     def _tell_worker(self, message: msgspec.Struct) -> None:

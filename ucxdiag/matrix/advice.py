@@ -12,6 +12,7 @@ from ucxdiag.findings.coverage import gives_answer
 from ucxdiag.fix import audit
 from ucxdiag.fix.candidates import (
     REMEDIES,
+    bears_on_transfers,
     candidates,
     dropped,
     overruled,
@@ -54,6 +55,25 @@ _WHAT_IT_DOES = {
 class Advice(NamedTuple):
     recommendation: Recommendation | None
     workarounds: list[Workaround]
+
+
+async def anticipate(
+    plan: Plan, columns: Columns, surveys: Mapping[int, Survey], site_run: asyncio.Task[None]
+) -> None:
+    """Start on the usual cure at the first crash that it is for, while the site's cells run."""
+    settings = (one for survey in surveys.values() for one in survey.host.ucx.settings)
+    # With settings to suspect, the search begins elsewhere. A sweep is busy enough.
+    if columns.pairs[1:] or any(bears_on_transfers(one) and not one.shipped for one in settings):
+        return
+    cells, news = SiteCells(columns, plan, ()), asyncio.Event()
+    columns.results.listeners.append(news.set)
+    site_run.add_done_callback(lambda _: news.set())
+    while not site_run.done():
+        if any(one.crash and one.finding == "memtype-misdetect" for one in cells.as_set.values()):
+            await cells.under(CACHE_OFF)
+            return
+        await news.wait()
+        news.clear()
 
 
 class Adviser:

@@ -10,7 +10,7 @@ from ucxdiag.errors import UserError
 from ucxdiag.findings.coverage import deciding_cells, gives_answer
 from ucxdiag.findings.hosts import cross_checks
 from ucxdiag.findings.obstacles import obstacle
-from ucxdiag.matrix.advice import Advice, Adviser
+from ucxdiag.matrix.advice import Advice, Adviser, anticipate
 from ucxdiag.matrix.causes import settle_refusals
 from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.cost import Timings, measure_latency, priced, where_to_measure
@@ -101,7 +101,9 @@ class Campaign:
     async def _advise(self, columns: Columns, rules: Rules) -> None:
         users = UsersPaths(rules, columns.pairs, self.layout, self.plan)
         srun = SrunPaths(rules, columns.pairs, self.layout)
-        await asyncio.gather(users.find(), self._run_as_set(columns), srun.run())
+        as_set = asyncio.create_task(self._run_as_set(columns))
+        early = anticipate(self.plan, columns, self.hub.surveys, as_set)
+        await asyncio.gather(users.find(), as_set, srun.run(), early)
         self.site_mpi, self.srun = users.worst, srun.starts
         site = self.results.column(SITE.name)
         with closing(Timings(partial(self._latencies, rules, columns.pairs))) as timings:

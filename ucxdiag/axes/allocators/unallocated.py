@@ -32,12 +32,13 @@ _NO_JIT = (221, 222, 223)
 
 #: `serve` answers each size on a socket with a handle. The program ends with its parent.
 EXPORTER = """
-import contextlib, ctypes, signal, socket, sys
+import contextlib, ctypes, signal, socket, sys, threading
 from ctypes import byref, c_size_t
 
 ctypes.CDLL(None).prctl(1, c_size_t(signal.SIGKILL))  # PR_SET_PDEATHSIG
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 driver, device = ctypes.CDLL("libcuda.so.1"), int(sys.argv[1])
+lean = threading.Lock()
 
 def serve(descriptor):
     context, handle, lent = c_size_t(), ctypes.create_string_buffer(64), []
@@ -49,13 +50,13 @@ def serve(descriptor):
             raise ConnectionAbortedError
 
     with socket.socket(fileno=descriptor) as line, contextlib.suppress(OSError):
+        call("cuInit", 0)
+        call("cuDevicePrimaryCtxRetain", byref(context), device)
+        call("cuCtxSetCurrent", context)
+        # It runs no kernels, and their stacks are half of what a context takes.
+        if lean.acquire(blocking=False):
+            driver.cuCtxSetLimit(0, c_size_t(0))
         for size in line.makefile():
-            if not lent:
-                call("cuInit", 0)
-                call("cuDevicePrimaryCtxRetain", byref(context), device)
-                call("cuCtxSetCurrent", context)
-                # It runs no kernels, and their stacks are half of what a context takes.
-                driver.cuCtxSetLimit(0, c_size_t(0))
             lent.append(c_size_t())
             call("cuMemAlloc_v2", byref(lent[-1]), c_size_t(int(size)))
             call("cuIpcGetMemHandle", handle, lent[-1])
@@ -104,8 +105,9 @@ class _IpcHandle(Structure):
 )
 def allocate_ipc_import(request: Request) -> Buffer:
     exporter, answer = request.exporter or _own_exporter(request.device), b""
-    with suppress(OSError):
+    with suppress(OSError):  # Its last answer says why.
         os.write(exporter, b"%d\n" % round_up(request.size, _IPC_BLOCK))
+    with suppress(OSError):
         answer = os.read(exporter, 4096)
     if not answer:
         raise Unavailable("the process that exports the memory has ended")
