@@ -1,6 +1,7 @@
 """From what supervisors saw to verdicts, and from verdicts to blame."""
 
 import pytest
+from msgspec.structs import replace
 
 from ucxdiag.findings.hosts import cross_checks, host_results
 from ucxdiag.findings.site import Circumstances
@@ -96,12 +97,16 @@ def test_a_setting_is_not_obsolete_on_no_evidence():
 
 def test_slow_is_judged_against_the_stack_itself():
     def at(rate, *args):
-        return cell("pass", *args, bandwidth=Bandwidth(size=1, median=rate, low=rate, high=rate))
+        timed = cell("pass", *args, bandwidth=Bandwidth(size=1, median=rate, low=rate, high=rate))
+        return replace(timed, operation="bandwidth")
+
+    def findings(*cells):
+        return list(speed_findings(Report(status="ok", complete=True, emulated=False, cells=cells)))
 
     dropped = Column({"UCX_TLS": None}, "drop")
-    assert not list(speed_findings([at(2), at(1.5, "async")]))
-    (pool,) = speed_findings([at(180), at(34, "async")])
-    (setting,) = speed_findings([at(34), at(180, "driver", dropped)])
+    assert not findings(at(2), at(1.5, "async"))
+    (pool,) = findings(at(180), at(34, "async"))
+    (setting,) = findings(at(34), at(180, "driver", dropped))
     assert [(one.id, one.severity) for one in (pool, setting)] == [
         ("async-vmm-ipc", "warning"),
         ("slow-path", "warning"),

@@ -80,7 +80,7 @@ def test_the_full_preset_covers_every_other_name():
 def test_what_is_not_installed_is_named_unless_it_was_asked_for():
     layout = lay_out(Plan(preset="quick"), lambda module: False)
     assert {case.transport for case in layout.cases} == {"mpi"}
-    assert layout.left_out == ["ucx-py: not installed.", "ucxx: not installed."]
+    assert layout.left_out == [f"{name}: not installed." for name in ("ucx-py", "ucxx", "nixl")]
     assert {cell.transport for cell in cells(Plan(transports=["ucxx"]), lambda _: False)} == {
         "ucxx"
     }

@@ -142,7 +142,7 @@ def test_without_a_verified_change_nothing_is_set(name, made, says, cli):
     assert result.status == 0
     assert says in result.words
     assert "UCX_MEMTYPE_CACHE" not in result.out
-    assert code_lines(result.out) in ([], ["modules: {}"])
+    assert code_lines(result.out) in ([], ["modules: {}"], ["env: []"])
     assert (says in result.err) == (says != "Nothing to change")
 
 

@@ -19,7 +19,6 @@ class Exercise(NamedTuple):
     #: Is told each message's size, in case of a crash.
     sending: Callable[[int], object] = lambda size: None
     replaced: Callable[[], object] = lambda: None
-    timed: bool = False
 
     @property
     def side(self) -> int:

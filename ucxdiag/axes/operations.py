@@ -6,20 +6,19 @@ import os
 import time
 from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_void_p
-from functools import partial
 from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, complement
 from ucxdiag.axes.cuda import call, result_of
 from ucxdiag.axes.exercise import Exercise
 from ucxdiag.axes.records import EVERY_PRESET, MIB, SIZES, WHEN_NAMED, Operation, Suspect
+from ucxdiag.axes.timing import time_gets, time_puts, time_sends
 from ucxdiag.errors import Unavailable
 
 _MPI, _ONE_SIDED = ("mpi",), ("mpi", "nixl")
 #: A source and a target of each size.
 _PAIRED_SIZES = tuple(size for size in SIZES for _ in range(2))
 _UNSUPPORTED = Suspect("gpu-op-unsupported")
-_ROUNDS, _TRIPS_PER_ROUND = 7, 3
 #: Rounds are short and many, so that some have the cores to themselves even on a busy host.
 _LATENCY_ROUNDS, _SECONDS_PER_ROUND = 60, 0.002
 
@@ -29,14 +28,11 @@ _LATENCY_ROUNDS, _SECONDS_PER_ROUND = 60, 0.002
     "Send and receive",
     programs="programs that send GPU buffers",
     presets=EVERY_PRESET,
-    can_be_timed=True,
+    timing=time_sends,
 )
-def send(exercise: Exercise) -> list[float] | None:
+def send(exercise: Exercise) -> None:
     for buffer in exercise.buffers:
         exercise.round_trip(buffer)
-    if not exercise.timed:
-        return None
-    return _time_rounds(exercise, buffer, partial(exercise.transport.move, buffer))
 
 
 @Operation(
@@ -167,11 +163,11 @@ def _add_up(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
     transports=_ONE_SIDED,
     unsupported=True,
     one_sided=True,
-    can_be_timed=True,
+    timing=time_puts,
     suspect=_UNSUPPORTED,
 )
-def put(exercise: Exercise) -> list[float] | None:
-    return _between_windows(exercise, pushed=True)
+def put(exercise: Exercise) -> None:
+    _between_windows(exercise, pushed=True)
 
 
 @Operation(
@@ -181,15 +177,14 @@ def put(exercise: Exercise) -> list[float] | None:
     transports=_ONE_SIDED,
     unsupported=True,
     one_sided=True,
-    can_be_timed=True,
+    timing=time_gets,
     suspect=_UNSUPPORTED,
 )
-def get(exercise: Exercise) -> list[float] | None:
-    return _between_windows(exercise, pushed=False)
+def get(exercise: Exercise) -> None:
+    _between_windows(exercise, pushed=False)
 
 
-def _between_windows(exercise: Exercise, *, pushed: bool) -> list[float] | None:
-    seconds = None
+def _between_windows(exercise: Exercise, *, pushed: bool) -> None:
     for buffer in exercise.buffers:
         exercise.begin(buffer.size)
         window = exercise.transport.expose(buffer)
@@ -197,11 +192,7 @@ def _between_windows(exercise: Exercise, *, pushed: bool) -> list[float] | None:
             expected = exercise.load(buffer, sender)
             window.copy(sender, pushed=pushed)
             buffer.verify(expected)
-        if exercise.timed and buffer is exercise.buffers[-1]:
-            # One way only: two processes that take turns on one GPU would time its switching.
-            seconds = _time_rounds(exercise, buffer, partial(window.copy, pushed=pushed), (0, 0))
         window.close()
-    return seconds
 
 
 @Operation(
@@ -321,31 +312,10 @@ def send_under_pressure(exercise: Exercise) -> None:
     programs="programs that send large GPU buffers",
     sizes=(32 * MIB,),
     measures="bandwidth",
-    can_be_timed=True,
+    timing=time_sends,
 )
 def bandwidth(exercise: Exercise) -> list[float]:
-    (buffer,) = exercise.buffers
-    exercise.round_trip(buffer, "warm-up")
-    return _time_rounds(exercise, buffer, partial(exercise.transport.move, buffer))
-
-
-def _time_rounds(
-    exercise: Exercise,
-    buffer: Buffer,
-    move: Callable[[int], object],
-    senders: tuple[int, int] = (0, 1),
-) -> list[float]:
-    """The first round also times the wait for the peer to start, so it is left out."""
-    expected = exercise.load(buffer, 0, "timed")
-    exercise.begin(buffer.size)
-    seconds = []
-    for _ in range(_ROUNDS):
-        start = time.perf_counter()
-        for sender in senders * _TRIPS_PER_ROUND:
-            move(sender)
-        seconds.append((time.perf_counter() - start) / (2 * _TRIPS_PER_ROUND))
-    buffer.verify(expected)
-    return seconds[1:]
+    return time_sends(exercise)
 
 
 @Operation(

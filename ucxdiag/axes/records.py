@@ -99,8 +99,8 @@ class Operation(Record):
     exclusive: bool = False
     #: Its pair starts beside others, and is timed once they have ended or are waiting too.
     measures: Literal["bandwidth", "latency"] | None = None
-    #: Whether it times its largest message when its Exercise asks.
-    can_be_timed: bool = False
+    #: What runs in place of its code, on its largest buffer alone, to show what a route costs.
+    timing: Callable[..., list[float]] | None = None
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False
     #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
@@ -114,8 +114,9 @@ class Operation(Record):
         return {name: value for name, value in options.items() if value}
 
     def sizes_over(self, transport: "TransportRecord", *, timed: bool) -> tuple[int, ...]:
-        usual = timed or self.name not in transport.plain or not transport.sizes
-        return self.sizes if usual else transport.sizes
+        if timed:
+            return self.sizes[-1:]
+        return transport.sizes if transport.sizes and self.name in transport.plain else self.sizes
 
     def runs_over(self, transport: str) -> bool:
         return transport in self.transports

@@ -108,7 +108,7 @@ class SiteCells:
         effect = await self.effect(change)
         while effect.cured and effect.broken and await self._look_again(change, effect.broken[0]):
             effect = await self.effect(change)
-        faster = [one for one in effect.sped_up if OPERATIONS[one.operation].can_be_timed]
+        faster = [one for one in effect.sped_up if OPERATIONS[one.operation].timing]
         cured = {_kind(one): one for one in reversed(effect.cured + faster)}
         left = [cell for cell in effect.remaining if not cell.intermittent]
         # A core cell decides who gets the fix, so edge cells' runs are no proof of it.

@@ -48,7 +48,7 @@ class WorkOrder(Struct, kw_only=True):
     require_ucx: bool = True
     #: Whether other pairs may be starting on the same GPU.
     crowded: bool = False
-    #: Whether to time the largest message too, where the operation times nothing by itself.
+    #: Whether to run the operation's `timing` instead.
     timed: bool = False
     #: Whether UCX is to print its protocols.
     ask_route: bool = False

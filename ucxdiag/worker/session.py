@@ -108,7 +108,8 @@ class Session:
             keys.append(tap.take_keys())
             self._channel.send(Stage("transfer", cell, size))
 
-        seconds = self._operation.code(
+        timing = self._operation.timing if self._order.timed else None
+        seconds = (timing or self._operation.code)(
             Exercise(
                 self._connection.transport,
                 self._gpu,
@@ -116,7 +117,6 @@ class Session:
                 seed=f"{self._order.seed} {cell}",
                 sending=sending,
                 replaced=partial(self._announce, cell),
-                timed=self._order.timed,
             )
         )
         if self._order.require_ucx and not tap.saw_messages:

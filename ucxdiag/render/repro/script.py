@@ -78,7 +78,8 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
         cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
     request = f"{cut.need('ucxdiag.axes.buffer', 'Request')}(size, gpu.ordinal, {cudart})"
     line = "MpiLine()" if transport.launched else "PipeLine()"
-    timed = cell.crawls and operation.can_be_timed
+    timing = operation.timing if cell.crawls else None
+    timed = bool(timing)
     sizes = operation.sizes_over(transport, timed=timed)
     wanted = {**operation.transport_options, **({"timed": True} if timed else {})}
     options = "".join(f", {name}={value!r}" for name, value in wanted.items())
@@ -98,7 +99,8 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     for step in (*ORDERS[cell.order].steps, "traffic"):
         yield from lines[step]
     exercise = cut.need("ucxdiag.axes.exercise", "Exercise")
-    run = f"{code(operation)}({exercise}(transport, gpu, buffers{', timed=True' * timed}))"
+    function = cut.need(timing.__module__, timing.__name__) if timing else code(operation)
+    run = f"{function}({exercise}(transport, gpu, buffers))"
     yield f"print_timing({sizes[-1]}, {run})" if operation.measures or timed else run
     if cell.verdict == "misdetected" and can_show(cell, report):
         yield "check_detection(buffers)"
