@@ -134,6 +134,8 @@ class TransportRecord(Record):
     direct: bool = False
     #: Whether it may bring a UCX of its own, which is then the one to test.
     own_ucx: bool = False
+    #: Whether its `ping_pong` is a loop in C.
+    timed_in_c: bool = False
     #: Whether its two processes need an mpiexec.
     launched: bool = False
     #: Variables that make it use the site's UCX, and not one from a wheel.

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from ucxdiag.doctor import network
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.configuration import (
@@ -43,6 +45,9 @@ def missing_parts(inventory: Inventory) -> Iterator[Finding]:
     # A Dask site may well have no MPI, but one that is there has to load.
     optional = host.nixl or any(layer in host.modules for layer in _PYTHON_LAYERS)
     if (problem := problem_of(mpi)) and not (problem.absent and optional):
+        if problem.absent and host.ucx.path:
+            alone = "Where there is to be no MPI, `ucxdiag matrix` tests UCX alone"
+            problem = replace(problem, remedy=f"{problem.remedy}. {alone}")
         problems.append(problem)
     if mpi.ucx_problem:
         cause = f"{mpi.vendor} {mpi.version} cannot use UCX: {mpi.ucx_problem}"

@@ -68,7 +68,8 @@ def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) 
     entry = CATALOGUE[cause]
     examples = sorted(cells, key=lambda cell: (not cell.core, cell.order != "after-traffic"))
     operations = list(dict.fromkeys(cell.operation for cell in cells if not cell.plain))
-    where = f" ({', '.join(operations)})" if operations else ""
+    also = "also in " if any(cell.plain for cell in cells) else ""
+    where = f" ({also}{', '.join(operations)})" if operations else ""
     if not cells[0].site:
         where += f", but only with {describe(cells[0].settings)}"
     evidence = [line for cell in examples[:_EXAMPLES] for line in evidence_of(cell)]

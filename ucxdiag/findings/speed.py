@@ -72,8 +72,7 @@ def _route_words(cell: Cell) -> str:
 
 
 def _next_step(cells: list[Cell], report: Report) -> str | None:
-    advice = report.recommendation
-    change = advice.change if advice and advice.verified else {}
+    advice, change = report.recommendation, report.verified_change
     helped = set(advice.sped_up) if advice and change else set()
     fixed = [cell for cell in cells if cell.id in helped]
     left = [cell for cell in cells if cell.id not in helped]
@@ -82,18 +81,9 @@ def _next_step(cells: list[Cell], report: Report) -> str | None:
         return steps[0]
     if not report.complete:
         return "Finish the run with `--resume REPORT` to look for a fix."
-    ways = {(cell.transport, cell.operation) for cell in left}
-    best = [
-        cell
-        for cell in report.cells
-        if cell.settings == change and (cell.transport, cell.operation) in ways and cell.on_gpu
-    ]
-    slow = {one.allocator for one in best if one.failed or one.crawls or not one.route}
     steps.append(f"No setting that was tried helps {allocators_of(left)}.")
-    if fast := [cell for cell in best if cell.allocator not in slow]:
-        steps.append(f"Fast here{' with the fix' if change else ''}: {allocators_of(fast)}.")
-        if any(cell.allocator in _FROM_CUDA_MALLOC for cell in fast):
-            steps.append(f"So {_PLAIN_MEMORY}")
+    if other_memory := way_round(left, report):
+        steps += other_memory
     elif any(cell.allocator in _FROM_CUDA_MALLOC for cell in left):
         steps.append(
             "Nor is any allocator fast. Within a host, UCX needs cuda_ipc, and each process has to "
@@ -104,6 +94,24 @@ def _next_step(cells: list[Cell], report: Report) -> str | None:
     if any(_may_pipeline(cell, report) for cell in left):
         steps.append(f"Or try UCX's optional pipeline for one-sided calls: `--vary {_PIPELINE}=y`.")
     return " ".join(steps)
+
+
+def way_round(left: list[Cell], report: Report) -> list[str]:
+    """The allocators that are fast where these cells stay slow, and how to select one."""
+    change, ways = report.verified_change, {(cell.transport, cell.operation) for cell in left}
+    best = [
+        cell
+        for cell in report.cells
+        if cell.settings == change and (cell.transport, cell.operation) in ways and cell.on_gpu
+    ]
+    slow = {one.allocator for one in best if one.failed or one.crawls or not one.route}
+    if not (fast := [cell for cell in best if cell.allocator not in slow]):
+        return []
+    plain = any(cell.allocator in _FROM_CUDA_MALLOC for cell in fast)
+    return [
+        f"Fast here{' with the fix' if change else ''}: {allocators_of(fast)}.",
+        *([f"So {_PLAIN_MEMORY}"] if plain else []),
+    ]
 
 
 def _may_pipeline(cell: Cell, report: Report) -> bool:

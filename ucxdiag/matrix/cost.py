@@ -6,6 +6,7 @@ from statistics import median_low
 
 from msgspec.structs import replace
 
+from ucxdiag.axes import TRANSPORTS
 from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.matrix.layout import Case, Column, spec_of
@@ -52,7 +53,8 @@ async def measure_latency(
         if all(max(side) <= _AGREEMENT * min(side) for side in (times[::2], times[1::2])):
             break
     site_ns, fix_ns = median_low(times[::2]), median_low(times[1::2])
-    return Latency(site_ns=site_ns, fix_ns=fix_ns, path=cells[-1].path or transport)
+    path, in_python = cells[-1].path or transport, not TRANSPORTS[transport].timed_in_c
+    return Latency(site_ns=site_ns, fix_ns=fix_ns, path=path, in_python=in_python)
 
 
 class Timings:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Recommendation, Workaround
+from ucxdiag.model.settings import Change, Recommendation, Workaround, testing_aids
 from ucxdiag.model.stack import Host, Stack
 
 SCHEMA_VERSION = 1
@@ -101,6 +101,16 @@ class Report(Struct, kw_only=True):
     not_tested: list[str] = []
     pairs: list[Pair] = []
     host_results: list[HostResult] = []
+
+    @property
+    def verified_change(self) -> Change:
+        """The only settings that any format may offer. Empty where there are none."""
+        change = (
+            self.recommendation.change
+            if self.recommendation and self.recommendation.verified
+            else {}
+        )
+        return {} if testing_aids(change) else change
 
     def on_nixls_own_ucx(self, cell: Cell) -> bool:
         return any(host.ucx_for(cell.transport).origin == "nixl" for host in self.stack.hosts)

@@ -77,6 +77,8 @@ class Latency(Struct, kw_only=True):
     fix_ns: int
     #: What carried it with the change: "UCX", "Open MPI's ob1".
     path: str
+    #: Whether the timed loop was Python's, whose own time hides a cost of a microsecond or two.
+    in_python: bool = False
 
     @property
     def ratio(self) -> float:
@@ -114,7 +116,7 @@ class Recommendation(Struct, kw_only=True):
     def is_cheap(self) -> bool:
         """Whether it is known to cost little enough for jobs that do not need it."""
         slowdowns = (self.latency_ratio or inf, 1 / (self.bandwidth_ratio or 1))
-        return max(slowdowns) <= _MOST_SLOWDOWN
+        return max(slowdowns) <= _MOST_SLOWDOWN and not (self.latency and self.latency.in_python)
 
     @property
     def change(self) -> Change:

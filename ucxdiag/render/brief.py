@@ -39,7 +39,7 @@ def brief_sections(report: Report) -> list[Section]:
 
 
 def _fix(report: Report) -> list[Block]:
-    change = wording.verified_change(report)
+    change = report.verified_change
     if not change:
         return [wording.why_no_change(report)]
     notes = wording.file_settings_left(report) + wording.price_of_change(report)

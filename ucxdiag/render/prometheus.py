@@ -11,7 +11,7 @@ from ucxdiag.model.cell import Verdict
 from ucxdiag.model.finding import EXIT_CODES
 from ucxdiag.model.report import Report
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
-from ucxdiag.render.wording import shown_status, verified_change
+from ucxdiag.render.wording import shown_status
 from ucxdiag.text import printable
 
 Sample = tuple[Mapping[str, str | None], float]
@@ -64,7 +64,7 @@ def _gauges(report: Report) -> list[Gauge]:
         _single("emulated", "1 if the CUDA driver was emulated.", report.emulated),
         _single("last_run_timestamp_seconds", "When the run started.", _timestamp(report)),
         _single("duration_seconds", "How long the run took.", report.seconds),
-        _single("fix_available", "1 if a change was verified.", bool(verified_change(report))),
+        _single("fix_available", "1 if a change was verified.", bool(report.verified_change)),
         _single(
             "fix_latency_ratio",
             "Small host messages' time with the fix over their time without.",

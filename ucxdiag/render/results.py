@@ -19,7 +19,7 @@ from ucxdiag.render.grid import (
     short_settings,
     verdict_grids,
 )
-from ucxdiag.render.wording import cell_groups, verified_change
+from ucxdiag.render.wording import cell_groups
 from ucxdiag.text import counted, size_words, some
 
 #: Each description takes a pass over the report, and a page shows no more than this.
@@ -49,7 +49,7 @@ def results_section(report: Report, *, compact: bool) -> Section:
 
 def routes_section(report: Report, *, compact: bool) -> Section:
     """A compact page has the plain operations, as the site is set and with the fix."""
-    change = verified_change(report)
+    change = report.verified_change
     cells = [cell for cell in report.cells if cell.verdict == "pass"]
     if compact:
         cells = [cell for cell in cells if cell.site or (change and cell.settings == change)]

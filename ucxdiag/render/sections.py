@@ -54,7 +54,7 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
 
 
 def fix_section(report: Report) -> Section:
-    change = wording.verified_change(report)
+    change = report.verified_change
     if not change or not report.recommendation:
         return Section("Fix", [wording.why_no_change(report)])
     reasons = report.recommendation.reasons

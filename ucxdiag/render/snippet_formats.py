@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change
-from ucxdiag.render.wording import setting_sources, verified_change
+from ucxdiag.render.wording import setting_sources
 
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
 _LONGEST_LINE = 197
@@ -147,7 +147,7 @@ def _ucx_conf_steps(report: Report) -> list[str]:
             f"UCX {ucx.version} does not read ucx.conf (1.11 and later do), so this has no effect "
             "on the stack that was tested. Use a module or shell format instead."
         )
-    for name, value in verified_change(report).items():
+    for name, value in report.verified_change.items():
         source = sources.get(name)
         if value is None:
             if source in (None, "environment"):
@@ -243,7 +243,7 @@ def _unset_steps(report: Report) -> list[str]:
     return [
         f"Remove {name} from the image or spec that sets it, or unset it in the entrypoint. This "
         "format cannot unset it, and an empty value is not the same."
-        for name, value in verified_change(report).items()
+        for name, value in report.verified_change.items()
         if value is None and setting_sources(report).get(name, "environment") == "environment"
     ]
 

@@ -20,7 +20,7 @@ def snippet(report: Report, name: str, *, pushenv: bool | None = None) -> str:
     Raises UserError where the format cannot hold one of the values.
     """
     form = FORMATS[name]
-    change = wording.verified_change(report)
+    change = report.verified_change
     for variable, value in change.items():
         _check(name, variable, value)
     # Python reads an encoding from the first two lines, so those hold none of the report's text.
@@ -34,7 +34,7 @@ def snippet(report: Report, name: str, *, pushenv: bool | None = None) -> str:
 
 def cautions(report: Report, name: str) -> list[str]:
     """What someone who saves the snippet without reading it still has to know."""
-    if wording.verified_change(report) and (advice := report.recommendation):
+    if report.verified_change and (advice := report.recommendation):
         dear = advice.latency_ratio is not None and not advice.is_cheap
         cost = [wording.cost_words(advice)] if dear else []
         return [*cost, *wording.scope_words(report), *_steps_left(report, name)]
@@ -43,7 +43,7 @@ def cautions(report: Report, name: str) -> list[str]:
 
 def _steps_left(report: Report, name: str) -> list[str]:
     """What the snippet cannot do for the verified change to take effect."""
-    if not wording.verified_change(report):
+    if not report.verified_change:
         return []
     steps = [*wording.file_settings_left(report), *FORMATS[name].steps_left(report)]
     opt_in = report.recommendation and report.recommendation.scope == "affected-jobs"
@@ -68,7 +68,7 @@ def _check(name: str, variable: str, value: str | None) -> None:
 
 
 def _explanation(report: Report) -> list[str]:
-    change = wording.verified_change(report)
+    change = report.verified_change
     stack = wording.run_words(report)
     lines = [f"{'Verified' if change else 'Run'} with {stack}.", *wording.labels(report)]
     if not change or not report.recommendation:

@@ -12,10 +12,11 @@ from ucxdiag.findings.culprits import (
     unsafe_hosts,
 )
 from ucxdiag.findings.hosts import VERSIONS, differences, usual_stack
+from ucxdiag.findings.speed import way_round
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change, Recommendation, testing_aids
+from ucxdiag.model.settings import Recommendation, testing_aids
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
 from ucxdiag.text import host_words, some
@@ -106,12 +107,6 @@ def cell_groups(
     ]
 
 
-def verified_change(report: Report) -> Change:
-    """The only settings that any format may offer. Empty where there are none."""
-    advice = report.recommendation
-    return advice.change if advice and advice.verified and not testing_aids(advice.change) else {}
-
-
 def why_no_change(report: Report) -> str:
     """What to say where `verified_change` is empty."""
     advice = report.recommendation
@@ -143,7 +138,7 @@ def why_no_change(report: Report) -> str:
 
 
 def next_step(report: Report) -> str:
-    advice, change = report.recommendation, verified_change(report)
+    advice, change = report.recommendation, report.verified_change
     if drain := hosts_to_drain(report):
         return " ".join([repair_words(report, drain), *draining_limits(report)])
     # A fix for some cells does not come before a graver fault that it leaves.
@@ -227,6 +222,8 @@ def cost_words(advice: Recommendation) -> str:
             f"Cost: the latency of small host messages is {advice.latency_ratio:.1f} times that "
             f"without it{figures}."
         )
+        if times and times.in_python:
+            words += " That was timed from Python: compiled programs may pay several times more."
     if advice.bandwidth_ratio is not None and not advice.sped_up:
         words += f" Bandwidth with it is {advice.bandwidth_ratio:.0%} of that without it."
     return words
@@ -276,7 +273,7 @@ def _left_by(advice: Recommendation, report: Report) -> list[str]:
     lines = [f"Still failing with it: {some(remaining, 6)}."] if remaining else []
     if slow := [cells[key] for key in advice.still_slow if key in cells]:
         groups = cell_groups(slow, lambda _: "software route")
-        lines.append(f"Slow even with it: {some(groups, 4)}.")
+        lines.append(" ".join([f"Slow even with it: {some(groups, 4)}.", *way_round(slow, report)]))
     pairs = zip(before, after, strict=True)
     if silenced := [now for was, now in pairs if now.verdict == "corrupt" != was.verdict]:
         lines.append(f"Beware: it turns a crash into wrong data in {some(cell_groups(silenced))}.")
@@ -294,7 +291,7 @@ def file_settings_left(report: Report) -> list[str]:
     sources = setting_sources(report)
     return [
         f"Delete {name} from {sources[name]}: unsetting the variable does not undo that."
-        for name, value in verified_change(report).items()
+        for name, value in report.verified_change.items()
         if value is None and sources.get(name, "environment") != "environment"
     ]
 

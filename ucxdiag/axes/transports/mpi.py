@@ -14,7 +14,11 @@ _COMPONENT_NAME_OFFSET = 84
 
 
 @TransportRecord(
-    "mpi", "mpi4py, with its MPI library forced onto UCX", programs="MPI programs", launched=True
+    "mpi",
+    "mpi4py, with its MPI library forced onto UCX",
+    programs="MPI programs",
+    launched=True,
+    timed_in_c=True,
 )
 class Mpi(Transport):
     def connect(self) -> None:

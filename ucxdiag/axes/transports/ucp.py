@@ -34,6 +34,7 @@ def load_libucp(path: str | None = None) -> ctypes.CDLL:
     programs="programs that call UCX directly",
     presets=WHEN_NAMED,
     direct=True,
+    timed_in_c=True,
 )
 class Ucp(Transport):
     def connect(self) -> None:
