@@ -35,7 +35,9 @@ def test_no_fix_is_offered_for_a_fault_that_no_setting_touches(stack, tmp_path):
     env = misbehaving(tmp_path) | {"MISBEHAVE": "drop-last-byte"}
     run = matrix(stack, RECENT, tmp_path, *only("driver"), env=env)
     assert run.status == 2 and run.report["recommendation"] is None
-    assert run.report["findings"][0]["id"] == "transfer-corrupt"
+    found = run.report["findings"][0]
+    assert (found["id"], found["layer"]) == ("transfer-corrupt", "MPI")
+    assert "passes over UCX alone" in found["summary"]
 
 
 def test_a_crash_that_comes_and_goes_is_counted_and_not_cured(stack, tmp_path):

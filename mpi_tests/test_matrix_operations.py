@@ -25,7 +25,7 @@ def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
     supported = [name for name in OPERATIONS if name != "iallreduce"]
     run = matrix(stack, NEW, tmp_path, *only("driver", operations=supported))
     assert results(run) == dict.fromkeys(supported, ("pass", None))
-    (measured,) = [cell["bandwidth"] for cell in run.cells() if cell["bandwidth"]]
+    measured = run.cells(site=True, operation="bandwidth")[0]["bandwidth"]
     assert 0 < measured["low"] <= measured["median"] <= measured["high"]
     assert 50 < run.cells(operation="latency")[0]["latency_ns"] < 50_000
     assert run.cells(operation="reuse")[0]["detected"] == "host"

@@ -5,17 +5,28 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ucxdiag.axes import ALLOCATORS, OPERATIONS
+from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.layout import lay_out
 from ucxdiag.matrix.reporting import Reporter, stack_of
 from ucxdiag.matrix.resume import restore
+from ucxdiag.model.cell import Bandwidth
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Cuda, Gpu, Host, Mpi, Node, Setting, Ucx
-from ucxdiag.model.worker_protocol import Allocation, Connected, Outcome, Record, Signal, Stage
+from ucxdiag.model.worker_protocol import (
+    Allocation,
+    Connected,
+    Outcome,
+    Record,
+    Row,
+    Signal,
+    Stage,
+    Table,
+    Traffic,
+)
 
 OB1 = "Open MPI's ob1"
 CONF = "/etc/ucx/ucx.conf"
@@ -39,6 +50,8 @@ class Run(NamedTuple):
     #: The plug-in with which srun started the pair, if it did.
     srun: str | None = None
     crowded: bool = False
+    #: Whether UCX was asked to print its protocols.
+    asked: bool = False
 
     @property
     def between_hosts(self):
@@ -63,6 +76,9 @@ class Site:
     #: Gives pass, segfault (in the buffer), corrupt, skipped, or abort or starve (as MPI starts).
     outcome: Callable[[Run], str] = field(default_factory=misses)
     latency: Callable[[Run], int] = field(default_factory=lambda: cache_costs(1))
+    #: The protocol and lanes in UCX's table, if it prints one; and GB/s, where that is timed.
+    route: Callable[[Run], tuple[str, str] | None] = lambda run: None
+    bandwidth: Callable[[Run], float] = lambda run: 1
     environment: dict[str, str] = field(default_factory=dict)
     conf: dict[str, str] = field(default_factory=dict)
     #: The host of each rank.
@@ -107,18 +123,27 @@ class Site:
         hosts = self.host_of(ranks[0]), self.host_of(ranks[1])
         plugin = order.step and order.step.plugin
         await asyncio.sleep(0)
-        if OPERATIONS[order.operation].measures:
+        if order.measures:
             await hooks.take_turn()
         if self.lost.keys() & ranks:
             raise RankLost("as simulated")
         record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
         for number, task in enumerate(order.tasks, 1):
-            run = Run(task.allocator, order.operation, settings, path, hosts, plugin, order.crowded)
-            if not self._play(record, task.cell, run, address=number << 30):
+            run = Run(
+                task.allocator,
+                order.operation,
+                settings,
+                path,
+                hosts,
+                plugin,
+                order.crowded,
+                order.ask_route,
+            )
+            if not self._play(record, task.cell, run, number << 30, order.timed):
                 return [record, Record(rank=ranks[1], stage=record.stage, stopped=True)]
         return [record, record]
 
-    def _play(self, record, cell, run, address):
+    def _play(self, record, cell, run, address, timed):
         """Whether the worker lives on."""
         allocator = ALLOCATORS[run.allocator]
         provoked = run.settings.get("UCX_MEM_CUDA_HOOK_MODE") == "reloc" and self.control_fails
@@ -141,7 +166,13 @@ class Site:
             return False
         latency = self.latency(run) if run.operation == "latency" else None
         reason = "" if outcome == "pass" else "as simulated"
-        record.outcomes.append(Outcome(cell, outcome, reason, latency_ns=latency))
+        rate = self.bandwidth(run)
+        speed = Bandwidth(size=8, median=rate, low=rate, high=rate) if timed else None
+        record.outcomes.append(Outcome(cell, outcome, reason, bandwidth=speed, latency_ns=latency))
+        if row := self.route(run):
+            title = "remote memory read into" if run.operation == "get" else "tagged message from"
+            record.tables.append(Table(cell, f"{title} {actual}", [Row(None, *row)]))
+            record.traffic.append(Traffic(cell, 8, actual, [address]))
         return True
 
     def _host(self, name):

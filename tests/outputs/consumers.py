@@ -1,8 +1,10 @@
 """The real programs that read snippets. Each function returns the environment that results."""
 
+import json
 import os
 import shutil
 import subprocess
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -57,6 +59,27 @@ def load_and_unload(program, file_name, snippet, folder, before):
     loaded, unloaded = _environments(["bash", "-ec", script, program], folder, before)
     assert loaded["LOADEDMODULES"] == "fix/1"
     return loaded, unloaded
+
+
+def in_container(folder, dockerfile="", env_file=""):
+    """Builds an empty image, and creates a container of it that is never started."""
+    (folder / "Dockerfile").write_text(f"FROM scratch\nLABEL a=b\n{dockerfile}", encoding="utf-8")
+    (folder / "variables").write_text(env_file, encoding="utf-8")
+
+    def run(program, *words):
+        storage = ["--root", f"{store}/root", "--runroot", f"{store}/run", "--storage-driver=vfs"]
+        command = [require(program, f"Debian's {program}"), *storage, *words]
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    # Podman refuses a path as long as pytest's.
+    with tempfile.TemporaryDirectory() as store:
+        podman = ["podman", "--tmpdir", store, "--events-backend=none", "--cgroup-manager=cgroupfs"]
+        run("buildah", "build", "--tag=fix", ".")
+        run(*podman, "create", "--name=one", "--network=none", "--env-file=variables", "fix", "x")
+        pairs = json.loads(run(*podman, "inspect", "one"))[0]["Config"]["Env"]
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def _environments(command, folder, before):

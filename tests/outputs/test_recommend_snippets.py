@@ -1,11 +1,13 @@
 import ast
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import consumers
 import pytest
 import yaml
 from hypothesis import assume, example, given
+from hypothesis import strategies as st
 from made_up import NO_CACHE, awkward, cell, examples, report, with_fix
 
 from ucxdiag.cli import recommend
@@ -59,6 +61,21 @@ CONSUMERS = {
 }
 
 
+def from_kubernetes(text, folder):
+    def expanded(value):
+        assert "$(" not in value.replace("$$", "")
+        return value.replace("$$", "$")
+
+    return {one["name"]: expanded(one["value"]) for one in yaml.safe_load(text)["env"]}
+
+
+CONTAINERS = {
+    "dockerfile": lambda text, folder: consumers.in_container(folder, dockerfile=text),
+    "env-file": lambda text, folder: consumers.in_container(folder, env_file=text),
+    "kubernetes": from_kubernetes,
+}
+
+
 def ucx_part(environment):
     return {name: value for name, value in environment.items() if name.startswith("UCX_")}
 
@@ -100,6 +117,29 @@ def test_values_and_reasons_stay_text(consumer, value, reason):
     assert "\x1b" not in text
     with tempfile.TemporaryDirectory() as folder:
         assert ucx_part(CONSUMERS[consumer](text, Path(folder), {})) == {"UCX_X": value}
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_a_container_gets_the_fix_and_the_user_is_told_what_to_unset(name, cli, tmp_path):
+    result = cli("recommend", with_fix(CHANGE), "--format", name)
+    after = CONTAINERS[name](result.out, tmp_path)
+    assert ucx_part(after) == {**NO_CACHE, "UCX_TLS": "^cuda_ipc,gdr_copy"}
+    assert "Remove UCX_MEM_EVENTS from the image" in result.err
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+@examples(3)
+@given(values=st.lists(awkward, min_size=30, max_size=30), reason=awkward)
+@example(values=["no", "1.0", "$(HOME) $$ ${A}", 'a"b\\', "a b#c", "é: [x]"], reason="ends in \\")
+def test_values_stay_text_in_a_container(name, values, reason):
+    change = {"UCX_X": "x"}
+    for number, value in enumerate(values):
+        with suppress(UserError):
+            snippet(with_fix({"UCX_X": value}), name)
+            change[f"UCX_X{number}"] = value
+    with tempfile.TemporaryDirectory() as folder:
+        after = CONTAINERS[name](snippet(with_fix(change, reason=reason), name), Path(folder))
+    assert ucx_part(after) == change
 
 
 @pytest.mark.parametrize(
@@ -156,6 +196,7 @@ def test_without_a_verified_change_nothing_is_set(name, made, says, cli):
         ("ucx-conf", {"UCX_X": "x" * 200}, "197 bytes"),
         ("easybuild", {"UCX_X": "$HOME"}, "'$'"),
         ("spack", {"UCX_X": "{name}"}, "'{'"),
+        ("env-file", {"UCX_X": "$HOME"}, "'$'"),
     ],
 )
 def test_what_a_format_cannot_hold_is_refused(name, change, cause, cli, tmp_path):

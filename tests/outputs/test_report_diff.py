@@ -3,7 +3,7 @@ import json
 import pytest
 from made_up import RELOC, cell, report, with_fix
 
-from ucxdiag.model.cell import Bandwidth
+from ucxdiag.model.cell import Bandwidth, Route
 from ucxdiag.model.stack import Setting
 
 
@@ -115,3 +115,14 @@ def test_settings_that_changed_vanished_or_have_a_new_default_are_listed(cli):
     assert "Default of A: y -> try" in text
     assert "B: 1 (environment) -> 1 (environment, unknown to this UCX)" in text
     assert "C: 1 (environment) -> none" in text
+
+
+def test_a_slower_route_is_a_warning_and_an_unknown_one_is_no_change(cli):
+    direct = Route(kind="zero-copy", lanes=["cuda_ipc/cuda"])
+    fast, slow, unknown = (
+        report(cell("driver", route=route))
+        for route in (direct, Route(kind="software", lanes=["tcp/lo"]), None)
+    )
+    results = [diff(cli, *two) for two in [(fast, slow), (slow, fast), (fast, unknown)]]
+    assert [(status, len(one["routes"])) for status, one in results] == [(1, 1), (0, 1), (0, 0)]
+    assert "zero-copy over cuda_ipc/cuda -> software over tcp/lo" in cli("diff", fast, slow).words

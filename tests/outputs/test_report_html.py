@@ -6,7 +6,7 @@ from made_up import RELOC, cell, saying, with_fix
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from ucxdiag.model.cell import Crash
+from ucxdiag.model.cell import Crash, Route
 from ucxdiag.render.html import report_html
 
 HOSTILE = (
@@ -86,3 +86,13 @@ def test_hostile_text_stays_text(show):
     assert page.title == "ucxdiag CRITICAL: no-go"
     assert page.find_elements(By.CSS_SELECTOR, "script, img, #injected") == []
     assert HOSTILE in page.find_element(By.CSS_SELECTOR, "aside:target").text
+
+
+def test_a_software_route_is_shown_as_slow_and_its_lanes_stay_text(show):
+    made = with_fix()
+    made.cells[0].actual = "cuda"
+    made.cells[0].route = Route(kind="software", lanes=["tcp/lo", HOSTILE], protocol=HOSTILE)
+    page = show(made)
+    assert "slow" in page.find_element(By.TAG_NAME, "table").text
+    assert "Routes" in visible(page) and "here over tcp/lo" in visible(page)
+    assert page.title != "pwned" and not page.find_elements(By.ID, "injected")

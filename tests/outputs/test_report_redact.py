@@ -5,7 +5,7 @@ from made_up import cell, report, saying, with_fix
 from ucxdiag.cli.report import FORMATS
 from ucxdiag.files.report_file import read_report
 from ucxdiag.model.report import HostResult, Pair
-from ucxdiag.model.stack import Host
+from ucxdiag.model.stack import Host, Nixl, Ucx
 from ucxdiag.render.redact import redacted
 
 
@@ -21,6 +21,10 @@ def at_site(
 def test_no_format_keeps_a_name(name, cli):
     made = at_site(saying("alice@tiger07.hpc.example.edu:/gpfs/staff/a1/x /home/bob/y"))
     made.pairs = [Pair(ranks=(0, 1), hosts=("tiger08", "lion"), cells=list(made.cells))]
+    wheel = "/home/bob/venv/nixl_cu12.libs/libucp-1.so"
+    made.stack.hosts[0].python_ucx = {wheel: "nixl_cu12.libs"}
+    made.stack.hosts[0].nixl = Nixl(ucx=Ucx(path=wheel))
+    made.without_mpi = [cell("vmm", "error", transport="ucp", log="on tiger08")]
     made.host_results = [HostResult(name="lion", status="ok")]
     assert "alice" in cli("report", made, "-f", name).out
     text = cli("report", made, "-f", name, "--redact").out

@@ -122,7 +122,9 @@ def _kind(protocol: str, lanes: list[str], *, one_sided: bool) -> RouteKind | No
     if "software emulation" in protocol:
         return "software"
     if _THROUGH_BUFFERS.search(protocol):
-        return "staged"
+        # TCP has no remote writes. It emulates those of a pipeline with messages.
+        over_tcp = lanes and all(lane.startswith("tcp/") for lane in lanes)
+        return "software" if over_tcp else "staged"
     if _DIRECT.search(protocol) or (one_sided and "zero-copy" in protocol):
         return "zero-copy"
     if not re.search(r"copy|short", protocol):

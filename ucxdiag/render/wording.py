@@ -273,7 +273,10 @@ def _left_by(advice: Recommendation, report: Report) -> list[str]:
     lines = [f"Still failing with it: {some(remaining, 6)}."] if remaining else []
     if slow := [cells[key] for key in advice.still_slow if key in cells]:
         groups = cell_groups(slow, lambda _: "software route")
-        lines.append(" ".join([f"Slow even with it: {some(groups, 4)}.", *way_round(slow, report)]))
+        steps = way_round(slow, report)
+        if not any(cell.site and cell.crawls for cell in report.cells):  # Their failure hid it.
+            steps = ["Apply it, and run the matrix again to look for a cure for that."]
+        lines.append(" ".join([f"Slow even with it: {some(groups, 4)}.", *steps]))
     pairs = zip(before, after, strict=True)
     if silenced := [now for was, now in pairs if now.verdict == "corrupt" != was.verdict]:
         lines.append(f"Beware: it turns a crash into wrong data in {some(cell_groups(silenced))}.")
