@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from matrix_support import RECENT, each, matrix, only
+from rig.cache import CHECKOUT
 from rig.stacks import nixl_wheel
 
 QUICK = ["--preset", "quick"]
@@ -84,6 +85,15 @@ def test_the_same_refusal_from_a_ucx_without_cuda_is_told_apart(stack, tmp_path)
     (cell,) = run.cells(site=True)
     assert (run.status, cell["verdict"], cell["finding"]) == (2, "error", "ucx-no-cuda")
     assert "VRAM memory is detected as host" in cell["reason"]
+
+
+@pytest.mark.parametrize(("env", "status"), [({}, 0), ({"UCX_TLS": "cuda_ipc,tcp"}, 2)])
+def test_the_manuals_line_lets_a_slow_pod_serve_and_stops_a_broken_one(stack, env, status):
+    (line,) = re.findall("^env -u .*", (CHECKOUT / "docs/containers.md").read_text(), re.MULTILINE)
+    line = line.replace(" nixl ", " nixl --allocator async --operation put ")
+    done = stack("nixl", "sh", "-c", f"{line}; echo serving", env={"WORLD_SIZE": 8, **env})
+    assert (done.returncode, "serving" in done.stdout) == (status, not status)
+    assert ("Verdict: WARNING" in done.stdout) == (not status)
 
 
 def test_doctor_warns_of_mpis_ucx_beside_nixls(stack):
