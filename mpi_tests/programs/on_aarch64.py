@@ -10,7 +10,7 @@ from ucxdiag.worker.connection import Tap
 preload("alloc_driver")
 preload("alloc_runtime")
 MPI = import_mpi()
-tap, world = Tap(), MPI.COMM_WORLD
+tap, world = Tap(None), MPI.COMM_WORLD
 tap.restart()
 message = ctypes.create_string_buffer(b"" if world.rank else b"8 bytes.", 8)
 libmpi = ctypes.CDLL(None)
