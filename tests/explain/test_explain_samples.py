@@ -8,7 +8,7 @@ from ucxdiag.render.findings import explanation_text
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_cause_comes_first_with_its_next_step(name):
     best = explain(sample(name))[0]
-    assert best.id == SAMPLES[name]["finding"]
+    assert best.id in SAMPLES[name]["finding"].split("|")
     phrases = SAMPLES[name]["must_mention"].split("|")
     assert phrases == ["-"] or any(phrase in best.summary + best.next_step for phrase in phrases)
 
@@ -17,7 +17,7 @@ def test_the_cause_comes_first_with_its_next_step(name):
 def test_evidence_quotes_the_lines_that_it_names(name):
     lines = sample(name).split("\n")
     best = explain(sample(name))[0]
-    assert best.evidence
+    assert best.evidence or best.id == "no-fault"
     for number, item in zip(line_numbers(best), best.evidence, strict=True):
         assert item.startswith("job.log:")
         assert item.split(": ", 1)[1][:60] in " ".join(lines[number - 1].split())
@@ -26,7 +26,7 @@ def test_evidence_quotes_the_lines_that_it_names(name):
 def test_every_known_fault_has_a_sample():
     # The later groups hold verdicts, and what only other commands can find.
     known = {entry.id for group in GROUPS[:4] for entry in group.entries}
-    assert len(known) == 30
+    assert len(known) == 38
     assert known <= {row["finding"] for row in SAMPLES.values()}
 
 

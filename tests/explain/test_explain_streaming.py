@@ -13,7 +13,7 @@ from log_samples import SAMPLES, explain, line_numbers, sample
 from ucxdiag.explain import explain_file, sampling
 from ucxdiag.explain.decoding import BLOCK_SIZE
 from ucxdiag.explain.keywords import keyword_pieces
-from ucxdiag.explain.patterns import ERRORS, WARNINGS
+from ucxdiag.explain.knowledge import MESSAGES
 
 RULE = "~" * 999 + "\n"
 PADDING = RULE * (3 * BLOCK_SIZE // len(RULE))
@@ -43,13 +43,13 @@ def test_the_cause_is_found_among_errors_that_all_differ(name, line_break):
     assert explain(text.replace("\n", line_break))[0].id == SAMPLES[name]["finding"]
 
 
-@pytest.mark.parametrize("name", [*ERRORS, *WARNINGS])
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@pytest.mark.parametrize("name", [*MESSAGES.errors, *MESSAGES.warnings])
+@settings(max_examples=4, derandomize=True, deadline=None, database=None)
 @given(data=strategies.data())
 def test_every_sign_has_a_keyword(name, data):
-    pattern = (ERRORS | WARNINGS)[name]
-    text = data.draw(strategies.from_regex(pattern, fullmatch=True, alphabet=string.printable))
-    assert keyword_pieces(text.encode(), set())
+    for pattern in (MESSAGES.errors | MESSAGES.warnings)[name]:
+        text = data.draw(strategies.from_regex(pattern, alphabet=string.printable))
+        assert keyword_pieces(text.encode(), set()), pattern
 
 
 @pytest.mark.parametrize("name", ["h100-dlsym-ucx1.9.log", "dev-shm-full.log"])

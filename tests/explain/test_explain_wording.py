@@ -3,7 +3,7 @@
 import pytest
 from log_samples import cause, explain, sample
 
-from ucxdiag.explain.matching import parse_settings
+from ucxdiag.explain.variables import parse_settings
 
 UCX = "[1700000000.000001] [n1:7:0]  {}\n"
 NULL = "address not mapped to object at address 0x10"

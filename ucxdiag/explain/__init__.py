@@ -1,7 +1,8 @@
 """Reading a job's output and naming the cause of its failure.
 
 `decoding` turns a file into blocks, `sampling` picks passages from them, `lines` cleans those,
-`parser` turns lines into `events`, and `rules` ranks the causes that fit the events.
+`parser` turns lines into `events`, and `ranking` weighs the causes that fit them by the rules in
+`knowledge`.
 """
 
 import io
@@ -12,7 +13,7 @@ from typing import BinaryIO
 from ucxdiag.explain.decoding import BLOCK_SIZE, TruncatedLogError, text_blocks, whole_lines
 from ucxdiag.explain.lines import clean_lines
 from ucxdiag.explain.parser import Parser
-from ucxdiag.explain.rules import explain_log
+from ucxdiag.explain.ranking import explain_log
 from ucxdiag.explain.sampling import passages
 from ucxdiag.model.finding import Finding
 
@@ -53,6 +54,7 @@ class LogReader:
         `status` is how the program ended, as `subprocess` has it: negative for a signal.
         `timed_out` says that the caller stopped it. Either rules out `no-fault`.
         """
+        self._parser.note_own_report()
         self._parser.log.status = status
         self._parser.log.timed_out = timed_out
         return explain_log(self._parser.log)

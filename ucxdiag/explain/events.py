@@ -21,13 +21,15 @@ class Line(NamedTuple):
 
 
 class Message(NamedTuple):
-    """A line of a known kind: one that `patterns` or `matching.failure_kind` names."""
+    """A line of a known kind: one that messages.toml or `complaints` names."""
 
     line: Line
     #: Counts up through all files, so that "earlier" has a meaning.
     order: int
     #: The part of the line that matched, in lower case.
     matched: str = ""
+    #: Whether it is an error that the program printed as a mere warning.
+    mild: bool = False
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Log:
     #: The last value that the log shows for each variable.
     settings: dict[str, tuple[str, Line]] = field(default_factory=dict)
     traces: list[Trace] = field(default_factory=list)
+    #: The order of each file's last line.
+    ends: dict[str, int] = field(default_factory=dict)
     #: How the program ended, if the caller knows: negative for a signal.
     status: int | None = None
     timed_out: bool = False

@@ -43,7 +43,9 @@ _REASONS: dict[Reason, re.Pattern[str]] = {
     "unbacked": re.compile(r"(?i)non-?exist[ae]nt physical address|BUS_ADRERR"),
     "protection": re.compile(r"Sent by the kernel|SI_KERNEL|Signal code: \(128\)|\(11\.128\)"),
 }
-_ADDRESS = re.compile(r"(?:at address:?|si_addr:|unknown address|\(@) ?(\(nil\)|0x[0-9a-f]{1,16})")
+_ADDRESS = re.compile(
+    r"(?:at address:?|si_addr:|unknown address|\(@) ?(\(nil\)|0[xX][0-9a-fA-F]{1,16})"
+)
 _DETAIL = re.compile(r"Signal code: |Failing at address: |siginfo: si_signo")
 
 

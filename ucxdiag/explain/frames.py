@@ -15,31 +15,32 @@ _STYLES = [
             "glibc",
             "[0x",
             rf"(?<!\S)(?:[\[(] ?(?=\d)|#)?(?:{_DEPTH}[\]):]? )?(?P<place>[^\s()\[\]]{{1,400}}+)"
-            r"(?:\((?P<function>[^+]{0,900}?)(?:[+-](?:0x)?[0-9a-f]+)?\))? ?\[0x[0-9a-f]+\]",
+            r"(?:\((?P<function>[^+]{0,900}?)(?:[+-](?:0x)?[0-9a-fA-F]+)?\))? ?\[0x[0-9a-fA-F]+\]",
         ),
         (
             "ucx",
             " 0x",
-            rf"(?<!\S){_DEPTH} 0x[0-9a-f]{{12,16}} (?P<function>.{{1,900}}?)\(\)"
+            rf"(?<!\S){_DEPTH} 0x[0-9a-fA-F]{{12,16}} (?P<function>.{{1,900}}?)\(\)"
             r"(?: (?P<place>\S*))?$",
         ),
         ("torch", "frame #", rf"frame #{_DEPTH}: (?P<function>.*?) \(0x\w+ in (?P<place>\S+)\)"),
         (
             "gdb",
             "#",
-            rf"(?<!\S)#{_DEPTH} (?=0x[0-9a-f]{{4}}|<signal|\S+ \((?:\)|\w+=|\.\.\.))"
-            r"(?:0x[0-9a-f]+ ?(?:in )?)?(?P<function>.*?)"
+            rf"(?<!\S)#{_DEPTH} (?=0x[0-9a-fA-F]{{4}}|<signal|\S+ \((?:\)|\w+=|\.\.\.))"
+            r"(?:0x[0-9a-fA-F]+ ?(?:in )?)?(?P<function>.*?)"
             r"(?: \(.*?)??(?: (?:at|from) (?P<place>\S+))?$",
         ),
         (
             "gdb-stop",
             " in ",
-            r"^0x[0-9a-f]{12,16} in (?P<function>.*?) \([^()]*\)(?: (?:at|from) (?P<place>\S+))?$",
+            r"^0x[0-9a-fA-F]{12,16} in (?P<function>.*?) \([^()]*\)"
+            r"(?: (?:at|from) (?P<place>\S+))?$",
         ),
         (
             "jvm",
             " [",
-            r"(?<!\S)[CV] \[(?P<place>[^\]+ ]{1,200})\+0x[0-9a-f]+\](?: (?P<function>[^+]+))?",
+            r"(?<!\S)[CV] \[(?P<place>[^\]+ ]{1,200})\+0x[0-9a-fA-F]+\](?: (?P<function>[^+]+))?",
         ),
         (
             "fortran",
@@ -47,7 +48,19 @@ _STYLES = [
             r"(?<!\S)(?P<place>\S{1,80}) [0-9A-F]{16} (?P<function>\S+) Unknown",
         ),
         ("jvm", "java", r"^(?:# )?[Jj] (?:\d+%? )?(?:[cC][12] )?(?P<function>\S+)\((?P<place>)"),
-        ("glog", "@ 0x", r"^@ 0x[0-9a-f]{4,16} (?:\d+ |\(unknown\) )?(?P<function>.+)(?P<place>)"),
+        (
+            "glog",
+            "@ 0x",
+            r"^@ 0x[0-9a-fA-F]{4,16} (?:\d+ |\(unknown\) )?(?P<function>.+)(?P<place>)",
+        ),
+        (
+            # Native frames in the form of Python's, as TVM's handler prints them under vLLM.
+            "tvm",
+            'File "',
+            r'File "(?P<place><unknown>|[^"]+\.(?:c|cc|cpp|h|inl|S))", line \d+, '
+            r"in (?P<function>.+)",
+        ),
+        ("python-c", "Binary file", r'Binary file "(?P<place>[^"]+)", at (?P<function>[^+]*)\+'),
         ("python", 'File "', r'File "(?P<place>[^"]+)", line \d+ in (?P<function>\S+)'),
         (
             "julia",
@@ -92,7 +105,7 @@ _OWNERS = [
         ("python", r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$", r"_?Py[A-Z_]"),
     )
 ]  # fmt: skip
-_NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*")
+_NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*|0x\w+")
 _MPI4PY = re.compile(r"mpi4py/MPI\.")
 #: A stack is not continued after this many lines of something else.
 _LONGEST_GAP = 2000
@@ -151,7 +164,7 @@ def _owner(function: str, place: str) -> Owner:
             return owner
     if _MPI4PY.search(place):
         return "mpi"
-    return "application" if function or place.strip("?:0") else "unknown"
+    return "application" if function or place.strip("?:0") not in ("", "<unknown>") else "unknown"
 
 
 def _last_line(trace: Trace) -> int:

@@ -29,7 +29,7 @@ _PREFIXES = (
     r"(?P<labelled>\d{1,6}):(?= |$)",  # srun -l
     r"\[(?P<ranked>(?:rank|default)?\d{1,6})\](?::|(?= ))",  # mpiexec -l, torchrun
     r"\((?P<actor>[\w:. -]{0,60}pid=\d+)[^)]{0,60}\)",  # Ray, vLLM
-    r"(?P<service>[\w.-]{1,60}) \|(?= )",  # docker compose
+    r"(?!\w+\.\.)(?P<service>[\w.-]{1,60}) \|(?= )",  # docker compose
     r"(?P<host>[a-z][a-z.-]{0,40}\d[\w.-]{0,40}):(?= |$)",  # pdsh, DeepSpeed
     r"(?:stdout|stderr) F",  # Kubernetes
     rf"\[{_TIME}\]:?|{_TIME}:?",

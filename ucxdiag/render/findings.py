@@ -58,7 +58,9 @@ def _block(finding: Finding) -> str:
     if finding.confidence:
         heading += f" ({finding.confidence} confidence)"
     lines = [printable(_one_line(heading)), *_paragraph(finding.summary)]
-    if finding.layer:
+    if finding.id == "unrecognised-failure" and finding.layer not in ("", "system"):
+        lines += _paragraph(f"Failed in: {finding.layer}, which need not be at fault.")
+    elif finding.layer:
         lines += _paragraph(f"At fault: {_BLAME.get(finding.layer, finding.layer)}.")
     if finding.evidence:
         lines.append(f"{_INDENT}Evidence:")

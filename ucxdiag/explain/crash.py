@@ -1,5 +1,6 @@
 """What a stack trace says once the signal handler's own frames are set aside."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ _HANDLER = re.compile(
 _TRAMPOLINE = re.compile(r"restore_rt|sigreturn|sigtramp|killpg|sigaction|funlockfile|_L_unlock")
 _THREAD_LIBRARY = re.compile(r"libpthread|libc[.-]")
 _COPY = re.compile(r"mem(?:cpy|move)")
+_CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
+#: Where Linux on x86-64 puts a program and its heap, fixed or not. The driver maps elsewhere.
+_PROGRAM_IMAGES = range(0x40_0000, 1 << 32), range(0x5555_5555_0000, 0x6600_0000_0000)
+#: A stack whose first frame is deeper than this has lost its top.
+_DEEPEST_START = 8
 _WAITING = re.compile(
     r"(?:^|_)(?:e?p?poll|epoll_p?wait|select|nanosleep|cond_(?:timed)?wait|futex\w*|accept4?"
     r"|lock_wait)\b"
@@ -54,7 +60,31 @@ class Crash:
             signal.name == "SIGSEGV"
             and signal.reason in ("forbidden", "unknown")
             and (signal.address is None or signal.address >= 1 << 32)
+            and not self.in_program_image
         )
+
+    @property
+    def in_program_image(self) -> bool:
+        return any((self.signal.address or 0) in image for image in _PROGRAM_IMAGES)
+
+    @property
+    def called_by_libc(self) -> bool:
+        """A stripped `exit` shows as more of libc's frames under the program's than `main` has."""
+        outer = self.frames[::-1]
+        start = next((n for n, f in enumerate(outer[:3]) if "libc_start_main" in f.function), None)
+        inside = [] if start is None else outer[start + 1 : start + 3]
+        return len(inside) == 2 and all(f.owner == "system" for f in inside) and bool(self.site)
+
+    def second_copy_of_ucx(self) -> Frame | None:
+        copies: dict[str, set[str]] = {}
+        # The handler's copy counts if the crash is in another, and no device pointer explains it.
+        suspect = self.owner == "ucx" and self.signal.reason != "forbidden"
+        for frame in (self.handler if suspect else []) + self.frames:
+            if found := _CORE_LIBRARY.match(frame.place):
+                copies.setdefault(found[2], set()).add(os.path.normpath(found[0]))
+                if len(copies[found[2]]) > 1:
+                    return frame
+        return None
 
     def find(self, pattern: str, depth: int | None = None) -> Frame | None:
         """The innermost frame whose function or library matches, among the first `depth`."""
@@ -70,9 +100,13 @@ class Crash:
 
 
 def crashes(log: Log) -> list[Crash]:
-    """Every crash in the log: those with a native stack first, and otherwise in order."""
-    found = list(_crashes(log))
-    return sorted(found, key=lambda crash: (not _has_native_frames(crash), len(crash.frames) < 2))
+    """Every crash in the log: those with a whole native stack first, and otherwise in order."""
+
+    def doubts(crash: Crash) -> tuple[bool, ...]:
+        top = next((frame.depth or 0 for frame in crash.handler + crash.frames), 0)
+        return not _has_native_frames(crash), top > _DEEPEST_START, len(crash.frames) < 2
+
+    return sorted(_crashes(log), key=doubts)
 
 
 def is_idle(frames: list[Frame]) -> bool:
@@ -110,7 +144,7 @@ def _implied_signal(trace: Trace, signals: list[Signal], log: Log) -> Signal | N
         return Signal("SIGABRT", [])
     if not (handler or log.has("segfault")):
         # A debugger also takes stacks of stuck processes, and those are in MPI or UCX.
-        if log.timed_out or log.has("hang", "time-limit") or len(frames) < 2:
+        if log.timed_out or log.has("hang", "watchdog", "time-limit") or len(frames) < 2:
             return None
         inspected = frames[0].style in ("gdb", "py-spy") and "libucs" not in frames[0].place
         talking = any(f.owner in ("ucx", "mpi") for one in log.traces for f in one.frames)

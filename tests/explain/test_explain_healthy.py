@@ -1,0 +1,84 @@
+"""Words of failure in the output of a run that did not fail."""
+
+import pytest
+from log_samples import cause
+
+START = "rank 0 of 2: MPI is up, using CUDA device 0\n"
+END = "step 98\nstep 99\nstep 100\ntotal time 12.5 s\n"
+
+NOTHING_FAILED = [
+    # A count of none, or a denial.
+    "Validation errors: 0",
+    '{"name": "halo", "failed": false, "error": null}',
+    "Total failures 0",
+    "0 oom-kill events",
+    "0 uncorrectable ECC errors",
+    "0 tests completed and failed residual checks",
+    "100% tests passed, 0 tests failed out of 12",
+    "========= ERROR SUMMARY: 0 errors",
+    "No errors",
+    # A measurement.
+    "RelativeError: 1e-3",
+    "L2 error: 3.1e-07",
+    "CRITICAL TEMPERATURE = 647.1 K",
+    # A setting.
+    "log_level: ERROR",
+    "verbosity = FATAL",
+    "NCCL_DEBUG=WARN UCX_LOG_LEVEL=ERROR",
+    "abort if no progress for 600 s",
+    "./solver --abort-on-error --timeout=60",
+    # A check that passed or did not run.
+    "stale data check: ok",
+    "Expected 42, got 42",
+    "expected 1.0, got 0.99999 ... OK",
+    "test_segfault_is_reported PASSED [ 40%]",
+    "test_abort.py::test_out_of_memory SKIPPED (needs 2 GPUs)",
+    "No GPU could be found, 3 tests skipped",
+    # Preparing for a failure.
+    "segfault handler installed",
+    "Installing handlers for SIGSEGV and SIGABRT",
+    # A level below error.
+    "INFO 12-01 10:00:00 [engine.py:211] Aborted request cmpl-17.",
+    "2025-01-02 10:00:00.123456: W tensorflow/dso_loader.cc:64] Could not load dynamic library "
+    "'libcudart.so.11.0'; dlerror: libcudart.so.11.0: cannot open shared object file",
+]
+COPED_WITH = [
+    "bash: module: command not found",
+    "[n1:77] PMIX ERROR: ERROR in file gds_ds12_lock_pthread.c at line 168",
+    "hwloc/linux: failed to find sysfs cpu topology directory, aborting linux discovery.",
+]
+FAILED = [
+    "Validation errors: 3",
+    "Total failures 2",
+    "1 uncorrectable ECC error encountered",
+    "Expected 42, got 41",
+    "CRITICAL: lost the mesh",
+    "test_halo FAILED [ 40%]",
+    "3 failed, 9 passed",
+    "2 failed, 3 passed, 1 skipped",
+    "RuntimeError: status is not ok",
+    "ValueError: 3",
+    "Aborted (core dumped)",
+    "segfault in handler",
+    "bash: ./solver: command not found",
+]
+
+
+@pytest.mark.parametrize("line", NOTHING_FAILED)
+@pytest.mark.parametrize("rest", ["", END], ids=["last", "midway"])
+def test_a_word_of_failure_outside_a_complaint_is_no_failure(line, rest):
+    assert cause(f"{START}{line}\n{rest}") == "no-fault"
+
+
+@pytest.mark.parametrize("line", COPED_WITH)
+def test_a_complaint_that_the_run_outlives_is_no_failure(line):
+    assert cause(f"{START}{line}\n{END}") == "no-fault"
+
+
+def test_a_match_does_not_hide_a_later_mismatch():
+    assert cause(f"{START}Expected 42, got 42\nExpected 42, got 41\n") != "no-fault"
+
+
+@pytest.mark.parametrize("line", FAILED)
+def test_the_same_words_in_a_complaint_are_a_failure(line):
+    assert cause(f"{START}{line}\n") != "no-fault"

@@ -1,0 +1,42 @@
+"""The rules are data, so no type checker reads them."""
+
+import re
+
+from ucxdiag.explain.complaints import SPEAKERS
+from ucxdiag.explain.facts import OF_A_CRASH, OF_A_LOG
+from ucxdiag.explain.knowledge import ADVICE, MESSAGES, RULES
+from ucxdiag.findings.catalogue import CATALOGUE
+
+OF_THE_PARSER = {
+    *SPEAKERS,
+    *("ucx-warning", "exception", "error", "trouble", "segfault", "ended", "help-text"),
+    *("own-report", "own-no-go"),
+}
+TABLES = [
+    *(MESSAGES.errors, MESSAGES.warnings, MESSAGES.harmless, MESSAGES.hints, MESSAGES.job),
+    *(MESSAGES.settings, MESSAGES.frames, RULES.facts, OF_A_LOG, OF_A_CRASH, OF_THE_PARSER),
+]
+
+
+def conditions():
+    for rule in RULES.rules:
+        fields = (getattr(rule, name) for name in rule.__struct_fields__)
+        yield from (one for field in fields if isinstance(field, list) for one in field)
+    yield from (one for fact in RULES.facts.values() for one in fact)
+    yield from (when for steps in ADVICE.steps.values() for when, _ in steps)
+
+
+def test_every_fact_in_a_condition_is_defined():
+    used = set(re.findall(r"[\w-]+", " ".join(conditions())))
+    assert used - {name for table in TABLES for name in table} == set()
+    assert set(MESSAGES.aftermath) <= set(MESSAGES.errors)
+
+
+def test_no_name_has_two_meanings():
+    names = [name for table in TABLES for name in table]
+    assert [name for name in names if names.count(name) > 1] == []
+
+
+def test_every_cause_is_in_the_catalogue():
+    checked = (cause for check in ADVICE.checks for cause in check.causes)
+    assert {*(rule.cause for rule in RULES.rules), *ADVICE.steps, *checked} <= set(CATALOGUE)

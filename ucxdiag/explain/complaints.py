@@ -1,0 +1,146 @@
+"""Whether a line reports a failure at all, and whose, whatever it goes on to say."""
+
+import re
+from typing import Literal, TypeAlias
+
+Level: TypeAlias = Literal["error", "warning", "chatter"]
+
+#: Who prints each kind of error line, innermost layer first.
+SPEAKERS = {"ucx-error": "UCX", "ucc-error": "UCC", "nixl-error": "NIXL", "mpi-error": "MPI"}
+
+_LEVELS = r"FATAL|CRITICAL|ERROR|WARN|DIAG|INFO|DEBUG|TRACE"
+_LIBRARY_LEVEL = re.compile(rf"\b(?:(UC[XM])|UCC|[TC]L_[A-Z0-9]+|\w+ [me]c) ({_LEVELS}|REQ|DATA)\b")
+_OTHER_LEVEL = re.compile(
+    rf"^(?:([IWEF])(?:\d{{4}} \d| \S+:\d+\] )|([$+]) )|^.{{0,100}}?(?:\b({_LEVELS})(?:ING)?\b"
+    r"|(?i:\b(?:[a-z]{0,30}(?=warn))?(warn|info|debug|note|error)(?:ing)?[]:]))"
+)
+_OF_A_LIBRARY = {
+    kind: re.compile(pattern)
+    for kind, pattern in {
+        # An abort has no level: a thread's full label, a source line, and the message.
+        "ucx-error": r":\d+ ?:\d+(?::\d+)?\] \S+\.(?:c|h|inl):\d+ (?!UC[XMC] )[A-Z]"
+        r"|\.(?:c|h|inl):\d+ (?:Assertion `|Fatal: )|FATAL: UCX|UCX\w*Error",
+        "nixl-error": r"NIXL_ERR|nixl\w+Error"
+        r"|(?<!\S)[EF](?:\d{4} [\d:. ]+| )(?:nixl|ucx|libfabric)_\w+\.(?:cpp|h):\d+\]",
+        "mpi-error": r"Fatal error in (?:P?MPI|internal_)|An error occurred in MPI|MPI_ERR_"
+        r"|MPICH ERROR|The call to cu\w+.{0,40} failed|return value: \d|CUDA: Error in "
+        r"|Assertion failed in file \S+ at line|_uc[xc]\w*\.c:\d+ Error|MPI_INIT (?:has )?failed"
+        r"|mpi4py\.MPI\.Exception|failed an OFI Libfabric|MPID[A-Z0-9]*_\w+\(\d+\)\.*: "
+        r"|\b(?:osc|pml|btl|mtl|coll|opal|ompi|mpid|mpir|mpl|ch[34])_\w+\.[ch]:\d+: .{0,200}"
+        r"(?:Assertion|,$)",
+    }.items()
+}
+#: A program's error line that is about one of these libraries.
+_PASSED_ON = {
+    "ucx-error": re.compile(r"(?<![\w/.-])UCXX?\b(?![/.-]\w)"),
+    "nixl-error": re.compile(r"(?<![\w/.-])(?i:nixl)\b(?![/.-]\w)"),
+    "mpi-error": re.compile(
+        r"\bMPI_(?!A[Bb]|COMM_)[A-Z]\w+.{0,40} fail|(?i:error in mpi_|mpi error)"
+    ),
+}
+_SEGFAULT = re.compile(
+    r"(?i:segmentation (?:fault|violation)|\bsegfault\b)|(?<![=,])\bSIGSEGV\b(?!,)"
+)
+_ENDED = re.compile(
+    r"exited on signal|BAD TERMINATION|non-zero (?:exit|status)|MPI_ABORT was invoked"
+    r"|(?:srun|slurmstepd)\S*: error|called MPI_Abort|died from signal|exiting improperly"
+    r"|(?i:(?:exit(?:ed)?|return(?:ed)?)(?: with)?(?: exit)?[ _]?(?:code|status) ?[:=]? ?-?0*[1-9])"
+    r"|(?i:(?:killed|terminated) (?:by|with) signal|forwarding signal|caught signal \d)"
+    r"|\bKilled\b(?! ?[:=] ?\d| \w+ ?[:=])|^Terminated|CANCELLED AT|core dumped"
+    r"|Aborted\b(?! [a-z])"
+    r"|(?i:bus error|illegal instruction)|Process received signal"
+    r"|\bSIG(?:ABRT|KILL|BUS|ILL|FPE)\b(?!,|$)"
+)
+_OF_A_PROGRAM = {
+    kind: re.compile(pattern)
+    for kind, pattern in {
+        "exception": r"(?<![\w.])[\w.]{0,120}[a-zA-Z](?:Error|Exception)"
+        r"(?:: (?![-+]?\d*(?:\.\d|\de[-+]))|:?$)"
+        r"|terminate called|what\(\):|Exception in thread|KeyboardInterrupt|panicked at|^panic: "
+        r"|forrtl: severe|ERROR STOP|^STOP [1-9]|Fortran runtime error|^FORTRAN STOP [1-9]"
+        r"|^(?:PGFIO|FIO)-F-|double free or|(?:free|malloc|realloc)\(\): |stack smashing"
+        r"|Assertion.{0,300}failed",
+        # Programs print the others about things that they go on to cope with.
+        "trouble": r"ORTE_ERROR_LOG|PMIX ERROR|command not found|^hwloc\b.*\babort",
+        "error": r"Traceback \(most recent|\b(?:FATAL|FAILED|FAIL|FAILURE)\b|\*\*\*Failed"
+        r"|\bCRITICAL\b(?! [A-Z]{3,}\b(?<!ERROR))"
+        r"|\bERROR\b(?! ?(?:SUMMARY)?[:=]? ?[-+]?(?:0\b|\d+\.\d)| [A-Z]{3,}\b(?!:))"
+        r"|^[EF]\d{4} \d\d:|(?i:\berror ?: (?![-+]?[\d.]|none|no error|success)|\bfatal(?: error|:)"
+        r"|\babort(?:ing|ed)?\b(?! ?[:=] ?\w+$| (?:on|if|when)\b)"
+        r"|^error\b(?! ?[:=]? ?[-+]?[\d.]| (?:norm|est|tol|in [lL]\d))|error while loading"
+        r"|execve\(\):|\b[1-9]\d* (?:tests? |checks? )?failed\b(?! \w))",
+    }.items()
+}
+_TROUBLE = re.compile(
+    r"(?i)\bfail(?:ed|ures?|s)?\b|\bcannot\b|could ?n.t\b|could not|unable to|no such file"
+    r"|permission denied|no space left|quota exceeded|timed out|out of memory|not found"
+    r"|connection refused|\berror (?:code|occurred|in |while|at |\d+\b(?!\.))"
+    r"|\ban error\b|\bcrashed\b|\bexception\b"
+)
+_BAD = (
+    "(?:error|fail|mismatch|abort|exception|timeout|segfault|wrong|incorrect|corrupt|stale|oom"
+    "|uncorrectable)"
+)
+#: Words of failure in a count of none, a denial, an option, a test's name, a precaution, or a list
+#: of abilities.
+_NOT_SAID = re.compile(
+    rf"(?i)\b(?:[a-z]+ )?{_BAD}\w*(?: \w+){{0,2}}['\"]? ?[:=] ?['\"]?"
+    r"(?:0(?![\w.])|0\.0+\b|false\b|none\b|null\b|no$|off$|\[\]|['\"](?=,|}|$))"
+    rf"|(?<![\w.])(?<!rank )(?<!task )(?<!gpu )(?<!device )(?<!process )(?<!node )(?<!worker )"
+    r"(?:0(?:/[\d,]+| (?:out )?of [\d,]+)?|no|zero|without)"
+    rf"(?: (?!a |error)[a-z]+){{0,3}} {_BAD}[\w-]*(?: ecc errors?)?"
+    r"(?! (?:callback|handler))"
+    rf"|\b{_BAD}\w* 0$|(?:level|verbosity|severity)['\"]? ?[:=] ?['\"]?[a-z]+['\"]?,?$"
+    r"|\babort (?:if|when|after) .*"
+    r"|\bexpected:? (\S+?),? (?:but )?(?:got|received|found):? \1(?!\S)"
+    r"|\binstall\w* .{0,30}\bhandlers? for .*|\S+ handlers? (?:installed|registered|enabled)"
+    rf"|(?<!\S)--?[a-z-]*{_BAD}\S*|\w=['\"]?{_BAD}\w*['\"]?(?=[, )]|$)"
+    r"|^\[ (?:RUN|OK|PASSED) \].*|^.{0,30}Test #\d+: .* Passed .*|^Start \d+: .*"
+    r"|\(md supports: [^)]*\)|please use one or more of: .*|\bIf (?:you |an? )?out.of.memory.*"
+)
+_PASSED = re.compile(
+    r"(?:(?::|\.\.\.) ?ok|\d \w+ skipped| (?:OK|PASSED|SKIPPED|XFAIL))(?: \(.*\))?(?: \[ ?\d+%\])?$"
+)
+_NOT_ALL_PASSED = re.compile(r"(?i)\b[1-9]\d* (?:\w+ )?(?:fail|error)|error\b|not ok")
+_SANITIZER = re.compile(r"^=========(?: |$)")
+_SANITIZER_FINDING = re.compile(r"=+ (?:Invalid|Uninit|Error|Program hit(?!.*(?:201|_CONTEXT)))")
+
+
+def what_is_said(text: str) -> str:
+    return _NOT_SAID.sub(" ", text)
+
+
+def is_passed_check(text: str) -> bool:
+    """Checks are named after what they look for."""
+    return bool(_PASSED.search(text)) and not _NOT_ALL_PASSED.search(text)
+
+
+def level_of(text: str) -> Level | None:
+    """The level that the line gives itself. UCX's warnings include calls that failed for good."""
+    if found := _LIBRARY_LEVEL.search(text):
+        return "error" if found[2] in ("FATAL", "CRITICAL", "ERROR", "WARN") else "chatter"
+    if not (found := _OTHER_LEVEL.search(text)):
+        return None
+    letter = found[found.lastindex or 0][0].upper()
+    return "error" if letter in "FCE" else "warning" if letter == "W" else "chatter"
+
+
+def complaint_kind(text: str) -> str | None:
+    """The name under which the parser files the line, or None if it reports nothing amiss."""
+    if found := _LIBRARY_LEVEL.search(text):
+        error = "ucx-error" if found[1] else "ucc-error"
+        return {"FATAL": error, "ERROR": error, "WARN": "ucx-warning"}.get(found[2])
+    if _SANITIZER.match(text):
+        return "error" if _SANITIZER_FINDING.match(text) else None
+    for kind, pattern in (*_OF_A_LIBRARY.items(), ("segfault", _SEGFAULT)):
+        if pattern.search(text):
+            return kind
+    if _ENDED.search(text) and "execve" not in text:
+        return "ended"
+    if level_of(text) in ("warning", "chatter"):
+        return None
+    for kind, pattern in _OF_A_PROGRAM.items():
+        if pattern.search(text):
+            about = (layer for layer, words in _PASSED_ON.items() if words.search(text))
+            return next(about, kind)
+    return "trouble" if _TROUBLE.search(text) else None
