@@ -65,6 +65,7 @@ _OF_A_PROGRAM = {
         "error": r"Traceback \(most recent|\b(?:FATAL|FAILED|FAIL|FAILURE)\b|\*\*\*Failed"
         r"|\bCRITICAL\b(?! [A-Z]{3,}\b(?<!ERROR))"
         r"|\bERROR\b(?! ?(?:SUMMARY)?[:=]? ?[-+]?(?:0\b|\d+\.\d)| [A-Z]{3,}\b(?!:))"
+        r"|^\S+:\d+: (?:Failure$|in \w+$)"  # GoogleTest and pytest
         r"|^[EF]\d{4} \d\d:|(?i:\berror ?: (?![-+]?[\d.]|none|no error|success)|\bfatal(?: error|:)"
         r"|\babort(?:ing|ed)?\b(?! ?[:=] ?\w+$| (?:on|if|when)\b)"
         r"|^error\b(?! ?[:=]? ?[-+]?[\d.]| (?:norm|est|tol|in [lL]\d))|error while loading"

@@ -24,6 +24,8 @@ _CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
 _PROGRAM_IMAGES = range(0x40_0000, 1 << 32), range(0x5555_5555_0000, 0x6600_0000_0000)
 #: A stack whose first frame is deeper than this has lost its top.
 _DEEPEST_START = 8
+#: Some handlers leave this many frames of their own out.
+_HANDLER_DEPTH = 3
 _WAITING = re.compile(
     r"(?:^|_)(?:e?p?poll|epoll_p?wait|select|nanosleep|cond_(?:timed)?wait|futex\w*|accept4?"
     r"|lock_wait)\b"
@@ -42,7 +44,14 @@ class Crash:
     @cached_property
     def site(self) -> Frame | None:
         """The innermost frame that is not in libc: the code that made the bad access."""
-        return next((f for f in self.frames if f.owner not in ("system", "unknown")), None)
+        site = next((f for f in self.frames if f.owner not in ("system", "unknown")), None)
+        # Every stack has the application further out, so its frames alone show nothing.
+        top_is_cut = not self.handler and self.first_depth > _HANDLER_DEPTH
+        return None if site and top_is_cut and site.owner == "application" else site
+
+    @property
+    def first_depth(self) -> int:
+        return next((frame.depth or 0 for frame in self.handler + self.frames), 0)
 
     @property
     def owner(self) -> Owner:
@@ -103,8 +112,8 @@ def crashes(log: Log) -> list[Crash]:
     """Every crash in the log: those with a whole native stack first, and otherwise in order."""
 
     def doubts(crash: Crash) -> tuple[bool, ...]:
-        top = next((frame.depth or 0 for frame in crash.handler + crash.frames), 0)
-        return not _has_native_frames(crash), top > _DEEPEST_START, len(crash.frames) < 2
+        cut = crash.first_depth > _DEEPEST_START
+        return not _has_native_frames(crash), cut, len(crash.frames) < 2
 
     return sorted(_crashes(log), key=doubts)
 
