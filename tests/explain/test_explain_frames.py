@@ -20,6 +20,8 @@ from ucxdiag.explain.lines import clean_lines
         "    @     0x7f231066dc55 uct_mm_ep_am_short",
         "uct_mm_ep_am_short at /lib/libuct.so.0 (unknown line)",
         "    uct_mm_ep_am_short (libuct.so.0.0.0)",
+        '  File "<unknown>", line 0, in uct_mm_ep_am_short',
+        " 4  /lib/libuct.so.0(uct_mm_ep_am_short+0x21F) [0x7F231066DC55]",
     ],
 )
 def test_each_tools_way_of_printing_a_frame(text):

@@ -24,7 +24,7 @@ _WORDS = """
     misaligned return rkey remote empty progress watchdog equal checksum tensor openfabrics help
     zero segmentation interrupt keyboard severe smashing what crashed garbage
     insufficient connect pmix orte prte address inconsistent atomic aligned gpudirect devx pkey
-    xferreq nccl plugin copies rocm rma_ flushed destroyed errno driver
+    xferreq nccl plugin copies rocm rma_ flushed destroyed errno driver html suites
 """
 #: A byte table that lowers letters and turns everything else into a space.
 FOLD = bytes(ord(chr(n).lower()) if chr(n) in string.ascii_letters else 32 for n in range(256))

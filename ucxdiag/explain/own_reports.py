@@ -3,15 +3,24 @@
 import re
 
 from ucxdiag.explain.events import Line
+from ucxdiag.model.finding import EXIT_CODES
 
 _HEADLINE = re.compile(
-    r"(?:OK|WARNING|CRITICAL|UNKNOWN): (?:go\b|no-go\b|not fully tested|.* \| gpus=\d+$)"
+    r'(?:# |(?P<markup><title>|<testsuites name=")ucxdiag )?(?P<status>OK|WARNING|CRITICAL|UNKNOWN)'
+    r": (?:go\b|no-go\b|not fully tested|.* \| gpus=\d+$)"
 )
+_END_OF_MARKUP = ("</html>", "</testsuites>")
+_GAUGE = re.compile(r"(?:# (?:HELP|TYPE) )?ucxdiag_[a-z_]+[ {]")
+_STATUS_GAUGE = re.compile(r"ucxdiag_status(?:\{.*\})? (\d)$")
 _JSON_START = re.compile(r'\{? ?"schema_version": ?\d+,')
 _JSON_STATUS = re.compile(r'"status": ?"(\w+)"')
 _JSON_LINE = re.compile(r'["{}\[\]]|-?[\d.]+,?$')
-#: A text report may have been cut short, and be followed by a real failure.
-_OF_A_JOB = re.compile(r"\[\d{10}\.\d{6}\] |\[\S+:\d+ ?:\d+:\d+\] |Traceback |\w+: error: ")
+#: Markdown has no last line, and text may have lost its own. A real failure can follow either.
+_OF_A_JOB = re.compile(
+    r"\[\S+:\d+(?: ?:\d+:\d+)?\] |Traceback |\w+: error: |-{74}$|={74}"
+    r"|.*(?:\(core dumped\)$|: line \d+: )|(?:Segmentation fault|Killed|Aborted)$"
+)
+_STATUSES = {code: status for status, code in EXIT_CODES.items()}
 _LONGEST_TEXT, _LINES_AFTER_VERDICT = 2000, 4
 
 
@@ -21,18 +30,30 @@ class OwnReports:
         self.verdict: tuple[str, Line] | None = None
         self._last_text_line = 0
         self._json_line: int | None = None
-        self._wants_status = False
+        self._wants_status = self._in_markup = False
         self._file = ""
 
     def holds(self, line: Line) -> bool:
         if line.file != self._file:
             self._file, self._last_text_line, self._json_line = line.file, 0, None
-        return self._in_json(line) or self._in_text(line)
+            self._in_markup = False
+        if self._in_markup:
+            self._in_markup = not line.text.endswith(_END_OF_MARKUP)
+            return True
+        return self._is_gauge(line) or self._in_json(line) or self._in_text(line)
+
+    def _is_gauge(self, line: Line) -> bool:
+        if code := _STATUS_GAUGE.match(line.text):
+            self.verdict = _STATUSES.get(int(code[1]), "unknown"), line
+        return bool(_GAUGE.match(line.text))
 
     def _in_text(self, line: Line) -> bool:
-        if _HEADLINE.match(line.text):
-            self.verdict = line.text.partition(":")[0].lower(), line
-            self._last_text_line = line.number + _LONGEST_TEXT
+        if headline := _HEADLINE.match(line.text):
+            self.verdict, self._in_markup = (
+                (headline["status"].lower(), line),
+                bool(headline["markup"]),
+            )
+            self._last_text_line = 0 if self._in_markup else line.number + _LONGEST_TEXT
         elif line.number > self._last_text_line:
             return False
         elif line.text.startswith("Verdict: "):
