@@ -21,7 +21,13 @@ NOTHING_FAILED = [
     "RelativeError: 1e-3",
     "L2 error: 3.1e-07",
     "CRITICAL TEMPERATURE = 647.1 K",
+    # A solver's statistics.
+    "Error test fails             = 12",
+    "Number of nonlinear convergence failures = 1",
+    "total number of nonlinear solve failures=2",
     # A setting.
+    "UCX_LOG_LEVEL_TRIGGER=FATAL",
+    "# syntax:    [FATAL|ERROR|WARN|DIAG|INFO]",
     "log_level: ERROR",
     "verbosity = FATAL",
     "NCCL_DEBUG=WARN UCX_LOG_LEVEL=ERROR",
@@ -34,7 +40,21 @@ NOTHING_FAILED = [
     "test_segfault_is_reported PASSED [ 40%]",
     "test_abort.py::test_out_of_memory SKIPPED (needs 2 GPUs)",
     "No GPU could be found, 3 tests skipped",
+    "OK (skipped=2, expected failures=1)",
+    # A description or a quotation.
+    "# If non-empty, send mail notification for fatal errors.",
+    "Vulnerability Tsx async abort:   Mitigation; TSX disabled",
+    "Vulnerability Mmio stale data:   Not affected",
+    'MCA opal base: parameter "opal_signal" (type: string)\n  Display a stack trace and abort.',
+    "mca:opal:base:param:opal_signal:help:Display a stack trace and abort.",
+    "#   error handling: peer failure, ep_check, keepalive",
+    'GROMACS reminds you: "Failure is always an option" (Anon)',
+    # A complaint that says how the program copes.
+    "Failed to pin the staging buffer, falling back to pageable memory",
+    "slurmstepd: error: couldn't chdir to `/u': No such file or directory: going to /tmp instead",
+    "ERROR: ld.so: object 'x.so' from LD_PRELOAD cannot be preloaded (no such file): ignored.",
     # Preparing for a failure.
+    "trapFpe: Floating point exception trapping enabled (FOAM_SIGFPE).",
     "segfault handler installed",
     "Installing handlers for SIGSEGV and SIGABRT",
     # A level below error.
@@ -50,6 +70,9 @@ COPED_WITH = [
 FAILED = [
     "Validation errors: 3",
     "Total failures 2",
+    "# FAIL:  2",
+    "# A fatal error has been detected by the Java Runtime Environment:",
+    "FAILED (failures=1, expected failures=1)",
     "1 uncorrectable ECC error encountered",
     "Expected 42, got 41",
     "CRITICAL: lost the mesh",

@@ -1,7 +1,7 @@
 """Messages that resemble one fault and mean another, or none."""
 
 import pytest
-from log_samples import cause, explain
+from log_samples import answer, cause, explain
 
 UCX = "[1700000000.000001] [n1:7:0]  sys.c:9 UCX  ERROR {}\n"
 NO_CHUNK = UCX.format("Failed to allocate memory pool (name=mm_recv_desc) chunk: Out of memory")
@@ -49,3 +49,14 @@ def test_a_failure_in_mpi_io_is_not_ucx_unless_ucx_failed(line):
 def test_a_count_of_bad_values_is_wrong_data_unless_it_is_zero(words):
     assert cause(GPU_JOB + words.format(12)) == "missing-stream-sync"
     assert cause(GPU_JOB + words.format(0)) == "no-fault"
+
+
+def test_a_plug_in_that_open_mpi_does_without_is_a_warning_until_it_is_needed():
+    ignored = (
+        "[n1:7] mca_base_component_repository_open: unable to open mca_pml_ucx: libucp.so.0: "
+        "cannot open shared object file: No such file or directory (ignored)\n"
+    )
+    assert answer(ignored + "step 1\n") == [("comm-library-missing", "warning", "medium")]
+    assert cause(ignored + "KeyError: 'mesh'\n") == "not-ucx"
+    refused = "[n1:7] PML ucx cannot be selected\n"
+    assert answer(ignored + refused)[0][:2] == ("comm-library-missing", "critical")

@@ -1,4 +1,4 @@
-"""Messages that take several lines: UCX's protocol tables, and Open MPI's help texts."""
+"""Messages that take several lines: UCX's protocol tables, Open MPI's help and parameters."""
 
 import re
 
@@ -9,6 +9,7 @@ _TITLE = re.compile(
     r"(?:remote memory|tagged message|active message|rendezvous data|atomic|flush|stream)\b.*"
 )
 _LAST_ROW = re.compile(r"\w+\.\.inf \|.*")
+_PARAMETER = re.compile(r'MCA [\w ]+: (?:parameter|informational|performance) "')
 _RULE = "-" * 74
 _LONGEST_HELP = 40
 
@@ -28,6 +29,19 @@ class Tables:
         if title := _TITLE.search(text):
             self._title = title[0]
         return text
+
+
+class Parameters:
+    """`ompi_info --all` follows each with a line of prose, often about what can go wrong."""
+
+    def __init__(self) -> None:
+        self._prose: tuple[str, int] | None = None
+
+    def describes(self, line: Line) -> bool:
+        if _PARAMETER.match(line.text):
+            self._prose = line.file, line.number + 1
+            return False
+        return self._prose == (line.file, line.number)
 
 
 class HelpTexts:

@@ -78,12 +78,13 @@ _TROUBLE = re.compile(
     r"|connection refused|\berror (?:code|occurred|in |while|at |\d+\b(?!\.))"
     r"|\ban error\b|\bcrashed\b|\bexception\b"
 )
+_COPES = re.compile(r"(?i)\bfall(?:ing|s)? ?back\b|\b(?:instead|ignor(?:ed|ing))\W*$")
 _BAD = (
     "(?:error|fail|mismatch|abort|exception|timeout|segfault|wrong|incorrect|corrupt|stale|oom"
     "|uncorrectable)"
 )
-#: Words of failure in a count of none, a denial, an option, a test's name, a precaution, or a list
-#: of abilities.
+#: Words of failure in a count of none, a solver's statistics, a denial, an option, a test's name,
+#: a precaution, or a list of abilities or choices.
 _NOT_SAID = re.compile(
     rf"(?i)\b(?:[a-z]+ )?{_BAD}\w*(?: \w+){{0,2}}['\"]? ?[:=] ?['\"]?"
     r"(?:0(?![\w.])|0\.0+\b|false\b|none\b|null\b|no$|off$|\[\]|['\"](?=,|}|$))"
@@ -91,8 +92,9 @@ _NOT_SAID = re.compile(
     r"(?:0(?:/[\d,]+| (?:out )?of [\d,]+)?|no|zero|without)"
     rf"(?: (?!a |error)[a-z]+){{0,3}} {_BAD}[\w-]*(?: ecc errors?)?"
     r"(?! (?:callback|handler))"
-    rf"|\b{_BAD}\w* 0$|(?:level|verbosity|severity)['\"]? ?[:=] ?['\"]?[a-z]+['\"]?,?$"
-    r"|\babort (?:if|when|after) .*"
+    rf"|\b{_BAD}\w* 0$|(?:level(?:_trigger)?|verbosity|severity)['\"]? ?[:=] ?['\"]?[a-z]+['\"]?,?$"
+    r"|\b(?:error test|step|solver?|convergence|n?ls|expected) fail(?:ure)?s *[:=] ?\d+"
+    r"|\babort (?:if|when|after) .*|\bexception trapping\b|\[\w+(?:\|\w+)+\]"
     r"|\bexpected:? (\S+?),? (?:but )?(?:got|received|found):? \1(?!\S)"
     r"|\binstall\w* .{0,30}\bhandlers? for .*|\S+ handlers? (?:installed|registered|enabled)"
     rf"|(?<!\S)--?[a-z-]*{_BAD}\S*|\w=['\"]?{_BAD}\w*['\"]?(?=[, )]|$)"
@@ -103,6 +105,11 @@ _PASSED = re.compile(
     r"(?:(?::|\.\.\.) ?ok|\d \w+ skipped| (?:OK|PASSED|SKIPPED|XFAIL))(?: \(.*\))?(?: \[ ?\d+%\])?$"
 )
 _NOT_ALL_PASSED = re.compile(r"(?i)\b[1-9]\d* (?:\w+ )?(?:fail|error)|error\b|not ok")
+#: Descriptions of settings and hardware: `ucx_info -cf`, `ompi_info --all`, `lscpu`.
+_DESCRIPTION = re.compile(
+    r"# (?!A fatal error|SIG[A-Z]+ \(|(?i:error|fail|fatal)\w*(?::| test))"
+    r"|mca:\w+:\w+:param:|Vulnerability [\w ]+: "
+)
 _SANITIZER = re.compile(r"^=========(?: |$)")
 _SANITIZER_FINDING = re.compile(r"=+ (?:Invalid|Uninit|Error|Program hit(?!.*(?:201|_CONTEXT)))")
 
@@ -114,6 +121,10 @@ def what_is_said(text: str) -> str:
 def is_passed_check(text: str) -> bool:
     """Checks are named after what they look for."""
     return bool(_PASSED.search(text)) and not _NOT_ALL_PASSED.search(text)
+
+
+def is_description(text: str) -> bool:
+    return bool(_DESCRIPTION.match(text))
 
 
 def level_of(text: str) -> Level | None:
@@ -144,4 +155,4 @@ def complaint_kind(text: str) -> str | None:
         if pattern.search(text):
             about = (layer for layer, words in _PASSED_ON.items() if words.search(text))
             return next(about, kind)
-    return "trouble" if _TROUBLE.search(text) else None
+    return "trouble" if _TROUBLE.search(text) and not _COPES.search(text) else None

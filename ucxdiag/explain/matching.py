@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ucxdiag.explain.complaints import (
     SPEAKERS,
     complaint_kind,
+    is_description,
     is_passed_check,
     level_of,
     what_is_said,
@@ -44,7 +45,8 @@ class Matcher:
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known.clear()
             said = what_is_said(text)
-            message = [] if only_context or is_passed_check(said) else _message(said)
+            mute = only_context or is_passed_check(said) or is_description(said)
+            message = [] if mute else _message(said)
             self._known[key] = [*_context(said), *message]
         return self._known[key]
 

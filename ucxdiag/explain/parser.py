@@ -2,7 +2,7 @@
 
 import re
 
-from ucxdiag.explain.blocks import HelpTexts, Tables
+from ucxdiag.explain.blocks import HelpTexts, Parameters, Tables
 from ucxdiag.explain.complaints import SPEAKERS
 from ucxdiag.explain.events import Frame, Line, Log, Message, Signal, Trace
 from ucxdiag.explain.fatal_signals import add_detail, is_detail, parse_signal
@@ -25,12 +25,12 @@ class Parser:
         self._order = 0
         #: Nothing orders the lines of different files in time.
         self._files_with_a_death: set[str] = set()
-        self._tables, self._help_texts = Tables(), HelpTexts()
+        self._tables, self._help_texts, self._parameters = Tables(), HelpTexts(), Parameters()
 
     def feed(self, line: Line) -> None:
         self._order += 1
         self.log.ends[line.file] = self._order
-        if self._own_reports.holds(line):
+        if self._own_reports.holds(line) or self._parameters.describes(line):
             return
         frame = parse_frame(line)
         if frame:
