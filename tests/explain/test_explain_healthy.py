@@ -53,6 +53,8 @@ NOTHING_FAILED = [
     "Failed to pin the staging buffer, falling back to pageable memory",
     "slurmstepd: error: couldn't chdir to `/u': No such file or directory: going to /tmp instead",
     "ERROR: ld.so: object 'x.so' from LD_PRELOAD cannot be preloaded (no such file): ignored.",
+    "Error: CUDA-aware MPI is not available, falling back to host buffers",
+    "libfabric:1:core:ofi_reg_dl_prov():675<warn> libucp.so.0: cannot open shared object file",
     # Preparing for a failure.
     "trapFpe: Floating point exception trapping enabled (FOAM_SIGFPE).",
     "segfault handler installed",

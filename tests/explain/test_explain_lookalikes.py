@@ -60,3 +60,17 @@ def test_a_plug_in_that_open_mpi_does_without_is_a_warning_until_it_is_needed():
     assert cause(ignored + "KeyError: 'mesh'\n") == "not-ucx"
     refused = "[n1:7] PML ucx cannot be selected\n"
     assert answer(ignored + refused)[0][:2] == ("comm-library-missing", "critical")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Could not import mpi4py (No module named 'mpi4py'), so using one process",
+        "WARNING [connector.py:52] no NIXL: libnixl.so: cannot open shared object file",
+    ],
+)
+def test_a_library_that_the_program_does_without_is_not_why_it_fails_later(line):
+    assert cause(f"{line}\nstep 1\nstep 2\nstep 3\n") == "no-fault"
+    assert cause(f"{line}\nKeyError: 'mesh'\n") == "not-ucx"
+    needed = "ImportError: libnixl.so: cannot open shared object file"
+    assert answer(f"{line}\n{needed}\n")[0] == ("comm-library-missing", "critical", "high")

@@ -12,7 +12,7 @@ _LEVELS = r"FATAL|CRITICAL|ERROR|WARN|DIAG|INFO|DEBUG|TRACE"
 _LIBRARY_LEVEL = re.compile(rf"\b(?:(UC[XM])|UCC|[TC]L_[A-Z0-9]+|\w+ [me]c) ({_LEVELS}|REQ|DATA)\b")
 _OTHER_LEVEL = re.compile(
     rf"^(?:([IWEF])(?:\d{{4}} \d| \S+:\d+\] )|([$+]) )|^.{{0,100}}?(?:\b({_LEVELS})(?:ING)?\b"
-    r"|(?i:\b(?:[a-z]{0,30}(?=warn))?(warn|info|debug|note|error)(?:ing)?[]:]))"
+    r"|(?i:\b(?:[a-z]{0,30}(?=warn))?(warn|info|debug|note|error)(?:ing)?[]:>]))"
 )
 _OF_A_LIBRARY = {
     kind: re.compile(pattern)
@@ -78,7 +78,8 @@ _TROUBLE = re.compile(
     r"|connection refused|\berror (?:code|occurred|in |while|at |\d+\b(?!\.))"
     r"|\ban error\b|\bcrashed\b|\bexception\b"
 )
-_COPES = re.compile(r"(?i)\bfall(?:ing|s)? ?back\b|\b(?:instead|ignor(?:ed|ing))\W*$")
+#: Whatever level it claims, a line that says how the program goes on is a warning.
+_COPES = re.compile(r"(?i)\bfalling back\b|\b(?:ignored|ignoring|continuing)\W*$")
 _BAD = (
     "(?:error|fail|mismatch|abort|exception|timeout|segfault|wrong|incorrect|corrupt|stale|oom"
     "|uncorrectable)"
@@ -131,10 +132,13 @@ def level_of(text: str) -> Level | None:
     """The level that the line gives itself. UCX's warnings include calls that failed for good."""
     if found := _LIBRARY_LEVEL.search(text):
         return "error" if found[2] in ("FATAL", "CRITICAL", "ERROR", "WARN") else "chatter"
-    if not (found := _OTHER_LEVEL.search(text)):
-        return None
-    letter = found[found.lastindex or 0][0].upper()
-    return "error" if letter in "FCE" else "warning" if letter == "W" else "chatter"
+    found = _OTHER_LEVEL.search(text)
+    letter = found[found.lastindex or 0][0].upper() if found else None
+    if letter in ("I", "D", "N", "T", "$", "+"):
+        return "chatter"
+    if letter == "W" or _COPES.search(text):
+        return "warning"
+    return "error" if letter else None
 
 
 def complaint_kind(text: str) -> str | None:
@@ -155,4 +159,4 @@ def complaint_kind(text: str) -> str | None:
         if pattern.search(text):
             about = (layer for layer, words in _PASSED_ON.items() if words.search(text))
             return next(about, kind)
-    return "trouble" if _TROUBLE.search(text) and not _COPES.search(text) else None
+    return "trouble" if _TROUBLE.search(text) else None

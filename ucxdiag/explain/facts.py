@@ -24,6 +24,8 @@ class Evidence(NamedTuple):
     lines: tuple[Line, ...] = ()
     #: When it happened. Facts about the whole job come last.
     order: int = _NEVER
+    #: Whether the program went on after it, as `Message.mild`.
+    mild: bool = False
 
 
 class Facts:
@@ -41,7 +43,7 @@ class Facts:
                 return None
             found += [evidence] if evidence is not None else []
         lines = tuple(line for one in found for line in one.lines)
-        return Evidence(lines, found[0].order if found else _NEVER)
+        return found[0]._replace(lines=lines) if found else Evidence(lines)
 
     def fact(self, name: str) -> Evidence | None:
         if name not in self._known:
@@ -52,7 +54,9 @@ class Facts:
     def _any(candidates: Iterable[Evidence | None]) -> Evidence | None:
         held = [one for one in candidates if one is not None]
         lines = tuple(line for one in held for line in one.lines)
-        return Evidence(lines, min(one.order for one in held)) if held else None
+        if not held:
+            return None
+        return Evidence(lines, min(one.order for one in held), all(one.mild for one in held))
 
     def _look_up(self, name: str) -> Evidence | None:
         log, crash = self.log, self.crash
@@ -70,7 +74,7 @@ class Facts:
             return _evidence(log.has(name))
         # An error that was printed as a warning counts only if the job did fail.
         said = (one for one in log.messages.get(name, []) if not one.mild or self.fact("failed"))
-        return _evidence(next(said, None))
+        return _evidence(min(said, key=lambda one: one.mild, default=None))
 
 
 Found = Evidence | Message | Frame | list[Line] | bool | None
@@ -80,7 +84,7 @@ def _evidence(found: Found) -> Evidence | None:
     if isinstance(found, Evidence):
         return found
     if isinstance(found, Message):
-        return Evidence((found.line,), found.order)
+        return Evidence((found.line,), found.order, found.mild)
     if isinstance(found, Frame):
         return Evidence((found.line,))
     return Evidence(tuple(found) if isinstance(found, list) else ()) if found else None

@@ -3,7 +3,7 @@
 1. Better evidence wins: what is stated, then a clue, the usual cause, a guess, and the mere place.
 2. Between equals, the earlier failure wins. A later crash gives no more than a guess.
 3. What a survivor prints after a death is no evidence (the parser sets it aside).
-4. A warning explains no failure, and a cause that is only possible never comes first.
+4. A warning explains no failure, even one that states a cause. What is only possible comes last.
 5. Confidence is high only for a stated cause with no rival, and low for a guess or a tie.
 """
 
@@ -68,7 +68,8 @@ def _readings(facts: Facts, *weights: str) -> Iterator[Reading]:
         for weight in weights:
             for condition in getattr(rule, weight):
                 if (evidence := facts.test(condition)) is not None:
-                    yield Reading(rule, weight, evidence, facts)
+                    outlived = weight == "stated" and evidence.mild
+                    yield Reading(rule, "possible" if outlived else weight, evidence, facts)
 
 
 def _one_of_each(readings: list[Reading]) -> list[Reading]:
