@@ -1,4 +1,4 @@
-"""The logs that the rules were tuned on. Those held out are for `scripts/score-explain` alone."""
+"""The tuning part of the corpus as regression tests, and the script that scores a folder."""
 
 import runpy
 from pathlib import Path

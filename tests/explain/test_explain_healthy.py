@@ -58,6 +58,7 @@ NOTHING_FAILED = [
     # Preparing for a failure.
     "trapFpe: Floating point exception trapping enabled (FOAM_SIGFPE).",
     "segfault handler installed",
+    "may use a dynamic buffer, which will fail with some backends",
     "Installing handlers for SIGSEGV and SIGABRT",
     # A level below error.
     "INFO 12-01 10:00:00 [engine.py:211] Aborted request cmpl-17.",
@@ -72,6 +73,8 @@ COPED_WITH = [
 FAILED = [
     "Validation errors: 3",
     "Total failures 2",
+    "[mpiexec@n1] match_arg (hydra_arg.c:91): unrecognized argument x",
+    "This test requires exactly two processes",
     "# FAIL:  2",
     "# A fatal error has been detected by the Java Runtime Environment:",
     "FAILED (failures=1, expected failures=1)",

@@ -192,3 +192,41 @@ def test_a_caller_can_say_that_a_silent_program_failed(text, ending, evidence):
 
 def test_a_silent_success_is_no_fault():
     assert explain_text("", status=0)[0].id == "no-fault"
+
+
+@pytest.mark.parametrize("name", ["__nss_passwd_lookup", "__nss_database_lookup"])
+def test_memcpy_under_the_name_of_its_neighbour_in_a_stripped_libc(name):
+    frames = (
+        " 0 0x0000000000012980 __funlockfile()  ???:0\n"
+        f" 1 0x000000000016c6c5 {name}()  ???:0\n"
+        " 2 0x0000000000032543 ucp_dt_pack()  ???:0\n"
+    )
+    assert cause(FORBIDDEN + frames) == "memtype-misdetect"
+
+
+def test_an_address_that_the_kernel_refuses_may_be_a_host_pointer_where_no_gpu_shows():
+    refused = UCX.format("ERROR recv(fd=30) failed: Bad address")
+    findings = explain(refused)
+    assert findings[0].confidence == "low"
+    assert "bad-buffer" in [finding.id for finding in findings[:2]]
+    assert explain(f"using CUDA device 0\n{refused}")[0].confidence == "medium"
+
+
+def test_no_memory_to_register_a_buffer_may_be_the_gpus_window():
+    refused = UCX.format("ERROR ibv_reg_mr(address=0x60ac00400) failed: Cannot allocate memory")
+    refused += UCX.format(
+        "ERROR failed to register address 0x60ac00400 length 4096 on md[5]=mlx5_0"
+    )
+    findings = explain(f"using CUDA device 0\n{refused}")
+    assert [finding.id for finding in findings] == ["memlock-limit", "gpudirect-reg-failed"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Cannot open UCX library: (null)",
+        "ImportError: The mpi4jax GPU extensions could not be imported.",
+    ],
+)
+def test_a_binding_says_in_its_own_words_that_it_cannot_load(line):
+    assert cause(f"Traceback (most recent call last):\n{line}\n") == "comm-library-missing"

@@ -69,6 +69,7 @@ _OF_A_PROGRAM = {
         r"|^[EF]\d{4} \d\d:|(?i:\berror ?: (?![-+]?[\d.]|none|no error|success)|\bfatal(?: error|:)"
         r"|\babort(?:ing|ed)?\b(?! ?[:=] ?\w+$| (?:on|if|when)\b)"
         r"|^error\b(?! ?[:=]? ?[-+]?[\d.]| (?:norm|est|tol|in [lL]\d))|error while loading"
+        r"|unrecogni[sz]ed (?:argument|option)"
         r"|execve\(\):|\b[1-9]\d* (?:tests? |checks? )?failed\b(?! \w))",
     }.items()
 }
@@ -77,6 +78,7 @@ _TROUBLE = re.compile(
     r"|permission denied|no space left|quota exceeded|timed out|out of memory|not found"
     r"|connection refused|\berror (?:code|occurred|in |while|at |\d+\b(?!\.))"
     r"|\ban error\b|\bcrashed\b|\bexception\b"
+    r"|(?:needs|requires) (?:exactly|at least) \w+ (?:processes|ranks)"
 )
 #: Whatever level it claims, a line that says how the program goes on is a warning.
 _COPES = re.compile(r"(?i)\bfalling back\b|\b(?:ignored|ignoring|continuing)\W*$")
@@ -85,7 +87,7 @@ _BAD = (
     "|uncorrectable)"
 )
 #: Words of failure in a count of none, a solver's statistics, a denial, an option, a test's name,
-#: a precaution, or a list of abilities or choices.
+#: a precaution, a forecast, or a list of abilities or choices.
 _NOT_SAID = re.compile(
     rf"(?i)\b(?:[a-z]+ )?{_BAD}\w*(?: \w+){{0,2}}['\"]? ?[:=] ?['\"]?"
     r"(?:0(?![\w.])|0\.0+\b|false\b|none\b|null\b|no$|off$|\[\]|['\"](?=,|}|$))"
@@ -96,6 +98,7 @@ _NOT_SAID = re.compile(
     rf"|\b{_BAD}\w* 0$|(?:level(?:_trigger)?|verbosity|severity)['\"]? ?[:=] ?['\"]?[a-z]+['\"]?,?$"
     r"|\b(?:error test|step|solver?|convergence|n?ls|expected) fail(?:ure)?s *[:=] ?\d+"
     r"|\babort (?:if|when|after) .*|\bexception trapping\b|\[\w+(?:\|\w+)+\]"
+    r"|\b(?:will|may|might|would) (?:fail|crash)\b"
     r"|\bexpected:? (\S+?),? (?:but )?(?:got|received|found):? \1(?!\S)"
     r"|\binstall\w* .{0,30}\bhandlers? for .*|\S+ handlers? (?:installed|registered|enabled)"
     rf"|(?<!\S)--?[a-z-]*{_BAD}\S*|\w=['\"]?{_BAD}\w*['\"]?(?=[, )]|$)"

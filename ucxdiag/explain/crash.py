@@ -18,7 +18,8 @@ _HANDLER = re.compile(
 #: Where the kernel returns from a handler. A stripped libc names it after the nearest symbol.
 _TRAMPOLINE = re.compile(r"restore_rt|sigreturn|sigtramp|killpg|sigaction|funlockfile|_L_unlock")
 _THREAD_LIBRARY = re.compile(r"libpthread|libc[.-]")
-_COPY = re.compile(r"mem(?:cpy|move)")
+#: In a stripped libc, the exported symbols nearest to memcpy are those of the name service.
+_COPY = re.compile(r"mem(?:cpy|move)|nss_\w+_lookup")
 _CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
 #: Where Linux on x86-64 puts a program and its heap, fixed or not. The driver maps elsewhere.
 _PROGRAM_IMAGES = range(0x40_0000, 1 << 32), range(0x5555_5555_0000, 0x6600_0000_0000)

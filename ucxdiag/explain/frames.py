@@ -97,9 +97,9 @@ _OWNERS = [
         (
             "system",
             r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-|linux-vdso)"
-            r"|/sysdeps/",
+            r"|/sysdeps/|/include/(?:[\w-]+/)?bits/",
             r"_*(?:GI_|libc_|mem(?:cpy|move|set|cmp)|intel_\w*mem|restore_rt|run_exit|cxa_|pthread_"
-            r"|interceptor_|(?:g?signal|raise|abort|killpg|sigaction|funlockfile|exit|clone3?"
+            r"|interceptor_|nss_|xpg_strerror|(?:g?signal|raise|abort|killpg|sigaction|funlockfile|exit|clone3?"
             r"|start_thread|start|L_unlock_\d+|sigtramp)\b)",
         ),
         ("python", r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$", r"_?Py[A-Z_]"),
