@@ -245,7 +245,9 @@ def test_selecting_ucx_for_an_edge_allocator_alone_is_opt_in_if_dear():
 
 
 def test_a_dear_repair_is_opt_in_too_and_the_setting_is_not_called_harmful():
-    site = Site(misses("graph"), cache_costs(5.7), {"UCX_MEMTYPE_CACHE": "y"}, conf=NO_CACHE)
+    site = Site(
+        misses("graph"), cache_costs(5.7), environment={"UCX_MEMTYPE_CACHE": "y"}, conf=NO_CACHE
+    )
     report = site.matrix()
     assert report.recommendation.scope == "affected-jobs"
     assert "harmful" not in standings(report).values()
