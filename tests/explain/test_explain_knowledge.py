@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from ucxdiag.explain.complaints import SPEAKERS
 from ucxdiag.explain.facts import OF_A_CRASH, OF_A_LOG
 from ucxdiag.explain.knowledge import ADVICE, MESSAGES, RULES
+from ucxdiag.explain.matching import required_text
 from ucxdiag.findings.catalogue import CATALOGUE
 
 OF_THE_PARSER = {
@@ -40,3 +43,19 @@ def test_no_name_has_two_meanings():
 def test_every_cause_is_in_the_catalogue():
     checked = (cause for check in ADVICE.checks for cause in check.causes)
     assert {*(rule.cause for rule in RULES.rules), *ADVICE.steps, *checked} <= set(CATALOGUE)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"(?:a long choice|b(?:c|d)) failed", " failed"),
+        (r"one|another", ""),
+        (r"\bpools?\b", "pool"),
+        (r"ab.{100,2000}c", "ab"),
+        (r"no\(fd=\d+[a-z (|]\)", "fd="),
+        (r"abcd{0,2}e", "abc"),
+        (r"ok(?!.*not this one)", "ok"),
+    ],
+)
+def test_the_text_that_stands_for_a_pattern_is_in_every_match(pattern, text):
+    assert required_text(pattern) == text

@@ -20,8 +20,11 @@ _NUMBERS_MATTER = re.compile(
     r"errno|shmget|return|res=|err:|error 201|bit 0x|dest_addr|[MGmg]i?[Bb]\b"
     r"|(?i:cuda\w* (?:failed|error)|expected)"
 )
-#: Text that every match of a pattern has: its plain start, unless a quantifier follows that.
-_PLAIN_START = re.compile(r"(?:\^|\\b)?([\w /:=,-]*)(?![?*{])")
+#: In a pattern: an escape, a class or a count; an innermost group; and plain text that no
+#: quantifier makes optional.
+_NOT_PLAIN = re.compile(r"\\.|\[(?:\\.|[^]])+\]|(?<=\{)[\d,]+\}")
+_GROUP = re.compile(r"\([^()]*\)")
+_PLAIN = re.compile(r"[\w /:=,-]+(?![?*{])")
 _MOST_REMEMBERED = 4000
 
 
@@ -75,8 +78,8 @@ def _message(text: str) -> list[Match]:
 
 def _find(table: str, lowered: str) -> Iterator[Match]:
     last = ""
-    for name, start, pattern in _patterns(table):
-        if start in lowered and name != last and (found := _compiled(pattern).search(lowered)):
+    for name, literal, pattern in _patterns(table):
+        if literal in lowered and name != last and (found := _compiled(pattern).search(lowered)):
             last = name
             yield Match(name, found[0])
 
@@ -84,10 +87,18 @@ def _find(table: str, lowered: str) -> Iterator[Match]:
 @cache
 def _patterns(table: str) -> list[tuple[str, str, str]]:
     return [
-        (name, start[1] if (start := _PLAIN_START.match(pattern)) else "", pattern)
+        (name, required_text(pattern), pattern)
         for name, patterns in getattr(MESSAGES, table).items()
         for pattern in patterns
     ]
+
+
+def required_text(pattern: str) -> str:
+    """The longest text that every match has. Looking for it spares most lines the search."""
+    outline, groups = _NOT_PLAIN.sub(".", pattern), 1
+    while groups:
+        outline, groups = _GROUP.subn(".", outline)
+    return "" if "|" in outline else max(_PLAIN.findall(outline), key=len, default="")
 
 
 #: Only when first needed: most logs call for few of them.

@@ -21,7 +21,7 @@ _MOST_SHAPES, _LONGEST_SHAPE = 40_000, 500
 #: Lines that have the same keywords but differ in other words are parsed only so many times.
 _QUOTA = 12
 #: The most that is parsed: a fixed number of bytes, and a share of the log.
-_ALLOWANCE, _SHARE = 800_000, 1 / 2000
+_ALLOWANCE, _SHARE = 600_000, 1 / 5000
 #: Varied text can use up the allowance, so the first few of each of these are parsed regardless.
 _ALARMS, _ALARM_QUOTA = (b"Caught signal ", b" received signal", b" UCX  ERROR ", b"  Fatal: "), 3
 
