@@ -5,7 +5,7 @@ import os
 import re
 from functools import lru_cache
 
-from ucxdiag.errors import Unavailable
+from ucxdiag.errors import Unavailable, UserError
 
 
 def library_path(name: str) -> str:
@@ -13,6 +13,17 @@ def library_path(name: str) -> str:
     if not os.path.exists(path):
         raise Unavailable(f"{path} was not built; install ucxdiag with pip")
     return path
+
+
+def preloading(name: str, current: str | None) -> str:
+    """A value for LD_PRELOAD, with one of these libraries first."""
+    path = library_path(name)
+    if re.search(r"[\s:$]", path):
+        raise UserError(
+            f"LD_PRELOAD cannot hold {path!r}; install ucxdiag in a path with no space, colon or $"
+        )
+    others = [one for one in re.split(r"[\s:]", current or "") if one not in ("", path)]
+    return ":".join([path, *others])
 
 
 @lru_cache

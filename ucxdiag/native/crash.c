@@ -1,6 +1,5 @@
 /* Tells the supervisor of a fatal signal, its address and its frames, then dies of it.
  * UCX's own handler cannot serve: it is off by default from 1.20, and a site can make it freeze. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <signal.h>

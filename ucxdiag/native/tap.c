@@ -2,19 +2,14 @@
  * other libraries make to its send functions. A mapped libucp proves nothing, and nor does its
  * log: MPI starts UCX before it decides whether to use it.
  * It also notes what decides a message's route: its size, and which transports take its keys. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <link.h>
-#include <stdint.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { MAX_TAPS = 64, MAX_WATCHED = 16, MAX_OBJECTS = 2048, MAX_COMPONENTS = 64 };
+#include "linking/imports.h"
+
+enum { MAX_TAPS = 64, MAX_WATCHED = 16, MAX_COMPONENTS = 64 };
 
 /* Every tapped function has at most eight integer arguments, and those that send have their
  * buffer and its length second and third. */
-typedef uintptr_t word;
 typedef word (*function)(word, word, word, word, word, word, word, word);
 
 static struct { function original; const char *libucp; int sends; } taps[MAX_TAPS];
@@ -77,99 +72,35 @@ static int sends_data(const char *symbol)
     return 0;
 }
 
-/* As the dynamic linker would bind it: a lazily bound slot does not hold the answer yet. */
-static void *resolve(const struct dl_phdr_info *object, const char *symbol)
+static void tap_import(object importer, const char *name, void **slot, void *unused)
 {
-    void *found = dlsym(RTLD_DEFAULT, symbol);
-    void *handle = found ? NULL : dlopen(object->dlpi_name, RTLD_LAZY | RTLD_NOLOAD);
-
-    if (handle) {
-        found = dlsym(handle, symbol);
-        dlclose(handle);
-    }
-    return found;
-}
-
-static void tap_slot(const struct dl_phdr_info *object, function *slot, const char *symbol)
-{
-    word page_size = sysconf(_SC_PAGESIZE);
-    void *page = (void *)((word)slot & ~(page_size - 1));
-    void *original = resolve(object, symbol);
     Dl_info library;
+    (void)unused;
 
-    if (tap_count == MAX_TAPS || !original ||
-        !dladdr(resolve(object, "ucp_init_version"), &library) ||
-        mprotect(page, page_size, PROT_READ | PROT_WRITE)) {
+    if (tap_count == MAX_TAPS || !(sends_data(name) || strstr(name, "uct_rkey_unpack") == name) ||
+        !(taps[tap_count].original = (function)binding(importer, name)) ||
+        !dladdr(binding(importer, "ucp_get_version"), &library)) {
         return;
     }
-    taps[tap_count].original = (function)original;
     taps[tap_count].libucp = library.dli_fname;
-    taps[tap_count].sends = sends_data(symbol);
-    if (taps[tap_count].sends && last_tap < 0) {
-        last_tap = tap_count;
-    }
-    *slot = wrappers[tap_count++];
-}
-
-static word dynamic_value(const struct dl_phdr_info *object, ElfW(Sxword) tag)
-{
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        if (object->dlpi_phdr[i].p_type == PT_DYNAMIC) {
-            const ElfW(Dyn) *entry = (void *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
-            for (; entry->d_tag != DT_NULL; entry++) {
-                if (entry->d_tag == tag) {
-                    return entry->d_un.d_val;
-                }
-            }
+    taps[tap_count].sends = sends_data(name);
+    if (redirect(slot, wrappers[tap_count])) {
+        if (taps[tap_count].sends && last_tap < 0) {
+            last_tap = tap_count;
         }
-    }
-    return 0;
-}
-
-static void *dynamic_table(const struct dl_phdr_info *object, ElfW(Sxword) tag)
-{
-    word value = dynamic_value(object, tag);
-
-    /* The loader relocates these entries in most objects, but not in all. */
-    return (void *)(value && value < object->dlpi_addr ? value + object->dlpi_addr : value);
-}
-
-static void tap_table(const struct dl_phdr_info *object, ElfW(Sxword) table, ElfW(Sxword) size)
-{
-    const ElfW(Rela) *relocations = dynamic_table(object, table);
-    const ElfW(Sym) *symbols = dynamic_table(object, DT_SYMTAB);
-    const char *names = dynamic_table(object, DT_STRTAB);
-    size_t length = relocations ? dynamic_value(object, size) / sizeof *relocations : 0;
-
-    for (size_t i = 0; i < length; i++) {
-        const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
-        const char *name = names + symbol->st_name;
-        if (symbol->st_shndx == SHN_UNDEF &&
-            (sends_data(name) || strstr(name, "uct_rkey_unpack") == name)) {
-            tap_slot(object, (function *)(object->dlpi_addr + relocations[i].r_offset), name);
-        }
+        tap_count++;
     }
 }
 
-static struct dl_phdr_info objects[MAX_OBJECTS];
-static int object_count;
-
-static int remember(struct dl_phdr_info *object, size_t size, void *unused)
+static void tap_object(object importer, void *unused)
 {
-    (void)size, (void)unused;
-    objects[object_count++] = *object;
-    return object_count == MAX_OBJECTS;
+    each_import(importer, tap_import, unused);
 }
 
 /* Call it once, after the transport has loaded. */
 void ucxdiag_tap_install(void)
 {
-    /* Listed first, because dlopen may not be called during the walk. */
-    dl_iterate_phdr(remember, NULL);
-    for (int i = 0; i < object_count; i++) {
-        tap_table(&objects[i], DT_JMPREL, DT_PLTRELSZ);
-        tap_table(&objects[i], DT_RELA, DT_RELASZ);
-    }
+    each_object(tap_object, NULL);
 }
 
 void ucxdiag_tap_reset(void)

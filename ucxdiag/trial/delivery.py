@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from ucxdiag.model.settings import Change, applied
 
+PRELOAD = "LD_PRELOAD"
 RANK_SCRIPT = Path(__file__).with_name("rank.sh")
 #: The command that Open MPI 4, and 5, puts in front of each rank.
 _AGENTS = ("OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent")
@@ -53,9 +54,14 @@ def to_every_rank(
     environment: Mapping[str, str],
     change: Change,
     markers: Mapping[str, str],
+    *,
+    cores: bool = False,
 ) -> Launch:
+    """A change's LD_PRELOAD goes in front of each rank's own. `cores` leaves core dumps alone."""
     words, variables = list(command), applied(environment, change)
-    script = _rank_script({**markers, **change})
+    if change.get(PRELOAD) and environment.get(PRELOAD):
+        variables[PRELOAD] += f":{environment[PRELOAD]}"
+    script = _rank_script({**markers, **change}, cores)
     programs = rank_programs(command)
     if not programs:
         variables |= _for_hidden_launchers(environment, change, script)
@@ -66,12 +72,17 @@ def to_every_rank(
     return Launch(words, variables)
 
 
-def _rank_script(change: Change) -> str:
-    steps = (
-        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
-        for name, value in change.items()
-    )
-    return "; ".join(["ulimit -c 0", *steps, _BECOME_THE_RANK])
+def _rank_script(change: Change, cores: bool) -> str:
+    steps = [_shell_step(name, value) for name, value in change.items()]
+    return "; ".join([*([] if cores else ["ulimit -c 0"]), *steps, _BECOME_THE_RANK])
+
+
+def _shell_step(name: str, value: str | None) -> str:
+    if value is None:
+        return f"unset {name}"
+    # The loader takes a library that is named twice only once.
+    rest = f'"${{{PRELOAD}:+:${PRELOAD}}}"' if name == PRELOAD else ""
+    return f"export {name}={shlex.quote(value)}{rest}"
 
 
 def _for_hidden_launchers(

@@ -33,15 +33,19 @@ void unmap_pages(void *base, size_t size)
     syscall(SYS_munmap, base, size);
 }
 
+/* The real driver reserves whole chunks through libc, and maps host memory over them. */
 static bool claim(CUdeviceptr base, size_t size, int protection)
 {
-    void *pages = map_pages(base, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *pages = mmap((void *)base, round_up(size, GRANULARITY), PROT_NONE, flags, -1, 0);
     struct span *span = pages == (void *)base ? malloc(sizeof *span) : NULL;
     if (!span) {
-        if (pages)
-            unmap_pages(pages, size);
+        if (pages != MAP_FAILED)
+            munmap(pages, round_up(size, GRANULARITY));
         return false;
     }
+    if (protection != PROT_NONE)
+        mmap(pages, size, protection, flags | MAP_FIXED, -1, 0);
     struct span **link = &spans;
     while (*link && (*link)->base < base)
         link = &(*link)->next;
@@ -88,7 +92,7 @@ bool address_release(CUdeviceptr base, size_t size)
     for (struct span **link = &spans; *link; link = &(*link)->next) {
         struct span *span = *link;
         if (span->base == base && span->size == size) {
-            unmap_pages((void *)base, size);
+            munmap((void *)base, round_up(size, GRANULARITY));
             *link = span->next;
             free(span);
             return true;

@@ -1,0 +1,117 @@
+/* ucs_memtype_cache_lookup, with the answer changed to "ask the driver" where it may be wrong. */
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "guard.h"
+
+enum { UCS_OK = 0, NO_ELEMENT = -12, NO_CACHE = -22 };
+enum { LOOKUP, UPDATE };
+/* Before 1.12, the cache comes first among the arguments, and this type means "ask". */
+enum { GLOBAL_CACHE_SINCE = 12, OLD_UNKNOWN_TYPE = 5, UNKNOWN_DEVICE = 255 };
+
+typedef int8_t lookup_function(word, word, word, word, word, word);
+
+bool guarding;
+static bool at_work;
+
+__attribute__((constructor)) static void decide_whether_to_guard(void)
+{
+    /* A library that is being opened late is not among the program's own yet. */
+    void *scope = watch_lookup ? RTLD_NEXT : dlopen(NULL, RTLD_LAZY);
+
+    guarding = dlsym(scope, "ucxdiag_guard_covers") != NULL;
+    dlerror();
+}
+
+/* While its cache is empty, UCX sends short messages without a look at it. */
+static void keep_cache_from_being_empty(struct copy *libucs)
+{
+    static char never_sent[16] __attribute__((aligned(16)));
+    void (*update)(void *, size_t, int, uint8_t, uint8_t) =
+        real_function(libucs, UPDATE, "ucs_memtype_cache_update");
+
+    if (update) {
+        update(never_sent, sizeof never_sent, CUDA, UNKNOWN_DEVICE, 0);
+    }
+}
+
+static void meet(struct copy *libucs)
+{
+    const unsigned *version = libucs->version;
+    int saved = errno;
+
+    if (is_known(libucs) && loaded_driver()) {
+        if (guarding || watch_lookup) {
+            ucxdiag_ranges_follow();
+        }
+        if (version[1] >= GLOBAL_CACHE_SINCE) {
+            keep_cache_from_being_empty(libucs);
+        }
+        STORE(at_work, true);
+    }
+    if (!__atomic_exchange_n(&libucs->announced, true, __ATOMIC_ACQ_REL) && !is_known(libucs) &&
+        guarding && version[0] && loaded_driver()) {
+        dprintf(STDERR_FILENO, "ucxdiag guard: UCX %u.%u.%u is not known to it, so it does nothing\n",
+                version[0], version[1], version[2]);
+    }
+    errno = saved;
+}
+
+static bool must_ask(word address, size_t size, bool cached)
+{
+    enum following state = guarding ? ucxdiag_ranges_state() : NO_DRIVER;
+    enum range range = ucxdiag_range_at(address);
+
+    if (range == ALWAYS_ASK || state == LOST) {
+        return true;
+    }
+    if (state == FOLLOWING && range == DRIVERS && !cached) {
+        /* The hooks missed its allocation, so they may miss its release too. */
+        ucxdiag_range_always_ask(address, size);
+        return true;
+    }
+    /* An entry for memory that the driver has given back. */
+    return state == FOLLOWING && range == NOT_DRIVERS && cached;
+}
+
+int guarded_lookup(word a, word b, word c, word d, word e, word f)
+{
+    struct call_site site = call_site(__builtin_return_address(0), LIBUCS);
+    lookup_function *real =
+        site.copy ? real_function(site.copy, LOOKUP, "ucs_memtype_cache_lookup") : NULL;
+    int status = real ? real(a, b, c, d, e, f) : NO_CACHE;
+
+    if (status != UCS_OK && status != NO_ELEMENT) {
+        return status;
+    }
+    if (!LOAD(site.copy->announced)) {
+        meet(site.copy);
+    }
+    if (!is_known(site.copy)) {
+        return status;
+    }
+    bool old = site.copy->version[1] < GLOBAL_CACHE_SINCE, cached = status == UCS_OK;
+    word address = old ? b : a, size = old ? c : b;
+    int *type = (int *)(old ? d : c);
+    if (!must_ask(address, size, cached) &&
+        !(watch_lookup && watch_lookup(site, address, size, cached ? *type : NO_ENTRY))) {
+        return status;
+    }
+    if (old) {
+        *type = OLD_UNKNOWN_TYPE;
+    }
+    return old ? UCS_OK : NO_CACHE;
+}
+
+EXPORTED extern __typeof__(guarded_lookup) ucs_memtype_cache_lookup
+    __attribute__((alias("guarded_lookup")));
+
+int ucxdiag_guard_covers(const void *address)
+{
+    enum range range = ucxdiag_range_at((word)address);
+
+    return range == ALWAYS_ASK || (guarding && LOAD(at_work) &&
+                                   (ucxdiag_ranges_state() == LOST ||
+                                    ucxdiag_range_at((word)address) == DRIVERS));
+}
