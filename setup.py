@@ -7,7 +7,11 @@ from setuptools import Extension, setup
 NATIVE = Path("ucxdiag/native")
 SONAMES = {"alias_mpich": ["-Wl,-soname,libmpi.so.12"]}
 #: A file at the top is a library. These have more sources, or others.
-FOLDERS = {"tap": ["linking"], "guard": ["linking", "guard"]}
+FOLDERS = {
+    "tap": ["linking"],
+    "guard": ["linking", "guard"],
+    "watch": ["linking", "guard", "watch"],
+}
 
 
 def library(name: str) -> Extension:

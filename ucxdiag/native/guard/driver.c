@@ -7,6 +7,7 @@ enum { DEVICE_MEMORY = 2 };
 
 static object driver;
 static int (*get_attributes)(unsigned, const int *, void **, word);
+static int (*get_context)(void **);
 
 static void note_driver(object loaded, void *unused)
 {
@@ -14,7 +15,8 @@ static void note_driver(object loaded, void *unused)
     if (is_named(loaded, "libcuda.so") && !LOAD(driver)) {
         keep_loaded(loaded);
         get_attributes = symbol_in(loaded, "cuPointerGetAttributes");
-        STORE(driver, get_attributes ? loaded : NULL);
+        get_context = symbol_in(loaded, "cuCtxGetCurrent");
+        STORE(driver, get_attributes && get_context ? loaded : NULL);
     }
 }
 
@@ -53,4 +55,11 @@ struct allocation driver_allocation(word address)
         get_attributes(LENGTH(answers) - 1, attributes, answers, address);
     }
     return found;
+}
+
+bool driver_has_current_context(void)
+{
+    void *context = NULL;
+
+    return loaded_driver() && !get_context(&context) && context;
 }

@@ -40,6 +40,7 @@ object loaded_driver(void);
 /* Neither needs a context, or reads the memory. */
 enum memory_type driver_type(word address);
 struct allocation driver_allocation(word address);
+bool driver_has_current_context(void);
 
 /* copies.c: a process can have several copies of UCX, and each caller must reach its own. */
 
@@ -61,15 +62,24 @@ struct call_site call_site(const void *return_address, enum part part);
 struct copy *copy_for(object caller, enum part part);
 void *real_function(struct copy *copy, int index, const char *name);
 bool is_known(const struct copy *copy);
+/* Before 1.12 each context has its own, which is the first argument of the cache's functions. */
+static inline bool has_private_caches(const struct copy *copy)
+{
+    return copy->version[0] == 1 && copy->version[1] < 12;
+}
 
 /* lookup.c */
 
+enum { UCS_OK = 0, NO_ELEMENT = -12, NO_CACHE = -22 };
+/* Places among a libucs's `functions`. */
+enum { CACHE_LOOKUP, CACHE_UPDATE };
 /* False where the library is there only for ucxdiag_notify_buffer, or only to watch. */
 extern bool guarding;
 /* Where the cache has no entry, UCX takes the buffer for host memory. */
 enum { NO_ENTRY = -1 };
 /* In libwatch only. `entry` is a ucs_memory_type_t; the result is whether to ask the driver. */
 __attribute__((weak)) bool watch_lookup(struct call_site site, word address, size_t size, int entry);
+bool must_ask(word address, size_t size, bool cached);
 int guarded_lookup(word a, word b, word c, word d, word e, word f);
 
 #pragma GCC visibility pop

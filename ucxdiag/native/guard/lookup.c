@@ -5,10 +5,8 @@
 
 #include "guard.h"
 
-enum { UCS_OK = 0, NO_ELEMENT = -12, NO_CACHE = -22 };
-enum { LOOKUP, UPDATE };
-/* Before 1.12, the cache comes first among the arguments, and this type means "ask". */
-enum { GLOBAL_CACHE_SINCE = 12, OLD_UNKNOWN_TYPE = 5, UNKNOWN_DEVICE = 255 };
+/* To a release with private caches, this type means "ask". */
+enum { OLD_UNKNOWN_TYPE = 5, UNKNOWN_DEVICE = 255 };
 
 typedef int8_t lookup_function(word, word, word, word, word, word);
 
@@ -29,7 +27,7 @@ static void keep_cache_from_being_empty(struct copy *libucs)
 {
     static char never_sent[16] __attribute__((aligned(16)));
     void (*update)(void *, size_t, int, uint8_t, uint8_t) =
-        real_function(libucs, UPDATE, "ucs_memtype_cache_update");
+        real_function(libucs, CACHE_UPDATE, "ucs_memtype_cache_update");
 
     if (update) {
         update(never_sent, sizeof never_sent, CUDA, UNKNOWN_DEVICE, 0);
@@ -45,7 +43,7 @@ static void meet(struct copy *libucs)
         if (guarding || watch_lookup) {
             ucxdiag_ranges_follow();
         }
-        if (version[1] >= GLOBAL_CACHE_SINCE) {
+        if (!has_private_caches(libucs)) {
             keep_cache_from_being_empty(libucs);
         }
         STORE(at_work, true);
@@ -58,7 +56,7 @@ static void meet(struct copy *libucs)
     errno = saved;
 }
 
-static bool must_ask(word address, size_t size, bool cached)
+bool must_ask(word address, size_t size, bool cached)
 {
     enum following state = guarding ? ucxdiag_ranges_state() : NO_DRIVER;
     enum range range = ucxdiag_range_at(address);
@@ -79,7 +77,7 @@ int guarded_lookup(word a, word b, word c, word d, word e, word f)
 {
     struct call_site site = call_site(__builtin_return_address(0), LIBUCS);
     lookup_function *real =
-        site.copy ? real_function(site.copy, LOOKUP, "ucs_memtype_cache_lookup") : NULL;
+        site.copy ? real_function(site.copy, CACHE_LOOKUP, "ucs_memtype_cache_lookup") : NULL;
     int status = real ? real(a, b, c, d, e, f) : NO_CACHE;
 
     if (status != UCS_OK && status != NO_ELEMENT) {
@@ -91,7 +89,7 @@ int guarded_lookup(word a, word b, word c, word d, word e, word f)
     if (!is_known(site.copy)) {
         return status;
     }
-    bool old = site.copy->version[1] < GLOBAL_CACHE_SINCE, cached = status == UCS_OK;
+    bool old = has_private_caches(site.copy), cached = status == UCS_OK;
     word address = old ? b : a, size = old ? c : b;
     int *type = (int *)(old ? d : c);
     if (!must_ask(address, size, cached) &&
