@@ -106,6 +106,11 @@ def host_words(names: Sequence[str]) -> str:
     return ranges if len(names) < 3 else f"{ranges} ({counted(len(names), 'host')})"
 
 
+def rank_words(ranks: Iterable[int]) -> str:
+    distinct = set(map(str, ranks))
+    return f"{'ranks' if len(distinct) > 1 else 'rank'} {collapse(distinct).strip('[]')}"
+
+
 def collapse(names: Iterable[str]) -> str:
     """A Slurm host list: `gpu001 gpu002 gpu004 login` becomes `gpu[001-002,004],login`."""
     families: dict[tuple[str, str], list[str]] = defaultdict(list)

@@ -140,7 +140,13 @@ def test_a_closed_input_is_an_empty_one(attempt):
 
 
 def test_a_program_that_cannot_run_twice_is_pointed_out(attempt):
-    assert "can it run twice" in attempt("mkdir results")["summary"]
+    result = attempt("mkdir results")
+    assert "this command cannot be run twice" in result["summary"]
+    assert (result["exit"], result["ids"], result["recommendation"]) == (
+        0,
+        ["not-repeatable"],
+        None,
+    )
 
 
 def test_a_ucx_conf_setting_is_replaced_by_its_default():

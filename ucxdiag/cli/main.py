@@ -19,6 +19,7 @@ COMMANDS = {
     "matrix": "matrix",
     "doctor": "doctor",
     "explain": "explain",
+    "watch": "watch",
     "try": "try_",
     "imports": "imports",
     "recommend": "recommend",

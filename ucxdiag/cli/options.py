@@ -49,6 +49,14 @@ Redact = Annotated[
 Verbose = Annotated[
     bool, typer.Option("--verbose", "-v", help="Print every section, not one screen.")
 ]
+CommandWords = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="COMMAND", help="Your program, usually with its launcher. Put -- before it."
+    ),
+]
+#: Options after the command's first word are the command's, even without `--`.
+TAKES_A_COMMAND = {"context_settings": {"allow_interspersed_args": False}}
 RunTimeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long until a run counts as a hang.")
 ]

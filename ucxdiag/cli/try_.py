@@ -1,24 +1,21 @@
 """`ucxdiag try`"""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
+from ucxdiag.cli.options import TAKES_A_COMMAND, TEXT_OR_JSON, CommandWords, RunTimeout, TextOrJson
+from ucxdiag.errors import UserError
 from ucxdiag.names import choose, parse_vary
+from ucxdiag.text import shown
 
-#: Options after the command's first word are the command's, even without `--`.
-SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
+SETTINGS = TAKES_A_COMMAND
 
 
 def command(
-    words: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="COMMAND", help="Your program, usually with its launcher. Put -- before it."
-        ),
-    ],
+    words: CommandWords,
     vary: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Try this setting too. Repeat for more values."),
@@ -32,12 +29,17 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="Keep each run's output in this new or empty directory."),
     ] = None,
+    fail_on: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="A line of output that matches this is a failure."),
+    ] = None,
+    guard: Annotated[bool, typer.Option("--guard", help="Also try the guard as a cure.")] = False,
     format_name: TextOrJson = "text",
 ) -> int:
     """Find the smallest change of settings that cures your program.
 
     Runs the command as it is, then under other UCX settings. Finding and confirming a cure takes
-    about 20 runs, so give it a short case that is safe to run again.
+    7 to 20 runs, so give it a short case that is safe to run again.
 
     Example: ucxdiag try -- mpiexec -n 2 python app.py
     """
@@ -52,9 +54,16 @@ def command(
 
     render = trial_json if choose("format", format_name, TEXT_OR_JSON) == "json" else trial_text
     varied = vary_changes(parse_vary(vary or []))
+    try:
+        pattern = None if fail_on is None else re.compile(fail_on)
+    except re.error as error:
+        raise UserError(f"--fail-on {shown(fail_on)} is no regular expression: {error}") from None
+    if pattern and pattern.search(""):
+        raise UserError(f"--fail-on {shown(fail_on)} matches even an empty line")
 
     async def experiment(runner: Runner) -> Trial:
-        return await SettingsExperiment(Program(words, runner, logs), varied, repeat).run()
+        program = Program(words, runner, logs, pattern)
+        return await SettingsExperiment(program, varied, repeat, guard=guard).run()
 
     trial = run_loop(supervised(experiment, timeout))
     print(render(trial))

@@ -124,7 +124,7 @@ def parse_frame(line: Line) -> Frame | None:
             depth = found.groupdict().get("depth")
             if style == "glibc" and not depth and found.start() and found["function"] is None:
                 continue  # Any sentence may end with a word and an address.
-            owner = "python" if style == "python" else _owner(function, place)
+            owner = "python" if style == "python" else owner_of(function, place)
             return Frame(line, style, int(depth) if depth else None, function, place, owner)
     return None
 
@@ -155,7 +155,7 @@ def trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
     return min(reversed(behind), key=unlikelihood)
 
 
-def _owner(function: str, place: str) -> Owner:
+def owner_of(function: str, place: str) -> Owner:
     for owner, places, _ in _OWNERS:
         if places.search(place):
             return owner

@@ -3,6 +3,9 @@
 The candidate and the control get equally many turns, in a shuffled order. If the candidate makes
 no difference, the failures fall on either by chance alone, whatever pattern they follow in time, so
 Fisher's test is exact. The runs that singled the candidate out are not counted.
+
+Where the cause is seen at work in each run of the control, and seen to be gone in each of the
+candidate's, luck is no rival explanation, and a few fresh runs are enough.
 """
 
 import asyncio
@@ -14,6 +17,7 @@ from ucxdiag.model.settings import SIGNIFICANCE, Confirmation
 
 #: The fewest turns each that can reach SIGNIFICANCE.
 MIN_TURNS = 6
+_WITNESSED_TURNS = 2
 _TURNS_PER_REPEAT = 3
 #: Failures of the control to plan for: nine always reach SIGNIFICANCE, and the rest is margin.
 _FAILURES_WANTED = 14
@@ -57,6 +61,19 @@ async def confirm(
             result.verdict = "confirmed"
             break
     return result
+
+
+async def confirm_witnessed(
+    passes: Callable[[bool, int], Awaitable[bool]], witnessed: Callable[[], bool]
+) -> Confirmation | None:
+    """None unless `witnessed`, which speaks of all runs so far, holds before and after."""
+    if not witnessed():
+        return None
+    result = await confirm(passes, _WITNESSED_TURNS)
+    if result.verdict == "refuted":
+        return result
+    result.verdict, result.witnessed = "confirmed", True
+    return result if witnessed() else None
 
 
 def turns_for(repeat: int) -> int:

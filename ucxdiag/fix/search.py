@@ -5,10 +5,10 @@ cure recurred without it and stopped with it, in interleaved fresh runs.
 """
 
 import asyncio
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-from ucxdiag.fix.confirmation import confirm
+from ucxdiag.fix.confirmation import confirm, confirm_witnessed
 from ucxdiag.model.settings import Change, Confirmation, testing_aids
 
 
@@ -46,17 +46,29 @@ class Found(NamedTuple):
 
 
 async def find_fix(
-    subject: Subject, candidates: Iterable[Change], keep: Collection[str] = ()
+    subject: Subject,
+    candidates: Iterable[Change],
+    keep: Collection[str] = (),
+    witnessed: Callable[[Change], bool] = lambda _: False,
 ) -> Found | None:
-    """Candidates come most wanted first. Variables in `keep` stay, even if the cure needs none."""
+    """Candidates come most wanted first. Variables in `keep` stay, even if the cure needs none.
+
+    `witnessed` says whether a change has been seen to take away the failure's very cause.
+    """
     allowed = [change for change in candidates if not testing_aids(change)]
-    return await _Search(subject, allowed, keep).run()
+    return await _Search(subject, allowed, keep, witnessed).run()
 
 
 class _Search:
-    def __init__(self, subject: Subject, candidates: list[Change], keep: Collection[str]) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        candidates: list[Change],
+        keep: Collection[str],
+        witnessed: Callable[[Change], bool],
+    ) -> None:
         self._subject, self._candidates, self._keep = subject, candidates, keep
-        self._rejections = 0
+        self._witnessed, self._rejections = witnessed, 0
 
     async def run(self) -> Found | None:
         while True:
@@ -101,7 +113,8 @@ class _Search:
                 return await subject.passes(change, group[turn % len(group)], changed=changed)
 
             turns = max(subject.turns, len(group))
-            result = await confirm(
+            result = await confirm_witnessed(passes, lambda: self._witnessed(change))
+            result = result or await confirm(
                 passes, turns, at_once=subject.at_once, rejections=self._rejections
             )
             subject.note(change, result)

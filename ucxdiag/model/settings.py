@@ -54,6 +54,8 @@ class Confirmation(Struct, kw_only=True):
     p_value: float = 1.0
     #: Where inconclusive: a `--repeat` that would probably settle it.
     repeat_needed: int | None = None
+    #: Whether it is confirmed by seeing the cause come and go, and not by the p-value.
+    witnessed: bool = False
 
     def count(self, changed: bool, *, failed: bool) -> None:
         if changed:
@@ -63,11 +65,14 @@ class Confirmation(Struct, kw_only=True):
             self.baseline_failures += failed
 
     def evidence(self, candidate: str, baseline: str) -> str:
-        return (
+        counts = (
             f"In confirmation runs, shuffled together, {candidate} failed {self.failures} of "
-            f"{self.runs} and {baseline} {self.baseline_failures} of {self.baseline_runs} "
-            f"(Fisher's exact test: p = {self.p_value:.2g}; {SIGNIFICANCE} or less is needed)."
+            f"{self.runs} and {baseline} {self.baseline_failures} of {self.baseline_runs}"
         )
+        if self.witnessed:
+            return f"{counts}. UCX was seen to miss a buffer in each failure, and in no pass."
+        test = f"Fisher's exact test: p = {self.p_value:.2g}; {SIGNIFICANCE} or less is needed"
+        return f"{counts} ({test})."
 
 
 class Latency(Struct, kw_only=True):

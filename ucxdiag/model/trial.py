@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, Confirmation, Recommendation
+from ucxdiag.model.watch import NamedBuffer, RankStack
 from ucxdiag.text import signal_name
 
 #: Readings of a log that name no particular cause.
@@ -75,6 +76,10 @@ class SettingsTally(Tally, kw_only=True):
     findings: list[Finding] = []
     #: Whether that output had no line to quote for the first finding.
     silent: bool = False
+    #: Each of its settings that some rank's UCX did not get, in words.
+    overridden: list[str] = []
+    #: What UCX took to find the type of a host buffer, timed inside a rank.
+    detection_ns: int | None = None
 
     @property
     def ever_times_out(self) -> bool:
@@ -94,7 +99,19 @@ class SettingsTally(Tally, kw_only=True):
             return False
         reading = self.findings[0]
         hang_in_one = self.ever_times_out != other.ever_times_out
-        return not hang_in_one and (is_guess(reading) or reading.id == other.findings[0].id)
+        if is_guess(reading):
+            return not hang_in_one and not self.endings.keys().isdisjoint(other.endings)
+        return not hang_in_one and reading.id == other.findings[0].id
+
+
+class GuardTrial(Struct, kw_only=True):
+    """What `try --guard` found. The guard is an alternative to the recommendation."""
+
+    verified: bool
+    summary: str
+    #: What goes in front of LD_PRELOAD, and the other changes that it needs.
+    library: str
+    settings: Change = {}
 
 
 class Trial(Struct, kw_only=True):
@@ -104,6 +121,11 @@ class Trial(Struct, kw_only=True):
     recommendation: Recommendation | None
     #: The command as it is comes first.
     runs: list[SettingsTally]
+    buffers: list[NamedBuffer] = []
+    #: Where each rank was, if the command hangs as it is.
+    stacks: list[RankStack] = []
+    #: Null without --guard.
+    guard: GuardTrial | None = None
 
 
 class OrderTally(Tally, kw_only=True):

@@ -27,7 +27,7 @@ class Child:
 
     `on_output` gets both output streams, and `on_message` what it writes to its CHANNEL. It leads
     a session of its own, and signals go to that whole group. An `attached` child stays in this
-    process's group instead, and dies with this process.
+    process's group instead, and dies with this process. With `own_streams` it has this one's.
     """
 
     def __init__(
@@ -41,12 +41,13 @@ class Child:
         descriptors: Sequence[int] = (),
         cwd: str | None = None,
         attached: bool = False,
+        own_streams: bool = False,
     ) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, reap)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         self.ended = asyncio.Event()
         self.output, self.channel = Stream(), Stream()
-        self._attached, self._killed = attached, False
+        self._attached, self._own_streams, self._killed = attached, own_streams, False
         with ExitStack() as their_ends, ExitStack() as on_failure:
             on_failure.callback(self._close)
             output = subprocess.DEVNULL
@@ -64,9 +65,9 @@ class Child:
                 command,
                 env=environment,
                 cwd=cwd,
-                stdin=subprocess.DEVNULL if stdin is None else stdin,
-                stdout=output,
-                stderr=output,
+                stdin=subprocess.DEVNULL if stdin is None and not own_streams else stdin,
+                stdout=None if own_streams else output,
+                stderr=None if own_streams else output,
                 pass_fds=descriptors,
                 start_new_session=not attached,
                 preexec_fn=partial(_die_with, os.getpid()) if attached else None,
@@ -95,7 +96,7 @@ class Child:
             if self.status is None:
                 self._signal(signal.SIGTERM)
             # A wrapper script can end before its launcher, or its `tee`, has.
-            await first_of(self.output.ended, seconds=grace)
+            await first_of(self.ended if self._own_streams else self.output.ended, seconds=grace)
         finally:
             self.kill()
 

@@ -62,6 +62,23 @@ class Janitor:
             )
         os.close(watched)
 
+    def shared_folder(self) -> Path:
+        """A new one that other hosts can probably write to, as they can where jobs are started."""
+        chosen = os.environ.get("UCXDIAG_SHARED_DIR")
+        link = self.scratch / leftovers.SHARED_LINK
+        try:
+            folder = Path(chosen or ".").absolute() / f".{self.scratch.name}"
+            link.symlink_to(folder)
+            folder.mkdir(mode=0o700)
+        except OSError as error:
+            if chosen:
+                raise UserError(
+                    f"cannot write in UCXDIAG_SHARED_DIR, {chosen!r}: {error.strerror}"
+                ) from None
+            link.unlink(missing_ok=True)
+            return self.scratch
+        return folder
+
     def note_worker(self, pid: int) -> None:
         """Have the System V segments that this process leaves removed too."""
         with suppress(OSError):

@@ -22,6 +22,8 @@ from contextlib import suppress
 SEGMENT = re.compile(r"(mpich|sm_segment|vader_segment|osc_|open_mpi|ucx_shm|cuda\.shm).*")
 #: The variable that a run's processes have. Its value is the run's token.
 MARKER = "UCXDIAG_RUN"
+#: In a scratch directory, leads to the one that other hosts write to.
+SHARED_LINK = "shared"
 _SHM = "/dev/shm"
 _IPC_RMID = 0
 #: Far less than MPI takes to start, so a segment is seen before the program can crash.
@@ -38,7 +40,7 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def _marked(name: str, value: str) -> list[int]:
+def marked(name: str, value: str) -> list[int]:
     # The /proc of another PID namespace has numbers that mean other processes here.
     if not _read("/proc/self/stat").startswith(b"%d " % os.getpid()):
         return []
@@ -58,8 +60,8 @@ def _has_ended(pid: int) -> bool:
 def kill_marked(name: str, value: str) -> None:
     """Kill every process that has this variable, whatever session it has moved to."""
     deadline = time.monotonic() + 5
-    while time.monotonic() < deadline and (marked := _marked(name, value)):
-        for pid in marked:
+    while time.monotonic() < deadline and (pids := marked(name, value)):
+        for pid in pids:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
@@ -128,7 +130,7 @@ class Leftovers:
                 recent = status.st_uid == os.getuid() and status.st_ctime >= self._since
                 if recent and self._segments.get(name) != _identity(status):
                     unclaimed[_identity(status)] = name
-        for pid in _marked(MARKER, self._token) if unclaimed else []:
+        for pid in marked(MARKER, self._token) if unclaimed else []:
             for identity in unclaimed.keys() & _files_of(pid):
                 name = unclaimed.pop(identity)
                 self._segments[name], self._holders[name] = identity, pid
@@ -150,6 +152,8 @@ class Leftovers:
                 break
             # Two janitors that tried in step would keep each other from the lease.
             time.sleep(0.01 + os.urandom(1)[0] / 10_000)
+        with suppress(OSError):
+            shutil.rmtree(os.readlink(f"{self._scratch}/{SHARED_LINK}"), ignore_errors=True)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from ucxdiag.model.finding import Finding, status_of
-from ucxdiag.model.settings import Recommendation, describe
+from ucxdiag.model.settings import Change, describe
 from ucxdiag.model.trial import (
     DuplicateLibrary,
     ImportTrial,
@@ -14,6 +14,7 @@ from ucxdiag.model.trial import (
     Trial,
 )
 from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.render.watched import stacks_text
 from ucxdiag.text import WIDTH, printable, wrap
 
 _SOME_ORDERS = "With this many modules, only each rotation of the list and its reverse were tried."
@@ -24,7 +25,7 @@ def trial_text(trial: Trial) -> str:
     rows = [
         (
             tally,
-            describe(tally.settings) if tally.settings else "as it is",
+            _settings_name(tally, trial),
             _settings_remark(tally, original),
         )
         for tally in trial.runs
@@ -33,9 +34,11 @@ def trial_text(trial: Trial) -> str:
         _verdict(trial.findings, trial.summary),
         _table("Settings", rows),
         findings_text(trial.findings),
-        _recommendation(trial.recommendation),
+        stacks_text(trial.stacks),
+        _guard(trial),
+        _recommendation(trial),
     ]
-    return "\n\n".join(blocks)
+    return "\n\n".join(filter(None, blocks))
 
 
 def trial_json(trial: Trial) -> str:
@@ -45,6 +48,9 @@ def trial_json(trial: Trial) -> str:
         summary=trial.summary,
         command=trial.command,
         runs=trial.runs,
+        buffers=trial.buffers,
+        stacks=trial.stacks,
+        guard=trial.guard,
     )
 
 
@@ -74,6 +80,8 @@ def imports_json(trial: ImportTrial) -> str:
 def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
     if tally is original:
         return _endings(tally)
+    if tally.failures and tally.overridden:
+        return "overridden"
     if tally.failures:
         alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
         return "the same failure" if alike else f"{_endings(tally)}: {tally.findings[0].id}"
@@ -82,19 +90,53 @@ def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
     return "not confirmed" if original.failures else ""
 
 
-def _recommendation(advice: Recommendation | None) -> str:
+def _settings_name(tally: SettingsTally, trial: Trial) -> str:
+    name = describe(tally.settings) if tally.settings else "as it is"
+    return name.replace(f"LD_PRELOAD={trial.guard.library}", "the guard") if trial.guard else name
+
+
+def _cost(trial: Trial, change: Change) -> str:
+    site = trial.runs[0].detection_ns
+    changed = next((one.detection_ns for one in trial.runs if one.settings == change), None)
+    if not (site and changed):
+        return "Its cost was not measured."
+    return (
+        f"With it, UCX takes {changed:,} ns to find the type of a host buffer, against {site:,} as "
+        "it is; each message pays that at both ends."
+    )
+
+
+def _shell_lines(change: Change) -> list[str]:
+    return [
+        printable(f"  unset {name}" if value is None else f"  export {name}={shlex.quote(value)}")
+        for name, value in change.items()
+    ]
+
+
+def _guard(trial: Trial) -> str:
+    if not (guard := trial.guard):
+        return ""
+    if not guard.verified:
+        return "\n".join(wrap(guard.summary))
+    cost = _cost(trial, {**guard.settings, "LD_PRELOAD": guard.library})
+    caveat = "It relies on UCX's internals, so prove it again after an upgrade. To use it:"
+    lines = [*wrap(f"{guard.summary} {cost} {caveat}"), *_shell_lines(guard.settings)]
+    return "\n".join([*lines, printable(f"  ucxdiag guard -- {shlex.join(trial.command)}")])
+
+
+def _recommendation(trial: Trial) -> str:
+    advice, guarded = trial.recommendation, bool(trial.guard and trial.guard.verified)
     if advice is None:
-        return "Recommendation: none."
+        return f"Recommendation: {'the guard' if guarded else 'none'}."
     if not advice.change:
         return "Recommendation: change nothing."
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in advice.set.items()]
-    lines += [f"unset {name}" for name in advice.unset]
     caveat = wrap(
-        "What follows is for this job. Its cost was not measured; `ucxdiag matrix` measures that, "
-        "and says what suits a whole site.",
+        f"What follows is for this job{', in place of the guard' * guarded}. "
+        f"{_cost(trial, advice.change)} `ucxdiag matrix` times whole messages, and says what "
+        "suits a site.",
         keep_commands=True,
     )
-    return "\n".join([*caveat, "Recommendation:", *(f"  {printable(line)}" for line in lines)])
+    return "\n".join([*caveat, "Recommendation:", *_shell_lines(advice.change)])
 
 
 def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:

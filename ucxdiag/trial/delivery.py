@@ -45,8 +45,16 @@ class Launch(NamedTuple):
     environment: dict[str, str]
 
 
-def as_typed(command: Sequence[str], environment: Mapping[str, str]) -> Launch:
-    return Launch(list(command), {**_NO_CORES, **environment})
+def as_typed(command: Sequence[str], environment: Mapping[str, str], change: Change) -> Launch:
+    """The change goes only as far as the launcher takes its environment."""
+    return Launch(list(command), {**_NO_CORES, **_changed(environment, change)})
+
+
+def _changed(environment: Mapping[str, str], change: Change) -> dict[str, str]:
+    variables = applied(environment, change)
+    if change.get(PRELOAD) and environment.get(PRELOAD):
+        variables[PRELOAD] += f":{environment[PRELOAD]}"
+    return variables
 
 
 def to_every_rank(
@@ -58,9 +66,7 @@ def to_every_rank(
     cores: bool = False,
 ) -> Launch:
     """A change's LD_PRELOAD goes in front of each rank's own. `cores` leaves core dumps alone."""
-    words, variables = list(command), applied(environment, change)
-    if change.get(PRELOAD) and environment.get(PRELOAD):
-        variables[PRELOAD] += f":{environment[PRELOAD]}"
+    words, variables = list(command), _changed(environment, change)
     script = _rank_script({**markers, **change}, cores)
     programs = rank_programs(command)
     if not programs:

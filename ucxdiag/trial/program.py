@@ -1,32 +1,29 @@
-"""The user's command: running it once under a change, with the same input, and judging that run."""
+"""The user's command: running it once under a change, with the same input, and counting the run."""
 
-import asyncio
-import contextlib
 import os
 import re
-import stat
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ucxdiag.errors import UserError
-from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, describe
-from ucxdiag.model.trial import Ending, SettingsTally
-from ucxdiag.process.children import ready
+from ucxdiag.model.trial import SettingsTally
+from ucxdiag.process.children import by_line
 from ucxdiag.trial import delivery
-from ucxdiag.trial.runner import Runner, explain_run, first_match, names_a_cause, show_progress
+from ucxdiag.trial.readings import SIGNALLED, Run, judged
+from ucxdiag.trial.replay import Replay
+from ucxdiag.trial.runner import (
+    Runner,
+    explain_run,
+    first_match,
+    last_line,
+    names_a_cause,
+    show_progress,
+)
+from ucxdiag.trial.watching import TIME_DETECTION, Sighting, Watcher
 
-_SIGNALLED = re.compile(
-    rb"Caught signal \d+ \(|\*\*\* Process received signal|exited on signal \d"
-    rb"|\n(\S+ line \d+: +\d+ )?(Segmentation fault|Bus error|Aborted)(\r?\n| +\(core|  )"
-)
-#: A wrapper script often exits 0 whatever became of the job, but a shell or a launcher has spoken.
-_DEATH = re.compile(
-    _SIGNALLED.pattern + rb"|BAD TERMINATION OF|srun: error: \S+ tasks? [\d,-]+: "
-    rb"|exited with non-zero status|MPI_ABORT was invoked"
-)
 _NO_PROGRAM = re.compile(
     rb"unable to (find|launch) the specified (executable|application)|execvp error on file"
     rb"|execve\(\): |python[\d.]*: can't open file '|not enough slots available"
@@ -38,81 +35,127 @@ _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _NO_RANK_SCRIPT = re.compile(
     re.escape(os.fsencode(delivery.RANK_SCRIPT).split()[0]) + rb": No such file"
 )
+#: As in a container whose libc is older than the one that ucxdiag was built with.
+_WATCH_CANNOT_LOAD = re.compile(rb"not found \(required by \S+/libwatch\.abi3\.so")
 _PML = re.compile(rb"select: component (\w+) selected")
-_STDIN = 0
-_CHUNK = 1 << 16
+#: Unchanged runs that must fail in the new way: where the first was seen to get further, and not.
+_RECHECKS, _BLIND_RECHECKS = 2, 5
 
+Key: TypeAlias = frozenset[tuple[str, str | None]]
 #: The point-to-point layers that Open MPI was seen to select, by the items of a change.
-Pmls: TypeAlias = dict[frozenset[tuple[str, str | None]], set[str]]
+Pmls: TypeAlias = dict[Key, set[str]]
 
 
-class Run(NamedTuple):
-    ending: Ending
-    log: Path
-    #: How it failed, in words; None for a pass.
-    failure: str | None
-
-    def explains(self, tally: SettingsTally, readings: list[Finding]) -> None:
-        """Make the readings of this run's log the tally's."""
-        tally.findings = readings
-        # With no line to quote, a reading has the evidence that an empty log would give.
-        tally.silent = (
-            readings[0].evidence == explain_run(Path(os.devnull), self.ending)[0].evidence
-        )
+class NotRepeatable(Exception):
+    """The unchanged command now fails in a way that it did not at first. Its text says how."""
 
 
 class Program:
-    def __init__(self, command: Sequence[str], runner: Runner, logs: Path | None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        runner: Runner,
+        logs: Path | None,
+        fail_on: re.Pattern[str] | None = None,
+    ) -> None:
         self.command = list(command)
-        self._runner = runner
-        self._logs = logs
+        self._runner, self._logs, self._fail_on = runner, logs, fail_on
         if logs:
             _prepare(logs)
         self._stdin = Replay(runner.scratch / "stdin")
+        self._watcher: Watcher | None = Watcher(runner.shared_folder())
         self._started = 0
         self._first: Run | None = None
         self.pmls: Pmls = defaultdict(set)
+        self._counted: dict[Key, list[Run]] = defaultdict(list)
 
-    async def passes(self, tally: SettingsTally) -> bool:
-        return self._count(tally, await self.run(tally.settings))
+    def runs_with(self, change: Change) -> list[Run]:
+        return self._counted[frozenset(change.items())]
 
-    async def passes_watched(self, tally: SettingsTally) -> bool:
-        """As `passes`, with Open MPI saying whether it uses UCX."""
-        run = await self.run(tally.settings, {"OMPI_MCA_pml_base_verbose": "10"})
-        if selected := first_match(run.log, _PML):
-            self.pmls[frozenset(tally.settings.items())].add(selected[1].decode())
-        return self._count(tally, run)
-
-    async def run(self, change: Change, probes: Change | None = None) -> Run:
-        """One run that is not counted. `probes` only make it say more."""
-        self._started += 1
-        log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
-        if not self._logs:
-            log.with_name(f"run-{self._started - 1}.log").unlink(missing_ok=True)
-        if self._first is None:
-            launch = delivery.as_typed(self.command, os.environ)
-        else:
-            whole = {**(probes or {}), **change}
-            launch = delivery.to_every_rank(self.command, os.environ, whole, self._runner.markers)
-        async with self._stdin.from_the_start() as stdin:
-            ending = await self._runner.run(launch.command, launch.environment, log, stdin)
-        run = Run(ending, log, _failure(ending, log))
-        show_progress(
-            f"run {self._started}: {describe(change) if change else 'as it is'}: "
-            f"{run.failure or 'pass'} ({ending.seconds:.1f} s)"
+    async def passes(self, tally: SettingsTally, *, note_pml: bool = False) -> bool:
+        """A run that counts. With `note_pml`, Open MPI says whether it uses UCX."""
+        run = await self.run(
+            tally.settings, {"OMPI_MCA_pml_base_verbose": "10"} if note_pml else {}
         )
-        if run.failure:
-            self._check_started(run)
-        self._first = self._first or run
-        return run
-
-    def _count(self, tally: SettingsTally, run: Run) -> bool:
+        if selected := note_pml and first_match(run.log, _PML):
+            self.pmls[frozenset(tally.settings.items())].add(selected[1].decode())
+        self.runs_with(tally.settings).append(run)
         tally.count(run.failure)
+        tally.overridden = tally.overridden or run.sighting.overrides(tally.settings)
+        tally.detection_ns = run.sighting.detection_ns or tally.detection_ns
         if run.failure:
             tally.statuses[run.failure] = run.ending.status
             if not tally.findings:
-                run.explains(tally, explain_run(run.log, run.ending))
+                run.explains(tally, run.readings())
         return run.failure is None
+
+    async def run(self, change: Change, probes: Change | None = None) -> Run:
+        """One run that is not counted. `probes` only make it say more."""
+        run = await self._run_once(change, probes or {})
+        if run.failure and self._watcher and first_match(run.log, _WATCH_CANNOT_LOAD):
+            show_progress("The program cannot load the library that watches it; going on without.")
+            self._watcher = None
+            run = await self._run_once(change, probes or {})
+        if run.failure:
+            self._check_started(run)
+        if self._first:
+            await self._check_repeatable(self._first, run)
+        self._first = self._first or run
+        return run
+
+    async def _run_once(self, change: Change, probes: Change, *, keep_last: bool = False) -> Run:
+        self._started += 1
+        log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
+        if not (self._logs or keep_last):
+            for old in self._runner.scratch.glob("run-*.log"):
+                old.unlink()
+        whole = {**probes, **change}
+        if self._watcher:
+            whole = self._watcher.prepare(TIME_DETECTION | whole, self._runner.timeout)
+        if self._first is None:
+            launch = delivery.as_typed(self.command, os.environ, whole)
+        else:
+            launch = delivery.to_every_rank(self.command, os.environ, whole, self._runner.markers)
+        matches: list[str] = []
+
+        def look_at(line: bytes) -> None:
+            text = line.decode(errors="replace").removesuffix("\r")
+            if self._fail_on and not matches and self._fail_on.search(text):
+                matches.append(text)
+
+        # As it comes, since the log keeps only the start and the end.
+        feed = by_line(look_at) if self._fail_on else len
+        async with self._stdin.from_the_start() as stdin:
+            ending = await self._runner.run(launch.command, launch.environment, log, stdin, feed)
+        feed(b"\n")
+        sighting = await self._watcher.collect() if self._watcher else Sighting([])
+        run = judged(ending, log, sighting, next(iter(matches), None))
+        name = "with UCX told the truth" if "UCXDIAG_WATCH_CURE" in probes else "as it is"
+        show_progress(
+            f"run {self._started}: {describe(change) if change else name}: "
+            f"{run.failure or 'pass'} ({ending.seconds:.1f} s)"
+        )
+        return run
+
+    async def _check_repeatable(self, first: Run, run: Run) -> None:
+        """A run that gives up sooner may have met an earlier run's files, and not the change."""
+
+        def way(one: Run) -> tuple[str | None, int]:
+            return one.failure, one.sighting.progress
+
+        sooner = run.sighting.progress < first.sighting.progress
+        if way(run) == way(first) or not run.gave_up or (first.sighting.progress and not sooner):
+            return
+        rechecks = _RECHECKS if sooner else _BLIND_RECHECKS
+        for _ in range(rechecks):
+            again = await self._run_once({}, {}, keep_last=True)
+            if way(again) != way(run):
+                return
+        said = f" The last line was {line!r}." if (line := last_line(again.log)) else ""
+        raise NotRepeatable(
+            f"With nothing changed, {rechecks} later runs all ended with {run.failure}"
+            f"{', and got less far than the first' if sooner else ''}.{said}"
+        )
 
     def _check_started(self, run: Run) -> None:
         if self._first is not None:
@@ -127,7 +170,7 @@ class Program:
             return
         # The loader exits with 127 too, where it meets the wrong UCX.
         causes = filter(names_a_cause, explain_run(run.log, run.ending))
-        if not any(causes) and not first_match(run.log, _SIGNALLED):
+        if not any(causes) and not first_match(run.log, SIGNALLED):
             with run.log.open(errors="replace") as file:
                 words = " ".join(re.sub("-{4,}", "", file.read(1000)).split())
             raise UserError(f"the program did not start ({run.ending}): {words[:300]!r}")
@@ -137,53 +180,3 @@ def _prepare(logs: Path) -> None:
     logs.mkdir(parents=True, exist_ok=True)
     if any(logs.iterdir()):
         raise UserError(f"{logs} is not empty; --logs needs a new or empty directory")
-
-
-def _failure(ending: Ending, log: Path) -> str | None:
-    if ending.status != 0:
-        return str(ending)
-    return "exit status 0, but a process died" if first_match(log, _DEATH) else None
-
-
-class Replay:
-    """A file is rewound. A pipe is recorded as runs read it, because it may never end."""
-
-    def __init__(self, recording: Path) -> None:
-        self._recording = recording
-        # Nobody could type the same answers for every run, so a terminal counts as empty.
-        self._empty = os.isatty(_STDIN)
-        is_file = stat.S_ISREG(os.fstat(_STDIN).st_mode)
-        self._offset = os.lseek(_STDIN, 0, os.SEEK_CUR) if is_file else None
-
-    @contextlib.asynccontextmanager
-    async def from_the_start(self) -> AsyncIterator[int | None]:
-        """A descriptor for one run to read; None for no input."""
-        if self._empty:
-            yield None
-        elif self._offset is not None:
-            os.lseek(_STDIN, self._offset, os.SEEK_SET)
-            yield _STDIN
-        else:
-            reader, writer = os.pipe()
-            os.set_blocking(writer, False)
-            with open(reader, "rb"), open(writer, "wb") as pipe:
-                feeder = asyncio.create_task(self._feed(pipe))
-                try:
-                    yield reader
-                finally:
-                    feeder.cancel()
-                    await asyncio.wait([feeder])
-
-    async def _feed(self, pipe: BinaryIO) -> None:
-        # An error is an input that cannot be read, as under nohup.
-        with contextlib.suppress(OSError), pipe, self._recording.open("a+b") as recording:
-            recording.seek(0)
-            while True:
-                if not (data := recording.read(_CHUNK)):
-                    await ready(_STDIN)
-                    if not (data := os.read(_STDIN, _CHUNK)):
-                        return
-                    recording.write(data)
-                while data:
-                    await ready(pipe.fileno(), to_write=True)
-                    data = data[os.write(pipe.fileno(), data) :]

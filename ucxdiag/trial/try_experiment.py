@@ -10,13 +10,31 @@ from ucxdiag.inventory.host import take_inventory
 from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Confirmation
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.trial import SettingsTally, Trial
+from ucxdiag.native import preloading
+from ucxdiag.trial.delivery import PRELOAD, rank_programs
 from ucxdiag.trial.own_settings import assignments, site_settings
-from ucxdiag.trial.program import Program
-from ucxdiag.trial.runner import explain_run, names_a_cause
-from ucxdiag.trial.try_findings import LOOKALIKES, Observations, failing_trial, passing_trial
+from ucxdiag.trial.program import NotRepeatable, Program
+from ucxdiag.trial.readings import Run
+from ucxdiag.trial.runner import names_a_cause
+from ucxdiag.trial.try_findings import (
+    CACHE_SETTINGS,
+    LOOKALIKES,
+    MISDETECT,
+    Observations,
+    failing_trial,
+    guard_trial,
+    own_fault_trial,
+    passing_trial,
+    unrepeatable_trial,
+)
+from ucxdiag.trial.watch_buffers import misdetected
+from ucxdiag.trial.watch_findings import diagnose, died_of_misdetection, rank_stacks
+from ucxdiag.trial.watching import CURE
 
 #: More runs as it is, where it passed but failed under other settings: was its pass the accident?
 _SECOND_LOOKS = 4
+#: Seen for what they are inside the program, these leave nothing to search for.
+_OWN_FAULTS = ("bad-buffer", "send-deadlock")
 
 
 class SettingsExperiment:
@@ -24,26 +42,54 @@ class SettingsExperiment:
 
     at_once = False
 
-    def __init__(self, program: Program, varied: Sequence[Change], repeat: int) -> None:
-        self._program = program
-        self._varied = varied
+    def __init__(
+        self, program: Program, varied: Sequence[Change], repeat: int, *, guard: bool = False
+    ) -> None:
+        self._program, self._varied = program, varied
+        self._guard: Change | None = {PRELOAD: preloading("guard", None)} if guard else None
         self._repeat, self.turns = repeat, turns_for(repeat)
         self._baseline = SettingsTally(settings={})
         self._tallies = {frozenset[tuple[str, str | None]](): self._baseline}
+        #: The run that shows most of how the command fails as it is, and whether it was cured.
+        self._telling: tuple[Run, bool] | None = None
 
     async def run(self) -> Trial:
+        try:
+            trial = await self._conclude()
+        except NotRepeatable as error:
+            trial = unrepeatable_trial(self._program.command, self._baseline, str(error))
+        if self._telling:
+            run, cured = self._telling
+            trial.buffers = diagnose(run.sighting, failed=bool(run.failure), cured=cured).buffers
+            trial.stacks = rank_stacks(run.sighting) if run.ending.status is None else []
+        if self._guard:
+            trial.guard = guard_trial(trial, self._guard)
+        return trial
+
+    async def _conclude(self) -> Trial:
+        command = self._program.command
         if not await self._fails_as_it_is():
-            return passing_trial(self._program.command, list(self._tallies.values()))
-        await self._ask_for_backtrace()
+            return passing_trial(command, list(self._tallies.values()))
+        await self._look_closer()
+        if self._was_seen(*_OWN_FAULTS):
+            for change in self._varied:
+                await self.screen(change)
+            return own_fault_trial(command, list(self._tallies.values()))
         ucx = (await take_inventory(os.environ)).host.ucx
-        own = assignments(self._program.command)
+        own = assignments(command)
         site = site_settings(ucx, os.environ, own)
-        found = await find_fix(self, await self._candidates(site))
-        tested = self._tally(found.change) if found else None
+        found = await find_fix(self, await self._candidates(site), witnessed=self._witnessed)
+        await self._try_the_guard(found.change if found else None)
         seen = Observations(
-            list(self._tallies.values()), tested, site, ucx, own, self._program.pmls
+            tallies=list(self._tallies.values()),
+            tested=self._tally(found.change) if found else None,
+            site=site,
+            ucx=ucx,
+            own=own,
+            pmls=self._program.pmls,
+            watched=bool(self._telling and self._telling[0].sighting.is_whole),
         )
-        return failing_trial(self._program.command, seen)
+        return failing_trial(command, seen)
 
     async def _fails_as_it_is(self) -> bool:
         await self.screen({})
@@ -57,20 +103,51 @@ class SettingsExperiment:
                     return True
         return False
 
-    async def _ask_for_backtrace(self) -> None:
+    def _was_seen(self, *causes: str) -> bool:
+        """Whether the watch, and not the output, gave one of these as the cause."""
+        if not self._telling:
+            return False
+        run, cured = self._telling
+        seen = diagnose(run.sighting, failed=True, cured=cured).findings
+        return any(one.id in causes and one.severity == "critical" for one in seen)
+
+    async def _look_closer(self) -> None:
+        """More runs of the unchanged command, which are not counted."""
+        first = next(run for run in self._program.runs_with({}) if run.failure)
+        self._telling = first, False
+        if self._was_seen(*_OWN_FAULTS):
+            return
+        if not self._was_seen(MISDETECT):
+            await self._ask_for_backtrace(first)
+        if self._was_seen(MISDETECT):
+            # It died at the first buffer that UCX missed; told the truth, it shows them all.
+            run = await self._program.run({}, CURE)
+            found = diagnose(run.sighting, failed=False, cured=True).findings
+            for whole in (one for one in found if one.id == MISDETECT):
+                self._telling = run, True
+                self._baseline.findings = [
+                    whole if one.id == MISDETECT else one for one in self._baseline.findings
+                ]
+
+    async def _ask_for_backtrace(self, first: Run) -> None:
         """From 1.20 UCX prints none unless asked. Its handler can itself kill a program, so these
-        runs are not counted, and are believed only where they end as the others did."""
+        runs are believed only where they end as the others did."""
         sure = any(
             names_a_cause(one) and one.confidence == "high" for one in self._baseline.findings
         )
-        if sure or self._baseline.usually_times_out:
+        # The command as typed does not take the watch to Open MPI's ranks on other hosts.
+        unseen = first.sighting.unwatched_ranks or (
+            not first.sighting.processes and rank_programs(self._program.command)
+        )
+        if (sure or self._baseline.usually_times_out) and not unseen:
             return
         for _ in range(self._repeat):
             run = await self._program.run({"UCX_HANDLE_ERRORS": "bt"})
             if run.failure in self._baseline.endings:
-                readings = explain_run(run.log, run.ending)
+                readings = run.readings()
                 if readings[0].id != "signal-handler-clash":
                     run.explains(self._baseline, readings)
+                    self._telling = run, False
                 return
 
     async def _candidates(self, site: dict[str, Setting]) -> Iterable[Change]:
@@ -84,12 +161,33 @@ class SettingsExperiment:
         ]
         own = repairs(site.values())
         singles = [*own, CACHE_OFF, *self._varied, *remedies, *COMBINATIONS]
-        for change in singles:  # All of these are shown, and they tell the cause.
+        # Where the cause was not seen, all of these are shown, and they tell it.
+        for change in self._varied if self._was_seen(MISDETECT) else singles:
             await self.screen(change)
         if "UCX_TLS" not in site and set(causes) & set(LOOKALIKES):
             # Another host's login scripts may set one that cannot be seen from here.
             singles.append({"UCX_TLS": None})
         return candidates(singles, together(own), {})
+
+    async def _try_the_guard(self, cure: Change | None) -> None:
+        """In place of the cure's cache settings, or where a script keeps those from working."""
+        cache_matters = cure.keys() & CACHE_SETTINGS if cure else self._was_seen(MISDETECT)
+        if self._guard and cache_matters:
+            rest = {
+                name: value for name, value in (cure or {}).items() if name not in CACHE_SETTINGS
+            }
+            await find_fix(self, [rest | self._guard], [*rest, PRELOAD], witnessed=self._witnessed)
+
+    def _witnessed(self, change: Change) -> bool:
+        """Whether the command was seen to die of a missed buffer, and to miss none when changed."""
+        first, *later = self._program.runs_with({})
+        # In the first run, ranks on other hosts may have been out of sight.
+        control = [first, *later] if first.sighting.is_whole or not first.failure else later
+        return (
+            self._was_seen(MISDETECT)
+            and all(run.failure and died_of_misdetection(run.sighting) for run in control)
+            and all(map(_passed_with_no_miss, self._program.runs_with(change)))
+        )
 
     async def screen(self, change: Change) -> Score:
         tally = self._tally(change)
@@ -98,7 +196,7 @@ class SettingsExperiment:
         return Score({} if tally.failures else {"the command": None})
 
     async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
-        return await self._program.passes_watched(self._tally(change if changed else {}))
+        return await self._program.passes(self._tally(change if changed else {}), note_pml=True)
 
     def note(self, change: Change, confirmation: Confirmation) -> None:
         self._tally(change).confirmation = confirmation
@@ -108,3 +206,8 @@ class SettingsExperiment:
     def _tally(self, change: Change) -> SettingsTally:
         new = SettingsTally(settings=dict(change))
         return self._tallies.setdefault(frozenset(change.items()), new)
+
+
+def _passed_with_no_miss(run: Run) -> bool:
+    saw_gpu_buffers = run.sighting.is_whole and run.sighting.count("on_gpu")
+    return bool(not run.failure and saw_gpu_buffers and not misdetected(run.sighting))

@@ -1,5 +1,6 @@
 """From the counts under each change of settings to findings and a recommendation."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,18 +13,26 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Change, Recommendation, describe, testing_aids, verified_fix
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.tls import allows_cuda_copy
-from ucxdiag.model.trial import SettingsTally, Trial
+from ucxdiag.model.trial import GuardTrial, SettingsTally, Trial
 from ucxdiag.text import some
+from ucxdiag.trial.delivery import PRELOAD
 from ucxdiag.trial.own_settings import Assignment
 from ucxdiag.trial.program import Pmls
 from ucxdiag.trial.runner import inconclusive, names_a_cause
 
 #: Causes that look alike in a log: the CPU touched GPU memory.
 LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
-_MISDETECT = "memtype-misdetect"
+MISDETECT = "memtype-misdetect"
 #: Settings of the memory type cache, and of the hooks that fill it.
-_CACHE = {"UCX_MEMTYPE_CACHE", "UCX_MEM_EVENTS", "UCX_MEM_CUDA_HOOK_MODE", "UCX_MEM_CUDA_RELOC"}
+CACHE_SETTINGS = {
+    "UCX_MEMTYPE_CACHE",
+    "UCX_MEM_EVENTS",
+    "UCX_MEM_CUDA_HOOK_MODE",
+    "UCX_MEM_CUDA_RELOC",
+}
 _ALSO_CURED_BY_CACHE_OFF = ("stale-rcache", "mem-hooks-unavailable")
+#: Settings that decide up to what size a send returns without its receive.
+_BUFFERING = re.compile(r"UCX_\w*(THRESH|SEG_SIZE)|.*(?i:eager).*")
 
 
 class Observations(NamedTuple):
@@ -35,6 +44,8 @@ class Observations(NamedTuple):
     ucx: Ucx
     own: list[Assignment]
     pmls: Pmls
+    #: Whether every rank was watched as the command failed, so the cause is no guess.
+    watched: bool = False
 
 
 def passing_trial(command: list[str], tallies: list[SettingsTally]) -> Trial:
@@ -58,6 +69,67 @@ def passing_trial(command: list[str], tallies: list[SettingsTally]) -> Trial:
     )
 
 
+def unrepeatable_trial(command: list[str], baseline: SettingsTally, evidence: str) -> Trial:
+    first = f"failed ({baseline.usual_ending})" if baseline.failures else "passed"
+    return Trial(
+        command=command,
+        summary=f"The first run {first}, but this command cannot be run twice, so no setting "
+        "could be tested.",
+        findings=[
+            *baseline.findings,
+            finding(
+                "not-repeatable",
+                evidence=[evidence],
+                severity=None if baseline.failures else "info",
+            ),
+        ],
+        recommendation=None,
+        runs=[baseline],
+    )
+
+
+def own_fault_trial(command: list[str], tallies: list[SettingsTally]) -> Trial:
+    baseline, *varied = tallies
+    summary = f"As it is, it failed {baseline.score} ({baseline.usual_ending}). "
+    summary += "The fault is the program's own, and no UCX setting cures it."
+    hiding = [tally for tally in varied if not tally.failures]
+    if hiding:
+        summary += f" {some((describe(tally.settings) for tally in hiding), 3)} only hides it."
+    warnings = _hidden_deadlock(baseline, hiding) if baseline.usually_times_out else []
+    return Trial(
+        command=command,
+        summary=summary,
+        findings=[*baseline.findings, *warnings],
+        recommendation=None,
+        runs=tallies,
+    )
+
+
+def _hidden_deadlock(baseline: SettingsTally, passing: list[SettingsTally]) -> list[Finding]:
+    evidence = [f"It hangs as it is, and passes with {describe(one.settings)}." for one in passing]
+    sure = baseline.findings[0].id == "send-deadlock"
+    summary = "The setting hides the program's deadlock, and does not cure it." if sure else None
+    return [finding("cure-hides-deadlock", summary=summary, evidence=evidence)] if evidence else []
+
+
+def guard_trial(trial: Trial, guard: Change) -> GuardTrial:
+    library = guard[PRELOAD] or ""
+    tally = next((one for one in trial.runs if one.settings.get(PRELOAD) == library), None)
+    if tally is None:
+        why = "no failure was shown to come from UCX's memory type cache"
+        return GuardTrial(
+            verified=False, summary=f"The guard was not tried: {why}.", library=library
+        )
+    verified = bool(tally.confirmation and tally.confirmation.verdict == "confirmed")
+    outcome = "cures it" if verified else "does not cure it" if tally.failures else "is unproved"
+    return GuardTrial(
+        verified=verified,
+        summary=f"The guard {outcome} on this stack ({tally.score} failed).",
+        library=library,
+        settings={name: value for name, value in tally.settings.items() if name != PRELOAD},
+    )
+
+
 def failing_trial(command: list[str], seen: Observations) -> Trial:
     baseline, tested = seen.tallies[0], seen.tested
     summary = f"As it is, it failed {baseline.score} ({baseline.usual_ending}). "
@@ -74,6 +146,9 @@ def failing_trial(command: list[str], seen: Observations) -> Trial:
         for cause in findings:
             cause.next_step = _how_to_apply(tested.settings, seen.site)
         findings += _bypass(tested.settings, seen.pmls)
+        if baseline.usually_times_out and any(map(_BUFFERING.fullmatch, tested.settings)):
+            findings += _hidden_deadlock(baseline, [tested])
+        findings += _seen_overrides(seen.tallies)
         recommendation = _recommendation(tested, baseline)
     elif tested and tested.confirmation:
         summary += "That is too seldom to tell whether any setting cures it."
@@ -81,7 +156,7 @@ def failing_trial(command: list[str], seen: Observations) -> Trial:
         findings = uncured_causes([baseline], seen.ucx)
         findings.append(inconclusive(observed, tested, "the change", "the original"))
     else:
-        overrides = list(_overrides(seen))
+        overrides = _seen_overrides(seen.tallies) or list(_overrides_in_scripts(seen))
         tried = [tally for tally in seen.tallies if tally.failures]
         summary += _no_cure(tried, bool(overrides))
         if aids := [
@@ -89,7 +164,8 @@ def failing_trial(command: list[str], seen: Observations) -> Trial:
         ]:
             summary += f" It passed with {some(aids)}, a test aid that breaks programs' local rank."
         # A change that may never have reached the program rules nothing out.
-        findings = uncured_causes([baseline] if overrides else tried, seen.ucx) + overrides
+        evidence = [baseline] if overrides else tried
+        findings = uncured_causes(evidence, seen.ucx, watched=seen.watched) + overrides
         findings[0].evidence.append(
             f"It also failed under each of the {len(tried) - 1} changes that were tried."
         )
@@ -148,7 +224,19 @@ def _bypass(cure: Change, pmls: Pmls) -> Iterator[Finding]:
         yield finding("cure-bypasses-ucx", evidence=[evidence])
 
 
-def _overrides(seen: Observations) -> Iterator[Finding]:
+def _seen_overrides(tallies: list[SettingsTally]) -> list[Finding]:
+    evidence = dict.fromkeys(line for one in tallies if one.failures for line in one.overridden)
+    summary = "A setting that was tried never reached UCX, so those runs say nothing about it."
+    step = "Look for it in the scripts that start each rank, and in the files that they source."
+    if not evidence:
+        return []
+    return [finding("setting-overridden", summary=summary, evidence=evidence, next_step=step)]
+
+
+def _overrides_in_scripts(seen: Observations) -> Iterator[Finding]:
+    """A guess from the scripts' text, for where UCX itself could not be asked."""
+    if seen.watched:
+        return
     tried = {name for tally in seen.tallies for name in tally.settings}
     evidence = [
         f"{name} is changed in {where}" if name else f"The environment is withheld in {where}"
@@ -179,8 +267,8 @@ def cured_causes(
         not tally.failures and "UCX_MEM_EVENTS" not in tally.settings
         for tally in _with_cache_off(tallies)
     )
-    if cure.keys() & _CACHE and (cache_off_passes or looks_misdetected):
-        kinds.append(named[0] if named and named[0] in _ALSO_CURED_BY_CACHE_OFF else _MISDETECT)
+    if cure.keys() & CACHE_SETTINGS and (cache_off_passes or looks_misdetected):
+        kinds.append(named[0] if named and named[0] in _ALSO_CURED_BY_CACHE_OFF else MISDETECT)
     if not kinds:
         if named and not looks_misdetected:
             return [read[named[0]]]
@@ -191,7 +279,9 @@ def cured_causes(
     ]
 
 
-def uncured_causes(tallies: Sequence[SettingsTally], ucx: Ucx) -> list[Finding]:
+def uncured_causes(
+    tallies: Sequence[SettingsTally], ucx: Ucx, *, watched: bool = False
+) -> list[Finding]:
     """The log's causes, given that the failure goes on under every change in `tallies`."""
     original = tallies[0]
     first, *others = _copies(original.findings)
@@ -206,7 +296,8 @@ def uncured_causes(tallies: Sequence[SettingsTally], ucx: Ucx) -> list[Finding]:
         )
     cache_off = _with_cache_off(tallies)
     if (
-        first.id != _MISDETECT
+        watched
+        or first.id != MISDETECT
         or not cache_off
         or not all(t.fails_like(original) for t in cache_off)
     ):

@@ -77,9 +77,19 @@ enum { CACHE_LOOKUP, CACHE_UPDATE };
 extern bool guarding;
 /* Where the cache has no entry, UCX takes the buffer for host memory. */
 enum { NO_ENTRY = -1 };
-/* In libwatch only. `entry` is a ucs_memory_type_t; the result is whether to ask the driver. */
-__attribute__((weak)) bool watch_lookup(struct call_site site, word address, size_t size, int entry);
-bool must_ask(word address, size_t size, bool cached);
+struct lookup {
+    struct call_site site;
+    /* Only where caches are private. */
+    word cache;
+    word address;
+    size_t size;
+    /* A ucs_memory_type_t, or NO_ENTRY. */
+    int entry;
+};
+/* In libwatch only. The result is whether to ask the driver. */
+__attribute__((weak)) bool watch_lookup(const struct lookup *lookup);
+/* Whether the cache of a look-up has another address. */
+bool is_cached(const struct lookup *lookup, word address);
 int guarded_lookup(word a, word b, word c, word d, word e, word f);
 
 #pragma GCC visibility pop

@@ -22,6 +22,12 @@ __attribute__((constructor)) static void decide_whether_to_guard(void)
     dlerror();
 }
 
+/* AddressSanitizer ends a program if another library is loaded before it, unless told this. */
+EXPORTED const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+
 /* While its cache is empty, UCX sends short messages without a look at it. */
 static void keep_cache_from_being_empty(struct copy *libucs)
 {
@@ -56,7 +62,7 @@ static void meet(struct copy *libucs)
     errno = saved;
 }
 
-bool must_ask(word address, size_t size, bool cached)
+static bool must_ask(word address, size_t size, bool cached)
 {
     enum following state = guarding ? ucxdiag_ranges_state() : NO_DRIVER;
     enum range range = ucxdiag_range_at(address);
@@ -71,6 +77,16 @@ bool must_ask(word address, size_t size, bool cached)
     }
     /* An entry for memory that the driver has given back. */
     return state == FOLLOWING && range == NOT_DRIVERS && cached;
+}
+
+bool is_cached(const struct lookup *lookup, word address)
+{
+    lookup_function *real = lookup->site.copy->functions[CACHE_LOOKUP];
+    word answer[32];
+
+    return has_private_caches(lookup->site.copy)
+               ? real(lookup->cache, address, 1, (word)answer, 0, 0) == UCS_OK
+               : real(address, 1, (word)answer, 0, 0, 0) == UCS_OK;
 }
 
 int guarded_lookup(word a, word b, word c, word d, word e, word f)
@@ -90,10 +106,9 @@ int guarded_lookup(word a, word b, word c, word d, word e, word f)
         return status;
     }
     bool old = has_private_caches(site.copy), cached = status == UCS_OK;
-    word address = old ? b : a, size = old ? c : b;
     int *type = (int *)(old ? d : c);
-    if (!must_ask(address, size, cached) &&
-        !(watch_lookup && watch_lookup(site, address, size, cached ? *type : NO_ENTRY))) {
+    struct lookup lookup = {site, a, old ? b : a, old ? c : b, cached ? *type : NO_ENTRY};
+    if (!must_ask(lookup.address, lookup.size, cached) && !(watch_lookup && watch_lookup(&lookup))) {
         return status;
     }
     if (old) {

@@ -56,7 +56,7 @@ static void note_more(void)
 }
 
 /* `problem` must be a constant, since its address is part of a key. */
-static void report(const char *problem, const struct buffer *buffer, int entry)
+static void report(const char *problem, const struct buffer *buffer, const struct lookup *lookup)
 {
     static unsigned records;
     struct allocation allocation = driver_allocation(buffer->address);
@@ -71,7 +71,7 @@ static void report(const char *problem, const struct buffer *buffer, int entry)
     }
     record = record_begin(problem);
     say_buffer(record, buffer);
-    say(record, "entry %d", entry);
+    say(record, "start_is_cached %d", lookup && allocation.base && is_cached(lookup, allocation.base));
     say(record, "base %lu", allocation.base);
     say(record, "allocated %lu", allocation.size);
     say(record, "pooled %d", allocation.pool != 0);
@@ -105,12 +105,12 @@ static void check_host_memory(const struct buffer *buffer)
 
     if (!cpu_can(buffer->use, first)) {
         if (buffer->use == WRITES && cpu_can(READS, first)) {
-            report("read-only", buffer, NO_ENTRY);
+            report("read-only", buffer, NULL);
         } else {
-            report("unmapped", buffer, NO_ENTRY);
+            report("unmapped", buffer, NULL);
         }
     } else if (last < first || (last / PAGE != first / PAGE && !cpu_can(buffer->use, last))) {
-        report("overrun", buffer, NO_ENTRY);
+        report("overrun", buffer, NULL);
     }
 }
 
@@ -120,7 +120,7 @@ static void check_gpu_memory(const struct buffer *buffer, bool is_new)
 
     if (!COUNT(on_gpu)) {
         /* A UCX that cannot see GPU memory will not live to tell of it. */
-        report("first-on-gpu", buffer, NO_ENTRY);
+        report("first-on-gpu", buffer, NULL);
         if (options.time_detection) {
             time_detection();
         }
@@ -131,12 +131,12 @@ static void check_gpu_memory(const struct buffer *buffer, bool is_new)
         /* A buffer may run on from one mapping of virtual memory into the next. */
         if (whole.size && end > whole.base + whole.size &&
             (whole.context || whole.pool || driver_type(end - 1) == HOST)) {
-            report("overrun", buffer, NO_ENTRY);
+            report("overrun", buffer, NULL);
         }
     }
     if (buffer->use != REGISTERS && !told_of_context && !driver_has_current_context()) {
         told_of_context = true;
-        report("no-context", buffer, NO_ENTRY);
+        report("no-context", buffer, NULL);
     }
 }
 
@@ -176,8 +176,11 @@ void check_buffer(struct buffer *buffer)
     }
 }
 
-bool watch_lookup(struct call_site site, word address, size_t size, int entry)
+bool watch_lookup(const struct lookup *lookup)
 {
+    struct call_site site = lookup->site;
+    word address = lookup->address, size = lookup->size;
+    int entry = lookup->entry;
     static unsigned cures;
     struct buffer buffer = {.call = "UCX", .address = address, .size = size};
     bool taken_for_gpu = entry == CUDA || entry == CUDA_MANAGED;
@@ -197,9 +200,9 @@ bool watch_lookup(struct call_site site, word address, size_t size, int entry)
     bool stale = taken_for_gpu && buffer.type == HOST && !driver_allocation(address).size;
     /* Transports also look up their own memory, and what they have mapped of a peer's. */
     if (site.in_libucp && missed) {
-        report("missed", &buffer, NO_ENTRY);
+        report("missed", &buffer, lookup);
     } else if (site.in_libucp && stale && cpu_can(READS, address)) {
-        report("stale", &buffer, entry);
+        report("stale", &buffer, NULL);
     }
     if (missed && options.cure && cured[(cures - 1) % CURED] != address) {
         cured[cures++ % CURED] = address;

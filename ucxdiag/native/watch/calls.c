@@ -1,5 +1,6 @@
 /* UCP's calls that take a buffer. Each has at most seven arguments, all integers or pointers. */
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "watch.h"
@@ -105,6 +106,17 @@ static void check_arguments(const struct call *call, const word *arguments, stru
     }
 }
 
+static void note_sizes(int index, const struct buffer *buffer, bool size_is_known)
+{
+    bool tagged = !strncmp(calls[index].name, "ucp_tag", strlen("ucp_tag"));
+    size_t size = size_is_known ? buffer->size : SIZE_MAX >> 1;
+
+    counts.sending = tagged && size_is_known && buffer->use == READS ? size : 0;
+    if (buffer->use == WRITES && size > counts.largest_receive) {
+        counts.largest_receive = size;
+    }
+}
+
 typedef word ucp_function(word, word, word, word, word, word, word);
 
 static word pass_on(int index, const word *a, const void *return_address)
@@ -131,6 +143,7 @@ static word pass_on(int index, const word *a, const void *return_address)
         int saved = errno;
         any_call_seen = true;
         check_arguments(call, a, &buffer);
+        note_sizes(index, &buffer, (datatype_of(call, a) & CLASS_MASK) == CONTIGUOUS);
         errno = saved;
     }
     passing = &buffer;

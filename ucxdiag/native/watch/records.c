@@ -68,14 +68,8 @@ static bool names_a_rank(const char *name, size_t length)
 /* Which launcher's variables to believe is for ucxdiag/cluster/ranks.py to say. */
 static bool places_a_rank(const char *name, size_t length)
 {
-    static const char *const ends[] = {"_SIZE", "TASKS", "STEP_ID", "MASTER_ADDR", "MASTER_PORT"};
-
-    for (unsigned i = 0; i < LENGTH(ends); i++) {
-        if (ends_with(name, length, ends[i])) {
-            return true;
-        }
-    }
-    return names_a_rank(name, length);
+    return names_a_rank(name, length) || ends_with(name, length, "_SIZE") ||
+           ends_with(name, length, "_TASKS");
 }
 
 bool has_rank(void)
@@ -105,6 +99,8 @@ int record_begin(const char *type)
     say(record, "buffers %lu", counts.buffers);
     say(record, "on_gpu %lu", counts.on_gpu);
     say(record, "opaque %lu", counts.opaque);
+    say(record, "largest_receive %zu", counts.largest_receive);
+    say(record, "sending %zu", counts.sending);
     if (__atomic_exchange_n(&introduced, getpid(), __ATOMIC_RELAXED) != getpid()) {
         struct utsname host;
         uname(&host);

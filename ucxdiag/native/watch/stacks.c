@@ -5,7 +5,7 @@
 
 #include "watch.h"
 
-enum { MAX_FRAMES = 48 };
+enum { MAX_FRAMES = 64, INTERRUPTED = 3 };
 
 static char program[PATH_MAX];
 
@@ -70,7 +70,8 @@ word say_stack(int record, bool in_signal_handler)
     word hash = 0;
 
     for (int i = 0, count = backtrace(frames, MAX_FRAMES); i < count; i++) {
-        say_code(record, "frame", frames[i]);
+        /* The frame that a signal interrupted has no return address, but the very place. */
+        say_code(record, "frame", (char *)frames[i] + (in_signal_handler && i == INTERRUPTED));
     }
     say_python_stack(record, in_signal_handler);
     for (ssize_t length; (length = pread(record, text, sizeof text, at)) > 0; at += length) {

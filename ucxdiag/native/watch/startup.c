@@ -10,6 +10,7 @@ enum { PRINT_VALUES = 1, MEMORY_TYPES_FIELD = 4, ROUNDS = 5, LOOKUPS = 400 };
 
 static object last_libucp;
 static void *last_context;
+static bool cache_is_off;
 
 static bool is_ucx_setting(const char *name, size_t length)
 {
@@ -43,6 +44,7 @@ static void say_settings(int record, object libucp, void *given)
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         if (strstr(line, "UCX_TLS=") == line || strstr(line, "UCX_MEMTYPE_CACHE=") == line) {
             say(record, "setting %s", line);
+            cache_is_off |= strstr(line, "UCX_MEMTYPE_CACHE=n") == line;
         }
     }
     free(text);
@@ -80,7 +82,6 @@ EXPORTED int ucp_init_version(unsigned major, unsigned minor, void *parameters, 
         say(record, "library %s", copy->library->l_name);
         say(record, "version %u.%u.%u", copy->version[0], copy->version[1], copy->version[2]);
         say(record, "known %d", is_known(copy));
-        say(record, "guarded %d", guarding);
         say_settings(record, copy->library, config);
         say_cuda_support(record, copy->library, *context);
         say_variables(record, is_ucx_setting);
@@ -127,13 +128,18 @@ void time_detection(void)
     if (!libucs || !is_known(libucs) || has_private_caches(libucs)) {
         return;
     }
+    /* A look-up would create the cache, and when that happens decides what UCX misses. */
+    void **cache = symbol_in(libucs->library, "ucs_memtype_cache_global_instance");
+    if (!cache_is_off && !(cache && *cache)) {
+        return;
+    }
     int8_t (*lookup)(void *, size_t, word *) = symbol_in(libucs->library, "ucs_memtype_cache_lookup");
     void (*ask)(void *, void *, size_t, word *) = symbol_in(last_libucp, "ucp_memory_detect_slowpath");
     for (int round = 0; lookup && ask && round < ROUNDS; round++) {
         long start = nanoseconds(), spent;
         for (int i = 0; i < LOOKUPS; i++) {
             if (lookup(host, sizeof host, answer) != NO_ELEMENT ||
-                must_ask((word)host, sizeof host, false)) {
+                ucxdiag_guard_covers(host)) {
                 ask(last_context, host, sizeof host, answer);
             }
         }

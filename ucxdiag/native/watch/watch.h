@@ -18,6 +18,8 @@ extern struct options {
 } options;
 extern struct counts {
     unsigned long buffers, on_gpu, opaque;
+    /* Between them they show a send that nobody will receive. */
+    size_t largest_receive, sending;
 } counts;
 #define COUNT(name) __atomic_fetch_add(&counts.name, 1, __ATOMIC_RELAXED)
 
