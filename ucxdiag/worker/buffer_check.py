@@ -135,13 +135,13 @@ def _conclusion(
     transports = ucx.configuration().get("UCX_TLS", "all")
     if not allows_cuda_copy(transports):
         return "host", f"UCX_TLS={transports} leaves out cuda_copy, so everything is host memory."
-    if not ucx.has_global_cache and ucx.cache_exists():
+    answer = ucx.look_up(address, size)
+    if answer is None and ucx.cache_exists():
         return None, (
             f"UCX {ucx.version_text} keeps its cache where it cannot be asked. It misses memory "
             "from dlsym or a static cudart; `ucxdiag try` shows whether that is the cause."
         )
-    answer = ucx.look_up(address, size)
-    if answer == "ask":
+    if answer is None or answer == "ask":
         return actual, "UCX will ask the driver about it."
     if answer == "host" and actual not in ("host", None):
         return answer, (

@@ -99,9 +99,8 @@ class Detection:
         return self._listener.announced(buffer.address, buffer.size)
 
     def _cached(self, buffer: Buffer) -> CacheAnswer:
-        if self.ucx.has_global_cache:
-            return self.ucx.look_up(buffer.address, buffer.size)
-        return self._listener.look_up(buffer.address, buffer.size) if self._listener else "ask"
+        replay = self._listener.look_up if self._listener else None
+        return self.ucx.look_up(buffer.address, buffer.size, replay) or "ask"
 
     def before_transfer(self, buffer: Buffer) -> MemoryType | None:
         answer = self._cached(buffer)

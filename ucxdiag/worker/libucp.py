@@ -1,11 +1,13 @@
 """A loaded libucp, and how to ask it what it takes a pointer for."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_int8, c_size_t, c_uint, c_void_p
 from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, Words
+from ucxdiag.worker import guard
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
 CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
@@ -44,10 +46,20 @@ class UcxLibrary:
             return bool(c_void_p.in_dll(self.symbols, "ucs_memtype_cache_global_instance").value)
         return self.configuration().get("UCX_MEMTYPE_CACHE") != "n"
 
-    def look_up(self, address: int, size: int) -> CacheAnswer:
-        """The global cache's answer. A missing cache is not asked, since that would create it."""
-        if not self.cache_exists():
+    def look_up(
+        self, address: int, size: int, replay: Callable[[int, int], CacheAnswer] | None = None
+    ) -> CacheAnswer | None:
+        """What libucp hears when it asks its cache. None where there is no cache to be asked.
+
+        A missing cache is not asked, since that would create it. `replay` answers for a private
+        one. The guard stands between libucp and the cache, so the cache itself does not show it.
+        """
+        if guard.covers(address):
             return "ask"
+        if not self.has_global_cache:
+            return replay(address, size) if replay else None
+        if not self.cache_exists():
+            return None
         info = (c_int * 64)()
         status = self.status_of("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)
         if status == _NO_ELEMENT:
