@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_int8, c_size_t, c_uint, c_void_p
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
@@ -44,7 +45,17 @@ class UcxLibrary:
     def cache_exists(self) -> bool:
         if self.has_global_cache:
             return bool(c_void_p.in_dll(self.symbols, "ucs_memtype_cache_global_instance").value)
-        return self.configuration().get("UCX_MEMTYPE_CACHE") != "n"
+        return self.configuration.get("UCX_MEMTYPE_CACHE") != "n"
+
+    def cache_pending(self) -> bool:
+        """Whether UCX has yet to make its cache. One that is switched off is never made."""
+        if not self.has_global_cache or self.cache_exists():
+            return False
+        setting = ctypes.create_string_buffer(16)
+        size = c_size_t(len(setting))
+        self.status_of("ucs_global_opts_get_value", b"MEMTYPE_CACHE", setting, size)
+        _log_level, memory_events = (c_int * 2).in_dll(self.symbols, "ucm_global_opts")
+        return setting.value != b"n" and bool(memory_events)
 
     def look_up(
         self, address: int, size: int, replay: Callable[[int, int], CacheAnswer] | None = None
@@ -67,8 +78,9 @@ class UcxLibrary:
             return "ask" if self.version == (1, 12, 0) else "host"
         return "ask" if status else MEMORY_TYPES.get(info[0], "ask")
 
+    @cached_property
     def configuration(self) -> dict[str, str]:
-        """The settings that ucp_init would read now, from the environment and from files."""
+        """The settings that ucp_init would read, from the environment and from files."""
         libc, config = ctypes.CDLL(None), c_void_p()
         if self.status_of("ucp_config_read", None, None, byref(config)):
             return {}
