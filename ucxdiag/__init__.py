@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ucxdiag.worker.buffer_check import BufferCheck, check_buffer
+    from ucxdiag.worker.buffer_notice import notify_buffer
 
 __version__ = "0.1.0"
-__all__ = ["BufferCheck", "check_buffer"]
+__all__ = ["BufferCheck", "check_buffer", "notify_buffer"]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, since every worker and command starts by importing this file.
     if name in __all__:
-        return getattr(import_module("ucxdiag.worker.buffer_check"), name)
+        module = "buffer_notice" if name == "notify_buffer" else "buffer_check"
+        value = globals()[name] = getattr(import_module(f"ucxdiag.worker.{module}"), name)
+        return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,8 +1,12 @@
-"""The guard library's functions, in a process that has them."""
+"""The guard library's functions. A copy that the process already has comes first."""
 
 import ctypes
-from ctypes import c_void_p
+from ctypes import c_size_t, c_void_p
 
+from ucxdiag.native import library_path
+
+#: What `notify` returns. Anything else means that it could not be done.
+IN_EFFECT, NO_UCX_YET = 0, 1
 #: It finds what was preloaded, and also what is opened globally later.
 _PROCESS = ctypes.CDLL(None)
 
@@ -11,3 +15,10 @@ def covers(address: int) -> bool:
     """Whether the guard, or an earlier notify, makes UCX ask the driver about this address."""
     function = getattr(_PROCESS, "ucxdiag_guard_covers", None)
     return bool(function and function(c_void_p(address)))
+
+
+def notify(address: int, size: int) -> int:
+    if not hasattr(_PROCESS, "ucxdiag_notify_buffer"):
+        # Globally, so that a UCX that loads later binds to it.
+        ctypes.CDLL(library_path("guard"), ctypes.RTLD_GLOBAL)
+    return int(_PROCESS.ucxdiag_notify_buffer(c_void_p(address), c_size_t(size)))

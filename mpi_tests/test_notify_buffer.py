@@ -1,0 +1,63 @@
+"""`notify_buffer`, beside the crash that it cures."""
+
+import re
+import shutil
+
+import pytest
+from matrix_support import MPIEXEC, NEW, NO_GRACE, OLD, PROGRAMS
+from rig.cache import CHECKOUT, require
+
+from ucxdiag.native import library_path
+
+SEND = [*MPIEXEC, "python", PROGRAMS / "notify_then_send.py"]
+NOTIFY = """
+import ucxdiag
+from ucxdiag.axes import cuda
+cuda.Context(0)
+print(ucxdiag.notify_buffer(cuda.result_of("cuMemAlloc_v2", 64), 64))
+"""
+START_MPI = "from mpi4py import MPI"
+
+
+@pytest.mark.parametrize(
+    ("name", "allocator"),
+    [(OLD, "driver-dlsym"), ("ompi4-ucx1.16", "vmm"), (NEW, "async-ptsz")],
+)
+def test_it_cures_the_send_and_survives_the_free(stack, name, allocator):
+    control = stack(name, *SEND, allocator, env=NO_GRACE)
+    assert "Segmentation fault" in control.stderr and "sent from" not in control.stdout
+    done = stack(name, *SEND, allocator, "notify")
+    assert (done.returncode, done.stdout.count("sent from the host")) == (0, 2), done.stderr
+
+
+def test_a_preloaded_guard_is_used_and_no_other_is_loaded(stack, tmp_path):
+    copy = tmp_path / "libguard.so"
+    shutil.copy(library_path("guard"), copy)
+    program = f"{START_MPI}{NOTIFY}print(open('/proc/self/maps').read())"
+    done = stack(NEW, "env", f"LD_PRELOAD={copy}", "python", "-c", program)
+    assert done.stdout.startswith("True")
+    assert set(re.findall(r"\S*libguard\S*", done.stdout)) == {str(copy)}
+
+
+@pytest.mark.parametrize(
+    ("start", "site", "warning"),
+    [("", {}, "No UCX has started"), (START_MPI, {"UCX_TLS": "sm,self"}, "leaves out cuda_copy")],
+)
+def test_it_warns_where_it_cannot_help(stack, start, site, warning):
+    done = stack(NEW, "python", "-c", start + NOTIFY, env=site)
+    assert done.stdout == "False\n"
+    assert re.search(f"<string>:5: RuntimeWarning: .*{warning}", done.stderr)
+
+
+def test_the_manuals_fortran(stack, tmp_path):
+    manual = (CHECKOUT / "docs/buffers.md").read_text()
+    module, call = re.findall(r"```fortran\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / "ucxdiag.f90").write_text(module)
+    (tmp_path / "notify.inc").write_text(call)
+    inputs = ["ucxdiag.f90", PROGRAMS / "notify_then_send.f90", library_path("guard")]
+    compiler = {"OMPI_FC": require("gfortran", "to build the Fortran example")}
+    built = stack(NEW, "mpifort", "-I.", *inputs, "-lcuda", env=compiler, cwd=tmp_path)
+    assert built.returncode == 0, built.stderr
+    command = ["mpiexec", "-n", "1", tmp_path / "a.out"]
+    assert "Segmentation fault" in stack(NEW, *command, env=NO_GRACE).stderr
+    assert stack(NEW, *command, "notify").stdout == "sent from the GPU\n"

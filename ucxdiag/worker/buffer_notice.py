@@ -1,0 +1,49 @@
+"""`ucxdiag.notify_buffer`: make UCX recognise a buffer that its hooks missed."""
+
+import warnings
+from typing import Any
+
+from ucxdiag.errors import Unavailable
+from ucxdiag.worker import guard
+from ucxdiag.worker.buffer_check import ask_driver
+from ucxdiag.worker.extent import extent_of
+from ucxdiag.worker.loaded import UNREADABLE, loaded_now
+
+
+def notify_buffer(obj: Any, size: int | None = None) -> bool:
+    """Make UCX ask the driver about this buffer's allocation whenever it is used.
+
+    Call it once for each allocation, after MPI or UCX has started. Nothing is needed when the
+    buffer is freed. The arguments are those of `check_buffer`.
+
+    Returns:
+        Whether it is in effect. If not, a RuntimeWarning says why: the buffer may be one that UCX
+        recognises anyway, so this is no reason to end the job.
+
+    Raises:
+        TypeError, ValueError: The arguments describe no buffer.
+    """
+    address, length = extent_of(obj, size)
+    try:
+        obstacle = _notify(address, length) if length else None
+    except (Unavailable, *UNREADABLE) as error:
+        obstacle = f"{error}."
+    if obstacle:
+        # With no address in it, Python shows it once for each calling line.
+        warnings.warn(f"ucxdiag.notify_buffer: {obstacle}", RuntimeWarning, stacklevel=2)
+    return not obstacle
+
+
+def _notify(address: int, size: int) -> str | None:
+    status, loaded = guard.notify(address, size), loaded_now()
+    if status not in (guard.IN_EFFECT, guard.NO_UCX_YET):
+        versions = " and ".join(ucx.version_text for ucx in loaded.libraries)
+        return (
+            f"UCX {versions or 'in this process'} could not be told about the buffer. "
+            "Set UCX_MEMTYPE_CACHE=n before the program starts."
+        )
+    if status == guard.NO_UCX_YET or not loaded.started:
+        return "No UCX has started, so it may have no effect. Call it after MPI_Init."
+    if loaded.why_blind and ask_driver(loaded, address)[0] != "host":
+        return loaded.why_blind
+    return None
