@@ -2,6 +2,9 @@
 
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from matrix_support import MPIEXEC, NEW, NO_GRACE, OLD, PROGRAMS
@@ -41,7 +44,11 @@ def test_a_preloaded_guard_is_used_and_no_other_is_loaded(stack, tmp_path):
 
 @pytest.mark.parametrize(
     ("start", "site", "warning"),
-    [("", {}, "No UCX has started"), (START_MPI, {"UCX_TLS": "sm,self"}, "leaves out cuda_copy")],
+    [
+        ("", {}, "No UCX has started"),
+        (START_MPI, {"UCX_TLS": "sm,self"}, "leaves out cuda_copy"),
+        (START_MPI, {"UCX_MODULES": "^cuda"}, "has no CUDA transport"),
+    ],
 )
 def test_it_warns_where_it_cannot_help(stack, start, site, warning):
     done = stack(NEW, "python", "-c", start + NOTIFY, env=site)
@@ -49,12 +56,33 @@ def test_it_warns_where_it_cannot_help(stack, start, site, warning):
     assert re.search(f"<string>:5: RuntimeWarning: .*{warning}", done.stderr)
 
 
+def test_it_warns_of_a_release_that_it_does_not_know(tmp_path):
+    (tmp_path / "ucs.c").write_text(
+        "void ucs_status_string(void) {} void ucs_memtype_cache_lookup(void) {}"
+    )
+    (tmp_path / "ucp.c").write_text(
+        "void ucs_memtype_cache_lookup(void); void ucp_send(void) { ucs_memtype_cache_lookup(); }"
+        "void ucp_get_version(int *a, int *b, int *c) { *a = 1, *b = 99, *c = 0; }"
+    )
+    build = [require("cc", "to build a UCX of the future"), "-shared", "-fPIC", "-o"]
+    subprocess.run([*build, "libucs.so", "ucs.c"], cwd=tmp_path, check=True)
+    subprocess.run([*build, "libucp.so", "ucp.c", "./libucs.so"], cwd=tmp_path, check=True)
+    program = (
+        "import ctypes, ucxdiag; ctypes.CDLL('./libucp.so'); print(ucxdiag.notify_buffer(8, 8))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "False\n" and "UCX 1.99.0 could not be told" in done.stderr
+
+
 def test_the_manuals_fortran(stack, tmp_path):
     manual = (CHECKOUT / "docs/buffers.md").read_text()
     module, call = re.findall(r"```fortran\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "ucxdiag.f90").write_text(module)
     (tmp_path / "notify.inc").write_text(call)
-    inputs = ["ucxdiag.f90", PROGRAMS / "notify_then_send.f90", library_path("guard")]
+    rpath = f"-Wl,-rpath,{Path(library_path('guard')).parent}"
+    inputs = ["ucxdiag.f90", PROGRAMS / "notify_then_send.f90", "-ldl", rpath]
     compiler = {"OMPI_FC": require("gfortran", "to build the Fortran example")}
     built = stack(NEW, "mpifort", "-I.", *inputs, "-lcuda", env=compiler, cwd=tmp_path)
     assert built.returncode == 0, built.stderr
