@@ -1,11 +1,14 @@
 """A loaded libucp, and how to ask it what it takes a pointer for."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_int8, c_size_t, c_uint, c_void_p
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, Words
+from ucxdiag.worker import guard
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
 CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
@@ -42,12 +45,32 @@ class UcxLibrary:
     def cache_exists(self) -> bool:
         if self.has_global_cache:
             return bool(c_void_p.in_dll(self.symbols, "ucs_memtype_cache_global_instance").value)
-        return self.configuration().get("UCX_MEMTYPE_CACHE") != "n"
+        return self.configuration.get("UCX_MEMTYPE_CACHE") != "n"
 
-    def look_up(self, address: int, size: int) -> CacheAnswer:
-        """The global cache's answer. A missing cache is not asked, since that would create it."""
-        if not self.cache_exists():
+    def cache_pending(self) -> bool:
+        """Whether UCX has yet to make its cache. One that is switched off is never made."""
+        if not self.has_global_cache or self.cache_exists():
+            return False
+        setting = ctypes.create_string_buffer(16)
+        size = c_size_t(len(setting))
+        self.status_of("ucs_global_opts_get_value", b"MEMTYPE_CACHE", setting, size)
+        _log_level, memory_events = (c_int * 2).in_dll(self.symbols, "ucm_global_opts")
+        return setting.value != b"n" and bool(memory_events)
+
+    def look_up(
+        self, address: int, size: int, replay: Callable[[int, int], CacheAnswer] | None = None
+    ) -> CacheAnswer | None:
+        """What libucp hears when it asks its cache. None where there is no cache to be asked.
+
+        A missing cache is not asked, since that would create it. `replay` answers for a private
+        one. The guard stands between libucp and the cache, so the cache itself does not show it.
+        """
+        if guard.covers(address):
             return "ask"
+        if not self.has_global_cache:
+            return replay(address, size) if replay else None
+        if not self.cache_exists():
+            return None
         info = (c_int * 64)()
         status = self.status_of("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)
         if status == _NO_ELEMENT:
@@ -55,8 +78,9 @@ class UcxLibrary:
             return "ask" if self.version == (1, 12, 0) else "host"
         return "ask" if status else MEMORY_TYPES.get(info[0], "ask")
 
+    @cached_property
     def configuration(self) -> dict[str, str]:
-        """The settings that ucp_init would read now, from the environment and from files."""
+        """The settings that ucp_init would read, from the environment and from files."""
         libc, config = ctypes.CDLL(None), c_void_p()
         if self.status_of("ucp_config_read", None, None, byref(config)):
             return {}
