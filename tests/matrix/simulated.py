@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cluster.hub import RankLost
-from ucxdiag.cluster.messages import Survey
+from ucxdiag.cluster.messages import GuardHere, Survey
 from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.layout import lay_out
 from ucxdiag.matrix.reporting import Reporter, stack_of
@@ -30,6 +30,7 @@ from ucxdiag.model.worker_protocol import (
 
 OB1 = "Open MPI's ob1"
 CONF = "/etc/ucx/ucx.conf"
+GUARD_PATH = "/opt/ucxdiag/libguard.abi3.so"
 DEFAULTS = {"UCX_MEMTYPE_CACHE": "y", "UCX_MEM_EVENTS": "yes", "UCX_TLS": "all"}
 FORCING_UCX = {
     "OMPI_MCA_pml": "ucx",
@@ -60,6 +61,10 @@ class Run(NamedTuple):
     @property
     def cached(self):
         return self.settings["UCX_MEMTYPE_CACHE"] == "y" and self.settings["UCX_MEM_EVENTS"] != "no"
+
+    @property
+    def guarded(self):
+        return self.settings.get("guard") == "preloaded"
 
 
 def misses(*allocators):
@@ -92,6 +97,8 @@ class Site:
     #: The path that MPI takes when the matrix leaves it to choose.
     own_path: Callable[[dict[str, str]], str] = lambda settings: "UCX"
     control_fails: bool = True
+    #: The line that the guard prints, where it is preloaded.
+    guard_says: str = ""
     #: The frame in which a segfault happens.
     copier: str = "libuct.so.0(uct_mm_ep_am_short+0xd5)"
     #: The allocators, operation and change of each pair that was started.
@@ -100,7 +107,8 @@ class Site:
     def __post_init__(self):
         self.size, self.lost = len(self.hosts), {}
         self.surveys = {
-            rank: Survey(host=self._host(name), cpus=[rank]) for rank, name in enumerate(self.hosts)
+            rank: Survey(host=self._host(name), cpus=[rank], guard=GuardHere(path=GUARD_PATH))
+            for rank, name in enumerate(self.hosts)
         }
 
     def matrix(self, preset="quick", *, resume=None, isolate=False, **axes):
@@ -147,8 +155,9 @@ class Site:
         """Whether the worker lives on."""
         allocator = ALLOCATORS[run.allocator]
         provoked = run.settings.get("UCX_MEM_CUDA_HOOK_MODE") == "reloc" and self.control_fails
-        missed = provoked and run.cached and allocator.missed_by_reloc
+        missed = provoked and run.cached and allocator.missed_by_reloc and not run.guarded
         outcome = "segfault" if missed else self.outcome(run)
+        record.guard_said = self.guard_says if run.guarded else ""
         if outcome == "starve":
             record.stage, record.exit_code = Stage("init"), 1
             record.log = "socket: Too many open files"

@@ -1,4 +1,5 @@
 import ast
+import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,10 @@ from made_up import NO_CACHE, awkward, cell, examples, report, with_fix
 
 from ucxdiag.cli import recommend
 from ucxdiag.errors import UserError
+from ucxdiag.model.guard import Guard
 from ucxdiag.model.settings import Recommendation
 from ucxdiag.model.stack import Setting
+from ucxdiag.native import library_path
 from ucxdiag.render.snippet_formats import FORMATS
 from ucxdiag.render.snippets import snippet
 
@@ -244,3 +247,63 @@ def test_a_file_that_is_replaced_is_kept(cli, tmp_path):
     for name in ("lmod", "tcl", "sh"):
         assert cli("recommend", with_fix(), "-f", name, "-o", module).status == 0
     assert written in [one.read_text() for one in tmp_path.glob("1.lua*~")]
+
+
+GUARD = "/opt/a'b/libguard.abi3.so"
+
+
+def with_guard(path=GUARD, **besides):
+    fix = Recommendation(set=besides, verified=True)
+    made = with_fix(NO_CACHE)
+    made.guard = Guard(outcome="proved", summary="", paths=[path], fix=fix)
+    return made
+
+
+@pytest.mark.parametrize("own", [[], ["libm.so.6"]], ids=["alone", "with the site's own"])
+@pytest.mark.parametrize("consumer", [one for one in CONSUMERS if one != "spack"])
+def test_the_guard_goes_in_front_of_what_is_preloaded(consumer, own, tmp_path):
+    library = shutil.copy(library_path("guard"), tmp_path / "lib'guard.so")
+    text = snippet(with_guard(str(library), UCX_TLS="all"), consumer.split()[0], guard=True)
+    after = CONSUMERS[consumer](text, tmp_path, {"LD_PRELOAD": own[0]} if own else {})
+    assert after["LD_PRELOAD"].split(":") == [str(library), *own]
+    assert ucx_part(after) == {"UCX_TLS": "all"} and "guard" not in after
+
+
+def test_spack_prepends_the_guard():
+    modules = yaml.safe_load(snippet(with_guard(), "spack", guard=True))["modules"]
+    assert modules["default"]["tcl"]["ucx"]["environment"] == {
+        "prepend_path": {"LD_PRELOAD": GUARD}
+    }
+
+
+def test_an_image_keeps_its_own_preload(tmp_path):
+    text = snippet(with_guard(), "dockerfile", guard=True)
+    assert CONTAINERS["dockerfile"](text, tmp_path)["LD_PRELOAD"] == GUARD
+    both = CONTAINERS["dockerfile"](f"ENV LD_PRELOAD=own.so\n{text}", tmp_path)
+    assert both["LD_PRELOAD"] == f"{GUARD}:own.so"
+
+
+@pytest.mark.parametrize("name", ["env-file", "kubernetes"])
+def test_a_format_that_cannot_prepend_says_so(name, cli, tmp_path):
+    done = cli("recommend", with_guard("/guard.so"), "--guard", "-f", name)
+    assert CONTAINERS[name](done.out, tmp_path)["LD_PRELOAD"] == "/guard.so"
+    assert "replaces the image's LD_PRELOAD" in done.err
+
+
+@pytest.mark.parametrize(
+    ("made", "name", "words"),
+    [
+        (with_guard(), "ucx-conf", "cannot preload"),
+        (with_guard("/a b/guard.so"), "sh", "LD_PRELOAD cannot hold"),
+        (with_guard("guard.so"), "sh", "LD_PRELOAD cannot hold"),
+        (with_guard(), "env-file", "guard.paths: format env-file cannot hold"),
+        (with_fix(NO_CACHE), "sh", "run `ucxdiag matrix --guard`"),
+    ],
+)
+def test_the_guard_is_refused_where_it_is_unproved_or_cannot_be_written(made, name, words, cli):
+    done = cli("recommend", made, "--guard", "-f", name)
+    assert (done.status, done.out) == (3, "") and words in done.err
+
+
+def test_the_guard_is_written_only_on_request():
+    assert code_lines(snippet(with_guard(), "sh")) == ["export UCX_MEMTYPE_CACHE=n"]

@@ -21,6 +21,7 @@ COMMANDS = {
     "explain": "explain",
     "try": "try_",
     "imports": "imports",
+    "guard": "guard",
     "recommend": "recommend",
     "report": "report",
     "diff": "diff",

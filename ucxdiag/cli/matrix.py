@@ -43,6 +43,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Also try this setting. Repeat for more values."),
     ] = None,
+    guard: Annotated[
+        bool, typer.Option("--guard", help="Also try the guard as a fix, and time both.")
+    ] = False,
     plan_path: Annotated[
         Path | None, _file("--plan", "A TOML plan. Options given here take precedence.")
     ] = None,
@@ -97,7 +100,13 @@ def command(
 
     try:
         request = read_request(
-            given, plan_path=plan_path, resume=resume, timeout=timeout, jobs=jobs, isolate=isolate
+            given,
+            plan_path=plan_path,
+            resume=resume,
+            timeout=timeout,
+            guard=guard,
+            jobs=jobs,
+            isolate=isolate,
         )
         if dry_run:
             list_cells(request.plan, request.layout, json_path)

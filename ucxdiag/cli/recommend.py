@@ -34,6 +34,9 @@ def command(
             "--pushenv for lmod, and --setenv for tcl and easybuild.",
         ),
     ] = None,
+    guard: Annotated[
+        bool, typer.Option("--guard", help="Write the guard instead, if the report proved it.")
+    ] = False,
     output: OutputPath = None,
 ) -> int:
     """Print a report's verified fix for a shell, a module file or a container.
@@ -49,12 +52,12 @@ def command(
         raise UserError("--pushenv and --setenv apply only to the formats lmod, tcl and easybuild")
     report = read_report(path)
     try:
-        text = snippet(report, name, pushenv=pushenv)
+        text = snippet(report, name, pushenv=pushenv, guard=guard)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     emit(text, output, [path], backup=True)
     # On a terminal the snippet's own comments have just said it.
     if output or not sys.stdout.isatty():
-        for caution in cautions(report, name):
+        for caution in cautions(report, name, guard=guard):
             print(f"ucxdiag: {printable(caution)}", file=sys.stderr)
     return 0

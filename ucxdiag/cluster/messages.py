@@ -35,6 +35,14 @@ class SlurmTask(Struct):
     plugin: str | None
 
 
+class GuardHere(Struct, frozen=True):
+    path: str | None = None
+    #: Why it cannot be preloaded on this host.
+    problem: str | None = None
+    #: Whether the site's own LD_PRELOAD has it.
+    in_use: bool = False
+
+
 class Survey(Struct, tag=True, kw_only=True):
     """What one rank found on its host."""
 
@@ -52,6 +60,7 @@ class Survey(Struct, tag=True, kw_only=True):
     #: Those of them, and of the site's own, that belong to a module which is not loaded there.
     absent_modules: list[str] = []
     findings: list[Finding] = []
+    guard: GuardHere = GuardHere()
     #: Those of rank 0's variables that this rank had to be given.
     adopted: dict[str, str] = {}
 

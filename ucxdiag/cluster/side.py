@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from ucxdiag.axes import ALLOCATORS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
 from ucxdiag.cluster.exporter import SharedExporter
+from ucxdiag.cluster.guard import guard_said, under
 from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
 from ucxdiag.cluster.messages import Ended, ForPeer, Message, Notice, Start
 from ucxdiag.cluster.tables import TableFilter
-from ucxdiag.model.settings import applied
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import (
     ROUTE_SETTING,
@@ -164,7 +164,7 @@ class Side:
             order = replace(job.order, exporter=line.fileno() if line else None)
             self._worker = Child(
                 [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
-                applied(environment, job.settings),
+                under(environment, job.settings),
                 on_output=self._tables.add,
                 on_message=by_line(self._on_event),
                 descriptors=[*inherited, *filter(None, [order.exporter])],
@@ -217,6 +217,7 @@ class Side:
             record.exit_code = worker.status
             await worker.wait(_SECONDS_TO_DIE)
         self._tables.finish()
+        record.guard_said = guard_said(str(self._output))
         if not record.clean:
             record.log = f"{self._output}{self._nested.output}"
         self._send(Ended(self._job.job, record))

@@ -58,6 +58,7 @@ def _plan(document: dict[str, Any]) -> Plan:
         "preset": partial(_one_of, "preset", PRESETS),
         **{f"{axis}s": partial(_several_of, axis, valid) for axis, valid in AXES.items()},
         "vary": _vary,
+        "guard": _boolean,
         "timeout": _seconds,
         "known_failures": _known_failures,
     }
@@ -105,6 +106,12 @@ def _one_of(kind: str, valid: Collection[str], value: Any) -> str:
 
 def _several_of(kind: str, valid: Collection[str], values: Any) -> list[str]:
     return choose_all(kind, map(_string, _listed(values)), valid)
+
+
+def _boolean(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise Mistake(f"expected true or false, without quotes, got {shown(value)}")
+    return value
 
 
 def _seconds(value: Any) -> float:

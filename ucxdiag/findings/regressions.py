@@ -241,6 +241,7 @@ def _advice(report: Report) -> Facts:
     return {
         "Result": report.status,
         "Recommendation": words,
+        "Guard": report.guard.outcome if report.guard else None,
         **{f"Site's {one.name}": one.standing for one in report.workarounds},
         **{f"Finding {one.id}": one.severity for one in reversed(report.findings)},
     }

@@ -23,6 +23,7 @@ from ucxdiag.fix.candidates import (
 from ucxdiag.fix.comparison import bandwidth_ratio, compare
 from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns
+from ucxdiag.matrix.guard import Ground
 from ucxdiag.matrix.layout import SITE
 from ucxdiag.matrix.site_cells import SiteCells
 from ucxdiag.matrix.site_settings import SiteSettings
@@ -196,7 +197,6 @@ class Adviser:
         after = await cells.under(change)
         effect = await cells.effect(change)
         mends = {name: value for name, value in change.items() if self._mends(name, value)}
-        slow = [key for key, cell in after.items() if cell.crawls]
         reasons, edge_only = {}, []
         for name, value in self._columns.changed(change).items():
             if name in mends:
@@ -217,12 +217,7 @@ class Adviser:
             )
         return replace(
             verified_fix(self._columns.changed(change), reasons),
-            fixes=list(dict.fromkeys(cell.id for cell in effect.cured)),
-            remaining=list(dict.fromkeys(cell.id for cell in effect.remaining)),
-            sped_up=list(dict.fromkeys(cell.id for cell in effect.sped_up if cell.crawls)),
-            still_slow=list(
-                dict.fromkeys(cells.as_set[key].id for key in slow if key in cells.as_set)
-            ),
+            **cells.ids_of(effect, after),
             bandwidth_ratio=bandwidth_ratio(cells.as_set, after),
             confirmation=cells.confirmation_of(change),
             edge_only=edge_only,
@@ -261,6 +256,10 @@ class Adviser:
         operations = dict.fromkeys(cell.operation for cell in cured)
         where = "" if any(cell.plain for cell in cured) else f" in {', '.join(operations)}"
         return f"cures {allocators_of(cured)}{where}"
+
+    def ground(self, advice: Recommendation | None) -> Ground:
+        """The matrix's own cells, with their part of the fix."""
+        return Ground(self._cells, (advice and self._change) or {})
 
     async def audit(self, advice: Recommendation | None) -> list[Workaround]:
         fix = self._change if advice or self._change is None else {}

@@ -14,6 +14,7 @@ from ucxdiag.matrix.advice import Advice, Adviser, anticipate
 from ucxdiag.matrix.causes import settle_refusals
 from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.cost import Timings, measure_latency, priced, where_to_measure
+from ucxdiag.matrix.guard import Ground, GuardTrial, in_use
 from ucxdiag.matrix.layout import SITE, Layout, lay_out
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lost
@@ -21,6 +22,7 @@ from ucxdiag.matrix.srun_path import SrunPaths
 from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.matrix.without_mpi import without_mpi
 from ucxdiag.model.cell import Cell, Ranks
+from ucxdiag.model.guard import Guard
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair, SiteMpi, SrunStart
 from ucxdiag.model.settings import Change, Latency
@@ -44,6 +46,7 @@ class Campaign:
     unfit: dict[int, str] = field(default_factory=dict)
     cross_checked: list[Ranks] = field(default_factory=list)
     advice: Advice = field(default_factory=lambda: Advice(None, []))
+    guard: Guard | None = None
     site_mpi: SiteMpi | None = None
     without_mpi: list[Cell] = field(default_factory=list)
     srun: list[SrunStart] = field(default_factory=list)
@@ -114,9 +117,19 @@ class Campaign:
             if fix and fix.change:
                 await srun.check(fix.change)
                 fix = priced(fix, await timings.of(fix.change))
+            members = [self.hub.surveys[rank] for pair in columns.pairs for rank in pair]
+            self.guard = in_use(members)
+            if self.plan.guard and not self.guard:
+                trial = GuardTrial(adviser.ground(fix), fix, members)
+                self.guard = await trial.run(partial(self._elsewhere, users, srun), timings.of)
         for cells in self.results.by_pair.values():
             settle_refusals(cells.values())
         self.advice = Advice(fix, await adviser.audit(fix))
+
+    async def _elsewhere(
+        self, users: UsersPaths, srun: SrunPaths, fix: Change, change: Change
+    ) -> list[Ground]:
+        return await users.grounds(fix, change) + srun.grounds(fix, self.plan)
 
     async def _latencies(
         self, rules: Rules, pairs: list[Ranks], change: Change

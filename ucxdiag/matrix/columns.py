@@ -10,6 +10,7 @@ from ucxdiag.fix.comparison import Key, Outcomes
 from ucxdiag.matrix.layout import Case, Column, Layout, spec_of
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
+from ucxdiag.model.guard import NO_GUARD
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.settings import COMBINATIONS, Change
 
@@ -63,12 +64,14 @@ class Columns:
         self._sites = {
             frozenset((one.name, one.value) for one in ucx.settings) for ucx in installations
         }
-        #: With no cache there is no bug for the control to provoke.
-        self._cache_back_on: Change = {
+        #: With no cache, or with the guard, there is no bug for the control to provoke.
+        self._bug_back: Change = {
             name: value
             for name, value in COMBINATIONS[0].items()
             if any(ucx.turns_off(name) for ucx in installations)
         }
+        if any(survey.guard.in_use for survey in rules.hub.surveys.values()):
+            self._bug_back |= NO_GUARD
 
     @property
     def lost_a_rank(self) -> bool:
@@ -89,7 +92,7 @@ class Columns:
         """By default every case on every pair."""
         changed = self.changed(column.change)
         if column.purpose == "control":
-            changed |= self._cache_back_on
+            changed |= self._bug_back
         if column.change and not changed:  # The site has made this change already.
             return self.results.column(SITE_COLUMN)
         if column.name not in self._known:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
+from ucxdiag.cluster.guard import guard_here
 from ucxdiag.cluster.messages import Survey, Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.cluster.torchrun import join_master
@@ -108,4 +109,5 @@ async def _survey(environment: dict[str, str], welcome: Welcome) -> Survey:
         lacking=[name for name in wanted if known and name not in known],
         absent_modules=[name for name in named if known and module_is_absent(name, known)],
         findings=[*check_settings(inventory), *check_libraries(inventory), *check_gpus(inventory)],
+        guard=guard_here(environment),
     )

@@ -10,6 +10,7 @@ from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.axes.records import Record
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import EXPLORING, SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
+from ucxdiag.model.guard import has_guard
 from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
 from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
 
@@ -102,6 +103,8 @@ def lay_out(
     names = {column.name for column in columns}
     varied = (Column(change, "vary") for change in vary_changes(plan.vary))
     columns += [column for column in varied if column.name not in names]
+    if any(has_guard(column.change) for column in columns):
+        raise UserError("the guard is no setting to vary; use --guard")
     return layout
 
 

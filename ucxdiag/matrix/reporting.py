@@ -70,6 +70,7 @@ class Reporter:
         report.without_mpi = campaign.without_mpi
         if campaign.finished:
             report.recommendation, report.workarounds = campaign.advice
+            report.guard = campaign.guard
         if report.site_mpi and report.site_mpi.uses_ucx:
             own = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
             report.site_mpi.works = transfers_work(own)

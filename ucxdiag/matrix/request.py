@@ -34,6 +34,7 @@ def read_request(
     plan_path: Path | None,
     resume: Path | None,
     timeout: float | None,
+    guard: bool,
     jobs: int | None,
     isolate: bool,
 ) -> Request:
@@ -42,7 +43,7 @@ def read_request(
     plan = read_plan(plan_path) if plan_path else Plan()
     if earlier and not plan_path and not any(given.values()):
         plan = earlier[1].plan
-    plan = plan.overridden({**given, "timeout": timeout})
+    plan = plan.overridden({**given, "timeout": timeout, "guard": guard})
     return Request(plan, lay_out(plan), jobs, isolate, resume=earlier)
 
 

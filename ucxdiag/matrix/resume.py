@@ -7,6 +7,7 @@ from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import traits
 from ucxdiag.matrix.campaign import DEFAULT_TIMEOUT, Campaign
 from ucxdiag.model.cell import Cell
+from ucxdiag.model.guard import has_guard
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Stack
@@ -15,7 +16,7 @@ _AXES = ("transports", "allocators", "orders", "operations")
 
 
 def check_plan(path: Path, earlier: Report, plan: Plan) -> None:
-    """The timeout and the known failures may change."""
+    """The timeout, the known failures and whether the guard is tried may change."""
 
     def essence(one: Plan) -> dict[str, object]:
         axes = {axis: sorted(getattr(one, axis)) or "the preset's" for axis in _AXES}
@@ -39,8 +40,8 @@ def restore(path: Path, earlier: Report, campaign: Campaign, stack: Stack) -> No
 
     def stands(cell: Cell) -> bool:
         # A cell that never ran costs nothing to consider again. What an unset uncovers in a
-        # ucx.conf may have changed.
-        settled = cell.runs and None not in cell.settings.values()
+        # ucx.conf may have changed, and so may the guard.
+        settled = cell.runs and None not in cell.settings.values() and not has_guard(cell.settings)
         return bool(settled) and not (cell.verdict == "hang" and new > old)
 
     groups = [(pair.ranks, pair.cells) for pair in earlier.pairs] or [((0, 1), earlier.cells)]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Hashable
-from typing import cast
+from typing import Any, cast
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.fix.candidates import REMEDIES
@@ -77,6 +77,17 @@ class SiteCells:
         effect = compare(self.as_set, after)
         real = [one for one in effect.sped_up if self._may_gain(change, one)]
         return effect._replace(sped_up=real)
+
+    def ids_of(self, effect: Effect, after: Outcomes) -> dict[str, Any]:
+        """A Recommendation's lists of cells."""
+        site = self.as_set
+        lists = {
+            "fixes": effect.cured,
+            "remaining": effect.remaining,
+            "sped_up": [cell for cell in effect.sped_up if cell.crawls],
+            "still_slow": [site[key] for key, cell in after.items() if cell.crawls and key in site],
+        }
+        return {name: list(dict.fromkeys(one.id for one in few)) for name, few in lists.items()}
 
     async def helps(self, change: Change, cell: Cell) -> bool:
         """Whether it cures or speeds up this one cell."""

@@ -3,10 +3,13 @@
 import dataclasses
 
 from ucxdiag.matrix.columns import Columns, Results
+from ucxdiag.matrix.guard import Ground
 from ucxdiag.matrix.layout import SITE, Case, Column, Layout
 from ucxdiag.matrix.pair import Rules
+from ucxdiag.matrix.site_cells import SiteCells
 from ucxdiag.matrix.users_path import representatives, users_layout
 from ucxdiag.model.cell import Ranks
+from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SrunStart
 from ucxdiag.model.settings import Change
 
@@ -54,6 +57,13 @@ class SrunPaths:
             start.cells = columns.results.worst()
             self._working.append((start, columns))
         return bool(start.starts)
+
+    def grounds(self, fix: Change, plan: Plan) -> list[Ground]:
+        """Where another change has to do as well as the fix."""
+        return [
+            Ground(SiteCells(columns, plan, ()), fix, f" under srun{start.where}", confirmed=False)
+            for start, columns in self._working
+        ]
 
     async def check(self, fix: Change) -> None:
         for start, columns in self._working:

@@ -13,6 +13,7 @@ from ucxdiag.cluster.messages import Survey
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.columns import Columns, Results
+from ucxdiag.matrix.guard import Ground
 from ucxdiag.matrix.layout import SITE, Case, Column, Layout
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.site_cells import SiteCells
@@ -128,8 +129,13 @@ class UsersPath:
         )
 
     async def harmed_by(self, change: Change, found: SiteMpi, plan: Plan) -> bool:
-        cells = SiteCells(self._columns, plan, incurable=())
-        return await self._leaves_ucx(found, change) and bool((await cells.effect(change)).broken)
+        cells = await self.own_cells(change, found, plan)
+        return bool(cells and (await cells.effect(change)).broken)
+
+    async def own_cells(self, change: Change, found: SiteMpi, plan: Plan) -> SiteCells | None:
+        """None where the matrix's cells stand for this path, with the change and without."""
+        apart = await self._leaves_ucx(found, change)
+        return SiteCells(self._columns, plan, incurable=()) if apart else None
 
     async def _leaves_ucx(self, found: SiteMpi, change: Change) -> bool:
         """Whether MPI is off UCX with a change or without. If so, the path's own cells are run."""
@@ -177,6 +183,14 @@ class UsersPaths:
     async def harmed_by(self, change: Change) -> bool:
         checks = (path.harmed_by(change, found, self._plan) for path, found in self._found.items())
         return any(await asyncio.gather(*checks))
+
+    async def grounds(self, fix: Change, change: Change) -> list[Ground]:
+        """Where another change has to do as well as the fix."""
+        return [
+            Ground(cells, fix, f" on the path that users' jobs take{path.where}")
+            for path, found in self._found.items()
+            if (cells := await path.own_cells(change, found, self._plan))
+        ]
 
     @property
     def worst(self) -> SiteMpi | None:

@@ -137,6 +137,7 @@ def _cell(
 ) -> Cell:
     cell = Cell(**asdict(spec), verdict=verdict, reason=reason, **more)
     cell.failures = int(cell.failed)
+    cell.guard_said = max(record.guard_said for record in records)
     allocations = [one for record in records for one in record.allocations if one.cell == spec.id]
     if allocations:
         telling = min(allocations, key=_least_telling)

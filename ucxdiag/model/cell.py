@@ -164,6 +164,8 @@ class Cell(CellSpec, kw_only=True):
     cache_active: bool | None = None
     #: Whether that UCX had loaded its CUDA transports, on both ranks.
     cuda_transports: bool | None = None
+    #: The line in which the guard said that it could not work as usual, if it did.
+    guard_said: str = ""
     #: The first rank's UCX_* variables once the transport had loaded and added its own.
     environment: dict[str, str] = {}
     ranks: list[int] = []

@@ -52,6 +52,8 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
     operations: list[str] = []
     #: Values to try for each variable, in every combination.
     vary: dict[str, list[str]] = {}
+    #: Whether to try the guard as a fix too.
+    guard: bool = False
     #: Seconds for each cell.
     timeout: float | None = None
     known_failures: list[KnownFailure] = []

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.guard import Guard
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Change, Recommendation, Workaround, testing_aids
 from ucxdiag.model.stack import Host, Stack
@@ -89,6 +90,8 @@ class Report(Struct, kw_only=True):
     findings: list[Finding] = []
     #: Null where nothing that was tried works.
     recommendation: Recommendation | None = None
+    #: Null unless the plan asks for the guard, or the site preloads it.
+    guard: Guard | None = None
     workarounds: list[Workaround] = []
     site_mpi: SiteMpi | None = None
     #: For each cause that fails MPI's cells, one of them again over the transport `ucp`.
@@ -111,6 +114,12 @@ class Report(Struct, kw_only=True):
             else {}
         )
         return {} if testing_aids(change) else change
+
+    @property
+    def verified_guard(self) -> Recommendation | None:
+        """What goes with the guard, where any format may offer it."""
+        fix = self.guard.fix if self.guard and self.guard.outcome == "proved" else None
+        return fix if fix and fix.verified and not testing_aids(fix.change) else None
 
     def on_nixls_own_ucx(self, cell: Cell) -> bool:
         return any(host.ucx_for(cell.transport).origin == "nixl" for host in self.stack.hosts)

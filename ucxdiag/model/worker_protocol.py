@@ -193,6 +193,7 @@ class Record(Struct, kw_only=True):
     problem: str | None = None
     #: Whether that was the supervisor's own lack of processes, descriptors or space.
     starved: bool = False
+    guard_said: str = ""
     log: str = ""
 
     @property

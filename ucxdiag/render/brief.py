@@ -4,6 +4,7 @@ from ucxdiag.model.report import Report
 from ucxdiag.render import wording
 from ucxdiag.render.document import Block, Code, Section, first_items
 from ucxdiag.render.grid import counts_against_site
+from ucxdiag.render.guard import guard_hint, guard_sections
 from ucxdiag.render.sections import host_lines, workaround_lines
 from ucxdiag.render.snippet_formats import sh_command
 from ucxdiag.text import first_sentence, printable, shortened
@@ -35,14 +36,16 @@ def brief_sections(report: Report) -> list[Section]:
         for title, lines in lists.items()
         if lines
     ]
-    return [*sections, Section("Fix", _fix(report))]
+    return [*sections, Section("Fix", _fix(report)), *guard_sections(report, brief=True)]
 
 
 def _fix(report: Report) -> list[Block]:
     change = report.verified_change
     if not change:
         return [wording.why_no_change(report)]
-    notes = wording.file_settings_left(report) + wording.price_of_change(report)
+    notes = (
+        wording.file_settings_left(report) + wording.price_of_change(report) + guard_hint(report)
+    )
     return [
         "This change was verified on fresh processes:",
         Code([printable(sh_command(name, value)) for name, value in change.items()]),

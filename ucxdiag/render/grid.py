@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name
+from ucxdiag.model.guard import has_guard, variables_of
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS, Change, describe
 
@@ -238,6 +239,10 @@ def _column_of(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]) -
     if cell.column == SITE_COLUMN:
         return column(("site",), "your settings. They alone decide the result", {})
     settings = cell.settings
+    if has_guard(settings):
+        rest = variables_of(settings)
+        also = f", and {short_settings(rest)}" if rest else ""
+        return column(("guard",), f"the guard preloaded{also}", rest)
     if cell.purpose == "combination":
         # The cell's own settings leave out what the site has set anyway.
         settings = _COMBINATIONS.get(cell.column, settings)

@@ -13,7 +13,7 @@ from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.facts import facts_of
 from ucxdiag.render.grid import Entry, Grid, Tone
-from ucxdiag.render.sections import body_sections, fix_section, report_page
+from ucxdiag.render.sections import body_sections, fix_sections, report_page
 from ucxdiag.render.wording import finding_paragraphs
 from ucxdiag.text import printable, printable_lines
 
@@ -50,7 +50,7 @@ _PAGE = """<!DOCTYPE html>
 
 
 def report_html(report: Report) -> str:
-    sections = [fix_section(report), *body_sections(report, compact=False)]
+    sections = [*fix_sections(report), *body_sections(report, compact=False)]
     return page_html(report_page(report, sections), report)
 
 

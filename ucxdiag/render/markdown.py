@@ -7,7 +7,7 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.grid import Entry, Grid
-from ucxdiag.render.sections import body_sections, fix_section, report_page
+from ucxdiag.render.sections import body_sections, fix_sections, report_page
 from ucxdiag.render.wording import finding_paragraphs
 from ucxdiag.text import printable
 
@@ -18,7 +18,7 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def report_markdown(report: Report) -> str:
-    sections = [fix_section(report), *body_sections(report, compact=True)]
+    sections = [*fix_sections(report), *body_sections(report, compact=True)]
     return page_markdown(report_page(report, sections))
 
 

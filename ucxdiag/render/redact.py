@@ -15,7 +15,7 @@ from ucxdiag.model.report import Report
 
 #: Fields for our own words and for versions. A user called "driver" must not rename an allocator.
 _OURS = re.compile(
-    "status|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
+    "status|outcome|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
     "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
     r"origin|kind|protocol|package|plugin|compute_mode|vendor|driver|(\w+_)?version"
 )

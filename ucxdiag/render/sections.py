@@ -6,6 +6,7 @@ from ucxdiag.model.settings import Standing, Workaround
 from ucxdiag.render import wording
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Section, first_items
 from ucxdiag.render.grid import grouped
+from ucxdiag.render.guard import guard_hint, guard_sections
 from ucxdiag.render.results import (
     bandwidth_section,
     latency_section,
@@ -53,13 +54,18 @@ def body_sections(report: Report, *, compact: bool) -> list[Section]:
     return [section for section in sections if section.blocks]
 
 
-def fix_section(report: Report) -> Section:
+def fix_sections(report: Report) -> list[Section]:
+    return [_fix_section(report), *guard_sections(report)]
+
+
+def _fix_section(report: Report) -> Section:
     change = report.verified_change
     if not change or not report.recommendation:
         return Section("Fix", [wording.why_no_change(report)])
     reasons = report.recommendation.reasons
     notes = [f"{name}: {reasons[name]}" for name in change if name in reasons]
     notes += wording.file_settings_left(report) + wording.effect_of_change(report)
+    notes += guard_hint(report)
     opt_in = report.recommendation.scope == "affected-jobs"
     whom = ". It is for the affected jobs only" if opt_in else ""
     blocks: list[Block] = [

@@ -16,14 +16,24 @@ from ucxdiag.render.wording import setting_sources
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
 _LONGEST_LINE = 197
 _FIRST_UCX = (1, 11)
+_AND_THE_REST = "${LD_PRELOAD:+:$LD_PRELOAD}"
 #: What a snippet must not hold as it is: it would act on a terminal, end a line or reorder text.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+_OTHER_HOSTS = (
+    "Open MPI's mpiexec gives LD_PRELOAD to other hosts only with -x LD_PRELOAD. Add that, unless "
+    "they load this themselves."
+)
+_IN_IMAGE = "Check that the image has the guard at this path: `ucxdiag guard --path` prints it."
+_REPLACES = "This format replaces the image's LD_PRELOAD. If it has one, add that after a colon."
 
 
 class Request(NamedTuple):
     change: Change
     #: Whether unloading a module restores the user's own value; None for the format's default.
     pushenv: bool | None
+    #: A library to put in front of whatever LD_PRELOAD holds.
+    preload: str | None = None
 
 
 class Format(NamedTuple):
@@ -39,6 +49,9 @@ class Format(NamedTuple):
     for_every_job: bool = False
     #: What the format cannot do, and so leaves to a person.
     steps_left: Callable[[Report], list[str]] = lambda _: []
+    #: Whether it can preload a library, and what that leaves to a person.
+    preloads: bool = True
+    preload_steps: Sequence[str] = (_OTHER_HOSTS,)
 
 
 def _first_of(value: str, pattern: str = "(?!)") -> str | None:
@@ -69,14 +82,27 @@ def _csh_word(value: str) -> str:
 
 
 def _write_sh(request: Request) -> list[str]:
-    return [sh_command(name, value) for name, value in request.change.items()]
+    lines = [sh_command(name, value) for name, value in request.change.items()]
+    if request.preload:
+        lines.append(sh_command("LD_PRELOAD", request.preload) + f'"{_AND_THE_REST}"')
+    return lines
 
 
 def _write_csh(request: Request) -> list[str]:
-    return [
+    lines = [
         f"unsetenv {name}" if value is None else f"setenv {name} {_csh_word(value)}"
         for name, value in request.change.items()
     ]
+    if request.preload:
+        # csh would expand an unset variable before it came to a test on the same line.
+        lines += [
+            "if ($?LD_PRELOAD) then",
+            f'    setenv LD_PRELOAD {_csh_word(request.preload + ":")}"$LD_PRELOAD"',
+            "else",
+            f"    setenv LD_PRELOAD {_csh_word(request.preload)}",
+            "endif",
+        ]
+    return lines
 
 
 _SH = Format(_write_sh, obstacle=lambda name, value: None)
@@ -86,21 +112,36 @@ _CSH = Format(_write_csh, obstacle=lambda name, value: _first_of(value))
 def _lua_command(name: str, value: str | None, *, pushenv: bool) -> str:
     if value is None:
         return f'pushenv("{name}", false)' if pushenv else f'unsetenv("{name}")'
-    escaped = re.sub(r'["\\]', r"\\\g<0>", value)
-    return f'{"pushenv" if pushenv else "setenv"}("{name}", "{escaped}")'
+    return f'{"pushenv" if pushenv else "setenv"}("{name}", {_lua_word(value)})'
+
+
+def _lua_word(value: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
 def _tcl_command(name: str, value: str | None, *, pushenv: bool) -> str:
     if value is None:
         return f"unsetenv {name}"
+    return f"{'pushenv' if pushenv else 'setenv'} {name} {_tcl_word(value)}"
+
+
+def _tcl_word(value: str) -> str:
     # Braces protect everything but braces and backslashes.
-    word = re.sub(r"\W", r"\\\g<0>", value) if re.search(r"[{}\\]", value) else f"{{{value}}}"
-    return f"{'pushenv' if pushenv else 'setenv'} {name} {word}"
+    return re.sub(r"\W", r"\\\g<0>", value) if re.search(r"[{}\\]", value) else f"{{{value}}}"
 
 
 def _write_lua(request: Request) -> list[str]:
     pushenv = request.pushenv is not False
-    return [_lua_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
+    lines = [_lua_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
+    return lines + _lua_preload(request)
+
+
+def _lua_preload(request: Request) -> list[str]:
+    return [f'prepend_path("LD_PRELOAD", {_lua_word(request.preload)})'] if request.preload else []
+
+
+def _tcl_preload(request: Request) -> list[str]:
+    return [f"prepend-path LD_PRELOAD {_tcl_word(request.preload)}"] if request.preload else []
 
 
 def _write_tcl(request: Request) -> list[str]:
@@ -108,7 +149,7 @@ def _write_tcl(request: Request) -> list[str]:
     lines = [_tcl_command(name, value, pushenv=pushenv) for name, value in request.change.items()]
     if None in request.change.values():
         lines.insert(0, "# Unloading the module does not bring back what unsetenv removes.")
-    return lines
+    return lines + _tcl_preload(request)
 
 
 def _tcl_obstacle(name: str, value: str) -> str | None:
@@ -162,7 +203,11 @@ def _ucx_conf_steps(report: Report) -> list[str]:
 
 
 _UCX_CONF = Format(
-    _write_ucx_conf, _ucx_conf_obstacle, for_every_job=True, steps_left=_ucx_conf_steps
+    _write_ucx_conf,
+    _ucx_conf_obstacle,
+    for_every_job=True,
+    steps_left=_ucx_conf_steps,
+    preloads=False,
 )
 
 
@@ -176,11 +221,15 @@ def _write_easybuild(request: Request) -> list[str]:
     if values:
         entries = (f"    {name!r}: {value!r}," for name, value in values.items())
         lines += ["modextravars = {", *entries, "}"]
-    if unset := [name for name, value in request.change.items() if value is None]:
-        lua = "\n".join(
-            _lua_command(name, None, pushenv=request.pushenv is not False) for name in unset
+    unset = [name for name, value in request.change.items() if value is None]
+    if unset or request.preload:
+        pushenv = request.pushenv is not False
+        in_lua = [_lua_command(name, None, pushenv=pushenv) for name in unset]
+        in_tcl = [_tcl_command(name, None, pushenv=False) for name in unset]
+        lua, tcl = (
+            "\n".join(in_lua + _lua_preload(request)),
+            "\n".join(in_tcl + _tcl_preload(request)),
         )
-        tcl = "\n".join(_tcl_command(name, None, pushenv=False) for name in unset)
         lines += [f"modluafooter = {lua!r}", f"modtclfooter = {tcl!r}"]
     return lines
 
@@ -194,6 +243,8 @@ def _write_spack(request: Request) -> list[str]:
     ]
     names = [f"  - {_yaml(name)}" for name, value in request.change.items() if value is None]
     environment = (["set:", *values] if values else []) + (["unset:", *names] if names else [])
+    if request.preload:
+        environment += ["prepend_path:", f'  "LD_PRELOAD": {_yaml(request.preload)}']
     lines = [
         "# Merge into modules.yaml, then run: spack module lmod refresh (or tcl).",
         "modules:",
@@ -223,11 +274,16 @@ _SPACK = Format(
 
 
 def _settings(request: Request) -> dict[str, str]:
-    return {name: value for name, value in request.change.items() if value is not None}
+    values = {name: value for name, value in request.change.items() if value is not None}
+    if request.preload:
+        values["LD_PRELOAD"] = ":".join(filter(None, [request.preload, values.get("LD_PRELOAD")]))
+    return values
 
 
 def _write_dockerfile(request: Request) -> list[str]:
     escaped = {name: re.sub(r'["\\$]', r"\\\g<0>", one) for name, one in _settings(request).items()}
+    if request.preload and "LD_PRELOAD" not in request.change:
+        escaped["LD_PRELOAD"] += _AND_THE_REST
     return [f'ENV {name}="{value}"' for name, value in escaped.items()]
 
 
@@ -249,19 +305,24 @@ def _unset_steps(report: Report) -> list[str]:
 
 
 _DOCKERFILE = Format(
-    _write_dockerfile, lambda name, value: _first_of(value), steps_left=_unset_steps
+    _write_dockerfile,
+    lambda name, value: _first_of(value),
+    steps_left=_unset_steps,
+    preload_steps=[_IN_IMAGE],
 )
 _ENV_FILE = Format(
     lambda request: [f"{name}={value}" for name, value in _settings(request).items()],
     # Docker takes these as they are, but Compose and systemd, which read the same file, do not.
     lambda name, value: _first_of(value, r"""["'\\$]|^\s|\s$|\s#"""),
     steps_left=_unset_steps,
+    preload_steps=[_IN_IMAGE, _REPLACES],
 )
 _KUBERNETES = Format(
     _write_kubernetes,
     lambda name, value: _first_of(value),
     nothing=["env: []"],
     steps_left=_unset_steps,
+    preload_steps=[_IN_IMAGE, _REPLACES],
 )
 
 FORMATS: dict[str, Format] = {

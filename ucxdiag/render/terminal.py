@@ -7,7 +7,7 @@ from ucxdiag.render.brief import brief_sections
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.findings import findings_text, verdict_line
 from ucxdiag.render.grid import Column, Grid
-from ucxdiag.render.sections import body_sections, fix_section, report_page
+from ucxdiag.render.sections import body_sections, fix_sections, report_page
 from ucxdiag.text import WIDTH, printable, shortened, wrap
 
 _LONGEST_ROW_NAME = 30
@@ -29,7 +29,7 @@ _STYLES = {
 def report_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
     """Every section, or about a screen. It ends in a newline."""
     if verbose:
-        sections = [*body_sections(report, compact=True), fix_section(report)]
+        sections = [*body_sections(report, compact=True), *fix_sections(report)]
         return page_text(report_page(report, sections), colour)
     page = report_page(report, brief_sections(report))
     more = "For the grid and the evidence, add --verbose, or run `ucxdiag report` on a --json file."

@@ -16,7 +16,7 @@ from ucxdiag.findings.speed import way_round
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Recommendation, testing_aids
+from ucxdiag.model.settings import Recommendation, describe, testing_aids
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
 from ucxdiag.text import host_words, some
@@ -122,6 +122,8 @@ def why_no_change(report: Report) -> str:
         return "No recommendation: the run stopped before it could verify one."
     if shown_status(report) == "unknown":
         return "No recommendation: nothing could be tested. The findings say what is missing."
+    if report.verified_guard:
+        return "No setting that was tried helps, but the guard does."
     if advice is None and failing and all(cell.intermittent for cell in failing):
         return "No fix: the failure comes and goes, so a pass with other settings may be luck."
     if report.status == "critical" or (advice is None and failing):
@@ -144,8 +146,11 @@ def next_step(report: Report) -> str:
     # A fix for some cells does not come before a graver fault that it leaves.
     grave = [one for one in report.findings if one.severity == "critical" and one.next_step]
     cured = report.site_mpi and report.site_mpi.cured_by_fix
-    if advice and grave and not cured and set(grave[0].cells).isdisjoint(advice.fixes):
+    best = report.verified_guard or advice
+    if best and grave and not cured and set(grave[0].cells).isdisjoint(best.fixes):
         return grave[0].next_step
+    if step := _guard_step(report):
+        return step
     if advice and change:
         opt_in = advice.scope == "affected-jobs"
         where = "an opt-in module for the affected jobs" if opt_in else "the site's module"
@@ -158,6 +163,22 @@ def next_step(report: Report) -> str:
     if shown_status(report) == "ok":
         return "Nothing to change. Keep a report (`--json`) to `diff` with after the next upgrade."
     return next(steps, "`ucxdiag doctor` shows what loads here and what is missing.")
+
+
+def _guard_step(report: Report) -> str | None:
+    """The guard comes first only where it cures more than the fix, or is known to cost less."""
+    guard, fix = report.verified_guard, report.recommendation
+    if not (guard and report.guard):
+        return None
+    alike = fix and report.verified_change and set(guard.fixes) <= set(fix.fixes)
+    if alike and not (guard.is_cheap and is_dear(fix)):
+        return None
+    whom = "the affected jobs" if guard.scope == "affected-jobs" else "GPU jobs"
+    rest = f", with {describe(guard.change)}" if guard.change else ""
+    how = "`ucxdiag recommend REPORT --guard` writes a module file"
+    if len(report.guard.paths) > 1:
+        how = "Start each rank with `ucxdiag guard --`"
+    return f"Preload the guard in {whom}{rest}. {how}."
 
 
 def draining_limits(report: Report) -> list[str]:
@@ -209,6 +230,11 @@ def _gains(advice: Recommendation, report: Report) -> list[str]:
                 f"({now.bandwidth.median:.1f} GB/s)."
             ]
     return []
+
+
+def is_dear(advice: Recommendation | None) -> bool:
+    """Whether its cost was measured, and is not known to be small."""
+    return advice is not None and advice.latency_ratio is not None and not advice.is_cheap
 
 
 def cost_words(advice: Recommendation) -> str:

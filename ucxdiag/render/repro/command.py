@@ -7,6 +7,7 @@ from pathlib import PurePath
 from ucxdiag.axes import TRANSPORTS
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
+from ucxdiag.model.guard import NO_GUARD, has_guard, variables_of
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Mpi
@@ -38,7 +39,7 @@ def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> st
         [*start, "env"],
         *(["-u", name] for name, value in variables.items() if value is None),
         *([f"{name}={value}"] for name, value in variables.items() if value is not None),
-        ["python3", SCRIPT_FILE],
+        [*["ucxdiag", "guard", "--"] * _was_guarded(cell, report), "python3", SCRIPT_FILE],
     ]
     return " \\\n    ".join(map(shlex.join, lines))
 
@@ -49,6 +50,11 @@ def command_file(command: str) -> str:
         "# Load the same MPI, UCX and Python as for the run. To try a fix, edit these settings.\n"
         f'cd -- "$(dirname -- "$0")" || exit\nexec {command}\n'
     )
+
+
+def _was_guarded(cell: Cell, report: Report) -> bool:
+    by_site = report.guard is not None and report.guard.outcome == "in-use"
+    return has_guard(cell.settings) or (by_site and not NO_GUARD.items() <= cell.settings.items())
 
 
 def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Change:
@@ -66,7 +72,7 @@ def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Chan
         layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
     # From 1.20, UCX prints no backtrace unless asked to.
     telling = {"UCX_HANDLE_ERRORS": "bt", **({ROUTE_SETTING: "y"} if cell.crawls else {})}
-    return {**site, **telling, **layer, **cell.settings}
+    return {**site, **telling, **layer, **variables_of(cell.settings)}
 
 
 def _launcher(mpi: Mpi, two_hosts: bool) -> list[str]:
