@@ -205,7 +205,7 @@ def test_no_snippet_is_written_for_hosts_whose_paths_differ(cli):
 
 @pytest.mark.parametrize("asked", [False, True])
 def test_a_site_that_preloads_it_is_told_so_and_its_control_runs_without(asked):
-    site = Site(cured_by_guard("graph"), environment={})
+    site = Site(cured_by_guard("graph"))
     site.mpi_settings["guard"] = "preloaded"
     for survey in site.surveys.values():
         survey.guard = GuardHere(path=GUARD_PATH, in_use=True)
@@ -237,7 +237,7 @@ def test_redaction_hides_its_path_and_keeps_its_outcome(cli):
 def test_a_reproducer_of_its_cell_preloads_it(cli, tmp_path):
     report = Site(leaves_graph).matrix(guard=True)
     guarded = cli("repro", report, "graph/guard=preloaded", "-o", tmp_path / "a").out
-    assert guarded.endswith(" ucxdiag guard -- python3 repro.py\n\n")
+    assert guarded.endswith(" ucxdiag guard -- python3 repro.py\n")
     assert "guard=" not in (tmp_path / "a/run.sh").read_text()
     assert "guard --" not in cli("repro", report, "graph/site", "-o", tmp_path / "b").out
 

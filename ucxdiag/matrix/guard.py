@@ -97,7 +97,9 @@ class GuardTrial:
         cells = self._own.cells
         if cells.cases or not any(one.on_gpu and one.tested for one in cells.as_set.values()):
             raise _not_tried("as the site is set, no GPU buffer was sent over its UCX")
-        left = (await cells.effect(self._own.fix)).remaining
+        # A fault that the fix repairs may have hidden a misdetection.
+        site, fixed = cells.as_set, await cells.under(self._own.fix)
+        left = [cell for key, cell in fixed.items() if key in site]
         if not (self._replaced or any(one.finding == "memtype-misdetect" for one in left)):
             raise self._why_not_needed()
         for survey in self._surveys:
@@ -135,9 +137,7 @@ class GuardTrial:
         left = [cell for cell in theirs.cured + theirs.sped_up if cell.key not in helped]
         if any(cell.key not in after for cell in left):
             raise _Failure("unconfirmed", "The guard is not verified: not all its cells could run.")
-        missed = [cell for cell in ours.cured if cell.finding == "memtype-misdetect"]
-        gains = missed if self._replaced else [one for one in missed if one not in theirs.cured]
-        if ground is self._own and not gains and (left or not self._replaced):
+        if ground is self._own and not await self._adds_a_cure():
             if self._said:
                 raise _Failure("stood-aside", "The guard stood aside, and cured nothing.")
             raise _Failure("no-cure", "The guard was not seen to cure anything.")
@@ -146,6 +146,13 @@ class GuardTrial:
                 "cures-less",
                 f"The guard cures less than the fix: it leaves {_named(left)}{ground.where}.",
             )
+
+    async def _adds_a_cure(self) -> bool:
+        """It gets no credit for what the rest of the fix does."""
+        cells = self._own.cells
+        alone = await cells.under(variables_of(self.change))
+        site, cured = cells.as_set, compare(alone, await cells.under(self.change)).cured
+        return any(cell.key in site for cell in cured)
 
     async def _prove(self, grounds: list[Ground]) -> Recommendation:
         """By the same search as any fix, with this one candidate."""
