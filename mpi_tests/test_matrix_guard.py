@@ -1,16 +1,30 @@
 """`matrix --guard` and `ucxdiag guard` on real MPI and UCX."""
 
+import subprocess
+
 import pytest
 from matrix_support import MPIEXEC, NEW, NO_GRACE, SEND, matrix, only
 
 MISSED = "async-ptsz"
+#: A site's own library. Beside the guard, it speaks as the guard does when it has something to say.
+NEIGHBOUR = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+__attribute__((constructor)) static void speak(void) {
+    if (strstr(getenv("LD_PRELOAD"), "libguard")) fputs("ucxdiag guard: beside it\n", stderr);
+}
+"""
 
 
 def test_what_the_matrix_proves_cures_a_program(stack, tmp_path):
-    site = {**NO_GRACE, "LD_PRELOAD": "libm.so.6"}
-    run = matrix(stack, NEW, tmp_path, *only("driver", MISSED), "--guard", env=site)
+    library = tmp_path / "neighbour.so"
+    compiler = ["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"]
+    subprocess.run(compiler, input=NEIGHBOUR, text=True, check=True)
+    site = {**NO_GRACE, "LD_PRELOAD": library}
+    run = matrix(stack, NEW, tmp_path, *only(MISSED), "--guard", env=site)
     guard = run.report["guard"]
-    assert guard["outcome"] == "proved", guard
+    assert guard["outcome"] == "proved" and 'It said: "beside it"' in guard["summary"], guard
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
     assert guard["fix"]["fixes"] == run.report["recommendation"]["fixes"]
 
@@ -26,12 +40,6 @@ def test_a_site_that_preloads_it_is_safe_and_its_control_still_fails(stack, tmp_
     run = matrix(stack, NEW, tmp_path, *options, launcher=launcher, env=NO_GRACE)
     assert (run.status, run.report["guard"]["outcome"]) == (0, "in-use"), run.text
     assert run.verdicts(purpose="control")["driver-dlsym"] == "segfault"
-
-
-def test_what_it_says_in_cells_that_pass_is_reported(stack, tmp_path):
-    site = {**NO_GRACE, "UCX_MEM_MMAP_HOOK_MODE": "reloc"}
-    run = matrix(stack, NEW, tmp_path, *only(MISSED), "--guard", env=site)
-    assert "It said:" in run.report["guard"]["summary"]
 
 
 @pytest.mark.parametrize("name", [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"])

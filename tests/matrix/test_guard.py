@@ -74,6 +74,7 @@ def test_without_the_option_it_never_runs_and_only_a_dear_fix_mentions_it():
 def test_the_fix_stays_first_unless_the_guard_costs_less(latency):
     report = Site(cured_by_guard("graph"), latency).matrix(guard=True)
     assert report.verified_guard and next_step(report).startswith("Put the fix in")
+    assert "so prefer" in screen(report) and "so prefer" not in screen(proved())
 
 
 def leaves_graph(run):

@@ -72,6 +72,12 @@ def test_a_legacy_code_page_is_refused_with_its_line(mark, tmp_path):
         read_plan(tmp_path / "site.toml")
 
 
+def test_the_guard_is_asked_for_with_a_bare_true(tmp_path):
+    assert read(tmp_path, "guard = true").guard
+    with pytest.raises(UserError, match="guard: expected true or false"):
+        read(tmp_path, 'guard = "false"')
+
+
 def test_values_keep_their_case_and_commas(tmp_path):
     plan = read(tmp_path, 'vary = ["UCX_TLS=sm,Self", "ucx_tls=a=b"]')
     assert plan.vary == {"UCX_TLS": ["sm,Self", "a=b"]}

@@ -56,6 +56,10 @@ def guard_sections(report: Report, *, brief: bool = False) -> list[Section]:
 
 def _beside_the_fix(guard: Recommendation, report: Report) -> list[str]:
     fix = report.recommendation
-    if fix and report.verified_change and fix.is_cheap and set(guard.fixes) <= set(fix.fixes):
-        return ["The fix costs little too, and needs no library, so prefer that."]
-    return []
+    if not (fix and report.verified_change):
+        return []
+    if not set(guard.fixes) <= set(fix.fixes):
+        return ["It cures cells that the fix leaves."]
+    if fix.is_cheap:
+        return ["The fix costs little, and needs no library, so prefer that."]
+    return [] if guard.is_cheap else ["It was not seen to be cheap here, so prefer the fix."]

@@ -15,6 +15,7 @@ from ucxdiag.findings.hosts import VERSIONS, differences, usual_stack
 from ucxdiag.findings.speed import way_round
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.guard import has_guard
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, describe, testing_aids
 from ucxdiag.model.stack import Stack
@@ -277,9 +278,10 @@ def scope_words(report: Report) -> list[str]:
             "again to see who else needs this."
         ]
     if advice.scope == "affected-jobs":
+        pays = "" if has_guard(advice.change) else ", and every job that loads it pays"
         return [
-            "Only the affected jobs need it, and every job that loads it pays. Make it an opt-in "
-            "module for those programs, not the site's default."
+            f"Only the affected jobs need it{pays}. Make it an opt-in module for those programs, "
+            "not the site's default."
         ]
     if advice.edge_only and not advice.is_cheap:
         return [
