@@ -22,6 +22,7 @@ COMMANDS = {
     "watch": "watch",
     "try": "try_",
     "imports": "imports",
+    "guard": "guard",
     "recommend": "recommend",
     "report": "report",
     "diff": "diff",
