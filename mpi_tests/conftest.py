@@ -10,6 +10,7 @@ from rig.hosts import Hosts
 from rig.runner import Runner
 from rig.slurm import require_slurm, start_slurm
 from support import skip_outside_ci
+from watch_support import scene, watch  # noqa: F401
 
 
 @pytest.hookimpl(wrapper=True)

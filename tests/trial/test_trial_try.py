@@ -248,9 +248,41 @@ def test_the_text_is_safe_for_a_terminal(tmp_path):
         (["--vary", "UCX_TLS", "--", "true"], "NAME=VALUE"),
         (["--repeat", "0", "--", "true"], "--repeat"),
         (["--"], "COMMAND"),
+        (["--fail-on", "(", "--", "true"], "no regular expression"),
+        (["--fail-on", "nan|", "--", "true"], "matches even an empty line"),
     ],
 )
 def test_bad_input(tmp_path, arguments, message):
     done = ucxdiag("try", *arguments, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (3, "")
     assert message in done.stderr
+
+
+def test_wrong_results_fail_on_request_even_in_the_part_of_a_log_that_is_left_out(attempt):
+    script = '[ "$UCX_MEMTYPE_CACHE" = n ] || printf "norm = nan"'
+    result = attempt(script, "--fail-on", "= nan$")
+    assert change(result) == {"UCX_MEMTYPE_CACHE": "n"}
+    assert result["findings"][0]["evidence"][0] == "norm = nan"
+    flood = "head -c 26000000 /dev/zero; echo; echo nan; head -c 5000000 /dev/zero"
+    result = attempt(f"[ -e seen ] && exit; touch seen; {flood}", "--fail-on", "^nan")
+    assert result["runs"][0]["endings"] == {"output matches --fail-on": 1}
+
+
+def test_a_change_that_fails_early_is_not_taken_for_a_command_that_cannot_run_twice(attempt):
+    result = attempt(f'[ -z "$UCX_ODD" ] || exit 4; {NEEDS_CACHE_OFF}', "--vary", "UCX_ODD=1")
+    assert change(result) == {"UCX_MEMTYPE_CACHE": "n"}
+
+
+def test_a_threshold_that_cures_an_unwatched_hang_comes_with_a_warning(attempt):
+    script = '[ -n "$UCX_RNDV_THRESH" ] || exec sleep 99'
+    result = attempt(script, "--vary", "UCX_RNDV_THRESH=inf", "--timeout", 0.2)
+    assert (change(result), result["ids"][-1]) == (
+        {"UCX_RNDV_THRESH": "inf"},
+        "cure-hides-deadlock",
+    )
+
+
+def test_a_program_that_cannot_load_the_watch_is_tried_without(attempt):
+    complaint = "version GLIBC_2.99 not found (required by ${LD_PRELOAD%%:*})"
+    script = f'case $LD_PRELOAD in *libwatch*) echo "{complaint}"; exit 1;; esac'
+    assert attempt(script)["exit"] == 0

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from ucxdiag.cli.options import TAKES_A_COMMAND
 from ucxdiag.errors import Unavailable, UserError
 from ucxdiag.text import printable
 
-#: Options after the command's first word are the command's, even without `--`.
-SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
+SETTINGS = TAKES_A_COMMAND
 
 
 def command(
@@ -48,10 +48,8 @@ def command(
     # A plain program needs no shell in front of it, which would drop exported functions.
     if rank_programs(words) or after_env(words, 0, len(words)):
         words = launch.command
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores them, and exec would keep that.
+    # Python ignores these, and exec would keep that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(words[0], words, launch.environment)

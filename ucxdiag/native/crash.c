@@ -67,10 +67,14 @@ void ucxdiag_report_crashes(int descriptor)
     static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
     struct sigaction action = {.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_RESETHAND};
     void *frame;
-    /* libucs_signal replaces sigaction with one that protects UCX's handlers. */
-    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
-    __typeof__(sigaction) *install = libc ? dlsym(libc, "sigaction") : sigaction;
+    static __typeof__(sigaction) *install;
 
+    /* libucs_signal replaces sigaction with one that protects UCX's handlers. Only once, since
+     * each dlopen makes UCX's `reloc` hooks, and so the guard, do their work again. */
+    if (!install) {
+        void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
+        install = libc ? dlsym(libc, "sigaction") : sigaction;
+    }
     /* The first call loads the unwinder, which is not safe in a handler. */
     backtrace(&frame, 1);
     channel = descriptor;
