@@ -11,9 +11,9 @@ GUARD = ["ucxdiag", "guard", "--"]
 #: A libucp and a libucs of a release to come, whose cache knows nothing.
 FUTURE_UCX = """
 int ucs_status_string(void) { return 0; }
-signed char ucs_memtype_cache_lookup(void *address) { return -12; }
+signed char ucs_memtype_cache_lookup(void *address, long size) { return -12; }
 void ucp_get_version(int *major, int *minor, int *patch) { *major = 1, *minor = MINOR, *patch = 0; }
-int detect(void *address) { return ucs_memtype_cache_lookup(address); }
+int detect(void *address) { return ucs_memtype_cache_lookup(address, 8); }
 """
 ASKS_ABOUT_A_GPU_BUFFER = """
 import ctypes as C

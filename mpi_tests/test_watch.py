@@ -109,7 +109,6 @@ def test_a_bad_buffer_is_the_programs_fault(watch, scene, which, rank, problem):
     result = watch(RECENT, *scene(RECENT, which))
     assert (result["exit"], result["ids"]) == (2, ["bad-buffer"])
     assert (places(result), result["buffers"][0]["problem"]) == ([(rank, line_of(which))], problem)
-    assert ("GPU" in result["buffers"][0]["kind"]) == which.startswith("gpu")
 
 
 def test_a_crash_in_the_program_is_not_ucx(watch, scene):

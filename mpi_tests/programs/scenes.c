@@ -123,7 +123,8 @@ static void on_gpu(const char *scene)
         }
         for (int i = 0; i < 20; i++) {
             if (!fork()) {
-                _exit(munmap(mmap(NULL, LARGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), LARGE));
+                /* No more than this: UCX's own munmap hook can wait for ever in a child. */
+                _exit(execlp("true", "true", NULL));
             }
             MUST(wait(&status) > 0 && !status);
         }

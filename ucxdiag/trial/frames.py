@@ -15,7 +15,11 @@ from ucxdiag.process.children import Child, first_of
 _NATIVE = re.compile(r"([0-9a-f]+) (\S+) (.+)")
 _PYTHON = re.compile(r'\s*File "(.+)", line (\d+) in (.+)')
 _SOURCE_LINE = re.compile(r"(.+):([1-9]\d*)( \(discriminator \d+\))?")
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|/libffi[.-]|^<frozen ")
+#: Packages, and the layers between a program and UCX.
+_INSTALLED = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|^<frozen "
+    r"|/lib(ffi|nixl|plugin_UCX|ucxx)[._-]|/(nixl(_cu\d+)?|ucxx|mpi4py)/(_\w+|MPI)\."
+)
 _OURS = re.compile(r"/lib(watch|guard)\.abi3\.so$")
 _MOST_SHOWN = 3
 _SECONDS_FOR_LINES = 60

@@ -204,6 +204,9 @@ bool watch_lookup(const struct lookup *lookup)
     } else if (site.in_libucp && stale && cpu_can(READS, address)) {
         report("stale", &buffer, NULL);
     }
+    for (unsigned i = 0; entry != NO_ENTRY && i < CURED && i < cures; i++) {
+        cured[i] = cured[i] == address ? 0 : cured[i]; /* A hook has seen a new allocation there. */
+    }
     if (missed && options.cure && cured[(cures - 1) % CURED] != address) {
         cured[cures++ % CURED] = address;
     }
