@@ -37,9 +37,11 @@ static void finish(void *request)
 int main(int argc, char **argv)
 {
     ucp_params_t features = {UCP_PARAM_FIELD_FEATURES,
-                             UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_RMA | UCP_FEATURE_AM};
+                             UCP_FEATURE_TAG | UCP_FEATURE_STREAM |
+                                 UCP_FEATURE_RMA | UCP_FEATURE_AM};
     ucp_ep_params_t peer = {UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
-    ucp_mem_map_params_t map = {UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH, host, SIZE};
+    ucp_mem_map_params_t map = {UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                host, SIZE};
     void *callback = ignore, *cuda, *packed, *receive;
     ucp_context_h context;
     ucp_mem_h handle;

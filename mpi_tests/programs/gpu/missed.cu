@@ -9,6 +9,9 @@
 #include <vector>
 
 #define MUST(call) ((call) ? (printf("failed: " #call "\n"), exit(5)) : (void)0)
+#define MOVE(buffer, size) \
+    (rank ? MPI_Recv(buffer, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE) \
+          : MPI_Send(buffer, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD))
 const size_t SIZE = 1 << 20, EDGE = 258;
 
 __device__ char variable[SIZE];
@@ -75,12 +78,13 @@ int main(int argc, char **argv)
     exchange(host.data(), other.data(), 65536, rank);
     char *buffer = allocate(argv[1], rank);
     if (argc > 2) {
-        auto notify = (int (*)(void *, size_t))dlsym(dlopen(argv[2], RTLD_LAZY), "ucxdiag_notify_buffer");
+        void *guard = dlopen(argv[2], RTLD_LAZY);
+        auto notify = (int (*)(void *, size_t))dlsym(guard, "ucxdiag_notify_buffer");
         MUST(notify(buffer, SIZE));
     }
     for (size_t size : {(size_t)8, (size_t)4096, SIZE}) {
         MUST(cudaMemset(buffer, rank ? 0 : 7, SIZE) || cudaDeviceSynchronize());
-        rank ? MPI_Recv(buffer, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE) : MPI_Send(buffer, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD); // passed
+        MOVE(buffer, size); // passed
         MUST(cudaMemcpy(host.data(), buffer, size, cudaMemcpyDeviceToHost));
         MUST(host[0] != 7 || host[size - 1] != 7);
         MPI_Barrier(MPI_COMM_WORLD);

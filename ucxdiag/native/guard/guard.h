@@ -29,6 +29,10 @@ EXPORTED int ucxdiag_guard_covers(const void *address);
 
 #pragma GCC visibility push(hidden)
 
+/* ranges.c: whether the map is complete and lacks the address. It reads this library's own map,
+ * which is the shared one in the library that UCX calls. */
+bool is_surely_not_drivers(word address);
+
 /* driver.c */
 
 enum memory_type { HOST, CUDA, CUDA_MANAGED };

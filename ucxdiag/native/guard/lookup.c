@@ -7,6 +7,7 @@
 
 /* To a release with private caches, this type means "ask". */
 enum { OLD_UNKNOWN_TYPE = 5, UNKNOWN_DEVICE = 255 };
+enum { USUAL_CALLERS = 512 };
 
 typedef int8_t lookup_function(word, word, word, word, word, word);
 
@@ -56,7 +57,8 @@ static void meet(struct copy *libucs)
     }
     if (!__atomic_exchange_n(&libucs->announced, true, __ATOMIC_ACQ_REL) && !is_known(libucs) &&
         guarding && version[0] && loaded_driver()) {
-        dprintf(STDERR_FILENO, "ucxdiag guard: UCX %u.%u.%u is not known to it, so it does nothing\n",
+        dprintf(STDERR_FILENO,
+                "ucxdiag guard: UCX %u.%u.%u is not known to it, so it does nothing\n",
                 version[0], version[1], version[2]);
     }
     errno = saved;
@@ -89,9 +91,29 @@ bool is_cached(const struct lookup *lookup, word address)
                : real(address, 1, (word)answer, 0, 0, 0) == UCS_OK;
 }
 
-int guarded_lookup(word a, word b, word c, word d, word e, word f)
+/* Host messages are to cost no more, so one UCX's callers get a short way round `full_lookup`. */
+static lookup_function *usual_lookup;
+static word usual_callers[USUAL_CALLERS];
+
+static word *place_of(word caller)
 {
-    struct call_site site = call_site(__builtin_return_address(0), LIBUCS);
+    return &usual_callers[(caller ^ caller >> 8) % USUAL_CALLERS];
+}
+
+static void note_usual(word caller, lookup_function *real)
+{
+    lookup_function *first = NULL;
+
+    if (__atomic_compare_exchange_n(&usual_lookup, &first, real, false, __ATOMIC_ACQ_REL,
+                                    __ATOMIC_ACQUIRE) || first == real) {
+        STORE(*place_of(caller), caller);
+    }
+}
+
+static __attribute__((noinline)) int full_lookup(word a, word b, word c, word d, word e, word f,
+                                                 word caller)
+{
+    struct call_site site = call_site((void *)caller, LIBUCS);
     lookup_function *real =
         site.copy ? real_function(site.copy, CACHE_LOOKUP, "ucs_memtype_cache_lookup") : NULL;
     int status = real ? real(a, b, c, d, e, f) : NO_CACHE;
@@ -106,15 +128,30 @@ int guarded_lookup(word a, word b, word c, word d, word e, word f)
         return status;
     }
     bool old = has_private_caches(site.copy), cached = status == UCS_OK;
+    if (guarding && !watch_lookup && !old && !LOAD(*place_of(caller))) {
+        note_usual(caller, real);
+    }
     int *type = (int *)(old ? d : c);
     struct lookup lookup = {site, a, old ? b : a, old ? c : b, cached ? *type : NO_ENTRY};
-    if (!must_ask(lookup.address, lookup.size, cached) && !(watch_lookup && watch_lookup(&lookup))) {
+    if (!must_ask(lookup.address, lookup.size, cached) &&
+        !(watch_lookup && watch_lookup(&lookup))) {
         return status;
     }
     if (old) {
         *type = OLD_UNKNOWN_TYPE;
     }
     return old ? UCS_OK : NO_CACHE;
+}
+
+int guarded_lookup(word a, word b, word c, word d, word e, word f)
+{
+    word caller = (word)__builtin_return_address(0);
+
+    if (LOAD(*place_of(caller)) == caller && is_surely_not_drivers(a)) {
+        int status = usual_lookup(a, b, c, 0, 0, 0);
+        return status == UCS_OK ? NO_CACHE : status;
+    }
+    return full_lookup(a, b, c, d, e, f, caller);
 }
 
 EXPORTED extern __typeof__(guarded_lookup) ucs_memtype_cache_lookup

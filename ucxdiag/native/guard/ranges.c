@@ -39,11 +39,16 @@ static bool make_map(void)
     return true;
 }
 
-enum range ucxdiag_range_at(word address)
+static enum range range_at(word address)
 {
     uint8_t *chunks = LOAD(map);
 
     return chunks && address / CHUNK < CHUNKS ? LOAD(chunks[address / CHUNK]) : NOT_DRIVERS;
+}
+
+enum range ucxdiag_range_at(word address)
+{
+    return range_at(address);
 }
 
 /* It is never undone: UCX caches what the driver tells it, and may not see that memory freed. */
@@ -91,7 +96,8 @@ static long pass_on(int which, word a, word b, word c, word d, word e, word f)
     return result;
 }
 
-static long mapped(int which, word wish, word size, word protection, word flags, word fd, word offset)
+static long mapped(int which, word wish, word size, word protection, word flags, word fd,
+                   word offset)
 {
     long start = pass_on(which, wish, size, protection, flags, fd, offset);
 
@@ -199,16 +205,26 @@ void ucxdiag_ranges_follow(void)
     }
 }
 
-enum following ucxdiag_ranges_state(void)
+/* UCX's `reloc` hooks write to the same slots, again at any dlopen. */
+static bool has_slots(void)
 {
-    if (LOAD(state) == FOLLOWING) {
-        for (unsigned i = 0; i < hook_count; i++) {
-            /* UCX's `reloc` hooks write to the same slots, again at any dlopen. */
-            if (LOAD(*hooks[i].slot) != hooks[i].wrapper) {
-                take_over(FOLLOWING);
-                break;
-            }
+    for (unsigned i = 0; i < hook_count; i++) {
+        if (LOAD(*hooks[i].slot) != hooks[i].wrapper) {
+            return false;
         }
     }
+    return true;
+}
+
+enum following ucxdiag_ranges_state(void)
+{
+    if (LOAD(state) == FOLLOWING && !has_slots()) {
+        take_over(FOLLOWING);
+    }
     return LOAD(state);
+}
+
+bool is_surely_not_drivers(word address)
+{
+    return LOAD(state) == FOLLOWING && has_slots() && range_at(address) == NOT_DRIVERS;
 }

@@ -107,7 +107,8 @@ void say_allocating_call(int record, struct allocation allocation)
     struct made found = *place_of(allocation.base);
 
     /* The id tells it from an earlier allocation at the same address. */
-    if (found.name && found.address == allocation.base && (!found.id || found.id == allocation.id)) {
+    if (found.name && found.address == allocation.base &&
+        (!found.id || found.id == allocation.id)) {
         say(record, "allocator %s", found.name);
         say_code(record, "allocated_at", found.caller);
     }

@@ -71,7 +71,8 @@ static void report(const char *problem, const struct buffer *buffer, const struc
     }
     record = record_begin(problem);
     say_buffer(record, buffer);
-    say(record, "start_is_cached %d", lookup && allocation.base && is_cached(lookup, allocation.base));
+    say(record, "start_is_cached %d",
+        lookup && allocation.base && is_cached(lookup, allocation.base));
     say(record, "base %lu", allocation.base);
     say(record, "allocated %lu", allocation.size);
     say(record, "pooled %d", allocation.pool != 0);
@@ -163,7 +164,8 @@ void check_buffer(struct buffer *buffer)
     if (!same_pages) {
         ucxdiag_ranges_follow();
     }
-    buffer->type = was_host && !may_be_drivers(buffer->address) ? HOST : driver_type(buffer->address);
+    buffer->type =
+        was_host && !may_be_drivers(buffer->address) ? HOST : driver_type(buffer->address);
     *slot = *buffer;
     if (buffer->type != HOST) {
         check_gpu_memory(buffer, before.address != buffer->address || before.size != buffer->size);
@@ -236,7 +238,8 @@ EXPORTED void ucs_memtype_cache_update(word a, word b, word c, word d, word e, w
 
 void say_fault_address(int record, word address)
 {
-    const struct buffer *holder = passing && address - passing->address < passing->size ? passing : NULL;
+    const struct buffer *holder =
+        passing && address - passing->address < passing->size ? passing : NULL;
 
     for (unsigned i = 0; i < RECENT && !holder; i++) {
         holder = address - recent[i].address < recent[i].size ? &recent[i] : NULL;

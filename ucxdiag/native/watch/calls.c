@@ -41,7 +41,8 @@ enum datatype_in { BYTES, ARGUMENT, PARAMETERS, MAP_PARAMETERS };
 enum { EACH_CALL(INDEX) CALLS };
 _Static_assert((int)CALLS <= (int)MAX_FUNCTIONS, "each copy has room for every call");
 
-#define DESCRIBE(name, use, buffer, datatype_in, datatype) {#name, use, datatype_in, buffer, datatype},
+#define DESCRIBE(name, use, buffer, datatype_in, datatype) \
+    {#name, use, datatype_in, buffer, datatype},
 static const struct call {
     const char *name;
     enum use use;

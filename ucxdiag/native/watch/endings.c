@@ -56,7 +56,8 @@ static bool means_death(const struct sigaction *action)
         }
     }
     return action->sa_handler == SIG_DFL ||
-           (python && owner == object_at(python) && action->sa_flags & SA_NODEFER); /* faulthandler */
+           /* Python's faulthandler. */
+           (python && owner == object_at(python) && action->sa_flags & SA_NODEFER);
 }
 
 static void on_exit_with(int status, void *unused)
@@ -103,12 +104,15 @@ static void on_deadline(int number, siginfo_t *info, void *context)
 /* Each rank keeps its own time, since ucxdiag cannot signal one on another host. */
 void watch_deadline(void)
 {
-    struct sigaction found, ours = {.sa_sigaction = on_deadline, .sa_flags = SA_SIGINFO | SA_RESTART};
+    struct sigaction found;
+    struct sigaction ours = {.sa_sigaction = on_deadline, .sa_flags = SA_SIGINFO | SA_RESTART};
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = DEADLINE_SIGNAL};
-    struct itimerspec when = {.it_value = {options.deadline / 1000, options.deadline % 1000 * 1000000}};
+    struct itimerspec when = {
+        .it_value = {options.deadline / 1000, options.deadline % 1000 * 1000000}};
     int timer;
 
-    if (!options.deadline || sigaction(DEADLINE_SIGNAL, NULL, &found) || found.sa_handler != SIG_DFL) {
+    if (!options.deadline || sigaction(DEADLINE_SIGNAL, NULL, &found) ||
+        found.sa_handler != SIG_DFL) {
         return;
     }
     prepare_unwinder();

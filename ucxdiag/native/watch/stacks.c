@@ -42,7 +42,8 @@ static void say_python_stack(int record, bool in_signal_handler)
     int (*lock)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Ensure");
     void (*unlock)(int) = dlsym(RTLD_DEFAULT, "PyGILState_Release");
     void *(*import)(const char *) = dlsym(RTLD_DEFAULT, "PyImport_ImportModule");
-    void *(*call)(void *, const char *, const char *, ...) = dlsym(RTLD_DEFAULT, "PyObject_CallMethod");
+    void *(*call)(void *, const char *, const char *, ...) =
+        dlsym(RTLD_DEFAULT, "PyObject_CallMethod");
     void (*forget_error)(void) = dlsym(RTLD_DEFAULT, "PyErr_Clear");
 
     if (!this_thread || !is_running || !is_running() || !this_thread()) {

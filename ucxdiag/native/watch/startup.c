@@ -133,13 +133,17 @@ void time_detection(void)
     if (!cache_is_off && !(cache && *cache)) {
         return;
     }
-    int8_t (*lookup)(void *, size_t, word *) = symbol_in(libucs->library, "ucs_memtype_cache_lookup");
-    void (*ask)(void *, void *, size_t, word *) = symbol_in(last_libucp, "ucp_memory_detect_slowpath");
+    /* Through a guard that stands before this library, but not through the watching. */
+    int8_t (*lookup)(void *, size_t, word *) = dlsym(RTLD_DEFAULT, "ucs_memtype_cache_lookup");
+    if (object_at(lookup) == object_at(time_detection)) {
+        lookup = symbol_in(libucs->library, "ucs_memtype_cache_lookup");
+    }
+    void (*ask)(void *, void *, size_t, word *) =
+        symbol_in(last_libucp, "ucp_memory_detect_slowpath");
     for (int round = 0; lookup && ask && round < ROUNDS; round++) {
         long start = nanoseconds(), spent;
         for (int i = 0; i < LOOKUPS; i++) {
-            if (lookup(host, sizeof host, answer) != NO_ELEMENT ||
-                ucxdiag_guard_covers(host)) {
+            if (lookup(host, sizeof host, answer) != NO_ELEMENT) {
                 ask(last_context, host, sizeof host, answer);
             }
         }
