@@ -14,7 +14,7 @@ from ucxdiag.matrix.advice import Advice, Adviser, anticipate
 from ucxdiag.matrix.causes import settle_refusals
 from ucxdiag.matrix.columns import Columns, Results
 from ucxdiag.matrix.cost import Timings, measure_latency, priced, where_to_measure
-from ucxdiag.matrix.guard import Ground, GuardTrial, in_use
+from ucxdiag.matrix.guard import Ground, GuardCheck, in_use
 from ucxdiag.matrix.layout import SITE, Layout, lay_out
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lost
@@ -120,7 +120,7 @@ class Campaign:
             members = [self.hub.surveys[rank] for pair in columns.pairs for rank in pair]
             self.guard = in_use(members)
             if self.plan.guard and not self.guard:
-                trial = GuardTrial(adviser.ground(fix), fix, members)
+                trial = GuardCheck(adviser.ground(fix), fix, members)
                 self.guard = await trial.run(partial(self._elsewhere, users, srun), timings.of)
         for cells in self.results.by_pair.values():
             settle_refusals(cells.values())

@@ -56,7 +56,7 @@ def in_use(surveys: Collection[Survey]) -> Guard | None:
     )
 
 
-class GuardTrial:
+class GuardCheck:
     def __init__(self, own: Ground, fix: Recommendation | None, surveys: list[Survey]) -> None:
         """`own` has the matrix's own cells, and `surveys` are those of the ranks that ran them."""
         self._own, self._surveys = own, surveys

@@ -90,7 +90,11 @@ def _kind(record: Record, problem: Problem) -> str:
     if problem == "unmapped":
         if record.in_drivers_range or record.memory:
             return "GPU memory that has been freed, or was never allocated"
-        return "memory that was freed, or never allocated" if record.address else "memory at a null pointer"
+        return (
+            "memory that was freed, or never allocated"
+            if record.address
+            else "memory at a null pointer"
+        )
     if problem == "read-only":
         return "read-only memory"
     if not record.memory:
