@@ -1,17 +1,27 @@
 """A failure that ignores the settings must not get a verified fix, in `matrix` or in `try`."""
 
 import asyncio
+import os
 import random
+from collections import defaultdict
+from functools import cache
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from simulated import Site, cache_costs, change_of, misses
 
 from ucxdiag.axes import ALLOCATORS
+from ucxdiag.cluster.ranks import Place
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.stack import Host
+from ucxdiag.model.trial import Ending
 from ucxdiag.trial import try_experiment
+from ucxdiag.trial.frames import Frame
+from ucxdiag.trial.readings import Run
+from ucxdiag.trial.watch_records import Process, Record
+from ucxdiag.trial.watching import Sighting
 
 RATES = [percent / 100 for percent in range(5, 100, 10)]
 NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
@@ -83,31 +93,50 @@ def test_a_cure_that_makes_another_cell_fail_now_and_then_is_no_cure():
 
 
 class Command:
-    """Stands in for the user's program."""
+    """Stands in for the user's program. If `watched`, each crash is seen to be a missed buffer."""
 
-    def __init__(self, fails):
-        self.command, self.pmls, self._fails = ["./app"], {}, fails
+    def __init__(self, fails, watched, obeys):
+        self.command, self.pmls, self._fails = ["env", "UCX_TLS=sm,self", "./app"], {}, fails
+        self._watched, self._obeys, self._runs = watched, obeys, defaultdict(list)
 
-    async def passes(self, tally):
-        failure = "SIGSEGV" if self._fails(tally.settings) else None
-        tally.count(failure)
-        if failure:
-            tally.statuses[failure] = 139
+    def runs_with(self, change):
+        return self._runs[frozenset(change.items())]
+
+    async def run(self, change, probes=None):
+        failed = self._fails(change)
+        setting = change.get("UCX_MEMTYPE_CACHE", "y") if self._obeys else "y"
+        sighting = seen(failed, setting) if self._watched else Sighting([])
+        ending = Ending(status=139 * failed, seconds=1)
+        return Run(ending, Path(os.devnull), sighting, "SIGSEGV" if failed else None)
+
+    async def passes(self, tally, note_pml=False):
+        run = await self.run(tally.settings)
+        self.runs_with(tally.settings).append(run)
+        tally.count(run.failure)
+        if run.failure:
+            tally.statuses[run.failure] = 139
             tally.findings = [finding("memtype-misdetect", confidence="high")]
-        return not failure
-
-    passes_watched = passes
+        return not run.failure
 
 
-@pytest.fixture
-def tried(monkeypatch):
+@cache
+def seen(missed, setting):
+    fields = {"buffers": 1, "on_gpu": 1, "opaque": 0, "largest_receive": 0, "sending": 0}
+    fields |= {"memory": 1, "number": 11, "frames": [Frame(library="libucp.so.0")]}
+    records = [Record(type="ucx", setting={"UCX_MEMTYPE_CACHE": setting}, **fields)]
+    records += [Record(type=one, **fields) for one in ("missed", "crash") if missed]
+    return Sighting([Process(Place(), "a", 0, records)])
+
+
+@pytest.fixture(params=[False, True], ids=["unwatched", "watched"])
+def tried(monkeypatch, request):
     async def inventory(_):
         return SimpleNamespace(host=Host(name="a"))
 
     monkeypatch.setattr(try_experiment, "take_inventory", inventory)
     with asyncio.Runner() as runner:
-        yield lambda fails: runner.run(
-            try_experiment.SettingsExperiment(Command(fails), [], 1).run()
+        yield lambda fails, obeys=False: runner.run(
+            try_experiment.SettingsExperiment(Command(fails, request.param, obeys), [], 1).run()
         )
 
 
@@ -119,4 +148,5 @@ def test_try_is_fooled_in_under_one_run_of_a_hundred(tried, rate):
 
 def test_try_always_finds_a_real_cure(tried):
     for _ in range(100):
-        assert change_of(tried(lambda change: not NO_CACHE.items() <= change.items())) == NO_CACHE
+        trial = tried(lambda change: not NO_CACHE.items() <= change.items(), obeys=True)
+        assert change_of(trial) == NO_CACHE

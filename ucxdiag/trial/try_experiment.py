@@ -183,10 +183,13 @@ class SettingsExperiment:
         first, *later = self._program.runs_with({})
         # In the first run, ranks on other hosts may have been out of sight.
         control = [first, *later] if first.sighting.is_whole or not first.failure else later
+        # A miss can come and go, so the change must be one that is known to prevent it.
+        asks_the_driver = CACHE_OFF.items() <= change.items() or PRELOAD in change
         return (
-            self._was_seen(MISDETECT)
+            asks_the_driver
+            and self._was_seen(MISDETECT)
             and all(run.failure and died_of_misdetection(run.sighting) for run in control)
-            and all(map(_passed_with_no_miss, self._program.runs_with(change)))
+            and all(_passed_with_no_miss(run, change) for run in self._program.runs_with(change))
         )
 
     async def screen(self, change: Change) -> Score:
@@ -208,6 +211,7 @@ class SettingsExperiment:
         return self._tallies.setdefault(frozenset(change.items()), new)
 
 
-def _passed_with_no_miss(run: Run) -> bool:
+def _passed_with_no_miss(run: Run, change: Change) -> bool:
     saw_gpu_buffers = run.sighting.is_whole and run.sighting.count("on_gpu")
-    return bool(not run.failure and saw_gpu_buffers and not misdetected(run.sighting))
+    flawed = run.failure or misdetected(run.sighting) or run.sighting.overrides(change)
+    return bool(saw_gpu_buffers and not flawed)
