@@ -56,7 +56,8 @@ def test_a_cure_that_leaves_ucx_is_pointed_out(attempt):
     command = [*MPIEXEC, *pinned, "python", SEND, "driver-dlsym"]
     vary = ["--vary", "UCX_RNDV_THRESH=nonsense"]
     _, ids, change = attempt("ompi4-ucx1.9", *command, env=site, options=vary)
-    assert (ids[-1], change) == ("cure-bypasses-ucx", {"UCX_RNDV_THRESH": "nonsense"})
+    assert ids[-2:] == ["cure-bypasses-ucx", "setting-overridden"]
+    assert change == {"UCX_RNDV_THRESH": "nonsense"}
 
 
 @pytest.mark.parametrize("name", ["ompi4-ucx1.9", "ompi5-ucx1.22", "mpich-ucx1.22"])

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, SEND
 from support import wait_for
-from watch_support import line_of, on_both_ranks, places
+from watch_support import SCENES, line_of, on_both_ranks, places
 
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 UCP_CALLS = PROGRAMS / "ucp_calls.c"
@@ -200,3 +200,21 @@ def test_under_srun(watch, scene, slurm):
     name, launcher = "mpich-ucx1.20", ["srun", "--mpi=pmi2", "-N2"]
     result = watch(name, *scene(name, "missed", launcher=launcher), runner=slurm(2, name).run)
     assert (result["program_exit"], places(result)) == (0, on_both_ranks(line_of("checked")))
+
+
+@pytest.mark.parametrize("inlining", ["noinline", "always_inline"])
+def test_a_wrapper_in_cudas_header_is_not_the_allocating_line(watch, scene, tmp_path, inlining):
+    # As cudaMallocAsync is, for every pointer type but void.
+    (tmp_path / "cuda_runtime.h").write_text(
+        "int cuMemAllocAsync_ptsz(char **, unsigned long, void *);\n"
+        f"__attribute__(({inlining})) static inline int typed(char **to, unsigned long size) {{\n"
+        "    return cuMemAllocAsync_ptsz(to, size, 0);\n"
+        "}\n"
+    )
+    source = tmp_path / "typed.c"
+    call = "cuMemAllocAsync_ptsz(&buffer, size, NULL)"
+    source.write_text(SCENES.read_text().replace(call, "typed(&buffer, size)"))
+    # Given DWARF 5, addr2line 2.40 names the wrong file for a header's function that comes first.
+    flags = ["-gdwarf-4", "-D_GNU_SOURCE=", "-include", tmp_path / "cuda_runtime.h"]
+    result = watch(RECENT, *scene(RECENT, "missed", *flags, source=source))
+    assert result["buffers"][0]["allocated_at"] == [line_of("allocation", source)]

@@ -19,11 +19,11 @@ def line_of(word, source=SCENES):
 def scene(stack, tmp_path):
     """The command that plays a scene on a stack."""
 
-    def build(name, which, *flags, launcher=MPIEXEC):
+    def build(name, which, *flags, launcher=MPIEXEC, source=SCENES):
         program = tmp_path / "scenes"
         if not program.exists():
             options = ["-o", program, "-lcuda", "-pthread", *(flags or ["-g"])]
-            built = stack(name, "mpicc", SCENES, *options)
+            built = stack(name, "mpicc", source, *options)
             assert built.returncode == 0, built.stderr
         return [*launcher, str(program), which]
 

@@ -20,6 +20,8 @@ _INSTALLED = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|^<frozen "
     r"|/lib(ffi|nixl|plugin_UCX|ucxx)[._-]|/(nixl(_cu\d+)?|ucxx|mpi4py)/(_\w+|MPI)\."
 )
+#: Wrappers that are compiled into the program.
+_CUDA_HEADER = re.compile(r"/cuda_runtime(_api)?\.h\b")
 _OURS = re.compile(r"/lib(watch|guard)\.abi3\.so$")
 _MOST_SHOWN = 3
 _SECONDS_FOR_LINES = 60
@@ -44,7 +46,8 @@ class Frame(Struct, kw_only=True):
 
     @property
     def is_users(self) -> bool:
-        return self.owner == "application" and not _INSTALLED.search(self.library or self.file)
+        theirs = _INSTALLED.search(self.library or self.file) or _CUDA_HEADER.search(self.file)
+        return self.owner == "application" and not theirs
 
     @property
     def short(self) -> str:
@@ -106,7 +109,7 @@ class SourceLines:
     """Fills in frames with addr2line. Where that is not installed, they keep their offsets."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int], list[str]] = {}
+        self._known: dict[tuple[str, int], tuple[str, str]] = {}
 
     async def add_to(self, frames: Iterable[Frame]) -> None:
         wanted = [one for one in frames if one.library and one.is_users]
@@ -115,26 +118,31 @@ class SourceLines:
             if (frame.library, frame.offset) not in self._known:
                 new[frame.library].add(frame.offset)
         for library, offsets in new.items():
-            lines = await _addr2line(library, sorted(offsets))
-            for index, offset in enumerate(sorted(offsets)):
-                self._known[library, offset] = lines[2 * index : 2 * index + 2]
+            found = await _addr2line(library, sorted(offsets))
+            for offset in offsets:
+                places = found.get(offset) or [("??", "")]
+                own = (one for one in places if not _CUDA_HEADER.search(one[1]))
+                self._known[library, offset] = next(own, places[0])
         for frame in wanted:
-            function, place = self._known[frame.library, frame.offset] or ("??", "")
+            function, place = self._known[frame.library, frame.offset]
             frame.function = frame.function if function == "??" else function
             if match := _SOURCE_LINE.fullmatch(place):
                 frame.file, frame.line = match[1], int(match[2])
 
 
-async def _addr2line(library: str, offsets: list[int]) -> list[str]:
-    """A function and a place for each offset, or nothing."""
+async def _addr2line(library: str, offsets: list[int]) -> dict[int, list[tuple[str, str]]]:
+    """For each offset a function and a place, and then those that it is inlined into."""
     output = bytearray()
     with suppress(OSError):
-        words = ["addr2line", "-f", "-C", "-e", library, *map(hex, offsets)]
+        words = ["addr2line", "-a", "-i", "-f", "-C", "-e", library, *map(hex, offsets)]
         child = Child(words, os.environ, on_output=output.extend, attached=True)
         try:
             await first_of(child.output.ended, seconds=_SECONDS_FOR_LINES)
         finally:
             child.kill()
-    lines = output.decode(errors="replace").splitlines()
-    lines = [line for line in lines if not line.startswith("addr2line: ")]
-    return lines if len(lines) == 2 * len(offsets) else []
+    text = re.sub("(?m)^addr2line: .*\n", "", output.decode(errors="replace"))
+    answers = (one.splitlines() for one in re.split("(?m)^0x(?=[0-9a-f]+$)", text)[1:])
+    return {
+        int(offset, 16): list(zip(lines[::2], lines[1::2], strict=False))
+        for offset, *lines in answers
+    }

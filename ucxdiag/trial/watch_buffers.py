@@ -70,6 +70,7 @@ def _crashes_in_buffers(sighting: Sighting, *, on_gpu: bool) -> Iterator[Seen]:
 
 def _named(seen: Seen, problem: Problem) -> NamedBuffer:
     process, record = seen
+    callers = record.allocated_at
     return NamedBuffer(
         rank=process.rank,
         host=process.host,
@@ -80,7 +81,7 @@ def _named(seen: Seen, problem: Problem) -> NamedBuffer:
         kind=_kind(record, problem),
         call=entry_point(record.frames) or record.call,
         used_at=users_places(record.frames),
-        allocated_at=[frame.short for frame in record.allocated_at],
+        allocated_at=(users_places(callers) or [frame.short for frame in callers])[:1],
         allocator=record.allocator,
         stack=whole_stack(record.frames),
     )

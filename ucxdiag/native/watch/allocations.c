@@ -1,5 +1,6 @@
 /* Which call made a buffer, where the program links to it. Each call goes on to where it went
  * before, so UCX's hooks see what they would have seen. */
+#include <execinfo.h>
 #include <string.h>
 
 #include "watch.h"
@@ -7,6 +8,8 @@
 /* Where the new address is. */
 enum answer { THROUGH_FIRST, IS_FIRST, IN_NODE_PARAMETERS };
 enum { NODE_PARAMETERS = 4, ADDRESS_IN_NODE_PARAMETERS = 14, REMEMBERED = 4096 };
+/* The nearest caller is often a wrapper in CUDA's own header. */
+enum { CALLERS = 3, OWN_FRAMES = 3 };
 
 /* Those that some release of UCX misses. */
 #define EACH_ALLOCATOR(X) \
@@ -35,7 +38,7 @@ static allocator *originals[ALLOCATORS];
 static struct made {
     word address, id;
     const char *name;
-    const void *caller;
+    const void *callers[CALLERS];
 } made[REMEMBERED];
 
 static struct made *place_of(word address)
@@ -50,8 +53,17 @@ static void remember(int index, enum answer answer, const word *arguments, const
                        : ((word *)arguments[NODE_PARAMETERS])[ADDRESS_IN_NODE_PARAMETERS];
     /* A graph's memory is not there until the graph runs. */
     word id = answer == IN_NODE_PARAMETERS ? 0 : driver_allocation(address).id;
+    struct made new = {address, id, names[index], {caller}};
+    void *frames[OWN_FRAMES + CALLERS];
+    int count = backtrace(frames, OWN_FRAMES + CALLERS), first = 0;
 
-    *place_of(address) = (struct made){address, id, names[index], caller};
+    while (first < count && frames[first] != caller) {
+        first++;
+    }
+    for (int i = 1; i < CALLERS && first + i < count; i++) {
+        new.callers[i] = frames[first + i];
+    }
+    *place_of(address) = new;
 }
 
 #define DEFINE(name, answer) \
@@ -110,6 +122,8 @@ void say_allocating_call(int record, struct allocation allocation)
     if (found.name && found.address == allocation.base &&
         (!found.id || found.id == allocation.id)) {
         say(record, "allocator %s", found.name);
-        say_code(record, "allocated_at", found.caller);
+        for (int i = 0; i < CALLERS && found.callers[i]; i++) {
+            say_code(record, "allocated_at", found.callers[i]);
+        }
     }
 }
