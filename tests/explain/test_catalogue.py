@@ -23,7 +23,7 @@ def test_an_entry_is_complete(entry):
 @pytest.mark.parametrize(
     ("id", "fix"),
     [
-        ("memtype-misdetect", "--cudart shared"),
+        ("memtype-misdetect", "before UCX 1.11, also link with `nvcc --cudart shared`"),
         ("mpi-not-cuda-aware", "-use_gpu_aware_mpi 0"),
         ("gpu-op-unsupported", "HCOLL_ENABLE_NBC=1"),
         ("exit-order-crash", "HCTR_RMM_SETTABLE=0"),
