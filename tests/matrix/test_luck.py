@@ -135,8 +135,8 @@ def tried(monkeypatch, request):
 
     monkeypatch.setattr(try_experiment, "take_inventory", inventory)
     with asyncio.Runner() as runner:
-        yield lambda fails, obeys=False: runner.run(
-            try_experiment.SettingsExperiment(Command(fails, request.param, obeys), [], 1).run()
+        yield lambda fails, obeys=False, varied=(): runner.run(
+            try_experiment.SettingsExperiment(Command(fails, request.param, obeys), varied, 1).run()
         )
 
 
@@ -144,6 +144,13 @@ def tried(monkeypatch, request):
 def test_try_is_fooled_in_under_one_run_of_a_hundred(tried, rate):
     trials = [tried(lambda _: random.random() < rate) for _ in range(500)]
     assert sum(bool(change_of(trial)) for trial in trials) < 5
+
+
+def test_a_library_that_the_user_preloads_is_not_taken_for_the_guard(tried):
+    preload = {"LD_PRELOAD": "libtcmalloc.so"}
+    trial = tried(lambda change: not preload.items() <= change.items(), varied=[preload])
+    assert change_of(trial) == preload
+    assert not trial.recommendation.confirmation.witnessed
 
 
 def test_try_always_finds_a_real_cure(tried):

@@ -184,7 +184,9 @@ class SettingsExperiment:
         # In the first run, ranks on other hosts may have been out of sight.
         control = [first, *later] if first.sighting.is_whole or not first.failure else later
         # A miss can come and go, so the change must be one that is known to prevent it.
-        asks_the_driver = CACHE_OFF.items() <= change.items() or PRELOAD in change
+        asks_the_driver = any(
+            cure.items() <= change.items() for cure in (CACHE_OFF, self._guard) if cure
+        )
         return (
             asks_the_driver
             and self._was_seen(MISDETECT)
