@@ -215,6 +215,6 @@ def test_a_wrapper_in_cudas_header_is_not_the_allocating_line(watch, scene, tmp_
     call = "cuMemAllocAsync_ptsz(&buffer, size, NULL)"
     source.write_text(SCENES.read_text().replace(call, "typed(&buffer, size)"))
     # Given DWARF 5, addr2line 2.40 names the wrong file for a header's function that comes first.
-    flags = ["-gdwarf-4", "-D_GNU_SOURCE=", "-include", tmp_path / "cuda_runtime.h"]
+    flags = ["-gdwarf-4", "-include", tmp_path / "cuda_runtime.h"]
     result = watch(RECENT, *scene(RECENT, "missed", *flags, source=source))
     assert result["buffers"][0]["allocated_at"] == [line_of("allocation", source)]
