@@ -5,6 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from ucxdiag.model.releases import Release, parse_release
+
 ComputeMode: TypeAlias = Literal["default", "exclusive-process", "prohibited"]
 
 
@@ -86,9 +88,9 @@ class Ucx(Struct, kw_only=True):
     config_files: list[str] = []
 
     @property
-    def release(self) -> tuple[int, ...]:
+    def release(self) -> Release:
         """The version as numbers, for comparing. Empty where no UCX loads."""
-        return tuple(int(part) for part in (self.version or "").split(".") if part.isdecimal())
+        return parse_release(self.version)
 
     def turns_off(self, name: str) -> bool:
         setting = self.in_force(name)
