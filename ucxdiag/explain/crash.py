@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile, takewhile
 
-from ucxdiag.explain.events import Frame, Line, Log, Owner, Signal, Trace
+from ucxdiag.explain.events import Frame, Line, Log, Signal, Trace
+from ucxdiag.model.frames import Owner
 
 _HANDLER = re.compile(
     r"<signal handler called>|(?:ucs|mxm)_(?:handle_error|debug_handle_error_signal"

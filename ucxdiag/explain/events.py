@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-#: Whose code a frame is in. "runtime" is Julia's or the JVM's; "system" is libc and its kin.
-Owner: TypeAlias = Literal[
-    "ucx", "mpi", "cuda", "runtime", "python", "system", "unknown", "application"
-]
+from ucxdiag.model.frames import Owner as Owner
+
 #: Why the kernel sent a signal. A device pointer is mapped but "forbidden" to the CPU.
 #: "protection" is a pointer that cannot be an address; "unbacked" is a mapped file with no space.
 Reason: TypeAlias = Literal["forbidden", "unmapped", "protection", "unbacked", "unknown"]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ucxdiag.explain.complaints import SPEAKERS
 from ucxdiag.explain.crash import Crash, is_idle
-from ucxdiag.explain.events import Frame, Line, Log, Message, Owner
+from ucxdiag.explain.events import Frame, Line, Log, Message
 from ucxdiag.explain.knowledge import MESSAGES, RULES
+from ucxdiag.model.frames import Owner
 from ucxdiag.model.tls import allows_cuda_copy
 
 _FAILURES = (

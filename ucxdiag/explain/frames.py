@@ -1,9 +1,9 @@
-"""A frame in any tool's style: whose code it is in, and which stack trace it continues."""
+"""A frame in any tool's style: what it names, and which stack trace it continues."""
 
 import re
-from typing import cast
 
-from ucxdiag.explain.events import Frame, Line, Owner, Trace
+from ucxdiag.explain.events import Frame, Line, Trace
+from ucxdiag.model.frames import owner_of_logged_frame
 
 _DEPTH = r"(?P<depth>\d{1,4})"
 #: Searched for, not matched, so that a prefix of an unknown kind does no harm. Each has a
@@ -75,40 +75,10 @@ _STYLES = [
         ),
     )
 ]
-#: An owner, a pattern for its libraries' and source files' paths, and one for its functions.
-_OWNERS = [
-    (cast(Owner, owner), re.compile(place), re.compile(function))
-    for owner, place, function in (
-        ("ucx", r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/", r"_*uc[pstm]_"),
-        (
-            "mpi",
-            r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so"
-            r"|-fi\.so|/src/mpid/|/(?:ompi|opal)/(?:mca|datatype)/",
-            r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
-            r"|I_MPI_|mxm_|non_overlap_|vader_|sm_fifo)",
-        ),
-        ("cuda", r"libcuda(?:rt)?[.-]", r"cu(?:da)?[A-Z]"),
-        (
-            "runtime",
-            r"libjulia|libjvm|/julia[^/]*/(?:src/|.*sys\.so)|\.jl\b",
-            r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread|jni_|JVM_|Java_java_"
-            r"|(?:java|jdk|sun)\.",
-        ),
-        (
-            "system",
-            r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-|linux-vdso)"
-            r"|/sysdeps/|/include/(?:[\w-]+/)?bits/",
-            r"_*(?:GI_|libc_|mem(?:cpy|move|set|cmp)|intel_\w*mem|restore_rt|run_exit|cxa_|pthread_"
-            r"|interceptor_|nss_|xpg_strerror|(?:g?signal|raise|abort|killpg|sigaction|funlockfile|exit|clone3?"
-            r"|start_thread|start|L_unlock_\d+|sigtramp)\b)",
-        ),
-        ("python", r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$", r"_?Py[A-Z_]"),
-    )
-]  # fmt: skip
 _NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*|0x\w+")
-_MPI4PY = re.compile(r"mpi4py/MPI\.")
 #: A stack is not continued after this many lines of something else.
 _LONGEST_GAP = 2000
+owner_of = owner_of_logged_frame
 
 
 def parse_frame(line: Line) -> Frame | None:
@@ -124,7 +94,7 @@ def parse_frame(line: Line) -> Frame | None:
             depth = found.groupdict().get("depth")
             if style == "glibc" and not depth and found.start() and found["function"] is None:
                 continue  # Any sentence may end with a word and an address.
-            owner = "python" if style == "python" else owner_of(function, place)
+            owner = "python" if style == "python" else owner_of_logged_frame(function, place)
             return Frame(line, style, int(depth) if depth else None, function, place, owner)
     return None
 
@@ -153,18 +123,6 @@ def trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
         return ended, depth - (last.depth or 0), last.line.number
 
     return min(reversed(behind), key=unlikelihood)
-
-
-def owner_of(function: str, place: str) -> Owner:
-    for owner, places, _ in _OWNERS:
-        if places.search(place):
-            return owner
-    for owner, _, functions in _OWNERS:
-        if functions.match(function):
-            return owner
-    if _MPI4PY.search(place):
-        return "mpi"
-    return "application" if function or place.strip("?:0") not in ("", "<unknown>") else "unknown"
 
 
 def _last_line(trace: Trace) -> int:

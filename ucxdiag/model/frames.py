@@ -1,0 +1,161 @@
+"""Whose code a stack frame is in: UCX's, MPI's, CUDA's, the program's, and so on.
+
+The library decides wherever it is known. The three sources of frames know different things, so
+each has an entry point:
+
+- `owner_of_frame`: a frame that our own code recorded in a process, with its library's path.
+- `owner_of_crash_frame`: a `library(symbol+offset)` string of `Crash.frames`.
+- `owner_of_logged_frame`: a frame from a job's log, which may have only a function or source file.
+
+A layer owns its plug-ins, whatever they call: `mca_pml_ucx.so` is MPI's, and so are HCOLL, UCC
+and libfabric. A UCX that is linked into libmpi looks like MPI. A library that a wheel has renamed,
+such as `libucp-1a2b3c4d.so.0`, keeps its owner.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+#: "runtime" is Julia or the JVM, "python" is the interpreter, and "system" is libc and the other
+#: libraries that come with the compiler. "application" is the program and any other library.
+Owner: TypeAlias = Literal[
+    "ucx", "mpi", "cuda", "runtime", "python", "system", "unknown", "application"
+]
+
+#: The paths of each owner's libraries and source files. The first match wins.
+_PATHS: dict[Owner, re.Pattern[str]] = {
+    "ucx": re.compile(r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/"),
+    "mpi": re.compile(
+        r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so"
+        r"|-fi\.so|/src/mpid/|/(?:ompi|opal)/(?:mca|datatype)/"
+    ),
+    "cuda": re.compile(r"libcuda(?:rt)?[.-]"),
+    "runtime": re.compile(r"libjulia|libjvm|/julia[^/]*/(?:src/|.*sys\.so)|\.jl\b"),
+    "system": re.compile(
+        r"(?:^|/)(?:lib(?:c|pthread|stdc\+\+|gcc_s|dl|rt|gfortran|asan|gomp)[.-]|ld-|linux-vdso)"
+        r"|/sysdeps/|/include/(?:[\w-]+/)?bits/"
+    ),
+    "python": re.compile(r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$"),
+}
+#: How the names of each owner's functions begin.
+_FUNCTIONS: dict[Owner, re.Pattern[str]] = {
+    "ucx": re.compile(r"_*uc[pstm]_"),
+    "mpi": re.compile(
+        r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
+        r"|I_MPI_|mxm_|non_overlap_|vader_|sm_fifo)"
+    ),
+    "cuda": re.compile(r"cu(?:da)?[A-Z]"),
+    "runtime": re.compile(
+        r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread|jni_|JVM_|Java_java_"
+        r"|(?:java|jdk|sun)\."
+    ),
+    "system": re.compile(
+        r"_*(?:GI_|libc_|mem(?:cpy|move|set|cmp)|intel_\w*mem|restore_rt|run_exit|cxa_|pthread_"
+        r"|interceptor_|nss_|xpg_strerror|(?:g?signal|raise|abort|killpg|sigaction|funlockfile"
+        r"|exit|clone3?|start_thread|start|L_unlock_\d+|sigtramp)\b)"
+    ),
+    "python": re.compile(r"_?Py[A-Z_]"),
+}
+_MPI4PY = re.compile(r"mpi4py/MPI\.")
+_HOOK_LIBRARY = re.compile(r"(?:^|/)lib(?:watch|guard|tap)\.abi3\.so$")
+_UCX_MODULE = re.compile(r"libuc[pstm]_\w+[.-][^/]*$")
+#: Python's packages, and the layers between a program and UCX.
+_INSTALLED_PACKAGE = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|^<frozen "
+    r"|/lib(ffi|nixl|plugin_UCX|ucxx)[._-]|/(nixl(_cu\d+)?|ucxx|mpi4py)/(_\w+|MPI)\."
+)
+_CUDA_HEADER = re.compile(r"/cuda_runtime(_api)?\.h\b")
+
+
+def owner_of_frame(library: str, function: str = "") -> Owner:
+    """Return the owner of a frame whose library is known. With no library, it is Python source.
+
+    A function's name does not override its library, because a program may well have a function
+    called `mpi_exchange`. In ucxdiag's own libraries, a wrapper of a UCP call counts as UCX, and
+    the rest as "system", since that code only acts for its caller.
+    """
+    if is_hook_library(library):
+        return "ucx" if function.startswith("ucp_") else "system"
+    if function == "_start":
+        return "system"
+    return owner_of_logged_frame("", library) if library else "application"
+
+
+def owner_of_logged_frame(function: str, place: str) -> Owner:
+    """Return the owner of a frame that a debugger or a signal handler printed.
+
+    `place` is a library or a source file, and either argument may be empty. Where the place
+    belongs to no known owner, the function's name decides: UCX or MPI may be linked statically.
+    """
+    for owner, path in _PATHS.items():
+        if path.search(place):
+            return owner
+    for owner, prefix in _FUNCTIONS.items():
+        if prefix.match(function):
+            return owner
+    if _MPI4PY.search(place):
+        return "mpi"
+    # Tools print "??:0" or "<unknown>" for a place that they do not know.
+    has_place = place.strip("?:0") not in ("", "<unknown>")
+    return "application" if function or has_place else "unknown"
+
+
+class CrashFrame(NamedTuple):
+    """The parts of one string of `Crash.frames`."""
+
+    #: The file's name with no directory, or "?" for an address that lies in no library.
+    library: str
+    #: Empty where the library exports no symbol for the address.
+    symbol: str
+
+
+def parse_crash_frame(text: str) -> CrashFrame:
+    """Split `library(symbol+offset)`, the form in which reports and workers give a frame."""
+    library, _, rest = text.partition("(")
+    return CrashFrame(library, rest.rstrip(")").partition("+")[0])
+
+
+def owner_of_crash_frame(text: str) -> Owner:
+    """Return the owner of one string of `Crash.frames`.
+
+    These have no directories, so mpi4py's module counts as "application".
+    """
+    return owner_of_frame(*parse_crash_frame(text))
+
+
+def innermost_owner(owners: Iterable[Owner]) -> Owner:
+    """Return who is responsible for a stack, given its frames' owners from the inside out.
+
+    System libraries are passed over, because they only copy or abort for their caller.
+    """
+    return next((owner for owner in owners if owner != "system"), "unknown")
+
+
+def is_users_code(library: str, function: str = "", source_file: str = "") -> bool:
+    """Whether the user wrote a frame's code, as opposed to installing it in a package.
+
+    The arguments are those of `owner_of_frame`, and the source file if it is known.
+    """
+    return (
+        owner_of_frame(library, function) == "application"
+        and not _INSTALLED_PACKAGE.search(library or source_file)
+        and not is_cuda_header(source_file)
+    )
+
+
+def is_hook_library(library: str) -> bool:
+    """Whether it is one of the libraries that ucxdiag loads into a process to wrap its calls."""
+    return bool(_HOOK_LIBRARY.search(library))
+
+
+def is_ucx_module(library: str) -> bool:
+    """Whether it is an add-on of UCX's, such as libuct_cuda, and not one of its four libraries.
+
+    Both kinds have the owner "ucx".
+    """
+    return bool(_UCX_MODULE.search(library))
+
+
+def is_cuda_header(source_file: str) -> bool:
+    """Whether it is a header of the CUDA runtime, whose wrappers are compiled into the program."""
+    return bool(_CUDA_HEADER.search(source_file))
