@@ -18,7 +18,7 @@ def sample(name):
 def explain(data):
     reader = LogReader()
     reader.read(io.BytesIO(data if isinstance(data, bytes) else data.encode()), "job.log")
-    return reader.findings()
+    return reader.explain().findings
 
 
 def cause(text):

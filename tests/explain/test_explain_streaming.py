@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings, strategies
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.explain import explain_file, sampling
+from ucxdiag.explain import explain_file, explain_output, sampling
 from ucxdiag.explain.decoding import BLOCK_SIZE
 from ucxdiag.explain.keywords import keyword_pieces
 from ucxdiag.explain.knowledge import MESSAGES
@@ -71,6 +71,14 @@ def test_captured_output_is_read_from_a_file_whatever_it_holds(tmp_path):
     path = tmp_path / "output"
     path.write_bytes(random.Random(2).randbytes(50_000) + sample("dev-shm-full.log").encode())
     assert explain_file(path, status=1)[0].id == "shm-too-small"
+
+
+@pytest.mark.parametrize(("text", "quoted"), [("step 1\n", False), ("ValueError: no\n", True)])
+def test_the_caller_learns_whether_a_finding_quotes_the_output(text, quoted, tmp_path):
+    (tmp_path / "output").write_text(text)
+    findings, quoting_output = explain_output(tmp_path / "output", status=1)
+    assert findings[0].evidence
+    assert (findings[0].id in quoting_output) == quoted
 
 
 def test_memory_stays_small_on_a_line_larger_than_the_limit():

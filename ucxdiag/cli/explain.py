@@ -38,7 +38,7 @@ def command(
         raise UserError("name a log file, or pipe one in: ucxdiag explain slurm-1234.out")
     reader = LogReader()
     damage = _read_all(reader, list(dict.fromkeys(logs or ["-"])))
-    findings = reader.findings()
+    findings = reader.explain().findings
     status = status_of(findings)
     if damage and status != "critical":
         raise UserError(f"{damage[0]}, and the part that could be read shows no failure")

@@ -13,11 +13,11 @@ from typing import BinaryIO
 from ucxdiag.explain.decoding import BLOCK_SIZE, TruncatedLogError, text_blocks, whole_lines
 from ucxdiag.explain.lines import clean_lines
 from ucxdiag.explain.parser import Parser
-from ucxdiag.explain.ranking import explain_log
+from ucxdiag.explain.ranking import Explanation, explain_log
 from ucxdiag.explain.sampling import passages
 from ucxdiag.model.finding import Finding
 
-__all__ = ["LogReader", "explain_file", "explain_text"]
+__all__ = ["Explanation", "LogReader", "explain_file", "explain_output", "explain_text"]
 
 
 class LogReader:
@@ -48,8 +48,8 @@ class LogReader:
         """Read what a program wrote, which may be nothing, or anything."""
         self._parse(whole_lines(iter(lambda: stream.read(BLOCK_SIZE), b"")), name)
 
-    def findings(self, *, status: int | None = None, timed_out: bool = False) -> list[Finding]:
-        """At least one finding, the most likely first.
+    def explain(self, *, status: int | None = None, timed_out: bool = False) -> Explanation:
+        """Return the findings for everything that has been read.
 
         `status` is how the program ended, as `subprocess` has it: negative for a signal.
         `timed_out` says that the caller stopped it. Either rules out `no-fault`.
@@ -66,17 +66,27 @@ class LogReader:
 
 
 def explain_text(text: str, *, status: int | None = None, timed_out: bool = False) -> list[Finding]:
-    """Findings for captured output, as `LogReader.findings` gives them."""
+    """Return the findings for a program's output. The options are `LogReader.explain`'s."""
     reader = LogReader()
     reader.read_captured(io.BytesIO(text.encode(errors="replace")), "output")
-    return reader.findings(status=status, timed_out=timed_out)
+    return reader.explain(status=status, timed_out=timed_out).findings
 
 
 def explain_file(
     path: Path | str, *, name: str = "output", status: int | None = None, timed_out: bool = False
 ) -> list[Finding]:
-    """The same for output captured in a file of any size."""
+    """Return only the findings of `explain_output`."""
+    return explain_output(path, name=name, status=status, timed_out=timed_out).findings
+
+
+def explain_output(
+    path: Path | str, *, name: str = "output", status: int | None = None, timed_out: bool = False
+) -> Explanation:
+    """Explain a program's output that was captured in a file of any size.
+
+    The evidence calls the file `name`. The other options are `LogReader.explain`'s.
+    """
     reader = LogReader()
     with open(path, "rb") as stream:
         reader.read_captured(stream, name)
-    return reader.findings(status=status, timed_out=timed_out)
+    return reader.explain(status=status, timed_out=timed_out)

@@ -24,6 +24,16 @@ _VAGUE = ("not-ucx", "unrecognised-failure")
 _MOST_CAUSES, _MOST_CRASHES = 3, 8
 
 
+class Explanation(NamedTuple):
+    """What a job's output shows."""
+
+    #: At least one, the most likely first. No two have the same id.
+    findings: list[Finding]
+    #: The ids of the findings whose evidence quotes a line of the output. The others rest only on
+    #: how the program ended.
+    quoting_output: frozenset[str]
+
+
 class Reading(NamedTuple):
     rule: Rule
     weight: str
@@ -39,7 +49,7 @@ class Reading(NamedTuple):
         return finding_for(self.rule, self.evidence, self.facts, confidence, warning=warning)
 
 
-def explain_log(log: Log) -> list[Finding]:
+def explain_log(log: Log) -> Explanation:
     found = crashes(log)
     facts = Facts(log, found[0] if found else None)
     readings = list(_readings(facts, *_RANK)) if facts.fact("failed") else []
@@ -48,19 +58,20 @@ def explain_log(log: Log) -> list[Finding]:
             if one.evidence.order == crash.order and one.rule.cause not in _VAGUE:
                 readings.append(one._replace(weight="guess"))
     readings = _one_of_each(sorted(readings, key=lambda one: (one.rank, one.evidence.order)))
-    findings = []
+    chosen = []
     if readings:
         best, *others = readings
         rivals = [one for one in others if _is_rival(one, best)][: _MOST_CAUSES - 1]
-        findings = [
-            best.finding(_confidence(best, rivals)),
-            *(one.finding("low") for one in rivals),
-        ]
-    named = {one.id for one in findings}
+        chosen = [(best, _confidence(best, rivals)), *((rival, "low") for rival in rivals)]
+    named = {reading.rule.cause for reading, _ in chosen}
     warnings = _one_of_each(list(_readings(facts, "warning")))
-    findings += [one.finding("medium") for one in warnings if one.rule.cause not in named]
+    chosen += [(one, "medium") for one in warnings if one.rule.cause not in named]
     # A log cannot show that nothing went wrong: a slow route or a wrong number prints nothing.
-    return findings or [next(_readings(facts, "healthy")).finding("medium")]
+    chosen = chosen or [(next(_readings(facts, "healthy")), "medium")]
+    return Explanation(
+        [reading.finding(confidence) for reading, confidence in chosen],
+        frozenset(reading.rule.cause for reading, _ in chosen if reading.evidence.lines),
+    )
 
 
 def _readings(facts: Facts, *weights: str) -> Iterator[Reading]:
