@@ -8,7 +8,7 @@ import pytest
 from matrix_support import SEND
 from support import wait_for
 
-from ucxdiag.trial.delivery import to_every_rank
+from ucxdiag.process.delivery import to_every_rank
 
 STACKS = ["ompi4-ucx1.9", "ompi5-ucx1.22", "mpich-ucx1.22"]
 ODD = "sm,self; 'a b' \"$c\""
@@ -65,7 +65,7 @@ def test_a_change_reaches_srun(slurm, tmp_path):
 def test_a_host_without_ucxdiag_is_an_error_and_no_verdict(hosts, tmp_path):
     cluster = hosts(2, STACKS[0])
     job = script(tmp_path / "job", shlex.join([*cluster.mpiexec(), "true"]))
-    where = "from ucxdiag.trial.delivery import RANK_SCRIPT as s; print(s.parent)"
+    where = "from ucxdiag.process.delivery import RANK_SCRIPT as s; print(s.parent)"
     folder = cluster.run("python", "-c", where, cwd=tmp_path).stdout.strip()
     cluster.host("gpu002").shell(shlex.join(["mount", "-t", "tmpfs", "empty", folder]))
     done = cluster.run("ucxdiag", "try", "--", job, cwd=tmp_path)

@@ -14,7 +14,7 @@ from ucxdiag.matrix.reporting import Reporter, stack_of
 from ucxdiag.matrix.resume import restore
 from ucxdiag.model.cell import Bandwidth
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import applied
+from ucxdiag.model.settings import apply_variables
 from ucxdiag.model.stack import Cuda, Gpu, Host, Mpi, Node, Setting, Ucx
 from ucxdiag.model.worker_protocol import (
     Allocation,
@@ -123,9 +123,9 @@ class Site:
         return self.hosts[rank]
 
     async def run(self, ranks, orders, change, timeout, hooks):
-        order = orders[0]
+        order, change = orders[0], change.as_settings()
         self.launches.append(([task.allocator for task in order.tasks], order.operation, change))
-        environment = applied({**self.environment, **self.mpi_settings}, change)
+        environment = apply_variables({**self.environment, **self.mpi_settings}, change)
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
         hosts = self.host_of(ranks[0]), self.host_of(ranks[1])
@@ -236,4 +236,4 @@ def standings(report):
 
 def change_of(report):
     advice = report.recommendation
-    return advice.change if advice and advice.verified else None
+    return advice.variables if advice and advice.verified else None

@@ -28,7 +28,7 @@ def words(text):
 
 def test_the_smallest_cure_is_chosen_and_confirmed():
     advice = Site(misses("vmm", "graph")).matrix("default").recommendation
-    assert (advice.change, advice.verified, advice.remaining) == (NO_CACHE, True, [])
+    assert (advice.variables, advice.verified, advice.remaining) == (NO_CACHE, True, [])
     proof = advice.confirmation
     assert (proof.failures, proof.baseline_failures) == (0, proof.baseline_runs)
 

@@ -42,8 +42,8 @@ def screen(report):
 def test_it_is_proved_and_timed_beside_the_fix():
     report = Site(cured_by_guard("graph", "vmm"), DEAR).matrix(guard=True)
     fix, guard = report.recommendation, report.verified_guard
-    assert (fix.change, fix.latency_ratio) == (NO_CACHE, 5.7)
-    assert (guard.change, guard.latency_ratio, guard.fixes) == ({}, 1, fix.fixes)
+    assert (fix.variables, fix.latency_ratio) == (NO_CACHE, 5.7)
+    assert (guard.variables, guard.latency_ratio, guard.fixes) == ({}, 1, fix.fixes)
     assert guard.confirmation.baseline_failures == guard.confirmation.runs >= 12
     assert (report.guard.paths, report.status) == ([GUARD_PATH], "critical")
 
@@ -139,7 +139,7 @@ def test_the_rest_of_the_fix_goes_with_it():
         return "corrupt" if no_cuda else cured_by_guard("graph")(run)
 
     report = Site(outcome, DEAR, environment={"UCX_TLS": "sm,self"}).matrix(guard=True)
-    rest = report.verified_guard.change
+    rest = report.verified_guard.variables
     assert rest.keys() == {"UCX_TLS"} and change_of(report) == rest | NO_CACHE
     assert f"with UCX_TLS={rest['UCX_TLS']}" in next_step(report)
 
@@ -168,7 +168,7 @@ def test_it_keeps_what_puts_users_on_ucx():
     def outcome(run):
         return crashes_off_ucx(run) if run.path != "UCX" else cured_by_guard("graph")(run)
 
-    assert off_ucx(outcome).matrix(guard=True).verified_guard.change == FORCING_UCX
+    assert off_ucx(outcome).matrix(guard=True).verified_guard.variables == FORCING_UCX
 
 
 def test_it_must_not_break_users_own_path():

@@ -18,10 +18,10 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.stack import Host
 from ucxdiag.model.trial import Ending
 from ucxdiag.trial import try_experiment
-from ucxdiag.trial.frames import Frame
 from ucxdiag.trial.readings import Run
-from ucxdiag.trial.watch_records import Process, Record
-from ucxdiag.trial.watching import Sighting
+from ucxdiag.watch.recording import Recording
+from ucxdiag.watch.records import Process, Record
+from ucxdiag.watch.source_lines import Frame
 
 RATES = [percent / 100 for percent in range(5, 100, 10)]
 NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
@@ -105,9 +105,9 @@ class Command:
     async def run(self, change, probes=None):
         failed = self._fails(change)
         setting = change.get("UCX_MEMTYPE_CACHE", "y") if self._obeys else "y"
-        sighting = seen(failed, setting) if self._watched else Sighting([])
+        recording = seen(failed, setting) if self._watched else Recording([])
         ending = Ending(status=139 * failed, seconds=1)
-        return Run(ending, Path(os.devnull), sighting, "SIGSEGV" if failed else None)
+        return Run(ending, Path(os.devnull), recording, "SIGSEGV" if failed else None)
 
     async def passes(self, tally, note_pml=False):
         run = await self.run(tally.settings)
@@ -125,7 +125,7 @@ def seen(missed, setting):
     fields |= {"memory": 1, "number": 11, "frames": [Frame(library="libucp.so.0")]}
     records = [Record(type="ucx", setting={"UCX_MEMTYPE_CACHE": setting}, **fields)]
     records += [Record(type=one, **fields) for one in ("missed", "crash") if missed]
-    return Sighting([Process(Place(), "a", 0, records)])
+    return Recording([Process(Place(), "a", 0, records)])
 
 
 @pytest.fixture(params=[False, True], ids=["unwatched", "watched"])

@@ -78,4 +78,4 @@ def test_only_the_fix_that_stands_gives_its_cost():
     site = Site(outcome, lambda run: 900 if run.settings["UCX_MEM_EVENTS"] == "no" else 300)
     fix = site.matrix(allocators=["driver"], operations=["send"]).recommendation
     assert (["host"], "latency", {"UCX_MEMTYPE_CACHE": "n"}) in site.launches
-    assert (fix.change, fix.latency_ratio) == ({"UCX_MEM_EVENTS": "no"}, 3)
+    assert (fix.variables, fix.latency_ratio) == ({"UCX_MEM_EVENTS": "no"}, 3)

@@ -17,7 +17,7 @@ def under_srun(outcome, plugin="pmix"):
 def test_a_start_that_breaks_is_a_regression_and_comes_before_a_lesser_fix():
     edge = misses("pitched")
     broken = under_srun(lambda run: "abort" if run.srun else edge(run))
-    assert broken.status == "critical" and broken.recommendation.change
+    assert broken.status == "critical" and broken.recommendation.variables
     assert "srun --mpi=list" in next_step(broken)
     assert compare_reports(under_srun(edge), broken).status == "critical"
 

@@ -13,7 +13,7 @@ from made_up import NO_CACHE, awkward, cell, examples, report, with_fix
 
 from ucxdiag.cli import recommend
 from ucxdiag.errors import UserError
-from ucxdiag.model.guard import Guard
+from ucxdiag.model.report import Guard
 from ucxdiag.model.settings import Recommendation
 from ucxdiag.model.stack import Setting
 from ucxdiag.native import library_path

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from ucxdiag.trial.delivery import rank_programs, to_every_rank
+from ucxdiag.process.delivery import rank_programs, to_every_rank
 from ucxdiag.trial.own_settings import assignments
 
 

@@ -11,7 +11,8 @@ from trial_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 
 from ucxdiag.fix.candidates import repairs
 from ucxdiag.model.stack import Setting
-from ucxdiag.trial.runner import HEAD_BYTES, TAIL_BYTES, LogFile, last_line
+from ucxdiag.process.runner import HEAD_BYTES, TAIL_BYTES, LogFile
+from ucxdiag.trial.output import last_line
 
 CRASH = "kill -SEGV $$"
 NEEDS_CACHE_OFF = f'[ "$UCX_MEMTYPE_CACHE" = n ] || {CRASH}'

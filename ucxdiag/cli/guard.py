@@ -33,7 +33,7 @@ def command(
     Example: mpiexec -n 2 ucxdiag guard -- ./app
     """
     from ucxdiag.native import preloading
-    from ucxdiag.trial.delivery import after_env, rank_programs, to_every_rank
+    from ucxdiag.process.delivery import after_env, rank_programs, to_every_rank
 
     if path == bool(words):
         raise UserError("give either a command, as in `ucxdiag guard -- ./app`, or --path")

@@ -30,10 +30,10 @@ def command(
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.model.trial import ImportTrial
+    from ucxdiag.process.runner import Runner, supervised
     from ucxdiag.process.stopping import run_loop
     from ucxdiag.render.tallies import imports_json, imports_text
     from ucxdiag.trial.import_experiment import ImportExperiment, check_modules
-    from ucxdiag.trial.runner import Runner, supervised
 
     render = imports_json if choose("format", format_name, TEXT_OR_JSON) == "json" else imports_text
     names = check_modules(modules)

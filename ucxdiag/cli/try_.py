@@ -46,10 +46,10 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.model.plan import vary_changes
     from ucxdiag.model.trial import Trial
+    from ucxdiag.process.runner import Runner, supervised
     from ucxdiag.process.stopping import run_loop
     from ucxdiag.render.tallies import trial_json, trial_text
     from ucxdiag.trial.program import Program
-    from ucxdiag.trial.runner import Runner, supervised
     from ucxdiag.trial.try_experiment import SettingsExperiment
 
     render = trial_json if choose("format", format_name, TEXT_OR_JSON) == "json" else trial_text

@@ -33,10 +33,10 @@ def command(
     """
     from ucxdiag.files.writing import check_writable
     from ucxdiag.model.finding import EXIT_CODES
+    from ucxdiag.process.runner import supervised
     from ucxdiag.process.stopping import run_loop
     from ucxdiag.render.watched import watched_json, watched_text
-    from ucxdiag.trial.runner import supervised
-    from ucxdiag.trial.watch_run import watch
+    from ucxdiag.watch.run import watch
 
     if json_path and str(json_path) != "-":
         check_writable(json_path)

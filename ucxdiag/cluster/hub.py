@@ -139,7 +139,7 @@ class Hub:
         self,
         ranks: tuple[int, int],
         orders: tuple[WorkOrder, WorkOrder],
-        settings: Change,
+        change: Change,
         timeout: float,
         hooks: Hooks,
     ) -> list[Record]:
@@ -157,7 +157,7 @@ class Hub:
                 Start(
                     job=name,
                     order=order,
-                    settings=settings,
+                    change=change,
                     timeout=timeout,
                     hosts=hosts,
                     handoffs=handoffs,

@@ -68,7 +68,7 @@ class Survey(Struct, tag=True, kw_only=True):
 class Start(Struct, tag=True, kw_only=True):
     job: str
     order: WorkOrder
-    settings: Change
+    change: Change
     #: Seconds for each cell.
     timeout: float
     #: Both sides' host names and hand-off sockets.

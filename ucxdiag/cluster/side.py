@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from ucxdiag.axes import ALLOCATORS, TRANSPORTS
 from ucxdiag.cluster.cores import children_on
 from ucxdiag.cluster.exporter import SharedExporter
-from ucxdiag.cluster.guard import guard_said, under
 from ucxdiag.cluster.launchers import Identity, NestedLaunch, launcher_for, library_environment
 from ucxdiag.cluster.messages import Ended, ForPeer, Message, Notice, Start
+from ucxdiag.cluster.preload import changed_environment, guard_said
 from ucxdiag.cluster.tables import TableFilter
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import (
@@ -144,7 +144,7 @@ class Side:
     def _start_worker(self) -> Child:
         job, site, identity = self._job, self._site, self._identity
         environment = _for_worker(site.environment, identity.environment if identity else {})
-        if not any(name.startswith("LD_LIBRARY") for name in job.settings):
+        if not any(name.startswith("LD_LIBRARY") for name in job.change.variables):
             environment.update(library_environment(site.host.mpi))
         for transport in TRANSPORTS.values():  # An allocator's package may load one too.
             environment.update(transport.site_ucx)
@@ -164,7 +164,7 @@ class Side:
             order = replace(job.order, exporter=line.fileno() if line else None)
             self._worker = Child(
                 [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
-                under(environment, job.settings),
+                changed_environment(environment, job.change),
                 on_output=self._tables.add,
                 on_message=by_line(self._on_event),
                 descriptors=[*inherited, *filter(None, [order.exporter])],
@@ -177,7 +177,8 @@ class Side:
 
     def _line_to_exporter(self) -> AbstractContextManager[socket | None]:
         """It has the site's environment, so it cannot serve a cell that changes CUDA's."""
-        order, alike = self._job.order, all(name.startswith("UCX_") for name in self._job.settings)
+        order, change = self._job.order, self._job.change
+        alike = change.guard is None and all(name.startswith("UCX_") for name in change.variables)
         wanted = any(ALLOCATORS[task.allocator].imported for task in order.tasks)
         # It makes its context at once, and would take an exclusive GPU from the worker.
         shared = order.crowded and wanted and alike and not self._site.host.cuda.exclusive

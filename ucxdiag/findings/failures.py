@@ -7,7 +7,7 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.records import Record
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.culprits import hosts_failing, repair_words, unsafe_hosts, where_failing
-from ucxdiag.model.cell import THREAD_LEVEL, Cell, allocators_of
+from ucxdiag.model.cell import THREAD_LEVEL, Cell, name_allocators
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
@@ -61,7 +61,7 @@ def _failing_cells(report: Report) -> list[Cell]:
 def _is_critical(cell: Cell) -> bool:
     # A GPU that others had filled says nothing about the stack.
     crowded = cell.verdict == "out-of-memory" and not cell.tested
-    return (cell.core or cell.never_began) and not crowded
+    return (cell.core or cell.ended_at_start_up) and not crowded
 
 
 def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) -> Finding:
@@ -78,7 +78,7 @@ def _finding(cause: str, cells: list[Cell], severity: Severity, report: Report) 
         evidence += list(dict.fromkeys(filter(None, problems)))[:_EXAMPLES]
     bare, layer = _without_mpi(cells, report)
     places = where_failing(report, cells).items()
-    victims = "; ".join(f"{allocators_of(some)}{hosts}" for hosts, some in list(places)[:4])
+    victims = "; ".join(f"{name_allocators(some)}{hosts}" for hosts, some in list(places)[:4])
     return finding(
         cause,
         severity=severity,
@@ -116,11 +116,11 @@ def programs_of(cells: list[Cell], failing: list[Cell]) -> str:
     phrases = []
     for cell in sorted(cells, key=lambda cell: not cell.core):
         record: Record = ALLOCATORS[cell.allocator]
-        if cell.never_began:
+        if cell.ended_at_start_up:
             record = TRANSPORTS[cell.transport]
         elif cell.stage == THREAD_LEVEL or (cell.transport, cell.allocator) not in plainly:
             record = OPERATIONS[cell.operation]
-        alone = ("mpi", cell.allocator, cell.operation) not in cases and not cell.never_began
+        alone = ("mpi", cell.allocator, cell.operation) not in cases and not cell.ended_at_start_up
         name = f"{record.name} over {cell.transport}" if alone else record.name
         programs = _THREADED if cell.stage == THREAD_LEVEL else record.programs
         phrases.append(f"{programs} ({name})")
@@ -157,11 +157,11 @@ def _next_step(cause: str, cells: list[Cell], report: Report) -> str | None:
     if advice and set(advice.fixes) - set(advice.remaining) >= {cell.id for cell in cells}:
         if cause == "cuda-copy-missing":
             rest = " The rest of it is for failures that remain after that."
-            return "Repair UCX_TLS as the fix shows." + (rest if len(advice.change) > 1 else "")
+            return "Repair UCX_TLS as the fix shows." + (rest if len(advice.variables) > 1 else "")
         whom = " to those programs only" if advice.scope == "affected-jobs" else ""
-        return f"Apply the verified fix{whom}: `{describe(advice.change)}`."
+        return f"Apply the verified fix{whom}: `{describe(advice.variables)}`."
     if advice and advice.fixes and set(advice.fixes) & {cell.id for cell in cells}:
-        return f"Apply the verified fix, which cures only some: `{describe(advice.change)}`."
+        return f"Apply the verified fix, which cures only some: `{describe(advice.variables)}`."
     if cause == "mpi-not-cuda-aware" and _switching_on_failed(cells, report):
         return _BUILD_WITH_CUDA
     if cause == "ucx-no-cuda" and all(report.on_nixls_own_ucx(cell) for cell in cells):

@@ -109,7 +109,7 @@ def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) 
         host
         for pair in report.pairs
         for cell in _site_cells(pair)
-        if cell.crawls
+        if cell.has_slow_route
         for host in pair.hosts
     }
     results = []

@@ -231,10 +231,10 @@ def _defaults(old: Report, new: Report) -> list[Difference]:
 
 def _advice(report: Report) -> Facts:
     advice = report.recommendation
-    if advice and not advice.change:
+    if advice and not advice.variables:
         words = "nothing to change"
     elif advice and advice.verified:
-        words = describe(dict(sorted(advice.change.items())))
+        words = describe(dict(sorted(advice.variables.items())))
         words += ", for the affected jobs only" if advice.scope == "affected-jobs" else ""
     else:
         words = "no verified fix"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.culprits import on_hosts
-from ucxdiag.model.cell import Cell, allocators_of, much_slower
+from ucxdiag.model.cell import Cell, is_much_slower, name_allocators
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
@@ -24,10 +24,12 @@ _FROM_CUDA_MALLOC = {"runtime", "driver", "runtime-dlsym", "driver-dlsym", "cupy
 
 
 def speed_findings(report: Report) -> Iterator[Finding]:
-    crawling = [cell for cell in report.cells if cell.site and cell.crawls]
+    crawling = [cell for cell in report.cells if cell.site and cell.has_slow_route]
     if crawling:
         yield _by_route(crawling, report)
-    yield from _by_timing([cell for cell in report.cells if not (cell.site and cell.crawls)])
+    yield from _by_timing(
+        [cell for cell in report.cells if not (cell.site and cell.has_slow_route)]
+    )
     forced = [cell for cell in report.cells if cell.site and cell.on_gpu and cell.route]
     if forced := [cell for cell in forced if cell.route and cell.route.unavoidable]:
         yield finding(
@@ -44,7 +46,7 @@ def _by_route(cells: list[Cell], report: Report) -> Finding:
     for cell in cells:
         by_way[f"{cell.transport} {cell.operation}"].append(cell)
     lanes = some(lane for cell in cells if cell.route for lane in cell.route.lanes)
-    victims = "; ".join(f"{way} of {allocators_of(few)}" for way, few in list(by_way.items())[:4])
+    victims = "; ".join(f"{way} of {name_allocators(few)}" for way, few in list(by_way.items())[:4])
     timed_first = sorted(cells, key=lambda cell: not cell.bandwidth)
     return finding(
         "slow-path",
@@ -58,7 +60,9 @@ def _by_route(cells: list[Cell], report: Report) -> Finding:
 
 def _where(report: Report) -> str:
     """In a sweep, the hosts of the slow pairs, unless that is all of them."""
-    slow = [pair for pair in report.pairs if any(one.site and one.crawls for one in pair.cells)]
+    slow = [
+        pair for pair in report.pairs if any(one.site and one.has_slow_route for one in pair.cells)
+    ]
     hosts = {host for pair in slow for host in pair.hosts}
     if hosts < {host for pair in report.pairs for host in pair.hosts}:
         return f", in pairs{on_hosts(sorted(hosts))}"
@@ -72,7 +76,7 @@ def _route_words(cell: Cell) -> str:
 
 
 def _next_step(cells: list[Cell], report: Report) -> str | None:
-    advice, change = report.recommendation, report.verified_change
+    advice, change = report.recommendation, report.verified_variables
     helped = set(advice.sped_up) if advice and change else set()
     fixed = [cell for cell in cells if cell.id in helped]
     left = [cell for cell in cells if cell.id not in helped]
@@ -81,7 +85,7 @@ def _next_step(cells: list[Cell], report: Report) -> str | None:
         return steps[0]
     if not report.complete:
         return "Finish the run with `--resume REPORT` to look for a fix."
-    steps.append(f"No setting that was tried helps {allocators_of(left)}.")
+    steps.append(f"No setting that was tried helps {name_allocators(left)}.")
     if other_memory := way_round(left, report):
         steps += other_memory
     elif any(cell.allocator in _FROM_CUDA_MALLOC for cell in left):
@@ -98,18 +102,18 @@ def _next_step(cells: list[Cell], report: Report) -> str | None:
 
 def way_round(left: list[Cell], report: Report) -> list[str]:
     """The allocators that are fast where these cells stay slow, and how to select one."""
-    change, ways = report.verified_change, {(cell.transport, cell.operation) for cell in left}
+    change, ways = report.verified_variables, {(cell.transport, cell.operation) for cell in left}
     best = [
         cell
         for cell in report.cells
         if cell.settings == change and (cell.transport, cell.operation) in ways and cell.on_gpu
     ]
-    slow = {one.allocator for one in best if one.failed or one.crawls or not one.route}
+    slow = {one.allocator for one in best if one.failed or one.has_slow_route or not one.route}
     if not (fast := [cell for cell in best if cell.allocator not in slow]):
         return []
     plain = any(cell.allocator in _FROM_CUDA_MALLOC for cell in fast)
     return [
-        f"Fast here{' with the fix' if change else ''}: {allocators_of(fast)}.",
+        f"Fast here{' with the fix' if change else ''}: {name_allocators(fast)}.",
         *([f"So {_PLAIN_MEMORY}"] if plain else []),
     ]
 
@@ -132,16 +136,16 @@ def _by_timing(cells: list[Cell]) -> Iterator[Finding]:
     for cell in measured:
         other_settings = best_of_case[cell.case]
         other_allocator = best_in_column[cell.transport, cell.column]
-        if much_slower(cell.bandwidth, other_settings.bandwidth):
+        if is_much_slower(cell.bandwidth, other_settings.bandwidth):
             slow["slow-path", cell.site].append((cell, other_settings))
-        elif cell.site and much_slower(cell.bandwidth, other_allocator.bandwidth):
+        elif cell.site and is_much_slower(cell.bandwidth, other_allocator.bandwidth):
             slow[ALLOCATORS[cell.allocator].if_slow, True].append((cell, other_allocator))
     for (cause, site), comparisons in slow.items():
         victims = [cell for cell, _ in comparisons]
         yield finding(
             cause,
             severity="warning" if site else "info",
-            summary=f"With {describe(victims[0].settings)}, {allocators_of(victims)} buffers "
+            summary=f"With {describe(victims[0].settings)}, {name_allocators(victims)} buffers "
             "arrive intact but off the fast path. UCX logs nothing about it.",
             evidence=[f"{_words(cell)}, against {_words(best)}" for cell, best in comparisons[:4]],
             next_step=None if cause == "slow-path" else f"Where bandwidth matters, {_PLAIN_MEMORY}",

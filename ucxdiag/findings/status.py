@@ -6,13 +6,13 @@ the site is set, and has no finding worse than a note, be it a failure or a gap 
 
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.coverage import deciding_cells, gap_findings, gives_answer, only_off_ucx
+from ucxdiag.findings.default_path import default_path_findings
 from ucxdiag.findings.failures import failure_findings
 from ucxdiag.findings.hosts import host_results
 from ucxdiag.findings.site import Circumstances, absence_findings, site_findings
 from ucxdiag.findings.speed import speed_findings
 from ucxdiag.findings.srun import srun_findings
 from ucxdiag.findings.summary import summary_of
-from ucxdiag.findings.users_path import users_path_findings
 from ucxdiag.model.finding import most_severe_first, status_of
 from ucxdiag.model.report import Report
 from ucxdiag.text import first_sentence
@@ -26,7 +26,7 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     observed = most_severe_first(
         [
             *failure_findings(report),
-            *users_path_findings(report),
+            *default_path_findings(report),
             *srun_findings(report),
             *speed_findings(report),
         ]

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ucxdiag.fix.comparison import Effect
-from ucxdiag.model.cell import allocators_of
-from ucxdiag.model.settings import Change, Standing, Workaround
+from ucxdiag.model.cell import name_allocators
+from ucxdiag.model.settings import Standing, Variables, Workaround
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.tls import names_rdma, same_network
 
@@ -51,7 +51,7 @@ def may_drop(setting: Setting, reach: Reach) -> bool:
     return setting.state == "fatal" or not (chooses_network and beyond_network(setting, reach))
 
 
-def may_try(change: Change, site: Iterable[Setting], reach: Reach) -> bool:
+def may_try(change: Variables, site: Iterable[Setting], reach: Reach) -> bool:
     """Whether a fix may give UCX_TLS that value: one that alters the network needs a run on it."""
     old = next((one.value for one in site if one.name == "UCX_TLS"), "all")
     new = change.get("UCX_TLS") or old
@@ -84,7 +84,9 @@ def unread(setting: Setting, *, module_absent: bool) -> Workaround:
 def judge(setting: Setting, without: Effect, reach: Reach) -> Workaround:
     """For a setting that the fix leaves alone. Only a verified fix makes one harmful."""
     if without.broken:
-        return judged(setting, "needed", f"Without it, {allocators_of(without.broken)} cells fail.")
+        return judged(
+            setting, "needed", f"Without it, {name_allocators(without.broken)} cells fail."
+        )
     if without.silenced:
         return judged(setting, "needed", "Without it, a crash becomes wrong data.")
     if without.slowed:

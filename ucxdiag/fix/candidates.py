@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ucxdiag.model.settings import CACHE_OFF, Change
+from ucxdiag.model.settings import CACHE_OFF, Variables
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.tls import allowing
 
 #: What has cured each kind of failure for others. A UCX_TLS here replaces the site's.
-REMEDIES: dict[str, tuple[Change, ...]] = {
+REMEDIES: dict[str, tuple[Variables, ...]] = {
     "signal-handler-clash": (
         {"UCX_ERROR_SIGNALS": "SIGILL,SIGBUS,SIGFPE"},
         {"UCX_ERROR_SIGNALS": ""},
@@ -36,7 +36,9 @@ _BEARS_ON_TRANSFERS = re.compile(
 )
 
 
-def candidates(singles: Iterable[Change], undone: Change, base: Change) -> Iterator[Change]:
+def candidates(
+    singles: Iterable[Variables], undone: Variables, base: Variables
+) -> Iterator[Variables]:
     """Each on top of `base`: nothing, the smallest of `singles`, and then two faults' cures.
 
     `undone` takes back all of the site's settings, since two harmful ones hide each other.
@@ -57,20 +59,20 @@ def is_read(setting: Setting) -> bool:
     return setting.state in ("effective", "fatal")
 
 
-def dropped(setting: Setting) -> Change:
+def dropped(setting: Setting) -> Variables:
     """What taking it away, and nothing else, amounts to. No unset can do that to a file's line."""
     if not setting.from_file:
         return {setting.name: None}
     return {setting.name: setting.default if setting.underneath is None else setting.underneath}
 
 
-def overruled(setting: Setting) -> Change | None:
+def overruled(setting: Setting) -> Variables | None:
     """UCX's default, where a ucx.conf beneath the setting would give something else."""
     hidden = setting.underneath not in (None, setting.default) and setting.default is not None
     return {setting.name: setting.default} if hidden else None
 
 
-def repaired(setting: Setting, transport: str = "cuda_copy") -> Change | None:
+def repaired(setting: Setting, transport: str = "cuda_copy") -> Variables | None:
     """A UCX_TLS that lacks a CUDA transport, with that one added."""
     if setting.name != "UCX_TLS" or not is_read(setting):
         return None
@@ -80,16 +82,16 @@ def repaired(setting: Setting, transport: str = "cuda_copy") -> Change | None:
     return None if value == setting.value else {setting.name: value}
 
 
-def repairs(settings: Iterable[Setting]) -> list[Change]:
+def repairs(settings: Iterable[Setting]) -> list[Variables]:
     """Each of the site's settings mended, and taken away."""
     audited = filter(bears_on_transfers, settings)
     ways = ((repaired(one), dropped(one), overruled(one)) for one in audited)
     return [change for changes in ways for change in changes if change]
 
 
-def together(changes: Iterable[Change]) -> Change:
+def together(changes: Iterable[Variables]) -> Variables:
     """Of two values for one variable, the earlier wins."""
-    merged: Change = {}
+    merged: Variables = {}
     for change in changes:
         merged |= {name: value for name, value in change.items() if name not in merged}
     return merged

@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple, TypeAlias
 
 from ucxdiag.fix.confirmation import MIN_TURNS
-from ucxdiag.model.cell import Cell, much_slower
+from ucxdiag.model.cell import Cell, is_much_slower
 
 #: A pair of ranks and a cell's case.
 Key: TypeAlias = tuple[tuple[int, int], str]
@@ -57,9 +57,9 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
 
 
 def _much_faster(one: Cell, other: Cell) -> bool:
-    if one.route and other.route and one.crawls != other.crawls:
-        return other.crawls
-    return one.operation == "bandwidth" and much_slower(other.bandwidth, one.bandwidth)
+    if one.route and other.route and one.has_slow_route != other.has_slow_route:
+        return other.has_slow_route
+    return one.operation == "bandwidth" and is_much_slower(other.bandwidth, one.bandwidth)
 
 
 def _stray(cell: Cell) -> bool:

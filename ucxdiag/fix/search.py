@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from ucxdiag.fix.confirmation import confirm, confirm_witnessed
-from ucxdiag.model.settings import Change, Confirmation, testing_aids
+from ucxdiag.model.settings import Confirmation, Variables, find_test_aids
 
 
 class Score(NamedTuple):
@@ -30,32 +30,32 @@ class Subject(Protocol):
     turns: int
     at_once: bool
 
-    async def screen(self, change: Change) -> Score:
+    async def screen(self, change: Variables) -> Score:
         """Run everything under a change, unless that has been done."""
 
-    async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+    async def passes(self, change: Variables, failure: Hashable, *, changed: bool) -> bool:
         """Run what had this failure once more, with the change or without, and count the run."""
 
-    def note(self, change: Change, confirmation: Confirmation) -> None: ...
+    def note(self, change: Variables, confirmation: Confirmation) -> None: ...
 
 
 class Found(NamedTuple):
-    change: Change
+    change: Variables
     #: False where it never failed, but the failure recurred too seldom to rule out luck.
     verified: bool
 
 
 async def find_fix(
     subject: Subject,
-    candidates: Iterable[Change],
+    candidates: Iterable[Variables],
     keep: Collection[str] = (),
-    witnessed: Callable[[Change], bool] = lambda _: False,
+    witnessed: Callable[[Variables], bool] = lambda _: False,
 ) -> Found | None:
     """Candidates come most wanted first. Variables in `keep` stay, even if the cure needs none.
 
     `witnessed` says whether a change has been seen to take away the failure's very cause.
     """
-    allowed = [change for change in candidates if not testing_aids(change)]
+    allowed = [change for change in candidates if not find_test_aids(change)]
     return await _Search(subject, allowed, keep, witnessed).run()
 
 
@@ -63,9 +63,9 @@ class _Search:
     def __init__(
         self,
         subject: Subject,
-        candidates: list[Change],
+        candidates: list[Variables],
         keep: Collection[str],
-        witnessed: Callable[[Change], bool],
+        witnessed: Callable[[Variables], bool],
     ) -> None:
         self._subject, self._candidates, self._keep = subject, candidates, keep
         self._witnessed, self._rejections = witnessed, 0
@@ -86,7 +86,7 @@ class _Search:
                 return Found(change, verified=False)
             self._rejections += 1
 
-    async def _best(self) -> tuple[Change | None, list[Score]]:
+    async def _best(self) -> tuple[Variables | None, list[Score]]:
         """The first that is complete, or else the one that leaves least. And all that were seen."""
         best, scores = None, []
         for change in self._candidates:
@@ -97,7 +97,7 @@ class _Search:
                     break
         return best and best[0], scores
 
-    async def _trimmed(self, change: Change) -> Change:
+    async def _trimmed(self, change: Variables) -> Variables:
         goal = (await self._subject.screen(change)).shortfall
         for name in [name for name in change if name not in self._keep]:
             if fewer := {key: value for key, value in change.items() if key != name}:
@@ -105,7 +105,7 @@ class _Search:
                 change = fewer if score.cured and score.shortfall <= goal else change
         return change
 
-    async def _confirm(self, change: Change, groups: Iterable[list[Hashable]]) -> bool:
+    async def _confirm(self, change: Variables, groups: Iterable[list[Hashable]]) -> bool:
         subject = self._subject
 
         async def confirmed(group: list[Hashable]) -> bool:

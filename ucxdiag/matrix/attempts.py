@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.model.cell import EXPLORING, Cell, CellSpec
+from ucxdiag.model.cell import EXPLORATORY_PURPOSES, Cell, CellSpec
 
 #: Pairs that run side by side can cause these in each other.
 CROWDING = ("hang", "out-of-memory")
@@ -24,7 +24,7 @@ def settled(attempts: list[Attempt]) -> bool:
         return True
     if len(failures) < len(attempts):
         return len(attempts) >= _MOST_RUNS and last.quiet
-    if last.cell.isolated and (last.cell.self_evident or last.cell.failures > 1):
+    if last.cell.isolated and (last.cell.shows_its_cause or last.cell.failures > 1):
         return True
     return len(attempts) > 1 and last.cell.isolated and last.quiet
 
@@ -58,7 +58,7 @@ class DeadEnds:
 
     def reason_for(self, spec: CellSpec) -> str | None:
         reason = self._reasons.get((spec.transport, spec.order, spec.column))
-        if reason or spec.purpose not in EXPLORING:
+        if reason or spec.purpose not in EXPLORATORY_PURPOSES:
             return reason
         # Without MPI the run has no answer, and should say so soon.
         return self._under_site.get(spec.transport) or self._under_site.get("mpi")

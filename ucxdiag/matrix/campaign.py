@@ -10,22 +10,21 @@ from ucxdiag.errors import UserError
 from ucxdiag.findings.coverage import deciding_cells, gives_answer
 from ucxdiag.findings.hosts import cross_checks
 from ucxdiag.findings.obstacles import obstacle
-from ucxdiag.matrix.advice import Advice, Adviser, anticipate
+from ucxdiag.matrix.advice.cost import Timings, measure_latency, priced, where_to_measure
+from ucxdiag.matrix.advice.default_path import UsersPaths
+from ucxdiag.matrix.advice.guard_on_cells import Ground, GuardCheck, in_use
+from ucxdiag.matrix.advice.site_fix import Advice, Adviser, anticipate
+from ucxdiag.matrix.advice.srun import SrunPaths
 from ucxdiag.matrix.causes import settle_refusals
 from ucxdiag.matrix.columns import Columns, Results
-from ucxdiag.matrix.cost import Timings, measure_latency, priced, where_to_measure
-from ucxdiag.matrix.guard import Ground, GuardCheck, in_use
 from ucxdiag.matrix.layout import SITE, Layout, lay_out
 from ucxdiag.matrix.pair import Rules
 from ucxdiag.matrix.scheduling import Slots, assign_gpus, pair_ranks, replace_lost
-from ucxdiag.matrix.srun_path import SrunPaths
-from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.matrix.without_mpi import without_mpi
 from ucxdiag.model.cell import Cell, Ranks
-from ucxdiag.model.guard import Guard
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.report import Pair, SiteMpi, SrunStart
-from ucxdiag.model.settings import Change, Latency
+from ucxdiag.model.report import Guard, Pair, SiteMpi, SrunStart
+from ucxdiag.model.settings import Latency, Variables
 
 DEFAULT_TIMEOUT = 60.0
 _ONE_EXCLUSIVE_GPU = (
@@ -114,9 +113,9 @@ class Campaign:
             failing = [one for one in site.values() if not self.plan.excuse_for(one)]
             fix, self.without_mpi = await asyncio.gather(adviser.fix(), without_mpi(rules, failing))
             self.site_mpi = users.worst
-            if fix and fix.change:
-                await srun.check(fix.change)
-                fix = priced(fix, await timings.of(fix.change))
+            if fix and fix.variables:
+                await srun.check(fix.variables)
+                fix = priced(fix, await timings.of(fix.variables))
             members = [self.hub.surveys[rank] for pair in columns.pairs for rank in pair]
             self.guard = in_use(members)
             if self.plan.guard and not self.guard:
@@ -127,12 +126,12 @@ class Campaign:
         self.advice = Advice(fix, await adviser.audit(fix))
 
     async def _elsewhere(
-        self, users: UsersPaths, srun: SrunPaths, fix: Change, change: Change
+        self, users: UsersPaths, srun: SrunPaths, fix: Variables, change: Variables
     ) -> list[Ground]:
         return await users.grounds(fix, change) + srun.grounds(fix, self.plan)
 
     async def _latencies(
-        self, rules: Rules, pairs: list[Ranks], change: Change
+        self, rules: Rules, pairs: list[Ranks], change: Variables
     ) -> list[Latency | None]:
         """Over UCX, and also as users get MPI where that is another path."""
         ranks, site = where_to_measure(rules, pairs), self.results.column(SITE.name).values()

@@ -24,7 +24,7 @@ def cause_of(
     if cell.stage == THREAD_LEVEL:
         return "no-thread-multiple"
     settings = (one for ucx in installations for one in ucx.settings)
-    if cell.never_began and any(
+    if cell.ended_at_start_up and any(
         one.state == "fatal" and one.name not in cell.settings for one in settings
     ):
         return "setting-fatal"
@@ -45,7 +45,7 @@ def cause_of(
         # UCX also falls back on "host" when it asks the driver and gets an error, which it logs.
         if wrong and cell.cache_active and not _DRIVER_ERROR.search(cell.log):
             return "memtype-misdetect"
-        if cell.refused and cell.cache_active is False:  # There was no cache to be wrong.
+        if cell.refused_by_nixl and cell.cache_active is False:  # There was no cache to be wrong.
             return "ucx-no-cuda"
     # An operation is not to blame for what happens without it too.
     if plain and plain.id != cell.id and plain.finding and plain.verdict == cell.verdict:
@@ -55,9 +55,9 @@ def cause_of(
 
 def settle_refusals(cells: Collection[Cell]) -> None:
     """NIXL's words are the same for both causes. A refusal that outlives the cache is not its."""
-    uncached = {one.case: one for one in cells if one.refused and one.cache_active is False}
+    uncached = {one.case: one for one in cells if one.refused_by_nixl and one.cache_active is False}
     for cell in cells:
-        if cell.site and cell.refused and cell.case in uncached:
+        if cell.site and cell.refused_by_nixl and cell.case in uncached:
             cell.finding = uncached[cell.case].finding
 
 

@@ -10,9 +10,8 @@ from ucxdiag.fix.comparison import Key, Outcomes
 from ucxdiag.matrix.layout import Case, Column, Layout, spec_of
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
-from ucxdiag.model.guard import NO_GUARD
 from ucxdiag.model.plan import MAX_CELLS
-from ucxdiag.model.settings import COMBINATIONS, Change
+from ucxdiag.model.settings import COMBINATIONS, Change, Variables
 
 
 class Results:
@@ -50,7 +49,7 @@ class Results:
 
 def _badness(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
     slowness = -cell.bandwidth.median if cell.bandwidth else 0.0
-    return cell.failed, bool(cell.failures), cell.tested, cell.crawls, slowness
+    return cell.failed, bool(cell.failures), cell.tested, cell.has_slow_route, slowness
 
 
 class Columns:
@@ -65,20 +64,20 @@ class Columns:
             frozenset((one.name, one.value) for one in ucx.settings) for ucx in installations
         }
         #: With no cache, or with the guard, there is no bug for the control to provoke.
-        self._bug_back: Change = {
+        self._bug_back: Variables = {
             name: value
             for name, value in COMBINATIONS[0].items()
             if any(ucx.turns_off(name) for ucx in installations)
         }
         if any(survey.guard.in_use for survey in rules.hub.surveys.values()):
-            self._bug_back |= NO_GUARD
+            self._bug_back |= Change(guard=False).as_settings()
 
     @property
     def lost_a_rank(self) -> bool:
         """Whether some of the pairs can run nothing more."""
         return any(self._rules.hub.lost.keys() & pair for pair in self.pairs)
 
-    def changed(self, change: Change) -> Change:
+    def changed(self, change: Variables) -> Variables:
         """The part of a change that alters something on some host."""
         return {
             name: value

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
-from ucxdiag.cluster.guard import guard_here
 from ucxdiag.cluster.messages import Survey, Welcome
+from ucxdiag.cluster.preload import guard_here
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.cluster.torchrun import join_master
 from ucxdiag.errors import UserError

@@ -9,10 +9,16 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, PRESETS, TRANSPORTS
 from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.axes.records import Record
 from ucxdiag.errors import UserError
-from ucxdiag.model.cell import EXPLORING, SITE_COLUMN, CellSpec, Purpose, cell_id, column_name
-from ucxdiag.model.guard import has_guard
+from ucxdiag.model.cell import (
+    EXPLORATORY_PURPOSES,
+    SITE_COLUMN,
+    CellSpec,
+    Purpose,
+    cell_id,
+    column_name,
+)
 from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
-from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
+from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change, Variables
 
 
 class Case(NamedTuple):
@@ -33,7 +39,7 @@ class Case(NamedTuple):
 
 
 class Column(NamedTuple):
-    change: Change
+    change: Variables
     purpose: Purpose
 
     @property
@@ -52,7 +58,11 @@ class Layout(NamedTuple):
     left_out: list[str]
 
     def cases_for(self, column: Column) -> list[Case]:
-        return [case for case in self.cases if case.explored or column.purpose not in EXPLORING]
+        return [
+            case
+            for case in self.cases
+            if case.explored or column.purpose not in EXPLORATORY_PURPOSES
+        ]
 
 
 def is_installed(module: str) -> bool:
@@ -103,7 +113,7 @@ def lay_out(
     names = {column.name for column in columns}
     varied = (Column(change, "vary") for change in vary_changes(plan.vary))
     columns += [column for column in varied if column.name not in names]
-    if any(has_guard(column.change) for column in columns):
+    if any(Change.from_settings(column.change).guard for column in columns):
         raise UserError("the guard is no setting to vary; use --guard")
     return layout
 
@@ -146,7 +156,7 @@ def _allocators_for(operation: str, allocators: Sequence[str]) -> Sequence[str]:
     return [own] if own else allocators
 
 
-def spec_of(case: Case, column: Column, changed: Change) -> CellSpec:
+def spec_of(case: Case, column: Column, changed: Variables) -> CellSpec:
     """`changed` is the part of the column's change that the site has not made already."""
     return CellSpec(
         id=f"{case.name}/{column.name}",

@@ -18,7 +18,14 @@ from ucxdiag.matrix.causes import cause_of
 from ucxdiag.matrix.routes import crashed_printing_routes
 from ucxdiag.matrix.scheduling import Slots
 from ucxdiag.matrix.verdicts import PairResult, verdicts_of
-from ucxdiag.model.cell import EXPLORING, THREAD_LEVEL, Cell, CellSpec, Ranks, not_run
+from ucxdiag.model.cell import (
+    EXPLORATORY_PURPOSES,
+    THREAD_LEVEL,
+    Cell,
+    CellSpec,
+    Ranks,
+    skipped_cell,
+)
 from ucxdiag.model.worker_protocol import ROUTE_SETTING, Step, Task, WorkOrder
 
 
@@ -57,7 +64,7 @@ class PairRunner:
         skipped = []
         for spec in specs:
             if reason := self._impossible(spec):
-                skipped.append(not_run(spec, reason))
+                skipped.append(skipped_cell(spec, reason))
             elif self._may_share(spec):
                 batches[spec.transport, spec.order, spec.operation, spec.column].append(spec)
             else:
@@ -135,7 +142,7 @@ class PairRunner:
                 cell = concluded.get(spec.id)
                 if spec.id not in reruns and (cell is None or cell.failed):
                     # One quiet run tells whether start-up hangs, before the rest wait for it too.
-                    scouting = bool(stray and stray.never_began and not reruns)
+                    scouting = bool(stray and stray.ended_at_start_up and not reruns)
                     attempts = [Attempt(cell, quiet=False)] if cell else []
                     reruns[spec.id] = group.create_task(self._alone(spec, attempts, quiet=scouting))
                     if scouting:
@@ -174,27 +181,27 @@ class PairRunner:
         self, specs: list[CellSpec], quiet: bool, put_off: Callable[[str], None]
     ) -> PairResult:
         first = specs[0]
-        slots, background = self.rules.slots, first.purpose in EXPLORING
+        slots, background = self.rules.slots, first.purpose in EXPLORATORY_PURPOSES
         async with slots.hold(self.ranks, exclusive=quiet, background=background) as take_turn:
             slot = _Slot(quiet, Hooks(take_turn, put_off))
             if reason := self._dead_ends.reason_for(first):
-                return PairResult([not_run(spec, reason) for spec in specs])
+                return PairResult([skipped_cell(spec, reason) for spec in specs])
             conclusion = await self._start_pair(specs, slot)
             end = conclusion.unattributed or next(iter(conclusion.cells), None)
             crowded = conclusion.starved or (end and end.verdict in CROWDING)
-            if not (end and end.never_began) or (crowded and not quiet):
+            if not (end and end.ended_at_start_up) or (crowded and not quiet):
                 return conclusion
             if not end.failed:
                 self._dead_ends.add(first, end.reason)
                 return conclusion
             # Looked into at once, or a broken stack would be started for every queued cell.
             (again,) = (await self._start_pair([first], slot)).cells
-        if not (again.never_began and again.verdict == end.verdict):
+        if not (again.ended_at_start_up and again.verdict == end.verdict):
             return conclusion
         reason = f"{first.transport} does not start with these settings: {again.reason}"
         self._dead_ends.add(first, reason)
         again.runs = again.failures = 2
-        return PairResult([again, *(not_run(spec, reason) for spec in specs[1:])])
+        return PairResult([again, *(skipped_cell(spec, reason) for spec in specs[1:])])
 
     async def _start_pair(self, specs: list[CellSpec], slot: _Slot) -> PairResult:
         result = await self._run_workers(specs, slot)
@@ -219,7 +226,7 @@ class PairRunner:
             order.timed, order.ask_route = slot.timed, order.ask_route and ask_route
             order.crowded = not (slot.quiet or self.rules.isolate or order.measures)
         records = await self.rules.hub.run(
-            self.ranks, orders, specs[0].settings, self.rules.timeout, slot.hooks
+            self.ranks, orders, specs[0].change, self.rules.timeout, slot.hooks
         )
         if ask_route and any(map(crashed_printing_routes, records)):
             return await self._run_workers(specs, slot, ask_route=False)

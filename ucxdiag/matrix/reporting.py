@@ -16,8 +16,8 @@ from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.findings.hosts import traits
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.status import conclude
+from ucxdiag.matrix.advice.default_path import transfers_work
 from ucxdiag.matrix.campaign import Campaign
-from ucxdiag.matrix.users_path import transfers_work
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report, SiteMpi

@@ -13,7 +13,7 @@ from ucxdiag.files.report_file import encode_report, read_report
 from ucxdiag.files.writing import write_atomic
 from ucxdiag.matrix.checkpoint import Checkpoint
 from ucxdiag.matrix.layout import Layout, lay_out, spec_of
-from ucxdiag.model.cell import not_run
+from ucxdiag.model.cell import skipped_cell
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 
@@ -77,7 +77,7 @@ def list_cells(plan: Plan, layout: Layout, json_path: Path | None) -> None:
 
 def dry_report(plan: Plan, layout: Layout) -> Report:
     cells = [
-        not_run(spec_of(case, column, column.change), "dry run")
+        skipped_cell(spec_of(case, column, column.change), "dry run")
         for column in layout.columns
         for case in layout.cases_for(column)
     ]

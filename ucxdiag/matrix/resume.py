@@ -7,7 +7,6 @@ from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import traits
 from ucxdiag.matrix.campaign import DEFAULT_TIMEOUT, Campaign
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.guard import has_guard
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Stack
@@ -41,7 +40,7 @@ def restore(path: Path, earlier: Report, campaign: Campaign, stack: Stack) -> No
     def stands(cell: Cell) -> bool:
         # A cell that never ran costs nothing to consider again. What an unset uncovers in a
         # ucx.conf may have changed, and so may the guard.
-        settled = cell.runs and None not in cell.settings.values() and not has_guard(cell.settings)
+        settled = cell.runs and None not in cell.settings.values() and not cell.change.guard
         return bool(settled) and not (cell.verdict == "hang" and new > old)
 
     groups = [(pair.ranks, pair.cells) for pair in earlier.pairs] or [((0, 1), earlier.cells)]

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.matrix.routes import route_of
-from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict, not_run
+from ucxdiag.model.cell import Cell, CellSpec, Crash, Verdict, skipped_cell
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
 from ucxdiag.text import signal_name
 
@@ -31,7 +31,7 @@ class PairResult(NamedTuple):
 
 def verdicts_of(specs: list[CellSpec], records: list[Record], timeout: float) -> PairResult:
     if why := next((record.problem for record in records if record.starved), None):
-        return PairResult([not_run(spec, why) for spec in specs], starved=True)
+        return PairResult([skipped_cell(spec, why) for spec in specs], starved=True)
     starved = any(_SHORTAGE.search(record.log) for record in records)
     return _judged(specs, records, timeout)._replace(starved=starved)
 
@@ -127,7 +127,7 @@ def _failure(
         copied = cell.crash.in_device_buffer and _UCX_CODE.match(caller)
         if cell.detected is None and copied and not OPERATIONS[cell.operation].one_sided:
             cell.detected = "host"
-    if cell.refused:
+    if cell.refused_by_nixl:
         cell.detected, cell.reason = "host", f"{reason}: VRAM memory is detected as host"
     return cell
 

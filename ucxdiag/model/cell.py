@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.cuda import MemoryType
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import Change, Variables
 
 Verdict: TypeAlias = Literal[
     "pass",
@@ -26,7 +26,7 @@ Verdict: TypeAlias = Literal[
 #: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
 Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
 #: The columns that show how UCX behaves. The site's verdict does not wait for them.
-EXPLORING = ("combination", "control")
+EXPLORATORY_PURPOSES = ("combination", "control")
 SITE_COLUMN = "site"
 #: The stage of a cell that fails to start only because it asks for MPI_THREAD_MULTIPLE.
 THREAD_LEVEL = "thread-level"
@@ -89,10 +89,15 @@ class CellSpec(Struct, kw_only=True):
     operation: str
     site: bool
     #: What the cell changed from the site's environment; null stands for unset.
-    settings: Change
+    settings: Variables
     #: The last part of the id: names the settings whatever the site's own happen to be.
     column: str = SITE_COLUMN
     purpose: Purpose = "site"
+
+    @property
+    def change(self) -> Change:
+        """What the cell changes in the site's environment, the guard included."""
+        return Change.from_settings(self.settings)
 
     @property
     def case(self) -> str:
@@ -196,24 +201,24 @@ class Cell(CellSpec, kw_only=True):
         return self.verdict == "pass" or (self.failed and self.stage in ("transfer", "teardown"))
 
     @property
-    def never_began(self) -> bool:
+    def ended_at_start_up(self) -> bool:
         """Whether it ended at start-up, before its allocator or operation had any say."""
         allocated = self.order == "alloc-first" and self.stage == "init" and self.on_gpu
         return self.stage in ("start", "context", "init") and not allocated
 
     @property
-    def self_evident(self) -> bool:
+    def shows_its_cause(self) -> bool:
         """Whether one run shows the failure's mechanism, so that chance is no explanation."""
         touched = bool(self.crash and self.crash.in_device_buffer)
-        return self.verdict == "misdetected" or touched or self.refused
+        return self.verdict == "misdetected" or touched or self.refused_by_nixl
 
     @property
-    def refused(self) -> bool:
+    def refused_by_nixl(self) -> bool:
         """Whether NIXL would not register the buffer, because UCX called it host memory."""
         return self.verdict == "error" and "VRAM memory is detected as host" in self.log
 
     @property
-    def crawls(self) -> bool:
+    def has_slow_route(self) -> bool:
         """Whether its GPU memory arrives, but by a software route where there could be a better."""
         software = self.route and self.route.kind == "software" and not self.route.unavoidable
         return bool(software) and self.verdict == "pass" and self.actual not in (None, "host")
@@ -223,7 +228,7 @@ class Cell(CellSpec, kw_only=True):
         return 0 < self.failures < self.runs
 
 
-def not_run(spec: CellSpec, reason: str) -> Cell:
+def skipped_cell(spec: CellSpec, reason: str) -> Cell:
     return Cell(
         **asdict(spec),
         verdict="skipped",
@@ -249,11 +254,11 @@ def cell_id(
     return f"{transport}/{allocators}/{order}/{operation}/{column}"
 
 
-def much_slower(one: Bandwidth | None, other: Bandwidth | None) -> bool:
+def is_much_slower(one: Bandwidth | None, other: Bandwidth | None) -> bool:
     return bool(one and other and one.median * _SLOWDOWN < other.median and one.high < other.low)
 
 
-def allocators_of(cells: Iterable[Cell]) -> str:
+def name_allocators(cells: Iterable[Cell]) -> str:
     """`driver-dlsym, cupy and vmm`"""
     present = {cell.allocator for cell in cells}
     *most, last = (name for name in ALLOCATORS if name in present)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import Variables
 
 PLAN_VERSION = 1
 MAX_CELLS = 100_000
@@ -69,7 +69,7 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
             return None
         known = (one for one in self.known_failures if one.verdict in (None, cell.verdict))
         # A start-up failure is borne by whichever cell came first, but is not about that cell.
-        if cell.never_began:
+        if cell.ended_at_start_up:
             known = (one for one in known if not (one.allocator or one.cell or one.operation))
         return next((one.reason for one in known if one.covers(cell)), None)
 
@@ -80,12 +80,12 @@ def count_vary_changes(vary: Mapping[str, Sequence[str]]) -> int:
     return prod(counts[: MAX_CELLS.bit_length() + 1]) - 1
 
 
-def vary_changes(vary: Mapping[str, Sequence[str]]) -> list[Change]:
+def vary_changes(vary: Mapping[str, Sequence[str]]) -> list[Variables]:
     """Every combination in which each variable has one of its values or is left alone."""
     if count_vary_changes(vary) > MAX_CELLS:
         raise UserError(f"the varied settings make more than {MAX_CELLS:,} combinations")
     choices = [
         [None, *((name, value) for value in values)] for name, values in vary.items() if values
     ]
-    changes: list[Change] = [dict(filter(None, picks)) for picks in product(*choices)]
+    changes: list[Variables] = [dict(filter(None, picks)) for picks in product(*choices)]
     return sorted(filter(None, changes), key=len)

@@ -1,17 +1,39 @@
 """The report: everything that one run of the matrix observed and concluded."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
-from ucxdiag.model.guard import Guard
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Change, Recommendation, Workaround, testing_aids
+from ucxdiag.model.settings import Recommendation, Variables, Workaround, find_test_aids
 from ucxdiag.model.stack import Host, Stack
 
 SCHEMA_VERSION = 1
+GuardOutcome: TypeAlias = Literal[
+    "proved",
+    "cures-less",
+    "breaks",
+    "stood-aside",
+    "no-cure",
+    "unconfirmed",
+    "not-needed",
+    "not-tried",
+    "in-use",
+]
+
+
+class Guard(Struct, kw_only=True):
+    """The guard, tried in place of the part of the fix that turns UCX's cache off."""
+
+    outcome: GuardOutcome
+    #: The outcome and its reason, in words.
+    summary: str
+    #: The library's path; several where the hosts differ.
+    paths: list[str] = []
+    #: Null unless proved. Its variables are those that are needed besides the guard.
+    fix: Recommendation | None = None
 
 
 class SiteMpi(Struct, kw_only=True):
@@ -106,20 +128,20 @@ class Report(Struct, kw_only=True):
     host_results: list[HostResult] = []
 
     @property
-    def verified_change(self) -> Change:
+    def verified_variables(self) -> Variables:
         """The only settings that any format may offer. Empty where there are none."""
         change = (
-            self.recommendation.change
+            self.recommendation.variables
             if self.recommendation and self.recommendation.verified
             else {}
         )
-        return {} if testing_aids(change) else change
+        return {} if find_test_aids(change) else change
 
     @property
     def verified_guard(self) -> Recommendation | None:
         """What goes with the guard, where any format may offer it."""
         fix = self.guard.fix if self.guard and self.guard.outcome == "proved" else None
-        return fix if fix and fix.verified and not testing_aids(fix.change) else None
+        return fix if fix and fix.verified and not find_test_aids(fix.variables) else None
 
     def on_nixls_own_ucx(self, cell: Cell) -> bool:
         return any(host.ucx_for(cell.transport).origin == "nixl" for host in self.stack.hosts)

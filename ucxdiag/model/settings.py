@@ -7,19 +7,65 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-#: Variables to change; None removes one.
-Change: TypeAlias = dict[str, str | None]
+#: Environment variables to set, by name. A value of None unsets the variable.
+Variables: TypeAlias = dict[str, str | None]
+#: How a report writes `Change.guard` among a cell's variables. No library path appears there,
+#: because each host has its own and cell ids must be the same everywhere.
+_GUARD_KEY, _GUARD_ON = "guard", "preloaded"
+
+
+class Change(Struct, frozen=True):
+    """A change to the environment that a job runs in. An empty one leaves the site's as it is."""
+
+    variables: Variables = {}
+    #: True preloads the guard, False removes a guard that the site preloads, None does neither.
+    guard: bool | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.variables) or self.guard is not None
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.variables.items()), self.guard))
+
+    def __or__(self, other: "Change") -> "Change":
+        """Return both changes as one. Where they disagree, `other` wins."""
+        guard = self.guard if other.guard is None else other.guard
+        return Change(self.variables | other.variables, guard)
+
+    def includes(self, other: "Change") -> bool:
+        """Whether this change does everything that `other` does."""
+        return self | other == self
+
+    def without(self, *names: str) -> "Change":
+        """Return the same change, except that it leaves these variables alone."""
+        kept = {name: value for name, value in self.variables.items() if name not in names}
+        return Change(kept, self.guard)
+
+    def as_settings(self) -> Variables:
+        """Return the change in the form in which a report saves a cell's `settings`."""
+        if self.guard is None:
+            return dict(self.variables)
+        return {**self.variables, _GUARD_KEY: _GUARD_ON if self.guard else None}
+
+    @classmethod
+    def from_settings(cls, settings: Variables) -> "Change":
+        """Return the change that a cell's saved `settings` stand for."""
+        if settings.get(_GUARD_KEY, "") not in (_GUARD_ON, None):
+            return cls(settings)
+        return cls(settings, guard=settings[_GUARD_KEY] == _GUARD_ON).without(_GUARD_KEY)
+
+
 Standing: TypeAlias = Literal["needed", "obsolete", "ignored", "harmful", "untested"]
-COMBINATIONS: tuple[Change, ...] = tuple(
+COMBINATIONS: tuple[Variables, ...] = tuple(
     {"UCX_MEM_EVENTS": events, "UCX_MEMTYPE_CACHE": cache}
     for events in ("yes", "no")
     for cache in ("y", "n")
 )
 #: Brings the old misdetection back on any modern UCX, which shows that the matrix can see it.
-CONTROL: Change = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
+CONTROL: Variables = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 #: Worth trying on any failure. The first has fewer side effects.
-CACHE_OFF: Change = {"UCX_MEMTYPE_CACHE": "n"}
-EVENTS_OFF: Change = {"UCX_MEM_EVENTS": "no"}
+CACHE_OFF: Variables = {"UCX_MEMTYPE_CACHE": "n"}
+EVENTS_OFF: Variables = {"UCX_MEM_EVENTS": "no"}
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002
 _MOST_SLOWDOWN = 1.2
@@ -124,16 +170,16 @@ class Recommendation(Struct, kw_only=True):
         return max(slowdowns) <= _MOST_SLOWDOWN and not (self.latency and self.latency.in_python)
 
     @property
-    def change(self) -> Change:
+    def variables(self) -> Variables:
         return {**self.set, **dict.fromkeys(self.unset)}
 
 
-def testing_aids(change: Mapping[str, str | None]) -> list[str]:
+def find_test_aids(change: Mapping[str, str | None]) -> list[str]:
     """The variables that a change sets, and that no recommendation may."""
     return [name for name, value in change.items() if value and _TEST_AID.fullmatch(name)]
 
 
-def verified_fix(change: Change, reasons: dict[str, str]) -> Recommendation:
+def verified_fix(change: Variables, reasons: dict[str, str]) -> Recommendation:
     return Recommendation(
         set={name: value for name, value in change.items() if value is not None},
         unset=[name for name, value in change.items() if value is None],
@@ -150,6 +196,8 @@ def describe(change: Mapping[str, str | None]) -> str:
     return ", ".join(words) or "the site's settings"
 
 
-def applied(environment: Mapping[str, str], change: Mapping[str, str | None]) -> dict[str, str]:
+def apply_variables(
+    environment: Mapping[str, str], change: Mapping[str, str | None]
+) -> dict[str, str]:
     """A copy of an environment with a change made."""
     return {name: value for name, value in {**environment, **change}.items() if value is not None}

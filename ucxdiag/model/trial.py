@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import Change, Confirmation, Recommendation
+from ucxdiag.model.settings import Confirmation, Recommendation, Variables
 from ucxdiag.model.watch import NamedBuffer, RankStack
 from ucxdiag.text import signal_name
 
@@ -69,7 +69,7 @@ class SettingsTally(Tally, kw_only=True):
     """The user's command under one change of settings."""
 
     #: Empty for the command as it is; null stands for unset.
-    settings: Change
+    settings: Variables
     #: The exit status behind each of `endings`; null where it was stopped at the timeout.
     statuses: dict[str, int | None] = {}
     #: What the output of its first failure points to, most likely first.
@@ -111,7 +111,7 @@ class GuardTrial(Struct, kw_only=True):
     summary: str
     #: What goes in front of LD_PRELOAD, and the other changes that it needs.
     library: str
-    settings: Change = {}
+    settings: Variables = {}
 
 
 class Trial(Struct, kw_only=True):

@@ -15,7 +15,7 @@ _LONGEST_ITEM = 150
 
 def brief_sections(report: Report) -> list[Section]:
     failing = (cell for cell in report.cells if counts_against_site(cell, report))
-    slow = (cell for cell in report.cells if cell.site and cell.crawls)
+    slow = (cell for cell in report.cells if cell.site and cell.has_slow_route)
     # A summary that is a finding's own words needs no second telling.
     findings = [
         f"{one.severity.upper()} {one.id}: {first_sentence(one.summary)}."
@@ -40,7 +40,7 @@ def brief_sections(report: Report) -> list[Section]:
 
 
 def _fix(report: Report) -> list[Block]:
-    change = report.verified_change
+    change = report.verified_variables
     if not change:
         return [wording.why_no_change(report)]
     notes = (

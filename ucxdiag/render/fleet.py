@@ -55,7 +55,7 @@ def overview(fleet: Fleet) -> Overview:
             stack=usual_stack(report.stack),
             failing=[cell.id for cell in report.cells if counts_against_site(cell, report)],
             hosts_at_fault=hosts_to_drain(report),
-            recommendation=report.recommendation if report.verified_change else None,
+            recommendation=report.recommendation if report.verified_variables else None,
         )
         for name, report in fleet.items()
     ]
@@ -81,7 +81,7 @@ def _row(name: str, report: Report) -> list[str]:
     failures = sum(counts_against_site(cell, report) for cell in report.cells)
     tested = sum(cell.site and cell.verdict != "skipped" for cell in report.cells)
     fix = "none" if shown_status(report) == "critical" or failures else "-"
-    if advice and report.verified_change:
+    if advice and report.verified_variables:
         fix = "site" if advice.scope == "site" else "opt-in"
         fix = "drain" if hosts_to_drain(report) and not left_by_draining(report) else fix
     return [
@@ -103,7 +103,7 @@ def _note(report: Report) -> str:
         parts.append(report.summary)
     if drain := hosts_to_drain(report):
         parts.append(f"At fault: {collapse(drain)}.")
-    if report.recommendation and (change := report.verified_change):
+    if report.recommendation and (change := report.verified_variables):
         ratio = report.recommendation.latency_ratio
         cost = f"{ratio:.1f} times the latency" if ratio else "a cost that was not measured"
         left = ", for some of them" if report.recommendation.remaining else ""

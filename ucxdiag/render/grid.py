@@ -7,9 +7,8 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name
-from ucxdiag.model.guard import has_guard, variables_of
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import COMBINATIONS, Change, describe
+from ucxdiag.model.settings import COMBINATIONS, Variables, describe
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
 _COMBINATIONS = {column_name(change): change for change in COMBINATIONS}
@@ -61,7 +60,7 @@ class Column(NamedTuple):
     #: Empty where the head says it all.
     legend: str
     #: The settings that the head or the legend spells out.
-    settings: Change
+    settings: Variables
 
     @property
     def title(self) -> str:
@@ -185,7 +184,7 @@ def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
         known = any(cell.id in report.known_failures for cell in failed)
         return Entry(word, marks + _KNOWN if known else marks, "aside", cells)
     passed = all(cell.verdict == "pass" for cell in cells)
-    if passed and any(cell.crawls for cell in cells):
+    if passed and any(cell.has_slow_route for cell in cells):
         return Entry("slow", marks, "aside", cells)
     return Entry(word, marks, "pass" if passed else "untested", cells)
 
@@ -196,7 +195,7 @@ def columns_of(report: Report) -> dict[str, Column]:
     for cell in report.cells:
         samples.setdefault(cell.column, cell)
     advice = report.recommendation
-    fix = advice.change if advice and advice.verified and advice.change else None
+    fix = advice.variables if advice and advice.verified and advice.variables else None
     order = list(_PURPOSES)
     ordered = sorted(
         samples.values(),
@@ -239,8 +238,8 @@ def _column_of(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]) -
     if cell.column == SITE_COLUMN:
         return column(("site",), "your settings. They alone decide the result", {})
     settings = cell.settings
-    if has_guard(settings):
-        rest = variables_of(settings)
+    if cell.change.guard:
+        rest = cell.change.variables
         also = f", and {short_settings(rest)}" if rest else ""
         return column(("guard",), f"the guard preloaded{also}", rest)
     if cell.purpose == "combination":
@@ -255,7 +254,7 @@ def _column_of(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]) -
     return column((title,), short_settings(settings) + remark, settings)
 
 
-def _switch_head(settings: Change) -> tuple[str, ...]:
+def _switch_head(settings: Variables) -> tuple[str, ...]:
     """`cache=n` over `events=y`, or nothing for settings that cannot be said so briefly."""
     if not all(name in _SHORT_NAMES and value in _SWITCHES for name, value in settings.items()):
         return ()

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from ucxdiag.model.guard import GUARD
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import CACHE_OFF, Recommendation, describe
+from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, describe
 from ucxdiag.render import wording
 from ucxdiag.render.document import Block, Items, Section
 
+GUARD = Change(guard=True).as_settings()
 UPKEEP = "It relies on UCX's internals: run `matrix --guard` again after each upgrade."
 
 
@@ -22,8 +22,8 @@ def with_guard_as_fix(report: Report) -> Report:
 
 
 def guard_hint(report: Report) -> list[str]:
-    dear = wording.is_dear(report.recommendation)
-    if dear and CACHE_OFF.items() <= report.verified_change.items() and not report.guard:
+    dear = wording.is_expensive(report.recommendation)
+    if dear and CACHE_OFF.items() <= report.verified_variables.items() and not report.guard:
         return ["`matrix --guard` tries a cure that may cost less."]
     return []
 
@@ -34,11 +34,11 @@ def guard_sections(report: Report, *, brief: bool = False) -> list[Section]:
         return []
     blocks: list[Block] = [report.guard.summary]
     if fix := report.verified_guard:
-        notes = [f"It needs {describe(fix.change)} as well."] if fix.change else []
+        notes = [f"It needs {describe(fix.variables)} as well."] if fix.variables else []
         view = with_guard_as_fix(report)
         if not brief:
             notes += wording.effect_of_change(view)
-        elif not report.verified_change:
+        elif not report.verified_variables:
             notes += wording.price_of_change(view)
         else:
             notes.append(wording.cost_words(fix))
@@ -56,7 +56,7 @@ def guard_sections(report: Report, *, brief: bool = False) -> list[Section]:
 
 def _beside_the_fix(guard: Recommendation, report: Report) -> list[str]:
     fix = report.recommendation
-    if not (fix and report.verified_change):
+    if not (fix and report.verified_variables):
         return []
     if not set(guard.fixes) <= set(fix.fixes):
         return ["It cures cells that the fix leaves."]

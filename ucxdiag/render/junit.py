@@ -55,7 +55,7 @@ def _add_suite(root: Element, name: str, cases: list[Element], report: Report) -
         "complete": str(report.complete).lower(),
         "stack": wording.stack_words(report.stack),
     }
-    if change := report.verified_change:
+    if change := report.verified_variables:
         assert report.recommendation
         facts["recommendation"] = describe(change)
         facts["scope"] = report.recommendation.scope

@@ -64,7 +64,7 @@ def _gauges(report: Report) -> list[Gauge]:
         _single("emulated", "1 if the CUDA driver was emulated.", report.emulated),
         _single("last_run_timestamp_seconds", "When the run started.", _timestamp(report)),
         _single("duration_seconds", "How long the run took.", report.seconds),
-        _single("fix_available", "1 if a change was verified.", bool(report.verified_change)),
+        _single("fix_available", "1 if a change was verified.", bool(report.verified_variables)),
         _single(
             "fix_latency_ratio",
             "Small host messages' time with the fix over their time without.",

@@ -49,7 +49,7 @@ def results_section(report: Report, *, compact: bool) -> Section:
 
 def routes_section(report: Report, *, compact: bool) -> Section:
     """A compact page has the plain operations, as the site is set and with the fix."""
-    change = report.verified_change
+    change = report.verified_variables
     cells = [cell for cell in report.cells if cell.verdict == "pass"]
     if compact:
         cells = [cell for cell in cells if cell.site or (change and cell.settings == change)]
@@ -70,7 +70,9 @@ def routes_section(report: Report, *, compact: bool) -> Section:
 
 def _route(cells: list[Cell]) -> Entry:
     kind = max((cell.route.kind for cell in cells if cell.route), key=ROUTE_KINDS.index)
-    return Entry(kind, "", "aside" if any(cell.crawls for cell in cells) else "figure", cells)
+    return Entry(
+        kind, "", "aside" if any(cell.has_slow_route for cell in cells) else "figure", cells
+    )
 
 
 def _lanes(cells: list[Cell]) -> str:

@@ -59,7 +59,7 @@ def fix_sections(report: Report) -> list[Section]:
 
 
 def _fix_section(report: Report) -> Section:
-    change = report.verified_change
+    change = report.verified_variables
     if not change or not report.recommendation:
         return Section("Fix", [wording.why_no_change(report)])
     reasons = report.recommendation.reasons

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import Variables
 from ucxdiag.render.wording import setting_sources
 
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
@@ -29,7 +29,7 @@ _REPLACES = "This format replaces the image's LD_PRELOAD. If it has one, add tha
 
 
 class Request(NamedTuple):
-    change: Change
+    change: Variables
     #: Whether unloading a module restores the user's own value; None for the format's default.
     pushenv: bool | None
     #: A library to put in front of whatever LD_PRELOAD holds.
@@ -188,7 +188,7 @@ def _ucx_conf_steps(report: Report) -> list[str]:
             f"UCX {ucx.version} does not read ucx.conf (1.11 and later do), so this has no effect "
             "on the stack that was tested. Use a module or shell format instead."
         )
-    for name, value in report.verified_change.items():
+    for name, value in report.verified_variables.items():
         source = sources.get(name)
         if value is None:
             if source in (None, "environment"):
@@ -299,7 +299,7 @@ def _unset_steps(report: Report) -> list[str]:
     return [
         f"Remove {name} from the image or spec that sets it, or unset it in the entrypoint. This "
         "format cannot unset it, and an empty value is not the same."
-        for name, value in report.verified_change.items()
+        for name, value in report.verified_variables.items()
         if value is None and setting_sources(report).get(name, "environment") == "environment"
     ]
 

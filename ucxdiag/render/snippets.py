@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from ucxdiag.errors import UserError
-from ucxdiag.model.guard import has_guard, variables_of
 from ucxdiag.model.report import Report
+from ucxdiag.model.settings import Change
 from ucxdiag.names import is_variable
 from ucxdiag.render import wording
 from ucxdiag.render.guard import UPKEEP, with_guard_as_fix
@@ -24,7 +24,7 @@ def snippet(report: Report, name: str, *, pushenv: bool | None = None, guard: bo
     form = FORMATS[name]
     preload = _guard_path(report, name) if guard else None
     report = with_guard_as_fix(report) if guard else report
-    change = variables_of(report.verified_change)
+    change = Change.from_settings(report.verified_variables).variables
     for variable, value in change.items():
         _check(name, variable, value)
     # Python reads an encoding from the first two lines, so those hold none of the report's text.
@@ -61,18 +61,18 @@ def _guard_path(report: Report, name: str) -> str:
 def cautions(report: Report, name: str, *, guard: bool = False) -> list[str]:
     """What someone who saves the snippet without reading it still has to know."""
     report = with_guard_as_fix(report) if guard else report
-    if report.verified_change and (advice := report.recommendation):
-        cost = [wording.cost_words(advice)] if wording.is_dear(advice) else []
+    if report.verified_variables and (advice := report.recommendation):
+        cost = [wording.cost_words(advice)] if wording.is_expensive(advice) else []
         return [*cost, *wording.scope_words(report), *_steps_left(report, name)]
     return [] if wording.shown_status(report) == "ok" else [wording.why_no_change(report)]
 
 
 def _steps_left(report: Report, name: str) -> list[str]:
     """What the snippet cannot do for the verified change to take effect."""
-    if not report.verified_change:
+    if not report.verified_variables:
         return []
     steps = [*wording.file_settings_left(report), *FORMATS[name].steps_left(report)]
-    if has_guard(report.verified_change):
+    if Change.from_settings(report.verified_variables).guard:
         steps += FORMATS[name].preload_steps
     opt_in = report.recommendation and report.recommendation.scope == "affected-jobs"
     if opt_in and FORMATS[name].for_every_job:
@@ -95,7 +95,7 @@ def _check(name: str, variable: str, value: str | None, place: str = "") -> None
 
 
 def _explanation(report: Report) -> list[str]:
-    change = report.verified_change
+    change = report.verified_variables
     stack = wording.run_words(report)
     lines = [f"{'Verified' if change else 'Run'} with {stack}.", *wording.labels(report)]
     if not change or not report.recommendation:
@@ -104,7 +104,11 @@ def _explanation(report: Report) -> list[str]:
         lines.append("The report is redacted: put back any host, user or home path in a value.")
     reasons = report.recommendation.reasons
     lines += [f"{name}: {reasons.get(name, 'part of the verified change.')}" for name in change]
-    return lines + wording.effect_of_change(report) + [UPKEEP] * has_guard(change)
+    return (
+        lines
+        + wording.effect_of_change(report)
+        + [UPKEEP] * bool(Change.from_settings(change).guard)
+    )
 
 
 def _comments(form: Format, sentences: Iterable[str]) -> Iterable[str]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from ucxdiag.model.finding import Finding, status_of
-from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.settings import Variables, describe
 from ucxdiag.model.trial import (
     DuplicateLibrary,
     ImportTrial,
@@ -95,7 +95,7 @@ def _settings_name(tally: SettingsTally, trial: Trial) -> str:
     return name.replace(f"LD_PRELOAD={trial.guard.library}", "the guard") if trial.guard else name
 
 
-def _cost(trial: Trial, change: Change) -> str:
+def _cost(trial: Trial, change: Variables) -> str:
     site = trial.runs[0].detection_ns
     changed = next((one.detection_ns for one in trial.runs if one.settings == change), None)
     if not (site and changed):
@@ -106,7 +106,7 @@ def _cost(trial: Trial, change: Change) -> str:
     )
 
 
-def _shell_lines(change: Change) -> list[str]:
+def _shell_lines(change: Variables) -> list[str]:
     return [
         printable(f"  unset {name}" if value is None else f"  export {name}={shlex.quote(value)}")
         for name, value in change.items()
@@ -128,15 +128,15 @@ def _recommendation(trial: Trial) -> str:
     advice, guarded = trial.recommendation, bool(trial.guard and trial.guard.verified)
     if advice is None:
         return f"Recommendation: {'the guard' if guarded else 'none'}."
-    if not advice.change:
+    if not advice.variables:
         return "Recommendation: change nothing."
     caveat = wrap(
         f"What follows is for this job{', in place of the guard' * guarded}. "
-        f"{_cost(trial, advice.change)} `ucxdiag matrix` times whole messages, and says what "
+        f"{_cost(trial, advice.variables)} `ucxdiag matrix` times whole messages, and says what "
         "suits a site.",
         keep_commands=True,
     )
-    return "\n".join([*caveat, "Recommendation:", *_shell_lines(advice.change)])
+    return "\n".join([*caveat, "Recommendation:", *_shell_lines(advice.variables)])
 
 
 def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:

@@ -15,9 +15,8 @@ from ucxdiag.findings.hosts import VERSIONS, differences, usual_stack
 from ucxdiag.findings.speed import way_round
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
-from ucxdiag.model.guard import has_guard
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Recommendation, describe, testing_aids
+from ucxdiag.model.settings import Change, Recommendation, describe, find_test_aids
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.grid import counts_against_site, grouped, row_name
 from ucxdiag.text import host_words, some
@@ -109,15 +108,15 @@ def cell_groups(
 
 
 def why_no_change(report: Report) -> str:
-    """What to say where `verified_change` is empty."""
+    """What to say where `verified_variables` is empty."""
     advice = report.recommendation
     failing = [cell for cell in report.cells if counts_against_site(cell, report)]
-    if advice and (aids := testing_aids(advice.change)):
+    if advice and (aids := find_test_aids(advice.variables)):
         return (
             f"No recommendation: the report's change sets {some(aids)}, a test aid that breaks "
             "programs' local rank. Run the matrix again."
         )
-    if advice and advice.change:
+    if advice and advice.variables:
         return "No recommendation: a change was proposed but not verified, so it is not shown."
     if not report.complete and report.cells:
         return "No recommendation: the run stopped before it could verify one."
@@ -131,7 +130,7 @@ def why_no_change(report: Report) -> str:
         return "No fix: nothing that was tried helps. The findings say what is wrong."
     if failing:
         return "Nothing to change in the settings. The failures that remain are only warnings."
-    if any(cell.site and cell.crawls for cell in report.cells):
+    if any(cell.site and cell.has_slow_route for cell in report.cells):
         return "No fix: no setting that was tried takes the slow cells off the software route."
     if advice is None:
         return "No recommendation: this report holds none."
@@ -141,7 +140,7 @@ def why_no_change(report: Report) -> str:
 
 
 def next_step(report: Report) -> str:
-    advice, change = report.recommendation, report.verified_change
+    advice, change = report.recommendation, report.verified_variables
     if drain := hosts_to_drain(report):
         return " ".join([repair_words(report, drain), *draining_limits(report)])
     # A fix for some cells does not come before a graver fault that it leaves.
@@ -171,11 +170,11 @@ def _guard_step(report: Report) -> str | None:
     guard, fix = report.verified_guard, report.recommendation
     if not (guard and report.guard):
         return None
-    alike = fix and report.verified_change and set(guard.fixes) <= set(fix.fixes)
-    if alike and not (guard.is_cheap and is_dear(fix)):
+    alike = fix and report.verified_variables and set(guard.fixes) <= set(fix.fixes)
+    if alike and not (guard.is_cheap and is_expensive(fix)):
         return None
     whom = "the affected jobs" if guard.scope == "affected-jobs" else "GPU jobs"
-    rest = f", with {describe(guard.change)}" if guard.change else ""
+    rest = f", with {describe(guard.variables)}" if guard.variables else ""
     how = "`ucxdiag recommend REPORT --guard` writes a module file"
     if len(report.guard.paths) > 1:
         how = "Start each rank with `ucxdiag guard --`"
@@ -221,7 +220,7 @@ def price_of_change(report: Report) -> list[str]:
 
 def _gains(advice: Recommendation, report: Report) -> list[str]:
     """The first cell that was timed on its software route and off it."""
-    changed = {cell.case: cell for cell in report.cells if cell.settings == advice.change}
+    changed = {cell.case: cell for cell in report.cells if cell.settings == advice.variables}
     for was in (cell for cell in report.cells if cell.id in advice.sped_up):
         now = changed.get(was.case)
         if was.bandwidth and now and now.bandwidth:
@@ -233,7 +232,7 @@ def _gains(advice: Recommendation, report: Report) -> list[str]:
     return []
 
 
-def is_dear(advice: Recommendation | None) -> bool:
+def is_expensive(advice: Recommendation | None) -> bool:
     """Whether its cost was measured, and is not known to be small."""
     return advice is not None and advice.latency_ratio is not None and not advice.is_cheap
 
@@ -278,7 +277,8 @@ def scope_words(report: Report) -> list[str]:
             "again to see who else needs this."
         ]
     if advice.scope == "affected-jobs":
-        pays = "" if has_guard(advice.change) else ", and every job that loads it pays"
+        is_guard = Change.from_settings(advice.variables).guard
+        pays = "" if is_guard else ", and every job that loads it pays"
         return [
             f"Only the affected jobs need it{pays}. Make it an opt-in module for those programs, "
             "not the site's default."
@@ -294,7 +294,7 @@ def scope_words(report: Report) -> list[str]:
 def _left_by(advice: Recommendation, report: Report) -> list[str]:
     """What the cells do with the change, which may be worse than what they did without."""
     cells = {cell.id: cell for cell in report.cells}
-    changed = {cell.case: cell for cell in report.cells if cell.settings == advice.change}
+    changed = {cell.case: cell for cell in report.cells if cell.settings == advice.variables}
     before = [cells[key] for key in advice.remaining if key in cells]
     after = [one if (one := changed.get(cell.case)) and one.failed else cell for cell in before]
     remaining = cell_groups(after) + [key for key in advice.remaining if key not in cells]
@@ -302,7 +302,9 @@ def _left_by(advice: Recommendation, report: Report) -> list[str]:
     if slow := [cells[key] for key in advice.still_slow if key in cells]:
         groups = cell_groups(slow, lambda _: "software route")
         steps = way_round(slow, report)
-        if not any(cell.site and cell.crawls for cell in report.cells):  # Their failure hid it.
+        if not any(
+            cell.site and cell.has_slow_route for cell in report.cells
+        ):  # Their failure hid it.
             steps = ["Apply it, and run the matrix again to look for a cure for that."]
         lines.append(" ".join([f"Slow even with it: {some(groups, 4)}.", *steps]))
     pairs = zip(before, after, strict=True)
@@ -322,7 +324,7 @@ def file_settings_left(report: Report) -> list[str]:
     sources = setting_sources(report)
     return [
         f"Delete {name} from {sources[name]}: unsetting the variable does not undo that."
-        for name, value in report.verified_change.items()
+        for name, value in report.verified_variables.items()
         if value is None and sources.get(name, "environment") != "environment"
     ]
 

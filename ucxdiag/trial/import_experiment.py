@@ -8,10 +8,11 @@ from ucxdiag.fix.confirmation import confirm, repeat_needed, turns_for
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Confirmation
 from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess
+from ucxdiag.process.runner import Runner
 from ucxdiag.trial import interpreter
 from ucxdiag.trial.import_findings import EVERY_ORDER_UP_TO, Failure, import_trial
 from ucxdiag.trial.interpreter import duplicates
-from ucxdiag.trial.runner import Runner, explain_run, show_progress
+from ucxdiag.trial.output import explain_run, show_progress
 
 #: Each costs a whole timeout, so an order that hangs is not repeated in full.
 _ENOUGH_HANGS = 2

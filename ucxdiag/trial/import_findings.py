@@ -10,7 +10,7 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, most_severe_first
 from ucxdiag.model.trial import DuplicateLibrary, ImportTrial, OrderTally, is_guess
 from ucxdiag.trial.interpreter import Attempt, duplicates, is_gpu_or_mpi, is_ucx
-from ucxdiag.trial.runner import inconclusive, names_a_cause
+from ucxdiag.trial.output import inconclusive, names_a_cause
 
 _ORDERS_QUOTED = 3
 EVERY_ORDER_UP_TO = 4

@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from ucxdiag.errors import UserError
 from ucxdiag.model.trial import DuplicateLibrary, Ending, ImportFault, LibraryCopy
-from ucxdiag.trial.runner import Runner, last_line
+from ucxdiag.process.runner import Runner
+from ucxdiag.trial.output import last_line
 
 #: It imports nothing that could disturb the experiment, and ends as a script does. Each note is a
 #: word and the length of the loader's trace, which tells whose import loaded each library.

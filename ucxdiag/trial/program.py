@@ -8,21 +8,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ucxdiag.errors import UserError
-from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.settings import Variables, describe
 from ucxdiag.model.trial import SettingsTally
+from ucxdiag.process import delivery
 from ucxdiag.process.children import by_line
-from ucxdiag.trial import delivery
+from ucxdiag.process.runner import Runner
+from ucxdiag.trial.output import explain_run, first_match, last_line, names_a_cause, show_progress
 from ucxdiag.trial.readings import SIGNALLED, Run, judged
 from ucxdiag.trial.replay import Replay
-from ucxdiag.trial.runner import (
-    Runner,
-    explain_run,
-    first_match,
-    last_line,
-    names_a_cause,
-    show_progress,
-)
-from ucxdiag.trial.watching import TIME_DETECTION, Sighting, Watcher
+from ucxdiag.watch.recording import TIME_DETECTION, Recording, Watcher
 
 _NO_PROGRAM = re.compile(
     rb"unable to (find|launch) the specified (executable|application)|execvp error on file"
@@ -69,7 +63,7 @@ class Program:
         self.pmls: Pmls = defaultdict(set)
         self._counted: dict[Key, list[Run]] = defaultdict(list)
 
-    def runs_with(self, change: Change) -> list[Run]:
+    def runs_with(self, change: Variables) -> list[Run]:
         return self._counted[frozenset(change.items())]
 
     async def passes(self, tally: SettingsTally, *, note_pml: bool = False) -> bool:
@@ -81,15 +75,15 @@ class Program:
             self.pmls[frozenset(tally.settings.items())].add(selected[1].decode())
         self.runs_with(tally.settings).append(run)
         tally.count(run.failure)
-        tally.overridden = tally.overridden or run.sighting.overrides(tally.settings)
-        tally.detection_ns = run.sighting.detection_ns or tally.detection_ns
+        tally.overridden = tally.overridden or run.recording.overrides(tally.settings)
+        tally.detection_ns = run.recording.detection_ns or tally.detection_ns
         if run.failure:
             tally.statuses[run.failure] = run.ending.status
             if not tally.findings:
                 run.explains(tally, run.readings())
         return run.failure is None
 
-    async def run(self, change: Change, probes: Change | None = None) -> Run:
+    async def run(self, change: Variables, probes: Variables | None = None) -> Run:
         """One run that is not counted. `probes` only make it say more."""
         run = await self._run_once(change, probes or {})
         if run.failure and self._watcher and first_match(run.log, _WATCH_CANNOT_LOAD):
@@ -103,7 +97,9 @@ class Program:
         self._first = self._first or run
         return run
 
-    async def _run_once(self, change: Change, probes: Change, *, keep_last: bool = False) -> Run:
+    async def _run_once(
+        self, change: Variables, probes: Variables, *, keep_last: bool = False
+    ) -> Run:
         self._started += 1
         log = (self._logs or self._runner.scratch) / f"run-{self._started}.log"
         if not (self._logs or keep_last):
@@ -128,8 +124,8 @@ class Program:
         async with self._stdin.from_the_start() as stdin:
             ending = await self._runner.run(launch.command, launch.environment, log, stdin, feed)
         feed(b"\n")
-        sighting = await self._watcher.collect() if self._watcher else Sighting([])
-        run = judged(ending, log, sighting, next(iter(matches), None))
+        recording = await self._watcher.collect() if self._watcher else Recording([])
+        run = judged(ending, log, recording, next(iter(matches), None))
         name = "with UCX told the truth" if "UCXDIAG_WATCH_CURE" in probes else "as it is"
         show_progress(
             f"run {self._started}: {describe(change) if change else name}: "
@@ -141,10 +137,10 @@ class Program:
         """A run that gives up sooner may have met an earlier run's files, and not the change."""
 
         def way(one: Run) -> tuple[str | None, int]:
-            return one.failure, one.sighting.progress
+            return one.failure, one.recording.progress
 
-        sooner = run.sighting.progress < first.sighting.progress
-        if way(run) == way(first) or not run.gave_up or (first.sighting.progress and not sooner):
+        sooner = run.recording.progress < first.recording.progress
+        if way(run) == way(first) or not run.gave_up or (first.recording.progress and not sooner):
             return
         rechecks = _RECHECKS if sooner else _BLIND_RECHECKS
         for _ in range(rechecks):

@@ -7,15 +7,15 @@ from ucxdiag.fix.candidates import REMEDIES, candidates, repairs, together
 from ucxdiag.fix.confirmation import repeat_needed, turns_for
 from ucxdiag.fix.search import Score, find_fix
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Confirmation
+from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Confirmation, Variables
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.trial import SettingsTally, Trial
 from ucxdiag.native import preloading
-from ucxdiag.trial.delivery import PRELOAD, rank_programs
+from ucxdiag.process.delivery import PRELOAD, rank_programs
+from ucxdiag.trial.output import names_a_cause
 from ucxdiag.trial.own_settings import assignments, site_settings
 from ucxdiag.trial.program import NotRepeatable, Program
 from ucxdiag.trial.readings import Run
-from ucxdiag.trial.runner import names_a_cause
 from ucxdiag.trial.try_findings import (
     CACHE_SETTINGS,
     LOOKALIKES,
@@ -27,9 +27,9 @@ from ucxdiag.trial.try_findings import (
     passing_trial,
     unrepeatable_trial,
 )
-from ucxdiag.trial.watch_buffers import misdetected
-from ucxdiag.trial.watch_findings import diagnose, died_of_misdetection, rank_stacks
-from ucxdiag.trial.watching import CURE
+from ucxdiag.watch.findings import diagnose, died_of_misdetection, rank_stacks
+from ucxdiag.watch.memory_type import misdetected
+from ucxdiag.watch.recording import CURE
 
 #: More runs as it is, where it passed but failed under other settings: was its pass the accident?
 _SECOND_LOOKS = 4
@@ -43,10 +43,10 @@ class SettingsExperiment:
     at_once = False
 
     def __init__(
-        self, program: Program, varied: Sequence[Change], repeat: int, *, guard: bool = False
+        self, program: Program, varied: Sequence[Variables], repeat: int, *, guard: bool = False
     ) -> None:
         self._program, self._varied = program, varied
-        self._guard: Change | None = {PRELOAD: preloading("guard", None)} if guard else None
+        self._guard: Variables | None = {PRELOAD: preloading("guard", None)} if guard else None
         self._repeat, self.turns = repeat, turns_for(repeat)
         self._baseline = SettingsTally(settings={})
         self._tallies = {frozenset[tuple[str, str | None]](): self._baseline}
@@ -60,8 +60,8 @@ class SettingsExperiment:
             trial = unrepeatable_trial(self._program.command, self._baseline, str(error))
         if self._telling:
             run, cured = self._telling
-            trial.buffers = diagnose(run.sighting, failed=bool(run.failure), cured=cured).buffers
-            trial.stacks = rank_stacks(run.sighting) if run.ending.status is None else []
+            trial.buffers = diagnose(run.recording, failed=bool(run.failure), cured=cured).buffers
+            trial.stacks = rank_stacks(run.recording) if run.ending.status is None else []
         if self._guard:
             trial.guard = guard_trial(trial, self._guard)
         return trial
@@ -87,7 +87,7 @@ class SettingsExperiment:
             ucx=ucx,
             own=own,
             pmls=self._program.pmls,
-            watched=bool(self._telling and self._telling[0].sighting.is_whole),
+            watched=bool(self._telling and self._telling[0].recording.is_whole),
         )
         return failing_trial(command, seen)
 
@@ -108,7 +108,7 @@ class SettingsExperiment:
         if not self._telling:
             return False
         run, cured = self._telling
-        seen = diagnose(run.sighting, failed=True, cured=cured).findings
+        seen = diagnose(run.recording, failed=True, cured=cured).findings
         return any(one.id in causes and one.severity == "critical" for one in seen)
 
     async def _look_closer(self) -> None:
@@ -122,7 +122,7 @@ class SettingsExperiment:
         if self._was_seen(MISDETECT):
             # It died at the first buffer that UCX missed; told the truth, it shows them all.
             run = await self._program.run({}, CURE)
-            found = diagnose(run.sighting, failed=False, cured=True).findings
+            found = diagnose(run.recording, failed=False, cured=True).findings
             for whole in (one for one in found if one.id == MISDETECT):
                 self._telling = run, True
                 self._baseline.findings = [
@@ -136,8 +136,8 @@ class SettingsExperiment:
             names_a_cause(one) and one.confidence == "high" for one in self._baseline.findings
         )
         # The command as typed does not take the watch to Open MPI's ranks on other hosts.
-        unseen = first.sighting.unwatched_ranks or (
-            not first.sighting.processes and rank_programs(self._program.command)
+        unseen = first.recording.unwatched_ranks or (
+            not first.recording.processes and rank_programs(self._program.command)
         )
         if (sure or self._baseline.usually_times_out) and not unseen:
             return
@@ -150,7 +150,7 @@ class SettingsExperiment:
                     self._telling = run, False
                 return
 
-    async def _candidates(self, site: dict[str, Setting]) -> Iterable[Change]:
+    async def _candidates(self, site: dict[str, Setting]) -> Iterable[Variables]:
         """Undoing a harmful setting comes first, since it leaves fewer settings than adding one."""
         causes = [reading.id for reading in self._baseline.findings]
         remedies = [
@@ -169,7 +169,7 @@ class SettingsExperiment:
             singles.append({"UCX_TLS": None})
         return candidates(singles, together(own), {})
 
-    async def _try_the_guard(self, cure: Change | None) -> None:
+    async def _try_the_guard(self, cure: Variables | None) -> None:
         """In place of the cure's cache settings, or where a script keeps those from working."""
         cache_matters = cure.keys() & CACHE_SETTINGS if cure else self._was_seen(MISDETECT)
         if self._guard and cache_matters:
@@ -178,11 +178,11 @@ class SettingsExperiment:
             }
             await find_fix(self, [rest | self._guard], [*rest, PRELOAD], witnessed=self._witnessed)
 
-    def _witnessed(self, change: Change) -> bool:
+    def _witnessed(self, change: Variables) -> bool:
         """Whether the command was seen to die of a missed buffer, and to miss none when changed."""
         first, *later = self._program.runs_with({})
         # In the first run, ranks on other hosts may have been out of sight.
-        control = [first, *later] if first.sighting.is_whole or not first.failure else later
+        control = [first, *later] if first.recording.is_whole or not first.failure else later
         # A miss can come and go, so the change must be one that is known to prevent it.
         asks_the_driver = any(
             cure.items() <= change.items() for cure in (CACHE_OFF, self._guard) if cure
@@ -190,30 +190,30 @@ class SettingsExperiment:
         return (
             asks_the_driver
             and self._was_seen(MISDETECT)
-            and all(run.failure and died_of_misdetection(run.sighting) for run in control)
+            and all(run.failure and died_of_misdetection(run.recording) for run in control)
             and all(_passed_with_no_miss(run, change) for run in self._program.runs_with(change))
         )
 
-    async def screen(self, change: Change) -> Score:
+    async def screen(self, change: Variables) -> Score:
         tally = self._tally(change)
         while tally.runs < self._repeat:
             await self._program.passes(tally)
         return Score({} if tally.failures else {"the command": None})
 
-    async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+    async def passes(self, change: Variables, failure: Hashable, *, changed: bool) -> bool:
         return await self._program.passes(self._tally(change if changed else {}), note_pml=True)
 
-    def note(self, change: Change, confirmation: Confirmation) -> None:
+    def note(self, change: Variables, confirmation: Confirmation) -> None:
         self._tally(change).confirmation = confirmation
         if confirmation.verdict == "inconclusive":
             confirmation.repeat_needed = repeat_needed(self._repeat, self._baseline.rate)
 
-    def _tally(self, change: Change) -> SettingsTally:
+    def _tally(self, change: Variables) -> SettingsTally:
         new = SettingsTally(settings=dict(change))
         return self._tallies.setdefault(frozenset(change.items()), new)
 
 
-def _passed_with_no_miss(run: Run, change: Change) -> bool:
-    saw_gpu_buffers = run.sighting.is_whole and run.sighting.count("on_gpu")
-    flawed = run.failure or misdetected(run.sighting) or run.sighting.overrides(change)
+def _passed_with_no_miss(run: Run, change: Variables) -> bool:
+    saw_gpu_buffers = run.recording.is_whole and run.recording.count("on_gpu")
+    flawed = run.failure or misdetected(run.recording) or run.recording.overrides(change)
     return bool(saw_gpu_buffers and not flawed)

@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import Change, Recommendation, describe, testing_aids, verified_fix
+from ucxdiag.model.settings import Recommendation, Variables, describe, find_test_aids, verified_fix
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.model.trial import GuardTrial, SettingsTally, Trial
+from ucxdiag.process.delivery import PRELOAD
 from ucxdiag.text import some
-from ucxdiag.trial.delivery import PRELOAD
+from ucxdiag.trial.output import inconclusive, names_a_cause
 from ucxdiag.trial.own_settings import Assignment
 from ucxdiag.trial.program import Pmls
-from ucxdiag.trial.runner import inconclusive, names_a_cause
 
 #: Causes that look alike in a log: the CPU touched GPU memory.
 LOOKALIKES = ("memtype-misdetect", "ucx-no-cuda", "cuda-copy-missing", "mpi-not-cuda-aware")
@@ -112,7 +112,7 @@ def _hidden_deadlock(baseline: SettingsTally, passing: list[SettingsTally]) -> l
     return [finding("cure-hides-deadlock", summary=summary, evidence=evidence)] if evidence else []
 
 
-def guard_trial(trial: Trial, guard: Change) -> GuardTrial:
+def guard_trial(trial: Trial, guard: Variables) -> GuardTrial:
     library = guard[PRELOAD] or ""
     tally = next((one for one in trial.runs if one.settings.get(PRELOAD) == library), None)
     if tally is None:
@@ -160,7 +160,10 @@ def failing_trial(command: list[str], seen: Observations) -> Trial:
         tried = [tally for tally in seen.tallies if tally.failures]
         summary += _no_cure(tried, bool(overrides))
         if aids := [
-            name for one in seen.tallies if not one.failures for name in testing_aids(one.settings)
+            name
+            for one in seen.tallies
+            if not one.failures
+            for name in find_test_aids(one.settings)
         ]:
             summary += f" It passed with {some(aids)}, a test aid that breaks programs' local rank."
         # A change that may never have reached the program rules nothing out.
@@ -197,7 +200,7 @@ def _recommendation(cure: SettingsTally, baseline: SettingsTally) -> Recommendat
     return replace(fix, scope="affected-jobs", confirmation=cure.confirmation)
 
 
-def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
+def _how_to_apply(cure: Variables, site: Mapping[str, Setting]) -> str:
     lines = (
         f"`unset {name}`" if value is None else f"`export {name}={shlex.quote(value)}`"
         for name, value in cure.items()
@@ -216,7 +219,7 @@ def _how_to_apply(cure: Change, site: Mapping[str, Setting]) -> str:
     return advice
 
 
-def _bypass(cure: Change, pmls: Pmls) -> Iterator[Finding]:
+def _bypass(cure: Variables, pmls: Pmls) -> Iterator[Finding]:
     with_cure, without = pmls.get(frozenset(cure.items()), set()), pmls.get(frozenset(), set())
     if with_cure - {"ucx"} and "ucx" in without:
         chosen = " or ".join(sorted(with_cure - {"ucx"}))
@@ -248,7 +251,7 @@ def _overrides_in_scripts(seen: Observations) -> Iterator[Finding]:
 
 
 def cured_causes(
-    tallies: Sequence[SettingsTally], cure: Change, site: Mapping[str, Setting]
+    tallies: Sequence[SettingsTally], cure: Variables, site: Mapping[str, Setting]
 ) -> list[Finding]:
     """The causes that a confirmed cure shows. The log's other guesses are dropped."""
     readings = _copies(tallies[0].findings)
@@ -313,7 +316,9 @@ def uncured_causes(
     return [no_cuda, *(other for other in others if other.id != no_cuda.id and not lacks_cuda)]
 
 
-def _restores_cuda_copy(cure: Change, site: Mapping[str, Setting], looks_misdetected: bool) -> bool:
+def _restores_cuda_copy(
+    cure: Variables, site: Mapping[str, Setting], looks_misdetected: bool
+) -> bool:
     if "UCX_TLS" not in cure or not allows_cuda_copy(cure["UCX_TLS"] or "all"):
         return False
     if "UCX_TLS" in site:

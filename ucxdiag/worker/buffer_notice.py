@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from ucxdiag.errors import Unavailable
-from ucxdiag.worker import guard
+from ucxdiag.worker import libguard
 from ucxdiag.worker.buffer_check import ask_driver
 from ucxdiag.worker.extent import extent_of
 from ucxdiag.worker.loaded import UNREADABLE, loaded_now
@@ -35,14 +35,14 @@ def notify_buffer(obj: Any, size: int | None = None) -> bool:
 
 
 def _notify(address: int, size: int) -> str | None:
-    status, loaded = guard.notify(address, size), loaded_now()
-    if status not in (guard.IN_EFFECT, guard.NO_UCX_YET):
+    status, loaded = libguard.notify(address, size), loaded_now()
+    if status not in (libguard.IN_EFFECT, libguard.NO_UCX_YET):
         versions = " and ".join(ucx.version_text for ucx in loaded.libraries)
         return (
             f"UCX {versions or 'in this process'} could not be told about the buffer. "
             "Set UCX_MEMTYPE_CACHE=n before the program starts."
         )
-    if status == guard.NO_UCX_YET or not loaded.started:
+    if status == libguard.NO_UCX_YET or not loaded.started:
         return "No UCX has started, so it may have no effect. Call it after MPI_Init."
     if loaded.why_blind and ask_driver(loaded, address)[0] != "host":
         return loaded.why_blind

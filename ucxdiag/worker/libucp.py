@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, Words
-from ucxdiag.worker import guard
+from ucxdiag.worker import libguard
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
 CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
@@ -65,7 +65,7 @@ class UcxLibrary:
         A missing cache is not asked, since that would create it. `replay` answers for a private
         one. The guard stands between libucp and the cache, so the cache itself does not show it.
         """
-        if guard.covers(address):
+        if libguard.covers(address):
             return "ask"
         if not self.has_global_cache:
             return replay(address, size) if replay else None

@@ -64,7 +64,7 @@ def _title(cell: Cell, report: Report) -> str:
     version = re.sub(r"[^\d.]", "", cell.ucx_version or report.stack.ucx.version or "")
     memory = " and ".join(dict.fromkeys(cell.allocators))
     subject = f"{cell.transport} {cell.operation} of {memory} memory"
-    outcome = "Software route" if cell.crawls else _OUTCOMES[cell.verdict]
+    outcome = "Software route" if cell.has_slow_route else _OUTCOMES[cell.verdict]
     return f"{outcome} in {subject}, UCX {version}"
 
 

@@ -7,9 +7,8 @@ from pathlib import PurePath
 from ucxdiag.axes import TRANSPORTS
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
-from ucxdiag.model.guard import NO_GUARD, has_guard, variables_of
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import Variables
 from ucxdiag.model.stack import Host, Mpi
 from ucxdiag.model.worker_protocol import ROUTE_SETTING
 from ucxdiag.names import is_variable
@@ -54,10 +53,10 @@ def command_file(command: str) -> str:
 
 def _was_guarded(cell: Cell, report: Report) -> bool:
     by_site = report.guard is not None and report.guard.outcome == "in-use"
-    return has_guard(cell.settings) or (by_site and not NO_GUARD.items() <= cell.settings.items())
+    return by_site if cell.change.guard is None else cell.change.guard
 
 
-def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Change:
+def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Variables:
     """Settings from the site's ucx.conf are spelt out too, since nobody else has that file."""
     stack = report.stack
     site = {
@@ -71,8 +70,8 @@ def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Chan
     if not is_launched(cell):
         layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
     # From 1.20, UCX prints no backtrace unless asked to.
-    telling = {"UCX_HANDLE_ERRORS": "bt", **({ROUTE_SETTING: "y"} if cell.crawls else {})}
-    return {**site, **telling, **layer, **variables_of(cell.settings)}
+    telling = {"UCX_HANDLE_ERRORS": "bt", **({ROUTE_SETTING: "y"} if cell.has_slow_route else {})}
+    return {**site, **telling, **layer, **cell.change.variables}
 
 
 def _launcher(mpi: Mpi, two_hosts: bool) -> list[str]:

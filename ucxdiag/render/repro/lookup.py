@@ -43,7 +43,7 @@ def failing_words(cells: Sequence[Cell]) -> str:
     failing = sorted((cell for cell in cells if cell.failed), key=_most_wanted_first)
     if failing:
         return f"these failed:{_listed(failing)}"
-    slow = [cell for cell in cells if cell.site and cell.crawls]
+    slow = [cell for cell in cells if cell.site and cell.has_slow_route]
     return f"these are slow:{_listed(slow)}" if slow else "no cell in this report failed"
 
 

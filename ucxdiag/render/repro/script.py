@@ -78,7 +78,7 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
         cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
     request = f"{cut.need('ucxdiag.axes.buffer', 'Request')}(size, gpu.ordinal, {cudart})"
     line = "MpiLine()" if transport.launched else "PipeLine()"
-    timing = operation.timing if cell.crawls else None
+    timing = operation.timing if cell.has_slow_route else None
     timed = bool(timing)
     sizes = operation.sizes_over(transport, timed=timed)
     wanted = {**operation.transport_options, **({"timed": True} if timed else {})}

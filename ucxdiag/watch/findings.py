@@ -7,8 +7,7 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.watch import NamedBuffer, RankStack
 from ucxdiag.text import rank_words, signal_name, size_words
-from ucxdiag.trial.frames import entry_point, innermost_owner, users_places, whole_stack
-from ucxdiag.trial.watch_buffers import (
+from ucxdiag.watch.memory_type import (
     bad_buffers,
     buffer_lines,
     given_to_blind_ucx,
@@ -16,7 +15,8 @@ from ucxdiag.trial.watch_buffers import (
     not_looked_up,
     where,
 )
-from ucxdiag.trial.watching import Seen, Sighting
+from ucxdiag.watch.recording import Recording, Seen
+from ucxdiag.watch.source_lines import entry_point, innermost_owner, users_places, whole_stack
 
 #: From this release on, UCX finds a context for a thread that has none.
 _FINDS_A_CONTEXT = (1, 19)
@@ -29,25 +29,25 @@ class Diagnosis(NamedTuple):
     buffers: list[NamedBuffer]
 
 
-def diagnose(sighting: Sighting, *, failed: bool, cured: bool) -> Diagnosis:
+def diagnose(recording: Recording, *, failed: bool, cured: bool) -> Diagnosis:
     """Where UCX was told the truth (`cured`), a buffer that it missed explains no failure."""
-    bad, wrong = bad_buffers(sighting, failed=failed), misdetected(sighting)
-    blind = given_to_blind_ucx(sighting)
+    bad, wrong = bad_buffers(recording, failed=failed), misdetected(recording)
+    blind = given_to_blind_ucx(recording)
     findings = []
     if bad:
         step = "Check the pointer, the count and the datatype there, and where it is freed."
         lines = buffer_lines(bad)
         findings.append(finding("bad-buffer", evidence=lines, next_step=step, confidence="high"))
     if blind:
-        findings.append(_blindness(sighting, blind))
+        findings.append(_blindness(recording, blind))
     if wrong:
-        findings.append(_misdetection(sighting, wrong))
-    findings += _no_context(sighting)
+        findings.append(_misdetection(recording, wrong))
+    findings += _no_context(recording)
     explained = any(
         one.severity == "critical" and not (cured and one.id == "memtype-misdetect")
         for one in findings
     )
-    touched = [] if explained or sighting.unknown_releases else not_looked_up(sighting)
+    touched = [] if explained or recording.unknown_releases else not_looked_up(recording)
     if touched:
         summary = (
             "UCX does not look at the type of a buffer in this call, so no cache setting helps."
@@ -63,21 +63,21 @@ def diagnose(sighting: Sighting, *, failed: bool, cured: bool) -> Diagnosis:
                 confidence="medium",
             )
         )
-    findings += _crashes(sighting, explained=explained or bool(touched))
-    findings += _deadlock(sighting)
+    findings += _crashes(recording, explained=explained or bool(touched))
+    findings += _deadlock(recording)
     findings.sort(key=lambda one: one.severity != "critical")
     return Diagnosis(findings, [*bad, *blind, *wrong, *touched])
 
 
-def died_of_misdetection(sighting: Sighting) -> bool:
+def died_of_misdetection(recording: Recording) -> bool:
     """Whether UCX took GPU memory for the host's, and then crashed or aborted."""
-    missed = any(one.actual == "cuda" for one in misdetected(sighting))
-    return missed and any(innermost_owner(one.frames) == "ucx" for _, one in sighting.of("crash"))
+    missed = any(one.actual == "cuda" for one in misdetected(recording))
+    return missed and any(innermost_owner(one.frames) == "ucx" for _, one in recording.of("crash"))
 
 
-def _misdetection(sighting: Sighting, buffers: list[NamedBuffer]) -> Finding:
+def _misdetection(recording: Recording, buffers: list[NamedBuffer]) -> Finding:
     evidence = buffer_lines(buffers)
-    if sighting.of("more"):
+    if recording.of("more"):
         evidence.append("More came from the same places or allocations than are listed.")
     summary = "UCX took a GPU buffer for host memory, since its hooks missed the allocation."
     harmless = all(one.actual == "cuda-managed" for one in buffers)
@@ -94,8 +94,8 @@ def _misdetection(sighting: Sighting, buffers: list[NamedBuffer]) -> Finding:
     )
 
 
-def _blindness(sighting: Sighting, buffers: list[NamedBuffer]) -> Finding:
-    ucx = next(one for process, one in sighting.of("ucx") if process.rank == buffers[0].rank)
+def _blindness(recording: Recording, buffers: list[NamedBuffer]) -> Finding:
+    ucx = next(one for process, one in recording.of("ucx") if process.rank == buffers[0].rank)
     if not ucx.allows_cuda:
         kind, reason = "cuda-copy-missing", f"Its UCX read UCX_TLS={ucx.setting['UCX_TLS']}."
     elif ucx.has_cuda_module:
@@ -105,8 +105,8 @@ def _blindness(sighting: Sighting, buffers: list[NamedBuffer]) -> Finding:
     return finding(kind, evidence=[*buffer_lines(buffers), reason], confidence="high")
 
 
-def _no_context(sighting: Sighting) -> Iterator[Finding]:
-    if not (sends := sighting.of("no-context")):
+def _no_context(recording: Recording) -> Iterator[Finding]:
+    if not (sends := recording.of("no-context")):
         return
     evidence = _by_rank(
         (
@@ -131,10 +131,10 @@ def _no_context(sighting: Sighting) -> Iterator[Finding]:
         yield finding("no-cuda-context", summary=summary, evidence=evidence, confidence="medium")
 
 
-def _crashes(sighting: Sighting, *, explained: bool) -> Iterator[Finding]:
+def _crashes(recording: Recording, *, explained: bool) -> Iterator[Finding]:
     """A crash outside UCX is a fault of its own, whatever else was found."""
     kinds: dict[str, list[Seen]] = {}
-    for seen in sighting.of("crash"):
+    for seen in recording.of("crash"):
         frames = seen.record.frames
         if not any(frame.owner in ("mpi", "ucx", "cuda") for frame in frames):
             kinds.setdefault("not-ucx", []).append(seen)
@@ -178,14 +178,14 @@ def _crash_words(seen: Seen) -> str:
     return f"{words}{f' in {call}' if call else ''} {where(users_places(crash.frames))}"
 
 
-def _stuck(sighting: Sighting) -> list[Seen]:
+def _stuck(recording: Recording) -> list[Seen]:
     """One process for each rank: that which uses UCX, or else the one that its wrappers started."""
-    ordered = sorted(sighting.of("stuck"), key=lambda one: (one[0].is_watched, one[0].started))
+    ordered = sorted(recording.of("stuck"), key=lambda one: (one[0].is_watched, one[0].started))
     by_rank = {seen.process.rank: seen for seen in ordered}
     return [by_rank[rank] for rank in sorted(by_rank)]
 
 
-def rank_stacks(sighting: Sighting) -> list[RankStack]:
+def rank_stacks(recording: Recording) -> list[RankStack]:
     return [
         RankStack(
             rank=process.rank,
@@ -194,7 +194,7 @@ def rank_stacks(sighting: Sighting) -> list[RankStack]:
             at=users_places(record.frames),
             stack=whole_stack(record.frames),
         )
-        for process, record in _stuck(sighting)
+        for process, record in _stuck(recording)
     ]
 
 
@@ -205,22 +205,22 @@ def stack_lines(stacks: list[RankStack]) -> list[str]:
     )
 
 
-def is_deadlocked(sighting: Sighting) -> bool:
+def is_deadlocked(recording: Recording) -> bool:
     """Every rank waits after a send, and none has ever posted a receive that could take one."""
-    stuck = [seen.record for seen in _stuck(sighting)]
+    stuck = [seen.record for seen in _stuck(recording)]
     return (
-        sighting.is_whole
-        and len(stuck) == len(sighting.ranks)
+        recording.is_whole
+        and len(stuck) == len(recording.ranks)
         and all(entry_point(one.frames) for one in stuck)
         and min(one.sending for one in stuck) > max(one.largest_receive for one in stuck)
     )
 
 
-def _deadlock(sighting: Sighting) -> Iterator[Finding]:
-    if is_deadlocked(sighting):
-        size = size_words(min(seen.record.sending for seen in _stuck(sighting)))
+def _deadlock(recording: Recording) -> Iterator[Finding]:
+    if is_deadlocked(recording):
+        size = size_words(min(seen.record.sending for seen in _stuck(recording)))
         reason = f"Each is sending {size} or more, and no rank has posted a receive that large."
-        evidence = [*stack_lines(rank_stacks(sighting)), reason]
+        evidence = [*stack_lines(rank_stacks(recording)), reason]
         yield finding("send-deadlock", evidence=evidence, confidence="high")
 
 

@@ -22,20 +22,20 @@ from ucxdiag.fix.candidates import (
 )
 from ucxdiag.fix.comparison import bandwidth_ratio, compare
 from ucxdiag.fix.search import find_fix
+from ucxdiag.matrix.advice.default_path import UsersPaths
+from ucxdiag.matrix.advice.guard_on_cells import Ground
+from ucxdiag.matrix.advice.site_cells import SiteCells
+from ucxdiag.matrix.advice.site_settings import SiteSettings
 from ucxdiag.matrix.columns import Columns
-from ucxdiag.matrix.guard import Ground
 from ucxdiag.matrix.layout import SITE
-from ucxdiag.matrix.site_cells import SiteCells
-from ucxdiag.matrix.site_settings import SiteSettings
-from ucxdiag.matrix.users_path import UsersPaths
-from ucxdiag.model.cell import Cell, allocators_of
+from ucxdiag.model.cell import Cell, name_allocators
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import (
     CACHE_OFF,
     COMBINATIONS,
     EVENTS_OFF,
-    Change,
     Recommendation,
+    Variables,
     Workaround,
     verified_fix,
 )
@@ -84,7 +84,7 @@ class Adviser:
         columns: Columns,
         users: UsersPaths,
         surveys: Mapping[int, Survey],
-        confirming: Callable[[Change], object],
+        confirming: Callable[[Variables], object],
     ) -> None:
         """`confirming` hears of each change that is likely to become the fix."""
         self._plan, self._columns, self._users = plan, columns, users
@@ -96,24 +96,24 @@ class Adviser:
         self._settings = SiteSettings(plan, columns, users, surveys)
         self._read = self._settings.read
         #: The part of the fix that is for the matrix's own cells. None where there was no search.
-        self._change: Change | None = None
-        self._both_needed: Change = {}
+        self._change: Variables | None = None
+        self._both_needed: Variables = {}
 
     async def fix(self) -> Recommendation | None:
         everything = await self._columns.run(SITE)
         site = self._cells.as_set.values()
         if not gives_answer(everything.values()):
             # All that can be found now is a change with which the stack starts at all.
-            broken = {cell.case for cell in site if cell.failed and cell.never_began}
+            broken = {cell.case for cell in site if cell.failed and cell.ended_at_start_up}
             cases = self._columns.layout.cases
             self._cells.cases = [case for case in cases if case.name in broken][:1]
             if not self._cells.cases:
                 return await self._for_users_alone([])
-        notable = any(cell.failures or cell.bandwidth or cell.crawls for cell in site)
+        notable = any(cell.failures or cell.bandwidth or cell.has_slow_route for cell in site)
         if not (notable or PRESETS[self._plan.preset].explores):
             return await self._users.extend(Recommendation(verified=True))
         own = await self._advice()
-        self._change = own.change if own else {}
+        self._change = own.variables if own else {}
         if own or self._cells.cases:
             return own and await self._users.extend(own)
         # Selecting UCX may still cure users' path of far more than is left here.
@@ -123,7 +123,7 @@ class Adviser:
 
     async def _for_users_alone(self, left: list[str]) -> Recommendation | None:
         advice = await self._users.extend(Recommendation(verified=True, remaining=left))
-        return advice if advice and advice.change else None
+        return advice if advice and advice.variables else None
 
     async def _advice(self) -> Recommendation | None:
         suspects = await self._suspects()
@@ -167,7 +167,7 @@ class Adviser:
         effects = await asyncio.gather(*drops)
         return [one for one, effect in zip(self._read, effects, strict=True) if effect.improves]
 
-    def _candidates(self, suspects: list[Setting]) -> Iterator[Change]:
+    def _candidates(self, suspects: list[Setting]) -> Iterator[Variables]:
         """Harmful settings are always dealt with, even where a smaller change would cure."""
         reach = self._settings.reach(self._cells.as_set.values())
         droppable = [one for one in self._read if audit.may_drop(one, reach)]
@@ -192,7 +192,7 @@ class Adviser:
         yield from candidates(singles, together(repairs(droppable)), mends)
         yield from filter(None, [removal])
 
-    async def _recommend(self, change: Change) -> Recommendation:
+    async def _recommend(self, change: Variables) -> Recommendation:
         cells = self._cells
         after = await cells.under(change)
         effect = await cells.effect(change)
@@ -229,7 +229,7 @@ class Adviser:
         ways = [*repairs([setting]), repaired(setting, "cuda_ipc")] if setting else []
         return setting if {name: value} in ways else None
 
-    def _action(self, name: str, value: str | None, mends: Change) -> str:
+    def _action(self, name: str, value: str | None, mends: Variables) -> str:
         setting = self._mends(name, value)
         if setting is None:
             action = _WHAT_IT_DOES.get((name, value or ""), "Was among the settings tried")
@@ -247,15 +247,15 @@ class Adviser:
         if self._cells.cases:
             return "lets UCX start. Apply it and run the matrix again"
         if not cured:
-            routed = [cell for cell in faster if cell.crawls]
+            routed = [cell for cell in faster if cell.has_slow_route]
             return (
-                f"takes {allocators_of(routed)} off the software route"
+                f"takes {name_allocators(routed)} off the software route"
                 if routed
                 else "restores the bandwidth"
             )
         operations = dict.fromkeys(cell.operation for cell in cured)
         where = "" if any(cell.plain for cell in cured) else f" in {', '.join(operations)}"
-        return f"cures {allocators_of(cured)}{where}"
+        return f"cures {name_allocators(cured)}{where}"
 
     def ground(self, advice: Recommendation | None) -> Ground:
         """The matrix's own cells, with their part of the fix."""

@@ -12,9 +12,9 @@ from msgspec import Struct
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.cluster.ranks import Place, place_in_job
 from ucxdiag.errors import UserError
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import Variables
 from ucxdiag.model.tls import allows_cuda_copy
-from ucxdiag.trial.frames import Frame, native_frame, python_frame
+from ucxdiag.watch.source_lines import Frame, native_frame, python_frame
 
 MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
 READS, WRITES, REGISTERS = range(3)
@@ -79,7 +79,7 @@ class Record(Struct, kw_only=True):
         """Whether this UCX takes everything for host memory."""
         return not (self.has_cuda_module and self.allows_cuda and self.takes_cuda is not False)
 
-    def disobeys(self, change: Change) -> Iterator[tuple[str, str | None]]:
+    def disobeys(self, change: Variables) -> Iterator[tuple[str, str | None]]:
         """The UCX settings of a change that this UCX did not get, with what it got instead."""
         for name, wanted in change.items():
             if name == _CACHE and wanted and (read := self.setting.get(name)):

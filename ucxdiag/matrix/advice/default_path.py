@@ -12,15 +12,15 @@ from ucxdiag.cluster.launchers import launcher_for
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.fix.search import find_fix
+from ucxdiag.matrix.advice.guard_on_cells import Ground
+from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.columns import Columns, Results
-from ucxdiag.matrix.guard import Ground
 from ucxdiag.matrix.layout import SITE, Case, Column, Layout
 from ucxdiag.matrix.pair import Rules
-from ucxdiag.matrix.site_cells import SiteCells
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
-from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, testing_aids
+from ucxdiag.model.settings import CACHE_OFF, Recommendation, Variables, find_test_aids
 
 #: It bears on one-sided operations only.
 _SECONDARY = ("OMPI_MCA_osc",)
@@ -70,7 +70,7 @@ class UsersPath:
         self._built_in = any(host.mpi.ucx_built_in for host in hosts)
         forced = launcher_for(hosts[0].mpi).force_ucx if self._has_ucx else {}
         #: What the matrix sets to get UCX, and the site does not.
-        self._forcing: Change = {
+        self._forcing: Variables = {
             name: value
             for name, value in forced.items()
             if name not in _SECONDARY and any(one.mpi.settings.get(name) != value for one in hosts)
@@ -96,24 +96,24 @@ class UsersPath:
         self, advice: Recommendation, found: SiteMpi, plan: Plan
     ) -> Recommendation | None:
         """The fix must not break users' path. Where that is broken, it may have to select UCX."""
-        if not await self._leaves_ucx(found, advice.change):
+        if not await self._leaves_ucx(found, advice.variables):
             return advice
         cells = SiteCells(self._columns, plan, incurable=())
-        harms = bool(advice.change and (await cells.effect(advice.change)).broken)
+        harms = bool(advice.variables and (await cells.effect(advice.variables)).broken)
         if not (harms or any(cell.failed for cell in cells.as_set.values())):
             return advice
-        aids = testing_aids(self._forcing)
+        aids = find_test_aids(self._forcing)
         forcing = {name: value for name, value in self._forcing.items() if name not in aids}
         remedy = CACHE_OFF if self._built_in else forcing
-        changes = filter(None, [advice.change, {**advice.change, **remedy}])
-        fix = await find_fix(cells, changes, keep=advice.change)
+        changes = filter(None, [advice.variables, {**advice.variables, **remedy}])
+        fix = await find_fix(cells, changes, keep=advice.variables)
         if not found.uses_ucx:
             found.cells = self._cells
         if not (fix and fix.verified):
-            return advice if advice.change and not harms else None
+            return advice if advice.variables and not harms else None
         effect = await cells.effect(fix.change)
         found.cured_by_fix = not (found.uses_ucx or effect.remaining)
-        needed = [name for name in fix.change if name in remedy and name not in advice.change]
+        needed = [name for name in fix.change if name in remedy and name not in advice.variables]
         why = f"Sends MPI through UCX instead of {found.path}, which fails."
         if found.uses_ucx:
             why = "Keeps MPI on UCX, which it would leave with the rest of the change."
@@ -128,16 +128,16 @@ class UsersPath:
             confirmation=advice.confirmation or cells.confirmation_of(fix.change),
         )
 
-    async def harmed_by(self, change: Change, found: SiteMpi, plan: Plan) -> bool:
+    async def harmed_by(self, change: Variables, found: SiteMpi, plan: Plan) -> bool:
         cells = await self.own_cells(change, found, plan)
         return bool(cells and (await cells.effect(change)).broken)
 
-    async def own_cells(self, change: Change, found: SiteMpi, plan: Plan) -> SiteCells | None:
+    async def own_cells(self, change: Variables, found: SiteMpi, plan: Plan) -> SiteCells | None:
         """None where the matrix's cells stand for this path, with the change and without."""
         apart = await self._leaves_ucx(found, change)
         return SiteCells(self._columns, plan, incurable=()) if apart else None
 
-    async def _leaves_ucx(self, found: SiteMpi, change: Change) -> bool:
+    async def _leaves_ucx(self, found: SiteMpi, change: Variables) -> bool:
         """Whether MPI is off UCX with a change or without. If so, the path's own cells are run."""
         if not found.uses_ucx:
             return True
@@ -180,11 +180,11 @@ class UsersPaths:
             advice = extended
         return advice
 
-    async def harmed_by(self, change: Change) -> bool:
+    async def harmed_by(self, change: Variables) -> bool:
         checks = (path.harmed_by(change, found, self._plan) for path, found in self._found.items())
         return any(await asyncio.gather(*checks))
 
-    async def grounds(self, fix: Change, change: Change) -> list[Ground]:
+    async def grounds(self, fix: Variables, change: Variables) -> list[Ground]:
         """Where another change has to do as well as the fix."""
         return [
             Ground(cells, fix, f" on the path that users' jobs take{path.where}")

@@ -11,15 +11,15 @@ from ucxdiag.fix.candidates import (
     is_read,
 )
 from ucxdiag.fix.comparison import compare
+from ucxdiag.matrix.advice.default_path import UsersPaths
+from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.layout import SITE
-from ucxdiag.matrix.site_cells import SiteCells
-from ucxdiag.matrix.users_path import UsersPaths
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import (
     CACHE_OFF,
-    Change,
+    Variables,
     Workaround,
 )
 from ucxdiag.model.stack import Setting
@@ -53,7 +53,7 @@ class SiteSettings:
         )
 
     async def audit(
-        self, cells: SiteCells, fix: Change | None, *, opt_in: bool
+        self, cells: SiteCells, fix: Variables | None, *, opt_in: bool
     ) -> list[Workaround]:
         """`fix` is None where none was looked for. Only what needs no run is judged then."""
         absent = {name for member in self._members for name in member.absent_modules}
@@ -64,7 +64,7 @@ class SiteSettings:
         ]
         if fix is None:
             return judgements
-        gone: Change = {}
+        gone: Variables = {}
         # Of two that stand in for each other, the mildest comes last, and so stays.
         for setting in sorted(self.read, key=lambda one: one.name in CACHE_OFF):
             if setting.name not in fix:
@@ -80,7 +80,7 @@ class SiteSettings:
         return judgements
 
     async def _judge(
-        self, setting: Setting, cells: SiteCells, gone: Change, fix: Change
+        self, setting: Setting, cells: SiteCells, gone: Variables, fix: Variables
     ) -> Workaround:
         """An admin may remove it alone or with the other obsolete ones, with the fix or without.
 

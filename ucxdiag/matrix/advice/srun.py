@@ -2,16 +2,16 @@
 
 import dataclasses
 
+from ucxdiag.matrix.advice.default_path import representatives, users_layout
+from ucxdiag.matrix.advice.guard_on_cells import Ground
+from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.columns import Columns, Results
-from ucxdiag.matrix.guard import Ground
 from ucxdiag.matrix.layout import SITE, Case, Column, Layout
 from ucxdiag.matrix.pair import Rules
-from ucxdiag.matrix.site_cells import SiteCells
-from ucxdiag.matrix.users_path import representatives, users_layout
 from ucxdiag.model.cell import Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SrunStart
-from ucxdiag.model.settings import Change
+from ucxdiag.model.settings import Variables
 
 _PLUGINS = ("pmix", "pmi2")
 #: A start-up that is going to work does so long before a cell's own timeout.
@@ -58,14 +58,14 @@ class SrunPaths:
             self._working.append((start, columns))
         return bool(start.starts)
 
-    def grounds(self, fix: Change, plan: Plan) -> list[Ground]:
+    def grounds(self, fix: Variables, plan: Plan) -> list[Ground]:
         """Where another change has to do as well as the fix."""
         return [
             Ground(SiteCells(columns, plan, ()), fix, f" under srun{start.where}", confirmed=False)
             for start, columns in self._working
         ]
 
-    async def check(self, fix: Change) -> None:
+    async def check(self, fix: Variables) -> None:
         for start, columns in self._working:
             await columns.run(Column(fix, "fix"))
             start.cells = columns.results.worst()

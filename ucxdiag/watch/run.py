@@ -8,12 +8,12 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.trial import Ending
 from ucxdiag.model.watch import NamedBuffer, Watched
+from ucxdiag.process import delivery
+from ucxdiag.process.runner import Runner
 from ucxdiag.text import counted, rank_words, some
-from ucxdiag.trial import delivery
-from ucxdiag.trial.runner import Runner
-from ucxdiag.trial.watch_buffers import misdetected
-from ucxdiag.trial.watch_findings import diagnose, rank_stacks, stack_lines
-from ucxdiag.trial.watching import CURE, Sighting, Watcher
+from ucxdiag.watch.findings import diagnose, rank_stacks, stack_lines
+from ucxdiag.watch.memory_type import misdetected
+from ucxdiag.watch.recording import CURE, Recording, Watcher
 
 _REACH = (
     "Every host needs ucxdiag at the same path, and must be able to write to the working directory "
@@ -34,14 +34,17 @@ async def watch(command: Sequence[str], runner: Runner) -> Watched:
     return conclude(list(command), await watcher.collect(), ending)
 
 
-def conclude(command: list[str], sighting: Sighting, ending: Ending | None) -> Watched:
+def conclude(command: list[str], recording: Recording, ending: Ending | None) -> Watched:
     """There is no `ending` where the user stopped the run."""
-    died = "a process died" if sighting.of("signal") else None
-    failure = sighting.failure(ending) if ending else died
-    findings, buffers = diagnose(sighting, failed=bool(failure), cured=True)
-    stacks, gap = rank_stacks(sighting) if ending and ending.status is None else [], _gap(sighting)
-    seen = bool(sighting.count("buffers") or sighting.of("signal") or stacks)
-    wrong = misdetected(sighting)
+    died = "a process died" if recording.of("signal") else None
+    failure = recording.failure(ending) if ending else died
+    findings, buffers = diagnose(recording, failed=bool(failure), cured=True)
+    stacks, gap = (
+        rank_stacks(recording) if ending and ending.status is None else [],
+        _gap(recording),
+    )
+    seen = bool(recording.count("buffers") or recording.of("signal") or stacks)
+    wrong = misdetected(recording)
     causes = [one for one in findings if one.severity == "critical"]
     if failure and seen and all(one.id == "memtype-misdetect" for one in causes):
         findings.append(_unexplained(failure, stack_lines(stacks), cured=bool(wrong)))
@@ -56,12 +59,12 @@ def conclude(command: list[str], sighting: Sighting, ending: Ending | None) -> W
     return Watched(
         command=command,
         status=status,
-        summary=_summary(sighting, buffers, failure, stopped=not ending),
+        summary=_summary(recording, buffers, failure, stopped=not ending),
         findings=findings,
         program_exit=ending.status if ending else None,
-        ranks_watched=len(sighting.ranks),
-        buffers_checked=sighting.count("buffers"),
-        gpu_buffers_checked=sighting.count("on_gpu"),
+        ranks_watched=len(recording.ranks),
+        buffers_checked=recording.count("buffers"),
+        gpu_buffers_checked=recording.count("on_gpu"),
         buffers=buffers,
         stacks=stacks,
         advice=_advice(wrong, passed=bool(ending and not failure)) if wrong else [],
@@ -78,16 +81,16 @@ def _unexplained(failure: str, stacks: list[str], *, cured: bool) -> Finding:
     )
 
 
-def _gap(sighting: Sighting) -> Finding | None:
-    if not sighting.ranks:
+def _gap(recording: Recording) -> Finding | None:
+    if not recording.ranks:
         summary = "No process was seen to start UCX."
         step = f"If the program does use UCX, it must link to libucp as a shared library. {_REACH}"
-    elif not sighting.count("buffers"):
+    elif not recording.count("buffers"):
         summary = "UCX started, but was given no buffer: the messages, if any, went another way."
         step = "To make Open MPI use UCX, `export OMPI_MCA_pml=ucx`."
-    elif missing := sighting.unwatched_ranks:
+    elif missing := recording.unwatched_ranks:
         summary, step = f"Nothing was heard from {rank_words(missing)}.", _REACH
-    elif releases := sighting.unknown_releases:
+    elif releases := recording.unknown_releases:
         summary = f"What UCX {some(releases)} takes a buffer for cannot be watched."
         step = "`ucxdiag try -- COMMAND` works on any release."
     else:
@@ -96,25 +99,25 @@ def _gap(sighting: Sighting) -> Finding | None:
 
 
 def _summary(
-    sighting: Sighting, buffers: list[NamedBuffer], failure: str | None, *, stopped: bool
+    recording: Recording, buffers: list[NamedBuffer], failure: str | None, *, stopped: bool
 ) -> str:
     """Its first sentence can stand alone."""
     outcome = f"failed ({failure})" if failure else "was stopped" if stopped else "passed"
-    if not (checked := sighting.count("buffers")):
+    if not (checked := recording.count("buffers")):
         return f"Nothing was checked: no buffer was seen to reach UCX. The program {outcome}."
-    ranks, on_gpu = counted(len(sighting.ranks), "rank"), sighting.count("on_gpu")
-    if wrong := misdetected(sighting):
+    ranks, on_gpu = counted(len(recording.ranks), "rank"), recording.count("on_gpu")
+    if wrong := misdetected(recording):
         text = f"UCX took {counted(len(wrong), 'buffer')} for the wrong type of memory. "
         text += f"It was told the truth, and the program {outcome}."
     elif buffers:
         text = f"The program {outcome}, with {counted(len(buffers), 'buffer')} at fault."
-    elif sighting.is_whole:
+    elif recording.is_whole:
         text = f"The program {outcome}, and UCX took no buffer for the wrong type."
     else:
         text = f"The program {outcome}, but not all of it could be watched."
     text += f" Checked: {'at least ' * bool(failure or stopped)}{counted(checked, 'buffer')} "
     text += f"of {ranks}, {f'{on_gpu:,}' if on_gpu else 'none'} of them on a GPU."
-    if opaque := sighting.count("opaque"):
+    if opaque := recording.count("opaque"):
         text += f" {opaque:,} more had derived datatypes, which only MPI can read."
     return text
 

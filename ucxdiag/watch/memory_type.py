@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.watch import NamedBuffer, Problem
 from ucxdiag.text import counted, rank_words, size_words
-from ucxdiag.trial.frames import entry_point, innermost_owner, users_places, whole_stack
-from ucxdiag.trial.watch_records import MEMORY_TYPES, READS, WRITES, Record
-from ucxdiag.trial.watching import Seen, Sighting
+from ucxdiag.watch.recording import Recording, Seen
+from ucxdiag.watch.records import MEMORY_TYPES, READS, WRITES, Record
+from ucxdiag.watch.source_lines import entry_point, innermost_owner, users_places, whole_stack
 
 _MOST_LINES = 12
 _WHAT_IS_WRONG: dict[Problem, str] = {
@@ -17,51 +17,51 @@ _WHAT_IS_WRONG: dict[Problem, str] = {
 }
 
 
-def misdetected(sighting: Sighting) -> list[NamedBuffer]:
-    missed = [_named(one, "taken-for-host") for one in sighting.of("missed")]
-    return _distinct([*missed, *(_named(one, "taken-for-gpu") for one in sighting.of("stale"))])
+def misdetected(recording: Recording) -> list[NamedBuffer]:
+    missed = [_named(one, "taken-for-host") for one in recording.of("missed")]
+    return _distinct([*missed, *(_named(one, "taken-for-gpu") for one in recording.of("stale"))])
 
 
-def given_to_blind_ucx(sighting: Sighting) -> list[NamedBuffer]:
+def given_to_blind_ucx(recording: Recording) -> list[NamedBuffer]:
     """Managed memory survives that, since the CPU can reach it."""
     return [
         _named(seen, "taken-for-host")
-        for seen in sighting.of("first-on-gpu")
+        for seen in recording.of("first-on-gpu")
         if (starts := seen.process.of("ucx"))
         and all(ucx.is_blind for ucx in starts)
         and MEMORY_TYPES[seen.record.memory] == "cuda"
     ]
 
 
-def not_looked_up(sighting: Sighting) -> list[NamedBuffer]:
-    return [_named(one, "not-looked-up") for one in _crashes_in_buffers(sighting, on_gpu=True)]
+def not_looked_up(recording: Recording) -> list[NamedBuffer]:
+    return [_named(one, "not-looked-up") for one in _crashes_in_buffers(recording, on_gpu=True)]
 
 
-def bad_buffers(sighting: Sighting, *, failed: bool) -> list[NamedBuffer]:
+def bad_buffers(recording: Recording, *, failed: bool) -> list[NamedBuffer]:
     """Only what is surely a fault. A receive may offer more room than it has and never need it,
     and memory that the CPU cannot reach may be another maker's GPU's, or be mapped on demand."""
     named = []
-    for seen in sighting.of("unmapped", "read-only", "overrun"):
+    for seen in recording.of("unmapped", "read-only", "overrun"):
         record, crashes = seen.record, seen.process.of("crash")
         sure = any(record.holds(crash.fault) for crash in crashes)
         sure |= record.use == READS and (failed or bool(record.memory))
         sure |= record.use == WRITES and failed and record.type != "overrun"
-        sure |= record.use == WRITES and failed and bool(record.memory and _ucx_aborted(sighting))
+        sure |= record.use == WRITES and failed and bool(record.memory and _ucx_aborted(recording))
         if sure:
             named.append(_named(seen, record.type))  # type: ignore[arg-type]
     return _distinct(named) or [
         # It was there when UCX first saw it, or the hole is in its middle.
         _named(seen, "read-only" if seen.record.fault_readable else "unmapped")
-        for seen in _crashes_in_buffers(sighting, on_gpu=False)
+        for seen in _crashes_in_buffers(recording, on_gpu=False)
     ]
 
 
-def _ucx_aborted(sighting: Sighting) -> bool:
-    return any(innermost_owner(crash.frames) == "ucx" for _, crash in sighting.of("crash"))
+def _ucx_aborted(recording: Recording) -> bool:
+    return any(innermost_owner(crash.frames) == "ucx" for _, crash in recording.of("crash"))
 
 
-def _crashes_in_buffers(sighting: Sighting, *, on_gpu: bool) -> Iterator[Seen]:
-    for seen in sighting.of("crash"):
+def _crashes_in_buffers(recording: Recording, *, on_gpu: bool) -> Iterator[Seen]:
+    for seen in recording.of("crash"):
         crash = seen.record
         in_ucx = crash.holds(crash.fault) and innermost_owner(crash.frames) == "ucx"
         if in_ucx and bool(crash.fault_memory) == on_gpu:

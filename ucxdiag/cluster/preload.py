@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 from ucxdiag.cluster.messages import GuardHere
 from ucxdiag.errors import Unavailable, UserError
-from ucxdiag.model.guard import NO_GUARD, has_guard, variables_of
-from ucxdiag.model.settings import Change, applied
+from ucxdiag.model.settings import Change, apply_variables
 from ucxdiag.native import preloading
 
 _FILE = "libguard.abi3.so"
@@ -22,12 +21,12 @@ def guard_here(environment: Mapping[str, str]) -> GuardHere:
         return GuardHere(problem=str(error), in_use=in_use)
 
 
-def under(environment: Mapping[str, str], settings: Change) -> dict[str, str]:
+def changed_environment(environment: Mapping[str, str], change: Change) -> dict[str, str]:
     """A copy of an environment with a cell's settings, the guard among them."""
-    changed = applied(environment, variables_of(settings))
-    if has_guard(settings):
+    changed = apply_variables(environment, change.variables)
+    if change.guard:
         changed["LD_PRELOAD"] = preloading("guard", changed.get("LD_PRELOAD"))
-    elif NO_GUARD.items() <= settings.items():
+    elif change.guard is False:
         changed["LD_PRELOAD"] = ":".join(one for one in _preloads(changed) if not _is_guard(one))
     return changed
 

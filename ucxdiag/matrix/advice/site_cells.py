@@ -12,9 +12,9 @@ from ucxdiag.fix.search import Score
 from ucxdiag.matrix.attempts import CROWDING
 from ucxdiag.matrix.columns import Columns
 from ucxdiag.matrix.layout import Case, Column
-from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, column_name, much_slower
+from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, column_name, is_much_slower
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Change, Confirmation
+from ucxdiag.model.settings import Confirmation, Variables
 
 _MOST_LOOKS = 4 * MIN_TURNS
 #: A better route that is not this much faster is no fix.
@@ -27,8 +27,8 @@ def _kind(cell: Cell) -> Hashable:
     Where the failure shows its mechanism, one start-up order stands for the others too, and
     NIXL's refusal of a buffer for either direction.
     """
-    order = None if cell.self_evident or cell.crawls else cell.order
-    operation = None if cell.refused else cell.operation
+    order = None if cell.shows_its_cause or cell.has_slow_route else cell.order
+    operation = None if cell.refused_by_nixl else cell.operation
     return cell.transport, cell.allocators, order, operation, cell.finding
 
 
@@ -40,7 +40,7 @@ class SiteCells:
         columns: Columns,
         plan: Plan,
         incurable: Collection[str],
-        confirming: Callable[[Change], object] = lambda change: None,
+        confirming: Callable[[Variables], object] = lambda change: None,
     ) -> None:
         """The search does not go on for the sake of failures whose finding is `incurable`."""
         self._confirming = confirming
@@ -49,7 +49,7 @@ class SiteCells:
         self.cases: list[Case] | None = None
         #: By column, transport and operation: whether leaving the software route made it faster.
         self._gains: dict[tuple[str, str, str], asyncio.Future[bool]] = {}
-        self._confirmations: list[tuple[Change, Confirmation]] = []
+        self._confirmations: list[tuple[Variables, Confirmation]] = []
 
     @property
     def as_set(self) -> Outcomes:
@@ -57,10 +57,10 @@ class SiteCells:
 
     @property
     def crawling(self) -> list[Cell]:
-        return [cell for cell in self.as_set.values() if cell.crawls]
+        return [cell for cell in self.as_set.values() if cell.has_slow_route]
 
     @property
-    def speed_remedies(self) -> list[Change]:
+    def speed_remedies(self) -> list[Variables]:
         """Those that the site's slow cells call for, and that it has not set already."""
         remedies = map(self._columns.changed, REMEDIES["slow-path"]) if self.crawling else ()
         return list(filter(None, remedies))
@@ -69,10 +69,10 @@ class SiteCells:
         """All but the plan's known failures."""
         return {key: cell for key, cell in cells.items() if not self._plan.excuse_for(cell)}
 
-    async def under(self, change: Change, purpose: Purpose = "fix") -> Outcomes:
+    async def under(self, change: Variables, purpose: Purpose = "fix") -> Outcomes:
         return await self._columns.run(Column(change, purpose), self.cases)
 
-    async def effect(self, change: Change, purpose: Purpose = "fix") -> Effect:
+    async def effect(self, change: Variables, purpose: Purpose = "fix") -> Effect:
         after = await self.under(change, purpose)
         effect = compare(self.as_set, after)
         real = [one for one in effect.sped_up if self._may_gain(change, one)]
@@ -84,22 +84,24 @@ class SiteCells:
         lists = {
             "fixes": effect.cured,
             "remaining": effect.remaining,
-            "sped_up": [cell for cell in effect.sped_up if cell.crawls],
-            "still_slow": [site[key] for key, cell in after.items() if cell.crawls and key in site],
+            "sped_up": [cell for cell in effect.sped_up if cell.has_slow_route],
+            "still_slow": [
+                site[key] for key, cell in after.items() if cell.has_slow_route and key in site
+            ],
         }
         return {name: list(dict.fromkeys(one.id for one in few)) for name, few in lists.items()}
 
-    async def helps(self, change: Change, cell: Cell) -> bool:
+    async def helps(self, change: Variables, cell: Cell) -> bool:
         """Whether it cures or speeds up this one cell."""
         case = next(one for one in self._columns.layout.cases if one.name == cell.case)
         after = await self._columns.run(Column(change, "fix"), [case], [cell.key[0]])
         return compare({cell.key: cell}, after).improves
 
-    def _may_gain(self, change: Change, cell: Cell) -> bool:
+    def _may_gain(self, change: Variables, cell: Cell) -> bool:
         gain = self._gains.get((column_name(change), cell.transport, cell.operation))
-        return not (cell.crawls and gain and gain.done()) or gain.result()
+        return not (cell.has_slow_route and gain and gain.done()) or gain.result()
 
-    async def _gains_speed(self, change: Change, cell: Cell) -> bool:
+    async def _gains_speed(self, change: Variables, cell: Cell) -> bool:
         """A route is only UCX's word. One cell of each operation is timed without and with."""
 
         async def timed() -> bool:
@@ -115,7 +117,7 @@ class SiteCells:
             self._gains[name] = asyncio.ensure_future(timed())
         return await self._gains[name]
 
-    async def screen(self, change: Change) -> Score:
+    async def screen(self, change: Variables) -> Score:
         effect = await self.effect(change)
         while effect.cured and effect.broken and await self._look_again(change, effect.broken[0]):
             effect = await self.effect(change)
@@ -134,7 +136,7 @@ class SiteCells:
             and (tried_for_speed or not self.crawling or len(effect.sped_up) >= len(self.crawling)),
         )
 
-    async def _look_again(self, change: Change, broken: Cell) -> bool:
+    async def _look_again(self, change: Variables, broken: Cell) -> bool:
         """More runs of a cell that a cure seems to break, unless there have been enough.
 
         Its failure may be one that comes and goes, and then it fails without the cure too.
@@ -146,32 +148,34 @@ class SiteCells:
         sides = [Column(one, "fix") for one in ({}, change) * MIN_TURNS]
         return all(await asyncio.gather(*(self._columns.rerun(one, broken.key) for one in sides)))
 
-    async def passes(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+    async def passes(self, change: Variables, failure: Hashable, *, changed: bool) -> bool:
         self._confirming(self._columns.changed(change))
         key = cast(Key, failure)
         columns = (self._columns.results.column(column_name(one)) for one in ({}, change))
         before, after = (column[key] for column in columns)
         rerun = self._columns.rerun(Column(change if changed else {}, "fix"), key)
-        if changed and before.crawls:
+        if changed and before.has_slow_route:
             run, gains = await asyncio.gather(rerun, self._gains_speed(change, before))
-            return bool(gains and run and run.verdict == "pass" and run.route and not run.crawls)
+            return bool(
+                gains and run and run.verdict == "pass" and run.route and not run.has_slow_route
+            )
         run = await rerun
         if run is None or run.verdict == "skipped":  # It shows neither the failure nor the cure.
             return not changed
-        if before.crawls:
-            return not run.crawls
+        if before.has_slow_route:
+            return not run.has_slow_route
         if not before.failed:  # Its failure is to be slow.
             if changed:
-                return much_slower(before.bandwidth, run.bandwidth)
-            return not much_slower(run.bandwidth, after.bandwidth)
+                return is_much_slower(before.bandwidth, run.bandwidth)
+            return not is_much_slower(run.bandwidth, after.bandwidth)
         # The runs crowd each other, and what that alone can cause is not the failure recurring.
         stray = not changed and run.verdict in CROWDING and run.verdict != before.verdict
         return stray or not run.failed
 
-    def note(self, change: Change, confirmation: Confirmation) -> None:
+    def note(self, change: Variables, confirmation: Confirmation) -> None:
         self._confirmations.append((change, confirmation))
 
-    def confirmation_of(self, change: Change) -> Confirmation:
+    def confirmation_of(self, change: Variables) -> Confirmation:
         """The confirmations that a change passed, added up, with the weakest one's p-value."""
         parts = [one for key, one in self._confirmations if key == change]
         parts = [one for one in parts if one.verdict == "confirmed"]

@@ -12,7 +12,7 @@ from ucxdiag.cluster.hub import RankLost
 from ucxdiag.matrix.layout import Case, Column, spec_of
 from ucxdiag.matrix.pair import PairRunner, Rules
 from ucxdiag.model.cell import Cell, Ranks
-from ucxdiag.model.settings import Change, Latency, Recommendation
+from ucxdiag.model.settings import Latency, Recommendation, Variables
 
 #: Each side's median run counts. Two that agree this well are enough, or else a third is made.
 _AGREEMENT = 1.15
@@ -35,7 +35,7 @@ def where_to_measure(rules: Rules, pairs: Iterable[Ranks]) -> Ranks | None:
 
 
 async def measure_latency(
-    rules: Rules, ranks: Ranks, transport: str, change: Change
+    rules: Rules, ranks: Ranks, transport: str, change: Variables
 ) -> Latency | None:
     """Fresh pairs without and with the change, timed in turn. None where either cannot be timed."""
     runner = PairRunner(rules, ranks, record=lambda _: None, finished={})
@@ -60,11 +60,11 @@ async def measure_latency(
 class Timings:
     """Times the likeliest fix while it is still being confirmed, to overlap their start-ups."""
 
-    def __init__(self, measure: Callable[[Change], Awaitable[list[Latency | None]]]) -> None:
+    def __init__(self, measure: Callable[[Variables], Awaitable[list[Latency | None]]]) -> None:
         self._measure = measure
-        self._latest: tuple[Change, asyncio.Future[list[Latency | None]]] | None = None
+        self._latest: tuple[Variables, asyncio.Future[list[Latency | None]]] | None = None
 
-    def of(self, change: Change) -> Awaitable[list[Latency | None]]:
+    def of(self, change: Variables) -> Awaitable[list[Latency | None]]:
         if not self._latest or self._latest[0] != change:
             self.close()
             self._latest = change, asyncio.ensure_future(self._measure(change))
@@ -79,5 +79,5 @@ def priced(fix: Recommendation, measured: Iterable[Latency | None]) -> Recommend
     """With the worst of the costs that were measured, and the scope that follows from it."""
     latency = max(filter(None, measured), key=lambda one: one.ratio, default=None)
     fix = replace(fix, latency=latency, latency_ratio=latency.ratio if latency else None)
-    only_for_a_few = fix.change.keys() <= set(fix.edge_only)
+    only_for_a_few = fix.variables.keys() <= set(fix.edge_only)
     return replace(fix, scope="affected-jobs" if only_for_a_few and not fix.is_cheap else "site")

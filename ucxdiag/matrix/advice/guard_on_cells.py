@@ -9,21 +9,22 @@ from ucxdiag.cluster.messages import Survey
 from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.fix.comparison import bandwidth_ratio, compare
 from ucxdiag.fix.search import find_fix
-from ucxdiag.matrix.cost import priced
-from ucxdiag.matrix.site_cells import SiteCells
-from ucxdiag.model.cell import Cell, allocators_of
-from ucxdiag.model.guard import GUARD, Guard, GuardOutcome, variables_of
+from ucxdiag.matrix.advice.cost import priced
+from ucxdiag.matrix.advice.site_cells import SiteCells
+from ucxdiag.model.cell import Cell, name_allocators
+from ucxdiag.model.report import Guard, GuardOutcome
 from ucxdiag.model.settings import (
     CACHE_OFF,
     EVENTS_OFF,
     Change,
     Latency,
     Recommendation,
+    Variables,
     verified_fix,
 )
 from ucxdiag.text import some
 
-_SWITCHES: Change = {**CACHE_OFF, **EVENTS_OFF}
+_SWITCHES: Variables = {**CACHE_OFF, **EVENTS_OFF}
 
 
 class Ground(NamedTuple):
@@ -31,7 +32,7 @@ class Ground(NamedTuple):
 
     cells: SiteCells
     #: The fix, as it ran on them.
-    fix: Change
+    fix: Variables
     #: " under srun"
     where: str = ""
     #: Whether a cure here has to be confirmed, as the fix's was.
@@ -62,23 +63,23 @@ class GuardCheck:
         self._own, self._surveys = own, surveys
         self._fix = fix = fix or Recommendation(verified=False)
         rest = {
-            name: one for name, one in fix.change.items() if (name, one) not in _SWITCHES.items()
+            name: one for name, one in fix.variables.items() if (name, one) not in _SWITCHES.items()
         }
-        self._replaced = [name for name in fix.change if name not in rest]
-        self.change: Change = {**rest, **GUARD}
+        self._replaced = [name for name in fix.variables if name not in rest]
+        self.change: Variables = {**rest, **Change(guard=True).as_settings()}
         self._said: list[str] = []
 
     async def run(
         self,
-        elsewhere: Callable[[Change, Change], Awaitable[list[Ground]]],
-        timings: Callable[[Change], Awaitable[list[Latency | None]]],
+        elsewhere: Callable[[Variables, Variables], Awaitable[list[Ground]]],
+        timings: Callable[[Variables], Awaitable[list[Latency | None]]],
     ) -> Guard:
         """`elsewhere(fix, change)` gives the other ways in which users start MPI."""
         paths = sorted({one.guard.path for one in self._surveys if one.guard.path})
         try:
             await self._check_need()
             await self._match(self._own)
-            grounds = [self._own, *await elsewhere(self._fix.change, self.change)]
+            grounds = [self._own, *await elsewhere(self._fix.variables, self.change)]
             for ground in grounds[1:]:
                 await self._match(ground)
             fix = await self._prove(grounds)
@@ -108,13 +109,13 @@ class GuardCheck:
 
     def _why_not_needed(self) -> _Failure:
         ucxs = [one.host.ucx for one in self._surveys]
-        stay = (name for name in _SWITCHES if name not in self._fix.change)
+        stay = (name for name in _SWITCHES if name not in self._fix.variables)
         if off := [name for name in stay if any(ucx.turns_off(name) for ucx in ucxs)]:
             return _not_tried(
                 f"the site turns UCX's cache off with {some(off)}. To see whether the guard can "
                 "replace that, run again without it"
             )
-        cells = "cell that the fix leaves" if self._fix.change else "cell that ran"
+        cells = "cell that the fix leaves" if self._fix.variables else "cell that ran"
         return _Failure(
             "not-needed", f"The guard was not needed by any {cells}, known failures aside."
         )
@@ -150,7 +151,7 @@ class GuardCheck:
     async def _adds_a_cure(self) -> bool:
         """It gets no credit for what the rest of the fix does."""
         cells = self._own.cells
-        alone = await cells.under(variables_of(self.change))
+        alone = await cells.under(Change.from_settings(self.change).variables)
         site, cured = cells.as_set, compare(alone, await cells.under(self.change)).cured
         return any(cell.key in site for cell in cured)
 
@@ -174,7 +175,7 @@ class GuardCheck:
         )
 
     async def _effect(self) -> Recommendation:
-        cells, rest = self._own.cells, variables_of(self.change)
+        cells, rest = self._own.cells, Change.from_settings(self.change).variables
         after, effect = await cells.under(self.change), await cells.effect(self.change)
         reasons = {name: why for name, why in self._fix.reasons.items() if name in rest}
         # It relies on UCX's internals, so however cheap it is, it is only for those who need it.
@@ -198,4 +199,4 @@ def _named(cells: list[Cell]) -> str:
     operations = (
         "" if all(cell.plain for cell in cells) else f" ({some(c.operation for c in cells)})"
     )
-    return allocators_of(cells) + operations
+    return name_allocators(cells) + operations

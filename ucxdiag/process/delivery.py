@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ucxdiag.model.settings import Change, applied
+from ucxdiag.model.settings import Variables, apply_variables
 
 PRELOAD = "LD_PRELOAD"
 RANK_SCRIPT = Path(__file__).with_name("rank.sh")
@@ -45,13 +45,13 @@ class Launch(NamedTuple):
     environment: dict[str, str]
 
 
-def as_typed(command: Sequence[str], environment: Mapping[str, str], change: Change) -> Launch:
+def as_typed(command: Sequence[str], environment: Mapping[str, str], change: Variables) -> Launch:
     """The change goes only as far as the launcher takes its environment."""
     return Launch(list(command), {**_NO_CORES, **_changed(environment, change)})
 
 
-def _changed(environment: Mapping[str, str], change: Change) -> dict[str, str]:
-    variables = applied(environment, change)
+def _changed(environment: Mapping[str, str], change: Variables) -> dict[str, str]:
+    variables = apply_variables(environment, change)
     if change.get(PRELOAD) and environment.get(PRELOAD):
         variables[PRELOAD] += f":{environment[PRELOAD]}"
     return variables
@@ -60,7 +60,7 @@ def _changed(environment: Mapping[str, str], change: Change) -> dict[str, str]:
 def to_every_rank(
     command: Sequence[str],
     environment: Mapping[str, str],
-    change: Change,
+    change: Variables,
     markers: Mapping[str, str],
     *,
     cores: bool = False,
@@ -78,7 +78,7 @@ def to_every_rank(
     return Launch(words, variables)
 
 
-def _rank_script(change: Change, cores: bool) -> str:
+def _rank_script(change: Variables, cores: bool) -> str:
     steps = [_shell_step(name, value) for name, value in change.items()]
     return "; ".join([*([] if cores else ["ulimit -c 0"]), *steps, _BECOME_THE_RANK])
 
@@ -92,7 +92,7 @@ def _shell_step(name: str, value: str | None) -> str:
 
 
 def _for_hidden_launchers(
-    environment: Mapping[str, str], change: Change, script: str
+    environment: Mapping[str, str], change: Variables, script: str
 ) -> dict[str, str]:
     # Open MPI splits an agent at spaces, but forwards any OMPI_* variable whole.
     variables = {"OMPI_UCXDIAG_RANK": script}

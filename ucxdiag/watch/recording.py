@@ -5,15 +5,15 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.settings import Variables, describe
 from ucxdiag.model.trial import Ending
 from ucxdiag.native import preloading
-from ucxdiag.trial.delivery import PRELOAD
-from ucxdiag.trial.frames import SourceLines
-from ucxdiag.trial.watch_records import Process, Record, read_processes
+from ucxdiag.process.delivery import PRELOAD
+from ucxdiag.watch.records import Process, Record, read_processes
+from ucxdiag.watch.source_lines import SourceLines
 
-CURE: Change = {"UCXDIAG_WATCH_CURE": "1"}
-TIME_DETECTION: Change = {"UCXDIAG_WATCH_TIME": "1"}
+CURE: Variables = {"UCXDIAG_WATCH_CURE": "1"}
+TIME_DETECTION: Variables = {"UCXDIAG_WATCH_TIME": "1"}
 
 
 class Seen(NamedTuple):
@@ -21,7 +21,7 @@ class Seen(NamedTuple):
     record: Record
 
 
-class Sighting(NamedTuple):
+class Recording(NamedTuple):
     """Everything that one run's processes wrote."""
 
     processes: list[Process]
@@ -69,7 +69,7 @@ class Sighting(NamedTuple):
         statuses = [seen.record.number for seen in self.of("exit") if seen.record.number]
         return f"exit status 0, but a process exited with {statuses[0]}" if statuses else None
 
-    def overrides(self, change: Change) -> list[str]:
+    def overrides(self, change: Variables) -> list[str]:
         """For each of a change's settings that some UCX did not get, what it read."""
         found: dict[str, str] = {}
         for process, ucx in self.of("ucx"):
@@ -85,11 +85,11 @@ class Watcher:
         self._shared, self._runs = shared, 0
         self._lines = SourceLines()
 
-    def prepare(self, change: Change, timeout: float | None) -> Change:
+    def prepare(self, change: Variables, timeout: float | None) -> Variables:
         """The change for the next run, with what watches it."""
         self._runs += 1
         self._folder.mkdir(parents=True)
-        watching: Change = {
+        watching: Variables = {
             # A guard on trial goes first, so that it is its own code which is tried.
             PRELOAD: ":".join(filter(None, [change.get(PRELOAD), preloading("watch", None)])),
             "UCXDIAG_WATCH_DIR": str(self._folder),
@@ -98,16 +98,16 @@ class Watcher:
             watching["UCXDIAG_WATCH_DEADLINE"] = str(round((time.time() + timeout) * 1000))
         return {**change, **watching}
 
-    async def collect(self) -> Sighting:
-        sighting = Sighting(read_processes(self._folder))
+    async def collect(self) -> Recording:
+        recording = Recording(read_processes(self._folder))
         shutil.rmtree(self._folder, ignore_errors=True)
         await self._lines.add_to(
             frame
-            for process in sighting.processes
+            for process in recording.processes
             for record in process.records
             for frame in [*record.frames, *record.allocated_at]
         )
-        return sighting
+        return recording
 
     @property
     def _folder(self) -> Path:

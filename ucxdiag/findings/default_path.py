@@ -9,7 +9,7 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 
 
-def users_path_findings(report: Report) -> Iterator[Finding]:
+def default_path_findings(report: Report) -> Iterator[Finding]:
     mpi = report.site_mpi
     if mpi is None or mpi.uses_ucx or not mpi.cells:
         return

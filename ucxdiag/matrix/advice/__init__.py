@@ -1,0 +1,1 @@
+"""What a site should change: the search for a fix, its cost, and the audit of its settings."""
