@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ucxdiag.doctor import check_host, checkup_of, compare_hosts, worst_first
+from ucxdiag.doctor import check_host, compare_hosts, make_checkup, merge_ranks
 from ucxdiag.inventory.node import read_node
 from ucxdiag.model.stack import (
     Cuda,
@@ -19,7 +19,7 @@ from ucxdiag.model.stack import (
     problem_of,
     set_problem,
 )
-from ucxdiag.render.checkup import doctor_json, doctor_text
+from ucxdiag.render.checkup import doctor_json, doctor_text, stack_lines
 
 KNOWN = ("TLS", "MEMTYPE_CACHE", "RNDV_THRESH", "NET_DEVICES", "RC_TIMEOUT", "RC_VERBS_TIMEOUT")
 RDMA = {"rdma_devices": ["mlx5_0 (MT4123)"], "interfaces": ["lo"], "peermem": "nvidia_peermem"}
@@ -31,11 +31,13 @@ def checkup(*settings, name="gpu001", version="1.22.0", node=None, gpus=1, **ucx
         name=name,
         ucx=Ucx(version=version, **ucx),
         mpi=Mpi(vendor="Open MPI", version="5.0.8", has_ucx=True, mpiexec="/bin/mpiexec"),
-        cuda=Cuda(gpus=[Gpu(name="H100")] * gpus, problem=None if gpus else "no GPU. Get one"),
+        cuda=Cuda(gpus=[Gpu(name="H100")] * gpus),
         node=Node(**node or {}),
     )
+    if not gpus:
+        set_problem(host.cuda, Problem("no GPU", "Get one"))
     defaults = {f"UCX_{name}": "" for name in KNOWN}
-    return checkup_of(host, check_host(Inventory(host=host, ucx_defaults=defaults)))
+    return make_checkup(host, check_host(Inventory(host=host, ucx_defaults=defaults)))
 
 
 def setting(name, value="1", state="effective", **fields):
@@ -100,7 +102,7 @@ def test_a_bad_value_for_a_transport_that_may_never_start_is_only_a_warning():
 )
 def test_transport_lists_are_read_as_that_release_reads_them(version, value, ids):
     findings = checkup(setting("UCX_TLS", value), version=version).findings
-    assert [one.id for one in findings if one.severity != "info"] == ids
+    assert [found.id for found in findings if found.severity != "info"] == ids
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,7 @@ def test_core_libraries_from_two_installations_are_critical():
 def test_without_a_gpu_the_status_is_unknown_and_ucx_is_not_blamed():
     result = checkup(setting("UCX_TLS", "sm"), gpus=0, cuda_transports=False)
     assert result.status == "unknown"
-    assert [one.id for one in result.findings] == ["stack-incomplete", "cuda-copy-missing"]
+    assert [found.id for found in result.findings] == ["stack-incomplete", "cuda-copy-missing"]
 
 
 @pytest.mark.parametrize(("absent", "status"), [(True, "ok"), (False, "unknown")])
@@ -148,12 +150,20 @@ def test_a_dask_site_may_lack_mpi_but_not_have_a_broken_one(absent, status):
     host = checkup().host
     host.mpi, host.modules = Mpi(), ["ucxx"]
     set_problem(host.mpi, Problem("in any words", "Mend it", absent=absent))
-    assert checkup_of(host, check_host(Inventory(host=host))).status == status
+    assert make_checkup(host, check_host(Inventory(host=host))).status == status
 
 
-def test_a_problem_saved_as_text_alone_still_has_a_cause_and_a_remedy():
-    assert problem_of(Ucx(problem="no UCX. Load one")) == Problem("no UCX", "Load one")
+def test_a_problem_saved_as_text_alone_is_shown_whole():
+    saved = Ucx(problem="no UCX. Load one")
+    assert problem_of(saved) == Problem("no UCX. Load one")
+    assert stack_lines(Host(name="gpu001", ucx=saved))[0].endswith("no UCX. Load one")
     assert problem_of(Ucx(problem="no UCX")) == Problem("no UCX")
+
+
+def test_only_the_folders_of_cuda_modules_are_listed_as_such():
+    libraries = ["/ucx_cuda/lib/libucp.so.0", "/ucx_cuda/lib/ucx/libuct_cuda.so.0"]
+    lines = [line.strip() for line in stack_lines(checkup(libraries=libraries).host)]
+    assert [line for line in lines if line.startswith("/ucx_cuda")] == ["/ucx_cuda/lib/ucx"]
 
 
 def test_the_node_is_read_from_sysfs(tmp_path):
@@ -192,9 +202,9 @@ def test_a_value_cannot_forge_a_line_or_performance_data():
 
 def test_the_worst_rank_speaks_for_its_host_and_the_worst_host_for_all():
     ranks = [checkup(), checkup(name="gpu002"), checkup(name="gpu002", cuda_hooks=False)]
-    result = json.loads(doctor_json(worst_first(ranks)))
+    result = json.loads(doctor_json(merge_ranks(ranks)))
     assert result["status"] == "critical"
-    listed = [(one["name"], one["status"]) for one in result["host_results"]]
+    listed = [(found["name"], found["status"]) for found in result["host_results"]]
     assert listed == [("gpu002", "critical"), ("gpu001", "ok")]
 
 
@@ -249,14 +259,14 @@ def test_adapters_whose_ports_are_all_down_need_no_gpudirect_or_locked_memory():
     ],
 )
 def test_gpudirect_is_looked_for_where_this_release_looks(version, node, works):
-    found = [one.id for one in checkup(version=version, node=RDMA | node).findings]
+    found = [found.id for found in checkup(version=version, node=RDMA | node).findings]
     assert ("gpudirect-unavailable" not in found) == works
 
 
 def test_a_host_with_another_ucx_is_a_warning_and_one_with_another_setting_is_not():
     def text(odd):
         hosts = [checkup().host, odd.host, checkup(name="gpu003").host]
-        return doctor_text(worst_first(compare_hosts([(host, []) for host in hosts])))
+        return doctor_text(merge_ranks(compare_hosts([(host, []) for host in hosts])))
 
     first_line = text(checkup(name="gpu002", version="1.20.0")).splitlines()[0]
     assert first_line.startswith("WARNING") and "UCX 1.20.0 (others: 1.22.0) (gpu002)" in first_line

@@ -1,4 +1,4 @@
-"""`ucxdiag doctor`"""
+"""The command `ucxdiag doctor`."""
 
 import os
 from typing import Annotated
@@ -31,35 +31,38 @@ def command(
     place = place_in_job(os.environ)
     if place.rank and place.one_host:
         return 0
-    return run_loop(_check(place, timeout, as_json=as_json))
+    return run_loop(_check_and_report(place, timeout, as_json=as_json))
 
 
-async def _check(place: Place, timeout: float, *, as_json: bool) -> int:
+async def _check_and_report(place: Place, timeout: float, *, as_json: bool) -> int:
+    """Check this host, print the report on rank 0, and return the exit status."""
     import asyncio
 
-    from ucxdiag.inventory.host import take_inventory, ucx_in_python
+    from ucxdiag.inventory.host import find_ucx_in_wheels, take_inventory
 
     probing = asyncio.create_task(take_inventory(os.environ, timeout))
-    copies = asyncio.create_task(ucx_in_python(os.environ, timeout))
+    copies = asyncio.create_task(find_ucx_in_wheels(os.environ, timeout))
     # Let the probes start, so that the rest is imported while they run.
     await asyncio.sleep(0.001)
-    from ucxdiag.doctor import check_host, compare_hosts, worst_first
+    from ucxdiag.doctor import check_host, compare_hosts, merge_ranks
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.render.checkup import doctor_json, doctor_text
 
     inventory = await probing
     inventory.host.python_ucx = await copies
-    results, unheard = [(inventory.host, check_host(inventory))], 0
+    findings = check_host(inventory)
+    results = [(inventory.host, findings)]
+    missing_ranks = 0
     if place.size > 1 and not place.one_host:
         from ucxdiag.cluster.gather import gather
 
         inventory.host.ranks = [place.rank]
         # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
-        results = await gather(*results[0], place, os.environ, patience=3 * timeout)
-        unheard = place.size - len(results)
-    # Open MPI would answer a failing rank by killing rank 0 before it has spoken.
+        results = await gather(inventory.host, findings, place, os.environ, patience=3 * timeout)
+        missing_ranks = place.size - len(results)
+    # If another rank exited with a failure, Open MPI would kill rank 0 before it has printed.
     if place.rank:
         return 0
-    checkups = worst_first(compare_hosts(results), unheard)
-    print((doctor_json if as_json else doctor_text)(checkups))
+    checkups = merge_ranks(compare_hosts(results), missing_ranks)
+    print(doctor_json(checkups) if as_json else doctor_text(checkups))
     return EXIT_CODES[checkups[0].status]

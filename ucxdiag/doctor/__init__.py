@@ -1,4 +1,4 @@
-"""`ucxdiag doctor`: a host judged from its inventory alone."""
+"""`ucxdiag doctor`: judging each host from its inventory alone."""
 
 from collections.abc import Iterable
 
@@ -12,16 +12,21 @@ from ucxdiag.text import first_sentence, some
 
 
 def check_host(inventory: Inventory) -> list[Finding]:
+    """Run every check on one host's inventory."""
     return [found for check in CHECKS for found in check(inventory)]
 
 
-def checkup_of(host: Host, findings: list[Finding]) -> Checkup:
+def make_checkup(host: Host, findings: list[Finding]) -> Checkup:
+    """Return a host's status and summary, with the finding that decides them first."""
     findings = most_severe_first(findings)
     status = status_of(findings)
-    gaps = [one for one in findings if one.id == "stack-incomplete" and one.severity != "info"]
+    gaps = [
+        found for found in findings if found.id == "stack-incomplete" and found.severity != "info"
+    ]
     # Without a GPU, not even a real fault says anything about this host's GPU transfers.
     if gaps and not (status == "critical" and host.cuda.gpus):
-        status, findings = "unknown", [*gaps, *(one for one in findings if one not in gaps)]
+        status = "unknown"
+        findings = gaps + [found for found in findings if found not in gaps]
     summary = "no fault in the installation or the settings"
     if status != "ok":
         summary = first_sentence(findings[0].summary)
@@ -31,35 +36,42 @@ def checkup_of(host: Host, findings: list[Finding]) -> Checkup:
 
 
 def compare_hosts(results: list[tuple[Host, list[Finding]]]) -> list[Checkup]:
-    """Hosts with other versions of UCX or MPI may not work together, however sound each is."""
+    """Return a checkup for each host, with a finding added where it differs from the others.
+
+    Hosts with different versions of UCX or MPI may not work together, however sound each is.
+    """
     hosts = [host for host, _ in results]
-    odd, mixed = differences(hosts), differences(hosts, ("UCX", "MPI"))
+    any_differences = differences(hosts)
+    version_differences = differences(hosts, ("UCX", "MPI"))
     checkups = []
     for host, findings in results:
-        if host.name in odd:
-            phrases = mixed.get(host.name) or odd[host.name]
+        if host.name in any_differences:
+            phrases = version_differences.get(host.name) or any_differences[host.name]
             differs = finding(
                 "host-differs",
-                severity="warning" if host.name in mixed else "info",
+                severity="warning" if host.name in version_differences else "info",
                 summary=f"The stack differs from other hosts': {some(phrases, 3)}.",
-                evidence=odd[host.name][:10],
+                evidence=any_differences[host.name][:10],
             )
             findings = [*findings, differs]
-        checkups.append(checkup_of(host, findings))
+        checkups.append(make_checkup(host, findings))
     return checkups
 
 
-def worst_first(checkups: Iterable[Checkup], unheard: int = 0) -> list[Checkup]:
-    """One for each host: that of its worst rank. Ranks that never reported count as a host."""
+def merge_ranks(checkups: Iterable[Checkup], missing_ranks: int = 0) -> list[Checkup]:
+    """Return the checkup of each host's worst rank, with the worst host first.
+
+    The ranks that never reported count as one more host, which has no name.
+    """
     ordered = list(checkups)
-    if unheard:
-        summary = f"{unheard} of the job's ranks did not report in time."
+    if missing_ranks:
+        summary = f"{missing_ranks} of the job's ranks did not report in time."
         step = "Run `ucxdiag doctor` on each missing host alone, or raise --timeout."
-        lost = finding("stack-incomplete", summary=summary, next_step=step, layer="")
-        ordered.append(checkup_of(Host(name=""), [lost]))
-    ordered.sort(key=lambda one: (WORST_FIRST.index(one.status), one.host.name))
+        timed_out = finding("stack-incomplete", summary=summary, next_step=step, layer="")
+        ordered.append(make_checkup(Host(name=""), [timed_out]))
+    ordered.sort(key=lambda checkup: (WORST_FIRST.index(checkup.status), checkup.host.name))
     by_host: dict[str, Checkup] = {}
     for checkup in ordered:
-        first = by_host.setdefault(checkup.host.name, checkup)
-        first.host.ranks = sorted({*first.host.ranks, *checkup.host.ranks})
+        worst = by_host.setdefault(checkup.host.name, checkup)
+        worst.host.ranks = sorted({*worst.host.ranks, *checkup.host.ranks})
     return list(by_host.values())

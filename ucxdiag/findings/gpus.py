@@ -8,6 +8,7 @@ from ucxdiag.model.stack import Inventory
 
 
 def check_gpus(inventory: Inventory) -> Iterator[Finding]:
+    """Note MPS and the exclusive compute mode, which decide how processes share a GPU."""
     cuda = inventory.host.cuda
     if cuda.mps:
         yield finding("mps-active")

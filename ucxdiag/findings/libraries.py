@@ -8,6 +8,7 @@ from ucxdiag.model.stack import Inventory
 
 
 def check_libraries(inventory: Inventory) -> Iterator[Finding]:
+    """Warn where the MPI or UCX that loads is not the launcher's or the loaded modules'."""
     for mismatch in inventory.host.mpi.mismatches:
         step = f"{mismatch.remedy}."
         yield finding("stack-mismatch", summary=mismatch.cause_sentence, next_step=step)

@@ -8,23 +8,23 @@ _WITHOUT_MPI = "To test without MPI, use --transport ucp."
 
 
 def obstacle(host: Host, transports: Collection[str]) -> str | None:
-    """What is missing and how to get it, as sentences."""
+    """Return what the host lacks for these transports and how to get it, or None if nothing."""
     if not host.cuda.gpus:
-        return _sentences(host.cuda, "No GPU is visible.")
+        return _describe_problem(host.cuda, "No GPU is visible.")
     if all(gpu.compute_mode == "prohibited" for gpu in host.cuda.gpus):
         return "The GPU's compute mode is prohibited. Set it with `nvidia-smi -c DEFAULT`."
     if "mpi" not in transports:
         return None
     mpi = host.mpi
     if not mpi.path:
-        problem = _sentences(mpi, "No MPI library loads. Load the site's MPI module.")
+        problem = _describe_problem(mpi, "No MPI library loads. Load the site's MPI module.")
         return f"{problem} {_WITHOUT_MPI}" if host.ucx.path else problem
     if mpi.ucx_problem:
         return (
             f"{mpi.vendor} cannot use UCX: {mpi.ucx_problem}. Load the UCX that it was built with."
         )
     if not (host.ucx.path or why_mpi_lacks_ucx(host)):
-        return _sentences(host.ucx, "No UCX loads.")
+        return _describe_problem(host.ucx, "No UCX loads.")
     if not mpi.mpiexec:
         return (
             f"No mpiexec belongs to {mpi.path}, and each cell needs one, even under srun. "
@@ -34,7 +34,10 @@ def obstacle(host: Host, transports: Collection[str]) -> str | None:
 
 
 def why_mpi_lacks_ucx(host: Host) -> str | None:
-    """As a clause. Such an MPI can still be tested on the path that users' jobs take."""
+    """Return, as a clause, why MPI has no UCX that can be tested, or None if it has one.
+
+    Such an MPI can still be tested on its default path.
+    """
     mpi = host.mpi
     name = " ".join(filter(None, [mpi.vendor, mpi.version]))
     if mpi.ucx_built_in:
@@ -46,6 +49,6 @@ def why_mpi_lacks_ucx(host: Host) -> str | None:
     return None
 
 
-def _sentences(part: Ucx | Mpi | Cuda, otherwise: str) -> str:
+def _describe_problem(part: Ucx | Mpi | Cuda, fallback: str) -> str:
     problem = problem_of(part)
-    return problem.sentences if problem else otherwise
+    return problem.sentences if problem else fallback

@@ -10,7 +10,7 @@ import socket
 import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import convert
@@ -26,95 +26,102 @@ TIMEOUT = 30.0
 _SECONDS_TO_DIE = 1
 
 
+class _ProbeResult(NamedTuple):
+    #: Everything that the probe had sent by the time it ended.
+    answers: dict[str, Any]
+    #: Empty if it finished. Otherwise how it ended, to follow a subject: "crashed (...)".
+    failure: str = ""
+
+
 async def take_inventory(
     environment: Mapping[str, str], timeout: float = TIMEOUT, *, for_nixl: bool = False
 ) -> Inventory:
-    """Each probe gets `timeout` seconds. None starts MPI or creates a CUDA context.
+    """Return the libraries, devices and settings that a job with this environment would get.
 
-    The UCX inside NIXL's wheel stands as the host's where there is no other, or `for_nixl`.
+    Each probe gets `timeout` seconds, and none starts MPI or creates a CUDA context. The UCX
+    inside NIXL's wheel counts as the host's if there is no other, or if `for_nixl` is set.
     """
-    (
-        (cuda_answers, cuda_ending),
-        (mpi, ucx_answers, ucx_ending),
-        (nixl, nixl_answers),
-    ) = await asyncio.gather(
-        _probe("cuda", environment, timeout),
-        _mpi_and_ucx(environment, timeout),
-        _nixl(environment, timeout),
+    cuda_probe, (mpi, ucx_probe), (nixl, nixl_probe) = await asyncio.gather(
+        _run_probe("cuda", environment, timeout),
+        _probe_mpi_and_ucx(environment, timeout),
+        _probe_nixl(environment, timeout),
     )
-    ucx = _ucx(ucx_answers, ucx_ending)
+    ucx = _decode_ucx(ucx_probe)
     if nixl and nixl.ucx and (for_nixl or (ucx.problem_parts and ucx.problem_parts.absent)):
-        ucx, ucx_answers, mpi.mismatches = nixl.ucx, nixl_answers, []
+        ucx, ucx_probe = nixl.ucx, nixl_probe
+        mpi.mismatches = []
     host = Host(
         name=socket.gethostname(),
         system=describe_system(),
         ucx=ucx,
         mpi=mpi,
-        cuda=_cuda(cuda_answers, cuda_ending),
+        cuda=_decode_cuda(cuda_probe),
         node=read_node(),
-        modules=cuda_answers.get("modules", []),
+        modules=cuda_probe.answers.get("modules", []),
         nixl=nixl,
     )
     return Inventory(
         host=host,
-        ucx_defaults=ucx_answers.get("defaults", {}),
-        skipped_settings=convert(ucx_answers.get("skipped", []), list[Setting]),
+        ucx_defaults=ucx_probe.answers.get("defaults", {}),
+        skipped_settings=convert(ucx_probe.answers.get("skipped", []), list[Setting]),
     )
 
 
-async def _mpi_and_ucx(
+async def find_ucx_in_wheels(environment: Mapping[str, str], timeout: float) -> dict[str, str]:
+    """Return the value for `Host.python_ucx`: each libucp that a Python package brings along.
+
+    It is not part of `take_inventory`, since it walks all of site-packages.
+    """
+    probe = await _run_probe("copies", environment, timeout)
+    return dict(probe.answers.get("copies", {}))
+
+
+async def _probe_mpi_and_ucx(
     environment: Mapping[str, str], timeout: float
-) -> tuple[Mpi, dict[str, Any], str]:
-    answers, ending = await _probe("mpi", environment, timeout)
-    if "mpi" in answers:
-        return convert(answers["mpi"], Mpi), answers, ending
+) -> tuple[Mpi, _ProbeResult]:
+    """Probe MPI and its UCX in one process, or UCX alone if loading MPI ends that process."""
+    probe = await _run_probe("mpi", environment, timeout)
+    if "mpi" in probe.answers:
+        return convert(probe.answers["mpi"], Mpi), probe
     mpi = Mpi()
     remedy = "Load the site's MPI module afresh, or name a working libmpi in MPI4PY_LIBMPI"
-    set_problem(mpi, Problem(f"loading the MPI library {ending}", remedy))
-    return mpi, *await _probe("ucx", environment, timeout)
+    set_problem(mpi, Problem(f"loading the MPI library {probe.failure}", remedy))
+    return mpi, await _run_probe("ucx", environment, timeout)
 
 
-def _ucx(answers: dict[str, Any], ending: str) -> Ucx:
-    ucx = convert(answers.get("ucx", {}), Ucx)
-    if ending:
+async def _probe_nixl(
+    environment: Mapping[str, str], timeout: float
+) -> tuple[Nixl | None, _ProbeResult]:
+    if not any(map(find_spec, NIXL_PACKAGES)):
+        return None, _ProbeResult({})
+    probe = await _run_probe("nixl", environment, timeout)
+    nixl = convert(probe.answers.get("nixl", {}), Nixl)
+    if "ucx" in probe.answers:
+        nixl.ucx = _decode_ucx(probe)
+    elif probe.failure:
+        nixl.problem = f"importing it {probe.failure}"
+    return nixl, probe
+
+
+def _decode_ucx(probe: _ProbeResult) -> Ucx:
+    ucx = convert(probe.answers.get("ucx", {}), Ucx)
+    if probe.failure:
         step = "loading UCX" if ucx.cuda_hooks is None else "reading UCX's settings"
         remedy = "See whether `ucx_info -d` works, and that only one UCX is on LD_LIBRARY_PATH"
-        set_problem(ucx, Problem(f"{step} {ending}", remedy))
+        set_problem(ucx, Problem(f"{step} {probe.failure}", remedy))
     return ucx
 
 
-async def ucx_in_python(environment: Mapping[str, str], timeout: float) -> dict[str, str]:
-    """For `Host.python_ucx`. Only `doctor` asks, since it walks all of site-packages."""
-    answers, _ = await _probe("copies", environment, timeout)
-    return dict(answers.get("copies", {}))
-
-
-async def _nixl(
-    environment: Mapping[str, str], timeout: float
-) -> tuple[Nixl | None, dict[str, Any]]:
-    if not any(map(find_spec, NIXL_PACKAGES)):
-        return None, {}
-    answers, ending = await _probe("nixl", environment, timeout)
-    nixl = convert(answers.get("nixl", {}), Nixl)
-    if "ucx" in answers:
-        nixl.ucx = _ucx(answers, ending)
-    elif ending:
-        nixl.problem = f"importing it {ending}"
-    return nixl, answers
-
-
-def _cuda(answers: dict[str, Any], ending: str) -> Cuda:
-    cuda = convert(answers.get("cuda", {}), Cuda)
-    if ending and not cuda.gpus and not cuda.problem:
+def _decode_cuda(probe: _ProbeResult) -> Cuda:
+    cuda = convert(probe.answers.get("cuda", {}), Cuda)
+    if probe.failure and not cuda.gpus and not cuda.problem:
         remedy = "See whether `nvidia-smi` works here"
-        set_problem(cuda, Problem(f"starting the CUDA driver {ending}", remedy))
+        set_problem(cuda, Problem(f"starting the CUDA driver {probe.failure}", remedy))
     return cuda
 
 
-async def _probe(
-    name: str, environment: Mapping[str, str], timeout: float
-) -> tuple[dict[str, Any], str]:
-    """What a probe found, and how it ended in case something is missing: "crashed (...)"."""
+async def _run_probe(name: str, environment: Mapping[str, str], timeout: float) -> _ProbeResult:
+    """Run the named probe in a child process, and collect its answers."""
     lines: list[bytes] = []
     output = Output(head=0, tail=4096)
     child = Child(
@@ -133,9 +140,9 @@ async def _probe(
     # Each line is a JSON object, and later keys replace earlier.
     answers = {key: value for line in lines for key, value in msgspec.json.decode(line).items()}
     if "done" in answers:
-        return answers, ""
+        return _ProbeResult(answers)
     if status is None:
-        return answers, f"did not finish within {timeout:g} s"
-    ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else "failed"
+        return _ProbeResult(answers, f"did not finish within {timeout:g} s")
+    failure = f"crashed ({signal.strsignal(-status)})" if status < 0 else "failed"
     last_line = output.tail.decode(errors="replace").strip().rpartition("\n")[2].strip()
-    return answers, f"{ending}: {last_line[:300]}" if last_line else ending
+    return _ProbeResult(answers, f"{failure}: {last_line[:300]}" if last_line else failure)

@@ -1,19 +1,20 @@
 """The MPI and UCX that a user's program would get here, and that the launcher belongs to.
 
-mpi4py's own search suits neither: it prefers its virtual environment, and ignores PATH.
+mpi4py's own search finds neither: it prefers its virtual environment, and ignores PATH.
 """
 
 import glob
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from ucxdiag.model.stack import Problem
 from ucxdiag.process.ancestors import launcher_process
 
 LIBUCP = "libucp.so.0"
-#: Several MPIs can share these, and what is found there is no module that someone has loaded.
+#: Several MPIs can share these, and a library there does not come from a loaded module.
 SHARED_PREFIXES = ("/", "/usr", "/usr/local")
 _OPEN_MPI = ("libmpi.so.40",)
 _MPICH = ("libmpi.so.12", "libmpich.so.12", "libmpi.so.0")
@@ -23,63 +24,79 @@ _LIBRARY_FOLDERS = ("lib", "lib64", "lib/release", "lib/*-linux-gnu")
 
 
 class Installation(NamedTuple):
-    #: What led to it, in words: "the mpicc on PATH".
+    """The MPI or UCX that a program such as mpicc belongs to."""
+
+    #: Which program led to it, in words for a message: "the mpicc on PATH".
     role: str
     program: str
     library: str | None
     prefix: str
-    #: None where the program's name does not tell.
+    #: Whether it is Open MPI; None where the program's name does not tell.
     open_mpi: bool | None
+    #: Whether the program is the launcher that started this process.
+    is_launcher: bool
 
     @property
-    def shared(self) -> bool:
+    def in_shared_prefix(self) -> bool:
+        """Whether it is in a system directory, and so comes from no loaded module."""
         return self.prefix in SHARED_PREFIXES
 
     def lacks(self, library: str) -> bool:
-        """One installation may have several builds, as Intel's has."""
-        inside = not self.shared and library.startswith(f"{self.prefix}/")
+        """Whether the library is known to belong to some other installation.
+
+        Any library under the prefix belongs to this one, since Intel's has several builds.
+        """
+        inside = not self.in_shared_prefix and library.startswith(f"{self.prefix}/")
         return bool(self.library and not (inside or os.path.samefile(self.library, library)))
 
 
 def choose_libmpi() -> str | None:
-    """A loaded module's, else the launcher's, else the library path's, else the system's."""
-    found = [one for one in _mpi_installations() if one.library]
-    for one in found:
-        if one.library and not one.shared:
+    """Return the libmpi that a user's program would load, or None if there is none.
+
+    That is a loaded module's, else the launcher's, else the library path's, else the system's.
+    """
+    found = [installation for installation in _find_mpi_installations() if installation.library]
+    for installation in found:
+        if installation.library and not installation.in_shared_prefix:
             # The library path goes before the RUNPATH that mpicc gives a program.
-            return _first(_library_path(), [os.path.basename(one.library)]) or one.library
-    return _first(_library_path(), _ANY_MPI) or (found[-1].library if found else None)
+            name = os.path.basename(installation.library)
+            return _find_file(library_path(), [name]) or installation.library
+    return _find_file(library_path(), _ANY_MPI) or (found[-1].library if found else None)
 
 
 def mpi_is_about() -> bool:
-    """Whether there is any sign of one: a library that is named or found, or a program."""
-    return bool(os.environ.get("MPI4PY_LIBMPI") or _mpi_installations() or choose_libmpi())
+    """Whether there is any sign of an MPI: a library that is named or found, or a program."""
+    return bool(os.environ.get("MPI4PY_LIBMPI") or _find_mpi_installations() or choose_libmpi())
 
 
 def mpi_mismatches(loaded: str, *, open_mpi: bool) -> Iterator[Problem]:
+    """Yield a problem for each other MPI that the launcher or a program on PATH belongs to."""
     seen = set()
-    for one in _mpi_installations():
-        if one.shared and one.role != "the launcher":
+    for other in _find_mpi_installations():
+        if other.in_shared_prefix and not other.is_launcher:
             continue
-        if (one.lacks(loaded) or one.open_mpi not in (None, open_mpi)) and one.library not in seen:
-            seen.add(one.library)
+        other_vendor = other.open_mpi not in (None, open_mpi)
+        if (other.lacks(loaded) or other_vendor) and other.library not in seen:
+            seen.add(other.library)
             yield Problem(
-                f"the MPI under test is {loaded}, but {one.role} ({one.program}) belongs to "
-                f"{one.library or 'another MPI'}",
+                f"the MPI under test is {loaded}, but {other.role} ({other.program}) belongs to "
+                f"{other.library or 'another MPI'}",
                 "Load one MPI and start with its mpiexec. MPI4PY_LIBMPI, LD_LIBRARY_PATH or an "
                 "mpi4py that was built for another MPI can each bring in the wrong one",
             )
 
 
 def ucx_mismatches(loaded: str | None) -> Iterator[Problem]:
-    """`loaded` is the libucp that MPI uses, or None for one that is built in."""
-    module = _installation("the ucx_info on PATH", shutil.which("ucx_info"), [LIBUCP])
-    expected = {"the library path": _first(_library_path(), [LIBUCP])}
-    if module and not module.shared:
+    """Yield a problem if the library path or `ucx_info` leads to another UCX than MPI's.
+
+    `loaded` is the libucp that MPI uses, or None for one that is built in.
+    """
+    module = _find_installation("the ucx_info on PATH", shutil.which("ucx_info"), [LIBUCP])
+    expected = {"the library path": _find_file(library_path(), [LIBUCP])}
+    if module and not module.in_shared_prefix:
         expected[module.role] = module.library
     for role, path in expected.items():
-        # By folder: a wheel has copies of one library where an installation has links.
-        if path and not (loaded and os.path.samefile(*map(_folder, (path, loaded)))):
+        if path and not (loaded and in_same_folder(path, loaded)):
             yield Problem(
                 f"MPI loads {loaded or 'the UCX that is built into it'}, but {role} stands for "
                 f"{path}, which MPI's cells do not test",
@@ -89,22 +106,30 @@ def ucx_mismatches(loaded: str | None) -> Iterator[Problem]:
             return
 
 
-def _folder(library: str) -> str:
-    return os.path.dirname(os.path.realpath(library))
+def in_same_folder(first: str, second: str) -> bool:
+    """Whether two libraries are in one folder, and so belong to one installation.
+
+    Comparing the files would not do: a wheel has copies where an installation has links.
+    """
+    return Path(first).resolve().parent.samefile(Path(second).resolve().parent)
 
 
-def _mpi_installations() -> list[Installation]:
+def _find_mpi_installations() -> list[Installation]:
     launcher = launcher_process()
-    programs = {
-        "the mpicc on PATH": shutil.which("mpicc"),
-        "the mpiexec on PATH": shutil.which("mpiexec"),
-        "the launcher": launcher.program if launcher else None,
-    }
-    found = (_installation(role, program) for role, program in programs.items())
+    found = [
+        _find_installation("the mpicc on PATH", shutil.which("mpicc")),
+        _find_installation("the mpiexec on PATH", shutil.which("mpiexec")),
+        _find_installation(
+            "the launcher", launcher.program if launcher else None, is_launcher=True
+        ),
+    ]
     return list(filter(None, found))
 
 
-def _installation(role: str, program: str | None, names: Iterable[str] = ()) -> Installation | None:
+def _find_installation(
+    role: str, program: str | None, names: Iterable[str] = (), *, is_launcher: bool = False
+) -> Installation | None:
+    """Return the installation around a program. `names` are its library's, if not MPI's."""
     if program is None:
         return None
     folder, name = os.path.split(os.path.realpath(program))
@@ -114,16 +139,19 @@ def _installation(role: str, program: str | None, names: Iterable[str] = ()) -> 
     elif "hydra" in name or name.endswith(".mpich"):
         open_mpi, names = False, _MPICH
     folders = [
-        path for one in _LIBRARY_FOLDERS for path in glob.glob(f"{glob.escape(prefix)}/{one}")
+        path
+        for pattern in _LIBRARY_FOLDERS
+        for path in glob.glob(f"{glob.escape(prefix)}/{pattern}")
     ]
-    library = _first(folders, names or _ANY_MPI)
-    return Installation(role, program, library, prefix, open_mpi)
+    library = _find_file(folders, names or _ANY_MPI)
+    return Installation(role, program, library, prefix, open_mpi, is_launcher)
 
 
-def _library_path() -> list[str]:
+def library_path() -> list[str]:
+    """Return the directories of LD_LIBRARY_PATH."""
     return list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
 
 
-def _first(folders: Iterable[str], names: Iterable[str]) -> str | None:
+def _find_file(folders: Iterable[str], names: Iterable[str]) -> str | None:
     paths = (os.path.join(folder, name) for folder in folders for name in names)
     return next(filter(os.path.exists, paths), None)

@@ -1,4 +1,4 @@
-"""Facts about this host that the kernel gives for the asking."""
+"""Reading this host's devices, kernel modules and limits from /sys and /proc."""
 
 import errno
 import fcntl
@@ -11,16 +11,16 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from ucxdiag.model.releases import LinuxRdmaDmabuf, parse_release
 from ucxdiag.model.stack import Node
 
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
-#: The first Linux whose RDMA drivers can register a dma-buf.
-_DMABUF_KERNEL = (5, 12)
 _CAP_IPC_LOCK = 14
 _SIOCGIFADDR = 0x8915
 
 
 def describe_system() -> str:
+    """Return the distribution's name, if it has one, and the kernel's release."""
     kernel = os.uname()
     described = f"{kernel.sysname} {kernel.release} {kernel.machine}"
     with suppress(OSError):
@@ -29,18 +29,19 @@ def describe_system() -> str:
 
 
 def read_node(root: Path = Path("/")) -> Node:
+    """Return what the kernel offers to UCX. Tests give a `root` with a made-up /sys."""
     modules = root / "sys/module"
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     rdma = sorted(root.glob("sys/class/infiniband/*"))
     interfaces = sorted(root.glob("sys/class/net/*"))
     node = Node(
-        rdma_devices=[_rdma_device(path) for path in rdma],
+        rdma_devices=[_describe_rdma_device(path) for path in rdma],
         rdma_names=[path.name for path in rdma],
         rdma_ports={
             f"{device.name}:{port.name}": state
             for device in rdma
             for port in sorted(device.glob("ports/*"))
-            if (state := _text(port / "state").rpartition(" ")[2])
+            if (state := _read_text(port / "state").rpartition(" ")[2])
         },
         interfaces=[path.name for path in interfaces],
         idle_interfaces={path.name: why for path in interfaces if (why := _why_idle(path, root))},
@@ -60,22 +61,21 @@ def read_node(root: Path = Path("/")) -> Node:
     return node
 
 
-def _rdma_device(path: Path) -> str:
-    firmware = _text(path / "fw_ver")
-    details = ", ".join(
-        filter(None, [_text(path / "hca_type"), firmware and f"firmware {firmware}"])
-    )
+def _describe_rdma_device(path: Path) -> str:
+    model, firmware = _read_text(path / "hca_type"), _read_text(path / "fw_ver")
+    details = ", ".join(filter(None, [model, f"firmware {firmware}" if firmware else None]))
     return f"{path.name} ({details})" if details else path.name
 
 
 def _why_idle(interface: Path, root: Path) -> str | None:
-    if _text(interface / "operstate") not in ("up", "unknown", ""):
+    """Return why UCX does not use a network interface, or None if it does."""
+    if _read_text(interface / "operstate") not in ("up", "unknown", ""):
         return "it is down"
     try:
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SIOCGIFADDR, os.fsencode(interface.name).ljust(40, b"\0"))
     except OSError as error:
-        rows = map(str.split, _text(root / "proc/net/if_inet6").splitlines())
+        rows = map(str.split, _read_text(root / "proc/net/if_inet6").splitlines())
         # UCX takes no link-local address.
         has_ipv6 = any(row[-1] == interface.name and row[0][:4] != "fe80" for row in rows)
         if error.errno == errno.EADDRNOTAVAIL and not has_ipv6:
@@ -84,16 +84,18 @@ def _why_idle(interface: Path, root: Path) -> str | None:
 
 
 def _has_dmabuf(root: Path) -> bool:
-    kernel = tuple(map(int, re.findall(r"\d+", _text(root / "proc/sys/kernel/osrelease"))[:2]))
-    return kernel >= _DMABUF_KERNEL and "Open Kernel" in _text(root / "proc/driver/nvidia/version")
+    kernel = parse_release(_read_text(root / "proc/sys/kernel/osrelease"))
+    driver = _read_text(root / "proc/driver/nvidia/version")
+    return LinuxRdmaDmabuf.holds_for(kernel) and "Open Kernel" in driver
 
 
 def _may_lock_any_amount(root: Path) -> bool:
-    held = re.search(r"CapEff:\s*(\w+)", _text(root / "proc/self/status"))
-    return bool(held and int(held[1], 16) >> _CAP_IPC_LOCK & 1)
+    capabilities = re.search(r"CapEff:\s*(\w+)", _read_text(root / "proc/self/status"))
+    return bool(capabilities and int(capabilities[1], 16) >> _CAP_IPC_LOCK & 1)
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
+    """Return a file's text, or an empty string if it cannot be read."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

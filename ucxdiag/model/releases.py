@@ -1,6 +1,6 @@
 """What each release of UCX, and of the software around it, does and which bugs it has.
 
-No other file holds a release number. A fact is about UCX unless its name says otherwise.
+Other code takes its release numbers from here. A fact is about UCX unless its name says otherwise.
 
     GlobalMemtypeCache.holds_for(ucx.release)             to choose what to do
     f"Load UCX {GlobalMemtypeCache.since} or later."      in a message
@@ -301,6 +301,12 @@ class OpenMpiSmsc(ReleaseFact):
     """Open MPI's `smsc` framework chooses how shared memory is copied between processes."""
 
     since = "5"
+
+
+class CudartNamedByMajor(ReleaseFact):
+    """The CUDA runtime's soname has the major version alone, as in libcudart.so.12."""
+
+    since = "12"
 
 
 class LinuxRdmaDmabuf(ReleaseFact):

@@ -1,6 +1,5 @@
 """What is installed and configured on a host."""
 
-from pathlib import PurePath
 from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -8,6 +7,8 @@ from msgspec import Struct, field
 from ucxdiag.model.releases import Release, parse_release
 
 ComputeMode: TypeAlias = Literal["default", "exclusive-process", "prohibited"]
+#: The `source` of a setting that comes from a variable, and not from a ucx.conf.
+ENVIRONMENT = "environment"
 
 
 class Problem(Struct, frozen=True):
@@ -22,11 +23,13 @@ class Problem(Struct, frozen=True):
 
     @property
     def cause_sentence(self) -> str:
+        """The cause, with a capital letter and a full stop."""
         first = self.cause[:1] if self.keeps_case else self.cause[:1].upper()
         return f"{first}{self.cause[1:]}."
 
     @property
     def sentences(self) -> str:
+        """The cause and then the remedy, if there is one, as a sentence each."""
         return f"{self.cause_sentence} {self.remedy}." if self.remedy else self.cause_sentence
 
 
@@ -35,7 +38,7 @@ class Setting(Struct, kw_only=True):
 
     name: str
     value: str
-    #: "environment", or the path of the ucx.conf that wins.
+    #: ENVIRONMENT, or the path of the ucx.conf whose value counts.
     source: str
     #: UCX's built-in default; None where this UCX has no such setting.
     default: str | None = None
@@ -44,7 +47,7 @@ class Setting(Struct, kw_only=True):
     state: Literal["effective", "unknown", "invalid", "fatal"] = "effective"
     #: Whether a ucx.conf would still set it if the environment did not.
     in_file: bool = False
-    #: The value that a weaker ucx.conf would give it, if `source` did not set it.
+    #: The value that a ucx.conf of lower priority would give it, if `source` did not set it.
     underneath: str | None = None
     #: Whether it is tuning for this CPU from the ucx.conf that comes with UCX, and not the site's.
     shipped: bool = False
@@ -52,15 +55,23 @@ class Setting(Struct, kw_only=True):
     reader: str = ""
     #: For a value that UCX rejects, the syntax that it wants.
     expected: str = ""
-    #: What else spoils it, as a clause: "the quotes are part of the value".
+    #: Any other reason why UCX does not read it as meant: "the quotes are part of the value".
     note: str = ""
 
     @property
     def from_file(self) -> bool:
-        return PurePath(self.source).name == "ucx.conf"
+        """Whether the value comes from a ucx.conf, and not from the environment."""
+        return self.source != ENVIRONMENT
+
+    @property
+    def is_deprecated(self) -> bool:
+        """Whether UCX still lists the setting in one of its tables, but ignores it."""
+        return self.state == "unknown" and bool(self.reader)
 
 
 class Ucx(Struct, kw_only=True):
+    """One installation of UCX, with the site's settings for it."""
+
     #: None where no UCX loads; `problem` then says why, as it does where one loads only in part.
     version: str | None = None
     #: The real path of libucp.
@@ -73,7 +84,7 @@ class Ucx(Struct, kw_only=True):
     #: Whether each half of CUDA support loads: transports (libuct_cuda) and hooks (libucm_cuda).
     cuda_transports: bool | None = None
     cuda_hooks: bool | None = None
-    #: Why one of them does not, and what to do where a complete UCX is not the answer.
+    #: Why a half does not load, and the remedy if it is not simply to load a complete UCX.
     cuda_problem: str | None = None
     cuda_remedy: str | None = None
     #: Whether the hooks, once loaded, could be put on this driver.
@@ -89,29 +100,32 @@ class Ucx(Struct, kw_only=True):
 
     @property
     def release(self) -> Release:
-        """The version as numbers, for comparing. Empty where no UCX loads."""
+        """The version as numbers, for the facts in releases.py. Empty where no UCX loads."""
         return parse_release(self.version)
 
     def turns_off(self, name: str) -> bool:
+        """Whether the site sets that variable to a value which UCX reads as off."""
         setting = self.in_force(name)
         return setting is not None and setting.value.lower() in ("n", "no", "0", "off")
 
     def in_force(self, name: str) -> Setting | None:
-        """The site's setting of that name, provided that UCX honours it."""
-        honoured = (one for one in self.settings if one.state == "effective")
-        return next((one for one in honoured if one.name == name), None)
+        """Return the site's setting of that name, provided that UCX honours it."""
+        effective = (setting for setting in self.settings if setting.state == "effective")
+        return next((setting for setting in effective if setting.name == name), None)
 
 
 class Mpi(Struct, kw_only=True):
+    """The MPI library that a program would load."""
+
     #: "Open MPI", "MPICH" or another library's own name; None where none loads.
     vendor: str | None = None
     version: str | None = None
     path: str | None = None
     problem: str | None = None
     problem_parts: Problem | None = None
-    #: How its copy or its UCX differs from what the launcher or the loaded modules stand for.
+    #: How this library, or its UCX, differs from the launcher's or the loaded modules'.
     mismatches: list[Problem] = []
-    #: Whether ucxdiag looked for it, so that mpi4py by itself might load another or none.
+    #: Whether ucxdiag's own search found it, so that mpi4py by itself might load another or none.
     searched: bool = False
     #: The launcher that belongs to this library.
     mpiexec: str | None = None
@@ -126,6 +140,8 @@ class Mpi(Struct, kw_only=True):
 
 
 class Nixl(Struct, kw_only=True):
+    """The installed NIXL package."""
+
     #: The module that `import nixl` stands for: "nixl_cu12".
     package: str = ""
     version: str | None = None
@@ -135,6 +151,8 @@ class Nixl(Struct, kw_only=True):
 
 
 class Gpu(Struct, kw_only=True):
+    """One GPU or MIG instance."""
+
     name: str
     #: In bytes. Free memory is 0 where NVML cannot tell.
     memory_total: int = 0
@@ -145,13 +163,15 @@ class Gpu(Struct, kw_only=True):
 
 
 class Cuda(Struct, kw_only=True):
+    """The CUDA driver and runtime, and the GPUs that they show."""
+
     #: The kernel driver's version, and the CUDA version that it supports.
     driver: str | None = None
     version: str | None = None
     #: Real paths of libcuda and libcudart.
     path: str | None = None
     runtime_path: str | None = None
-    #: Those that this process may use; where there is none, `problem` says why.
+    #: The GPUs that this process may use; where there is none, `problem` says why.
     gpus: list[Gpu] = []
     problem: str | None = None
     problem_parts: Problem | None = None
@@ -175,18 +195,18 @@ class Node(Struct, kw_only=True):
     #: The state of each port, such as `mlx5_0:1`: ACTIVE, DOWN, INIT or ARMED.
     rdma_ports: dict[str, str] = {}
     interfaces: list[str] = []
-    #: Those that UCX passes over, with the reason.
+    #: The interfaces that UCX does not use, each with the reason.
     idle_interfaces: dict[str, str] = {}
     #: The loaded module that lets an RDMA device reach GPU memory, if there is one.
     peermem: str | None = None
-    #: Whether the RDMA stack lists such a module, which is all that UCX 1.17 and older look for.
+    #: Whether the RDMA stack lists such a module, which is all that older UCX releases look for.
     peer_registered: bool = False
     #: Whether the kernel and NVIDIA's driver are of the kinds that can use dma-buf instead.
     dmabuf: bool = False
     gdrdrv: bool = False
-    #: In bytes; None for unlimited.
+    #: The limit on locked memory in bytes; None for unlimited.
     memlock: int | None = None
-    #: Whether this process may exceed it, as root may. Its limit then says little about a job's.
+    #: Whether this process may exceed the limit, as root may. It then says little about a job's.
     memlock_waived: bool = False
     #: /dev/shm in bytes; None where it is missing or has no limit.
     shm_total: int | None = None
@@ -197,12 +217,14 @@ class Node(Struct, kw_only=True):
 
     @property
     def has_rdma(self) -> bool:
-        """UCX uses only active ports. Where their states are unknown, a device is enough."""
+        """Whether an RDMA port is active. Where the states are unknown, a device is enough."""
         states = self.rdma_ports.values()
         return bool(self.rdma_devices) and (not states or "ACTIVE" in states)
 
 
 class Host(Struct, kw_only=True):
+    """The libraries and devices of one host."""
+
     name: str
     ranks: list[int] = []
     #: Distribution and `uname` output.
@@ -213,13 +235,16 @@ class Host(Struct, kw_only=True):
     node: Node = field(default_factory=Node)
     #: Importable optional modules (cupy, cuda.bindings, ucp, ucxx, rmm, torch, numba).
     modules: list[str] = []
-    #: None where it is not installed.
+    #: None where NIXL is not installed.
     nixl: Nixl | None = None
     #: From `doctor`: each libucp that a Python package brings along, with that package's folder.
     python_ucx: dict[str, str] = {}
 
     def ucx_for(self, transport: str) -> Ucx:
-        return (self.nixl.ucx if self.nixl and transport == "nixl" else None) or self.ucx
+        """Return the UCX that a transport runs on. NIXL's wheel may bring its own."""
+        if transport == "nixl" and self.nixl and self.nixl.ucx:
+            return self.nixl.ucx
+        return self.ucx
 
 
 class Inventory(Struct, kw_only=True):
@@ -241,13 +266,20 @@ class Stack(Struct, kw_only=True):
     hosts: list[Host] = []
 
 
+def describe_source(source: str) -> str:
+    """Return a setting's source as it reads after "in": "the environment", or a path."""
+    return "the environment" if source == ENVIRONMENT else source
+
+
 def set_problem(part: Ucx | Mpi | Cuda, problem: Problem) -> None:
-    part.problem, part.problem_parts = f"{problem.cause}. {problem.remedy}", problem
+    """Record why a library cannot be used, both as the report's text and as data."""
+    part.problem = f"{problem.cause}. {problem.remedy}"
+    part.problem_parts = problem
 
 
 def problem_of(part: Ucx | Mpi | Cuda) -> Problem | None:
-    if part.problem_parts or not part.problem:
-        return part.problem_parts
-    # A report saved without `problem_parts` has only the text, whose last sentence is the remedy.
-    cause, _, remedy = part.problem.rpartition(". ")
-    return Problem(cause, remedy) if cause else Problem(part.problem)
+    """Return why a library cannot be used, or None if it can.
+
+    A saved report may have the text without `problem_parts`. The whole text is then the cause.
+    """
+    return part.problem_parts or (Problem(part.problem) if part.problem else None)

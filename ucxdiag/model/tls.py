@@ -2,11 +2,12 @@
 
 #: What the alias `cuda` stands for.
 _CUDA = ("cuda_copy", "cuda_ipc", "gdr_copy")
+#: The first words of the transports that need an RDMA device, and of those that stay on the host.
 _RDMA = ("ib", "rc", "dc", "ud", "gga", "srd", "rdmacm", "cm", "gdr")
 _LOCAL = ("self", "sm", "shm", "mm", "posix", "sysv", "xpmem", "knem", "cma", "cuda", "gdr")
 _AUXILIARY = ":aux"
 
-#: Transports and aliases from UCX 1.9 to 1.22. Others may exist: this is for spotting typos.
+#: Every transport and alias that we know of. Others may exist: this is for spotting typos.
 KNOWN_NAMES = (
     *("all", "self", "tcp", "sm", "shm", "mm", "posix", "sysv", "xpmem", "knem", "cma"),
     *("ib", "rc", "rc_v", "rc_x", "rc_verbs", "rc_mlx5", "rc_gda", "dc", "dc_x", "dc_mlx5"),
@@ -23,8 +24,11 @@ def allows_cuda_copy(value: str) -> bool:
 
 
 def allowing(value: str, transport: str) -> str | None:
-    """The nearest value that allows a CUDA transport and changes no other. None: allow all."""
-    names = _names(value)
+    """Return the value, changed to allow one CUDA transport and to leave the others as they are.
+
+    None means that UCX_TLS should be unset, which allows every transport.
+    """
+    names = _split_names(value)
     if _allows(value, transport):
         return value
     if not value.startswith("^"):
@@ -37,35 +41,36 @@ def allowing(value: str, transport: str) -> str | None:
 
 
 def names_rdma(value: str) -> bool:
-    """Whether it allows or excludes a transport that needs an RDMA device."""
+    """Whether the value allows or excludes a transport that needs an RDMA device."""
     return any(name.partition("_")[0] in _RDMA for name in bare_names(value))
 
 
-def same_network(one: str, other: str) -> bool:
+def same_network(first: str, second: str) -> bool:
     """Whether two values differ only in transports that never leave the host."""
 
-    def network(value: str) -> tuple[bool, set[str]]:
+    def network_choice(value: str) -> tuple[bool, set[str]]:
         names = {name for name in bare_names(value) if name.partition("_")[0] not in _LOCAL}
-        return value.startswith("^") or "all" in names, names - {"all"}
+        allows_unlisted = value.startswith("^") or "all" in names
+        return allows_unlisted, names - {"all"}
 
-    return network(one) == network(other)
+    return network_choice(first) == network_choice(second)
 
 
 def _allows(value: str, transport: str) -> bool:
-    names = _names(value)
+    names = _split_names(value)
     listed = any(name in _spellings(transport) for name in names)
     return names == ["all"] or listed != value.startswith("^")
 
 
 def _spellings(transport: str) -> tuple[str, ...]:
-    """A backslash says that a name is a transport and not an alias."""
+    """Return the names that select a CUDA transport. After a backslash, a name is not an alias."""
     return "cuda", transport, f"\\{transport}"
 
 
 def bare_names(value: str) -> list[str]:
-    """The transports and aliases that a value mentions, without their marks."""
-    return [name.removeprefix("\\").removesuffix(_AUXILIARY) for name in _names(value)]
+    """Return the transports and aliases in a value, without ^, a backslash or `:aux`."""
+    return [name.removeprefix("\\").removesuffix(_AUXILIARY) for name in _split_names(value)]
 
 
-def _names(value: str) -> list[str]:
+def _split_names(value: str) -> list[str]:
     return [name for name in value.removeprefix("^").split(",") if name]

@@ -2,10 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import TypeAlias
 
 from ucxdiag.model.report import Checkup
-from ucxdiag.model.stack import Cuda, Host, Mpi, Node, Setting, Stack, Ucx, problem_of
+from ucxdiag.model.stack import (
+    ENVIRONMENT,
+    Cuda,
+    Host,
+    Mpi,
+    Node,
+    Setting,
+    Stack,
+    Ucx,
+    describe_source,
+    problem_of,
+)
 from ucxdiag.render.findings import findings_json, findings_text, verdict_line
 from ucxdiag.text import collapse, printable, size_words, wrap
 
@@ -20,15 +32,15 @@ _ORIGINS = {
     "nixl": "inside NIXL's wheel",
     None: "",
 }
-_STATES = {"unknown": "no effect", "invalid": "IGNORED", "fatal": "REJECTED", "effective": ""}
+_STATES = {"unknown": "no effect", "invalid": "IGNORED", "fatal": "REJECTED"}
 
 
 def doctor_text(checkups: Sequence[Checkup]) -> str:
-    """Worst first. Every host gets a line, and the first one all its details."""
+    """Return a line for each group of hosts, then the details of the first, which is the worst."""
     worst = checkups[0]
     blocks = [_status_line(checkups)]
     if len(checkups) > 1:
-        blocks += ["\n".join(_host_lines(checkups)), printable(f"== {_name(worst.host)} ==")]
+        blocks += ["\n".join(_host_lines(checkups)), printable(f"== {_host_label(worst.host)} ==")]
     blocks.append(findings_text(worst.findings))
     if worst.host.name:
         blocks += ["\n".join(stack_lines(worst.host)), "\n".join(settings_lines(worst.host.ucx))]
@@ -42,8 +54,10 @@ def doctor_text(checkups: Sequence[Checkup]) -> str:
 
 
 def doctor_json(checkups: Sequence[Checkup]) -> str:
-    """The top-level fields are the worst host's."""
-    worst, hosts = checkups[0], [one.host for one in checkups if one.host.name]
+    """Return every host's result as JSON. The top-level fields are those of the first and worst."""
+    worst = checkups[0]
+    reported = [checkup for checkup in checkups if checkup.host.name]
+    hosts = [checkup.host for checkup in reported]
     return findings_json(
         worst.findings,
         status=worst.status,
@@ -51,71 +65,78 @@ def doctor_json(checkups: Sequence[Checkup]) -> str:
         emulated=any(host.cuda.emulated for host in hosts),
         stack=Stack(ucx=hosts[0].ucx, mpi=hosts[0].mpi, cuda=hosts[0].cuda, hosts=hosts),
         host_results=[
-            {"name": one.host.name, "status": one.status, "findings": one.findings}
-            for one in checkups
-            if one.host.name
+            {"name": checkup.host.name, "status": checkup.status, "findings": checkup.findings}
+            for checkup in reported
         ],
     )
 
 
 def _status_line(checkups: Sequence[Checkup]) -> str:
-    """As monitoring plugins write it: one line, with performance data after the bar."""
+    """Return the line that a monitoring plugin prints, with performance data after the bar."""
     worst = checkups[0]
-    alike = [one.host.name for one in checkups if one.summary == worst.summary]
-    emulated = any(one.host.cuda.emulated for one in checkups)
+    alike = [checkup.host.name for checkup in checkups if checkup.summary == worst.summary]
+    emulated = any(checkup.host.cuda.emulated for checkup in checkups)
     where = ", ".join(filter(None, [collapse(alike), "emulated GPU" if emulated else None]))
     text = printable(f"{worst.summary} ({where})" if where else worst.summary).replace("|", r"\x7c")
-    return (
-        f"{worst.status.upper()}: {text} | gpus={sum(len(one.host.cuda.gpus) for one in checkups)}"
-    )
+    gpus = sum(len(checkup.host.cuda.gpus) for checkup in checkups)
+    return f"{worst.status.upper()}: {text} | gpus={gpus}"
 
 
 def _host_lines(checkups: Sequence[Checkup]) -> Iterator[str]:
     groups: dict[tuple[str, str, str | None], list[str]] = {}
-    for one in checkups:
-        groups.setdefault((one.status, one.summary, one.host.ucx.version), []).append(
-            _name(one.host)
-        )
+    for checkup in checkups:
+        key = (checkup.status, checkup.summary, checkup.host.ucx.version)
+        groups.setdefault(key, []).append(_host_label(checkup.host))
     for (status, summary, version), names in groups.items():
         release = f" (UCX {version})" if version else ""
-        yield from _lay_out(status.upper(), f"{collapse(names)}{release}: {summary}")
+        yield from _format_row(status.upper(), f"{collapse(names)}{release}: {summary}")
 
 
-def _name(host: Host) -> str:
+def _host_label(host: Host) -> str:
     return host.name or "missing hosts"
 
 
 def stack_lines(host: Host) -> list[str]:
-    """Everything but the settings."""
-    rows = [*_ucx(host.ucx), *_mpi(host.mpi), *_wheels(host), *_cuda(host.cuda), *_node(host.node)]
+    """Return the table of a host's libraries and devices, without its settings."""
+    rows = [
+        *_ucx_rows(host.ucx),
+        *_mpi_rows(host.mpi),
+        *_wheel_rows(host),
+        *_cuda_rows(host.cuda),
+        *_node_rows(host.node),
+    ]
     rows += [("Python", ", ".join(host.modules)), ("System", host.system)]
-    return [line for label, text in rows for line in _lay_out(label, text)]
+    return [line for label, text in rows for line in _format_row(label, text)]
 
 
 def settings_lines(ucx: Ucx) -> Iterator[str]:
+    """Yield the site's UCX settings by source, from the highest priority down."""
     if not ucx.version:
         return
-    for source in ["environment", *reversed(ucx.config_files)]:
+    for source in [ENVIRONMENT, *reversed(ucx.config_files)]:
         settings = [setting for setting in ucx.settings if setting.source == source]
-        place = "the environment" if source == "environment" else printable(source)
+        place = printable(describe_source(source))
         yield f"Settings from {place}:" + ("" if settings else " none")
-        yield from (printable(f"  {one.name}={one.value}{_remark(one)}") for one in settings)
+        for setting in settings:
+            yield printable(f"  {setting.name}={setting.value}{_format_remarks(setting)}")
 
 
-def _remark(setting: Setting) -> str:
-    remarks = [
-        _STATES[setting.state],
-        setting.default is not None and f"default {setting.default or 'empty'}",
-        setting.shipped and "comes with UCX",
-        setting.in_file and setting.source == "environment" and "overrides a ucx.conf",
-    ]
-    text = "; ".join(remark for remark in remarks if remark)
-    return f"  ({text})" if text else ""
+def _format_remarks(setting: Setting) -> str:
+    remarks = []
+    if setting.state != "effective":
+        remarks.append(_STATES[setting.state])
+    if setting.default is not None:
+        remarks.append(f"default {setting.default or 'empty'}")
+    if setting.shipped:
+        remarks.append("comes with UCX")
+    if setting.in_file and not setting.from_file:
+        remarks.append("overrides a ucx.conf")
+    return f"  ({'; '.join(remarks)})" if remarks else ""
 
 
-def _ucx(ucx: Ucx) -> Iterator[Row]:
+def _ucx_rows(ucx: Ucx) -> Iterator[Row]:
     if not ucx.version:
-        yield "UCX", _missing(ucx)
+        yield "UCX", _why_missing(ucx)
         return
     yield "UCX", ", ".join(filter(None, [ucx.version, _ORIGINS[ucx.origin]]))
     yield "", ucx.path or ""
@@ -125,13 +146,13 @@ def _ucx(ucx: Ucx) -> Iterator[Row]:
         f"libuct_cuda {states[ucx.cuda_transports]}, libucm_cuda {states[ucx.cuda_hooks]}",
     )
     yield "", ucx.cuda_problem or ""
-    folders = (path.rpartition("/")[0] for path in ucx.libraries if "_cuda" in path[-30:])
+    folders = (str(path.parent) for path in map(PurePath, ucx.libraries) if "_cuda" in path.name)
     yield from (("", folder) for folder in dict.fromkeys(folders))
 
 
-def _mpi(mpi: Mpi) -> Iterator[Row]:
+def _mpi_rows(mpi: Mpi) -> Iterator[Row]:
     if not mpi.vendor:
-        yield "MPI", _missing(mpi)
+        yield "MPI", _why_missing(mpi)
         return
     support = {True: ", with UCX", False: ", WITHOUT UCX", None: ""}[mpi.has_ucx]
     yield "MPI", f"{mpi.vendor} {mpi.version}{support}{' built in' if mpi.ucx_built_in else ''}"
@@ -139,7 +160,7 @@ def _mpi(mpi: Mpi) -> Iterator[Row]:
     yield "", mpi.mpiexec or ""
 
 
-def _wheels(host: Host) -> Iterator[Row]:
+def _wheel_rows(host: Host) -> Iterator[Row]:
     if nixl := host.nixl:
         own = f"on its own UCX {nixl.ucx.version}" if nixl.ucx else "with no UCX of its own"
         yield "NIXL", nixl.problem or f"{nixl.version or ''} ({nixl.package}), {own}"
@@ -147,14 +168,14 @@ def _wheels(host: Host) -> Iterator[Row]:
         yield "" if index else "UCX in wheels", path
 
 
-def _cuda(cuda: Cuda) -> Iterator[Row]:
+def _cuda_rows(cuda: Cuda) -> Iterator[Row]:
     parts = [cuda.driver, cuda.version and f"for CUDA {cuda.version}"]
     if cuda.emulated:
         parts.append("emulated")
     yield "Driver", ", ".join(filter(None, parts)) or "none"
     yield "", cuda.path or ""
     if not cuda.gpus:
-        yield "GPUs", _missing(cuda)
+        yield "GPUs", _why_missing(cuda)
         return
     yield "CUDA runtime", cuda.runtime_path or "no libcudart that works with this driver"
     alike = Counter((gpu.name, gpu.memory_total) for gpu in cuda.gpus)
@@ -166,7 +187,7 @@ def _cuda(cuda: Cuda) -> Iterator[Row]:
         yield "" if index else "GPUs", f"{count} x {name}, {memory}"
 
 
-def _node(node: Node) -> Iterator[Row]:
+def _node_rows(node: Node) -> Iterator[Row]:
     yield "RDMA devices", ", ".join(node.rdma_devices) or "none"
     idle = (f"{port} is {state}" for port, state in node.rdma_ports.items() if state != "ACTIVE")
     yield "", ", ".join(idle)
@@ -182,11 +203,11 @@ def _node(node: Node) -> Iterator[Row]:
         yield "/dev/shm", f"{node.shm_total >> 20} MiB, {node.shm_free >> 20} free"
 
 
-def _missing(part: Ucx | Mpi | Cuda) -> str:
-    """The cause alone: the findings give the remedy."""
+def _why_missing(part: Ucx | Mpi | Cuda) -> str:
+    """Return why a library is missing, without the remedy, which the findings give."""
     problem = problem_of(part)
     return problem.cause if problem else "none"
 
 
-def _lay_out(label: str, text: str) -> list[str]:
+def _format_row(label: str, text: str) -> list[str]:
     return wrap(text, label.ljust(_MARGIN), " " * _MARGIN)

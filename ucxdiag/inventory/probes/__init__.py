@@ -1,6 +1,6 @@
 """Code that loads UCX, MPI or CUDA to ask about them. It runs only in a probe's own process.
 
-A probe is a generator of answers. It gives what it knows before each step that might crash.
+A probe is a generator of answers. It yields what it knows before each step that might crash.
 """
 
 from collections.abc import Iterator
@@ -11,8 +11,11 @@ from ucxdiag.model.stack import Problem
 Answers: TypeAlias = Iterator[dict[str, Any]]
 
 
-def load_problem(error: OSError, what: str, library: str, remedy: str) -> Problem:
-    """From the dynamic linker's complaint about a library that was asked for by name."""
+def describe_load_error(error: OSError, what: str, library: str, remedy: str) -> Problem:
+    """Turn the dynamic linker's error for the file name `library` into a problem.
+
+    `what` names the software for the reader, as in "NVIDIA driver".
+    """
     if str(error).startswith(f"{library}: cannot open"):
         return Problem(f"no {what} ({library}) is on the library path", remedy, absent=True)
     return Problem(str(error), remedy, keeps_case=str(error).startswith(("lib", "/")))

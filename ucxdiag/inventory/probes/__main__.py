@@ -11,7 +11,8 @@ from msgspec import to_builtins
 from ucxdiag.inventory.probes import Answers
 
 
-def _answers(name: str) -> Answers:
+def _run_probe(name: str) -> Answers:
+    """Run the named probe. Each imports only what it needs, to start quickly."""
     if name == "cuda":
         from ucxdiag.inventory.probes.gpus import probe_cuda
 
@@ -19,17 +20,17 @@ def _answers(name: str) -> Answers:
         return
     from ucxdiag.inventory.probes.ucx import PROBE_SETTINGS, probe_ucx
 
-    site = dict(os.environ)
+    site_environment = dict(os.environ)
     os.environ.update(PROBE_SETTINGS)
     if name == "copies":
-        from ucxdiag.inventory.probes.wheels import python_copies
+        from ucxdiag.inventory.probes.wheels import find_python_copies
 
-        yield {"copies": python_copies()}
+        yield {"copies": find_python_copies()}
         return
     if name == "nixl":
         from ucxdiag.inventory.probes.wheels import probe_nixl
 
-        yield from probe_nixl(site)
+        yield from probe_nixl(site_environment)
         return
     libucp = None
     if name == "mpi":
@@ -37,17 +38,18 @@ def _answers(name: str) -> Answers:
 
         mpi, libucp = probe_mpi()
         yield {"mpi": mpi}
-    yield from probe_ucx(libucp, site)
+    yield from probe_ucx(libucp, site_environment)
 
 
 def main(name: str, descriptor: str) -> None:
+    """Write each of the probe's answers to the file descriptor, as a line of JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(int(descriptor), False)
     # The descriptor closes only with the process, so a traceback is out before the parent looks.
     with open(int(descriptor), "w", encoding="utf-8", errors="replace", closefd=False) as channel:
-        for answer in chain(_answers(name), [{"done": True}]):
+        for answer in chain(_run_probe(name), [{"done": True}]):
             print(json.dumps(to_builtins(answer), ensure_ascii=False), file=channel, flush=True)
-    # The libraries were never started, so their destructors have nothing to do but go wrong.
+    # The libraries were never started, so their destructors are not needed and might crash.
     os._exit(0)
 
 

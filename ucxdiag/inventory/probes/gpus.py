@@ -9,24 +9,29 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from ucxdiag.inventory.probes import Answers, linker, load_problem
+from ucxdiag.inventory.installations import library_path
+from ucxdiag.inventory.probes import Answers, describe_load_error, linker
+from ucxdiag.model.releases import CudartNamedByMajor
 from ucxdiag.model.stack import ComputeMode, Cuda, Gpu, Problem, set_problem
 
-OPTIONAL_MODULES = ("cupy", "cuda.bindings", "ucp", "ucxx", "rmm", "torch", "numba")
+_OPTIONAL_MODULES = ("cupy", "cuda.bindings", "ucp", "ucxx", "rmm", "torch", "numba")
+#: Values of CUresult, of CUdevice_attribute and of CUcomputemode.
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
 _COMPUTE_MODE, _MPS_ENABLED = 20, 133
 _MODES: dict[int | None, ComputeMode] = {2: "prohibited", 3: "exclusive-process"}
+#: The endings of libcudart's sonames from before they had the major version alone.
 _OLD_RUNTIMES = ("11.0", "10.2", "10.1", "10.0", "9.2")
 
 
 def probe_cuda() -> Answers:
-    yield {"modules": [name for name in OPTIONAL_MODULES if _importable(name)]}
-    cuda = Cuda(driver=_kernel_driver())
+    """Yield the installed GPU packages, then what is known of CUDA after each step."""
+    yield {"modules": [name for name in _OPTIONAL_MODULES if _is_importable(name)]}
+    cuda = Cuda(driver=_read_kernel_driver_version())
     try:
         driver = linker.load("libcuda.so.1")
     except OSError as error:
         remedy = "Run on a GPU node; start a container with --nv or --gpus"
-        set_problem(cuda, load_problem(error, "NVIDIA driver", "libcuda.so.1", remedy))
+        set_problem(cuda, describe_load_error(error, "NVIDIA driver", "libcuda.so.1", remedy))
         yield {"cuda": cuda}
         return
     version = ctypes.c_int()
@@ -42,7 +47,7 @@ def probe_cuda() -> Answers:
         set_problem(cuda, _why_no_gpu(driver, status or _NO_DEVICE))
         yield {"cuda": cuda}
         return
-    cuda.gpus = [_device(driver, ordinal) for ordinal in range(count.value)]
+    cuda.gpus = [_describe_gpu(driver, ordinal) for ordinal in range(count.value)]
     cuda.mps = _uses_mps(driver)
     yield {"cuda": cuda}
     cuda.runtime_path = _find_runtime(version.value // 1000)
@@ -51,7 +56,7 @@ def probe_cuda() -> Answers:
     yield {"cuda": cuda}
 
 
-def _importable(name: str) -> bool:
+def _is_importable(name: str) -> bool:
     try:
         spec = find_spec(name)
     except (ImportError, ValueError):
@@ -60,7 +65,7 @@ def _importable(name: str) -> bool:
     return spec is not None and spec.origin is not None
 
 
-def _kernel_driver() -> str | None:
+def _read_kernel_driver_version() -> str | None:
     with suppress(OSError):
         if found := re.search(r"\d+(\.\d+)+", Path("/proc/driver/nvidia/version").read_text()):
             return found[0]
@@ -83,7 +88,7 @@ def _why_no_gpu(driver: ctypes.CDLL, status: int) -> Problem:
     return Problem(f"the CUDA driver does not start ({error})", remedy)
 
 
-def _device(driver: ctypes.CDLL, ordinal: int) -> Gpu:
+def _describe_gpu(driver: ctypes.CDLL, ordinal: int) -> Gpu:
     device, total = ctypes.c_int(), ctypes.c_size_t()
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     driver.cuDeviceGet(ctypes.byref(device), ordinal)
@@ -95,25 +100,25 @@ def _device(driver: ctypes.CDLL, ordinal: int) -> Gpu:
         name=os.fsdecode(name.value),
         memory_total=total.value,
         uuid=str(uuid.UUID(bytes=identity.raw)),
-        compute_mode=_MODES.get(_attribute(driver, _COMPUTE_MODE, device.value), "default"),
+        compute_mode=_MODES.get(_query_attribute(driver, _COMPUTE_MODE, device.value), "default"),
     )
 
 
-def _attribute(driver: ctypes.CDLL, attribute: int, device: int) -> int | None:
+def _query_attribute(driver: ctypes.CDLL, attribute: int, device: int) -> int | None:
     value = ctypes.c_int()
-    unknown = driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
-    return None if unknown else value.value
+    failed = driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+    return None if failed else value.value
 
 
 def _uses_mps(driver: ctypes.CDLL) -> bool:
-    if (enabled := _attribute(driver, _MPS_ENABLED, 0)) is not None:
+    if (enabled := _query_attribute(driver, _MPS_ENABLED, 0)) is not None:
         return bool(enabled)
-    # Drivers before CUDA 12.3 do not say.
+    # Drivers before CUDA 12.3 lack that attribute, so look for the MPS daemon's pipe.
     return os.path.exists(f"{os.environ.get('CUDA_MPS_PIPE_DIRECTORY', '/tmp/nvidia-mps')}/control")
 
 
 def _ask_nvml(cuda: Cuda) -> None:
-    """Free memory, which CUDA itself tells only to a process that has a context."""
+    """Fill in each GPU's free memory, which CUDA tells only to a process that has a context."""
     import pynvml
 
     with suppress(pynvml.NVMLError):
@@ -128,6 +133,7 @@ def _ask_nvml(cuda: Cuda) -> None:
 
 
 def _find_runtime(driver_major: int) -> str | None:
+    """Return the path of the first libcudart that works with this driver."""
     for name in _runtime_candidates(driver_major):
         with suppress(OSError):
             runtime = linker.load(name)
@@ -139,10 +145,11 @@ def _find_runtime(driver_major: int) -> str | None:
 
 
 def _runtime_candidates(driver_major: int) -> Iterator[str]:
-    versions = (*range(driver_major, 11, -1), *_OLD_RUNTIMES)
+    majors = range(int(CudartNamedByMajor.since), driver_major + 1)
+    versions = (*reversed(majors), *_OLD_RUNTIMES)
     names = [*(f"libcudart.so.{version}" for version in versions), "libcudart.so"]
     # The site's CUDA module comes before a newer runtime in the system's directories.
-    for directory in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+    for directory in library_path():
         yield from (os.path.join(directory, name) for name in names)
     yield from names
     from cuda.pathfinder import load_nvidia_dynamic_lib

@@ -19,16 +19,17 @@ from ucxdiag.inventory.probes import linker
 from ucxdiag.model.stack import Mpi, Problem, set_problem
 from ucxdiag.native import prepare_mpi4py
 
-#: Not every MCA variable: a launcher passes its own addresses and keys that way too.
-_SETTING = re.compile(
+#: The variables that choose MPI's path or its GPU support. Other MCA variables are left out,
+#: since a launcher passes its own addresses and keys that way too.
+_MPI_SETTING = re.compile(
     r"OMPI_MCA_(pml|osc|coll|btl|mtl|accelerator|\w*(ucx|cuda)\w*|coll_\w+_(enable|priority))"
     r"|(MPIR_CVAR|MVP)_(CH4_NETMOD|NOLOCAL|\w*(GPU|UCX)\w*)|MV2_USE_CUDA|I_MPI_OFFLOAD"
 )
-_HOW_TO_GET = "Load the site's MPI module, or name its libmpi in MPI4PY_LIBMPI"
+_HOW_TO_GET_MPI = "Load the site's MPI module, or name its libmpi in MPI4PY_LIBMPI"
 
 
 def import_mpi() -> Any:
-    """mpi4py's MPI module, on the library that a user's program would get."""
+    """Import mpi4py's MPI module, on the library that a user's program would get."""
     if not os.environ.get("MPI4PY_LIBMPI") and (path := choose_libmpi()):
         os.environ["MPI4PY_LIBMPI"] = path
     prepare_mpi4py()
@@ -38,27 +39,30 @@ def import_mpi() -> Any:
 
 
 def probe_mpi() -> tuple[Mpi, ctypes.CDLL | None]:
-    """The description, and a loaded library through which MPI's libucp can be reached."""
+    """Load MPI without starting it, and return it with the library that links to its libucp."""
     os.environ["MPI4PY_RC_INITIALIZE"] = "0"
     named = os.environ.get("MPI4PY_LIBMPI")
     try:
         api = import_mpi()
     except (ImportError, RuntimeError, OSError, Unavailable) as error:
         mpi = Mpi()
-        set_problem(mpi, _why_not(error, named))
+        set_problem(mpi, _why_import_failed(error, named))
         return mpi, None
-    mpi, user = _describe(api)
+    mpi, ucx_client = _describe_mpi(api)
     mpi.searched = os.environ.get("MPI4PY_LIBMPI") != named
     if mpi.ucx_built_in:
         mpi.mismatches += ucx_mismatches(None)
-    elif user:
-        mpi.mismatches += ucx_mismatches(os.path.realpath(linker.file_of(user, "ucp_get_version")))
-    return mpi, user
+    elif ucx_client:
+        mpi.mismatches += ucx_mismatches(
+            os.path.realpath(linker.file_of(ucx_client, "ucp_get_version"))
+        )
+    return mpi, ucx_client
 
 
-def _describe(api: Any) -> tuple[Mpi, ctypes.CDLL | None]:
+def _describe_mpi(api: Any) -> tuple[Mpi, ctypes.CDLL | None]:
+    """Return what mpi4py's module `api` has loaded, and the library that links to libucp."""
     extension = linker.load(api.__file__)
-    if not hasattr(extension, "MPI_Get_version"):  # It was loaded under another name.
+    if not hasattr(extension, "MPI_Get_version"):  # libmpi was loaded under another name.
         extension = linker.load(os.environ["MPI4PY_LIBMPI"])
     # Profilers wrap the MPI_ names, so the PMPI_ name is surer to be in the library itself.
     symbol = "PMPI_Get_version" if hasattr(extension, "PMPI_Get_version") else "MPI_Get_version"
@@ -66,53 +70,55 @@ def _describe(api: Any) -> tuple[Mpi, ctypes.CDLL | None]:
     vendor, numbers = api.get_vendor()
     mpi = Mpi(vendor=vendor, version=".".join(map(str, numbers)), path=os.path.realpath(path))
     mpi.settings = {
-        name: value for name, value in sorted(os.environ.items()) if _SETTING.fullmatch(name)
+        name: value for name, value in sorted(os.environ.items()) if _MPI_SETTING.fullmatch(name)
     }
     open_mpi = hasattr(extension, "ompi_mpi_comm_self")
     mpi.mpiexec = find_mpiexec(path, open_mpi=open_mpi, major=numbers[0])
     mpi.mismatches = list(mpi_mismatches(mpi.path or path, open_mpi=open_mpi))
-    user = extension if hasattr(extension, "ucp_get_version") else None
+    ucx_client = extension if hasattr(extension, "ucp_get_version") else None
     device = None if open_mpi else re.search(r"Device:(.*)", api.Get_library_version())
-    exports_ucx = user and linker.file_of(user, "ucp_get_version") == path
-    hides_ucx = not user and device and "ucx" in device[1]
+    exports_ucx = ucx_client and linker.file_of(ucx_client, "ucp_get_version") == path
+    hides_ucx = not ucx_client and device and "ucx" in device[1]
     if exports_ucx or hides_ucx:
         mpi.has_ucx = mpi.ucx_built_in = True
         return mpi, None
-    if open_mpi and not user:
+    if open_mpi and not ucx_client:
         try:
-            user = _load_ucx_component(extension, path)
+            ucx_client = _load_ucx_component(extension, path)
         except (OSError, AttributeError, ValueError) as error:
             # A symbol of Open MPI's own may come from a component that MPI_Init loads earlier.
             if re.search(r"cannot open shared|undefined symbol: uc[mpst]_", str(error)):
                 mpi.has_ucx, mpi.ucx_problem = False, f"its UCX component does not load ({error})"
             return mpi, None
     # Other libraries may yet reach UCX through libfabric or a plug-in of their own.
-    if user or open_mpi or device:
-        mpi.has_ucx = user is not None
-    return mpi, user
+    if ucx_client or open_mpi or device:
+        mpi.has_ucx = ucx_client is not None
+    return mpi, ucx_client
 
 
-def _why_not(error: Exception, named: str | None) -> Problem:
+def _why_import_failed(error: Exception, named: str | None) -> Problem:
+    """Return why mpi4py could not be imported. `named` is the site's MPI4PY_LIBMPI."""
     if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
         return Problem("mpi4py is not installed", "Run `pip install mpi4py`", keeps_case=True)
     reasons = [line for line in str(error).splitlines() if line != "cannot load MPI library"]
-    telling = [
+    # mpi4py lists every name that it tried, and most of those files simply do not exist.
+    load_errors = [
         line for line in reasons if not re.match(r"(.*/)?libmpi\.so[.\d]*: cannot open", line)
     ]
     if named:
-        cause = f"MPI4PY_LIBMPI={named} gives no MPI ({(telling or reasons)[0]})"
-        return Problem(cause, _HOW_TO_GET)
-    if telling:
-        return Problem(f"the MPI library does not load ({telling[0]})", _HOW_TO_GET)
+        cause = f"MPI4PY_LIBMPI={named} gives no MPI ({(load_errors or reasons)[0]})"
+        return Problem(cause, _HOW_TO_GET_MPI)
+    if load_errors:
+        return Problem(f"the MPI library does not load ({load_errors[0]})", _HOW_TO_GET_MPI)
     return Problem(
         "no MPI library (libmpi.so) is on the library path or beside an mpicc or mpiexec on PATH",
-        _HOW_TO_GET,
+        _HOW_TO_GET_MPI,
         absent=True,
     )
 
 
 def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:
-    """Open MPI's UCX plug-in, from where Open MPI itself would look for it."""
+    """Load Open MPI's UCX component, from where Open MPI itself would look for it."""
     # This reads Open MPI's parameter files and works out its directories. It contacts nobody.
     libmpi.opal_init_util(ctypes.byref(ctypes.c_int(0)), ctypes.byref(ctypes.c_void_p()))
     search_path = os.fsdecode(
@@ -126,38 +132,40 @@ def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:
         if directory and os.path.exists(component):
             linker.load(path, os.RTLD_GLOBAL)
             # Open MPI 4's component calls into this library without linking to it.
-            for helper in Path(path).resolve().parent.glob("libmca_common_cuda.so.??"):
-                linker.load(str(helper), os.RTLD_GLOBAL)
+            for common_cuda in Path(path).resolve().parent.glob("libmca_common_cuda.so.??"):
+                linker.load(str(common_cuda), os.RTLD_GLOBAL)
             return linker.load(component, os.RTLD_GLOBAL)
     return None
 
 
 def find_mpiexec(libmpi: str, *, open_mpi: bool, major: int) -> str | None:
+    """Return the mpiexec in the library's prefix, or else the first of the same MPI on PATH."""
     own_name = "mpiexec.openmpi" if open_mpi else "mpiexec.hydra"
     banner = rf"\((Open MPI|OpenRTE)\) {major}\." if open_mpi else r"HYDRA|Intel\(R\) MPI"
-    for prefix in _prefixes(libmpi):
+    for prefix in _find_prefixes(libmpi):
         if found := shutil.which(own_name, path=prefix / "bin"):
             return found
         found = shutil.which("mpiexec", path=prefix / "bin")
-        if found and (str(prefix) not in SHARED_PREFIXES or _announces(found, banner)):
+        if found and (str(prefix) not in SHARED_PREFIXES or _prints_banner(found, banner)):
             return found
     for directory in dict.fromkeys(os.get_exec_path()):
         for name in (own_name, "mpiexec"):
             found = shutil.which(name, path=directory)
-            if found and _announces(found, banner):
+            if found and _prints_banner(found, banner):
                 return os.path.abspath(found)
     return None
 
 
-def _prefixes(libmpi: str) -> Iterator[Path]:
-    """The parent of each lib directory above the library, nearest first."""
+def _find_prefixes(libmpi: str) -> Iterator[Path]:
+    """Yield the parent of each lib directory above the library, nearest first."""
     for path in (os.path.realpath(libmpi), os.path.abspath(libmpi)):
         yield from (
-            above.parent for above in Path(path).parents[:4] if above.name in ("lib", "lib64")
+            folder.parent for folder in Path(path).parents[:4] if folder.name in ("lib", "lib64")
         )
 
 
-def _announces(mpiexec: str, banner: str) -> bool:
+def _prints_banner(mpiexec: str, banner: str) -> bool:
+    """Whether the output of `mpiexec --version` matches the pattern `banner`."""
     # Imported late: most probes never get here, and asyncio is slow to import.
     from ucxdiag.process.children import Child, Output, first_of
     from ucxdiag.process.stopping import run_loop

@@ -11,13 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from ucxdiag.inventory.installations import LIBUCP
-from ucxdiag.inventory.probes import Answers, linker, load_problem
+from ucxdiag.inventory.installations import LIBUCP, in_same_folder, library_path
+from ucxdiag.inventory.probes import Answers, describe_load_error, linker
 from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
 from ucxdiag.model.stack import Ucx, set_problem
 from ucxdiag.native import mapped_files
 
-#: In force while UCX loads here. The site's own values are judged from a copy of the environment.
+#: Set while the probe loads UCX. The site's own values are judged from a copy of the environment.
 PROBE_SETTINGS = {
     # Loading would otherwise truncate the files that these name.
     "UCX_LOG_FILE": "",
@@ -30,14 +30,21 @@ PROBE_SETTINGS = {
     "UCX_MEM_EVENTS": "y",
     "UCX_MEM_BISTRO_GRACE_DURATION": "0",
 }
+#: UCM_EVENT_MEM_TYPE_ALLOC and UCM_EVENT_MEM_TYPE_FREE.
 _MEM_TYPE_EVENTS = 1 << 20 | 1 << 21
 _UCX_FILE = re.compile(r"libuc[mpst]([-_][\w-]+)?\.so[.\d]*")
 
 
 def probe_ucx(
-    loaded: ctypes.CDLL | None, site: Mapping[str, str], origin: Literal["mpi", "nixl"] = "mpi"
+    loaded: ctypes.CDLL | None,
+    site_environment: Mapping[str, str],
+    origin: Literal["mpi", "nixl"] = "mpi",
 ) -> Answers:
-    ucx = Ucx(wheel_copy=_wheel_copy())
+    """Yield what is known of UCX after each step: its version, its modules, then its settings.
+
+    `loaded` is a library through which `origin` reaches its libucp. With None, UCX is looked for.
+    """
+    ucx = Ucx(wheel_copy=_find_wheel_copy())
     library = loaded or _load_without_mpi(ucx)
     if library is None:
         yield {"ucx": ucx}
@@ -47,34 +54,39 @@ def probe_ucx(
     library.ucp_get_version(*map(ctypes.byref, numbers))
     ucx.version = ".".join(str(number.value) for number in numbers)
     ucx.path = os.path.realpath(linker.file_of(library, "ucp_get_version"))
-    ucx.other_copies = _other_copies(ucx.path)
-    wheel_yields = site.get("RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY", "false").lower() != "false"
-    if wheel_yields or os.path.dirname(ucx.wheel_copy or "") == os.path.dirname(ucx.path):
+    ucx.other_copies = _find_other_copies(ucx.path)
+    prefer_system = site_environment.get("RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY", "false")
+    wheel_is_loaded = os.path.dirname(ucx.wheel_copy or "") == os.path.dirname(ucx.path)
+    if wheel_is_loaded or prefer_system.lower() != "false":
         ucx.wheel_copy = None
-    if origin == "nixl":  # Its name is its own, so no other copy can take its place.
+    if origin == "nixl":  # NIXL's libucp is renamed, so no other copy can take its place.
         ucx.other_copies, ucx.wheel_copy = [], None
     yield {"ucx": ucx}
 
     tables = read_tables(library)
-    found = read_settings(library, ucx.release, tables, site)
+    found = read_settings(library, ucx.release, tables, site_environment)
     values = {name: field.default for name, field in tables.items()}
     values |= {setting.name: setting.value for setting in found.settings}
-    load_modules(library, ucx, values)
+    _load_modules(library, ucx, values)
     yield {"ucx": ucx}
 
-    load_remaining_modules(library, values)
+    # Each module adds its own table of settings as it loads, so the tables are read again.
+    _load_remaining_modules(library, values)
     tables = read_tables(library)
-    ucx.settings, ucx.config_files, skipped = read_settings(library, ucx.release, tables, site)
+    ucx.settings, ucx.config_files, skipped = read_settings(
+        library, ucx.release, tables, site_environment
+    )
     defaults = {name: field.default for name, field in tables.items() if not field.deprecated}
     yield {"ucx": ucx, "defaults": defaults, "skipped": skipped}
 
 
 def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:
+    """Load the linker's libucp, or else the wheel's, and note its origin or the problem."""
     try:
         library = linker.load(LIBUCP)
     except OSError as error:
         remedy = "Load the site's UCX module, or add its lib to LD_LIBRARY_PATH"
-        problem = load_problem(error, "UCX", LIBUCP, remedy)
+        problem = describe_load_error(error, "UCX", LIBUCP, remedy)
         if not (problem.absent and ucx.wheel_copy):
             set_problem(ucx, problem)
             return None
@@ -85,7 +97,7 @@ def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:
     return library
 
 
-def _wheel_copy() -> str | None:
+def _find_wheel_copy() -> str | None:
     spec = find_spec("libucx")
     for package in (spec and spec.submodule_search_locations) or []:
         if os.path.exists(path := os.path.join(package, "lib", LIBUCP)):
@@ -93,18 +105,17 @@ def _wheel_copy() -> str | None:
     return None
 
 
-def _other_copies(loaded: str) -> list[str]:
-    directories = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    paths = (os.path.realpath(os.path.join(directory, LIBUCP)) for directory in directories)
+def _find_other_copies(loaded: str) -> list[str]:
+    paths = (os.path.realpath(os.path.join(directory, LIBUCP)) for directory in library_path())
     return [
         path
         for path in dict.fromkeys(paths)
-        if os.path.exists(path) and not os.path.samefile(*map(os.path.dirname, (path, loaded)))
+        if os.path.exists(path) and not in_same_folder(path, loaded)
     ]
 
 
-def load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> None:
-    """Fill in `ucx` from what UCX's own loader does. `values` has every setting in force."""
+def _load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> None:
+    """Have UCX load its modules, and record in `ucx` which did. `values` has every setting."""
     library.uct_query_components(ctypes.byref(ctypes.c_void_p()), ctypes.byref(ctypes.c_uint()))
     library.ucm_set_event_handler.restype = ctypes.c_int8
     # Nothing here allocates GPU memory, so any function will do for a handler.
@@ -120,7 +131,7 @@ def load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> N
         ucx.cuda_problem, ucx.cuda_remedy = _why_not_loaded(library, missing[0], values)
 
 
-def load_remaining_modules(library: ctypes.CDLL, values: Mapping[str, str]) -> None:
+def _load_remaining_modules(library: ctypes.CDLL, values: Mapping[str, str]) -> None:
     """Load the transports that UCX would leave for later or skip, since each brings settings."""
     for path in _module_files(library, "libuct_*", values):
         with suppress(OSError):
@@ -130,10 +141,10 @@ def load_remaining_modules(library: ctypes.CDLL, values: Mapping[str, str]) -> N
 def _why_not_loaded(
     library: ctypes.CDLL, module: str, values: Mapping[str, str]
 ) -> tuple[str, str | None]:
-    """The cause, and a remedy if it has one of its own."""
+    """Return why a module did not load, and a remedy if that cause has one of its own."""
     files = _module_files(library, module, values)
     if not files:
-        return f"there is no {module} in {' or '.join(_directories(library, values))}", None
+        return f"there is no {module} in {' or '.join(_module_directories(library, values))}", None
     if not _allows_cuda(values.get("UCX_MODULES", "all")):
         remedy = "Remove UCX_MODULES, or let it allow cuda."
         return f"UCX_MODULES={values['UCX_MODULES']} keeps {module} out", remedy
@@ -154,19 +165,20 @@ def _allows_cuda(modules: str) -> bool:
     return patterns == ["all"] or listed != modules.startswith("^")
 
 
-def _directories(library: ctypes.CDLL, values: Mapping[str, str]) -> list[str]:
-    beside = Path(linker.file_of(library, "ucs_status_string")).with_name("ucx")
+def _module_directories(library: ctypes.CDLL, values: Mapping[str, str]) -> list[str]:
+    """Return the directories in which UCX looks for modules, in its order."""
+    beside_libucs = Path(linker.file_of(library, "ucs_status_string")).with_name("ucx")
     plugins = values.get("UCX_PLUGIN_PATH", "").split(":")
-    named = filter(None, [*plugins, str(beside), values.get("UCX_MODULE_DIR")])
+    named = filter(None, [*plugins, str(beside_libucs), values.get("UCX_MODULE_DIR")])
     return list(dict.fromkeys(map(os.path.realpath, named)))
 
 
 def _module_files(library: ctypes.CDLL, pattern: str, values: Mapping[str, str]) -> list[Path]:
-    """The first file of each name, among those that end as libucs's own name does."""
-    ending = Path(linker.file_of(library, "ucs_status_string")).name.partition(".")[2]
+    """Return the first file of each name that matches and has the same suffix as libucs."""
+    suffix = Path(linker.file_of(library, "ucs_status_string")).name.partition(".")[2]
     files: dict[str, Path] = {}
-    for directory in _directories(library, values):
+    for directory in _module_directories(library, values):
         # Path.glob would raise an error for a build prefix in someone else's home directory.
-        for name in sorted(glob.glob(f"{pattern}.{ending}", root_dir=directory)):
+        for name in sorted(glob.glob(f"{pattern}.{suffix}", root_dir=directory)):
             files.setdefault(name, Path(directory, name))
     return list(files.values())

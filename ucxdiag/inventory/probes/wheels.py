@@ -17,8 +17,8 @@ from ucxdiag.model.stack import Nixl
 _FOLDERS = ("*libs", ".*libs", "*/.libs", "*/lib*", "*/*/lib*")
 
 
-def python_copies() -> dict[str, str]:
-    """Each libucp, also one that a wheel has renamed, with the folder in site-packages."""
+def find_python_copies() -> dict[str, str]:
+    """Map each libucp on Python's path, renamed or not, to its folder in site-packages."""
     copies: dict[str, tuple[str, str]] = {}
     for root in filter(os.path.isdir, sys.path):
         for folder in _FOLDERS:
@@ -29,7 +29,8 @@ def python_copies() -> dict[str, str]:
     return dict(copies.values())
 
 
-def probe_nixl(site: Mapping[str, str]) -> Answers:
+def probe_nixl(site_environment: Mapping[str, str]) -> Answers:
+    """Yield what NIXL is installed, and the answers for the UCX inside its wheel."""
     try:
         module = sys.modules[import_nixl().nixl_agent.__module__]
     except Unavailable as error:
@@ -39,11 +40,11 @@ def probe_nixl(site: Mapping[str, str]) -> Answers:
     with suppress(metadata.PackageNotFoundError):
         nixl.version = metadata.version(nixl.package)
     folder = glob.escape(os.path.dirname(module.__file__ or ""))
-    for path in glob.glob(f"{folder}.libs/libucp[-.]*so*")[:1]:
+    if paths := glob.glob(f"{folder}.libs/libucp[-.]*so*"):
         try:
-            library = linker.load(path)
+            library = linker.load(paths[0])
         except OSError as error:
             nixl.problem = f"the UCX inside its wheel does not load: {error}"
         else:
-            yield from probe_ucx(library, site, origin="nixl")
+            yield from probe_ucx(library, site_environment, origin="nixl")
     yield {"nixl": nixl}
