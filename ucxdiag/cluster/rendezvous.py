@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import socket
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 from ucxdiag.cluster.link import same_user
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
-from ucxdiag.process.children import CHANNEL, Child
+from ucxdiag.process.children import CHANNEL, PYTHON, Child
 
 #: How long the slowest rank may take to start.
 PATIENCE_SECONDS = 60
@@ -120,7 +119,7 @@ async def _by_mpi_broadcast(invitation: str | None, size: int) -> str | None:
     """None where MPI does not start, or does not see the whole job."""
     answer = bytearray()
     child = Child(
-        [sys.executable, "-P", "-c", _BROADCAST, str(size), CHANNEL],
+        [*PYTHON, "-c", _BROADCAST, str(size), CHANNEL],
         {**os.environ, **_WITHOUT_UCX},
         on_message=answer.extend,
         attached=True,

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from socket import socket
@@ -30,7 +29,7 @@ from ucxdiag.model.worker_protocol import (
     Share,
     Stage,
 )
-from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
+from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, by_line, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import SEGMENT
 
@@ -163,7 +162,7 @@ class Side:
         with self._line_to_exporter() as line:
             order = replace(job.order, exporter=line.fileno() if line else None)
             self._worker = Child(
-                [sys.executable, "-P", "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
+                [*PYTHON, "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
                 changed_environment(environment, job.change),
                 on_output=self._tables.add,
                 on_message=by_line(self._on_event),

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +17,10 @@ Consumer: TypeAlias = Callable[[bytes], object]
 
 #: In a command, stands for the number of the child's end of its channel.
 CHANNEL = "\0channel"
+#: The start of a command that runs our own code. -P keeps the working directory off sys.path.
+#: -u turns off the buffers of C's stdio as well as Python's. UCX flushes nothing but its errors,
+#: so its other output would otherwise arrive late, or be lost in a crash or a kill.
+PYTHON = (sys.executable, "-P", "-u")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LONGEST_LINE = 1 << 20
 _prctl = ctypes.CDLL(None).prctl

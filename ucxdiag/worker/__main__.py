@@ -28,7 +28,6 @@ def main(descriptor: int, parent: int) -> None:
         channel.send(outcome)
         if outcome.verdict == "error":
             sys.excepthook(type(error), error, error.__traceback__)
-        sys.stderr.flush()
         # An orderly exit would wait for the peer, which is waiting for this side.
         os._exit(1)
 

@@ -43,7 +43,7 @@ def find_cudart(path: str) -> str:
 
 def print_timing(size: int, seconds: list[float]) -> None:
     usual = statistics.median(seconds)
-    print(f"{usual * 1e6:.3f} us a message, {size / usual / 1e9:.2f} GB/s")
+    print(f"{usual * 1e6:.3f} us a message, {size / usual / 1e9:.2f} GB/s\n", end="")
 
 
 def check_detection(buffers: list[Buffer]) -> None:

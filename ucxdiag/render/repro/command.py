@@ -14,6 +14,12 @@ from ucxdiag.model.worker_protocol import ROUTE_SETTING
 from ucxdiag.names import is_variable
 
 SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
+_DIAGNOSTICS = {
+    # Recent releases of UCX print no backtrace unless asked to.
+    "UCX_HANDLE_ERRORS": "bt",
+    # This turns off the buffers of C's stdio too, in which a crash would leave UCX's output.
+    "PYTHONUNBUFFERED": "1",
+}
 
 
 def hosts_of(cell: Cell, report: Report) -> list[Host]:
@@ -69,9 +75,8 @@ def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Vari
         layer["MPI4PY_LIBMPI"] = stack.mpi.path
     if not is_launched(cell):
         layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
-    # From 1.20, UCX prints no backtrace unless asked to.
-    telling = {"UCX_HANDLE_ERRORS": "bt", **({ROUTE_SETTING: "y"} if cell.has_slow_route else {})}
-    return {**site, **telling, **layer, **cell.change.variables}
+    diagnostics = {**_DIAGNOSTICS, **({ROUTE_SETTING: "y"} if cell.has_slow_route else {})}
+    return {**site, **diagnostics, **layer, **cell.change.variables}
 
 
 def _launcher(mpi: Mpi, two_hosts: bool) -> list[str]:

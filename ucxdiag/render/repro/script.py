@@ -110,4 +110,5 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     else:
         yield from ("for buffer in buffers:", "    buffer.free()")
     yield "transport.close()"
-    yield 'print(f"rank {rank()}: every byte arrived")'
+    # Unbuffered, print would write the newline separately, and the ranks' lines would mix.
+    yield r'print(f"rank {rank()}: every byte arrived\n", end="")'
