@@ -3,13 +3,15 @@
 import ctypes
 import dataclasses
 import inspect
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy
 import pytest
 
 import ucxdiag
-from ucxdiag import BufferCheck, check_buffer
+from ucxdiag import BufferCheck, check_buffer, notify_buffer
 
 FIELDS = {
     "address": 4096,
@@ -22,12 +24,13 @@ FIELDS = {
 
 
 def test_exports():
-    assert {"BufferCheck", "check_buffer"} <= set(ucxdiag.__all__)
+    assert {"BufferCheck", "check_buffer", "notify_buffer"} <= set(ucxdiag.__all__)
     assert isinstance(ucxdiag.__version__, str)
 
 
-def test_signature():
-    obj, size, *added = inspect.signature(check_buffer).parameters.values()
+@pytest.mark.parametrize("function", [check_buffer, notify_buffer])
+def test_signature(function):
+    obj, size, *added = inspect.signature(function).parameters.values()
     assert (obj.name, obj.default, size.name, size.default) == ("obj", obj.empty, "size", None)
     assert obj.kind == size.kind == obj.POSITIONAL_OR_KEYWORD
     assert all(one.default is not one.empty for one in added)
@@ -67,11 +70,26 @@ def test_ways_to_name_a_buffer():
         ((4096,), TypeError),
         (("text",), TypeError),
         ((4096, 1.5), TypeError),
+        ((ctypes.byref(ctypes.c_void_p(4096)), 8), TypeError),
         ((4096, -1), ValueError),
         ((-1, 8), ValueError),
         ((1 << 64, 8), ValueError),
     ],
 )
-def test_errors(arguments, error):
+@pytest.mark.parametrize("function", [check_buffer, notify_buffer])
+def test_errors(function, arguments, error):
     with pytest.raises(error):
-        check_buffer(*arguments)
+        function(*arguments)
+
+
+@pytest.mark.parametrize("agree", [True, False, None])
+def test_the_result_is_true_only_where_both_are_known_to_agree(agree):
+    assert bool(BufferCheck(**FIELDS | {"agree": agree})) is (agree is True)
+
+
+def test_notify_buffer_warns_where_no_ucx_has_started():
+    # It loads a library for good, so it gets a process of its own.
+    program = "import ucxdiag; print(ucxdiag.notify_buffer(bytearray(8)))"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "False\n")
+    assert "RuntimeWarning" in done.stderr

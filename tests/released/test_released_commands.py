@@ -8,16 +8,17 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from released_support import FIXTURES, PLAN, REPORT, assert_kept, released, ucxdiag
+from released_support import CAPTURES, FIXTURES, PLAN, REPORT, assert_kept, released, ucxdiag
 
-COMMANDS = "matrix doctor explain try imports recommend report diff repro schema"
+COMMANDS = "matrix doctor explain try imports recommend report diff repro schema watch guard"
 AXES = {
-    "transport": "mpi ucx-py ucxx",
+    "transport": "mpi ucx-py ucxx ucp nixl",
     "allocator": "host runtime driver runtime-dlsym driver-dlsym cuda-python cupy async vmm "
-    "async-ptsz pitched pinned rmm torch numba managed",
+    "async-ptsz pitched pinned rmm torch numba managed pool-ptsz graph variable ipc-import "
+    "torch-expandable torch-async jax nccl pool vmm-pieces vmm-fd",
     "order": "alloc-first context-first init-first after-traffic",
     "operation": "send self strided bcast alltoall allreduce iallreduce put get reuse no-context "
-    "teardown pressure bandwidth",
+    "teardown pressure bandwidth thread",
 }
 
 
@@ -108,6 +109,11 @@ def test_repro_replaces_an_edited_file_only_by_force(run):
         "explain missing.log",
         "try",
         "try --repeat 0 true",
+        "try --fail-on '(' true",
+        "watch",
+        "watch --timeout nonsense true",
+        "guard",
+        "guard --path true",
         "imports",
         "imports 'not a name'",
         "report missing.json",
@@ -132,12 +138,13 @@ def test_bad_usage_exits_with_3(run, line):
     assert "internal error" not in done.err
 
 
+@pytest.mark.parametrize("capture", CAPTURES)
 @pytest.mark.parametrize("preset", ["quick", "default", "full"])
-def test_a_preset_keeps_its_cells(run, preset):
+def test_a_preset_keeps_its_cells(run, preset, capture):
     # Each row stands for the product of its five lists. Packages that may be absent are left out.
-    rows = ([words.split() for words in row] for row in released("cells")[preset])
+    rows = ([words.split() for words in row] for row in released(f"{capture}/cells")[preset])
     ids = {"/".join(parts) for row in rows for parts in product(*row)}
-    transports = "--transport mpi --transport ucx-py --transport ucxx"
+    transports = " ".join(f"--transport {name}" for name in AXES["transport"].split())
     assert not ids - planned(run, f"--preset {preset} {transports}")
 
 
@@ -149,6 +156,11 @@ def test_every_axis_name(run):
     flags = " ".join(f"--{axis} {name}" for axis, names in AXES.items() for name in names.split())
     ids = {"/".join([*parts, "site"]) for parts in product(*map(str.split, AXES.values()))}
     assert not ids - planned(run, f"--preset quick {flags}")
+
+
+def test_latency_runs_on_host_memory(run):
+    options = "--preset quick --transport mpi --operation latency"
+    assert "mpi/host/after-traffic/latency/site" in planned(run, options)
 
 
 def test_the_spelling_of_ids(run):
@@ -179,6 +191,27 @@ def test_flags_take_precedence_over_the_plan(run):
     assert_kept(wanted, json.loads(Path("dry.json").read_text()))
 
 
-def test_finding_ids():
+@pytest.mark.parametrize(
+    ("options", "guard"),
+    [
+        ("", False),
+        ("--guard", True),
+        ("--plan guard.toml", True),
+        ("--resume r.json --guard", True),
+    ],
+)
+def test_the_guard_is_part_of_the_plan(run, options, guard):
+    Path("guard.toml").write_text("guard = true\n")
+    planned(run, f"{options} --json dry.json")
+    assert json.loads(Path("dry.json").read_text())["plan"]["guard"] is guard
+
+
+def test_verbose_is_an_option_of_matrix(run):
+    assert planned(run, "--preset quick --verbose") == planned(run, "--preset quick")
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_finding_ids(capture):
     page = (FIXTURES.parents[1] / "docs/findings.md").read_text()
-    assert not set(released("findings")) - set(re.findall(r"^#+ `?([\w-]+)`?$", page, re.M))
+    documented = set(re.findall(r"^#+ `?([\w-]+)`?$", page, re.M))
+    assert not set(released(f"{capture}/findings")) - documented

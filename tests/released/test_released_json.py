@@ -7,7 +7,20 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from released_support import FIXTURES, REPORT, SWEEP, assert_kept, released, ucxdiag
+from released_support import (
+    CAPTURES,
+    FIXTURES,
+    GUARD_IN_USE,
+    GUARD_PROVED,
+    NIXL,
+    REPORT,
+    REPORTS,
+    SWEEP,
+    assert_kept,
+    checked,
+    released,
+    ucxdiag,
+)
 
 no_gpu = pytest.mark.skipif(any(Path("/dev").glob("nvidia[0-9]*")), reason="this host has a GPU")
 TYPES = {str: "string", int: "integer", type(None): "null"}
@@ -44,23 +57,16 @@ def assert_compatible(old, new, schemas, where="$"):
             assert_compatible(child, children(now)[name], schemas, f"{where}.{name}")
 
 
+@pytest.mark.parametrize("capture", CAPTURES)
 @pytest.mark.parametrize("kind", ["report", "plan"])
-def test_schema(cli, kind):
-    schemas = released(f"{kind}.schema"), json.loads(cli("schema", kind).out)
+def test_schema(cli, kind, capture):
+    schemas = released(f"{capture}/{kind}.schema"), json.loads(cli("schema", kind).out)
     assert_compatible(*schemas, schemas)
 
 
-@pytest.mark.parametrize("path", [REPORT, SWEEP], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
 def test_saved_reports_fit_the_schema(cli, path):
     jsonschema.validate(json.loads(path.read_text()), json.loads(cli("schema", "report").out))
-
-
-def checked(command, text):
-    """A command's JSON, once it is seen to have every released field with its type."""
-    document = json.loads(text)
-    schema = released("commands.schema") | {"$ref": f"#/$defs/{command}"}
-    jsonschema.Draft202012Validator(schema).validate(document)
-    return document
 
 
 @pytest.fixture
@@ -140,6 +146,24 @@ def test_try_finds_a_cure(ask, tmp_path):
     (cure,) = (one for one in found["runs"] if one["settings"] == advice["set"])
     assert_kept({"failures": 0, "confirmation": {"verdict": "confirmed", "failures": 0}}, cure)
     assert any((tmp_path / "logs").iterdir())
+
+
+def test_try_fails_a_run_on_a_line_of_its_output(ask):
+    command = ["sh", "-c", '[ "$UCX_CURE" = y ] || echo residual is nan']
+    options = ["--fail-on", "is (nan|inf)$", "--vary", "UCX_CURE=y"]
+    found = ask("try", *options, "--", *command, status=2, finding="cured-by-setting")
+    advice = {"set": {"UCX_CURE": "y"}, "verified": True, "confirmation": {"witnessed": False}}
+    assert_kept({"recommendation": advice, "buffers": [], "stacks": [], "guard": None}, found)
+    unchanged = found["runs"][0]
+    assert unchanged["failures"] == unchanged["runs"] > 0
+    assert unchanged["statuses"] == dict.fromkeys(unchanged["endings"], 0)
+
+
+def test_try_stops_at_a_command_that_cannot_run_twice(ask):
+    command = ["sh", "-c", "mkdir results || exit 9; kill -SEGV $$"]
+    found = ask("try", "--", *command, status=2, finding="not-repeatable")
+    assert found["recommendation"] is None
+    assert -11 in found["runs"][0]["statuses"].values()
 
 
 @pytest.mark.parametrize(
@@ -239,3 +263,37 @@ def test_diff_of_the_saved_reports(cli):
     assert ["1.9.0", "1.22.0"] in [[one["old"], one["new"]] for one in found["stack"]]
     assert set(old["settings"]) <= {one["name"] for one in found["settings"]}
     assert found["advice"]
+
+
+def test_diff_of_a_route(cli, tmp_path):
+    slow, fast = json.loads(NIXL.read_text())["cells"]
+    before = edited(tmp_path, NIXL, slow["id"], route=fast["route"])
+    done = cli("diff", before, NIXL, "-f", "json")
+    change = {"cell": slow["id"], "old": fast["route"], "new": slow["route"]}
+    assert_kept([change], checked("diff", done.out)["routes"])
+    assert done.status == 1
+
+
+@pytest.mark.parametrize("path", [GUARD_PROVED, GUARD_IN_USE, NIXL], ids=lambda path: path.stem)
+def test_a_report_does_not_differ_from_itself(cli, path):
+    done = cli("diff", path, path, "-f", "json")
+    lists = ["broken", "fixed", "changed", "only_old", "only_new", "routes", "advice"]
+    assert_kept({name: [] for name in lists}, checked("diff", done.out))
+    assert done.status == 0
+
+
+def test_several_reports_at_once(cli):
+    done = cli("report", GUARD_IN_USE, NIXL, GUARD_PROVED, "--format", "json")
+    found = checked("report", done.out)
+    assert (done.status, found["status"]) == (0, "critical")
+    for row, path in zip(found["reports"], [GUARD_IN_USE, NIXL, GUARD_PROVED], strict=True):
+        saved = json.loads(path.read_text())
+        copied = ["status", "complete", "emulated", "started"]
+        assert_kept({name: saved[name] for name in copied}, row)
+        assert_kept({name: saved["stack"][name] for name in ("ucx", "mpi", "cuda")}, row["stack"])
+        fix = saved["recommendation"]
+        assert_kept(fix if fix["set"] else None, row["recommendation"])
+        failing = [
+            cell["id"] for cell in saved["cells"] if cell["site"] and cell["verdict"] != "pass"
+        ]
+        assert (row["name"], row["failing"], row["hosts_at_fault"]) == (path.stem, failing, [])

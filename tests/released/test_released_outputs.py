@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from released_support import REPORT, SWEEP, assert_kept, released
+from released_support import GUARD_PROVED, NIXL, REPORTS, assert_kept, released
 
 SNIPPETS = [
     *["sh", "csh", "lmod", "tcl", "ucx-conf", "easybuild", "spack"],
@@ -20,11 +20,11 @@ UCX_ISSUE_HEADINGS = [
     "Setup and versions",
     "Additional information",
 ]
-#: The host and the user of the sweep.
+#: The host and the user of every saved report but the first.
 PRIVATE = ["gpu001", "alice"]
 
 
-@pytest.fixture(params=[REPORT, SWEEP], ids=lambda path: path.stem)
+@pytest.fixture(params=REPORTS, ids=lambda path: path.stem)
 def path(request):
     return request.param
 
@@ -86,6 +86,7 @@ def code(text):
 def test_json(show, path, saved, redact):
     if redact:
         text = path.read_text().replace("/home/alice", "~user1").replace("alice", "user1")
+        text = re.sub(r'"uuid": "[^"]*"', '"uuid": ""', text)
         saved = json.loads(text.replace("gpu001", "host1")) | {"redacted": True}
     assert_kept(saved, json.loads(show("json")))
 
@@ -129,6 +130,23 @@ def test_prometheus(show, then):
 def test_recommend(cli, path, then, name):
     done = cli("recommend", path, "--format", *name.split())
     assert (done.status, code(done.out)) == (0, then["recommend"][name])
+
+
+@pytest.mark.parametrize("name", ["dockerfile", "env-file", "kubernetes"])
+@pytest.mark.parametrize("path", [GUARD_PROVED, NIXL], ids=lambda path: path.stem)
+def test_recommend_for_a_container(cli, path, then, name):
+    done = cli("recommend", path, "--format", name)
+    assert (done.status, code(done.out)) == (0, then["recommend"][name])
+
+
+def test_recommend_the_guard(cli):
+    for name, lines in released(f"{GUARD_PROVED.stem}.outputs")["recommend --guard"].items():
+        done = cli("recommend", GUARD_PROVED, "--guard", "--format", *name.split())
+        assert (done.status, code(done.out)) == (0, lines), name
+
+
+def test_a_report_of_one_host_lists_none_to_drain(cli):
+    assert cli("report", GUARD_PROVED, "--format", "hosts")[:2] == (0, "")
 
 
 def test_repro(cli, path, then, redact, tmp_path):
