@@ -8,10 +8,10 @@ from typing import NamedTuple
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.cluster.messages import GuardHere, Survey
-from ucxdiag.matrix.campaign import Campaign
 from ucxdiag.matrix.layout import lay_out
-from ucxdiag.matrix.reporting import Reporter, stack_of
+from ucxdiag.matrix.reporting import Reporter, collect_stack
 from ucxdiag.matrix.resume import restore
+from ucxdiag.matrix.run import MatrixRun
 from ucxdiag.model.cell import Bandwidth
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import apply_variables
@@ -113,11 +113,11 @@ class Site:
 
     def matrix(self, preset="quick", *, resume=None, isolate=False, **axes):
         plan = Plan(preset=preset, transports=["mpi"], **axes)
-        campaign = Campaign(plan, lay_out(plan), self)
+        run = MatrixRun(plan, lay_out(plan), self)
         if resume:
-            restore("earlier.json", resume, campaign, stack_of(self))
-        asyncio.run(campaign.run(None, isolate=isolate))
-        return Reporter(campaign).final(None)
+            restore("earlier.json", resume, run, collect_stack(self))
+        asyncio.run(run.run(None, isolate=isolate))
+        return Reporter(run).final(None)
 
     def host_of(self, rank):
         return self.hosts[rank]

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import asdict
 
-from ucxdiag.matrix.causes import cause_of
-from ucxdiag.matrix.layout import SITE, Case, spec_of
+from ucxdiag.matrix.causes import find_cause
+from ucxdiag.matrix.layout import SITE, Case, make_spec
 from ucxdiag.model.cell import Cell, Crash
 from ucxdiag.model.stack import Setting, Ucx
 
@@ -12,7 +12,7 @@ IN_UCX, IN_MPI = "libuct.so.0(uct_mm_ep_am_short+0xd5)", "libmpi.so.40(ompi_op_r
 
 
 def crash(frame=IN_UCX, operation="send", **fields):
-    spec = spec_of(Case("mpi", "driver", None, "after-traffic", operation), SITE, {})
+    spec = make_spec(Case("mpi", "driver", None, "after-traffic", operation), SITE, SITE.change)
     observed = {
         "verdict": "segfault",
         "stage": "transfer",
@@ -50,7 +50,7 @@ def ucx(tls=None, state="effective", cuda=True):
     ],
 )
 def test_the_evidence_names_the_cause(cell, second_host, cause):
-    assert cause_of(cell, [ucx(), second_host]) == cause
+    assert find_cause(cell, [ucx(), second_host]) == cause
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,10 @@ def test_the_evidence_names_the_cause(cell, second_host, cause):
     ids=["no-cache", "detected-rightly", "the-driver-refused"],
 )
 def test_the_cache_is_not_blamed_without_evidence(cell):
-    assert cause_of(cell, [ucx(), ucx()]) != "memtype-misdetect"
+    assert find_cause(cell, [ucx(), ucx()]) != "memtype-misdetect"
 
 
 def test_an_operation_is_not_blamed_for_what_a_plain_send_does_too():
     failure = {"verdict": "corrupt", "detected": "cuda", "crash": None}
     plain = crash(finding="transfer-corrupt", **failure)
-    assert cause_of(crash(operation="thread", **failure), [ucx()], plain) == "transfer-corrupt"
+    assert find_cause(crash(operation="thread", **failure), [ucx()], plain) == "transfer-corrupt"

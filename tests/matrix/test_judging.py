@@ -7,22 +7,23 @@ from ucxdiag.findings.hosts import cross_checks, host_results
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.speed import speed_findings
 from ucxdiag.findings.status import conclude
-from ucxdiag.fix.audit import Reach, judge
-from ucxdiag.fix.comparison import compare
-from ucxdiag.matrix.attempts import Attempt, combined, settled
-from ucxdiag.matrix.layout import SITE, Case, Column, spec_of
-from ucxdiag.matrix.verdicts import verdicts_of
+from ucxdiag.fix.audit import Coverage, judge_setting
+from ucxdiag.fix.comparison import compare_columns
+from ucxdiag.matrix.attempts import Attempt, combine_attempts, is_settled
+from ucxdiag.matrix.layout import SITE, Case, Column, make_spec
+from ucxdiag.matrix.verdicts import judge_records
 from ucxdiag.model.cell import Bandwidth, Cell
 from ucxdiag.model.plan import KnownFailure, Plan
 from ucxdiag.model.report import Pair, Report
+from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Setting, Stack
 from ucxdiag.model.worker_protocol import Allocation, Outcome, Record, Signal, Stage
 
-SPEC = spec_of(Case("mpi", "driver", None, "after-traffic", "send"), SITE, {})
+SPEC = make_spec(Case("mpi", "driver", None, "after-traffic", "send"), SITE, SITE.change)
 
 
 def cell(verdict="pass", allocator="driver", column=SITE, **fields):
-    spec = spec_of(Case("mpi", allocator, None, "after-traffic", "send"), column, column.change)
+    spec = make_spec(Case("mpi", allocator, None, "after-traffic", "send"), column, column.change)
     known = {name: getattr(spec, name) for name in spec.__struct_fields__}
     failed = verdict not in ("pass", "skipped")
     stage = "transfer" if failed else None
@@ -36,7 +37,7 @@ def crashed(rank, address):
 
 
 def test_an_innocent_peer_that_dies_first_is_not_blamed():
-    (found,) = verdicts_of([SPEC], [crashed(1, 0), crashed(0, 0x1004)], 60).cells
+    (found,) = judge_records([SPEC], [crashed(1, 0), crashed(0, 0x1004)], 60).cells
     assert (found.crash.rank, found.crash.in_device_buffer) == (0, True)
 
 
@@ -44,7 +45,7 @@ def test_an_innocent_peer_that_dies_first_is_not_blamed():
 def test_a_peer_that_skipped_does_not_hide_a_segfault(address):
     skip = Outcome(SPEC.id, "skipped", "cupy cannot be imported")
     peer = Record(rank=1, stage=Stage("allocate", SPEC.id), exit_code=1, outcomes=[skip])
-    (found,) = verdicts_of([SPEC], [peer, crashed(0, address)], 60).cells
+    (found,) = judge_records([SPEC], [peer, crashed(0, address)], 60).cells
     assert (found.verdict, found.crash.rank) == ("segfault", 0)
 
 
@@ -60,39 +61,51 @@ def test_a_pass_needs_both_sides(second):
     first = Record(
         rank=0, stage=Stage("teardown"), exit_code=0, outcomes=[Outcome(SPEC.id, "pass")]
     )
-    assert verdicts_of([SPEC], [first, second], 60).cells[0].verdict == "error"
+    assert judge_records([SPEC], [first, second], 60).cells[0].verdict == "error"
 
 
 def test_a_failure_in_shared_processes_is_never_final():
-    assert not settled([Attempt(cell("misdetected", isolated=False), quiet=False)])
-    assert settled([Attempt(cell("misdetected"), quiet=False)])
+    assert not is_settled([Attempt(cell("misdetected", isolated=False), exclusive=False)])
+    assert is_settled([Attempt(cell("misdetected"), exclusive=False)])
 
 
 @pytest.mark.parametrize(
-    ("first", "quiet", "verdict"),
+    ("first", "exclusive", "verdict"),
     [("hang", False, "pass"), ("hang", True, "hang"), ("corrupt", False, "corrupt")],
 )
-def test_only_crowding_is_forgiven_and_it_is_still_counted(first, quiet, verdict):
-    attempts = [Attempt(cell(first), quiet), Attempt(cell(), True)]
-    assert not settled(attempts)
+def test_only_crowding_is_forgiven_and_it_is_still_counted(first, exclusive, verdict):
+    attempts = [Attempt(cell(first), exclusive), Attempt(cell(), True)]
+    assert not is_settled(attempts)
     attempts.append(Attempt(cell(), True))
-    result = combined(attempts)
-    assert settled(attempts) and (result.verdict, result.failures, result.runs) == (verdict, 1, 3)
+    result = combine_attempts(attempts)
+    assert is_settled(attempts) and (result.verdict, result.failures, result.runs) == (
+        verdict,
+        1,
+        3,
+    )
 
 
 def test_a_cell_that_no_longer_runs_is_not_cured():
     before = {"a": cell("segfault"), "b": cell()}
-    effect = compare(before, {"a": cell("skipped"), "b": cell("skipped")})
+    effect = compare_columns(before, {"a": cell("skipped"), "b": cell("skipped")})
     assert (effect.cured, effect.remaining, effect.broken) == ([], [before["a"]], [before["b"]])
 
 
 def test_a_setting_is_not_obsolete_on_no_evidence():
     setting = Setting(name="UCX_MEMTYPE_CACHE", value="n", source="environment")
-    reach = Reach(within_host=True, across_hosts=True, rdma=True, whole=True)
-    assert judge(setting, compare({"a": cell()}, {}), reach).standing == "untested"
+    coverage = Coverage(within_host=True, across_hosts=True, rdma=True, usual_cells=True)
+    assert (
+        judge_setting(setting, compare_columns({"a": cell()}, {}), coverage).standing == "untested"
+    )
     host_only = {"a": cell(allocator="host")}
-    assert judge(setting, compare(host_only, host_only), reach).standing == "untested"
-    assert judge(setting, compare({"a": cell()}, {"a": cell()}), reach).standing == "obsolete"
+    assert (
+        judge_setting(setting, compare_columns(host_only, host_only), coverage).standing
+        == "untested"
+    )
+    assert (
+        judge_setting(setting, compare_columns({"a": cell()}, {"a": cell()}), coverage).standing
+        == "obsolete"
+    )
 
 
 def test_slow_is_judged_against_the_stack_itself():
@@ -103,7 +116,7 @@ def test_slow_is_judged_against_the_stack_itself():
     def findings(*cells):
         return list(speed_findings(Report(status="ok", complete=True, emulated=False, cells=cells)))
 
-    dropped = Column({"UCX_TLS": None}, "drop")
+    dropped = Column(Change({"UCX_TLS": None}), "drop")
     assert not findings(at(2), at(1.5, "async"))
     (pool,) = findings(at(180), at(34, "async"))
     (setting,) = findings(at(34), at(180, "driver", dropped))
@@ -132,7 +145,7 @@ def sweep(pairs, fails):
         (lambda a, b: {a, b} == {2, 3}, {"h2", "h3"}),
         (lambda a, b: True, {f"h{n}" for n in range(6)}),
     ],
-    ids=["one-host", "the-way-between-two", "the-whole-site"],
+    ids=["one-host", "the-way-between-two", "the-usual_cells-site"],
 )
 def test_cross_checks_find_who_is_at_fault(fails, guilty):
     pairs = sweep([(0, 1), (2, 3), (4, 5)], fails)

@@ -13,8 +13,8 @@ from ucxdiag.cli.main import run
 from ucxdiag.cluster.ranks import Place, place_in_job
 from ucxdiag.errors import UserError
 from ucxdiag.findings.catalogue import CATALOGUE
-from ucxdiag.matrix.layout import lay_out, spec_of
-from ucxdiag.matrix.scheduling import pair_ranks, replace_lost
+from ucxdiag.matrix.layout import lay_out, make_spec
+from ucxdiag.matrix.pairing import pair_ranks, replace_lost
 from ucxdiag.model.cell import column_name
 from ucxdiag.model.plan import Plan, vary_changes
 from ucxdiag.names import parse_vary
@@ -26,7 +26,7 @@ SEEDED = settings(derandomize=True, max_examples=200, deadline=None)
 def cells(plan, installed=lambda module: True):
     layout = lay_out(plan, installed)
     return [
-        spec_of(case, column, column.change)
+        make_spec(case, column, column.change)
         for column in layout.columns
         for case in layout.cases_for(column)
     ]

@@ -4,7 +4,7 @@ import asyncio
 
 from simulated import Site, misses
 
-from ucxdiag.matrix.scheduling import Slots
+from ucxdiag.matrix.slots import Slots
 
 
 def play(hosts, jobs, pairs):

@@ -5,7 +5,7 @@ from itertools import combinations, count
 
 import pytest
 
-from ucxdiag.fix.confirmation import MIN_TURNS, confirm, fisher, repeat_needed, turns_for
+from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE, confirm, fisher, repeat_needed, turns_for
 from ucxdiag.model.settings import SIGNIFICANCE
 from ucxdiag.model.trial import Tally
 
@@ -28,7 +28,7 @@ def confirmation(fails, shuffle, repeat=1):
 
 
 def verdicts(fails):
-    for turns in combinations(range(2 * MIN_TURNS), MIN_TURNS):
+    for turns in combinations(range(2 * MIN_RUNS_PER_SIDE), MIN_RUNS_PER_SIDE):
 
         def arrange(schedule, turns=turns):
             schedule[:] = [at in turns for at in range(len(schedule))]

@@ -9,7 +9,7 @@ import pytest
 from support import running, wait_for
 from trial_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 
-from ucxdiag.fix.candidates import repairs
+from ucxdiag.fix.candidates import list_repairs
 from ucxdiag.model.stack import Setting
 from ucxdiag.process.runner import HEAD_BYTES, TAIL_BYTES, LogFile
 from ucxdiag.trial.output import last_line
@@ -154,7 +154,7 @@ def test_a_ucx_conf_setting_is_replaced_by_its_default():
     setting = Setting(
         name="UCX_TLS", value="^cuda_copy", source="ucx.conf", default="all", in_file=True
     )
-    assert repairs([setting])[0] == {"UCX_TLS": "all"}
+    assert list_repairs([setting])[0].variables == {"UCX_TLS": "all"}
 
 
 def test_a_hang_is_a_failure_and_leaves_no_process(attempt, tmp_path):

@@ -1,4 +1,4 @@
-"""`ucxdiag matrix`"""
+"""The `ucxdiag matrix` command."""
 
 import os
 from collections.abc import Collection
@@ -76,7 +76,7 @@ def command(
     """
     from ucxdiag.cluster.torchrun import place_in_run
     from ucxdiag.matrix.follower import follow
-    from ucxdiag.matrix.leader import Leader, send_home
+    from ucxdiag.matrix.leader import Leader, dismiss_other_ranks
     from ucxdiag.matrix.request import list_cells, open_checkpoint, read_request
     from ucxdiag.matrix.resume import check_plan
     from ucxdiag.model.finding import EXIT_CODES
@@ -116,7 +116,7 @@ def command(
         request.checkpoint = open_checkpoint(json_path, resume, plan_path)
     except UserError:
         if not dry_run:
-            run_loop(send_home(place))
+            run_loop(dismiss_other_ranks(place))
         raise
     return EXIT_CODES[
         run_loop(Leader(request, place).lead(partial(_print, verbose=verbose))).status

@@ -143,4 +143,4 @@ def _fill_column(cell: Cell) -> None:
     if cell.column == SITE_COLUMN:
         cell.column = column_name(cell.settings) if cell.settings else "other"
     if cell.purpose == "site":
-        cell.purpose = "control" if cell.settings == CONTROL else "vary"
+        cell.purpose = "control" if cell.change == CONTROL else "vary"

@@ -1,7 +1,7 @@
-"""What running without one of the site's own settings shows about it, and what it cannot show.
+"""Judging one of the site's own settings by a run without it, within what that run could show.
 
-This is the only place where a setting comes to be called obsolete: with exactly that setting taken
-away, nothing got worse in a run that could have shown it.
+This is the only place where a setting comes to be called obsolete. That means that with exactly
+that setting removed, nothing got worse in a run that could have shown it.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ucxdiag.fix.comparison import Effect
 from ucxdiag.model.cell import name_allocators
-from ucxdiag.model.settings import Standing, Variables, Workaround
+from ucxdiag.model.settings import Change, Standing, Workaround
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.tls import names_rdma, same_network
 
@@ -22,44 +22,33 @@ _RDMA = re.compile(
 _TUNING = re.compile(r"UCX_\w+_(THRESH|SIZE|ELEMS|BW|OVERHEAD)")
 
 
-class Reach(NamedTuple):
-    """What a run could exercise."""
+class Coverage(NamedTuple):
+    """The kinds of GPU traffic that a run exercised."""
 
     within_host: bool
     across_hosts: bool
-    #: Whether a pair across hosts had RDMA devices at both ends.
+    #: Whether some pair across hosts had RDMA devices at both ends.
     rdma: bool
-    #: Whether all that the quick preset has was run.
-    whole: bool
+    #: Whether the run included at least everything that the quick preset has.
+    usual_cells: bool
 
 
-def beyond_network(setting: Setting, reach: Reach) -> str | None:
-    """Why the traffic that this setting is for never flowed, if it did not."""
-    if _DETECTION.fullmatch(setting.name):
-        return None
-    if _WITHIN_HOST.fullmatch(setting.name):
-        return None if reach.within_host else "No pair of ranks was within one host."
-    if not reach.across_hosts:
-        return "It bears on the network, and this run stayed within one host."
-    rdma = names_rdma(setting.value) if setting.name == "UCX_TLS" else _RDMA.fullmatch(setting.name)
-    return "It bears on RDMA, which these hosts lack." if rdma and not reach.rdma else None
-
-
-def may_drop(setting: Setting, reach: Reach) -> bool:
-    """Whether a fix may take it away. One that chooses the network needs a run that used it."""
+def may_remove(setting: Setting, coverage: Coverage) -> bool:
+    """Whether a fix may remove a setting. One that chooses the network needs a run that used it."""
     chooses_network = setting.name == "UCX_TLS" or _RDMA.fullmatch(setting.name)
-    return setting.state == "fatal" or not (chooses_network and beyond_network(setting, reach))
+    return setting.state == "fatal" or not (chooses_network and _why_unused(setting, coverage))
 
 
-def may_try(change: Variables, site: Iterable[Setting], reach: Reach) -> bool:
-    """Whether a fix may give UCX_TLS that value: one that alters the network needs a run on it."""
-    old = next((one.value for one in site if one.name == "UCX_TLS"), "all")
-    new = change.get("UCX_TLS") or old
-    tested = reach.rdma if names_rdma(old) or names_rdma(new) else reach.across_hosts
+def may_try(change: Change, site: Iterable[Setting], coverage: Coverage) -> bool:
+    """Whether a change may be a fix. A UCX_TLS that alters the network needs a run that used it."""
+    old = next((setting.value for setting in site if setting.name == "UCX_TLS"), "all")
+    new = change.variables.get("UCX_TLS") or old
+    tested = coverage.rdma if names_rdma(old) or names_rdma(new) else coverage.across_hosts
     return tested or same_network(old, new)
 
 
-def judged(setting: Setting, standing: Standing, reason: str) -> Workaround:
+def make_judgement(setting: Setting, standing: Standing, reason: str) -> Workaround:
+    """Return the report's entry for a setting, with a note if removing it exposes a ucx.conf's."""
     if standing in ("obsolete", "ignored") and setting.underneath is not None:
         line = f"{setting.name}={setting.underneath}"
         reason += f" Keep the line {line} in ucx.conf, which then applies."
@@ -72,44 +61,61 @@ def judged(setting: Setting, standing: Standing, reason: str) -> Workaround:
     )
 
 
-def unread(setting: Setting, *, module_absent: bool) -> Workaround:
+def judge_ignored_setting(setting: Setting, *, module_absent: bool) -> Workaround:
+    """Judge a setting that UCX does not act on. That needs no run."""
     if module_absent:
         reason = "UCX has not loaded the module that reads it here. Other hosts may."
-        return judged(setting, "untested", reason)
+        return make_judgement(setting, "untested", reason)
     if setting.state == "unknown":
-        return judged(setting, "ignored", "This UCX has no such setting.")
-    return judged(setting, "ignored", f"UCX rejects the value and uses {setting.default}.")
+        return make_judgement(setting, "ignored", "This UCX has no such setting.")
+    return make_judgement(setting, "ignored", f"UCX rejects the value and uses {setting.default}.")
 
 
-def judge(setting: Setting, without: Effect, reach: Reach) -> Workaround:
-    """For a setting that the fix leaves alone. Only a verified fix makes one harmful."""
-    if without.broken:
-        return judged(
-            setting, "needed", f"Without it, {name_allocators(without.broken)} cells fail."
-        )
-    if without.silenced:
-        return judged(setting, "needed", "Without it, a crash becomes wrong data.")
-    if without.slowed:
-        return judged(setting, "needed", "Without it, transfers leave the fast path.")
-    if without.improves:
-        why = beyond_network(setting, reach) or "That was not confirmed."
-        return judged(setting, "untested", f"Some cells did better without it. {why}")
-    if doubt := _doubt(setting, without, reach):
-        return judged(setting, "untested", doubt)
+def judge_setting(setting: Setting, removal: Effect, coverage: Coverage) -> Workaround:
+    """Judge a setting that the fix leaves alone, by the effect of removing it.
+
+    The answer is never "harmful", because only a verified fix can show that.
+    """
+    if removal.broken:
+        reason = f"Without it, {name_allocators(removal.broken)} cells fail."
+        return make_judgement(setting, "needed", reason)
+    if removal.corrupted:
+        return make_judgement(setting, "needed", "Without it, a crash becomes wrong data.")
+    if removal.slowed:
+        return make_judgement(setting, "needed", "Without it, transfers leave the fast path.")
+    if removal.improves:
+        caveat = _why_unused(setting, coverage) or "That was not confirmed."
+        return make_judgement(setting, "untested", f"Some cells did better without it. {caveat}")
+    if doubt := _why_inconclusive(setting, removal, coverage):
+        return make_judgement(setting, "untested", doubt)
     reason = "These cells do as well without it."
-    if not any(cell.bandwidth for cell in without.unchanged):
+    if not any(cell.bandwidth for cell in removal.unchanged):
         reason += " Its effect on speed was not measured."
-    if not reach.rdma:
+    if not coverage.rdma:
         reason += " No RDMA network was in the run."
-    return judged(setting, "obsolete", reason)
+    return make_judgement(setting, "obsolete", reason)
 
 
-def _doubt(setting: Setting, without: Effect, reach: Reach) -> str | None:
-    if any(cell.plain for cell in without.remaining):
+def _why_inconclusive(setting: Setting, removal: Effect, coverage: Coverage) -> str | None:
+    """Return why a run in which nothing got worse still does not show the setting obsolete."""
+    if any(cell.plain for cell in removal.remaining):
         return "Cells fail with and without it, which may hide its use."
-    if not any(cell.on_gpu for cell in without.unchanged):
+    if not any(cell.on_gpu for cell in removal.unchanged):
         return "No GPU cell passed both with and without it."
     if _TUNING.fullmatch(setting.name):
         return "It tunes speed by message size, which the matrix does not time."
-    narrow = None if reach.whole else "Cells that may need it did not run."
-    return beyond_network(setting, reach) or narrow
+    if reason := _why_unused(setting, coverage):
+        return reason
+    return None if coverage.usual_cells else "Cells that may need it did not run."
+
+
+def _why_unused(setting: Setting, coverage: Coverage) -> str | None:
+    """Return why the run had none of the traffic that a setting is for, or None if it had some."""
+    if _DETECTION.fullmatch(setting.name):
+        return None
+    if _WITHIN_HOST.fullmatch(setting.name):
+        return None if coverage.within_host else "No pair of ranks was within one host."
+    if not coverage.across_hosts:
+        return "It bears on the network, and this run stayed within one host."
+    rdma = names_rdma(setting.value) if setting.name == "UCX_TLS" else _RDMA.fullmatch(setting.name)
+    return "It bears on RDMA, which these hosts lack." if rdma and not coverage.rdma else None

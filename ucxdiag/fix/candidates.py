@@ -1,97 +1,118 @@
-"""The changes that are worth trying, in order of preference."""
+"""The changes that are worth trying as a fix, and the order in which to try them."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from ucxdiag.model.settings import CACHE_OFF, Variables
+from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, Variables
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.tls import allowing
 
-#: What has cured each kind of failure for others. A UCX_TLS here replaces the site's.
-REMEDIES: dict[str, tuple[Variables, ...]] = {
-    "signal-handler-clash": (
-        {"UCX_ERROR_SIGNALS": "SIGILL,SIGBUS,SIGFPE"},
-        {"UCX_ERROR_SIGNALS": ""},
-    ),
-    "transport-unavailable": ({"UCX_NET_DEVICES": None}, {"UCX_TLS": None}),
-    "container-namespace": ({"UCX_POSIX_USE_PROC_LINK": "n"}, {"UCX_TLS": "^cma"}),
-    "ipc-cache-oom": ({"UCX_CUDA_IPC_CACHE": "n"},),
-    "ipc-stale-handle": ({"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"},),
-    "async-vmm-ipc": ({"UCX_TLS": "^cuda_ipc"},),
-    "cuda-ipc-hang": ({"UCX_TLS": "^cuda_ipc"},),
-    "gdr-copy-pin": ({"UCX_TLS": "^gdr_copy"},),
-    "managed-memory": ({"UCX_CUDA_COPY_DMABUF": "no"},),
-    "gpudirect-reg-failed": ({"UCX_CUDA_COPY_DMABUF": "no"}, {"UCX_IB_GPU_DIRECT_RDMA": "no"}),
-    # UCX reads through CUDA IPC only where it finds NVLink.
-    "slow-path": ({"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"},),
-    "stale-rcache": ({"UCX_RCACHE_ENABLE": "n"},),
+#: By finding id, what has cured that failure for others. A UCX_TLS here replaces the site's.
+REMEDIES: dict[str, list[Change]] = {
+    "signal-handler-clash": [
+        Change({"UCX_ERROR_SIGNALS": "SIGILL,SIGBUS,SIGFPE"}),
+        Change({"UCX_ERROR_SIGNALS": ""}),
+    ],
+    "transport-unavailable": [Change({"UCX_NET_DEVICES": None}), Change({"UCX_TLS": None})],
+    "container-namespace": [Change({"UCX_POSIX_USE_PROC_LINK": "n"}), Change({"UCX_TLS": "^cma"})],
+    "ipc-cache-oom": [Change({"UCX_CUDA_IPC_CACHE": "n"})],
+    "ipc-stale-handle": [Change({"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"})],
+    "async-vmm-ipc": [Change({"UCX_TLS": "^cuda_ipc"})],
+    "cuda-ipc-hang": [Change({"UCX_TLS": "^cuda_ipc"})],
+    "gdr-copy-pin": [Change({"UCX_TLS": "^gdr_copy"})],
+    "managed-memory": [Change({"UCX_CUDA_COPY_DMABUF": "no"})],
+    "gpudirect-reg-failed": [
+        Change({"UCX_CUDA_COPY_DMABUF": "no"}),
+        Change({"UCX_IB_GPU_DIRECT_RDMA": "no"}),
+    ],
+    # By default, UCX reads through CUDA IPC only where it finds NVLink.
+    "slow-path": [Change({"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"})],
+    "stale-rcache": [Change({"UCX_RCACHE_ENABLE": "n"})],
     # Packagers ship Open MPI with its own GPU support switched off.
-    "mpi-not-cuda-aware": ({"OMPI_MCA_opal_cuda_support": "true"},),
-    "pml-ucx-not-selected": ({"OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"},),
+    "mpi-not-cuda-aware": [Change({"OMPI_MCA_opal_cuda_support": "true"})],
+    "pml-ucx-not-selected": [
+        Change({"OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"})
+    ],
 }
 #: Settings that decide how memory is recognised, registered or moved.
-_BEARS_ON_TRANSFERS = re.compile(
+_AFFECTS_TRANSFERS = re.compile(
     r"UCX_(TLS|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
     r"|PROTO_ENABLE|ZCOPY_THRESH|MAX_RNDV_RAILS|IB_GPU_DIRECT_RDMA)"
 )
 
 
-def candidates(
-    singles: Iterable[Variables], undone: Variables, base: Variables
-) -> Iterator[Variables]:
-    """Each on top of `base`: nothing, the smallest of `singles`, and then two faults' cures.
+def order_candidates(cures: list[Change], undo_all: Change, base: Change) -> Iterator[Change]:
+    """Yield the changes to try, the smallest first, each on top of `base`.
 
-    `undone` takes back all of the site's settings, since two harmful ones hide each other.
+    After each of the `cures` alone comes `undo_all`, which takes back all the site's settings,
+    because two harmful ones hide each other. Last, for a site that has two faults, each cure is
+    combined with turning the cache off.
     """
-    singles = list(singles)
-    changes = [{}, *sorted(singles, key=len), undone]
-    if CACHE_OFF in singles:
-        others = (one for one in singles if not one.keys() & {*CACHE_OFF, "UCX_MEM_EVENTS"})
-        changes += [{**one, **CACHE_OFF} for one in [*others, undone]]
-    return filter(None, ({**base, **change} for change in changes))
+    changes = [Change(), *sorted(cures, key=lambda cure: len(cure.variables)), undo_all]
+    if CACHE_OFF in cures:
+        switches = (CACHE_OFF | EVENTS_OFF).variables.keys()
+        others = [cure for cure in cures if switches.isdisjoint(cure.variables)]
+        changes += [change | CACHE_OFF for change in [*others, undo_all]]
+    return filter(None, (base | change for change in changes))
 
 
-def bears_on_transfers(setting: Setting) -> bool:
-    return bool(_BEARS_ON_TRANSFERS.fullmatch(setting.name)) or setting.state == "fatal"
+def is_suspect(setting: Setting) -> bool:
+    """Whether a setting is the site's or the user's own, and could break or slow a transfer.
+
+    The tuning that UCX itself ships for some processors is part of UCX, and is never suspected.
+    """
+    matters = bool(_AFFECTS_TRANSFERS.fullmatch(setting.name)) or setting.state == "fatal"
+    return matters and not setting.shipped
 
 
-def is_read(setting: Setting) -> bool:
+def has_effect(setting: Setting) -> bool:
+    """Whether UCX acts on a setting, be it by obeying it or by refusing to start."""
     return setting.state in ("effective", "fatal")
 
 
-def dropped(setting: Setting) -> Variables:
-    """What taking it away, and nothing else, amounts to. No unset can do that to a file's line."""
+def remove_setting(setting: Setting) -> Change:
+    """Return the change that has the effect of deleting a setting, and no other.
+
+    Unsetting a variable cannot undo a line of a ucx.conf, so the variable is instead given the
+    value that it would have without that line.
+    """
     if not setting.from_file:
-        return {setting.name: None}
-    return {setting.name: setting.default if setting.underneath is None else setting.underneath}
+        return Change({setting.name: None})
+    value = setting.default if setting.underneath is None else setting.underneath
+    return Change({setting.name: value})
 
 
-def overruled(setting: Setting) -> Variables | None:
-    """UCX's default, where a ucx.conf beneath the setting would give something else."""
-    hidden = setting.underneath not in (None, setting.default) and setting.default is not None
-    return {setting.name: setting.default} if hidden else None
+def reset_to_default(setting: Setting) -> Change:
+    """Return the change that forces UCX's default, if removal would expose a ucx.conf's value."""
+    if setting.default is None or setting.underneath in (None, setting.default):
+        return Change()
+    return Change({setting.name: setting.default})
 
 
-def repaired(setting: Setting, transport: str = "cuda_copy") -> Variables | None:
-    """A UCX_TLS that lacks a CUDA transport, with that one added."""
-    if setting.name != "UCX_TLS" or not is_read(setting):
-        return None
+def add_transport(setting: Setting, transport: str = "cuda_copy") -> Change:
+    """Return the change that adds a CUDA transport to a UCX_TLS. It is empty if there is none."""
+    if setting.name != "UCX_TLS" or not has_effect(setting):
+        return Change()
     value = allowing(setting.value, transport)
     if value is None:
-        return {setting.name: "all" if setting.in_file else None}
-    return None if value == setting.value else {setting.name: value}
+        return Change({setting.name: "all" if setting.in_file else None})
+    return Change() if value == setting.value else Change({setting.name: value})
 
 
-def repairs(settings: Iterable[Setting]) -> list[Variables]:
-    """Each of the site's settings mended, and taken away."""
-    audited = filter(bears_on_transfers, settings)
-    ways = ((repaired(one), dropped(one), overruled(one)) for one in audited)
-    return [change for changes in ways for change in changes if change]
+def list_repairs(settings: Iterable[Setting]) -> list[Change]:
+    """Return each way to correct or remove each suspect setting, the mildest way first."""
+    return [
+        change
+        for setting in filter(is_suspect, settings)
+        for change in (add_transport(setting), remove_setting(setting), reset_to_default(setting))
+        if change
+    ]
 
 
-def together(changes: Iterable[Variables]) -> Variables:
-    """Of two values for one variable, the earlier wins."""
-    merged: Variables = {}
+def combine_changes(changes: Iterable[Change]) -> Change:
+    """Return one change with the variables of all. Of two values for a variable, the first wins."""
+    variables: Variables = {}
     for change in changes:
-        merged |= {name: value for name, value in change.items() if name not in merged}
-    return merged
+        for name, value in change.variables.items():
+            variables.setdefault(name, value)
+    return Change(variables)

@@ -1,49 +1,55 @@
-"""What a change of settings did, cell by cell."""
+"""Comparing two columns of the matrix, to see what a change of settings did to each cell."""
 
 from collections.abc import Mapping
 from statistics import median
 from typing import NamedTuple, TypeAlias
 
-from ucxdiag.fix.confirmation import MIN_TURNS
-from ucxdiag.model.cell import Cell, is_much_slower
+from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
+from ucxdiag.model.cell import Cell, CellKey, is_much_slower
 
-#: A pair of ranks and a cell's case.
-Key: TypeAlias = tuple[tuple[int, int], str]
-#: One column's cells.
-Outcomes: TypeAlias = Mapping[Key, Cell]
+#: The cells of one column, on every pair of ranks.
+ColumnCells: TypeAlias = Mapping[CellKey, Cell]
 
 
 class Effect(NamedTuple):
+    """The cells of a column, sorted by what a change did to them."""
+
+    #: Cells that always failed before, and always pass with the change.
     cured: list[Cell]
-    #: Cells that always passed before, and now fail or cannot run.
+    #: Cells that always passed before, and fail or cannot run with the change.
     broken: list[Cell]
-    #: Cells that failed before or fail now, and are neither cured nor broken.
+    #: Cells that fail on either side, and are neither cured nor broken.
     remaining: list[Cell]
     sped_up: list[Cell]
     slowed: list[Cell]
-    #: Cells that pass, as fast as before.
+    #: Cells that pass on both sides, at about the same speed.
     unchanged: list[Cell]
-    #: Those of the remaining whose crash has become wrong data.
-    silenced: list[Cell]
+    #: Those of the remaining cells whose visible failure has turned into wrong data.
+    corrupted: list[Cell]
 
     @property
     def improves(self) -> bool:
+        """Whether the change helps some cell and breaks none."""
         return bool(self.cured or self.sped_up) and not self.broken
 
 
-def compare(before: Outcomes, after: Outcomes) -> Effect:
-    """The lists hold the cells of `before`. One that comes and goes is never called cured."""
+def compare_columns(before: ColumnCells, after: ColumnCells) -> Effect:
+    """Sort the cells of `before` by how they fare in `after`.
+
+    An intermittent failure is never called cured. A cell that `after` lacks, for example because
+    its rank was lost, is left out.
+    """
     effect = Effect([], [], [], [], [], [], [])
     for key, old in before.items():
-        if (new := after.get(key)) is None:  # It was not run: a rank was lost, for one.
+        if (new := after.get(key)) is None:
             continue
         passes = new.verdict == "pass" and not new.failures
         if old.verdict == "pass" and not old.failures:
             if not passes:
-                (effect.remaining if _stray(new) else effect.broken).append(old)
-            elif _much_faster(new, old):
+                (effect.remaining if _failed_by_chance(new) else effect.broken).append(old)
+            elif _is_much_faster(new, old):
                 effect.sped_up.append(old)
-            elif _much_faster(old, new):
+            elif _is_much_faster(old, new):
                 effect.slowed.append(old)
             else:
                 effect.unchanged.append(old)
@@ -51,23 +57,24 @@ def compare(before: Outcomes, after: Outcomes) -> Effect:
             effect.cured.append(old)
         elif old.failures or new.failed:
             effect.remaining.append(old)
-            if new.verdict == "corrupt" != old.verdict:
-                effect.silenced.append(old)
+            if new.verdict == "corrupt" and old.verdict != "corrupt":
+                effect.corrupted.append(old)
     return effect
 
 
-def _much_faster(one: Cell, other: Cell) -> bool:
-    if one.route and other.route and one.has_slow_route != other.has_slow_route:
+def _is_much_faster(cell: Cell, other: Cell) -> bool:
+    if cell.route and other.route and cell.has_slow_route != other.has_slow_route:
         return other.has_slow_route
-    return one.operation == "bandwidth" and is_much_slower(other.bandwidth, one.bandwidth)
+    return cell.operation == "bandwidth" and is_much_slower(other.bandwidth, cell.bandwidth)
 
 
-def _stray(cell: Cell) -> bool:
-    """One failure that many more runs did not repeat is reported, but not put down to a change."""
-    return cell.failures == 1 and cell.runs > MIN_TURNS
+def _failed_by_chance(cell: Cell) -> bool:
+    """A single failure in many runs is reported, but is not blamed on the change."""
+    return cell.failures == 1 and cell.runs > MIN_RUNS_PER_SIDE
 
 
-def bandwidth_ratio(before: Outcomes, after: Outcomes) -> float | None:
+def bandwidth_ratio(before: ColumnCells, after: ColumnCells) -> float | None:
+    """Return the median of bandwidth after over bandwidth before, for GPU cells timed in both."""
     ratios = [
         new.bandwidth.median / old.bandwidth.median
         for key, old in before.items()

@@ -1,141 +1,142 @@
-"""The search for the smallest change that cures a failure, given a way to run under a change.
+"""The search for the smallest change that cures a failure. `matrix` and `try` share it.
 
-This is the only place where a change comes to be called verified: each failure that it is said to
-cure recurred without it and stopped with it, in interleaved fresh runs.
+This is the only place where a change comes to be called verified. That means that each failure
+which it is said to cure came back without it and stopped with it, in interleaved fresh runs.
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-from ucxdiag.fix.confirmation import confirm, confirm_witnessed
-from ucxdiag.model.settings import Confirmation, Variables, find_test_aids
+from ucxdiag.fix.confirmation import confirm, confirm_by_observation
+from ucxdiag.model.settings import Change, Confirmation, find_test_aids
 
 
 class Score(NamedTuple):
-    """What all the runs so far say of one change."""
+    """How well one change has done, over all the runs so far."""
 
     #: The failures that it seems to cure, each with its cause. Empty if it breaks anything.
     cured: Mapping[Hashable, object]
-    #: Counts of what it leaves, the gravest first. Less is better.
+    #: Counts of the problems that it leaves, the most serious kind first. Less is better.
     shortfall: tuple[int, ...] = ()
-    #: Whether it leaves nothing that a setting might cure.
+    #: Whether it leaves nothing that another setting might cure, so that the search can stop.
     complete: bool = True
 
 
-class Subject(Protocol):
-    """What is run: the user's command, or the site's cells."""
+class Workload(Protocol):
+    """What the search runs under each change: the user's command, or the site's cells."""
 
-    #: The fewest confirmation runs on each side, and whether they may overlap.
-    turns: int
-    at_once: bool
+    #: The fewest confirmation runs to make with a change, and again without it.
+    runs_per_side: int
+    #: Whether those runs may be made at the same time.
+    allows_parallel_runs: bool
 
-    async def screen(self, change: Variables) -> Score:
-        """Run everything under a change, unless that has been done."""
+    async def score(self, change: Change) -> Score:
+        """Run the whole workload under a change, unless that has been done, and score it."""
 
-    async def passes(self, change: Variables, failure: Hashable, *, changed: bool) -> bool:
-        """Run what had this failure once more, with the change or without, and count the run."""
+    async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+        """Run what had this failure once more, with the change or without. Return if it passed."""
 
-    def note(self, change: Variables, confirmation: Confirmation) -> None: ...
+    def saw_cause_removed(self, change: Change) -> bool:
+        """Whether the failure's cause was seen in every run without the change, and none with."""
+
+    def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
+        """Keep the result of a change's confirmation runs, for the report."""
 
 
-class Found(NamedTuple):
-    change: Variables
-    #: False where it never failed, but the failure recurred too seldom to rule out luck.
+class SearchResult(NamedTuple):
+    """A change under which the failure never came back."""
+
+    change: Change
+    #: False if the failure also came back too seldom without the change to rule out luck.
     verified: bool
 
 
 async def find_fix(
-    subject: Subject,
-    candidates: Iterable[Variables],
-    keep: Collection[str] = (),
-    witnessed: Callable[[Variables], bool] = lambda _: False,
-) -> Found | None:
-    """Candidates come most wanted first. Variables in `keep` stay, even if the cure needs none.
+    workload: Workload, candidates: Iterable[Change], keep: Collection[str] = ()
+) -> SearchResult | None:
+    """Find the candidate that cures most, remove the variables it does not need, and confirm it.
 
-    `witnessed` says whether a change has been seen to take away the failure's very cause.
+    Candidates are given in order of preference. Variables in `keep` are never removed.
+    Returns None if no candidate helps.
     """
-    allowed = [change for change in candidates if not find_test_aids(change)]
-    return await _Search(subject, allowed, keep, witnessed).run()
+    allowed = [change for change in candidates if not find_test_aids(change.variables)]
+    rejections = 0
+    while True:
+        best, scores = await _find_best(workload, allowed)
+        if best is None:
+            return None
+        change = await _minimise(workload, best, keep)
+        claimed = (await workload.score(change)).cured
+        groups = _group_failures(claimed, scores)
+        confirmed = await _confirm_groups(workload, change, groups, rejections)
+        # The confirmation runs count too, and may have shown that a failure is intermittent.
+        still_cured = (await workload.score(change)).cured
+        if confirmed and still_cured and still_cured.keys() <= claimed.keys():
+            return SearchResult(change, verified=True)
+        if still_cured.keys() == claimed.keys():
+            return SearchResult(change, verified=False)
+        rejections += 1
 
 
-class _Search:
-    def __init__(
-        self,
-        subject: Subject,
-        candidates: list[Variables],
-        keep: Collection[str],
-        witnessed: Callable[[Variables], bool],
-    ) -> None:
-        self._subject, self._candidates, self._keep = subject, candidates, keep
-        self._witnessed, self._rejections = witnessed, 0
-
-    async def run(self) -> Found | None:
-        while True:
-            best, rivals = await self._best()
-            if best is None:
-                return None
-            change = await self._trimmed(best)
-            claimed = (await self._subject.screen(change)).cured
-            confirmed = await self._confirm(change, _alike(claimed, rivals))
-            # The confirmation runs count too, and may have shown that a failure comes and goes.
-            standing = (await self._subject.screen(change)).cured
-            if confirmed and standing and standing.keys() <= claimed.keys():
-                return Found(change, verified=True)
-            if standing.keys() == claimed.keys():
-                return Found(change, verified=False)
-            self._rejections += 1
-
-    async def _best(self) -> tuple[Variables | None, list[Score]]:
-        """The first that is complete, or else the one that leaves least. And all that were seen."""
-        best, scores = None, []
-        for change in self._candidates:
-            scores.append(score := await self._subject.screen(change))
-            if score.cured and (best is None or score.shortfall < best[1].shortfall):
-                best = change, score
-                if score.complete:
-                    break
-        return best and best[0], scores
-
-    async def _trimmed(self, change: Variables) -> Variables:
-        goal = (await self._subject.screen(change)).shortfall
-        for name in [name for name in change if name not in self._keep]:
-            if fewer := {key: value for key, value in change.items() if key != name}:
-                score = await self._subject.screen(fewer)
-                change = fewer if score.cured and score.shortfall <= goal else change
-        return change
-
-    async def _confirm(self, change: Variables, groups: Iterable[list[Hashable]]) -> bool:
-        subject = self._subject
-
-        async def confirmed(group: list[Hashable]) -> bool:
-            async def passes(changed: bool, turn: int) -> bool:
-                return await subject.passes(change, group[turn % len(group)], changed=changed)
-
-            turns = max(subject.turns, len(group))
-            result = await confirm_witnessed(passes, lambda: self._witnessed(change))
-            result = result or await confirm(
-                passes, turns, at_once=subject.at_once, rejections=self._rejections
-            )
-            subject.note(change, result)
-            return result.verdict == "confirmed"
-
-        if subject.at_once:
-            return all(await asyncio.gather(*map(confirmed, groups)))
-        for group in groups:
-            if not await confirmed(group):
-                return False
-        return True
+async def _find_best(
+    workload: Workload, candidates: list[Change]
+) -> tuple[Change | None, list[Score]]:
+    """Return the first complete cure, or else the best partial one, and every score computed."""
+    best, least_shortfall, scores = None, None, []
+    for change in candidates:
+        scores.append(score := await workload.score(change))
+        if score.cured and (least_shortfall is None or score.shortfall < least_shortfall):
+            best, least_shortfall = change, score.shortfall
+            if score.complete:
+                break
+    return best, scores
 
 
-def _alike(cured: Mapping[Hashable, object], rivals: list[Score]) -> Iterable[list[Hashable]]:
-    """Failures with one cause, which the same changes cure.
+async def _minimise(workload: Workload, change: Change, keep: Collection[str]) -> Change:
+    """Remove, one at a time, the variables without which the change does just as well."""
+    goal = (await workload.score(change)).shortfall
+    for name in [name for name in change.variables if name not in keep]:
+        if smaller := change.without(name):
+            score = await workload.score(smaller)
+            if score.cured and score.shortfall <= goal:
+                change = smaller
+    return change
 
-    Each group is confirmed apart, or a chance failure could ride on a real one's proof, and bring
-    a needless setting into the fix.
+
+def _group_failures(cured: Mapping[Hashable, object], scores: list[Score]) -> list[list[Hashable]]:
+    """Group the failures that have one cause and are cured by the same candidates.
+
+    Each group is confirmed separately. Otherwise a chance failure could share in the proof of a
+    real one, and bring a needless setting into the fix.
     """
     groups: dict[object, list[Hashable]] = {}
     for failure, cause in cured.items():
-        response = tuple(failure in rival.cured for rival in rivals)
-        groups.setdefault((cause, response), []).append(failure)
-    return groups.values()
+        cured_by = tuple(failure in score.cured for score in scores)
+        groups.setdefault((cause, cured_by), []).append(failure)
+    return list(groups.values())
+
+
+async def _confirm_groups(
+    workload: Workload, change: Change, groups: list[list[Hashable]], rejections: int
+) -> bool:
+    async def confirm_group(group: list[Hashable]) -> bool:
+        async def passes(changed: bool, number: int) -> bool:
+            return await workload.rerun(change, group[number % len(group)], changed=changed)
+
+        result = await confirm_by_observation(passes, lambda: workload.saw_cause_removed(change))
+        result = result or await confirm(
+            passes,
+            max(workload.runs_per_side, len(group)),
+            in_parallel=workload.allows_parallel_runs,
+            rejections=rejections,
+        )
+        workload.record_confirmation(change, result)
+        return result.verdict == "confirmed"
+
+    if workload.allows_parallel_runs:
+        return all(await asyncio.gather(*map(confirm_group, groups)))
+    for group in groups:
+        if not await confirm_group(group):
+            return False
+    return True

@@ -1,1 +1,1 @@
-"""One run of the matrix: which cells to run next, and the report that they add up to."""
+"""`matrix`: from a plan to a report, by running cells on pairs of ranks."""

@@ -6,59 +6,78 @@ from msgspec.structs import replace
 
 from ucxdiag.model.cell import EXPLORATORY_PURPOSES, Cell, CellSpec
 
-#: Pairs that run side by side can cause these in each other.
-CROWDING = ("hang", "out-of-memory")
-_MOST_RUNS = 3
+#: Pairs that run side by side on a host can cause these verdicts in each other.
+CONTENTION_VERDICTS = ("hang", "out-of-memory")
+_RUNS_IF_INTERMITTENT = 3
 
 
 class Attempt(NamedTuple):
+    """The result of running a cell once."""
+
     cell: Cell
     #: Whether no other pair ran on its hosts meanwhile.
-    quiet: bool
+    exclusive: bool
 
 
-def settled(attempts: list[Attempt]) -> bool:
-    failures = [one for one in attempts if one.cell.failed]
+def is_settled(attempts: list[Attempt]) -> bool:
+    """Whether these attempts are enough for a verdict.
+
+    A failure stands once it has been seen in processes that ran no other cell, and has either
+    shown its cause or been repeated with the hosts to itself.
+    """
+    failures = [attempt for attempt in attempts if attempt.cell.failed]
     last = attempts[-1]
     if not failures or last.cell.verdict == "skipped":
         return True
     if len(failures) < len(attempts):
-        return len(attempts) >= _MOST_RUNS and last.quiet
+        return len(attempts) >= _RUNS_IF_INTERMITTENT and last.exclusive
     if last.cell.isolated and (last.cell.shows_its_cause or last.cell.failures > 1):
         return True
-    return len(attempts) > 1 and last.cell.isolated and last.quiet
+    return len(attempts) > 1 and last.cell.isolated and last.exclusive
 
 
-def combined(attempts: list[Attempt]) -> Cell:
-    """Any failure stands, but for one that crowding explains; that is still counted."""
-    failures = [one for one in attempts if one.cell.failed]
-    standing = [one for one in failures if one.quiet or one.cell.verdict not in CROWDING]
-    passes = [one for one in attempts if one.cell.verdict == "pass"]
-    chosen = (standing or passes or failures or attempts)[-1].cell
-    cell = replace(
-        chosen,
-        runs=sum(one.cell.runs for one in attempts),
-        failures=sum(one.cell.failures for one in attempts),
+def combine_attempts(attempts: list[Attempt]) -> Cell:
+    """Return one cell for several attempts, with all their runs and failures counted.
+
+    Any failure decides the verdict, except one that contention with other pairs explains.
+    """
+    cells = [attempt.cell for attempt in attempts]
+    failures = [cell for cell in cells if cell.failed]
+    passes = [cell for cell in cells if cell.verdict == "pass"]
+    unexplained = [
+        cell
+        for cell, exclusive in attempts
+        if cell.failed and (exclusive or cell.verdict not in CONTENTION_VERDICTS)
+    ]
+    result = replace(
+        (unexplained or passes or failures or cells)[-1],
+        runs=sum(cell.runs for cell in cells),
+        failures=sum(cell.failures for cell in cells),
     )
-    if failures and not cell.failed:
-        cell.reason = f"passes by itself; beside other cells, {failures[0].cell.reason}"
-    return cell
+    if failures and not result.failed:
+        result.reason = f"passes by itself; beside other cells, {failures[0].reason}"
+    return result
 
 
-class DeadEnds:
+class FailedStartUps:
+    """The start-ups that are known not to work, so that the cells which need them are skipped."""
+
     def __init__(self) -> None:
+        #: By transport, order and column.
         self._reasons: dict[tuple[str, str, str], str] = {}
-        #: By transport.
-        self._under_site: dict[str, str] = {}
+        #: By transport, for the site's column.
+        self._site_reasons: dict[str, str] = {}
 
     def add(self, spec: CellSpec, reason: str) -> None:
+        """Note that this cell's transport does not start in its order and with its settings."""
         self._reasons[spec.transport, spec.order, spec.column] = reason
         if spec.site:
-            self._under_site[spec.transport] = reason
+            self._site_reasons[spec.transport] = reason
 
-    def reason_for(self, spec: CellSpec) -> str | None:
+    def reason_to_skip(self, spec: CellSpec) -> str | None:
+        """Return why a cell is not worth starting, or None if it is."""
         reason = self._reasons.get((spec.transport, spec.order, spec.column))
         if reason or spec.purpose not in EXPLORATORY_PURPOSES:
             return reason
-        # Without MPI the run has no answer, and should say so soon.
-        return self._under_site.get(spec.transport) or self._under_site.get("mpi")
+        # If the site's MPI does not start, the run has no answer and should say so soon.
+        return self._site_reasons.get(spec.transport) or self._site_reasons.get("mpi")

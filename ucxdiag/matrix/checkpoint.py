@@ -1,7 +1,7 @@
 """Keeps the --json file a valid report from the first moment of a run to the last.
 
-Another run may be given the same file. One that finds the file changed stops saving as it goes,
-and in the end never puts an older report over a newer one.
+Two runs may be given the same file. A run that finds that the other has written to it stops saving
+snapshots, and at its end never puts an older report over a newer one.
 """
 
 import asyncio
@@ -20,11 +20,13 @@ from ucxdiag.model.report import Report
 from ucxdiag.process.stopping import default_signals
 
 #: Saving takes at most about a tenth of the run, however large the report grows.
-_REST_FACTOR = 10
+_PAUSE_FACTOR = 10
 _QUICK_SECONDS = 0.02
 
 
 class Checkpoint:
+    """The file in which a run saves its report, and the copy of what that file held before."""
+
     def __init__(self, path: Path, *, resumed: bool) -> None:
         """`resumed` says that the file is the one whose cells this run takes over."""
         check_writable(path)
@@ -39,11 +41,14 @@ class Checkpoint:
         self._has_failed = False
 
     def begin(self, report: Report) -> None:
-        """An earlier report must not pass for this run's, nor be lost if this run fails."""
+        """Put this run's first snapshot in the file, and keep a copy of what was there.
+
+        An earlier report must not be taken for this run's, nor be lost if this run fails.
+        """
         if self._resumed or not self._is_file:
             return
         if self._path.exists() and self._path.stat().st_size:
-            self._backup = self._name_aside(time.time_ns())
+            self._backup = self._backup_path(time.time_ns())
             try:
                 shutil.copy2(self._path, self._backup)
             except OSError as error:
@@ -56,6 +61,7 @@ class Checkpoint:
             raise
 
     def update(self, snapshot: Callable[[], Report]) -> None:
+        """Save a snapshot: now, or after a pause if saving has been taking long."""
         if self._pending or not self._takes_snapshots:
             return
         began = time.monotonic()
@@ -64,20 +70,21 @@ class Checkpoint:
             self._pending = loop.call_later(self._not_before - began, self._update_late, snapshot)
             return
         try:
-            if self._is_ours():
+            if self._is_unchanged_by_others():
                 self._save(snapshot())
         except UserError as error:
             if not self._has_failed:
-                _say(f"{error}; the run goes on")
+                _notify(f"{error}; the run goes on")
             self._has_failed = True
         spent = time.monotonic() - began
-        self._not_before = began + spent * _REST_FACTOR if spent > _QUICK_SECONDS else 0.0
+        self._not_before = began + spent * _PAUSE_FACTOR if spent > _QUICK_SECONDS else 0.0
 
     def _update_late(self, snapshot: Callable[[], Report]) -> None:
         self._pending, self._not_before = None, 0.0
         self.update(snapshot)
 
     def finish(self, report: Report, *, interrupted: bool) -> None:
+        """Save the final report, unless that would replace a more useful one."""
         if self._pending:
             self._pending.cancel()
         self._takes_snapshots = False
@@ -85,19 +92,19 @@ class Checkpoint:
             with default_signals():  # The reader may keep this process waiting for ever.
                 write_atomic(self._path, encode_report(report))
             return
-        other = None if self._is_ours() else report_in(self._path)
+        other = None if self._is_unchanged_by_others() else report_in(self._path)
         nothing_learnt = report.status == "unknown" and not any(
             cell.tested for cell in report.cells
         )
         if nothing_learnt and (other or self._resumed or (self._backup and not interrupted)):
             self.abandon()
-            _say(f"nothing was tested, so {self._path} is left as it was")
+            _notify(f"nothing was tested, so {self._path} is left as it was")
             return
         try:
-            if other and _outranks(other, report):
-                aside = self._name_aside(time.time_ns())
-                write_atomic(aside, encode_report(report))
-                _say(f"another run has saved {self._path}, so this run's report is {aside}")
+            if other and _should_keep(other, report):
+                other_path = self._backup_path(time.time_ns())
+                write_atomic(other_path, encode_report(report))
+                _notify(f"another run has saved {self._path}, so this run's report is {other_path}")
             else:
                 self._save(report)
             if report.complete:
@@ -110,7 +117,7 @@ class Checkpoint:
         """Put the earlier report back, unless another run has saved its own meanwhile."""
         if not self._backup:
             return
-        if self._is_ours():
+        if self._is_unchanged_by_others():
             write_atomic(self._path, self._backup.read_bytes())
             shutil.copystat(self._backup, self._path)
             self._discard_backup()
@@ -123,7 +130,7 @@ class Checkpoint:
         write_atomic(self._path, data)
         self._expected = data
 
-    def _is_ours(self) -> bool:
+    def _is_unchanged_by_others(self) -> bool:
         return self._content() in (self._expected, b"")
 
     def _content(self) -> bytes:
@@ -131,15 +138,15 @@ class Checkpoint:
             return self._path.read_bytes()
         return b""
 
-    def _name_aside(self, number: int) -> Path:
+    def _backup_path(self, number: int) -> Path:
         return self._path.with_name(f"{self._path.name[:200]}.{number}.previous")
 
     def _mention_backup(self) -> None:
         if self._backup:
-            _say(f"the earlier report is kept as {self._backup}")
+            _notify(f"the earlier report is kept as {self._backup}")
 
     def _retire_backup(self) -> None:
-        """A finished run supersedes an earlier report, but nothing else."""
+        """Delete the copy if it is a report, which this run supersedes. Keep anything else."""
         if self._backup and self._backup.exists() and report_in(self._backup) is None:
             keep_old(self._path, b"", copy=self._backup)
         self._discard_backup()
@@ -150,7 +157,7 @@ class Checkpoint:
             self._backup = None
 
     def _discard_older_backups(self, report: Report) -> None:
-        """Those that the interrupted run left, now that it has been finished."""
+        """Delete the copies that an interrupted run left, once it has been resumed and finished."""
         pattern = f"{glob.escape(self._path.name[:200])}.{'[0-9]' * 19}.previous"
         for path in self._path.parent.glob(pattern) if self._resumed else []:
             if (earlier := report_in(path)) and earlier.started <= report.started:
@@ -158,11 +165,11 @@ class Checkpoint:
                     path.unlink()
 
 
-def _outranks(other: Report, own: Report) -> bool:
-    """A finished result stays, against an unfinished run or one that began before it."""
+def _should_keep(other: Report, own: Report) -> bool:
+    """Another run's finished result is kept if this run is unfinished, or began before it."""
     has_result = other.complete and other.status != "unknown"
     return has_result and (other.started > own.started or not own.complete)
 
 
-def _say(message: str) -> None:
+def _notify(message: str) -> None:
     print(f"ucxdiag: {message}", file=sys.stderr)

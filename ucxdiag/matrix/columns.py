@@ -1,4 +1,4 @@
-"""Running a column of settings on every pair, each cell once however often it is asked for."""
+"""Running a column of the matrix on every pair, each cell once however often it is asked for."""
 
 import asyncio
 from collections import defaultdict
@@ -6,26 +6,29 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ucxdiag.cluster.hub import RankLost
-from ucxdiag.fix.comparison import Key, Outcomes
-from ucxdiag.matrix.layout import Case, Column, Layout, spec_of
-from ucxdiag.matrix.pair import PairRunner, Rules
-from ucxdiag.model.cell import SITE_COLUMN, Cell, Ranks
+from ucxdiag.cluster.messages import Survey
+from ucxdiag.fix.comparison import ColumnCells
+from ucxdiag.matrix.layout import Case, Column, Layout, make_spec
+from ucxdiag.matrix.pair import PairRunner, RunContext
+from ucxdiag.model.cell import SITE_COLUMN, Cell, CellKey, Ranks
 from ucxdiag.model.plan import MAX_CELLS
-from ucxdiag.model.settings import COMBINATIONS, Change, Variables
+from ucxdiag.model.settings import CACHE_AND_EVENTS_ON, Change
 
 
 class Results:
-    """Every finished cell of a run, by pair."""
+    """The finished cells of a run."""
 
     def __init__(self) -> None:
+        #: For each pair of ranks, its cells by id.
         self.by_pair: dict[Ranks, dict[str, Cell]] = defaultdict(dict)
-        self._by_column: dict[str, dict[tuple[Ranks, str], Cell]] = defaultdict(dict)
+        self._by_column: dict[str, dict[CellKey, Cell]] = defaultdict(dict)
+        #: Each is called whenever cells are added.
         self.listeners: list[Callable[[], None]] = []
-        #: How many cells have been asked for so far, and how many of them have finished.
+        #: How many cells have been asked for so far, and how many of those have finished.
         self.expected = self.finished = 0
 
     def add(self, ranks: Ranks, cells: list[Cell]) -> None:
-        """A later result for the same cell replaces the earlier one."""
+        """Record cells that a pair has run. A later result for a cell replaces the earlier one."""
         for cell in cells:
             cell.ranks = list(ranks)
             self.finished += cell.id not in self.by_pair[ranks]
@@ -34,100 +37,122 @@ class Results:
             for listener in self.listeners:
                 listener()
 
-    def column(self, name: str) -> Outcomes:
+    def column(self, name: str) -> ColumnCells:
+        """Return a live view of one column's finished cells."""
         return self._by_column[name]
 
+    @property
+    def site_column(self) -> ColumnCells:
+        """A live view of the finished cells that have the site's settings."""
+        return self.column(SITE_COLUMN)
+
     def worst(self) -> list[Cell]:
-        """One cell for each id."""
-        cells: dict[str, Cell] = {}
-        for by_id in self.by_pair.values():
-            for key, cell in by_id.items():
-                if key not in cells or _badness(cell) > _badness(cells[key]):
-                    cells[key] = cell
-        return list(cells.values())
+        """Return one cell for each id: the worst result that any pair had for it."""
+        worst: dict[str, Cell] = {}
+        for cells in self.by_pair.values():
+            for cell in cells.values():
+                if cell.id not in worst or _severity(cell) > _severity(worst[cell.id]):
+                    worst[cell.id] = cell
+        return list(worst.values())
 
 
-def _badness(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
+def _severity(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
     slowness = -cell.bandwidth.median if cell.bandwidth else 0.0
     return cell.failed, bool(cell.failures), cell.tested, cell.has_slow_route, slowness
 
 
-class Columns:
-    def __init__(self, layout: Layout, rules: Rules, pairs: list[Ranks], results: Results) -> None:
-        self.layout, self.pairs, self.results, self._rules = layout, pairs, results, rules
+class ColumnRunner:
+    """Runs a layout's cases under any change of settings, and keeps the results."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        context: RunContext,
+        pairs: list[Ranks],
+        results: Results | None = None,
+    ) -> None:
+        self.layout, self.context, self.pairs = layout, context, pairs
+        self.results = results or Results()
         self._runners: dict[Ranks, PairRunner] = {}
-        self._turns: dict[str, asyncio.Lock] = {}
-        self._known: dict[str, Column] = {column.name: column for column in layout.columns}
-        self._cells = len(layout.cases) * len(layout.columns)
-        installations = [rules.hub.surveys[rank].host.ucx for pair in pairs for rank in pair]
-        self._sites = {
-            frozenset((one.name, one.value) for one in ucx.settings) for ucx in installations
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        #: By name. A column keeps the purpose for which it was first run.
+        self._columns = {column.name: column for column in layout.columns}
+        installations = [survey.host.ucx for survey in self.surveys]
+        #: Each distinct set of UCX settings among the hosts.
+        self._site_settings = {
+            frozenset((setting.name, setting.value) for setting in ucx.settings)
+            for ucx in installations
         }
-        #: With no cache, or with the guard, there is no bug for the control to provoke.
-        self._bug_back: Variables = {
+        # With no cache, or with the guard, there would be no bug for the control to provoke.
+        switched_off = {
             name: value
-            for name, value in COMBINATIONS[0].items()
+            for name, value in CACHE_AND_EVENTS_ON.variables.items()
             if any(ucx.turns_off(name) for ucx in installations)
         }
-        if any(survey.guard.in_use for survey in rules.hub.surveys.values()):
-            self._bug_back |= Change(guard=False).as_settings()
+        guarded = any(survey.guard.in_use for survey in context.hub.surveys.values())
+        self._undo_workarounds = Change(switched_off, guard=False if guarded else None)
+
+    @property
+    def surveys(self) -> list[Survey]:
+        """What the ranks of the pairs found on their hosts."""
+        return [self.context.hub.surveys[rank] for pair in self.pairs for rank in pair]
 
     @property
     def lost_a_rank(self) -> bool:
         """Whether some of the pairs can run nothing more."""
-        return any(self._rules.hub.lost.keys() & pair for pair in self.pairs)
+        return any(self.context.hub.lost.keys() & pair for pair in self.pairs)
 
-    def changed(self, change: Variables) -> Variables:
-        """The part of a change that alters something on some host."""
-        return {
-            name: value
-            for name, value in change.items()
-            if not all((name, value) in site for site in self._sites)
-        }
+    def without_site_values(self, change: Change) -> Change:
+        """Return a change without the values that every host has already."""
+        redundant = (
+            name
+            for name, value in change.variables.items()
+            if all((name, value) in settings for settings in self._site_settings)
+        )
+        return change.without(*redundant)
 
     async def run(
         self, column: Column, cases: list[Case] | None = None, pairs: list[Ranks] | None = None
-    ) -> Outcomes:
-        """By default every case on every pair."""
-        changed = self.changed(column.change)
+    ) -> ColumnCells:
+        """Run the cells of a column that have not been run yet, and return the whole column.
+
+        By default, that means every case on every pair.
+        """
+        change = self.without_site_values(column.change)
         if column.purpose == "control":
-            changed |= self._bug_back
-        if column.change and not changed:  # The site has made this change already.
-            return self.results.column(SITE_COLUMN)
-        if column.name not in self._known:
-            self._cells += len(self.layout.cases)
-            if self._cells > MAX_CELLS:  # A larger report could not be read back.
-                return {}
-        column = self._known.setdefault(column.name, column)
-        specs = [spec_of(case, column, changed) for case in cases or self.layout.cases]
-        async with (
-            self._turns.setdefault(column.name, asyncio.Lock()),
-            asyncio.TaskGroup() as group,
-        ):
+            change |= self._undo_workarounds
+        if column.change and not change:  # The site has made this change already.
+            return self.results.site_column
+        is_new = column.name not in self._columns
+        if is_new and (len(self._columns) + 1) * len(self.layout.cases) > MAX_CELLS:
+            return {}  # A larger report could not be read back.
+        column = self._columns.setdefault(column.name, column)
+        specs = [make_spec(case, column, change) for case in cases or self.layout.cases]
+        async with self._locks[column.name], asyncio.TaskGroup() as group:
             for ranks in pairs or self.pairs:
                 done = self.results.by_pair[ranks]
                 if missing := [spec for spec in specs if spec.id not in done]:
                     self.results.expected += len(missing)
-                    group.create_task(_unless_lost(self._runner(ranks).run(missing)))
+                    group.create_task(_ignore_lost_rank(self._runner(ranks).run(missing)))
         return self.results.column(column.name)
 
-    async def rerun(self, column: Column, key: Key, *, timed: bool = False) -> Cell | None:
-        """One more run of a finished cell, in fresh processes. None where a rank is lost."""
+    async def rerun(self, column: Column, key: CellKey, *, timed: bool = False) -> Cell | None:
+        """Run a finished cell again on fresh processes. Return that run; None if a rank is lost."""
+        cell = self.results.column(column.name)[key]
         try:
-            cell = self.results.column(column.name)[key]
-            return await self._runner(key[0]).rerun(cell, timed=timed)
+            return await self._runner(cell.pair).rerun(cell, timed=timed)
         except RankLost:
             return None
 
     def _runner(self, ranks: Ranks) -> PairRunner:
         if ranks not in self._runners:
             record, finished = partial(self.results.add, ranks), self.results.by_pair[ranks]
-            self._runners[ranks] = PairRunner(self._rules, ranks, record, finished)
+            self._runners[ranks] = PairRunner(self.context, ranks, record, finished)
         return self._runners[ranks]
 
 
-async def _unless_lost(work: Awaitable[None]) -> None:
-    """The hub has noted the loss; the other pairs go on."""
+async def _ignore_lost_rank(work: Awaitable[None]) -> None:
+    """The hub has recorded the loss already, and the other pairs should go on."""
     try:
         await work
     except* RankLost:

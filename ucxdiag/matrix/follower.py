@@ -1,38 +1,29 @@
-"""What every rank does: survey its host. And all but the first: join rank 0 and serve it."""
+"""What every rank but the first does: join rank 0, and run the workers that it asks for."""
 
 import asyncio
 import os
 import socket
 import sys
-from collections.abc import Mapping
-
-from msgspec.structs import replace
 
 from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
-from ucxdiag.cluster.messages import Survey, Welcome
-from ucxdiag.cluster.preload import guard_here
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.cluster.torchrun import join_master
 from ucxdiag.errors import UserError
-from ucxdiag.findings.configuration import check_settings, module_is_absent
-from ucxdiag.findings.gpus import check_gpus
-from ucxdiag.findings.libraries import check_libraries
-from ucxdiag.inventory.host import take_inventory
-from ucxdiag.inventory.installations import mpi_is_about
+from ucxdiag.matrix.survey import Surveyor
 from ucxdiag.model.finding import EXIT_CODES, Status
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 
-#: These describe one host's installation or hardware.
-_OF_ONE_HOST = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
-
 
 async def follow(place: Place) -> int:
-    """The exit status. Rank 0's is the verdict, which a launcher would replace with any other."""
-    heard: list[Status] = []
+    """Serve rank 0 until it is done, and return this rank's exit status.
+
+    Under an MPI launcher that is 0, because any other status would replace rank 0's verdict.
+    """
+    verdicts: list[Status] = []
     try:
-        await until_stopped(_serve(place, heard), launched=True)
+        await until_stopped(_serve(place, verdicts), launched=True)
     except Exception as error:
         # Rank 0 will report this rank as lost, but cannot know why.
         cause = error if isinstance(error, UserError) else repr(error)
@@ -40,24 +31,26 @@ async def follow(place: Place) -> int:
         return EXIT_CODES["unknown"] if place.master or isinstance(error, _NoLeader) else 0
     if not place.master:
         return 0
-    # Each pod goes by its own exit status.
-    status: Status = heard[0] if heard else "unknown"
-    words = f"rank 0's verdict is {status.upper()}" if heard else "rank 0 ended with no verdict"
-    print(f"ucxdiag: rank {place.rank}: {words}", file=sys.stderr)
+    # Under torchrun each pod is judged by its own exit status, so each repeats the verdict.
+    status: Status = verdicts[0] if verdicts else "unknown"
+    message = (
+        f"rank 0's verdict is {status.upper()}" if verdicts else "rank 0 ended with no verdict"
+    )
+    print(f"ucxdiag: rank {place.rank}: {message}", file=sys.stderr)
     return EXIT_CODES[status]
 
 
 class _NoLeader(UserError):
-    """There will be no verdict."""
+    """Rank 0 cannot be reached, so no rank will give a verdict."""
 
 
-async def _serve(place: Place, heard: list[Status]) -> None:
+async def _serve(place: Place, verdicts: list[Status]) -> None:
     line = await (join_master(place.master) if place.master else _join_job(place))
     try:
         with Janitor() as janitor:
             agent = Agent(place.rank, line, janitor, Surveyor())
             await agent.run()
-            heard += filter(None, [agent.verdict])
+            verdicts += filter(None, [agent.verdict])
     finally:
         line.close()
 
@@ -72,42 +65,3 @@ async def _join_job(place: Place) -> link.Link:
         raise _NoLeader(error) from None
     invitation = link.Invitation.parse(text)
     return await link.connect(invitation, same_host=invitation.addresses[0] == socket.gethostname())
-
-
-def unforwarded_settings(environment: Mapping[str, str]) -> dict[str, str]:
-    """Open MPI passes no UCX_* variable to other hosts. Under other launchers, one that is
-    missing there is missing on purpose.
-    """
-    if "OMPI_COMM_WORLD_RANK" not in environment:
-        return {}
-    return {
-        name: os.fsencode(value).decode(errors="replace")
-        for name, value in environment.items()
-        if name.startswith("UCX_") and name.isascii() and name not in _OF_ONE_HOST
-    }
-
-
-class Surveyor:
-    """Ranks that live in one process share one look."""
-
-    def __init__(self) -> None:
-        self._look: asyncio.Future[Survey] | None = None
-
-    async def __call__(self, environment: dict[str, str], welcome: Welcome) -> Survey:
-        if self._look is None:
-            self._look = asyncio.create_task(_survey(environment, welcome))
-        return replace(await self._look)
-
-
-async def _survey(environment: dict[str, str], welcome: Welcome) -> Survey:
-    inventory = await take_inventory(environment, for_nixl=welcome.only_nixl)
-    known, wanted = inventory.ucx_defaults, welcome.wanted
-    named = [*wanted, *(setting.name for setting in inventory.host.ucx.settings)]
-    return Survey(
-        host=inventory.host,
-        no_mpi=not (inventory.host.mpi.path or mpi_is_about()),
-        lacking=[name for name in wanted if known and name not in known],
-        absent_modules=[name for name in named if known and module_is_absent(name, known)],
-        findings=[*check_settings(inventory), *check_libraries(inventory), *check_gpus(inventory)],
-        guard=guard_here(environment),
-    )

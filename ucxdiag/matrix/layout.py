@@ -18,11 +18,11 @@ from ucxdiag.model.cell import (
     column_name,
 )
 from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
-from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change, Variables
+from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
 
 
 class Case(NamedTuple):
-    """A cell but for its settings."""
+    """A row of the matrix: everything about a cell except its settings."""
 
     transport: str
     allocator: str
@@ -34,30 +34,36 @@ class Case(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What its cells' ids begin with."""
+        """The part of their ids that all its cells share."""
         return cell_id(*self[:5], SITE_COLUMN).rpartition("/")[0]
 
 
 class Column(NamedTuple):
-    change: Variables
+    """A column of the matrix: a change to the site's settings, and why it is run."""
+
+    change: Change
     purpose: Purpose
 
     @property
     def name(self) -> str:
-        return column_name(self.change)
+        """The last part of its cells' ids."""
+        return column_name(self.change.as_settings())
 
 
-SITE = Column({}, "site")
+SITE = Column(Change(), "site")
 
 
 class Layout(NamedTuple):
+    """The cases and columns of a plan."""
+
     cases: list[Case]
-    #: The site's first. Drops and fixes are added during the run.
+    #: The site's column comes first. Those for the audit and for fixes are added during the run.
     columns: list[Column]
     #: What the preset leaves out here, a sentence each.
     left_out: list[str]
 
     def cases_for(self, column: Column) -> list[Case]:
+        """Return the cases to run in a column. The exploratory columns get only some."""
         return [
             case
             for case in self.cases
@@ -66,6 +72,7 @@ class Layout(NamedTuple):
 
 
 def is_installed(module: str) -> bool:
+    """Whether a Python module could be imported. It is not imported."""
     try:
         return find_spec(module) is not None
     except (ImportError, ValueError):
@@ -77,30 +84,34 @@ def lay_out(
     installed: Callable[[str], bool] = is_installed,
     instead_of_mpi: Sequence[str] = ("mpi",),
 ) -> Layout:
+    """Return the cases and columns of a plan. A preset leaves out packages that are not installed.
+
+    On a host that has no MPI, `instead_of_mpi` names the transports that take its place.
+    """
     absent: list[str] = []
 
-    def offered(records: Mapping[str, Record]) -> list[str]:
-        wanted = [one for one in records.values() if plan.preset in one.presets]
+    def select_from(records: Mapping[str, Record]) -> list[str]:
+        wanted = [record for record in records.values() if plan.preset in record.presets]
         absent.extend(
-            one.name
-            for one in wanted
-            if one.needs and not any(map(installed, [one.needs, *one.or_needs]))
+            record.name
+            for record in wanted
+            if record.needs and not any(map(installed, [record.needs, *record.or_needs]))
         )
-        return [one.name for one in wanted if one.name not in absent]
+        return [record.name for record in wanted if record.name not in absent]
 
     transports = plan.transports or [
         *instead_of_mpi,
-        *(name for name in offered(TRANSPORTS) if name != "mpi"),
+        *(name for name in select_from(TRANSPORTS) if name != "mpi"),
     ]
-    allocators = plan.allocators or offered(ALLOCATORS)
-    cases = [case for one in transports for case in _cases(plan, one, allocators)]
+    allocators = plan.allocators or select_from(ALLOCATORS)
+    cases = [case for name in transports for case in _cases(plan, name, allocators)]
     if not cases:
         raise UserError("the plan has no cells")
 
     columns = [SITE]
     if PRESETS[plan.preset].explores:
         columns += [
-            *(Column(one, "combination") for one in COMBINATIONS),
+            *(Column(change, "combination") for change in COMBINATIONS),
             Column(CONTROL, "control"),
         ]
     layout = Layout(cases, columns, [f"{name}: not installed." for name in absent])
@@ -111,9 +122,11 @@ def lay_out(
             "vary fewer settings or name fewer allocators"
         )
     names = {column.name for column in columns}
-    varied = (Column(change, "vary") for change in vary_changes(plan.vary))
+    varied = (
+        Column(Change.from_settings(settings), "vary") for settings in vary_changes(plan.vary)
+    )
     columns += [column for column in varied if column.name not in names]
-    if any(Change.from_settings(column.change).guard for column in columns):
+    if any(column.change.guard for column in columns):
         raise UserError("the guard is no setting to vary; use --guard")
     return layout
 
@@ -122,14 +135,14 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
     preset, plain = PRESETS[plan.preset], TRANSPORTS[transport].plain
 
     def offers(operation: str) -> bool:
-        # Asked for by name, it appears as skipped instead of vanishing.
+        # An operation that was asked for by name is shown as skipped, and not left out.
         named = plan.transports and plan.operations
         return OPERATIONS[operation].runs_over(transport) or bool(named)
 
-    usual_orders = [name for name, one in ORDERS.items() if plan.preset in one.presets]
+    usual_orders = [name for name, record in ORDERS.items() if plan.preset in record.presets]
     surest = [SUREST_ORDER] if SUREST_ORDER in plan.orders or not plan.orders else plan.orders[-1:]
     for operation in filter(offers, plan.operations or plain):
-        # These run one at a time, and the start-up order does not bear on them.
+        # These run one at a time, and the start-up order does not affect them.
         slow = OPERATIONS[operation].exclusive or OPERATIONS[operation].measures
         orders = plan.orders or (surest if slow else usual_orders)
         for order, allocator in product(orders, _allocators_for(operation, allocators)):
@@ -143,11 +156,11 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
             if allocator != peer:
                 yield Case(transport, allocator, peer, order, plain[0], explored=False)
     if not plan.operations:
-        few = plan.allocators or preset.side_allocators
-        others = [name for name, one in OPERATIONS.items() if plan.preset in one.presets]
+        side_allocators = plan.allocators or preset.side_allocators
+        others = [name for name, record in OPERATIONS.items() if plan.preset in record.presets]
         others = [name for name in others if name not in plain]
         for operation, order in product(filter(offers, others), surest):
-            for allocator in _allocators_for(operation, few):
+            for allocator in _allocators_for(operation, side_allocators):
                 yield Case(transport, allocator, None, order, operation, explored=False)
 
 
@@ -156,8 +169,11 @@ def _allocators_for(operation: str, allocators: Sequence[str]) -> Sequence[str]:
     return [own] if own else allocators
 
 
-def spec_of(case: Case, column: Column, changed: Variables) -> CellSpec:
-    """`changed` is the part of the column's change that the site has not made already."""
+def make_spec(case: Case, column: Column, change: Change) -> CellSpec:
+    """Return the cell where a case and a column meet.
+
+    `change` is what the cell really changes. It leaves out values that the site has set already.
+    """
     return CellSpec(
         id=f"{case.name}/{column.name}",
         transport=case.transport,
@@ -166,7 +182,7 @@ def spec_of(case: Case, column: Column, changed: Variables) -> CellSpec:
         order=case.order,
         operation=case.operation,
         site=column.name == SITE_COLUMN,
-        settings=changed,
+        settings=change.as_settings(),
         column=column.name,
         purpose=column.purpose,
     )

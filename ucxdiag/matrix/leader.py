@@ -1,4 +1,4 @@
-"""The life of rank 0: gather the ranks, run the campaign, report, and send them away."""
+"""What rank 0 does: wait for the other ranks, run the matrix, report, and tell them to exit."""
 
 import asyncio
 import os
@@ -16,26 +16,30 @@ from ucxdiag.cluster.messages import Welcome
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
 from ucxdiag.fix.candidates import REMEDIES
-from ucxdiag.matrix.campaign import Campaign
-from ucxdiag.matrix.follower import Surveyor, unforwarded_settings
-from ucxdiag.matrix.progress import showing_progress
-from ucxdiag.matrix.reporting import Reporter, stack_of
+from ucxdiag.matrix.progress import show_progress
+from ucxdiag.matrix.reporting import Reporter, collect_stack
 from ucxdiag.matrix.request import Request
 from ucxdiag.matrix.resume import restore
+from ucxdiag.matrix.run import MatrixRun
+from ucxdiag.matrix.survey import Surveyor, unforwarded_settings
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS
 from ucxdiag.model.worker_protocol import ROUTE_SETTING
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import until_stopped
 
-_SECONDS_IF_HOPELESS = 4
+#: How long to wait for the other ranks when rank 0 already knows that nothing can be run.
+_SHORT_WAIT_SECONDS = 4
 
 
-async def send_home(place: Place) -> None:
-    """Rank 0 has met bad input that the others cannot see. Not every launcher would end them."""
+async def dismiss_other_ranks(place: Place) -> None:
+    """Tell the other ranks to exit, after bad input that only rank 0 can see.
+
+    Not every launcher ends the other ranks when one fails.
+    """
     if place.size == 1:
         return
-    everyone, count = asyncio.Event(), 1
+    all_dismissed, count = asyncio.Event(), 1
 
     async def dismiss(line: link.Link) -> None:
         nonlocal count
@@ -43,50 +47,53 @@ async def send_home(place: Place) -> None:
         line.close()
         count += 1
         if count == place.size:
-            everyone.set()
+            all_dismissed.set()
 
     with suppress(UserError, TimeoutError):
         server, invitation = await link.listen(
             dismiss, loopback=place.one_host, master=place.master
         )
-        spreading = asyncio.create_task(rendezvous.spread(str(invitation), place, os.environ))
+        announcing = asyncio.create_task(rendezvous.spread(str(invitation), place, os.environ))
         with closing(server):
-            await asyncio.wait_for(everyone.wait(), 2 * _SECONDS_IF_HOPELESS)
-        spreading.cancel()
+            await asyncio.wait_for(all_dismissed.wait(), 2 * _SHORT_WAIT_SECONDS)
+        announcing.cancel()
 
 
 class Leader:
+    """Rank 0 of `ucxdiag matrix`."""
+
     def __init__(self, request: Request, place: Place) -> None:
         self._request, self._place = request, place
         self._hub = Hub(max(place.size, 2), _welcome(request))
-        self._campaign = Campaign(request.plan, request.layout, self._hub)
-        self._reporter = Reporter(
-            self._campaign, request.resume[1].started if request.resume else ""
-        )
-        #: Without a second rank, this process plays both.
+        self._run = MatrixRun(request.plan, request.layout, self._hub)
+        self._reporter = Reporter(self._run, request.resume[1].started if request.resume else "")
+        #: Without a second rank, this process acts as both.
         self._local_ranks = {0, 1} if place.size == 1 else {0}
-        self._chores: list[asyncio.Task[None]] = []
+        self._background_tasks: list[asyncio.Task[None]] = []
 
     async def lead(self, publish: Callable[[Report], None]) -> Report:
-        """`publish` gets the report before the clean-up, which a launcher may cut short."""
+        """Run the matrix to its end or until a signal, and return the report.
+
+        `publish` gets the report before the clean-up, which a launcher may cut short.
+        """
         try:
             with Janitor() as janitor:
                 try:
                     cause = await until_stopped(
-                        self._conduct(janitor), launched=self._place.size > 1
+                        self._connect_and_run(janitor), launched=self._place.size > 1
                     )
                     return self._finish(cause, publish)
                 finally:
                     await self._dismiss()
         except UserError:
-            if not self._chores:
-                await send_home(self._place)
-            if self._request.checkpoint and not self._campaign.results.finished:
+            if not self._background_tasks:
+                await dismiss_other_ranks(self._place)
+            if self._request.checkpoint and not self._run.results.finished:
                 self._request.checkpoint.abandon()
             raise
 
-    async def _conduct(self, janitor: Janitor) -> None:
-        request, hub, campaign = self._request, self._hub, self._campaign
+    async def _connect_and_run(self, janitor: Janitor) -> None:
+        request, hub, run = self._request, self._hub, self._run
         _allow_many_connections(hub.size)
         if checkpoint := request.checkpoint:
             checkpoint.begin(self._reporter.snapshot())
@@ -94,20 +101,22 @@ class Leader:
         server, invitation = await link.listen(
             hub.serve, loopback=place.one_host, master=place.master, refused=refused.set
         )
-        self._chores.append(asyncio.create_task(hub.watch()))
+        self._background_tasks.append(asyncio.create_task(hub.watch()))
         with closing(server):
             surveyor = Surveyor()
             for rank in sorted(self._local_ranks):
                 line = await link.connect(invitation, same_host=True)
-                self._chores.append(asyncio.create_task(Agent(rank, line, janitor, surveyor).run()))
-            await _assemble(campaign, place, invitation, refused)
-        campaign.fit_to_hosts()
+                self._background_tasks.append(
+                    asyncio.create_task(Agent(rank, line, janitor, surveyor).run())
+                )
+            await _wait_for_ranks(run, place, invitation, refused)
+        run.choose_transports()
         if request.resume:
-            restore(*request.resume, campaign, stack_of(hub))
+            restore(*request.resume, run, collect_stack(hub))
         if checkpoint:
-            campaign.results.listeners.append(partial(checkpoint.update, self._reporter.snapshot))
-        with showing_progress(campaign.results):
-            await campaign.run(request.jobs, isolate=request.isolate)
+            run.results.listeners.append(partial(checkpoint.update, self._reporter.snapshot))
+        with show_progress(run.results):
+            await run.run(request.jobs, isolate=request.isolate)
 
     def _finish(self, cause: str | None, publish: Callable[[Report], None]) -> Report:
         report = self._reporter.final(f"The run was interrupted by {cause}." if cause else None)
@@ -121,30 +130,30 @@ class Leader:
 
     async def _dismiss(self) -> None:
         await self._hub.dismiss(keep=self._local_ranks)
-        for chore in self._chores:
-            chore.cancel()
-        for ended in await asyncio.gather(*self._chores, return_exceptions=True):
+        for task in self._background_tasks:
+            task.cancel()
+        for ended in await asyncio.gather(*self._background_tasks, return_exceptions=True):
             if isinstance(ended, Exception):
                 print(f"ucxdiag: rank 0: {ended!r}", file=sys.stderr)
 
 
-async def _assemble(
-    campaign: Campaign, place: Place, invitation: link.Invitation, refused: asyncio.Event
+async def _wait_for_ranks(
+    run: MatrixRun, place: Place, invitation: link.Invitation, refused: asyncio.Event
 ) -> None:
     """Wait for the other ranks, unless this one already knows that there is nothing to do."""
-    hub = campaign.hub
+    hub = run.hub
 
-    async def surveys() -> None:
+    async def wait_for_surveys() -> None:
         await hub.surveyed(0)
         if master := place.master:
             why = partial(torchrun.absence, master)
             await hub.assemble(master.patience, lambda: why(wrong_token=refused.is_set()))
             return
-        campaign.fit_to_hosts()
-        hopeless = place.size == 2 and 0 in hub.surveys and campaign.obstacle_for(0)
-        await hub.assemble(_SECONDS_IF_HOPELESS if hopeless else rendezvous.PATIENCE_SECONDS)
+        run.choose_transports()
+        cannot_run = place.size == 2 and 0 in hub.surveys and run.why_unusable(0)
+        await hub.assemble(_SHORT_WAIT_SECONDS if cannot_run else rendezvous.PATIENCE_SECONDS)
 
-    waiting = asyncio.create_task(surveys())
+    waiting = asyncio.create_task(wait_for_surveys())
     tasks: list[asyncio.Task[object]] = [waiting]
     if place.size > 1:
         tasks.append(asyncio.create_task(rendezvous.spread(str(invitation), place, os.environ)))
@@ -159,9 +168,10 @@ async def _assemble(
 
 
 def _welcome(request: Request) -> Welcome:
+    """Return what each rank is told when it joins, including which settings to look for."""
     planned = (column.change for column in request.layout.columns)
     changes = [*COMBINATIONS, *REMEDIES["slow-path"], *planned]
-    wanted = {name for change in changes for name in change if name.startswith("UCX_")}
+    wanted = {name for change in changes for name in change.variables if name.startswith("UCX_")}
     return Welcome(
         socket.gethostname(),
         unforwarded_settings(os.environ),

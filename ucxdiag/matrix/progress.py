@@ -12,7 +12,8 @@ _SECONDS_BETWEEN_LINES = 3
 
 
 @contextmanager
-def showing_progress(results: Results) -> Iterator[None]:
+def show_progress(results: Results) -> Iterator[None]:
+    """Show how many cells have finished, for as long as the block runs."""
     with (_bar if reaches_terminal(2) else _lines)(results) as listener:
         results.listeners.append(listener)
         try:

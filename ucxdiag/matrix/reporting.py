@@ -1,4 +1,4 @@
-"""The report of a campaign, at any moment of it."""
+"""Building the report of a run, at any moment of it."""
 
 import getpass
 import os
@@ -16,16 +16,15 @@ from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.findings.hosts import traits
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.status import conclude
-from ucxdiag.matrix.advice.default_path import transfers_work
-from ucxdiag.matrix.campaign import Campaign
-from ucxdiag.model.cell import Cell
+from ucxdiag.matrix.run import MatrixRun
+from ucxdiag.model.cell import Cell, gpu_transfers_work
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Stack
 
 
-def stack_of(hub: Hub) -> Stack:
-    """Ranks that share a host and a stack share an entry."""
+def collect_stack(hub: Hub) -> Stack:
+    """Return the stack of every host. Ranks that share a host and a stack share an entry."""
     hosts: dict[object, Host] = {}
     for rank, survey in sorted(hub.surveys.items()):
         key = survey.host.name, tuple(traits(survey.host).items())
@@ -35,15 +34,17 @@ def stack_of(hub: Hub) -> Stack:
 
 
 class Reporter:
-    def __init__(self, campaign: Campaign, started: str = "") -> None:
-        """A resumed run keeps the date of its oldest cells."""
-        self._campaign = campaign
+    """Makes reports of a run: snapshots while it goes on, and the final one with its findings."""
+
+    def __init__(self, run: MatrixRun, started: str = "") -> None:
+        """`started` is given for a resumed run, which keeps the date of its oldest cells."""
+        self._run = run
         self._started = started or datetime.now(UTC).isoformat(timespec="seconds")
         self._clock = time.monotonic()
 
     def snapshot(self) -> Report:
-        """The observations alone. It never says ok."""
-        campaign, stack = self._campaign, stack_of(self._campaign.hub)
+        """Return the cells so far, with no conclusions. Its status is always "unknown"."""
+        run, stack = self._run, collect_stack(self._run.hub)
         return Report(
             status="unknown",
             complete=False,
@@ -54,53 +55,49 @@ class Reporter:
             seconds=round(time.monotonic() - self._clock, 2),
             user=_user(),
             home=os.path.expanduser("~"),
-            plan=campaign.plan,
+            plan=run.plan,
             stack=stack,
-            cells=self._in_plan_order(campaign.results.worst()),
-            not_tested=campaign.layout.left_out,
-            pairs=campaign.pairs() if campaign.hub.size > 2 else [],
+            cells=self._in_plan_order(run.results.worst()),
+            not_tested=run.layout.left_out,
+            pairs=run.pairs() if run.hub.size > 2 else [],
         )
 
     def final(self, ending: str | None) -> Report:
-        """`ending` says why the run was cut short, if it was."""
-        campaign, report = self._campaign, self.snapshot()
+        """Return the whole report. `ending` says why the run was cut short, if it was."""
+        run, report = self._run, self.snapshot()
         circumstances = self._circumstances(ending)
-        report.complete = campaign.finished and not campaign.hub.lost
-        report.site_mpi, report.srun = campaign.site_mpi, campaign.srun
-        report.without_mpi = campaign.without_mpi
-        if campaign.finished:
-            report.recommendation, report.workarounds = campaign.advice
-            report.guard = campaign.guard
+        report.complete = run.finished and not run.hub.lost
+        report.site_mpi, report.srun = run.advice.site_mpi, run.advice.srun
+        report.without_mpi = run.without_mpi
+        if run.finished:
+            report.recommendation, report.guard = run.advice.recommendation, run.advice.guard
+            report.workarounds = run.advice.workarounds
         if report.site_mpi and report.site_mpi.uses_ucx:
-            own = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
-            report.site_mpi.works = transfers_work(own)
-            # The site's variables ask for UCX, but a file of Open MPI's can overrule them.
-            paths = {cell.path for cell in own if cell.path}
-            if "UCX" not in paths:
-                path = min(paths, default="unknown")
-                report.site_mpi = SiteMpi(path=path, uses_ucx=False if paths else None, works=None)
+            report.site_mpi = _judge_ucx_path(report.site_mpi, report.cells)
         conclude(report, circumstances)
         return report
 
     def _circumstances(self, ending: str | None) -> Circumstances:
-        hub = self._campaign.hub
+        hub = self._run.hub
         lost = {hub.host_of(rank): why for rank, why in sorted(hub.lost.items())}
-        if lost and ending is None and not self._campaign.finished:
+        if lost and ending is None and not self._run.finished:
             name, why = next(iter(lost.items()))
             ending = f"The run was cut short by the loss of {name}: {why}."
         return Circumstances(
-            configuration=_with_their_hosts(hub.surveys.values()),
+            configuration=_merge_host_findings(hub.surveys.values()),
             lost=lost,
-            unfit={hub.host_of(rank): why for rank, why in self._campaign.unfit.items()},
+            unfit={hub.host_of(rank): why for rank, why in self._run.unusable.items()},
             adopted={
-                one.host.name: list(one.adopted) for one in hub.surveys.values() if one.adopted
+                survey.host.name: list(survey.adopted)
+                for survey in hub.surveys.values()
+                if survey.adopted
             },
             ending=ending,
             sweep=hub.size > 2,
         )
 
     def _in_plan_order(self, cells: list[Cell]) -> list[Cell]:
-        layout = self._campaign.layout
+        layout = self._run.layout
         columns = {column.name: index for index, column in enumerate(layout.columns)}
         cases = {case.name: index for index, case in enumerate(layout.cases)}
         return sorted(
@@ -113,8 +110,20 @@ class Reporter:
         )
 
 
-def _with_their_hosts(surveys: Collection[Survey]) -> list[Finding]:
-    """Each finding once. One that only some hosts have says which."""
+def _judge_ucx_path(expected: SiteMpi, cells: list[Cell]) -> SiteMpi:
+    """Where MPI's default path is expected to be UCX, the matrix's own cells are its test."""
+    site = [cell for cell in cells if cell.site and cell.transport == "mpi"]
+    paths = {cell.path for cell in site if cell.path}
+    if "UCX" in paths:
+        return replace(expected, works=gpu_transfers_work(site))
+    # The site's variables ask for UCX, but a configuration file of Open MPI's can overrule them.
+    return SiteMpi(
+        path=min(paths, default="unknown"), uses_ucx=False if paths else None, works=None
+    )
+
+
+def _merge_host_findings(surveys: Collection[Survey]) -> list[Finding]:
+    """Return each of the hosts' findings once. One that only some hosts have names them."""
     everyone = {survey.host.name for survey in surveys}
     alike: dict[str, tuple[Finding, set[str]]] = {}
     for survey in surveys:

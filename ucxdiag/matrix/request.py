@@ -12,7 +12,7 @@ from ucxdiag.files.plan_file import read_plan
 from ucxdiag.files.report_file import encode_report, read_report
 from ucxdiag.files.writing import write_atomic
 from ucxdiag.matrix.checkpoint import Checkpoint
-from ucxdiag.matrix.layout import Layout, lay_out, spec_of
+from ucxdiag.matrix.layout import Layout, lay_out, make_spec
 from ucxdiag.model.cell import skipped_cell
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
@@ -20,11 +20,14 @@ from ucxdiag.model.report import Report
 
 @dataclass
 class Request:
+    """Everything that the command line asks of rank 0."""
+
     plan: Plan
     layout: Layout
     jobs: int | None = None
     isolate: bool = False
     checkpoint: Checkpoint | None = None
+    #: The file to resume, and the report that it holds.
     resume: tuple[Path, Report] | None = None
 
 
@@ -38,7 +41,10 @@ def read_request(
     jobs: int | None,
     isolate: bool,
 ) -> Request:
-    """`given` has the options that choose cells. With none, a resumed run keeps its own plan."""
+    """Merge the options with a plan file or a resumed report's plan. Options take precedence.
+
+    `given` has the options that choose cells. With none of them, a resumed run keeps its own plan.
+    """
     earlier = (resume, read_report(resume)) if resume else None
     plan = read_plan(plan_path) if plan_path else Plan()
     if earlier and not plan_path and not any(given.values()):
@@ -50,7 +56,7 @@ def read_request(
 def open_checkpoint(
     json_path: Path | None, resume: Path | None, plan_path: Path | None
 ) -> Checkpoint | None:
-    """A resumed run saves to its own file, unless `--json` names another."""
+    """Return where the run saves its report: the `--json` file, or else the resumed one."""
     target = json_path or resume
     if target is None:
         return None
@@ -59,12 +65,12 @@ def open_checkpoint(
     return Checkpoint(target, resumed=_same_file(target, resume))
 
 
-def _same_file(one: Path, other: Path | None) -> bool:
-    return other is not None and os.path.realpath(one) == os.path.realpath(other)
+def _same_file(path: Path, other: Path | None) -> bool:
+    return other is not None and os.path.realpath(path) == os.path.realpath(other)
 
 
 def list_cells(plan: Plan, layout: Layout, json_path: Path | None) -> None:
-    """Print the ids, and save them as a report where that replaces nothing."""
+    """Print the ids of a dry run's cells. Save them as a report too, unless that replaces one."""
     report = dry_report(plan, layout)
     print("\n".join(cell.id for cell in report.cells))
     notes = [report.summary, *report.not_tested]
@@ -76,8 +82,9 @@ def list_cells(plan: Plan, layout: Layout, json_path: Path | None) -> None:
 
 
 def dry_report(plan: Plan, layout: Layout) -> Report:
+    """Return a report in which every planned cell is skipped."""
     cells = [
-        skipped_cell(spec_of(case, column, column.change), "dry run")
+        skipped_cell(make_spec(case, column, column.change), "dry run")
         for column in layout.columns
         for case in layout.cases_for(column)
     ]

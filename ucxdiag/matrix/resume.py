@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import traits
-from ucxdiag.matrix.campaign import DEFAULT_TIMEOUT, Campaign
+from ucxdiag.matrix.run import DEFAULT_TIMEOUT, MatrixRun
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
@@ -15,16 +15,13 @@ _AXES = ("transports", "allocators", "orders", "operations")
 
 
 def check_plan(path: Path, earlier: Report, plan: Plan) -> None:
-    """The timeout, the known failures and whether the guard is tried may change."""
+    """Raise UserError unless a report is from a plan with the same cells as this one.
 
-    def essence(one: Plan) -> dict[str, object]:
-        axes = {axis: sorted(getattr(one, axis)) or "the preset's" for axis in _AXES}
-        varied = {name: sorted(values) for name, values in one.vary.items()}
-        return {"preset": one.preset, **axes, "varied settings": varied or "none"}
-
+    The timeout, the known failures and whether the guard is tried may differ.
+    """
     if earlier.redacted:
         raise UserError(f"cannot resume {path}: it is redacted, so its stack cannot be checked")
-    old, new = essence(earlier.plan), essence(plan)
+    old, new = _describe_cells(earlier.plan), _describe_cells(plan)
     for key in old:
         if old[key] != new[key]:
             raise UserError(
@@ -33,21 +30,30 @@ def check_plan(path: Path, earlier: Report, plan: Plan) -> None:
             )
 
 
-def restore(path: Path, earlier: Report, campaign: Campaign, stack: Stack) -> None:
-    results = campaign.results
-    old, new = (plan.timeout or DEFAULT_TIMEOUT for plan in (earlier.plan, campaign.plan))
+def _describe_cells(plan: Plan) -> dict[str, object]:
+    axes = {axis: sorted(getattr(plan, axis)) or "the preset's" for axis in _AXES}
+    varied = {name: sorted(values) for name, values in plan.vary.items()}
+    return {"preset": plan.preset, **axes, "varied settings": varied or "none"}
 
-    def stands(cell: Cell) -> bool:
-        # A cell that never ran costs nothing to consider again. What an unset uncovers in a
-        # ucx.conf may have changed, and so may the guard.
-        settled = cell.runs and None not in cell.settings.values() and not cell.change.guard
-        return bool(settled) and not (cell.verdict == "hang" and new > old)
+
+def restore(path: Path, earlier: Report, run: MatrixRun, stack: Stack) -> None:
+    """Add an earlier report's finished cells to a run. Raise UserError if the stack differs."""
+    results = run.results
+    old_timeout, new_timeout = (
+        plan.timeout or DEFAULT_TIMEOUT for plan in (earlier.plan, run.plan)
+    )
+
+    def is_still_valid(cell: Cell) -> bool:
+        # A skipped cell costs nothing to consider again. The guard may have changed since, and
+        # so may the value in a ucx.conf that unsetting a variable exposes.
+        repeatable = cell.runs and None not in cell.settings.values() and not cell.change.guard
+        return bool(repeatable) and not (cell.verdict == "hang" and new_timeout > old_timeout)
 
     groups = [(pair.ranks, pair.cells) for pair in earlier.pairs] or [((0, 1), earlier.cells)]
-    finished = [(ranks, list(filter(stands, cells))) for ranks, cells in groups]
+    finished = [(ranks, list(filter(is_still_valid, cells))) for ranks, cells in groups]
     if not any(cells for _, cells in finished):
         return
-    if difference := _difference(earlier, stack, campaign.hub.size):
+    if difference := _find_stack_difference(earlier, stack, run.hub.size):
         raise UserError(f"cannot resume {path}: it is from another stack ({difference})")
     for ranks, cells in finished:
         results.add(ranks, cells)
@@ -55,10 +61,10 @@ def restore(path: Path, earlier: Report, campaign: Campaign, stack: Stack) -> No
     print(f"ucxdiag: keeping {results.finished} cells from {earlier.started}", file=sys.stderr)
 
 
-def _difference(earlier: Report, stack: Stack, size: int) -> str | None:
-    def by_rank(one: Stack) -> dict[int, dict[str, str]]:
+def _find_stack_difference(earlier: Report, stack: Stack, size: int) -> str | None:
+    def by_rank(stack: Stack) -> dict[int, dict[str, str]]:
         return {
-            rank: {"host": host.name, **traits(host)} for host in one.hosts for rank in host.ranks
+            rank: {"host": host.name, **traits(host)} for host in stack.hosts for rank in host.ranks
         }
 
     old, new = by_rank(earlier.stack), by_rank(stack)
@@ -68,7 +74,7 @@ def _difference(earlier: Report, stack: Stack, size: int) -> str | None:
         return f"{len(old)} ranks there, {size} here"
     for rank in sorted(old.keys() & new.keys()):
         for trait in {**old[rank], **new[rank]}:
-            there, here = (one[rank].get(trait, "unset") for one in (old, new))
+            there, here = old[rank].get(trait, "unset"), new[rank].get(trait, "unset")
             if there != here:
                 return f"{trait} is {there} there and {here} here"
     return None

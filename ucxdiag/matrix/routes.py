@@ -9,6 +9,7 @@ import re
 from typing import NamedTuple
 
 from ucxdiag.model.cell import ROUTE_KINDS, CellSpec, Route, RouteKind
+from ucxdiag.model.releases import ProtocolTables
 from ucxdiag.model.worker_protocol import Record, Row, Table, Traffic
 
 _TITLES = {"put": "remote memory write", "get": "remote memory read"}
@@ -22,14 +23,17 @@ _PRINTING = re.compile(r"ucp_proto_select_elem_(trace|info)")
 _SHARED_MEMORY = ("self/", "sysv/", "posix/", "xpmem/")
 
 
-class _Side(NamedTuple):
+class _WorkerTables(NamedTuple):
+    """One worker's traffic in a cell, and the tables that might describe it."""
+
     traffic: Traffic
-    #: Those that UCX had printed by the end of the cell.
+    #: The tables that UCX had printed by the end of the cell.
     tables: list[Table]
     #: The cells that had the same kind of memory, and whose keys the same transports took.
-    alike: set[str]
+    similar_cells: set[str]
 
-    def fitting(self, title: str, *, to_self: bool) -> list[Table]:
+    def matching(self, title: str, *, to_self: bool) -> list[Table]:
+        """Return the tables for this operation and this worker's type of memory."""
         return [
             table
             for table in self.tables
@@ -37,88 +41,105 @@ class _Side(NamedTuple):
             if (memory := _LOCAL_MEMORY.search(table.title)) and memory[1] == self.traffic.memory
         ]
 
-    def used(self, title: str, *, to_self: bool) -> list[Table]:
-        """The likeliest last. Only a tagged send's table is the same whatever the peer's memory."""
-        fitting = self.fitting(title, to_self=to_self)
-        if used := [table for table in fitting if table.cell in self.alike]:
+    def probably_used(self, title: str, *, to_self: bool) -> list[Table]:
+        """Return the matching tables that the cell may have used, the likeliest last."""
+        matching = self.matching(title, to_self=to_self)
+        if used := [table for table in matching if table.cell in self.similar_cells]:
             return used
-        # Those for host memory were printed at start-up, with each of the optional flags.
-        earlier = [table for table in fitting if title == _SEND or table.cell is None]
+        # Another cell's table serves only for a tagged send, where the peer's memory does not
+        # matter. Tables for host memory were printed at start-up, once for each optional flag.
+        earlier = [table for table in matching if title == _SEND or table.cell is None]
         return sorted(earlier, key=lambda table: not re.search(r"\(\w", table.title))
 
 
-def route_of(spec: CellSpec, records: list[Record]) -> Route | str:
-    """The slower of the directions that UCX accounts for, or why UCX cannot say."""
-    first, second = (_side(spec.id, record) for record in records)
+def find_route(spec: CellSpec, records: list[Record]) -> Route | str:
+    """Return the route of the slower of the two directions, or a clause that says why not."""
+    first, second = (_tables_for_cell(spec.id, record) for record in records)
     if not (first and second):
         return "the cell did not get as far as its largest message"
     if not any(record.tables for record in records):
-        return "this UCX prints no protocols: it is older than 1.16, or UCX_PROTO_ENABLE is off"
+        causes = f"it is older than {ProtocolTables.since}, or UCX_PROTO_ENABLE is off"
+        return f"this UCX prints no protocols: {causes}"
     if not (first.traffic.size or second.traffic.size):
         return "UCX was given copies of the buffers, and not the buffers themselves"
     to_self = spec.operation == "self"
     pairs = [(first, first), (second, second)] if to_self else [(first, second), (second, first)]
-    routes = [_one_way(spec, *sides, to_self) for sides in pairs if sides[0].traffic.size]
+    routes = [
+        _find_one_way_route(spec, *sides, to_self) for sides in pairs if sides[0].traffic.size
+    ]
     return _slowest(routes) or "UCX's protocol tables do not show which one it took"
 
 
 def crashed_printing_routes(record: Record) -> bool:
-    """Such a crash is the question's doing, and no verdict."""
+    """Whether UCX crashed while printing its tables. We caused that, so it is no verdict."""
     return any(_PRINTING.search(frame) for frame in record.frames)
 
 
-def _side(cell: str, record: Record) -> _Side | None:
-    cells = [one.cell for one in record.traffic]
+def _tables_for_cell(cell: str, record: Record) -> _WorkerTables | None:
+    cells = [traffic.cell for traffic in record.traffic]
     if cell not in cells:
         return None
-    *_, own = so_far = record.traffic[: cells.index(cell) + 1]
+    so_far = record.traffic[: cells.index(cell) + 1]
+    own = so_far[-1]
     earlier = {None, *cells[: len(so_far)]}
-    alike = {one.cell for one in so_far if (one.memory, one.keys) == (own.memory, own.keys)}
-    return _Side(own, [table for table in record.tables if table.cell in earlier], alike)
+    similar_cells = {
+        other.cell for other in so_far if (other.memory, other.keys) == (own.memory, own.keys)
+    }
+    return _WorkerTables(
+        own, [table for table in record.tables if table.cell in earlier], similar_cells
+    )
 
 
-def _one_way(spec: CellSpec, initiator: _Side, other: _Side, to_self: bool) -> Route | None:
+def _find_one_way_route(
+    spec: CellSpec, initiator: _WorkerTables, other: _WorkerTables, to_self: bool
+) -> Route | None:
     size, title = initiator.traffic.size, _TITLES.get(spec.operation, _SEND)
 
     def rows(tables: list[Table]) -> list[Row]:
-        fitting = (
-            [row for row in one.rows if row.most is None or size <= row.most] for one in tables
+        """Return each table's row for a message of this size."""
+        large_enough = (
+            [row for row in table.rows if row.most is None or size <= row.most] for table in tables
         )
-        return [few[0] for few in fitting if few]
+        return [found[0] for found in large_enough if found]
 
-    first = initiator.used(title, to_self=to_self)[-1:]
+    first = initiator.probably_used(title, to_self=to_self)[-1:]
     if not (chosen := rows(first)):
         return None
     if not _RENDEZVOUS.match(chosen[0].protocol):
-        return _route(chosen[0], one_sided=title != _SEND)
+        return _parse_row(chosen[0], one_sided=title != _SEND)
     sender, receiver = (other, initiator) if spec.operation == "get" else (initiator, other)
-    fetched = rows(receiver.used(_FETCH, to_self=to_self)[-1:])
-    # Otherwise the guess held, or another cell's table served. It is no matter if they agree.
-    others = [] if fetched else rows(receiver.fitting(_FETCH, to_self=to_self))
-    if any(_route(row, one_sided=False) != _route(chosen[0], one_sided=False) for row in others):
+    fetched = rows(receiver.probably_used(_FETCH, to_self=to_self)[-1:])
+    # If the receiver printed no table, then the sender's guess held or another cell's table was
+    # used. The route is known only if all of those agree.
+    others = [] if fetched else rows(receiver.matching(_FETCH, to_self=to_self))
+    if any(
+        _parse_row(row, one_sided=False) != _parse_row(chosen[0], one_sided=False) for row in others
+    ):
         return None
     chosen = fetched or chosen
     if chosen[0].protocol.startswith(_GUESS) and not _THROUGH_BUFFERS.search(chosen[0].protocol):
         # The receiver asked for the whole message. Fragments always have the flag "multi".
-        whole = "multi" in first[0].title or title != _SEND
-        tables = sender.used(_DATA, to_self=to_self)
-        chosen = rows([one for one in tables if whole or "multi" not in one.title]) or chosen
-    return _slowest([_route(row, one_sided=False) for row in chosen])
+        any_flag = "multi" in first[0].title or title != _SEND
+        tables = sender.probably_used(_DATA, to_self=to_self)
+        chosen = (
+            rows([table for table in tables if any_flag or "multi" not in table.title]) or chosen
+        )
+    return _slowest([_parse_row(row, one_sided=False) for row in chosen])
 
 
 def _slowest(routes: list[Route | None]) -> Route | None:
     known = [route for route in routes if route]
-    return max(known, key=lambda one: ROUTE_KINDS.index(one.kind), default=None)
+    return max(known, key=lambda route: ROUTE_KINDS.index(route.kind), default=None)
 
 
-def _route(row: Row, *, one_sided: bool) -> Route | None:
+def _parse_row(row: Row, *, one_sided: bool) -> Route | None:
     protocol = _RENDEZVOUS.sub("", row.protocol).removeprefix(_GUESS)
     lanes = _LANE.findall(row.lanes)
-    kind = _kind(protocol, lanes, one_sided=one_sided)
+    kind = _classify(protocol, lanes, one_sided=one_sided)
     return kind and Route(kind=kind, lanes=lanes, protocol=protocol)
 
 
-def _kind(protocol: str, lanes: list[str], *, one_sided: bool) -> RouteKind | None:
+def _classify(protocol: str, lanes: list[str], *, one_sided: bool) -> RouteKind | None:
     if "software emulation" in protocol:
         return "software"
     if _THROUGH_BUFFERS.search(protocol):

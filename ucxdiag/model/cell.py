@@ -25,15 +25,22 @@ Verdict: TypeAlias = Literal[
 #: Why a column of settings is in the matrix: the site's own, one of the four cache and events
 #: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
 Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
-#: The columns that show how UCX behaves. The site's verdict does not wait for them.
+#: These columns only show how UCX behaves, so the site's verdict does not wait for them.
 EXPLORATORY_PURPOSES = ("combination", "control")
 SITE_COLUMN = "site"
 #: The stage of a cell that fails to start only because it asks for MPI_THREAD_MULTIPLE.
 THREAD_LEVEL = "thread-level"
-#: Leaving the fast path costs a factor of ten or more; noise costs far less than this.
-_SLOWDOWN = 3
+#: The stages that come before a cell's allocator or operation is used.
+START_UP_STAGES = ("start", "context", "init")
+#: What NIXL logs when it will not register a GPU buffer because UCX calls it host memory.
+NIXL_REFUSAL = "VRAM memory is detected as host"
+#: Leaving the fast path costs a factor of ten or more, and noise far less than this factor.
+_CLEAR_SLOWDOWN = 3
+#: The two ranks that run a cell.
 Ranks: TypeAlias = tuple[int, int]
-#: Straight between the buffers; through UCX's own buffers; or emulated with messages.
+#: A pair of ranks and a case. Together they identify a cell within its column.
+CellKey: TypeAlias = tuple[Ranks, str]
+#: Data moves straight between the buffers, through UCX's own buffers, or in ordinary messages.
 RouteKind: TypeAlias = Literal["zero-copy", "staged", "software"]
 #: Fastest first.
 ROUTE_KINDS: tuple[RouteKind, ...] = get_args(RouteKind)
@@ -78,7 +85,7 @@ class Route(Struct, kw_only=True):
 
 
 class CellSpec(Struct, kw_only=True):
-    """What to run. In a report from a newer release, it may name what this one lacks."""
+    """A cell to be run. One from a newer release's report may name an unknown allocator, say."""
 
     id: str
     transport: str
@@ -90,7 +97,7 @@ class CellSpec(Struct, kw_only=True):
     site: bool
     #: What the cell changed from the site's environment; null stands for unset.
     settings: Variables
-    #: The last part of the id: names the settings whatever the site's own happen to be.
+    #: The last part of the id. It names the same settings whatever the site's own happen to be.
     column: str = SITE_COLUMN
     purpose: Purpose = "site"
 
@@ -101,34 +108,38 @@ class CellSpec(Struct, kw_only=True):
 
     @property
     def case(self) -> str:
-        """The id without its settings: equal for cells that differ in nothing else."""
+        """The id without its column. Cells that differ only in their settings share it."""
         return self.id.rpartition("/")[0]
 
-    def with_operation(self, operation: str) -> str:
-        """The id of the cell that differs from this one in its operation alone."""
+    def id_with_operation(self, operation: str) -> str:
+        """Return the id of the cell that differs from this one in its operation alone."""
         axes = (self.transport, self.allocator, self.peer_allocator, self.order)
         return cell_id(*axes, operation, self.column)
 
     @property
     def allocators(self) -> tuple[str, str]:
+        """The first rank's allocator and the second's."""
         return self.allocator, self.peer_allocator or self.allocator
 
     @property
     def on_gpu(self) -> bool:
+        """Whether either rank's buffer is GPU memory. An unknown allocator's is taken to be."""
         return any(name not in ALLOCATORS or ALLOCATORS[name].on_gpu for name in self.allocators)
 
     @property
     def edge(self) -> bool:
+        """Whether either rank uses an edge allocator, which is one that few programs use."""
         return any(name in ALLOCATORS and ALLOCATORS[name].edge for name in self.allocators)
 
     @property
     def plain(self) -> bool:
-        """Whether its operation is what its transport's users ordinarily do."""
+        """Whether its operation is the transport's ordinary one, such as a send for MPI."""
         record = TRANSPORTS.get(self.transport)
         return self.operation in (record.plain if record else ("send",))
 
     @property
     def unsupported(self) -> bool:
+        """Whether its operation is one that libraries do not promise to support on GPU memory."""
         known = self.operation in OPERATIONS
         return known and OPERATIONS[self.operation].unsupported and not self.plain
 
@@ -139,7 +150,7 @@ class CellSpec(Struct, kw_only=True):
 
 
 class Cell(CellSpec, kw_only=True):
-    """What happened."""
+    """A cell that has been run or skipped, with what was observed."""
 
     verdict: Verdict
     #: What UCX took the buffer for; null where that cannot be known.
@@ -183,16 +194,23 @@ class Cell(CellSpec, kw_only=True):
     log: str = ""
 
     @property
-    def key(self) -> tuple[Ranks, str]:
-        """What tells it from the others of its column in a run."""
-        return (self.ranks[0], self.ranks[1]), self.case
+    def pair(self) -> Ranks:
+        """The ranks that ran it."""
+        return self.ranks[0], self.ranks[1]
+
+    @property
+    def key(self) -> CellKey:
+        """What identifies it within its column, and matches it with cells of other columns."""
+        return self.pair, self.case
 
     @property
     def core(self) -> bool:
+        """As for the spec, except that lacking MPI_THREAD_MULTIPLE is never critical."""
         return super().core and self.stage != THREAD_LEVEL
 
     @property
     def failed(self) -> bool:
+        """Whether its verdict is a failure. A skipped cell has not failed."""
         return self.verdict not in ("pass", "skipped")
 
     @property
@@ -202,9 +220,9 @@ class Cell(CellSpec, kw_only=True):
 
     @property
     def ended_at_start_up(self) -> bool:
-        """Whether it ended at start-up, before its allocator or operation had any say."""
+        """Whether it ended at start-up, before its allocator or operation could matter."""
         allocated = self.order == "alloc-first" and self.stage == "init" and self.on_gpu
-        return self.stage in ("start", "context", "init") and not allocated
+        return self.stage in START_UP_STAGES and not allocated
 
     @property
     def shows_its_cause(self) -> bool:
@@ -215,20 +233,22 @@ class Cell(CellSpec, kw_only=True):
     @property
     def refused_by_nixl(self) -> bool:
         """Whether NIXL would not register the buffer, because UCX called it host memory."""
-        return self.verdict == "error" and "VRAM memory is detected as host" in self.log
+        return self.verdict == "error" and NIXL_REFUSAL in self.log
 
     @property
     def has_slow_route(self) -> bool:
-        """Whether its GPU memory arrives, but by a software route where there could be a better."""
+        """Whether its GPU data arrives intact, but by a software route that could be avoided."""
         software = self.route and self.route.kind == "software" and not self.route.unavoidable
         return bool(software) and self.verdict == "pass" and self.actual not in (None, "host")
 
     @property
     def intermittent(self) -> bool:
+        """Whether it failed in some of its runs, but not in all."""
         return 0 < self.failures < self.runs
 
 
 def skipped_cell(spec: CellSpec, reason: str) -> Cell:
+    """Return the result for a cell that was not run."""
     return Cell(
         **asdict(spec),
         verdict="skipped",
@@ -238,11 +258,11 @@ def skipped_cell(spec: CellSpec, reason: str) -> Cell:
     )
 
 
-def column_name(change: Mapping[str, str | None]) -> str:
-    """A stable name for some settings, safe in a shell and free of slashes."""
+def column_name(settings: Mapping[str, str | None]) -> str:
+    """Return a stable name for a cell's settings, which is safe in a shell and has no slash."""
     parts = (
         f"{name}-unset" if value is None else f"{name}={quote(value, safe=',:', errors='replace')}"
-        for name, value in sorted(change.items())
+        for name, value in sorted(settings.items())
     )
     return "+".join(parts) or SITE_COLUMN
 
@@ -250,16 +270,26 @@ def column_name(change: Mapping[str, str | None]) -> str:
 def cell_id(
     transport: str, allocator: str, peer: str | None, order: str, operation: str, column: str
 ) -> str:
+    """Return a cell's id, such as `mpi/driver+host/after-traffic/send/site`."""
     allocators = f"{allocator}+{peer}" if peer else allocator
     return f"{transport}/{allocators}/{order}/{operation}/{column}"
 
 
-def is_much_slower(one: Bandwidth | None, other: Bandwidth | None) -> bool:
-    return bool(one and other and one.median * _SLOWDOWN < other.median and one.high < other.low)
+def is_much_slower(slow: Bandwidth | None, fast: Bandwidth | None) -> bool:
+    """Whether both were measured, and the first is slower by far more than noise explains."""
+    if not (slow and fast):
+        return False
+    return slow.median * _CLEAR_SLOWDOWN < fast.median and slow.high < fast.low
+
+
+def gpu_transfers_work(cells: Iterable[Cell]) -> bool | None:
+    """Whether all the core GPU cells that reached a transfer pass. None if none reached one."""
+    tested = [cell for cell in cells if cell.on_gpu and cell.core and cell.tested]
+    return not any(cell.failed for cell in tested) if tested else None
 
 
 def name_allocators(cells: Iterable[Cell]) -> str:
-    """`driver-dlsym, cupy and vmm`"""
+    """Return the cells' allocators as a phrase: `driver-dlsym, cupy and vmm`."""
     present = {cell.allocator for cell in cells}
     *most, last = (name for name in ALLOCATORS if name in present)
     return f"{', '.join(most)} and {last}" if most else last

@@ -55,22 +55,26 @@ class Change(Struct, frozen=True):
         return cls(settings, guard=settings[_GUARD_KEY] == _GUARD_ON).without(_GUARD_KEY)
 
 
+#: What the audit concluded about one of the site's own settings.
 Standing: TypeAlias = Literal["needed", "obsolete", "ignored", "harmful", "untested"]
-COMBINATIONS: tuple[Variables, ...] = tuple(
-    {"UCX_MEM_EVENTS": events, "UCX_MEMTYPE_CACHE": cache}
+#: UCX's memory events and its memory type cache, each on and off.
+COMBINATIONS = tuple(
+    Change({"UCX_MEM_EVENTS": events, "UCX_MEMTYPE_CACHE": cache})
     for events in ("yes", "no")
     for cache in ("y", "n")
 )
-#: Brings the old misdetection back on any modern UCX, which shows that the matrix can see it.
-CONTROL: Variables = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
-#: Worth trying on any failure. The first has fewer side effects.
-CACHE_OFF: Variables = {"UCX_MEMTYPE_CACHE": "n"}
-EVENTS_OFF: Variables = {"UCX_MEM_EVENTS": "no"}
+CACHE_AND_EVENTS_ON = COMBINATIONS[0]
+#: The positive control. It makes any modern UCX miss buffers, to show that the matrix can see it.
+CONTROL = Change({"UCX_MEM_CUDA_HOOK_MODE": "reloc"})
+#: These two are worth trying on any failure. The first has fewer side effects.
+CACHE_OFF = Change({"UCX_MEMTYPE_CACHE": "n"})
+EVENTS_OFF = Change({"UCX_MEM_EVENTS": "no"})
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002
-_MOST_SLOWDOWN = 1.2
+#: A fix that slows other jobs by no more than this factor may be the default for all of them.
+_MAX_CHEAP_SLOWDOWN = 1.2
 #: MPICH's switches that make ranks on one host look remote, under each prefix that it reads.
-#: They exist to steer tests, and break programs' idea of a local rank. Intel's only slows them.
+#: They exist for MPI's own tests, and give programs a wrong local rank. Intel's only slows them.
 _TEST_AID = re.compile(
     r"(MPIR_CVAR|MPIR_PARAM|MPICH)_(NO_?LOCAL|(ODD_EVEN|NUM)_CLIQUES|EVEN_ODD_CLIQUES|CLIQUES_BY_BLOCK)"
     "|MVP_NOLOCAL|I_MPI_FABRICS"
@@ -100,17 +104,20 @@ class Confirmation(Struct, kw_only=True):
     p_value: float = 1.0
     #: Where inconclusive: a `--repeat` that would probably settle it.
     repeat_needed: int | None = None
-    #: Whether it is confirmed by seeing the cause come and go, and not by the p-value.
+    #: Whether it is confirmed by seeing the change remove the cause, and not by the p-value.
     witnessed: bool = False
 
     def count(self, changed: bool, *, failed: bool) -> None:
+        """Count one run, made with the candidate change or without it."""
         if changed:
-            self.runs, self.failures = self.runs + 1, self.failures + failed
+            self.runs += 1
+            self.failures += failed
         else:
             self.baseline_runs += 1
             self.baseline_failures += failed
 
     def evidence(self, candidate: str, baseline: str) -> str:
+        """Return the counts and their test as sentences. The arguments name the two sides."""
         counts = (
             f"In confirmation runs, shuffled together, {candidate} failed {self.failures} of "
             f"{self.runs} and {baseline} {self.baseline_failures} of {self.baseline_runs}"
@@ -133,6 +140,7 @@ class Latency(Struct, kw_only=True):
 
     @property
     def ratio(self) -> float:
+        """How many times as long a message takes with the change."""
         return round(self.fix_ns / self.site_ns, 2)
 
 
@@ -167,37 +175,47 @@ class Recommendation(Struct, kw_only=True):
     def is_cheap(self) -> bool:
         """Whether it is known to cost little enough for jobs that do not need it."""
         slowdowns = (self.latency_ratio or inf, 1 / (self.bandwidth_ratio or 1))
-        return max(slowdowns) <= _MOST_SLOWDOWN and not (self.latency and self.latency.in_python)
+        return max(slowdowns) <= _MAX_CHEAP_SLOWDOWN and not (
+            self.latency and self.latency.in_python
+        )
 
     @property
     def variables(self) -> Variables:
+        """The variables to set and to unset, in one dictionary."""
         return {**self.set, **dict.fromkeys(self.unset)}
 
+    @property
+    def change(self) -> Change:
+        """The same variables as a change to run cells with."""
+        return Change(self.variables)
 
-def find_test_aids(change: Mapping[str, str | None]) -> list[str]:
-    """The variables that a change sets, and that no recommendation may."""
-    return [name for name, value in change.items() if value and _TEST_AID.fullmatch(name)]
+
+def find_test_aids(variables: Mapping[str, str | None]) -> list[str]:
+    """Return the names of those variables that are only for tests, and are never recommended."""
+    return [name for name, value in variables.items() if value and _TEST_AID.fullmatch(name)]
 
 
-def verified_fix(change: Variables, reasons: dict[str, str]) -> Recommendation:
+def verified_fix(variables: Variables, reasons: dict[str, str]) -> Recommendation:
+    """Return the recommendation of variables that the search has verified."""
     return Recommendation(
-        set={name: value for name, value in change.items() if value is not None},
-        unset=[name for name, value in change.items() if value is None],
+        set={name: value for name, value in variables.items() if value is not None},
+        unset=[name for name, value in variables.items() if value is None],
         verified=True,
         reasons=reasons,
     )
 
 
-def describe(change: Mapping[str, str | None]) -> str:
-    """A change in words: `UCX_MEMTYPE_CACHE=n, UCX_TLS unset`."""
+def describe(variables: Mapping[str, str | None]) -> str:
+    """Return variables as a phrase: `UCX_MEMTYPE_CACHE=n, UCX_TLS unset`."""
     words = (
-        f"{name} unset" if value is None else f"{name}={value}" for name, value in change.items()
+        f"{name} unset" if value is None else f"{name}={value}" for name, value in variables.items()
     )
     return ", ".join(words) or "the site's settings"
 
 
 def apply_variables(
-    environment: Mapping[str, str], change: Mapping[str, str | None]
+    environment: Mapping[str, str], variables: Mapping[str, str | None]
 ) -> dict[str, str]:
-    """A copy of an environment with a change made."""
-    return {name: value for name, value in {**environment, **change}.items() if value is not None}
+    """Return a copy of an environment with these variables set or unset."""
+    merged = {**environment, **variables}
+    return {name: value for name, value in merged.items() if value is not None}

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from ucxdiag.model.finding import Finding
+from ucxdiag.model.report import GuardOutcome
 from ucxdiag.model.settings import Confirmation, Recommendation, Variables
 from ucxdiag.model.watch import NamedBuffer, RankStack
 from ucxdiag.text import signal_name
@@ -108,6 +109,8 @@ class GuardTrial(Struct, kw_only=True):
     """What `try --guard` found. The guard is an alternative to the recommendation."""
 
     verified: bool
+    #: One of the outcomes that `matrix --guard` has.
+    outcome: GuardOutcome
     summary: str
     #: What goes in front of LD_PRELOAD, and the other changes that it needs.
     library: str

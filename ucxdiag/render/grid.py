@@ -11,7 +11,7 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS, Variables, describe
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
-_COMBINATIONS = {column_name(change): change for change in COMBINATIONS}
+_COMBINATIONS = {column_name(change.variables): change.variables for change in COMBINATIONS}
 _SWITCHES = ("y", "yes", "n", "no")
 #: In the order of the columns: the head's word, and what the legend says after the settings.
 _PURPOSES: dict[Purpose, tuple[str, str]] = {

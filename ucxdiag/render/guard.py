@@ -23,7 +23,7 @@ def with_guard_as_fix(report: Report) -> Report:
 
 def guard_hint(report: Report) -> list[str]:
     dear = wording.is_expensive(report.recommendation)
-    if dear and CACHE_OFF.items() <= report.verified_variables.items() and not report.guard:
+    if dear and Change(report.verified_variables).includes(CACHE_OFF) and not report.guard:
         return ["`matrix --guard` tries a cure that may cost less."]
     return []
 

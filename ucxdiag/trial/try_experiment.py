@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
-from ucxdiag.fix.candidates import REMEDIES, candidates, repairs, together
+from ucxdiag.fix.candidates import REMEDIES, combine_changes, list_repairs, order_candidates
 from ucxdiag.fix.confirmation import repeat_needed, turns_for
+from ucxdiag.fix.guard import GuardComparison, GuardResult, not_tried, try_guard
 from ucxdiag.fix.search import Score, find_fix
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Confirmation, Variables
+from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Confirmation, Variables
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.trial import SettingsTally, Trial
+from ucxdiag.model.trial import GuardTrial, SettingsTally, Trial
 from ucxdiag.native import preloading
 from ucxdiag.process.delivery import PRELOAD, rank_programs
 from ucxdiag.trial.output import names_a_cause
@@ -22,7 +24,6 @@ from ucxdiag.trial.try_findings import (
     MISDETECT,
     Observations,
     failing_trial,
-    guard_trial,
     own_fault_trial,
     passing_trial,
     unrepeatable_trial,
@@ -38,18 +39,19 @@ _OWN_FAULTS = ("bad-buffer", "send-deadlock")
 
 
 class SettingsExperiment:
-    """To the search for a fix, the command is a subject with one failure."""
+    """To the search for a fix, the command is a workload with one failure."""
 
-    at_once = False
+    allows_parallel_runs = False
 
     def __init__(
         self, program: Program, varied: Sequence[Variables], repeat: int, *, guard: bool = False
     ) -> None:
-        self._program, self._varied = program, varied
-        self._guard: Variables | None = {PRELOAD: preloading("guard", None)} if guard else None
-        self._repeat, self.turns = repeat, turns_for(repeat)
+        self._program, self._varied = program, list(map(Change, varied))
+        #: The guard's library, if the guard is to be tried.
+        self._guard_path = preloading("guard", None) if guard else None
+        self._repeat, self.runs_per_side = repeat, turns_for(repeat)
         self._baseline = SettingsTally(settings={})
-        self._tallies = {frozenset[tuple[str, str | None]](): self._baseline}
+        self._tallies = {Change(): self._baseline}
         #: The run that shows most of how the command fails as it is, and whether it was cured.
         self._telling: tuple[Run, bool] | None = None
 
@@ -62,8 +64,9 @@ class SettingsExperiment:
             run, cured = self._telling
             trial.buffers = diagnose(run.recording, failed=bool(run.failure), cured=cured).buffers
             trial.stacks = rank_stacks(run.recording) if run.ending.status is None else []
-        if self._guard:
-            trial.guard = guard_trial(trial, self._guard)
+        if self._guard_path and not trial.guard:
+            reason = "no failure was shown to come from UCX's memory type cache"
+            trial.guard = self._report_guard(not_tried(reason))
         return trial
 
     async def _conclude(self) -> Trial:
@@ -73,13 +76,13 @@ class SettingsExperiment:
         await self._look_closer()
         if self._was_seen(*_OWN_FAULTS):
             for change in self._varied:
-                await self.screen(change)
+                await self.score(change)
             return own_fault_trial(command, list(self._tallies.values()))
         ucx = (await take_inventory(os.environ)).host.ucx
         own = assignments(command)
         site = site_settings(ucx, os.environ, own)
-        found = await find_fix(self, await self._candidates(site), witnessed=self._witnessed)
-        await self._try_the_guard(found.change if found else None)
+        found = await find_fix(self, await self._candidates(site))
+        guard = await self._try_guard(found.change if found else None)
         seen = Observations(
             tallies=list(self._tallies.values()),
             tested=self._tally(found.change) if found else None,
@@ -89,14 +92,16 @@ class SettingsExperiment:
             pmls=self._program.pmls,
             watched=bool(self._telling and self._telling[0].recording.is_whole),
         )
-        return failing_trial(command, seen)
+        trial = failing_trial(command, seen)
+        trial.guard = guard and self._report_guard(guard)
+        return trial
 
     async def _fails_as_it_is(self) -> bool:
-        await self.screen({})
+        await self.score(Change())
         if self._baseline.failures:
             return True
         for change in [*COMBINATIONS, *self._varied]:
-            await self.screen(change)
+            await self.score(change)
         if any(tally.failures for tally in self._tallies.values()):
             for _ in range(_SECOND_LOOKS):
                 if not await self._program.passes(self._baseline):
@@ -150,67 +155,100 @@ class SettingsExperiment:
                     self._telling = run, False
                 return
 
-    async def _candidates(self, site: dict[str, Setting]) -> Iterable[Variables]:
+    async def _candidates(self, site: dict[str, Setting]) -> Iterable[Change]:
         """Undoing a harmful setting comes first, since it leaves fewer settings than adding one."""
         causes = [reading.id for reading in self._baseline.findings]
         remedies = [
             remedy
             for cause in causes
             for remedy in REMEDIES.get(cause, ())
-            if all(value is not None or name in site for name, value in remedy.items())
+            if all(value is not None or name in site for name, value in remedy.variables.items())
         ]
-        own = repairs(site.values())
+        own = list_repairs(site.values())
         singles = [*own, CACHE_OFF, *self._varied, *remedies, *COMBINATIONS]
         # Where the cause was not seen, all of these are shown, and they tell it.
         for change in self._varied if self._was_seen(MISDETECT) else singles:
-            await self.screen(change)
+            await self.score(change)
         if "UCX_TLS" not in site and set(causes) & set(LOOKALIKES):
             # Another host's login scripts may set one that cannot be seen from here.
-            singles.append({"UCX_TLS": None})
-        return candidates(singles, together(own), {})
+            singles.append(Change({"UCX_TLS": None}))
+        return order_candidates(singles, combine_changes(own), Change())
 
-    async def _try_the_guard(self, cure: Variables | None) -> None:
-        """In place of the cure's cache settings, or where a script keeps those from working."""
-        cache_matters = cure.keys() & CACHE_SETTINGS if cure else self._was_seen(MISDETECT)
-        if self._guard and cache_matters:
-            rest = {
-                name: value for name, value in (cure or {}).items() if name not in CACHE_SETTINGS
-            }
-            await find_fix(self, [rest | self._guard], [*rest, PRELOAD], witnessed=self._witnessed)
+    async def _try_guard(self, cure: Change | None) -> GuardResult | None:
+        """Try the guard in place of the cure's cache settings, if it was asked for and may help.
 
-    def _witnessed(self, change: Variables) -> bool:
+        It is also tried where a missed buffer has no cure, as when a script overrides the settings.
+        """
+        replaced = [name for name in cure.variables if name in CACHE_SETTINGS] if cure else []
+        may_help = bool(replaced) if cure else self._was_seen(MISDETECT)
+        if not (self._guard_path and may_help):
+            return None
+        return await try_guard(_CommandTest(self), cure or Change(), replaced)
+
+    def _report_guard(self, result: GuardResult) -> GuardTrial:
+        return GuardTrial(
+            verified=result.outcome == "proved",
+            outcome=result.outcome,
+            summary=result.summary,
+            library=self._guard_path or "",
+            settings=result.change.variables,
+        )
+
+    def saw_cause_removed(self, change: Change) -> bool:
         """Whether the command was seen to die of a missed buffer, and to miss none when changed."""
         first, *later = self._program.runs_with({})
         # In the first run, ranks on other hosts may have been out of sight.
         control = [first, *later] if first.recording.is_whole or not first.failure else later
         # A miss can come and go, so the change must be one that is known to prevent it.
-        asks_the_driver = any(
-            cure.items() <= change.items() for cure in (CACHE_OFF, self._guard) if cure
-        )
+        asks_the_driver = bool(change.guard) or change.includes(CACHE_OFF)
+        variables = self._variables(change)
         return (
             asks_the_driver
             and self._was_seen(MISDETECT)
             and all(run.failure and died_of_misdetection(run.recording) for run in control)
-            and all(_passed_with_no_miss(run, change) for run in self._program.runs_with(change))
+            and all(
+                _passed_with_no_miss(run, variables) for run in self._program.runs_with(variables)
+            )
         )
 
-    async def screen(self, change: Variables) -> Score:
+    async def score(self, change: Change) -> Score:
         tally = self._tally(change)
         while tally.runs < self._repeat:
             await self._program.passes(tally)
         return Score({} if tally.failures else {"the command": None})
 
-    async def passes(self, change: Variables, failure: Hashable, *, changed: bool) -> bool:
-        return await self._program.passes(self._tally(change if changed else {}), note_pml=True)
+    async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+        return await self._program.passes(
+            self._tally(change if changed else Change()), note_pml=True
+        )
 
-    def note(self, change: Variables, confirmation: Confirmation) -> None:
+    def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
         self._tally(change).confirmation = confirmation
         if confirmation.verdict == "inconclusive":
             confirmation.repeat_needed = repeat_needed(self._repeat, self._baseline.rate)
 
-    def _tally(self, change: Variables) -> SettingsTally:
-        new = SettingsTally(settings=dict(change))
-        return self._tallies.setdefault(frozenset(change.items()), new)
+    def _tally(self, change: Change) -> SettingsTally:
+        return self._tallies.setdefault(change, SettingsTally(settings=self._variables(change)))
+
+    def _variables(self, change: Change) -> Variables:
+        """Return the variables that make a change. The guard goes at the front of LD_PRELOAD."""
+        if not change.guard:
+            return dict(change.variables)
+        return {**change.variables, PRELOAD: preloading("guard", change.variables.get(PRELOAD))}
+
+
+class _CommandTest(NamedTuple):
+    """The `GuardTest` of `try`. The command has one failure, which the guard cures or does not."""
+
+    workload: SettingsExperiment
+    location: str = ""
+    needs_confirmation: bool = True
+
+    async def compare_with_fix(self, change: Change) -> GuardComparison:
+        return GuardComparison()
+
+    async def guard_adds_cure(self, change: Change) -> bool:
+        return bool((await self.workload.score(change)).cured)
 
 
 def _passed_with_no_miss(run: Run, change: Variables) -> bool:

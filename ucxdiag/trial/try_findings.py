@@ -10,11 +10,17 @@ from msgspec.structs import replace
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import Recommendation, Variables, describe, find_test_aids, verified_fix
+from ucxdiag.model.settings import (
+    Change,
+    Recommendation,
+    Variables,
+    describe,
+    find_test_aids,
+    verified_fix,
+)
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.tls import allows_cuda_copy
-from ucxdiag.model.trial import GuardTrial, SettingsTally, Trial
-from ucxdiag.process.delivery import PRELOAD
+from ucxdiag.model.trial import SettingsTally, Trial
 from ucxdiag.text import some
 from ucxdiag.trial.output import inconclusive, names_a_cause
 from ucxdiag.trial.own_settings import Assignment
@@ -110,24 +116,6 @@ def _hidden_deadlock(baseline: SettingsTally, passing: list[SettingsTally]) -> l
     sure = baseline.findings[0].id == "send-deadlock"
     summary = "The setting hides the program's deadlock, and does not cure it." if sure else None
     return [finding("cure-hides-deadlock", summary=summary, evidence=evidence)] if evidence else []
-
-
-def guard_trial(trial: Trial, guard: Variables) -> GuardTrial:
-    library = guard[PRELOAD] or ""
-    tally = next((one for one in trial.runs if one.settings.get(PRELOAD) == library), None)
-    if tally is None:
-        why = "no failure was shown to come from UCX's memory type cache"
-        return GuardTrial(
-            verified=False, summary=f"The guard was not tried: {why}.", library=library
-        )
-    verified = bool(tally.confirmation and tally.confirmation.verdict == "confirmed")
-    outcome = "cures it" if verified else "does not cure it" if tally.failures else "is unproved"
-    return GuardTrial(
-        verified=verified,
-        summary=f"The guard {outcome} on this stack ({tally.score} failed).",
-        library=library,
-        settings={name: value for name, value in tally.settings.items() if name != PRELOAD},
-    )
 
 
 def failing_trial(command: list[str], seen: Observations) -> Trial:
@@ -258,7 +246,7 @@ def cured_causes(
     read = {reading.id: reading for reading in readings}
     named = [reading.id for reading in readings if names_a_cause(reading)]
     looks_misdetected = bool(set(named) & set(LOOKALIKES))
-    kinds = [kind for kind in named if cure in REMEDIES.get(kind, ())]
+    kinds = [kind for kind in named if Change(cure) in REMEDIES.get(kind, ())]
     if (
         _restores_cuda_copy(cure, site, looks_misdetected)
         and "transport-unavailable" not in named[:1]

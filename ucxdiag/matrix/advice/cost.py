@@ -1,7 +1,8 @@
-"""What a fix costs the jobs that do not need it, and so who should get it."""
+"""What a fix costs the jobs that do not need it, and therefore who should get it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import dataclasses
+from collections.abc import Awaitable
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -9,38 +10,88 @@ from msgspec.structs import replace
 from ucxdiag.axes import TRANSPORTS
 from ucxdiag.axes.presets import SUREST_ORDER
 from ucxdiag.cluster.hub import RankLost
-from ucxdiag.matrix.layout import Case, Column, spec_of
-from ucxdiag.matrix.pair import PairRunner, Rules
+from ucxdiag.findings.coverage import deciding_cells, gives_answer
+from ucxdiag.matrix.columns import ColumnRunner
+from ucxdiag.matrix.layout import Case, Column, make_spec
+from ucxdiag.matrix.pair import PairRunner, RunContext
 from ucxdiag.model.cell import Cell, Ranks
-from ucxdiag.model.settings import Latency, Recommendation, Variables
+from ucxdiag.model.report import SiteMpi
+from ucxdiag.model.settings import Change, Latency, Recommendation
 
-#: Each side's median run counts. Two that agree this well are enough, or else a third is made.
+#: Two timings of one side that agree within this factor are enough. Otherwise a third is made.
 _AGREEMENT = 1.15
 
 
-def where_to_measure(rules: Rules, pairs: Iterable[Ranks]) -> Ranks | None:
-    """Within a host if possible, where no network hides the cost.
+class LatencyMeter:
+    """Times small host messages with a change and without, in the background.
 
-    Two ranks on a single core would only time the scheduler.
+    The search starts it on each likely fix, so that the timing overlaps with the confirmation.
     """
-    near, far = [], []
+
+    def __init__(self, columns: ColumnRunner, default_path: SiteMpi | None) -> None:
+        self._columns = columns
+        self._also_off_ucx = default_path is not None and default_path.uses_ucx is False
+        self._latest: tuple[Change, asyncio.Future[Latency | None]] | None = None
+
+    def measure(self, change: Change) -> Awaitable[Latency | None]:
+        """Start timing a change, unless that is under way, and abandon any other change's timing.
+
+        The result is the worst over UCX and MPI's default path, or None if neither can be timed.
+        """
+        if not self._latest or self._latest[0] != change:
+            self.close()
+            self._latest = change, asyncio.ensure_future(self._measure_worst(change))
+        return self._latest[1]
+
+    def close(self) -> None:
+        """Abandon a timing that is still under way."""
+        if self._latest:
+            self._latest[1].cancel()
+
+    async def _measure_worst(self, change: Change) -> Latency | None:
+        context, site = self._columns.context, self._columns.results.site_column.values()
+        if not (ranks := _choose_pair(context, self._columns.pairs)):
+            return None
+        latencies = []
+        if gives_answer(site):
+            transport = next(cell.transport for cell in deciding_cells(site) if cell.tested)
+            latencies.append(await _measure_latency(context, ranks, transport, change))
+        if self._also_off_ucx:
+            unforced = dataclasses.replace(context, require_ucx=False)
+            latencies.append(await _measure_latency(unforced, ranks, "mpi", change))
+        return max(filter(None, latencies), key=lambda latency: latency.ratio, default=None)
+
+
+def with_cost(fix: Recommendation, latency: Latency | None) -> Recommendation:
+    """Return a fix with its measured cost. An expensive one that few jobs need is made opt-in."""
+    fix = replace(fix, latency=latency, latency_ratio=latency.ratio if latency else None)
+    only_edges = fix.variables.keys() <= set(fix.edge_only)
+    return replace(fix, scope="affected-jobs" if only_edges and not fix.is_cheap else "site")
+
+
+def _choose_pair(context: RunContext, pairs: list[Ranks]) -> Ranks | None:
+    """Prefer a pair within a host, where no network hides the cost.
+
+    A pair that shares a single core is never chosen, because it would only time the scheduler.
+    """
+    within, across = [], []
     for ranks in pairs:
-        first, second = (rules.hub.surveys[rank] for rank in ranks)
-        if rules.hub.lost.keys().isdisjoint(ranks):
+        first, second = (context.hub.surveys[rank] for rank in ranks)
+        if context.hub.lost.keys().isdisjoint(ranks):
             if first.host.name != second.host.name:
-                far.append(ranks)
+                across.append(ranks)
             elif len({*first.cpus, *second.cpus}) > 1:
-                near.append(ranks)
-    return next(iter(near + far), None)
+                within.append(ranks)
+    return next(iter(within + across), None)
 
 
-async def measure_latency(
-    rules: Rules, ranks: Ranks, transport: str, change: Variables
+async def _measure_latency(
+    context: RunContext, ranks: Ranks, transport: str, change: Change
 ) -> Latency | None:
-    """Fresh pairs without and with the change, timed in turn. None where either cannot be timed."""
-    runner = PairRunner(rules, ranks, record=lambda _: None, finished={})
+    """Time fresh pairs without the change and with it, in turn, and take each side's median."""
+    runner = PairRunner(context, ranks, record=lambda _: None, finished={})
     case = Case(transport, "host", None, SUREST_ORDER, "latency")
-    specs = [spec_of(case, Column(one, "fix"), one) for one in ({}, change)]
+    specs = [make_spec(case, Column(side, "fix"), side) for side in (Change(), change)]
     cells: list[Cell] = []
     for rounds in (2, 1):
         try:
@@ -50,34 +101,12 @@ async def measure_latency(
         times = [cell.latency_ns for cell in cells if cell.verdict == "pass" and cell.latency_ns]
         if len(times) < len(cells):
             return None
-        if all(max(side) <= _AGREEMENT * min(side) for side in (times[::2], times[1::2])):
+        site_times, fix_times = times[::2], times[1::2]
+        if all(max(side) <= _AGREEMENT * min(side) for side in (site_times, fix_times)):
             break
-    site_ns, fix_ns = median_low(times[::2]), median_low(times[1::2])
-    path, in_python = cells[-1].path or transport, not TRANSPORTS[transport].timed_in_c
-    return Latency(site_ns=site_ns, fix_ns=fix_ns, path=path, in_python=in_python)
-
-
-class Timings:
-    """Times the likeliest fix while it is still being confirmed, to overlap their start-ups."""
-
-    def __init__(self, measure: Callable[[Variables], Awaitable[list[Latency | None]]]) -> None:
-        self._measure = measure
-        self._latest: tuple[Variables, asyncio.Future[list[Latency | None]]] | None = None
-
-    def of(self, change: Variables) -> Awaitable[list[Latency | None]]:
-        if not self._latest or self._latest[0] != change:
-            self.close()
-            self._latest = change, asyncio.ensure_future(self._measure(change))
-        return self._latest[1]
-
-    def close(self) -> None:
-        if self._latest:
-            self._latest[1].cancel()
-
-
-def priced(fix: Recommendation, measured: Iterable[Latency | None]) -> Recommendation:
-    """With the worst of the costs that were measured, and the scope that follows from it."""
-    latency = max(filter(None, measured), key=lambda one: one.ratio, default=None)
-    fix = replace(fix, latency=latency, latency_ratio=latency.ratio if latency else None)
-    only_for_a_few = fix.variables.keys() <= set(fix.edge_only)
-    return replace(fix, scope="affected-jobs" if only_for_a_few and not fix.is_cheap else "site")
+    return Latency(
+        site_ns=median_low(site_times),
+        fix_ns=median_low(fix_times),
+        path=cells[-1].path or transport,
+        in_python=not TRANSPORTS[transport].timed_in_c,
+    )

@@ -1,188 +1,226 @@
-"""The site's cells, as something for the search to find a fix for."""
+"""The site's cells as a workload for the search: running them under a change, and scoring it."""
 
 import asyncio
-from collections.abc import Callable, Collection, Hashable
-from typing import Any, cast
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import cast
+
+from msgspec.structs import replace
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.fix.candidates import REMEDIES
-from ucxdiag.fix.comparison import Effect, Key, Outcomes, compare
-from ucxdiag.fix.confirmation import MIN_TURNS
+from ucxdiag.fix.comparison import ColumnCells, Effect, bandwidth_ratio, compare_columns
+from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
 from ucxdiag.fix.search import Score
-from ucxdiag.matrix.attempts import CROWDING
-from ucxdiag.matrix.columns import Columns
-from ucxdiag.matrix.layout import Case, Column
-from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, column_name, is_much_slower
+from ucxdiag.matrix.attempts import CONTENTION_VERDICTS
+from ucxdiag.matrix.columns import ColumnRunner
+from ucxdiag.matrix.layout import SITE, Case, Column
+from ucxdiag.model.cell import Cell, CellKey, Purpose, is_much_slower
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Confirmation, Variables
+from ucxdiag.model.settings import Change, Confirmation, Recommendation, verified_fix
 
-_MOST_LOOKS = 4 * MIN_TURNS
-#: A better route that is not this much faster is no fix.
-_LEAST_GAIN = 1.2
+#: How often a cell that a cure seems to break is run before the blame stands.
+_MAX_RUNS_OF_BROKEN_CELL = 4 * MIN_RUNS_PER_SIDE
+#: A change that gives a better route counts as a fix only if it is this much faster.
+_MIN_SPEED_UP = 1.2
 
 
-def _kind(cell: Cell) -> Hashable:
-    """In a sweep, one pair stands for all that fail a case for one cause.
+class SiteCells:
+    """The `Workload` of `matrix`. The plan's known failures are left out of it."""
 
-    Where the failure shows its mechanism, one start-up order stands for the others too, and
-    NIXL's refusal of a buffer for either direction.
+    runs_per_side, allows_parallel_runs = MIN_RUNS_PER_SIDE, True
+
+    def __init__(
+        self,
+        columns: ColumnRunner,
+        plan: Plan,
+        incurable: Collection[str] = (),
+        start_up_case: Case | None = None,
+        on_confirming: Callable[[Change], object] = lambda change: None,
+    ) -> None:
+        """The search does not go on for the sake of failures whose finding id is `incurable`.
+
+        `on_confirming` is called with each change that reaches its confirmation runs.
+        """
+        self.columns = columns
+        #: On a site where nothing starts, the one case on which changes are tried.
+        self.start_up_case = start_up_case
+        self._plan, self._incurable, self._on_confirming = plan, incurable, on_confirming
+        #: By change, transport and operation: whether leaving the software route was faster.
+        self._speed_checks: dict[tuple[Change, str, str], asyncio.Future[bool]] = {}
+        self._confirmations: list[tuple[Change, Confirmation]] = []
+
+    @property
+    def baseline(self) -> ColumnCells:
+        """The cells with the site's settings, as they stand after all their runs so far."""
+        return self.without_known_failures(self.columns.results.site_column)
+
+    @property
+    def has_failures(self) -> bool:
+        """Whether any cell has failed with the site's settings, even once."""
+        return any(cell.failures for cell in self.baseline.values())
+
+    @property
+    def slow(self) -> list[Cell]:
+        """The cells that take a slow route with the site's settings."""
+        return [cell for cell in self.baseline.values() if cell.has_slow_route]
+
+    @property
+    def speed_remedies(self) -> list[Change]:
+        """The changes that might help the slow cells, other than those that the site has made."""
+        remedies = REMEDIES["slow-path"] if self.slow else []
+        return list(filter(None, map(self.columns.without_site_values, remedies)))
+
+    def without_known_failures(self, cells: ColumnCells) -> ColumnCells:
+        """Return a column without the failures that the plan accepts."""
+        return {key: cell for key, cell in cells.items() if not self._plan.excuse_for(cell)}
+
+    async def run(self, change: Change, purpose: Purpose = "fix") -> ColumnCells:
+        """Return the cells under a change, running those that have not been run yet."""
+        cases = [self.start_up_case] if self.start_up_case else None
+        return await self.columns.run(Column(change, purpose), cases)
+
+    async def effect(self, change: Change, purpose: Purpose = "fix") -> Effect:
+        """Run the cells under a change, and compare them with the baseline."""
+        after = await self.run(change, purpose)
+        effect = compare_columns(self.baseline, after)
+        sped_up = [cell for cell in effect.sped_up if not self._was_timed_no_faster(change, cell)]
+        return effect._replace(sped_up=sped_up)
+
+    async def helps(self, change: Change, cell: Cell) -> bool:
+        """Whether a change cures or speeds up this cell. No other cell is run."""
+        case = next(case for case in self.columns.layout.cases if case.name == cell.case)
+        after = await self.columns.run(Column(change, "fix"), [case], [cell.pair])
+        return compare_columns({cell.key: cell}, after).improves
+
+    async def recommend(self, change: Change, reasons: dict[str, str]) -> Recommendation:
+        """Return a verified change as a recommendation, with the cells that it helps and leaves."""
+        after, effect = await self.run(change), await self.effect(change)
+        site = self.baseline
+        return replace(
+            verified_fix(self.columns.without_site_values(change).variables, reasons),
+            fixes=_ids(effect.cured),
+            remaining=_ids(effect.remaining),
+            sped_up=_ids(cell for cell in effect.sped_up if cell.has_slow_route),
+            still_slow=_ids(
+                site[key] for key, cell in after.items() if cell.has_slow_route and key in site
+            ),
+            bandwidth_ratio=bandwidth_ratio(site, after),
+        )
+
+    async def score(self, change: Change) -> Score:
+        """Run the cells under a change, and say which failures and slow routes it cures."""
+        effect = await self.effect(change)
+        while effect.cured and effect.broken and await self._recheck(change, effect.broken[0]):
+            effect = await self.effect(change)
+        faster = [cell for cell in effect.sped_up if OPERATIONS[cell.operation].timing]
+        samples = {_failure_kind(cell): cell for cell in reversed(effect.cured + faster)}
+        # Core cells decide who gets the fix, so they are confirmed apart from edge cells.
+        causes: dict[Hashable, object] = {
+            cell.key: (cell.finding, cell.core) for cell in samples.values()
+        }
+        left = [cell for cell in effect.remaining if not cell.intermittent]
+        has_speed_remedies = all(map(change.includes, self.speed_remedies))
+        speeds_up_all = len(effect.sped_up) >= len(self.slow)
+        return Score(
+            cured={} if effect.broken else causes,
+            shortfall=(sum(cell.core for cell in left), len(left), -len(effect.sped_up)),
+            complete=all(cell.finding in self._incurable for cell in left)
+            and (has_speed_remedies or speeds_up_all),
+        )
+
+    async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
+        """Run one cell again on fresh processes, and return whether it was free of its fault."""
+        self._on_confirming(self.columns.without_site_values(change))
+        key, column, results = cast(CellKey, failure), Column(change, "fix"), self.columns.results
+        before, after = results.site_column[key], results.column(column.name)[key]
+        rerun = self.columns.rerun(column if changed else SITE, key)
+        if changed and before.has_slow_route:
+            run, is_faster = await asyncio.gather(rerun, self._check_speed(change, before))
+            passed = run is not None and run.verdict == "pass"
+            return bool(is_faster and passed and run and run.route and not run.has_slow_route)
+        run = await rerun
+        if run is None or run.verdict == "skipped":
+            # It shows neither the failure nor the cure, so it counts against the candidate.
+            return not changed
+        if before.has_slow_route:
+            return not run.has_slow_route
+        if not before.failed:  # The cell's fault is its low bandwidth.
+            if changed:
+                return is_much_slower(before.bandwidth, run.bandwidth)
+            return not is_much_slower(run.bandwidth, after.bandwidth)
+        # These runs compete for the host, and a new failure that this explains is no recurrence.
+        from_contention = run.verdict in CONTENTION_VERDICTS and run.verdict != before.verdict
+        return not run.failed or (from_contention and not changed)
+
+    def saw_cause_removed(self, change: Change) -> bool:
+        """Return False. Cells are cheap to run, so they always get the full confirmation."""
+        return False
+
+    def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
+        """Keep the result of one group of failures' confirmation runs."""
+        self._confirmations.append((change, confirmation))
+
+    def confirmation_of(self, change: Change) -> Confirmation:
+        """Return the sum of the confirmations that a change passed, with the weakest p-value."""
+        parts = [
+            part
+            for confirmed_change, part in self._confirmations
+            if confirmed_change == change and part.verdict == "confirmed"
+        ]
+        return Confirmation(
+            verdict="confirmed",
+            runs=sum(part.runs for part in parts),
+            baseline_runs=sum(part.baseline_runs for part in parts),
+            baseline_failures=sum(part.baseline_failures for part in parts),
+            p_value=max(part.p_value for part in parts),
+        )
+
+    async def _recheck(self, change: Change, broken: Cell) -> bool:
+        """Run a cell that a cure seems to break some more, with the cure and without.
+
+        If its failure is intermittent, it will fail without the cure too. Returns False, and runs
+        nothing, once the matter is settled.
+        """
+        column = Column(change, "fix")
+        cell = self.columns.results.column(column.name)[broken.key]
+        always_fails = cell.failures == cell.runs and cell.runs > MIN_RUNS_PER_SIDE
+        if cell.verdict == "skipped" or always_fails or cell.runs > _MAX_RUNS_OF_BROKEN_CELL:
+            return False
+        sides = [SITE, column] * MIN_RUNS_PER_SIDE
+        return all(await asyncio.gather(*(self.columns.rerun(side, broken.key) for side in sides)))
+
+    async def _check_speed(self, change: Change, cell: Cell) -> bool:
+        """Whether a better route is really faster. One cell of each operation is timed to see."""
+
+        async def time_both_sides() -> bool:
+            sides = SITE, Column(change, "fix")
+            runs = await asyncio.gather(
+                *(self.columns.rerun(side, cell.key, timed=True) for side in sides)
+            )
+            before, after = (run and run.bandwidth for run in runs)
+            return bool(before and after and after.median > _MIN_SPEED_UP * before.median)
+
+        key = change, cell.transport, cell.operation
+        if key not in self._speed_checks:
+            self._speed_checks[key] = asyncio.ensure_future(time_both_sides())
+        return await self._speed_checks[key]
+
+    def _was_timed_no_faster(self, change: Change, cell: Cell) -> bool:
+        check = self._speed_checks.get((change, cell.transport, cell.operation))
+        return bool(cell.has_slow_route and check and check.done() and not check.result())
+
+
+def _failure_kind(cell: Cell) -> Hashable:
+    """Return a key that is equal for cells of which only one needs to be confirmed.
+
+    In a sweep, one pair stands for all that fail a case for one cause. Where a single run shows
+    the cause, one start-up order stands for the others too. NIXL refuses a buffer before any
+    transfer, so there one operation stands for the others as well.
     """
     order = None if cell.shows_its_cause or cell.has_slow_route else cell.order
     operation = None if cell.refused_by_nixl else cell.operation
     return cell.transport, cell.allocators, order, operation, cell.finding
 
 
-class SiteCells:
-    turns, at_once = MIN_TURNS, True
-
-    def __init__(
-        self,
-        columns: Columns,
-        plan: Plan,
-        incurable: Collection[str],
-        confirming: Callable[[Variables], object] = lambda change: None,
-    ) -> None:
-        """The search does not go on for the sake of failures whose finding is `incurable`."""
-        self._confirming = confirming
-        self._columns, self._plan, self._incurable = columns, plan, incurable
-        #: The cases on which changes are tried; None for all.
-        self.cases: list[Case] | None = None
-        #: By column, transport and operation: whether leaving the software route made it faster.
-        self._gains: dict[tuple[str, str, str], asyncio.Future[bool]] = {}
-        self._confirmations: list[tuple[Variables, Confirmation]] = []
-
-    @property
-    def as_set(self) -> Outcomes:
-        return self.counting(self._columns.results.column(SITE_COLUMN))
-
-    @property
-    def crawling(self) -> list[Cell]:
-        return [cell for cell in self.as_set.values() if cell.has_slow_route]
-
-    @property
-    def speed_remedies(self) -> list[Variables]:
-        """Those that the site's slow cells call for, and that it has not set already."""
-        remedies = map(self._columns.changed, REMEDIES["slow-path"]) if self.crawling else ()
-        return list(filter(None, remedies))
-
-    def counting(self, cells: Outcomes) -> Outcomes:
-        """All but the plan's known failures."""
-        return {key: cell for key, cell in cells.items() if not self._plan.excuse_for(cell)}
-
-    async def under(self, change: Variables, purpose: Purpose = "fix") -> Outcomes:
-        return await self._columns.run(Column(change, purpose), self.cases)
-
-    async def effect(self, change: Variables, purpose: Purpose = "fix") -> Effect:
-        after = await self.under(change, purpose)
-        effect = compare(self.as_set, after)
-        real = [one for one in effect.sped_up if self._may_gain(change, one)]
-        return effect._replace(sped_up=real)
-
-    def ids_of(self, effect: Effect, after: Outcomes) -> dict[str, Any]:
-        """A Recommendation's lists of cells."""
-        site = self.as_set
-        lists = {
-            "fixes": effect.cured,
-            "remaining": effect.remaining,
-            "sped_up": [cell for cell in effect.sped_up if cell.has_slow_route],
-            "still_slow": [
-                site[key] for key, cell in after.items() if cell.has_slow_route and key in site
-            ],
-        }
-        return {name: list(dict.fromkeys(one.id for one in few)) for name, few in lists.items()}
-
-    async def helps(self, change: Variables, cell: Cell) -> bool:
-        """Whether it cures or speeds up this one cell."""
-        case = next(one for one in self._columns.layout.cases if one.name == cell.case)
-        after = await self._columns.run(Column(change, "fix"), [case], [cell.key[0]])
-        return compare({cell.key: cell}, after).improves
-
-    def _may_gain(self, change: Variables, cell: Cell) -> bool:
-        gain = self._gains.get((column_name(change), cell.transport, cell.operation))
-        return not (cell.has_slow_route and gain and gain.done()) or gain.result()
-
-    async def _gains_speed(self, change: Variables, cell: Cell) -> bool:
-        """A route is only UCX's word. One cell of each operation is timed without and with."""
-
-        async def timed() -> bool:
-            sides = (Column(one, "fix") for one in ({}, change))
-            runs = await asyncio.gather(
-                *(self._columns.rerun(one, cell.key, timed=True) for one in sides)
-            )
-            before, after = (run and run.bandwidth for run in runs)
-            return bool(before and after and after.median > _LEAST_GAIN * before.median)
-
-        name = column_name(change), cell.transport, cell.operation
-        if name not in self._gains:
-            self._gains[name] = asyncio.ensure_future(timed())
-        return await self._gains[name]
-
-    async def screen(self, change: Variables) -> Score:
-        effect = await self.effect(change)
-        while effect.cured and effect.broken and await self._look_again(change, effect.broken[0]):
-            effect = await self.effect(change)
-        faster = [one for one in effect.sped_up if OPERATIONS[one.operation].timing]
-        cured = {_kind(one): one for one in reversed(effect.cured + faster)}
-        left = [cell for cell in effect.remaining if not cell.intermittent]
-        # A core cell decides who gets the fix, so edge cells' runs are no proof of it.
-        causes: dict[Hashable, object] = {
-            one.key: (one.finding, one.core) for one in cured.values()
-        }
-        tried_for_speed = all(one.items() <= change.items() for one in self.speed_remedies)
-        return Score(
-            cured={} if effect.broken else causes,
-            shortfall=(sum(cell.core for cell in left), len(left), -len(effect.sped_up)),
-            complete=all(cell.finding in self._incurable for cell in left)
-            and (tried_for_speed or not self.crawling or len(effect.sped_up) >= len(self.crawling)),
-        )
-
-    async def _look_again(self, change: Variables, broken: Cell) -> bool:
-        """More runs of a cell that a cure seems to break, unless there have been enough.
-
-        Its failure may be one that comes and goes, and then it fails without the cure too.
-        """
-        changed = self._columns.results.column(column_name(change))[broken.key]
-        plain = changed.verdict == "skipped" or changed.failures == changed.runs > MIN_TURNS
-        if plain or changed.runs > _MOST_LOOKS:
-            return False
-        sides = [Column(one, "fix") for one in ({}, change) * MIN_TURNS]
-        return all(await asyncio.gather(*(self._columns.rerun(one, broken.key) for one in sides)))
-
-    async def passes(self, change: Variables, failure: Hashable, *, changed: bool) -> bool:
-        self._confirming(self._columns.changed(change))
-        key = cast(Key, failure)
-        columns = (self._columns.results.column(column_name(one)) for one in ({}, change))
-        before, after = (column[key] for column in columns)
-        rerun = self._columns.rerun(Column(change if changed else {}, "fix"), key)
-        if changed and before.has_slow_route:
-            run, gains = await asyncio.gather(rerun, self._gains_speed(change, before))
-            return bool(
-                gains and run and run.verdict == "pass" and run.route and not run.has_slow_route
-            )
-        run = await rerun
-        if run is None or run.verdict == "skipped":  # It shows neither the failure nor the cure.
-            return not changed
-        if before.has_slow_route:
-            return not run.has_slow_route
-        if not before.failed:  # Its failure is to be slow.
-            if changed:
-                return is_much_slower(before.bandwidth, run.bandwidth)
-            return not is_much_slower(run.bandwidth, after.bandwidth)
-        # The runs crowd each other, and what that alone can cause is not the failure recurring.
-        stray = not changed and run.verdict in CROWDING and run.verdict != before.verdict
-        return stray or not run.failed
-
-    def note(self, change: Variables, confirmation: Confirmation) -> None:
-        self._confirmations.append((change, confirmation))
-
-    def confirmation_of(self, change: Variables) -> Confirmation:
-        """The confirmations that a change passed, added up, with the weakest one's p-value."""
-        parts = [one for key, one in self._confirmations if key == change]
-        parts = [one for one in parts if one.verdict == "confirmed"]
-        return Confirmation(
-            verdict="confirmed",
-            runs=sum(one.runs for one in parts),
-            baseline_runs=sum(one.baseline_runs for one in parts),
-            baseline_failures=sum(one.baseline_failures for one in parts),
-            p_value=max(one.p_value for one in parts),
-        )
+def _ids(cells: Iterable[Cell]) -> list[str]:
+    return list(dict.fromkeys(cell.id for cell in cells))

@@ -1,109 +1,113 @@
-"""The settings that a site already has: which of them a run can judge, and how each stands."""
+"""The audit of the settings that a site already has: the runs that judge each of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from ucxdiag.cluster.messages import Survey
 from ucxdiag.findings.coverage import is_narrowed, skips_that_matter
 from ucxdiag.fix import audit
-from ucxdiag.fix.candidates import (
-    bears_on_transfers,
-    dropped,
-    is_read,
-)
-from ucxdiag.fix.comparison import compare
-from ucxdiag.matrix.advice.default_path import UsersPaths
+from ucxdiag.fix.candidates import has_effect, is_suspect, remove_setting
+from ucxdiag.fix.comparison import compare_columns
+from ucxdiag.matrix.advice.default_path import DefaultPath, breaks_a_default_path
 from ucxdiag.matrix.advice.site_cells import SiteCells
-from ucxdiag.matrix.columns import Columns
-from ucxdiag.matrix.layout import SITE
+from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import (
-    CACHE_OFF,
-    Variables,
-    Workaround,
-)
+from ucxdiag.model.settings import CACHE_OFF, Change, Workaround
 from ucxdiag.model.stack import Setting
 
 
 class SiteSettings:
-    def __init__(
-        self, plan: Plan, columns: Columns, users: UsersPaths, surveys: Mapping[int, Survey]
-    ) -> None:
-        self._plan, self._columns, self._users, self._surveys = plan, columns, users, surveys
-        self._members = [surveys[rank] for pair in columns.pairs for rank in pair]
-        settings = {one.name: one for member in self._members for one in member.host.ucx.settings}
-        self._settings = [
-            one for one in settings.values() if bears_on_transfers(one) and not one.shipped
-        ]
-        #: Those that UCX acts on.
-        self.read = [one for one in self._settings if is_read(one)]
+    """The site's settings that could break or slow a transfer, on the hosts that run cells."""
 
-    def reach(self, cells: Iterable[Cell]) -> audit.Reach:
-        """What these cells exercised."""
-        tested = {cell.key[0] for cell in cells if cell.on_gpu and cell.tested}
-        pairs = [[self._surveys[rank].host for rank in pair] for pair in tested]
-        across = [pair for pair in pairs if pair[0].name != pair[1].name]
-        site = self._columns.results.column(SITE.name).values()
+    def __init__(self, plan: Plan, columns: ColumnRunner) -> None:
+        self._plan, self._columns, self._surveys = plan, columns, columns.surveys
+        self._on_any_host = [
+            setting for survey in self._surveys for setting in survey.host.ucx.settings
+        ]
+        by_name = {setting.name: setting for setting in self._on_any_host}
+        suspects = list(filter(is_suspect, by_name.values()))
+        #: Those that UCX acts on.
+        self.effective = [setting for setting in suspects if has_effect(setting)]
+        self._ignored = [setting for setting in suspects if not has_effect(setting)]
+
+    def coverage_of(self, cells: Iterable[Cell]) -> audit.Coverage:
+        """Return the kinds of GPU traffic that these cells exercised."""
+        tested = {cell.pair for cell in cells if cell.on_gpu and cell.tested}
+        pairs = list(map(self._columns.context.hosts_of, tested))
+        across = [(first, second) for first, second in pairs if first.name != second.name]
+        site = self._columns.results.site_column.values()
         cut_short = is_narrowed(self._plan) or self._columns.lost_a_rank
-        return audit.Reach(
+        return audit.Coverage(
             within_host=len(across) < len(pairs),
             across_hosts=bool(across),
             rdma=any(all(host.node.has_rdma for host in pair) for pair in across),
-            whole=not (cut_short or skips_that_matter(self._plan, site)),
+            usual_cells=not (cut_short or skips_that_matter(self._plan, site)),
         )
 
-    async def audit(
-        self, cells: SiteCells, fix: Variables | None, *, opt_in: bool
-    ) -> list[Workaround]:
-        """`fix` is None where none was looked for. Only what needs no run is judged then."""
-        absent = {name for member in self._members for name in member.absent_modules}
-        judgements = [
-            audit.unread(one, module_absent=one.name in absent)
-            for one in self._settings
-            if one not in self.read
+    def judge_ignored(self) -> list[Workaround]:
+        """Judge the settings that UCX does not act on."""
+        absent = {name for survey in self._surveys for name in survey.absent_modules}
+        return [
+            audit.judge_ignored_setting(setting, module_absent=setting.name in absent)
+            for setting in self._ignored
         ]
-        if fix is None:
-            return judgements
-        gone: Variables = {}
-        # Of two that stand in for each other, the mildest comes last, and so stays.
-        for setting in sorted(self.read, key=lambda one: one.name in CACHE_OFF):
-            if setting.name not in fix:
-                judgement = await self._judge(setting, cells, gone, fix)
+
+    async def judge_by_removal(
+        self, cells: SiteCells, fix: Change, paths: list[DefaultPath], *, opt_in: bool
+    ) -> list[Workaround]:
+        """Judge each setting that UCX acts on, by running the cells without it.
+
+        `opt_in` says that the fix is only for the affected jobs.
+        """
+        judgements, obsolete = [], Change()
+        # Of two settings that do the same job, the one judged last stays. That should be the
+        # cache switch, which has the fewest side effects.
+        in_order = sorted(self.effective, key=lambda setting: setting.name in CACHE_OFF.variables)
+        for setting in in_order:
+            if setting.name not in fix.variables:
+                judgement = await self._judge(setting, cells, obsolete, fix, paths)
             elif opt_in:
-                why = "The fix replaces it, but only for the affected jobs."
-                judgement = audit.judged(setting, "untested", why)
+                reason = "The fix replaces it, but only for the affected jobs."
+                judgement = audit.make_judgement(setting, "untested", reason)
             else:
-                judgement = audit.judged(setting, "harmful", "The verified fix has to change it.")
+                reason = "The verified fix has to change it."
+                judgement = audit.make_judgement(setting, "harmful", reason)
             if judgement.standing == "obsolete":
-                gone |= dropped(setting)
+                obsolete |= remove_setting(setting)
             judgements.append(judgement)
         return judgements
 
     async def _judge(
-        self, setting: Setting, cells: SiteCells, gone: Variables, fix: Variables
+        self,
+        setting: Setting,
+        cells: SiteCells,
+        obsolete: Change,
+        fix: Change,
+        paths: list[DefaultPath],
     ) -> Workaround:
-        """An admin may remove it alone or with the other obsolete ones, with the fix or without.
+        """Judge one setting. `obsolete` removes those that have been found obsolete so far.
 
-        It is needed if any of these suffers. Otherwise the last decides, as a fault can hide a use.
+        An admin may remove it alone or with those, and may apply the fix or not. It is needed if
+        any of the four cases suffers. Otherwise the case with the fix decides, because a fault
+        that is not fixed can hide what the setting is for.
         """
-        for base in {tuple(one.items()): one for one in ({}, gone, fix, {**gone, **fix})}.values():
-            before = await cells.under(base, "drop")
-            after = await cells.under({**base, **dropped(setting)}, "drop")
-            effect = compare(cells.counting(before), after)
-            reach = self.reach([*effect.unchanged, *effect.cured, *effect.sped_up])
-            judgement = audit.judge(setting, effect, reach)
+        removal = remove_setting(setting)
+        for base in dict.fromkeys([Change(), obsolete, fix, obsolete | fix]):
+            before = await cells.run(base, "drop")
+            after = await cells.run(base | removal, "drop")
+            effect = compare_columns(cells.without_known_failures(before), after)
+            coverage = self.coverage_of([*effect.unchanged, *effect.cured, *effect.sped_up])
+            judgement = audit.judge_setting(setting, effect, coverage)
             if judgement.standing == "needed":
                 return judgement
-        kinds = {
-            (one.value, one.from_file, one.underneath)
-            for member in self._members
-            for one in member.host.ucx.settings
-            if one.name == setting.name
-        }
         if judgement.standing != "obsolete":
             return judgement
-        if len(kinds) > 1:
-            return audit.judged(setting, "untested", "The hosts set it in different ways.")
-        if await self._users.harmed_by({**gone, **dropped(setting)}):
-            return audit.judged(setting, "needed", "Without it, MPI as users get it fails.")
+        variants = {
+            (other.value, other.from_file, other.underneath)
+            for other in self._on_any_host
+            if other.name == setting.name
+        }
+        if len(variants) > 1:
+            return audit.make_judgement(setting, "untested", "The hosts set it in different ways.")
+        if await breaks_a_default_path(obsolete | removal, paths):
+            return audit.make_judgement(setting, "needed", "Without it, MPI as users get it fails.")
         return judgement

@@ -1,71 +1,79 @@
-"""MPI as srun starts it. An upgrade of Slurm, PMIx or MPI can break that alone."""
+"""Testing MPI as srun starts it. An upgrade of Slurm, PMIx or MPI can break that alone."""
 
 import dataclasses
+from typing import NamedTuple
 
-from ucxdiag.matrix.advice.default_path import representatives, users_layout
-from ucxdiag.matrix.advice.guard_on_cells import Ground
-from ucxdiag.matrix.advice.site_cells import SiteCells
-from ucxdiag.matrix.columns import Columns, Results
-from ucxdiag.matrix.layout import SITE, Case, Column, Layout
-from ucxdiag.matrix.pair import Rules
+from msgspec.structs import replace
+
+from ucxdiag.matrix.advice.sampling import sample_layout, sample_pairs
+from ucxdiag.matrix.columns import ColumnRunner
+from ucxdiag.matrix.layout import SITE, Column, Layout
+from ucxdiag.matrix.pair import RunContext
 from ucxdiag.model.cell import Ranks
-from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SrunStart
-from ucxdiag.model.settings import Variables
+from ucxdiag.model.settings import Change
 
 _PLUGINS = ("pmix", "pmi2")
 #: A start-up that is going to work does so long before a cell's own timeout.
 _SECONDS_FOR_OTHER_PLUGIN = 20
 
 
-class SrunPaths:
-    """Runs nothing unless srun started this job."""
+class SrunRun(NamedTuple):
+    """The test of one of srun's MPI plug-ins on one pair of ranks."""
 
-    def __init__(self, rules: Rules, pairs: list[Ranks], layout: Layout) -> None:
-        self._rules, surveys = rules, rules.hub.surveys
-        self._cases: list[Case] = [case for case in layout.cases if case.transport == "mpi"]
-        by_srun = [pair for pair in pairs if all(surveys[rank].slurm for rank in pair)]
-        self._places = representatives(by_srun, surveys) if self._cases else {}
-        self._working: list[tuple[SrunStart, Columns]] = []
-        self.starts: list[SrunStart] = []
+    start: SrunStart
+    #: Runs more cells in the same way. None if MPI does not start with this plug-in.
+    columns: ColumnRunner | None
 
-    async def run(self) -> None:
-        """With the plug-in that started this job. Where that fails, others are tried in turn."""
-        for ranks, where in self._places.items():
-            task = self._rules.hub.surveys[ranks[0]].slurm
-            own = task.plugin if task else None
-            others = [one for one in _PLUGINS if not (own or "").startswith(one)]
-            for plugin in filter(None, [own, *others]):
-                if await self._try(SrunStart(plugin=plugin, where=where, own=plugin == own), ranks):
-                    break
 
-    async def _try(self, start: SrunStart, ranks: Ranks) -> bool:
-        rules = dataclasses.replace(self._rules, require_ucx=False, srun=start.plugin)
-        layout = users_layout(self._cases)
-        seconds = rules.timeout if start.own else min(rules.timeout, _SECONDS_FOR_OTHER_PLUGIN)
-        scouting = Columns(layout, dataclasses.replace(rules, timeout=seconds), [ranks], Results())
-        start.cells = list((await scouting.run(SITE, layout.cases[:1])).values())
-        if not start.cells:  # A rank is lost.
-            return True
-        self.starts.append(start)
-        (scout,) = start.cells
-        # Where the stubs never came, MPI had no say in it.
-        start.starts = scout.tested or (False if scout.failed and scout.stage == "init" else None)
-        if start.starts:
-            columns = Columns(layout, rules, [ranks], scouting.results)
-            await columns.run(SITE)
-            start.cells = columns.results.worst()
-            self._working.append((start, columns))
-        return bool(start.starts)
+async def run_under_srun(context: RunContext, pairs: list[Ranks], layout: Layout) -> list[SrunRun]:
+    """Run a sample of the site's cells as srun steps, if srun started this job.
 
-    def grounds(self, fix: Variables, plan: Plan) -> list[Ground]:
-        """Where another change has to do as well as the fix."""
-        return [
-            Ground(SiteCells(columns, plan, ()), fix, f" under srun{start.where}", confirmed=False)
-            for start, columns in self._working
-        ]
+    The job's own plug-in comes first. If MPI does not start with it, the others are tried in turn.
+    """
+    surveys, runs = context.hub.surveys, list[SrunRun]()
+    if not (sample := sample_layout(layout)):
+        return runs
+    under_srun = [pair for pair in pairs if all(surveys[rank].slurm for rank in pair)]
+    for ranks, location in sample_pairs(context, under_srun).items():
+        task = surveys[ranks[0]].slurm
+        own = task.plugin if task else None
+        others = [plugin for plugin in _PLUGINS if not (own or "").startswith(plugin)]
+        for plugin in filter(None, [own, *others]):
+            start = SrunStart(plugin=plugin, where=location, own=plugin == own)
+            if not (run := await _try_plugin(start, context, ranks, sample)):
+                break
+            runs.append(run)
+            if run.columns:
+                break
+    return runs
 
-    async def check(self, fix: Variables) -> None:
-        for start, columns in self._working:
+
+async def _try_plugin(
+    start: SrunStart, context: RunContext, ranks: Ranks, layout: Layout
+) -> SrunRun | None:
+    """Returns None if a rank is lost."""
+    context = dataclasses.replace(context, require_ucx=False, srun=start.plugin)
+    seconds = context.timeout if start.own else min(context.timeout, _SECONDS_FOR_OTHER_PLUGIN)
+    probing = ColumnRunner(layout, dataclasses.replace(context, timeout=seconds), [ranks])
+    if not (probes := await probing.run(SITE, layout.cases[:1])):
+        return None
+    (probe,) = probes.values()
+    if not probe.tested:
+        # If it ended before MPI_Init, srun never started the step, which says nothing about MPI.
+        starts = False if probe.failed and probe.stage == "init" else None
+        return SrunRun(replace(start, starts=starts, cells=[probe]), None)
+    columns = ColumnRunner(layout, context, [ranks], probing.results)
+    await columns.run(SITE)
+    return SrunRun(replace(start, starts=True, cells=columns.results.worst()), columns)
+
+
+async def rerun_with_fix(runs: list[SrunRun], fix: Change) -> list[SrunRun]:
+    """Run the same cells with a fix wherever MPI starts, and return the runs with those added."""
+    updated = []
+    for start, columns in runs:
+        if columns:
             await columns.run(Column(fix, "fix"))
-            start.cells = columns.results.worst()
+            start = replace(start, cells=columns.results.worst())
+        updated.append(SrunRun(start, columns))
+    return updated

@@ -1,0 +1,59 @@
+"""What each rank finds out about its own host before any cell is run."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from ucxdiag.cluster.messages import Survey, Welcome
+from ucxdiag.cluster.preload import guard_here
+from ucxdiag.findings.configuration import check_settings, module_is_absent
+from ucxdiag.findings.gpus import check_gpus
+from ucxdiag.findings.libraries import check_libraries
+from ucxdiag.inventory.host import take_inventory
+from ucxdiag.inventory.installations import mpi_is_about
+
+#: These describe one host's installation or hardware, so they are never passed to another.
+_PER_HOST_SETTINGS = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
+
+
+def unforwarded_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return rank 0's UCX variables that its launcher will not have passed to other hosts.
+
+    Open MPI passes none. Under other launchers, one that is missing there is missing on purpose.
+    """
+    if "OMPI_COMM_WORLD_RANK" not in environment:
+        return {}
+    return {
+        name: os.fsencode(value).decode(errors="replace")
+        for name, value in environment.items()
+        if name.startswith("UCX_") and name.isascii() and name not in _PER_HOST_SETTINGS
+    }
+
+
+class Surveyor:
+    """Surveys this host once, however many ranks this process acts as."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Future[Survey] | None = None
+
+    async def __call__(self, environment: dict[str, str], welcome: Welcome) -> Survey:
+        """Return a copy of the survey, for one rank to fill in further."""
+        if self._task is None:
+            self._task = asyncio.create_task(_survey(environment, welcome))
+        return replace(await self._task)
+
+
+async def _survey(environment: dict[str, str], welcome: Welcome) -> Survey:
+    inventory = await take_inventory(environment, for_nixl=welcome.only_nixl)
+    known, wanted = inventory.ucx_defaults, welcome.wanted
+    named = [*wanted, *(setting.name for setting in inventory.host.ucx.settings)]
+    return Survey(
+        host=inventory.host,
+        no_mpi=not (inventory.host.mpi.path or mpi_is_about()),
+        lacking=[name for name in wanted if known and name not in known],
+        absent_modules=[name for name in named if known and module_is_absent(name, known)],
+        findings=[*check_settings(inventory), *check_libraries(inventory), *check_gpus(inventory)],
+        guard=guard_here(environment),
+    )
