@@ -1,31 +1,20 @@
-"""The exceptions that mean something to whoever catches them."""
+"""The exceptions that ucxdiag's packages raise for each other to catch."""
 
 
 class UserError(Exception):
     """Bad usage, bad input or a missing prerequisite. The command prints it and exits with 3."""
 
 
-class Mistake(UserError):
-    """What is wrong, and where: a path of keys such as `cells[3].verdict`."""
+class InvalidValueError(UserError, ValueError):
+    """A user gave a name or a value that is not valid.
 
-    def __init__(self, cause: str, place: str = "", word: object = None) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.place = place
-        #: Text that is likely to stand on the faulty line.
-        self.word = word
-
-    def within(self, step: str) -> "Mistake":
-        dot = "" if self.place[:1] in ("", "[") else "."
-        return Mistake(self.cause, f"{step}{dot}{self.place}", self.word)
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.cause}" if self.place else self.cause
+    It is a ValueError so that msgspec, when it validates a file, adds where the value stands.
+    """
 
 
 class Unavailable(Exception):
-    """The cell cannot run here, which says nothing about UCX."""
+    """A cell cannot run on this stack, which says nothing about UCX. The cell is skipped."""
 
 
 class Corrupt(Exception):
-    """Wrong bytes arrived."""
+    """A transfer completed, but the bytes that arrived are not those that were sent."""

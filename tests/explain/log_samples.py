@@ -17,7 +17,8 @@ def sample(name):
 
 def explain(data):
     reader = LogReader()
-    reader.read(io.BytesIO(data if isinstance(data, bytes) else data.encode()), "job.log")
+    stream = io.BytesIO(data if isinstance(data, bytes) else data.encode())
+    reader.read(io.BufferedReader(stream), "job.log")
     return reader.explain().findings
 
 

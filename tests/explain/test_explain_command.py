@@ -1,7 +1,12 @@
 import gzip
 import io
 import json
+import random
+import shutil
+import struct
 import sys
+import zlib
+from pathlib import Path
 
 import pytest
 from log_samples import LOGS, sample
@@ -12,7 +17,7 @@ def command(cli, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def invoke(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
         return cli("explain", *arguments)
 
     return invoke
@@ -80,6 +85,40 @@ def test_unreadable_input_is_status_3(command, tmp_path, content, complaint):
     assert (status, out) == (3, "")
     assert "job.log" in err
     assert complaint in err
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_an_archive_of_logs_is_named_as_one(command, tmp_path, kind):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/job.log").write_text("step 1\n")
+    status, _, err = command(shutil.make_archive("job", kind, "logs"))
+    assert status == 3
+    assert f"{kind}. Unpack" in err
+
+
+def png():
+    pixels = zlib.compress(random.Random(1).randbytes(3000))
+    return b"\x89PNG\r\n\x1a\n" + struct.pack(">I", len(pixels)) + b"IDAT" + pixels
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        png(),
+        Path(sys.executable).read_bytes(),
+        gzip.compress(Path(sys.executable).read_bytes(), 1),
+        b"\xff\xfe" + b"Segmentation fault\n" * 9,
+        b"\xff" * 500,
+    ],
+    ids=["image", "program", "compressed-program", "wrong-byte-order-mark", "no-ascii"],
+)
+def test_what_is_not_text_is_never_called_healthy(command, content):
+    assert command(stdin=content)[:2] == (3, "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gbk"])
+def test_a_log_in_another_script_is_text(command, encoding):
+    assert command(stdin=("训练完成, 没有问题\n" * 9).encode(encoding))[0] == 0
 
 
 @pytest.mark.parametrize(("name", "complaint"), [("gone", "No such file"), (".", "a directory")])

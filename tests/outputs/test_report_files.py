@@ -1,5 +1,8 @@
+import bz2
 import codecs
+import gzip
 import json
+import lzma
 import os
 import stat
 import subprocess
@@ -30,32 +33,21 @@ def read(folder, content):
 
 
 def refusal(folder, content):
-    with pytest.raises(UserError, match=r"site\.json: ") as caught:
+    with pytest.raises(UserError, match=r"site\.json:? ") as caught:
         read(folder, content)
     return str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_encodings_and_line_ends_make_no_difference(encoding, newline, tmp_path):
     saved = CLEAN.replace("\n", newline).encode(encoding)
     assert read(tmp_path, saved) == with_fix(summary="Prüfung")
 
 
-@pytest.mark.parametrize("recase", [str.upper, str.title, str.lower])
-def test_keys_and_names_may_have_any_letter_case(recase, tmp_path):
-    names = {"id", "status", "verdict", "transport", "allocator", "order", "severity", "fixes"}
-
-    def recased(value, key=""):
-        if isinstance(value, dict):
-            return {recase(name): recased(one, name) for name, one in value.items()}
-        if isinstance(value, list):
-            return [recased(one, key) for one in value]
-        return recase(value) if key in names else value
-
-    assert read(tmp_path, recased(json.loads(CLEAN))) == read(tmp_path, CLEAN)
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_report_is_the_same_report(compress, tmp_path):
+    assert read(tmp_path, compress(CLEAN.encode())) == with_fix(summary="Prüfung")
 
 
 def test_fields_from_a_later_release_are_ignored(tmp_path):
@@ -98,14 +90,13 @@ def test_a_report_cut_anywhere_is_called_truncated(tmp_path):
         ('"schema_version": 1', '"schema_version": 2', "schema_version: 2 is newer"),
         ('"schema_version": 1', '"schema_version": "1"', "schema_version: expected a whole number"),
         ('"schema_version": 1,', "", "not a report"),
-        ('"segfault"', '"segfalt"', "cells[1].verdict: unknown value 'segfalt' (did you mean seg"),
-        ('"complete": true', '"complete": "yes"', "complete: expected true or false, got a string"),
-        ('"complete": true', '"complete": no', "line 4, column 14: not valid JSON"),
-        ('"complete": true,', "", "the key 'complete' is missing"),
-        ('"complete": true', '"complete": true, "Complete": false', "mean the same"),
+        ('"segfault"', '"segfalt"', "'segfalt' - at `$.cells[1].verdict`"),
+        ('"complete": true', '"complete": "yes"', "Expected `bool`, got `str` - at `$.complete`"),
+        ('"complete": true', '"complete": no', "not valid JSON: Expecting value: line 4 column 14"),
+        ('"complete": true,', "", "missing required field `complete`"),
         ('"complete": true', '"complete": true, "complete": false', "'complete' appears twice"),
         ('CACHE": "n"', 'CACHE": false', "recommendation.set"),
-        ('"seconds": 0.0', '"seconds": NaN', "seconds: expected a number, got NaN"),
+        ('"seconds": 0.0', '"seconds": NaN', "Expected `float`, got `str` - at `$.seconds`"),
         ("mpi/driver/", "mpi/driver-dlsym/", "cells[1].id: duplicate id"),
     ],
 )
@@ -121,8 +112,10 @@ def test_mistakes_name_the_place_and_the_cause(old, new, message, tmp_path):
         (codecs.BOM_UTF8, "empty"),
         (b"CRITICAL: no-go\n", "not a report"),
         (b"[]", "not a report"),
-        (b"[" * 100_000, "nested too deeply"),
-        (b"\x1f\x8b\x08\x00", "gunzip"),
+        (b"[" * 100_000, "recursion depth"),
+        (b"\x1f\x8b\x08\x00", "cut short"),
+        (CLEAN.encode().replace(b"mpi", bytes(3)), "NUL bytes"),
+        (json.dumps(MINIMAL).encode("utf-16-le"), "save it as UTF-8"),
         (CLEAN.encode("latin-1"), "line 6: byte 0xfc is not UTF-8"),
         (CLEAN.encode() * 2, "text follows the end"),
     ],

@@ -49,29 +49,21 @@ def command(
 
 
 def _read_all(reader: "LogReader", names: list[str]) -> list[UserError]:
-    """Read every log, and return the complaints about those that broke off."""
-    from ucxdiag.explain.decoding import EmptyLogError, TruncatedLogError
+    """Read every log, and return the errors of those that could be read only in part."""
+    from ucxdiag.explain.decoding import EmptyLogError
+    from ucxdiag.files.reading import DamagedFileError, open_input
 
     empty: list[UserError] = []
     damage: list[UserError] = []
     for name in names:
         try:
-            if name != "-":
-                with open(name, "rb") as stream:
-                    reader.read(stream, printable(name))
-            elif sys.stdin is None:
-                raise UserError("standard input is closed")
-            else:
-                reader.read(sys.stdin.buffer, "stdin")
+            with open_input(name) as stream:
+                reader.read(stream, "stdin" if name == "-" else printable(name))
         except EmptyLogError as error:
             # A job's standard error, or one rank's file, is often empty.
             empty.append(error)
-        except TruncatedLogError as error:
+        except DamagedFileError as error:
             damage.append(error)
-        except IsADirectoryError:
-            raise UserError(f"{printable(name)} is a directory; name the logs in it") from None
-        except OSError as error:
-            raise UserError(f"cannot read {printable(name)}: {error.strerror or error}") from None
     if len(empty) == len(names):
         raise empty[0] if len(names) == 1 else UserError("all the logs are empty")
     return damage

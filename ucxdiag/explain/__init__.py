@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ucxdiag.explain.decoding import BLOCK_SIZE, TruncatedLogError, text_blocks, whole_lines
+from ucxdiag.explain.decoding import BLOCK_SIZE, LogFile, split_into_blocks
 from ucxdiag.explain.lines import clean_lines
 from ucxdiag.explain.parser import Parser
 from ucxdiag.explain.ranking import Explanation, explain_log
@@ -26,27 +26,20 @@ class LogReader:
     def __init__(self) -> None:
         self._parser = Parser()
 
-    def read(self, stream: BinaryIO, name: str) -> None:
+    def read(self, stream: io.BufferedReader, name: str) -> None:
         """Read a file that a user chose, which may be compressed or in UTF-16.
 
-        Raises UserError if it is empty or not text, and TruncatedLogError, after reading all that
-        can be read, if its compressed data breaks off.
+        Raises UserError if it is empty or not text. If its compressed data breaks off, raises
+        DamagedFileError after reading all that can be read.
         """
-        damage: list[TruncatedLogError] = []
-
-        def blocks() -> Iterator[bytes]:
-            try:
-                yield from text_blocks(stream, name)
-            except TruncatedLogError as error:
-                damage.append(error)
-
-        self._parse(blocks(), name)
-        if damage:
-            raise damage[0]
+        log_file = LogFile(stream, name)
+        self._parse(log_file.read_blocks(), name)
+        if log_file.damage:
+            raise log_file.damage
 
     def read_captured(self, stream: BinaryIO, name: str) -> None:
         """Read what a program wrote, which may be nothing, or anything."""
-        self._parse(whole_lines(iter(lambda: stream.read(BLOCK_SIZE), b"")), name)
+        self._parse(split_into_blocks(iter(lambda: stream.read(BLOCK_SIZE), b"")), name)
 
     def explain(self, *, status: int | None = None, timed_out: bool = False) -> Explanation:
         """Return the findings for everything that has been read.

@@ -1,4 +1,4 @@
-"""Reports as JSON files."""
+"""Reading and writing reports as JSON."""
 
 import json
 import re
@@ -10,26 +10,27 @@ from typing import Any
 
 import msgspec
 
-from ucxdiag.errors import Mistake, UserError
-from ucxdiag.files.convert import check_version, key_spelling, to_struct
-from ucxdiag.files.reading import Limit, read_text
+from ucxdiag.errors import InvalidValueError, UserError
+from ucxdiag.files.reading import read_text
+from ucxdiag.files.versions import check_version
 from ucxdiag.model.cell import SITE_COLUMN, Cell, column_name
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.report import SCHEMA_VERSION, Report
 from ucxdiag.model.settings import CONTROL
-from ucxdiag.text import shown
+from ucxdiag.text import shortened, shown
 
-_LIMIT = Limit(1 << 30, "1 GiB, the limit for a report")
-_SOURCE = "`ucxdiag matrix --json FILE` writes one"
+_NOT_A_REPORT = "not a report; `ucxdiag matrix --json FILE` writes one"
 #: How a report begins, and what stands before that on its line. A launcher repeats its label.
 _OPENING = re.compile(r'^(?P<label>[^{\n]{0,200})\{\s*(?:(?P=label) *)?"schema_version"', re.M)
 
 
 def encode_report(report: Report) -> bytes:
+    """Return a report as it is saved."""
     return encode_json(report)
 
 
 def encode_json(struct: msgspec.Struct) -> bytes:
+    """Return a struct as indented JSON, with a final newline."""
     try:
         return msgspec.json.format(msgspec.json.encode(struct), indent=1) + b"\n"
     except UnicodeEncodeError:
@@ -38,106 +39,90 @@ def encode_json(struct: msgspec.Struct) -> bytes:
 
 
 def read_report(path: str | Path) -> Report:
-    """The report in a file. Keys that this version does not know are ignored."""
+    """Return the report in a file, ignoring keys from later releases. Raises UserError."""
+    text = read_text(path, 1 << 30, "1 GiB, the limit for a report")
     try:
-        document = _parse(read_text(path, _LIMIT))
+        # msgspec's own parser would refuse the surrogates that `encode_json` writes. NaN is read
+        # as a string, which no number's field accepts.
+        document = json.loads(text, object_pairs_hook=_refuse_repeated_keys, parse_constant=str)
         _check_outline(document)
-        report = to_struct(document, Report)
+        report = msgspec.convert(document, Report)
         _check_ids(report.cells)
-        for cell in chain(report.cells, *(pair.cells for pair in report.pairs)):
-            _fill_column(cell)
-    except Mistake as mistake:
-        raise UserError(f"{path}: {mistake}") from None
-    except UnicodeEncodeError as error:
-        raise UserError(f"{path}: the value {shown(error.object)} is not valid text") from None
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}: {_describe_syntax_error(error)}") from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise UserError(f"{path}: {shortened(str(error), 400)}") from None
+    for cell in chain(report.cells, *(pair.cells for pair in report.pairs)):
+        _fill_in_column(cell)
     return report
 
 
 def report_in(path: Path) -> Report | None:
-    """The report, if that is what a file holds."""
+    """Return the report in a file, or None if the file holds anything else."""
     with suppress(UserError):
         return read_report(path)
     return None
 
 
 def holds_report(text: str) -> bool:
+    """Whether a report begins anywhere in the text, even behind a launcher's labels."""
     return _OPENING.search(text) is not None
 
 
-def _parse(text: str) -> Any:
-    if not text or text.isspace():
-        raise Mistake(f"the file is empty, not a report; {_SOURCE}")
-    try:
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_not_a_number)
-    except json.JSONDecodeError as error:
-        raise Mistake(_syntax_cause(error), f"line {error.lineno}, column {error.colno}") from None
-    except RecursionError:
-        raise Mistake("lists or objects are nested too deeply for a report") from None
-    except ValueError:
-        raise Mistake("a number has too many digits") from None
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table = dict(pairs)
     if len(table) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        place = f"the object with id {shown(table['id'])}" if "id" in table else ""
-        raise Mistake(f"the key {shown(key)} appears twice in one object", place)
+        raise InvalidValueError(f"the key {shown(key)} appears twice in one object")
     return table
 
 
-def _not_a_number(name: str) -> object:
-    """NaN or Infinity as a type of that name, which conversion then refuses with its place."""
-    return type(name, (), {})()
-
-
-def _syntax_cause(error: json.JSONDecodeError) -> str:
-    rest = error.doc[error.pos : error.pos + 40]
-    found = shown(rest.partition("\n")[0])
-    opening = _OPENING.search(error.doc)
-    if opening and (before := error.doc[: opening.end("label")].strip()):
+def _describe_syntax_error(error: json.JSONDecodeError) -> str:
+    """Name what a batch job most often does to a report on its standard output."""
+    text = error.doc
+    if not text.strip():
+        return f"the file is empty, {_NOT_A_REPORT}"
+    opening = _OPENING.search(text)
+    if opening and (before := text[: opening.end("label")].strip()):
         label = opening["label"].strip()
         if label and opening[0].count(label) > 1:
             return (
                 f"each line begins with {shown(label)}, as `srun -l` or `mpiexec --tag-output` "
                 "leaves it; remove that, or give --json a file instead of standard output"
             )
-        line = error.doc.count("\n", 0, opening.start()) + 1
+        line = text.count("\n", 0, opening.start()) + 1
         return (
             f"other text ({shown(before.splitlines()[0])}) comes before the report, which begins "
             f"on line {line}; remove that text"
         )
-    if not error.doc[: error.pos].strip():
-        return f"not JSON (found {found}), so not a report; {_SOURCE}"
+    if not text.lstrip().startswith("{"):
+        return f"not JSON, so {_NOT_A_REPORT}"
     if error.msg == "Extra data":
-        return f"text follows the end of the report (found {found})"
-    last_word = len(rest) < 40 and not any(mark in rest for mark in "}]")
-    if last_word or error.msg.startswith("Unterminated string"):
+        return f"text follows the end of the report, on line {error.lineno}"
+    if "}" not in text[error.pos :] or error.msg.startswith("Unterminated"):
         return "the JSON stops before its end: the report is truncated"
-    return f"not valid JSON: {error.msg.removesuffix(' at').lower()} (found {found})"
+    return f"not valid JSON: {error}"
 
 
 def _check_outline(document: Any) -> None:
-    """Look at the version before anything else: a newer report may differ in any other way."""
-    items = document.items() if isinstance(document, dict) else ()
-    top = {key_spelling(key): value for key, value in items}
-    if "schema_version" not in top:
-        raise Mistake(f"not a report, as the key 'schema_version' is missing; {_SOURCE}")
-    check_version(top["schema_version"], SCHEMA_VERSION)
-    if isinstance(cells := top.get("cells"), list) and len(cells) > MAX_CELLS:
-        raise Mistake(f"there are {len(cells):,}, and the limit is {MAX_CELLS:,} cells", "cells")
+    if not isinstance(document, dict) or "schema_version" not in document:
+        raise InvalidValueError(f"it has no 'schema_version', so it is {_NOT_A_REPORT}")
+    check_version(document["schema_version"], SCHEMA_VERSION)
+    if isinstance(cells := document.get("cells"), list) and len(cells) > MAX_CELLS:
+        raise InvalidValueError(f"it has {len(cells):,}, and the limit is {MAX_CELLS:,} cells")
 
 
 def _check_ids(cells: list[Cell]) -> None:
-    seen: dict[str, int] = {}
+    first_index: dict[str, int] = {}
     for index, cell in enumerate(cells):
-        if (first := seen.setdefault(cell.id, index)) != index:
-            cause = f"duplicate id {shown(cell.id)}, which cells[{first}] has too"
-            raise Mistake(cause, f"cells[{index}].id")
+        if (first := first_index.setdefault(cell.id, index)) != index:
+            raise InvalidValueError(
+                f"cells[{index}].id: duplicate id {shown(cell.id)}, which cells[{first}] has too"
+            )
 
 
-def _fill_column(cell: Cell) -> None:
-    """`column` and `purpose` are optional, and their defaults suit only the site's cells."""
+def _fill_in_column(cell: Cell) -> None:
+    """Derive `column` and `purpose` where a report omits them, as their defaults mean the site."""
     if cell.site:
         return
     if cell.column == SITE_COLUMN:

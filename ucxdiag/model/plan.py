@@ -17,7 +17,7 @@ PLAN_VERSION = 1
 MAX_CELLS = 100_000
 
 
-class KnownFailure(Struct, kw_only=True, forbid_unknown_fields=True):
+class KnownFailure(Struct, kw_only=True):
     """Cells whose failure is accepted. Each axis that is given must match."""
 
     reason: str
@@ -41,7 +41,7 @@ class KnownFailure(Struct, kw_only=True, forbid_unknown_fields=True):
         )
 
 
-class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
+class Plan(Struct, kw_only=True):
     """An empty axis means the preset's."""
 
     schema_version: int = PLAN_VERSION
