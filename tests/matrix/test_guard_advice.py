@@ -19,9 +19,9 @@ from ucxdiag.findings.regressions import compare_reports
 from ucxdiag.matrix.resume import check_plan
 from ucxdiag.render.html import report_html
 from ucxdiag.render.markdown import report_markdown
+from ucxdiag.render.next_step import describe_next_step
 from ucxdiag.render.redact import redacted
 from ucxdiag.render.terminal import report_text
-from ucxdiag.render.wording import next_step
 
 NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
 DEAR = cache_costs(5.7)
@@ -73,7 +73,7 @@ def test_without_the_option_it_never_runs_and_only_a_dear_fix_mentions_it():
 )
 def test_the_fix_stays_first_unless_the_guard_costs_less(latency):
     report = Site(cured_by_guard("graph"), latency).matrix(guard=True)
-    assert report.verified_guard and next_step(report).startswith("Put the fix in")
+    assert report.verified_guard and describe_next_step(report).startswith("Put the fix in")
     assert "so prefer" in screen(report) and "so prefer" not in screen(proved())
 
 
@@ -117,7 +117,7 @@ def fails_between_hosts(run):
 def test_any_other_outcome_is_said_and_offers_nothing(site, outcome, words, cli):
     report = site.matrix(guard=True)
     assert (report.guard.outcome, report.guard.fix) == (outcome, None)
-    assert words in screen(report) and "guard" not in next_step(report)
+    assert words in screen(report) and "guard" not in describe_next_step(report)
     refusal = cli("recommend", report, "--guard")
     assert (refusal.status, refusal.out) == (3, "") and words in refusal.err
 
@@ -141,7 +141,7 @@ def test_the_rest_of_the_fix_goes_with_it():
     report = Site(outcome, DEAR, environment={"UCX_TLS": "sm,self"}).matrix(guard=True)
     rest = report.verified_guard.variables
     assert rest.keys() == {"UCX_TLS"} and change_of(report) == rest | NO_CACHE
-    assert f"with UCX_TLS={rest['UCX_TLS']}" in next_step(report)
+    assert f"with UCX_TLS={rest['UCX_TLS']}" in describe_next_step(report)
 
 
 def test_it_gets_no_credit_for_what_the_rest_of_the_fix_cures():
@@ -161,7 +161,7 @@ def test_it_can_help_where_no_setting_does():
     report = Site(outcome).matrix(guard=True)
     assert report.recommendation is None and report.verified_guard
     assert "nothing that was tried helps" not in screen(report)
-    assert next_step(report).startswith("Preload the guard in GPU jobs")
+    assert describe_next_step(report).startswith("Preload the guard in GPU jobs")
 
 
 def test_it_keeps_what_puts_users_on_ucx():
@@ -200,7 +200,7 @@ def test_no_snippet_is_written_for_hosts_whose_paths_differ(cli):
     site = Site(cured_by_guard("graph"), DEAR, hosts="ab")
     site.surveys[1].guard = GuardHere(path="/elsewhere/libguard.abi3.so")
     report = site.matrix(guard=True)
-    assert "Start each rank with `ucxdiag guard --`" in next_step(report)
+    assert "Start each rank with `ucxdiag guard --`" in describe_next_step(report)
     assert "differs between hosts" in cli("recommend", report, "--guard").err
 
 

@@ -3,6 +3,7 @@
 from hypothesis import settings
 from hypothesis import strategies as st
 
+from ucxdiag.findings.action import decide_next_step
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
@@ -125,4 +126,5 @@ def saying(text):
     made.findings = [
         Finding(id=text, severity="critical", summary=text, evidence=[text], next_step=text)
     ]
+    made.next_step = decide_next_step(made)
     return made

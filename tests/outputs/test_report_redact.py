@@ -4,9 +4,10 @@ from made_up import cell, report, saying, with_fix
 
 from ucxdiag.cli.report import FORMATS
 from ucxdiag.files.report_file import read_report
+from ucxdiag.files.schemas import report_schema
 from ucxdiag.model.report import HostResult, Pair
 from ucxdiag.model.stack import Host, Nixl, Ucx
-from ucxdiag.render.redact import redacted
+from ucxdiag.render.redact import _is_our_field, redacted
 
 
 def at_site(
@@ -67,6 +68,19 @@ def test_names_that_are_also_our_words_do_not_change_the_results():
     assert shared.stack.cuda == made.stack.cuda
     assert shared.recommendation == made.recommendation
     assert [host.name for host in shared.stack.hosts] == ["host1", "host2", "host3"]
+
+
+def test_no_field_with_fixed_values_is_redacted():
+    """Otherwise a user called "site" would get a file that cannot be read back."""
+    schema = report_schema()
+    fields = {
+        name
+        for struct in [schema, *schema["$defs"].values()]
+        for name, field in struct["properties"].items()
+        if any("enum" in form for form in field.get("anyOf", [field]))
+    }
+    assert "scope" in fields
+    assert [name for name in fields if not _is_our_field(name)] == []
 
 
 def test_a_one_word_domain_goes_only_with_its_host():

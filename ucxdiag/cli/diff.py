@@ -1,4 +1,4 @@
-"""`ucxdiag diff`"""
+"""`ucxdiag diff`, which compares two saved reports."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,14 +23,14 @@ def command(
     from ucxdiag.files.report_file import encode_json, read_report
     from ucxdiag.findings.regressions import compare_reports
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.render.changes import diff_text
+    from ucxdiag.render.changes import render_diff_as_text
 
-    name = choose("format", format_name, TEXT_OR_JSON)
+    format_name = choose("format", format_name, TEXT_OR_JSON)
     old, new = read_report(old_path), read_report(new_path)
     diff = compare_reports(old, new)
-    if name == "json":
+    if format_name == "json":
         text = encode_json(diff).decode()
     else:
-        text = diff_text(diff, old, new, colour=wants_colour(output))
+        text = render_diff_as_text(diff, old, new, colour=wants_colour(output))
     emit(text, output, [old_path, new_path])
     return EXIT_CODES[diff.status]

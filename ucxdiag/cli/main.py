@@ -14,7 +14,8 @@ from ucxdiag.cli.streams import prepare_streams
 from ucxdiag.cluster.ranks import place_in_job
 from ucxdiag.errors import UserError
 
-#: Each module has a function `command`, and imports what it needs only when that is called.
+#: The module of each command. It has a function `command`, and imports what it needs only when
+#: that is called.
 COMMANDS = {
     "matrix": "matrix",
     "doctor": "doctor",
@@ -29,9 +30,9 @@ COMMANDS = {
     "repro": "repro",
     "schema": "schema",
 }
-UNKNOWN = 3
-#: Rank 0 speaks for all the ranks of these. Any other command runs by itself on each.
-_COLLECTIVE = ("matrix", "doctor")
+_EXIT_UNKNOWN = 3
+#: For these commands, rank 0 reports for all ranks. Any other command runs by itself on each rank.
+_COLLECTIVE_COMMANDS = ("matrix", "doctor")
 _SECONDS_FOR_RANK_0 = 3
 
 # Typer has changed where it keeps this class, but BadParameter has always derived from it.
@@ -44,7 +45,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _options(
+def _accept_global_options(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
@@ -59,8 +60,9 @@ def _options(
 
 
 def build_app() -> typer.Typer:
+    """Return the parser of the command line, with every command."""
     app = typer.Typer(
-        callback=_options,
+        callback=_accept_global_options,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -71,23 +73,23 @@ def build_app() -> typer.Typer:
     return app
 
 
-def _usage_message(error: Any) -> str:
-    """The complaint, with the valid choices where the parser leaves them out."""
+def _describe_usage_error(error: Any) -> str:
+    """Return the parser's complaint, with the valid choices where it leaves them out."""
     message = " ".join(error.format_message().split())
     if error.ctx is None:
         return message
     if hasattr(error, "possibilities"):
         parameters = error.ctx.command.params
-        flags = [flag for one in parameters for flag in one.opts if flag.startswith("--")]
+        flags = [flag for option in parameters for flag in option.opts if flag.startswith("--")]
         return f"no such option {error.option_name}; choose from {', '.join(flags)}"
     if message.startswith(("No such command", "Missing command")):
         return f"{message} Choose from {', '.join(COMMANDS)}."
     return message
 
 
-def _error_message(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, ExceptionGroup):
-        return _error_message(error.exceptions[0])
+        return _describe_error(error.exceptions[0])
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError):
@@ -103,25 +105,28 @@ def run(arguments: Sequence[str]) -> int:
         status = build_app()(list(arguments), prog_name="ucxdiag", standalone_mode=False)
         sys.stdout.flush()
     except _UsageError as error:
-        message = _usage_message(error)
+        message = _describe_usage_error(error)
     except (typer.Abort, KeyboardInterrupt):
         message = "interrupted"
     except Exception as error:
-        message = _error_message(error)
+        message = _describe_error(error)
     else:
         # Typer answers Ctrl-C with 130, which monitoring does not know.
-        return min(status, UNKNOWN) if isinstance(status, int) else 0
-    if not (arguments and arguments[0] in _COLLECTIVE and _rank_0_says_it()):
+        return min(status, _EXIT_UNKNOWN) if isinstance(status, int) else 0
+    if not (arguments and arguments[0] in _COLLECTIVE_COMMANDS and _wait_for_rank_0_to_report()):
         print(f"ucxdiag: {message}", file=sys.stderr)
-    return UNKNOWN
+    return _EXIT_UNKNOWN
 
 
-def _rank_0_says_it() -> bool:
-    """All ranks have the same command line, and 500 copies of one complaint help nobody."""
+def _wait_for_rank_0_to_report() -> bool:
+    """Give rank 0 time to print the error, and return whether this rank can leave that to it.
+
+    All ranks have the same command line, and 500 copies of one complaint help nobody.
+    """
     try:
         if place_in_job(os.environ).rank == 0:
             return False
-        # A launcher may answer a failing rank by killing rank 0 before it has spoken.
+        # A launcher may answer a failing rank by killing rank 0 before that has printed the error.
         time.sleep(_SECONDS_FOR_RANK_0)
     except (UserError, KeyboardInterrupt):
         return False
@@ -130,5 +135,6 @@ def _rank_0_says_it() -> bool:
 
 
 def main() -> NoReturn:
+    """Run the process's command line, and exit with its status."""
     prepare_streams()
     sys.exit(run(sys.argv[1:]))

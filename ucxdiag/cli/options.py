@@ -15,17 +15,24 @@ TEXT_OR_JSON = ("text", "json")
 
 
 def choice_option(*flags: str, names: Collection[str], metavar: str, help: str) -> Any:
-    """It offers `names` for completion. The command checks what was typed, with `choose`."""
+    """Return an option that offers `names` for completion.
+
+    It accepts any value: the command has to check what was typed, with `choose`.
+    """
     return typer.Option(*flags, metavar=metavar, help=help, autocompletion=lambda: list(names))
 
 
 def format_option(names: Collection[str]) -> Any:
+    """Return the option `--format`, with these choices."""
     listed = f"One of: {', '.join(names)}."
     return choice_option("--format", "-f", names=names, metavar="FORMAT", help=listed)
 
 
 def file_name(typed: str) -> Path:
-    """Path would drop a final slash, and so make a file of what was meant for a directory."""
+    """Return the path of a file to write, or raise UserError if it was typed as a directory.
+
+    Path would drop the final slash, and so make a file of what was meant for a directory.
+    """
     if typed.endswith(("/", "/.")):
         raise UserError(f"{printable(typed)} names a directory; name a file in it")
     return Path(typed)
@@ -63,8 +70,9 @@ RunTimeout = Annotated[
 
 
 def wants_colour(output: Path | None) -> bool:
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return output is None and sys.stdout.isatty() and not plain
+    """Whether the result goes to a terminal that takes colour."""
+    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return output is None and sys.stdout.isatty() and not is_refused
 
 
 def emit(
@@ -75,9 +83,11 @@ def emit(
     backup: bool = False,
     started: str = "",
 ) -> None:
-    """Write UTF-8 whatever the locale, since the formats declare it. Never replace a source.
+    """Write a result to the file `output`, or to standard output.
 
-    A report is kept as FILE~, unless the text is that of one which `started` later.
+    It is written as UTF-8 whatever the locale, since the formats declare that. None of `sources` is
+    ever replaced. With `backup`, what the file held is kept as FILE~. A report is always kept so,
+    unless the text is itself the report of a later run, whose start time is `started`.
     """
     from ucxdiag.files.report_file import report_in
     from ucxdiag.files.writing import is_stream, keep_old, write_atomic
@@ -88,8 +98,8 @@ def emit(
         sys.stdout.buffer.write(data)
         return
     if output.is_file() and not is_stream(output):
-        read = (Path("/dev/stdin") if str(one) == "-" else one for one in sources)
-        if any(one.exists() and one.samefile(output) for one in read):
+        inputs = (Path("/dev/stdin") if str(source) == "-" else source for source in sources)
+        if any(path.exists() and path.samefile(output) for path in inputs):
             raise UserError(f"cannot write {output}: it is the report being read; name another")
         if backup or ((old := report_in(output)) and old.started >= started):
             keep_old(output, data)

@@ -1,4 +1,4 @@
-"""`ucxdiag recommend`"""
+"""`ucxdiag recommend`, which writes the verified fix of a saved report as a snippet."""
 
 import sys
 from typing import Annotated
@@ -44,20 +44,20 @@ def command(
     With nothing to change, or nothing that works, the snippet says so and sets nothing.
     """
     from ucxdiag.files.report_file import read_report
-    from ucxdiag.render.snippets import cautions, snippet
+    from ucxdiag.render.snippets import list_cautions, snippet
     from ucxdiag.text import printable
 
-    name = choose("format", format_name, FORMATS)
-    if pushenv is not None and name not in ("lmod", "tcl", "easybuild"):
+    format_name = choose("format", format_name, FORMATS)
+    if pushenv is not None and format_name not in ("lmod", "tcl", "easybuild"):
         raise UserError("--pushenv and --setenv apply only to the formats lmod, tcl and easybuild")
     report = read_report(path)
     try:
-        text = snippet(report, name, pushenv=pushenv, guard=guard)
+        text = snippet(report, format_name, pushenv=pushenv, guard=guard)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     emit(text, output, [path], backup=True)
-    # On a terminal the snippet's own comments have just said it.
+    # On a terminal the snippet's own comments have just given these cautions.
     if output or not sys.stdout.isatty():
-        for caution in cautions(report, name, guard=guard):
+        for caution in list_cautions(report, format_name, guard=guard):
             print(f"ucxdiag: {printable(caution)}", file=sys.stderr)
     return 0

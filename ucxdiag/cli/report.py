@@ -1,4 +1,4 @@
-"""`ucxdiag report`"""
+"""`ucxdiag report`, which shows saved reports in any format."""
 
 import sys
 from pathlib import Path
@@ -33,48 +33,54 @@ def command(
     Exits with 0 once the output is written, whatever the verdict.
     """
     from ucxdiag.files.report_file import read_report
+    from ucxdiag.findings.action import ensure_next_step
     from ucxdiag.render.redact import redacted
 
-    name, paths = choose("format", format_name, FORMATS), list(dict.fromkeys(paths))
+    format_name = choose("format", format_name, FORMATS)
+    paths = list(dict.fromkeys(paths))
     reports = [read_report(path) for path in paths]
     labels = [path.stem for path in paths]
-    if redact:  # A file is often named after a host.
+    if redact:
         reports = list(map(redacted, reports))
+        # A file is often named after a host.
         labels = [f"report{number}" for number in range(1, len(paths) + 1)]
     elif len(set(labels)) < len(labels):
         labels = list(map(str, paths))
-    text = _render(dict(zip(labels, reports, strict=True)), name, wants_colour(output))
-    is_report = name == "json" and len(reports) == 1
+    fleet = dict(zip(labels, map(ensure_next_step, reports), strict=True))
+    text = _render(fleet, format_name, wants_colour(output))
+    is_report = format_name == "json" and len(reports) == 1
     emit(text, output, paths, started=reports[0].started if is_report else "")
     return 0
 
 
-def _render(fleet: "Fleet", name: str, colour: bool) -> str:
+def _render(fleet: "Fleet", format_name: str, colour: bool) -> str:
     from ucxdiag.files.report_file import encode_json
     from ucxdiag.render import html, junit, markdown, prometheus, terminal
-    from ucxdiag.render.fleet import fleet_page, host_list, overview
+    from ucxdiag.render.fleet import build_fleet_page, build_overview, format_hosts_to_drain
 
     first, *others = fleet.values()
-    match name:
+    match format_name:
         case "hosts":
-            hosts, cautions = host_list(fleet.values())
+            hosts, cautions = format_hosts_to_drain(fleet.values())
             for caution in cautions:
                 print(f"ucxdiag: {printable(caution)}", file=sys.stderr)
             return hosts
         case "json":
-            return encode_json(overview(fleet) if others else first).decode()
+            return encode_json(build_overview(fleet) if others else first).decode()
         case "junit":
-            return junit.fleet_junit(fleet) if others else junit.report_junit(first)
+            return junit.render_fleet_as_junit(fleet) if others else junit.report_junit(first)
         case "prometheus":
-            return prometheus.fleet_prometheus(fleet if others else {"": first})
+            if others:
+                return prometheus.render_fleet_as_prometheus(fleet)
+            return prometheus.report_prometheus(first)
         case "html":
-            return html.page_html(fleet_page(fleet)) if others else html.report_html(first)
+            if others:
+                return html.render_page_as_html(build_fleet_page(fleet))
+            return html.report_html(first)
         case "markdown":
-            return (
-                markdown.page_markdown(fleet_page(fleet))
-                if others
-                else markdown.report_markdown(first)
-            )
+            if others:
+                return markdown.render_page_as_markdown(build_fleet_page(fleet))
+            return markdown.report_markdown(first)
     if others:
-        return terminal.page_text(fleet_page(fleet), colour)
+        return terminal.render_page_as_text(build_fleet_page(fleet), colour)
     return terminal.report_text(first, colour=colour)

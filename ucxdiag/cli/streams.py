@@ -6,24 +6,29 @@ import sys
 from typing import Any
 
 
-class _Output(io.FileIO):
-    """Discards what nobody is left to read. Any other failure is raised once, if it `matters`."""
+class _OutputStream(io.FileIO):
+    """A stream that discards its data once the reader has gone.
 
-    def __init__(self, descriptor: int, *, matters: bool) -> None:
+    With `raises_errors`, any other failure to write is raised, but only the first time.
+    """
+
+    def __init__(self, descriptor: int, *, raises_errors: bool) -> None:
         super().__init__(descriptor, "w", closefd=False)
-        self._matters = matters
+        self._raises_errors = raises_errors
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
-            if self._matters and not isinstance(error, ConnectionError):
-                self._matters = False  # Or Python's last flush would fail too, with status 120.
+            if self._raises_errors and not isinstance(error, ConnectionError):
+                # Otherwise Python's last flush would fail too, and make the exit status 120.
+                self._raises_errors = False
                 raise
             return len(data)
 
 
 def prepare_streams() -> None:
+    """Open any closed standard stream on /dev/null, and make output safe from a closed pipe."""
     # The number of a closed standard stream would go to the next pipe or socket.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
@@ -31,7 +36,7 @@ def prepare_streams() -> None:
     encoding = getattr(sys.stdout, "encoding", None)
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(
-            io.BufferedWriter(_Output(descriptor, matters=descriptor == 1)),
+            io.BufferedWriter(_OutputStream(descriptor, raises_errors=descriptor == 1)),
             encoding=encoding,
             errors="backslashreplace",
             line_buffering=True,

@@ -6,9 +6,12 @@ from pathlib import Path
 from msgspec import Struct, field, toml
 
 from ucxdiag.model.finding import Finding, Severity
+from ucxdiag.model.releases import insert_numbers
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    """A kind of finding, with the words and the severity that it has by default."""
+
     id: str
     #: A headline without a full stop.
     title: str
@@ -22,6 +25,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def summary(self) -> str:
+        """The title and the cause, as the default summary of a finding."""
         return f"{self.title}. {self.cause}"
 
 
@@ -33,7 +37,7 @@ class Group(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 _DATA = Path(__file__).with_name("catalogue.toml")
-GROUPS = toml.decode(_DATA.read_bytes(), type=dict[str, list[Group]])["group"]
+GROUPS = toml.decode(insert_numbers(_DATA.read_text("utf-8")), type=dict[str, list[Group]])["group"]
 CATALOGUE = {entry.id: entry for group in GROUPS for entry in group.entries}
 
 
@@ -48,7 +52,7 @@ def finding(
     cells: Iterable[str] = (),
     confidence: str | None = None,
 ) -> Finding:
-    """A finding of a known kind. The catalogue supplies whatever is not given."""
+    """Return a finding of a known kind. The catalogue supplies whatever is not given."""
     entry = CATALOGUE[id]
     return Finding(
         id=id,

@@ -1,4 +1,4 @@
-"""Which hosts of a finished sweep a failure belongs to. One that all hosts share is the stack's."""
+"""Which hosts of a finished sweep are at fault. A failure that all hosts share is the stack's."""
 
 from collections.abc import Iterable
 
@@ -7,72 +7,92 @@ from ucxdiag.model.report import HostResult, Report
 from ucxdiag.text import collapse, shortened, some
 
 #: The finding that reports the hosts in each of these states.
-_ABSENCES = {"lost": "host-lost", "untested": "not-tested"}
+_FINDING_FOR_STATE = {"lost": "host-lost", "untested": "not-tested"}
 
 
-def _judged(report: Report) -> list[HostResult]:
-    """A host that ran only some of the cells is no evidence that the others are odd."""
+def _list_judged_hosts(report: Report) -> list[HostResult]:
+    """Return the hosts that passed every cell or failed one.
+
+    A host that ran only some of the cells is no evidence that the failing hosts are unusual.
+    """
     return [host for host in report.host_results if host.status == "ok" or host.failures]
 
 
-def hosts_failing(report: Report, cells: Iterable[str]) -> list[str]:
-    """Those that are to blame for any of these ids. Empty if every tested host is."""
-    ids = set(cells)
-    tested = _judged(report)
-    failing = [host.name for host in tested if not ids.isdisjoint(host.failures)]
-    return failing if len(failing) < len(tested) else []
+def find_hosts_at_fault(report: Report, cell_ids: Iterable[str]) -> list[str]:
+    """Return the hosts that are to blame for any of these cells, or none if all hosts are."""
+    ids = set(cell_ids)
+    judged = _list_judged_hosts(report)
+    failing = [host.name for host in judged if not ids.isdisjoint(host.failures)]
+    return failing if len(failing) < len(judged) else []
 
 
-def where_failing(report: Report, cells: Iterable[Cell]) -> dict[str, list[Cell]]:
-    """The cells by where they fail: " on gpu006", or "" if all of them fail everywhere."""
-    places: dict[str, list[Cell]] = {}
+def group_by_hosts_at_fault(report: Report, cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """Group cells under a phrase that says where they fail, such as " on gpu006".
+
+    The phrase is empty if all of the cells fail everywhere.
+    """
+    groups: dict[str, list[Cell]] = {}
+    everywhere = []
     for cell in cells:
-        places.setdefault(on_hosts(hosts_failing(report, [cell.id])), []).append(cell)
-    if len(places) > 1 and "" in places:
-        places[" on every host"] = places.pop("")
-    return places
+        if hosts := find_hosts_at_fault(report, [cell.id]):
+            groups.setdefault(on_hosts(hosts), []).append(cell)
+        else:
+            everywhere.append(cell)
+    if everywhere:
+        groups[" on every host" if groups else ""] = everywhere
+    return groups
 
 
 def on_hosts(names: list[str]) -> str:
+    """Return a phrase such as " on gpu[001-004]", or an empty one if there are no hosts."""
     return f" on {shortened(collapse(names), 200)}" if names else ""
 
 
-def unsafe_hosts(report: Report) -> list[str]:
-    """Where a core allocator fails, provided that there are hosts where none does."""
-    tested = _judged(report)
-    unsafe = [host.name for host in tested if host.status == "critical"]
-    return unsafe if len(unsafe) < len(tested) else []
+def list_unsafe_hosts(report: Report) -> list[str]:
+    """Return the hosts on which a core allocator fails, or none if one fails on all hosts."""
+    judged = _list_judged_hosts(report)
+    unsafe = [host.name for host in judged if host.status == "critical"]
+    return unsafe if len(unsafe) < len(judged) else []
 
 
-def hosts_to_drain(report: Report) -> list[str]:
-    """Also those that were lost or could run nothing, where that made the run critical."""
-    grave = {found.id for found in report.findings if found.severity == "critical"}
-    absent = [host.name for host in report.host_results if _ABSENCES.get(host.state) in grave]
-    if len(absent) == len(report.host_results):
-        absent = []
-    return list(dict.fromkeys([*unsafe_hosts(report), *absent]))
+def list_hosts_to_drain(report: Report) -> list[str]:
+    """Return the unsafe hosts, and the lost or untested ones that made the run critical."""
+    critical = {finding.id for finding in report.findings if finding.severity == "critical"}
+    missing = [
+        host.name for host in report.host_results if _FINDING_FOR_STATE.get(host.state) in critical
+    ]
+    if len(missing) == len(report.host_results):
+        missing = []
+    return list(dict.fromkeys([*list_unsafe_hosts(report), *missing]))
 
 
-def left_by_draining(report: Report) -> list[str]:
-    """The ids of critical findings that the sweep has not confined to the hosts to drain.
+def list_left_by_draining(report: Report) -> list[str]:
+    """Return the ids of the critical findings that are not confined to the hosts to drain.
 
-    Those without cells are of users' path or of srun, which run on a sample and clear no host.
+    A finding without cells is about MPI's default path or about srun. Those are tested on a sample
+    of the hosts, which clears none of the others.
     """
-    confined = bool(unsafe_hosts(report))
+    is_confined = bool(list_unsafe_hosts(report))
     return [
-        found.id
-        for found in report.findings
-        if found.severity == "critical" and found.id not in _ABSENCES.values()
-        if not (confined and found.cells)
+        finding.id
+        for finding in report.findings
+        if finding.severity == "critical" and finding.id not in _FINDING_FOR_STATE.values()
+        if not (is_confined and finding.cells)
     ]
 
 
-def repair_words(report: Report, names: list[str]) -> str:
-    """What to do about some hosts, as a sentence."""
-    odd = [host for host in report.host_results if host.name in names and host.differences]
+def is_cured_by_draining(report: Report) -> bool:
+    """Whether draining some hosts would leave no critical finding on the others."""
+    return bool(list_hosts_to_drain(report)) and not list_left_by_draining(report)
+
+
+def describe_repair(report: Report, names: list[str]) -> str:
+    """Return the advice to drain these hosts, with any way in which their stack differs."""
+    differing = [host for host in report.host_results if host.name in names and host.differences]
     action = f"Drain {shortened(collapse(names), 200)}"
-    if odd:
-        where = " there" if len(odd) == len(names) else on_hosts([host.name for host in odd])
-        phrases = (phrase for host in odd for phrase in host.differences)
-        return f"{action}. The stack{where} differs: {some(phrases, 2)}."
-    return f"{action}, and look for the fault there."
+    if not differing:
+        return f"{action}, and look for the fault there."
+    all_differ = len(differing) == len(names)
+    where = " there" if all_differ else on_hosts([host.name for host in differing])
+    phrases = (phrase for host in differing for phrase in host.differences)
+    return f"{action}. The stack{where} differs: {some(phrases, 2)}."

@@ -1,15 +1,16 @@
-"""Findings about MPI as users get it, with nothing forcing it onto UCX."""
+"""Findings about MPI's default path, which MPI chooses when nothing forces it to use UCX."""
 
 from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.findings.coverage import only_off_ucx
-from ucxdiag.findings.failures import evidence_of, programs_of
+from ucxdiag.findings.coverage import ran_only_without_ucx
+from ucxdiag.findings.failures import list_evidence, name_programs
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 
 
-def default_path_findings(report: Report) -> Iterator[Finding]:
+def find_default_path_faults(report: Report) -> Iterator[Finding]:
+    """Yield a finding if MPI's default path fails, or a note if it works but does not use UCX."""
     mpi = report.site_mpi
     if mpi is None or mpi.uses_ucx or not mpi.cells:
         return
@@ -19,12 +20,12 @@ def default_path_findings(report: Report) -> Iterator[Finding]:
         yield finding(
             cause,
             severity="critical" if any(cell.core for cell in failing) else "warning",
-            summary=f"MPI as users get it{mpi.where} breaks {programs_of(failing, failing)}. "
+            summary=f"MPI as users get it{mpi.where} breaks {name_programs(failing, failing)}. "
             f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
-            evidence=evidence_of(failing[0]),
+            evidence=list_evidence(failing[0]),
             next_step="Apply the fix." if mpi.cured_by_fix else None,
         )
-    elif mpi.uses_ucx is False and not only_off_ucx(report):
+    elif mpi.uses_ucx is False and not ran_only_without_ucx(report):
         yield finding(
             "pml-ucx-not-selected",
             severity="info",

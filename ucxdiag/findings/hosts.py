@@ -1,4 +1,4 @@
-"""Which hosts of a sweep are at fault, and how their stacks differ."""
+"""Each host's result in a sweep, and how the hosts' stacks differ."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,127 +11,140 @@ from ucxdiag.model.stack import Host, Stack
 from ucxdiag.text import collapse, host_words
 
 #: The traits by which a stack is named.
-VERSIONS = ("UCX", "MPI", "driver", "GPU")
+VERSION_TRAITS = ("UCX", "MPI", "driver", "GPU")
 
 
-def _site_cells(pair: Pair) -> Iterator[Cell]:
-    return (cell for cell in pair.cells if cell.site and cell.verdict != "skipped")
+def _list_site_cells(pair: Pair) -> list[Cell]:
+    """Return the cells that the pair ran with the site's settings."""
+    return [cell for cell in pair.cells if cell.site and cell.verdict != "skipped"]
 
 
-def _hosts_by_rank(pairs: Iterable[Pair]) -> dict[int, str]:
+def _map_ranks_to_hosts(pairs: Iterable[Pair]) -> dict[int, str]:
     return {rank: host for pair in pairs for rank, host in zip(pair.ranks, pair.hosts, strict=True)}
 
 
 def cross_checks(pairs: list[Pair]) -> list[tuple[int, int]]:
-    """Each side of a pair that fails where others pass, with a rank of a healthy host."""
-    passes_somewhere = {cell.id for pair in pairs for cell in _site_cells(pair) if not cell.failed}
-    odd = [
+    """Return the further pairs of ranks that would show which side of a failing pair is at fault.
+
+    Each rank of a pair that fails where other pairs pass gets a partner on a healthy host.
+    """
+    passes_somewhere = {
+        cell.id for pair in pairs for cell in _list_site_cells(pair) if not cell.failed
+    }
+    failing = [
         pair
         for pair in pairs
-        if any(cell.failed and cell.id in passes_somewhere for cell in _site_cells(pair))
+        if any(cell.failed and cell.id in passes_somewhere for cell in _list_site_cells(pair))
     ]
-    suspects = _hosts_by_rank(odd)
-    members = _hosts_by_rank(pair for pair in pairs if any(_site_cells(pair)))
-    odd_ranks = {pair.ranks for pair in odd}
-    sound = {host for pair in pairs if pair.ranks not in odd_ranks for host in pair.hosts}
-    sound -= {pair.hosts[0] for pair in odd if pair.hosts[0] == pair.hosts[1]}
-    # A host that is in no failing pair at all is the better witness.
-    sound = (sound - set(suspects.values())) or sound
-    witnesses = [rank for rank, host in members.items() if host in sound]
-    known = {frozenset(pair.ranks) for pair in pairs}
+    suspects = _map_ranks_to_hosts(failing)
+    tested = _map_ranks_to_hosts(pair for pair in pairs if _list_site_cells(pair))
+    failing_ranks = {pair.ranks for pair in failing}
+    healthy = {host for pair in pairs if pair.ranks not in failing_ranks for host in pair.hosts}
+    healthy -= {pair.hosts[0] for pair in failing if pair.hosts[0] == pair.hosts[1]}
+    # A host that is in no failing pair at all is the better partner.
+    healthy = (healthy - set(suspects.values())) or healthy
+    partners = [rank for rank, host in tested.items() if host in healthy]
+    formed = {frozenset(pair.ranks) for pair in pairs}
     checks = []
     for index, (rank, host) in enumerate(suspects.items()):
-        turns = (witnesses[(index + step) % len(witnesses)] for step in range(len(witnesses)))
-        others = (
-            one for one in turns if members[one] != host and frozenset((rank, one)) not in known
-        )
-        if (witness := next(others, None)) is not None:
-            known.add(frozenset((rank, witness)))
-            checks.append((rank, witness))
+        # Each suspect begins at another partner, which spreads the checks over the healthy hosts.
+        for offset in range(len(partners)):
+            partner = partners[(index + offset) % len(partners)]
+            if tested[partner] != host and frozenset((rank, partner)) not in formed:
+                formed.add(frozenset((rank, partner)))
+                checks.append((rank, partner))
+                break
     return checks
 
 
-def _blame(pairs: list[Pair], excused: Mapping[str, str]) -> dict[str, dict[str, Cell]]:
-    """A host is cleared of a failure across hosts by passing that cell with another partner."""
+def _assign_blame(
+    pairs: list[Pair], known_failures: Mapping[str, str]
+) -> dict[str, dict[str, Cell]]:
+    """Return, by host and then by id, the failing cells for which each host is to blame.
+
+    A rank is cleared of a failure by passing the same cell with a partner on another host.
+    """
     cleared = {
         (rank, cell.id)
         for pair in pairs
         if pair.hosts[0] != pair.hosts[1]
-        for cell in _site_cells(pair)
+        for cell in _list_site_cells(pair)
         if not cell.failed
         for rank in pair.ranks
     }
-    at_home = {
+    fails_alone = {
         (pair.hosts[0], cell.id)
         for pair in pairs
         if pair.hosts[0] == pair.hosts[1]
-        for cell in _site_cells(pair)
+        for cell in _list_site_cells(pair)
         if cell.failed
     }
     blamed: dict[str, dict[str, Cell]] = defaultdict(dict)
     for pair in pairs:
-        for cell in _site_cells(pair):
-            if cell.failed and cell.id not in excused:
+        for cell in _list_site_cells(pair):
+            if cell.failed and cell.id not in known_failures:
                 sides = zip(pair.ranks, pair.hosts, strict=True)
-                guilty = [host for rank, host in sides if (rank, cell.id) not in cleared]
-                # With no third host to ask, a host that fails by itself explains the failure.
-                guilty = [host for host in guilty if (host, cell.id) in at_home] or guilty
-                # Where both are cleared, the fault lies between them.
-                for host in guilty or pair.hosts:
+                suspects = [host for rank, host in sides if (rank, cell.id) not in cleared]
+                # With no third host to try, a host that fails by itself explains the failure.
+                suspects = [host for host in suspects if (host, cell.id) in fails_alone] or suspects
+                # If both are cleared, the fault lies between them.
+                for host in suspects or pair.hosts:
                     blamed[host].setdefault(cell.id, cell)
     return blamed
 
 
-def partly_tested(pairs: list[Pair]) -> dict[str, str]:
-    """Hosts that never ran one of the site's cells which others did, with the reason."""
-    ran = {(host, cell.id) for pair in pairs for cell in _site_cells(pair) for host in pair.hosts}
-    possible = {key for _, key in ran}
+def find_partly_tested_hosts(pairs: list[Pair]) -> dict[str, str]:
+    """Return the hosts that never ran one of the site's cells which others ran, with the reason."""
+    ran = {
+        (host, cell.id) for pair in pairs for cell in _list_site_cells(pair) for host in pair.hosts
+    }
+    ran_somewhere = {cell_id for _, cell_id in ran}
     return {
         host: f"{cell.id}: {cell.reason}"
         for pair in pairs
         for cell in pair.cells
-        if cell.site and cell.id in possible
+        if cell.site and cell.id in ran_somewhere
         for host in pair.hosts
         if (host, cell.id) not in ran
     }
 
 
 def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) -> list[HostResult]:
-    blamed, odd = _blame(report.pairs, report.known_failures), differences(report.stack.hosts)
-    tested = {
-        host
-        for pair in report.pairs
-        if any(cell.on_gpu and cell.tested for cell in _site_cells(pair))
-        for host in pair.hosts
-    }
-    gone, gaps = set(lost), partly_tested(report.pairs)
-    slow = {
-        host
-        for pair in report.pairs
-        for cell in _site_cells(pair)
-        if cell.has_slow_route
-        for host in pair.hosts
-    }
+    """Return a result for each host of a sweep. `unfit` holds the hosts that could run no cell."""
+    blamed = _assign_blame(report.pairs, report.known_failures)
+    differing = differences(report.stack.hosts)
+    lost_hosts, partly_tested = set(lost), find_partly_tested_hosts(report.pairs)
+    tested: set[str] = set()
+    slow: set[str] = set()
+    for pair in report.pairs:
+        cells = _list_site_cells(pair)
+        if any(cell.on_gpu and cell.tested for cell in cells):
+            tested.update(pair.hosts)
+        if any(cell.has_slow_route for cell in cells):
+            slow.update(pair.hosts)
+    # A run that is incomplete for the loss of a host still has results for the other hosts.
+    was_interrupted = not (report.complete or lost_hosts)
     results = []
-    for name in dict.fromkeys([*(host.name for host in report.stack.hosts), *sorted(gone)]):
+    for name in dict.fromkeys([*(host.name for host in report.stack.hosts), *sorted(lost_hosts)]):
         failures = blamed.get(name, {})
-        status: Status = "warning" if failures or name in gaps or name in slow else "ok"
+        is_untested = name in unfit or name not in tested
+        status: Status = "warning" if failures or name in partly_tested or name in slow else "ok"
         if any(cell.core for cell in failures.values()):
             status = "critical"
-        elif name in gone or name in unfit or name not in tested or not (report.complete or gone):
+        elif name in lost_hosts or is_untested or was_interrupted:
             status = "unknown"
-        result = HostResult(name=name, status=status, differences=odd.get(name, []))
-        result.failures = {key: cell.verdict for key, cell in failures.items()}
-        if name in gone:
+        result = HostResult(name=name, status=status, differences=differing.get(name, []))
+        result.failures = {cell_id: cell.verdict for cell_id, cell in failures.items()}
+        if name in lost_hosts:
             result.state = "lost"
-        elif name in unfit or name not in tested:
+        elif is_untested:
             result.state = "untested"
         results.append(result)
     return results
 
 
 def traits(host: Host) -> dict[str, str]:
-    """What has to be alike for two hosts, or two runs, to have the same stack."""
+    """Return, by name, what has to be alike for two hosts or two runs to have the same stack."""
     driver = host.cuda.driver or "missing"
     return {
         "UCX": host.ucx.version or "missing",
@@ -149,36 +162,40 @@ def traits(host: Host) -> dict[str, str]:
 
 
 def differences(hosts: list[Host], only: Iterable[str] = ()) -> dict[str, list[str]]:
-    """For each odd host, a phrase for each trait that it does not share with most."""
+    """Return, by host name, a phrase for each trait that a host does not share with most hosts.
+
+    `only` names the traits to compare. By default all of them are compared.
+    """
     described = [(host.name, traits(host)) for host in hosts]
-    found: dict[str, dict[str, None]] = defaultdict(dict)
+    phrases: dict[str, list[str]] = defaultdict(list)
     for trait in only or dict.fromkeys(trait for _, values in described for trait in values):
         counts = Counter(values.get(trait, "unset") for _, values in described)
         usual = max(counts, key=counts.__getitem__, default=None)
         for name, values in described:
             if (value := values.get(trait, "unset")) != usual:
-                found[name][f"{trait} {value} (others: {usual})"] = None
-    return {name: list(phrases) for name, phrases in found.items()}
+                phrases[name].append(f"{trait} {value} (others: {usual})")
+    # A host has several entries if its ranks have different stacks, so a phrase can repeat.
+    return {name: list(dict.fromkeys(repeated)) for name, repeated in phrases.items()}
 
 
-def usual_stack(stack: Stack) -> Stack:
-    """With the libraries of most hosts instead of the first rank's, and with no hosts."""
-    odd = differences(stack.hosts, VERSIONS)
-    usual = next((host for host in stack.hosts if odd and host.name not in odd), stack)
+def find_usual_stack(stack: Stack) -> Stack:
+    """Return the libraries that most hosts have, as a stack that lists no hosts."""
+    differing = differences(stack.hosts, VERSION_TRAITS)
+    usual = next((host for host in stack.hosts if differing and host.name not in differing), stack)
     return Stack(ucx=usual.ucx, mpi=usual.mpi, cuda=usual.cuda)
 
 
-def difference_findings(hosts: list[Host], failing: Iterable[str]) -> Iterator[Finding]:
-    """`failing` are the hosts that fail where others do not."""
-    odd = differences(hosts)
+def find_differing_hosts(hosts: list[Host], unsafe: Iterable[str]) -> Iterator[Finding]:
+    """Yield a finding if some hosts' stack differs. It is a note unless one of them is `unsafe`."""
+    differing = differences(hosts)
     alike: dict[str, list[str]] = defaultdict(list)
-    for name, phrases in odd.items():
+    for name, phrases in differing.items():
         alike["; ".join(phrases)].append(name)
     if alike:
         yield finding(
             "host-differs",
-            # Hosts may rightly differ, in UCX_NET_DEVICES for one.
-            severity="info" if odd.keys().isdisjoint(failing) else "warning",
-            summary=f"The stack on {host_words(list(odd))} is not that of the other hosts.",
+            # Hosts may rightly differ, for example in UCX_NET_DEVICES.
+            severity="info" if differing.keys().isdisjoint(unsafe) else "warning",
+            summary=f"The stack on {host_words(list(differing))} is not that of the other hosts.",
             evidence=[f"{collapse(names)}: {phrases}" for phrases, names in alike.items()][:10],
         )

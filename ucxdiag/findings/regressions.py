@@ -12,14 +12,16 @@ from ucxdiag.model.settings import describe
 from ucxdiag.model.stack import Setting
 from ucxdiag.text import collapse
 
-#: Runs differ more from each other than the rounds of one run do, so ranges apart are not enough.
+#: The share by which two medians have to differ. Runs differ more from each other than the rounds
+#: of one run do, so it is not enough that their ranges do not overlap.
 _BANDWIDTH_NOISE = 0.15
 Facts = Mapping[str, str | None]
-Pairs = list[tuple[Cell, Cell]]
+#: Cells that ran in both reports, each as its old and its new result.
+CellPairs = list[tuple[Cell, Cell]]
 
 
 class Difference(Struct):
-    """One fact on each side, in words; None where a side does not have it."""
+    """A fact that differs, in words. It is None for a report that does not have it."""
 
     name: str
     old: str | None
@@ -27,7 +29,7 @@ class Difference(Struct):
 
 
 class BandwidthChange(Struct):
-    """Median GB/s of a cell on each side."""
+    """A cell's median bandwidth in each report, in GB/s."""
 
     cell: str
     old: float
@@ -35,6 +37,8 @@ class BandwidthChange(Struct):
 
 
 class RouteChange(Struct):
+    """A cell's route in each report."""
+
     cell: str
     old: Route
     new: Route
@@ -49,16 +53,21 @@ class Side(Struct, kw_only=True):
 
 
 class Diff(Struct, kw_only=True):
-    """Lists of strings hold cell ids. A cell that is skipped has not run."""
+    """All that differs between two reports.
+
+    The lists of strings hold cell ids. A skipped cell counts as not having run.
+    """
 
     #: How bad the change is, which is not how healthy the new stack is.
     status: Status
     summary: str
     old: Side
     new: Side
-    #: Passed and now fail; failed and now pass; fail on both sides, but differently.
+    #: Cells that passed and now fail.
     broken: list[str]
+    #: Cells that failed and now pass.
     fixed: list[str]
+    #: Cells that fail in both reports, but with different verdicts.
     changed: list[str]
     only_old: list[str]
     only_new: list[str]
@@ -66,70 +75,84 @@ class Diff(Struct, kw_only=True):
     settings: list[Difference]
     advice: list[Difference]
     bandwidth: list[BandwidthChange]
-    #: Where both reports know the route, and its kind or its lanes differ.
+    #: The routes that both reports know, and whose kind or lanes differ.
     routes: list[RouteChange]
-    #: Those of the new report that the old one lacks.
+    #: The findings of the new report that the old one lacks.
     findings: list[Finding]
 
 
 def compare_reports(old: Report, new: Report) -> Diff:
-    before, after = _ran(old), _ran(new)
-    both = [(before[key], cell) for key, cell in after.items() if key in before]
+    """Return what differs between two reports, and how bad the change is."""
+    before, after = _index_cells_that_ran(old), _index_cells_that_ran(new)
+    both = [(before[cell_id], cell) for cell_id, cell in after.items() if cell_id in before]
     status, summary = _judge(old, new, both)
     seen = {(finding.id, finding.severity) for finding in old.findings}
     return Diff(
         status=status,
         summary=summary,
-        old=_side(old),
-        new=_side(new),
+        old=_summarise_side(old),
+        new=_summarise_side(new),
         broken=[now.id for was, now in both if now.failed and not was.failed],
         fixed=[now.id for was, now in both if was.failed and not now.failed],
-        changed=[n.id for w, n in both if w.failed and n.failed and w.verdict != n.verdict],
-        only_old=[key for key in before if key not in after],
-        only_new=[key for key in after if key not in before],
-        stack=_differences(_stack(old), _stack(new)),
-        settings=_differences(_settings(old), _settings(new)) + _defaults(old, new),
-        advice=_differences(_advice(old), _advice(new)),
-        bandwidth=list(_bandwidth(both)),
-        routes=list(_routes(both)),
-        findings=[one for one in new.findings if (one.id, one.severity) not in seen],
+        changed=[
+            now.id for was, now in both if was.failed and now.failed and was.verdict != now.verdict
+        ],
+        only_old=[cell_id for cell_id in before if cell_id not in after],
+        only_new=[cell_id for cell_id in after if cell_id not in before],
+        stack=_compare_facts(_describe_stack(old), _describe_stack(new)),
+        settings=_compare_facts(_describe_settings(old), _describe_settings(new))
+        + _compare_defaults(old, new),
+        advice=_compare_facts(_describe_advice(old), _describe_advice(new)),
+        bandwidth=list(_compare_bandwidths(both)),
+        routes=list(_compare_routes(both)),
+        findings=[
+            finding for finding in new.findings if (finding.id, finding.severity) not in seen
+        ],
     )
 
 
-def _ran(report: Report) -> dict[str, Cell]:
+def _index_cells_that_ran(report: Report) -> dict[str, Cell]:
     return {cell.id: cell for cell in report.cells if cell.verdict != "skipped"}
 
 
-def _users_cells(report: Report) -> list[Cell]:
-    """What users' jobs get: the site's own cells, unless MPI leaves UCX."""
-    own = (report.site_mpi and report.site_mpi.cells) or report.cells
-    return [cell for cell in own if cell.site and cell.verdict != "skipped"]
+def _list_default_path_cells(report: Report) -> list[Cell]:
+    """Return the site's cells on MPI's default path. If that is UCX, they are the report's own."""
+    cells = report.site_mpi.cells if report.site_mpi and report.site_mpi.cells else report.cells
+    return [cell for cell in cells if cell.site and cell.verdict != "skipped"]
 
 
-def _srun_cells(report: Report) -> dict[str, Cell]:
-    """By id, with a failure wherever there is one."""
+def _index_srun_cells(report: Report) -> dict[str, Cell]:
+    """Return the site's cells under srun by id, with a failing one wherever a pair failed."""
     cells = (cell for start in report.srun if start.starts for cell in start.cells)
     ran = (cell for cell in cells if cell.site and cell.verdict != "skipped")
     return {cell.id: cell for cell in sorted(ran, key=lambda cell: cell.failed)}
 
 
 def _starts_by_srun(report: Report) -> bool | None:
-    if any(found.id == "srun-start-failed" for found in report.findings):
+    """Whether MPI starts under srun, or None if that was not tested."""
+    if any(finding.id == "srun-start-failed" for finding in report.findings):
         return False
-    return any(start.starts for start in report.srun) or None
+    return True if any(start.starts for start in report.srun) else None
 
 
-def _side(report: Report) -> Side:
+def _summarise_side(report: Report) -> Side:
     return Side(status=report.status, complete=report.complete, emulated=report.emulated)
 
 
-def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
+def _judge(old: Report, new: Report, both: CellPairs) -> tuple[Status, str]:
+    """Return the status of the comparison, and a sentence that gives the reason."""
     site = [(was, now) for was, now in both if now.site]
-    before = {cell.id: cell for cell in _users_cells(old)}
-    users = [(before[cell.id], cell) for cell in _users_cells(new) if cell.id in before]
-    stepped = _srun_cells(old)
-    users += [(stepped[key], cell) for key, cell in _srun_cells(new).items() if key in stepped]
-    broken = [now for was, now in site + users if now.failed and not was.failed]
+    before = {cell.id: cell for cell in _list_default_path_cells(old)}
+    default_path = [
+        (before[cell.id], cell) for cell in _list_default_path_cells(new) if cell.id in before
+    ]
+    srun_before = _index_srun_cells(old)
+    under_srun = [
+        (srun_before[cell_id], cell)
+        for cell_id, cell in _index_srun_cells(new).items()
+        if cell_id in srun_before
+    ]
+    broken = [now for was, now in site + default_path + under_srun if now.failed and not was.failed]
     if _starts_by_srun(old) and _starts_by_srun(new) is False:
         return "critical", "MPI no longer starts under srun."
     if core := sorted({cell.allocator for cell in broken if cell.core}):
@@ -140,22 +163,22 @@ def _judge(old: Report, new: Report, both: Pairs) -> tuple[Status, str]:
         return "unknown", "No GPU transfer ran under the site's settings in both reports."
     if not new.complete:
         return "warning", "Nothing newly fails so far, but the new run is incomplete."
-    if new.status != "ok" and (old.status == "unknown" or _worse(old.status, new.status)):
+    if new.status != "ok" and (old.status == "unknown" or _is_worse(old.status, new.status)):
         return "warning", f"No cell newly fails, but the result is now {new.status}."
     if has_gaps(new) and not has_gaps(old):
         return "warning", "No cell newly fails, but the new run was not fully tested."
-    if any(now.on_gpu and _is_slower(one) for was, now in site for one in _routes([(was, now)])):
+    if any(map(_is_slower, _compare_routes([(was, now) for was, now in site if now.on_gpu]))):
         return "warning", "No cell newly fails, but GPU memory takes a slower route than it did."
-    if any(change.new < change.old for change in _bandwidth(site)):
+    if any(change.new < change.old for change in _compare_bandwidths(site)):
         return "warning", "No cell newly fails, but bandwidth fell under the site's settings."
     return "ok", "Nothing newly fails under the site's settings."
 
 
-def _worse(old: Status, new: Status) -> bool:
+def _is_worse(old: Status, new: Status) -> bool:
     return EXIT_CODES[new] > EXIT_CODES[old]
 
 
-def _routes(both: Pairs) -> Iterator[RouteChange]:
+def _compare_routes(both: CellPairs) -> Iterator[RouteChange]:
     for was, now in both:
         old, new = was.route, now.route
         if old and new and (old.kind, set(old.lanes)) != (new.kind, set(new.lanes)):
@@ -166,36 +189,39 @@ def _is_slower(change: RouteChange) -> bool:
     return ROUTE_KINDS.index(change.new.kind) > ROUTE_KINDS.index(change.old.kind)
 
 
-def _bandwidth(both: Pairs) -> Iterator[BandwidthChange]:
+def _compare_bandwidths(both: CellPairs) -> Iterator[BandwidthChange]:
     for was, now in both:
         old, new = was.bandwidth, now.bandwidth
         if old and new and old.size == new.size:
-            apart = new.high < old.low or new.low > old.high
-            if apart and abs(new.median - old.median) > _BANDWIDTH_NOISE * max(
-                old.median, new.median
-            ):
+            are_apart = new.high < old.low or new.low > old.high
+            noise = _BANDWIDTH_NOISE * max(old.median, new.median)
+            if are_apart and abs(new.median - old.median) > noise:
                 yield BandwidthChange(now.id, old.median, new.median)
 
 
-def _differences(old: Facts, new: Facts) -> list[Difference]:
+def _compare_facts(old: Facts, new: Facts) -> list[Difference]:
     names = dict.fromkeys([*old, *new])
-    return [Difference(n, old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)]
+    return [
+        Difference(name, old.get(name), new.get(name))
+        for name in names
+        if old.get(name) != new.get(name)
+    ]
 
 
-def _stack(report: Report) -> Facts:
+def _describe_stack(report: Report) -> Facts:
     ucx, mpi, cuda = report.stack.ucx, report.stack.mpi, report.stack.cuda
     loads = {True: "load", False: "do not load", None: None}
     works = {True: "works", False: "fails", None: "not tested"}
-    path = report.site_mpi
+    default = report.site_mpi
     return {
         "UCX": ucx.version,
         "libucp": ucx.path,
         "UCX's CUDA transports": loads[ucx.cuda_transports],
         "UCX's CUDA hooks": loads[ucx.cuda_hooks],
         "ucx.conf files": ", ".join(ucx.config_files) or None,
-        "MPI": mpi.vendor and f"{mpi.vendor} {mpi.version or ''}".strip(),
+        "MPI": f"{mpi.vendor} {mpi.version or ''}".strip() if mpi.vendor else None,
         "libmpi": mpi.path,
-        "Users' MPI path": f"{path.path} ({works[path.works]})" if path else None,
+        "Users' MPI path": f"{default.path} ({works[default.works]})" if default else None,
         "NIXL": next((host.nixl.version for host in report.stack.hosts if host.nixl), None),
         "Driver": cuda.driver,
         "CUDA": cuda.version,
@@ -207,12 +233,12 @@ def _stack(report: Report) -> Facts:
     }
 
 
-def _settings(report: Report) -> Facts:
-    ucx = {one.name: _setting_words(one) for one in report.stack.ucx.settings}
+def _describe_settings(report: Report) -> Facts:
+    ucx = {setting.name: _describe_setting(setting) for setting in report.stack.ucx.settings}
     return ucx | report.stack.mpi.settings
 
 
-def _setting_words(setting: Setting) -> str:
+def _describe_setting(setting: Setting) -> str:
     value = setting.value or '""'
     if setting.shipped:  # The path of UCX's own file changes with every upgrade.
         return f"{value} (comes with UCX)"
@@ -220,28 +246,34 @@ def _setting_words(setting: Setting) -> str:
     return f"{value} ({setting.source}{state})"
 
 
-def _defaults(old: Report, new: Report) -> list[Difference]:
-    before = {one.name: one.default for one in old.stack.ucx.settings if one.default is not None}
+def _compare_defaults(old: Report, new: Report) -> list[Difference]:
+    before = {
+        setting.name: setting.default
+        for setting in old.stack.ucx.settings
+        if setting.default is not None
+    }
     return [
-        Difference(f"Default of {one.name}", before[one.name], one.default)
-        for one in new.stack.ucx.settings
-        if one.default is not None and before.get(one.name, one.default) != one.default
+        Difference(f"Default of {setting.name}", before[setting.name], setting.default)
+        for setting in new.stack.ucx.settings
+        if setting.default is not None
+        and before.get(setting.name, setting.default) != setting.default
     ]
 
 
-def _advice(report: Report) -> Facts:
-    advice = report.recommendation
-    if advice and not advice.variables:
+def _describe_advice(report: Report) -> Facts:
+    fix = report.recommendation
+    if fix and not fix.variables:
         words = "nothing to change"
-    elif advice and advice.verified:
-        words = describe(dict(sorted(advice.variables.items())))
-        words += ", for the affected jobs only" if advice.scope == "affected-jobs" else ""
+    elif fix and fix.verified:
+        words = describe(dict(sorted(fix.variables.items())))
+        words += ", for the affected jobs only" if fix.scope == "affected-jobs" else ""
     else:
         words = "no verified fix"
     return {
         "Result": report.status,
         "Recommendation": words,
         "Guard": report.guard.outcome if report.guard else None,
-        **{f"Site's {one.name}": one.standing for one in report.workarounds},
-        **{f"Finding {one.id}": one.severity for one in reversed(report.findings)},
+        **{f"Site's {setting.name}": setting.standing for setting in report.workarounds},
+        # Of several findings with one id, the most severe has to come last to be kept.
+        **{f"Finding {finding.id}": finding.severity for finding in reversed(report.findings)},
     }

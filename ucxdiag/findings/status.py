@@ -1,77 +1,108 @@
-"""From all that a run observed to its findings, its status and its answer.
+"""From all that a run observed to its findings, its status and its next step.
 
-This is the only place where a run comes to be called a go: it finished, tested GPU transfers as
-the site is set, and has no finding worse than a note, be it a failure or a gap in what it tested.
+This is the only place where a run is called a go. It is one if it finished, tested GPU transfers
+with the site's settings, and has no finding worse than a note, be it a failure or a gap in what
+it tested.
 """
 
+from enum import Enum, auto
+
+from ucxdiag.findings.action import decide_next_step
 from ucxdiag.findings.catalogue import CATALOGUE, finding
-from ucxdiag.findings.coverage import deciding_cells, gap_findings, gives_answer, only_off_ucx
-from ucxdiag.findings.default_path import default_path_findings
-from ucxdiag.findings.failures import failure_findings
+from ucxdiag.findings.coverage import (
+    deciding_cells,
+    find_gaps,
+    gives_answer,
+    has_gaps,
+    ran_only_without_ucx,
+)
+from ucxdiag.findings.default_path import find_default_path_faults
+from ucxdiag.findings.failures import find_failures
 from ucxdiag.findings.hosts import host_results
-from ucxdiag.findings.site import Circumstances, absence_findings, site_findings
+from ucxdiag.findings.site import Circumstances, find_missing_hosts, find_site_faults
 from ucxdiag.findings.speed import speed_findings
-from ucxdiag.findings.srun import srun_findings
-from ucxdiag.findings.summary import summary_of
+from ucxdiag.findings.srun import find_srun_faults
+from ucxdiag.findings.summary import write_summary
 from ucxdiag.model.finding import most_severe_first, status_of
 from ucxdiag.model.report import Report
-from ucxdiag.text import first_sentence
+
+
+class Decision(Enum):
+    """Whether the stack that a report is about may be used."""
+
+    GO = auto()
+    GO_WITH_WARNINGS = auto()
+    NOT_FULLY_TESTED = auto()
+    NO_GO = auto()
+    NO_RESULT = auto()
+
+
+def decide_go(report: Report) -> Decision:
+    """Return whether the stack may be used. An unfinished run can only show that it may not."""
+    if report.status == "critical":
+        return Decision.NO_GO
+    if report.status == "unknown" or not report.complete:
+        return Decision.NO_RESULT
+    if report.status == "ok":
+        return Decision.GO
+    return Decision.NOT_FULLY_TESTED if has_gaps(report) else Decision.GO_WITH_WARNINGS
 
 
 def conclude(report: Report, circumstances: Circumstances) -> None:
-    """Fill in the findings, the hosts' results, the status and the summary."""
-    report.known_failures = _known_failures(report)
+    """Fill in the report's hosts' results, findings, status, summary and next step."""
+    report.known_failures = _find_known_failures(report)
     if circumstances.sweep:
         report.host_results = host_results(report, circumstances.lost, circumstances.unfit)
-    observed = most_severe_first(
-        [
-            *failure_findings(report),
-            *default_path_findings(report),
-            *srun_findings(report),
-            *speed_findings(report),
-        ]
-    )
-    findings = [*observed, *site_findings(report, circumstances)]
-    absences = list(absence_findings(report, circumstances))
-    if not (gives_answer(report.cells) or only_off_ucx(report)):
-        report.status, report.summary = "unknown", _why_untested(report, circumstances)
-        reason = finding("not-tested", summary=report.summary)
-        report.findings = [*most_severe_first(findings), *absences, reason]
-        return
-    findings += gap_findings(report)
-    # Where the whole run was cut short, the hosts that went first are not to blame.
-    report.findings = most_severe_first(findings if circumstances.ending else findings + absences)
-    report.status = status_of(report.findings)
-    report.summary = _summary_off_ucx(report) if only_off_ucx(report) else summary_of(report)
-    if not report.complete and report.status != "critical":
-        report.status = "unknown"
-        report.summary = circumstances.ending or "The run has not finished."
+    findings = [
+        *find_failures(report),
+        *find_default_path_faults(report),
+        *find_srun_faults(report),
+        *speed_findings(report),
+        *find_site_faults(report, circumstances),
+    ]
+    missing_hosts = list(find_missing_hosts(report, circumstances))
+    if gives_answer(report.cells) or ran_only_without_ucx(report):
+        findings += find_gaps(report)
+        # If the whole run was cut short, the hosts that went first are not to blame.
+        if not circumstances.ending:
+            findings += missing_hosts
+        report.findings = most_severe_first(findings)
+        report.status = status_of(report.findings)
+        if report.complete or report.status == "critical":
+            report.summary = write_summary(report)
+        else:
+            report.status = "unknown"
+            report.summary = circumstances.ending or "The run has not finished."
+    else:
+        report.status, report.summary = "unknown", _explain_untested(report, circumstances)
+        not_tested = finding("not-tested", summary=report.summary)
+        report.findings = [*most_severe_first(findings), *missing_hosts, not_tested]
+    report.next_step = decide_next_step(report)
 
 
-def _summary_off_ucx(report: Report) -> str:
-    gravest = report.findings[0]
-    gap = next(one for one in report.findings if one.id == "mpi-without-ucx")
-    return gap.summary if gravest is gap else f"{first_sentence(gravest.summary)}. {gap.summary}"
-
-
-def _known_failures(report: Report) -> dict[str, str]:
-    """An id is excused only if its failure is excused on every pair."""
+def _find_known_failures(report: Report) -> dict[str, str]:
+    """Return the plan's reason for each cell id whose failure it accepts on every pair."""
     cells = [*report.cells, *(cell for pair in report.pairs for cell in pair.cells)]
     excuses = [(cell.id, report.plan.excuse_for(cell)) for cell in cells if cell.failures]
-    unexcused = {key for key, excuse in excuses if excuse is None}
-    return {key: excuse for key, excuse in excuses if excuse is not None and key not in unexcused}
+    unexcused = {cell_id for cell_id, excuse in excuses if excuse is None}
+    return {
+        cell_id: excuse
+        for cell_id, excuse in excuses
+        if excuse is not None and cell_id not in unexcused
+    }
 
 
-def _why_untested(report: Report, circumstances: Circumstances) -> str:
+def _explain_untested(report: Report, circumstances: Circumstances) -> str:
     if circumstances.unfit:
-        host, reason = next(iter(circumstances.unfit.items()))
-        return reason if len({one.name for one in report.stack.hosts}) == 1 else f"{host}: {reason}"
+        name, reason = next(iter(circumstances.unfit.items()))
+        is_one_host = len({host.name for host in report.stack.hosts}) == 1
+        return reason if is_one_host else f"{name}: {reason}"
     if circumstances.ending:
         return circumstances.ending
-    own = deciding_cells(report.cells)
-    if failed := next((cell for cell in own if cell.failed), None):
+    cells = deciding_cells(report.cells)
+    if failed := next((cell for cell in cells if cell.failed), None):
         cause = CATALOGUE[failed.finding or "cell-failed"]
         return f"{cause.title}. Before any transfer over {failed.transport}, {failed.reason}."
-    if skipped := next((cell for cell in own if cell.on_gpu), None):
+    if skipped := next((cell for cell in cells if cell.on_gpu), None):
         return f"No GPU cell ran over {skipped.transport}: {skipped.reason.rstrip('.')}."
     return "The plan has no cell with a GPU buffer; add an allocator such as driver."

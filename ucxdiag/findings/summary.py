@@ -3,49 +3,66 @@
 from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import CATALOGUE
-from ucxdiag.findings.coverage import not_covered
-from ucxdiag.findings.culprits import where_failing
-from ucxdiag.findings.failures import programs_of
+from ucxdiag.findings.coverage import describe_not_covered, ran_only_without_ucx
+from ucxdiag.findings.culprits import group_by_hosts_at_fault
+from ucxdiag.findings.failures import list_site_failures, name_programs
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.text import first_sentence
 
-_MOST_CAUSES = 3
+_MAX_CAUSES = 3
 
 
-def summary_of(report: Report) -> str:
-    own = [cell for cell in report.cells if cell.site and cell.verdict != "skipped"]
-    failing = [cell for cell in own if cell.failed and cell.id not in report.known_failures]
-    passing = sum(cell.verdict == "pass" for cell in own)
-    count = f"{passing} of {len(own)} cells pass with the site's settings"
-    if report.status == "ok" and passing < len(own):
+def write_summary(report: Report) -> str:
+    """Return the summary of a report that has its findings and its status."""
+    if ran_only_without_ucx(report):
+        worst = report.findings[0]
+        gap = next(finding for finding in report.findings if finding.id == "mpi-without-ucx")
+        return gap.summary if worst is gap else f"{_quote_briefly(worst)} {gap.summary}"
+    ran = [cell for cell in report.cells if cell.site and cell.verdict != "skipped"]
+    passing = sum(cell.verdict == "pass" for cell in ran)
+    count = f"{passing} of {len(ran)} cells pass with the site's settings"
+    if report.status == "ok" and passing < len(ran):
         count += "; the rest are known failures"
     if skipped := sum(cell.site and cell.verdict == "skipped" for cell in report.cells):
         count += f" ({skipped} more could not run)"
-    sentences = [*_what_breaks(report, failing), f"{count}.", _nixls_ucx(report, own)]
-    return " ".join(filter(None, [*sentences, not_covered(report)]))
+    sentences = [
+        *_describe_what_breaks(report),
+        f"{count}.",
+        _describe_nixls_ucx(report, ran),
+        describe_not_covered(report),
+    ]
+    return " ".join(filter(None, sentences))
 
 
-def _nixls_ucx(report: Report, ran: list[Cell]) -> str:
-    cells = (cell for cell in ran if cell.ucx_version and report.on_nixls_own_ucx(cell))
-    cell = next((cell for cell in cells if cell.transport == "nixl"), None)
-    if cell is None:
-        return ""
-    return f"NIXL's cells tested the UCX {cell.ucx_version} inside its wheel, and no other."
+def _describe_nixls_ucx(report: Report, ran: list[Cell]) -> str:
+    for cell in ran:
+        if cell.transport == "nixl" and cell.ucx_version and report.on_nixls_own_ucx(cell):
+            return f"NIXL's cells tested the UCX {cell.ucx_version} inside its wheel, and no other."
+    return ""
 
 
-def _always_told(found: Finding) -> bool:
-    return found.severity == "critical" or (found.id, found.severity) == ("slow-path", "warning")
-
-
-def _what_breaks(report: Report, failing: list[Cell]) -> Iterator[str]:
-    """The gravest finding, and then whose programs each cause breaks."""
+def _describe_what_breaks(report: Report) -> Iterator[str]:
+    """Yield a sentence or two for each of the worst findings, with the programs that it breaks."""
     if report.status == "ok":
         return
-    for found in report.findings[:_MOST_CAUSES]:
-        victims = [cell for cell in failing if cell.id in found.cells and cell.finding == found.id]
-        for where, cells in list(where_failing(report, victims).items())[:_MOST_CAUSES]:
-            yield f"{CATALOGUE[found.id].title}{where}. This breaks {programs_of(cells, failing)}."
-        if not victims and (found is report.findings[0] or _always_told(found)):
-            yield f"{first_sentence(found.summary)}."
+    failures = list_site_failures(report)
+    for finding in report.findings[:_MAX_CAUSES]:
+        caused = [
+            cell for cell in failures if cell.id in finding.cells and cell.finding == finding.id
+        ]
+        for where, cells in list(group_by_hosts_at_fault(report, caused).items())[:_MAX_CAUSES]:
+            title = CATALOGUE[finding.id].title
+            yield f"{title}{where}. This breaks {name_programs(cells, failures)}."
+        if not caused and (finding is report.findings[0] or _is_always_mentioned(finding)):
+            yield _quote_briefly(finding)
+
+
+def _is_always_mentioned(finding: Finding) -> bool:
+    is_slow_site = finding.id == "slow-path" and finding.severity == "warning"
+    return finding.severity == "critical" or is_slow_site
+
+
+def _quote_briefly(finding: Finding) -> str:
+    return f"{first_sentence(finding.summary)}."

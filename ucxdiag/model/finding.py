@@ -1,4 +1,4 @@
-"""A finding: a named cause with its evidence. And the status that findings add up to."""
+"""A finding, which is a named cause with its evidence, and the status that findings add up to."""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
@@ -9,30 +9,35 @@ Severity: TypeAlias = Literal["info", "warning", "critical"]
 Status: TypeAlias = Literal["ok", "warning", "critical", "unknown"]
 
 WORST_FIRST: tuple[Status, ...] = ("critical", "unknown", "warning", "ok")
-#: As monitoring plugins have them.
+#: These are the exit statuses of monitoring plugins, such as those of Nagios.
 EXIT_CODES: dict[Status, int] = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
-_RANKING: dict[Severity, int] = {"critical": 0, "warning": 1, "info": 2}
+_SEVERITY_ORDER: dict[Severity, int] = {"critical": 0, "warning": 1, "info": 2}
 
 
 class Finding(Struct, kw_only=True):
+    """A named cause, with its evidence and what to do about it."""
+
     id: str
     severity: Severity
+    #: Its first sentence has to make sense alone, because short outputs show no more.
     summary: str
     evidence: list[str] = []
     next_step: str = ""
     #: Who is at fault: UCX, MPI, CUDA, the application, the site's configuration or the system.
     layer: str = ""
-    #: Ids of the cells that show it.
+    #: The ids of the cells that show it.
     cells: list[str] = []
-    #: For a reading of a log: "high", "medium" or "low".
+    #: How sure a finding from a log is: "high", "medium" or "low".
     confidence: str | None = None
 
 
 def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: _RANKING[finding.severity])
+    """Return the findings sorted by severity. Those of equal severity keep their order."""
+    return sorted(findings, key=lambda finding: _SEVERITY_ORDER[finding.severity])
 
 
 def status_of(findings: Iterable[Finding]) -> Status:
+    """Return the status that the most severe of the findings calls for."""
     severities = {finding.severity for finding in findings}
     if "critical" in severities:
         return "critical"

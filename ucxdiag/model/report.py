@@ -25,43 +25,43 @@ GuardOutcome: TypeAlias = Literal[
 
 
 class Guard(Struct, kw_only=True):
-    """The guard, tried in place of the part of the fix that turns UCX's cache off."""
+    """The result of trying the guard in place of the part of the fix that turns UCX's cache off."""
 
     outcome: GuardOutcome
     #: The outcome and its reason, in words.
     summary: str
-    #: The library's path; several where the hosts differ.
+    #: The library's path. There are several if the hosts differ.
     paths: list[str] = []
-    #: Null unless proved. Its variables are those that are needed besides the guard.
+    #: None unless the guard was proved. Its variables are those that are needed besides the guard.
     fix: Recommendation | None = None
 
 
 class SiteMpi(Struct, kw_only=True):
-    """MPI as users get it, with nothing forcing it onto UCX."""
+    """The result on MPI's default path, which MPI chooses when nothing forces it to use UCX."""
 
-    #: "UCX", "Open MPI's ob1", "MPICH's shared memory"; "unknown" where MPI did not start.
+    #: "UCX", "Open MPI's ob1" or "MPICH's shared memory"; "unknown" if MPI did not start.
     path: str
     uses_ucx: bool | None
-    #: In a sweep whose pairs differ, which one this is about: " within gpu002". Else empty.
+    #: If the pairs of a sweep differ, the one that this is about: " within gpu002". Else empty.
     where: str = ""
-    #: Whether GPU transfers work on that path; None where none could be tested.
+    #: Whether GPU transfers work on that path; None if none could be tested.
     works: bool | None
     #: Whether the recommendation cures these jobs, on this path or by moving them to UCX.
     cured_by_fix: bool = False
-    #: Transfers that did not go through UCX. They are no verdict on UCX, so they stand apart.
+    #: Transfers that did not go through UCX. They say nothing of UCX, so they are kept apart.
     cells: list[Cell] = []
 
 
 class SrunStart(Struct, kw_only=True):
-    """Users' path on one pair of ranks, as real srun steps."""
+    """One try at running MPI's default path on a pair of ranks as real srun steps."""
 
     #: What `srun --mpi` was given.
     plugin: str
-    #: " within gpu002"
+    #: The pair that ran it, as a phrase: " within gpu002".
     where: str = ""
-    #: Whether that is the plug-in with which ucxdiag itself was started.
+    #: Whether `plugin` is the plug-in with which ucxdiag itself was started.
     own: bool = False
-    #: Whether MPI starts; None where srun started no step.
+    #: Whether MPI starts; None if srun started no step.
     starts: bool | None = None
     cells: list[Cell] = []
 
@@ -77,24 +77,51 @@ class Pair(Struct, kw_only=True):
 
 
 class HostResult(Struct, kw_only=True):
+    """The result for one host, in a run with more than two ranks."""
+
     name: str
     status: Status
-    #: "lost" where one of its ranks died or stalled.
+    #: It is "lost" if one of the host's ranks died or stalled.
     state: Literal["tested", "untested", "lost"] = "tested"
-    #: The site's cells that fail because of this host, with their verdicts.
+    #: The ids of the site's cells that fail because of this host, with their verdicts.
     failures: dict[str, str] = {}
-    #: How it differs from most hosts, a phrase each: "UCX 1.9.0 (most have 1.22.0)".
+    #: A phrase for each way in which it differs from most hosts: "UCX 1.9.0 (others: 1.22.0)".
     differences: list[str] = []
 
 
+class NextStep(Struct, kw_only=True):
+    """The one thing that the reader of a report should do next."""
+
+    kind: Literal[
+        "drain-hosts",
+        "follow-finding",
+        "preload-guard",
+        "apply-fix",
+        "resume",
+        "keep-report",
+        "run-doctor",
+    ]
+    #: For "drain-hosts": the hosts to drain.
+    hosts: list[str] = []
+    #: For "follow-finding": the finding's position in the report, since several may share an id.
+    finding_index: int | None = None
+    #: For "preload-guard" and "apply-fix": how the change reaches jobs. That is a module file, the
+    #: programs' own environment, or `ucxdiag guard --` in front of each rank.
+    via: Literal["module", "environment", "guard-command"] | None = None
+
+
 class Report(Struct, kw_only=True):
+    """Everything that one run of the matrix observed and concluded."""
+
     schema_version: int = SCHEMA_VERSION
     status: Status
     #: False while cells remain, and after an interruption.
     complete: bool
     emulated: bool
-    #: One sentence: why the status is what it is.
+    #: Why the status is what it is.
     summary: str = ""
+    #: None in a file that was saved during a run, or by a release that lacks this field.
+    next_step: NextStep | None = None
     ucxdiag_version: str = ""
     #: ISO 8601, in UTC.
     started: str = ""
@@ -106,50 +133,58 @@ class Report(Struct, kw_only=True):
     redacted: bool = False
     plan: Plan = field(default_factory=Plan)
     stack: Stack = field(default_factory=Stack)
-    #: One for each id. With several pairs, the worst result of any.
+    #: One cell for each id. With several pairs, it holds the worst result of any pair.
     cells: list[Cell] = []
     #: Most severe first.
     findings: list[Finding] = []
-    #: Null where nothing that was tried works.
+    #: None if nothing that was tried works.
     recommendation: Recommendation | None = None
-    #: Null unless the plan asks for the guard, or the site preloads it.
+    #: None unless the plan asks for the guard, or the site preloads it.
     guard: Guard | None = None
     workarounds: list[Workaround] = []
     site_mpi: SiteMpi | None = None
-    #: For each cause that fails MPI's cells, one of them again over the transport `ucp`.
+    #: For each cause that fails MPI's cells, one of those cells again over the transport `ucp`.
     without_mpi: list[Cell] = []
     #: Empty unless srun started the run.
     srun: list[SrunStart] = []
-    #: Failing cells that the plan accepts, by id, with its reason.
+    #: The ids of the failing cells that the plan accepts, with the plan's reasons.
     known_failures: dict[str, str] = {}
-    #: What the preset would have run but could not, a sentence each.
+    #: A sentence for each thing that the preset would have run but could not.
     not_tested: list[str] = []
     pairs: list[Pair] = []
     host_results: list[HostResult] = []
 
     @property
+    def effective_status(self) -> Status:
+        """The status to act on: an unfinished run is never ok, whatever its file says."""
+        return "unknown" if self.status == "ok" and not self.complete else self.status
+
+    @property
     def verified_variables(self) -> Variables:
-        """The only settings that any format may offer. Empty where there are none."""
-        change = (
-            self.recommendation.variables
-            if self.recommendation and self.recommendation.verified
-            else {}
-        )
-        return {} if find_test_aids(change) else change
+        """The recommended variables if they were verified and are safe to offer, or else none."""
+        fix = self.recommendation
+        return fix.variables if fix and _is_safe_to_offer(fix) else {}
 
     @property
     def verified_guard(self) -> Recommendation | None:
-        """What goes with the guard, where any format may offer it."""
+        """The recommendation that goes with the guard, if that was proved and is safe to offer."""
         fix = self.guard.fix if self.guard and self.guard.outcome == "proved" else None
-        return fix if fix and fix.verified and not find_test_aids(fix.variables) else None
+        return fix if fix and _is_safe_to_offer(fix) else None
 
     def on_nixls_own_ucx(self, cell: Cell) -> bool:
+        """Whether the cell ran on the UCX inside NIXL's wheel, and not on the site's."""
         return any(host.ucx_for(cell.transport).origin == "nixl" for host in self.stack.hosts)
 
 
+def _is_safe_to_offer(fix: Recommendation) -> bool:
+    return fix.verified and not find_test_aids(fix.variables)
+
+
 class Checkup(Struct, kw_only=True):
+    """What `doctor` found on one host."""
+
     status: Status
-    #: One sentence: why the status is what it is.
+    #: One sentence that says why the status is what it is.
     summary: str
     #: Most severe first.
     findings: list[Finding]

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from ucxdiag.findings.culprits import hosts_failing
+from ucxdiag.findings.culprits import find_hosts_at_fault
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe
@@ -37,13 +37,13 @@ class Fact(StrEnum):
 
 
 def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
-    """Those that are known. A value may have several lines."""
-    crash, speed = cell.crash, cell.bandwidth
-    facts: dict[Fact, object] = {
+    """Return the facts that are known about a cell. A value may have several lines."""
+    crash = cell.crash
+    facts: dict[Fact, str | None] = {
         Fact.VERDICT: cell.verdict,
         Fact.REASON: cell.reason,
         Fact.FINDING: cell.finding,
-        Fact.HOSTS: cell.failed and collapse(hosts_failing(report, [cell.id])),
+        Fact.HOSTS: collapse(find_hosts_at_fault(report, [cell.id])) if cell.failed else None,
         Fact.KNOWN_FAILURE: report.known_failures.get(cell.id),
         Fact.SETTINGS: describe(cell.settings),
         Fact.FAILED_RUNS: f"{cell.failures} of {cell.runs}" if cell.failures else None,
@@ -52,27 +52,32 @@ def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
         Fact.CACHE: {True: "on", False: "off", None: None}[cell.cache_active],
         Fact.STAGE: cell.stage,
         Fact.SIZE: None if cell.size is None else size_words(cell.size),
-        Fact.SIGNAL: crash and f"{crash.signal}, first on rank {crash.rank}",
-        Fact.FAULT_ADDRESS: _fault_address(cell),
-        Fact.FRAMES: crash and "\n".join(crash.frames),
-        Fact.BANDWIDTH: speed and f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})",
-        Fact.LATENCY: cell.latency_ns and f"{cell.latency_ns:,} ns",
+        Fact.SIGNAL: f"{crash.signal}, first on rank {crash.rank}" if crash else None,
+        Fact.FAULT_ADDRESS: _describe_fault_address(cell),
+        Fact.FRAMES: "\n".join(crash.frames) if crash else None,
+        Fact.BANDWIDTH: _describe_bandwidth(cell),
+        Fact.LATENCY: f"{cell.latency_ns:,} ns" if cell.latency_ns else None,
         Fact.PATH: cell.path,
-        Fact.ROUTE: _route(cell),
+        Fact.ROUTE: _describe_route(cell),
         Fact.LIBUCP: " ".join(filter(None, [cell.ucx_version, cell.libucp])),
         Fact.ENVIRONMENT: "\n".join(f"{name}={value}" for name, value in cell.environment.items()),
         Fact.OUTPUT: cell.log.strip(),
     }
-    return {label: str(value) for label, value in facts.items() if value}
+    return {label: value for label, value in facts.items() if value}
 
 
-def _route(cell: Cell) -> str | None:
+def _describe_bandwidth(cell: Cell) -> str | None:
+    speed = cell.bandwidth
+    return f"{speed.median:.1f} GB/s ({speed.low:.1f} to {speed.high:.1f})" if speed else None
+
+
+def _describe_route(cell: Cell) -> str | None:
     if cell.route:
         return f"{cell.route} ({cell.route.protocol})" if cell.route.protocol else str(cell.route)
     return f"unknown: {cell.route_reason}" if cell.route_reason and cell.tested else None
 
 
-def _fault_address(cell: Cell) -> str | None:
+def _describe_fault_address(cell: Cell) -> str | None:
     if cell.crash is None or cell.crash.address is None:
         return None
     place = {True: ", inside the device buffer", False: ", outside the device buffers", None: ""}

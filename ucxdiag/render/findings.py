@@ -20,60 +20,71 @@ _BLAME = {
 
 
 def findings_text(findings: Sequence[Finding]) -> str:
-    """One block for each finding, in the order given, without a final newline."""
-    return "\n\n".join(_block(finding) for finding in findings)
+    """Return a block of text for each finding, in the order given, without a final newline."""
+    return "\n\n".join(_format_finding(finding) for finding in findings)
 
 
 def explanation_text(findings: Sequence[Finding]) -> str:
-    """A reading of a log: the most likely cause, what else it could be, and any warnings."""
+    """Return what `explain` found: the likeliest cause, what else it could be, and any warnings."""
     best, *others = findings
-    rivals = [other for other in others if other.confidence == "low"]
-    asides = [other for other in others if other.confidence != "low"]
-    blocks = [_block(best)]
+    alternatives = [other for other in others if other.confidence == "low"]
+    warnings = [other for other in others if other.confidence != "low"]
+    blocks = [_format_finding(best)]
     if best.confidence == "low":
-        guess = "The candidates, most likely first:" if rivals else "The log allows only this:"
+        guess = (
+            "The candidates, most likely first:" if alternatives else "The log allows only this:"
+        )
         blocks.insert(0, f"Not sure. {guess}")
-    elif rivals:
+    elif alternatives:
         blocks.append("If that is not it, it could be:")
-    for rival in rivals:
-        unseen = [item for item in rival.evidence if item not in best.evidence]
-        blocks.append(_block(msgspec.structs.replace(rival, evidence=unseen)))
-    if asides:
-        blocks += ["Also in the log:", findings_text(asides)]
+    for alternative in alternatives:
+        unseen = [item for item in alternative.evidence if item not in best.evidence]
+        blocks.append(_format_finding(msgspec.structs.replace(alternative, evidence=unseen)))
+    if warnings:
+        blocks += ["Also in the log:", findings_text(warnings)]
     return "\n\n".join(blocks)
 
 
 def verdict_line(headline: str) -> str:
-    """The first line again, for the end of a screen. A script that greps for it finds it once."""
+    """Return the first line again for the end of a screen, spelt so that grep finds it once."""
     return f"Verdict: {headline.replace(': ', ', ', 1)}"
 
 
 def findings_json(findings: Sequence[Finding], **extra: Any) -> str:
-    """`{"findings": [...]}` with the extra fields, without a final newline."""
+    """Return `{"findings": [...]}` with the extra fields, without a final newline."""
     return msgspec.json.format(msgspec.json.encode({"findings": findings, **extra})).decode()
 
 
-def _block(finding: Finding) -> str:
+def list_finding_paragraphs(finding: Finding) -> list[str]:
+    """Return a finding's summary and its next step, as paragraphs for Markdown and HTML."""
+    blame = f" At fault: {finding.layer}." if finding.layer else ""
+    paragraphs = [finding.summary + blame]
+    if finding.next_step:
+        paragraphs.append(f"Next: {finding.next_step}")
+    return paragraphs
+
+
+def _format_finding(finding: Finding) -> str:
     heading = f"{finding.severity.upper()}: {finding.id}"
     if finding.confidence:
         heading += f" ({finding.confidence} confidence)"
-    lines = [printable(_one_line(heading)), *_paragraph(finding.summary)]
+    lines = [printable(_join_lines(heading)), *_wrap_paragraph(finding.summary)]
     if finding.id == "unrecognised-failure" and finding.layer not in ("", "system"):
-        lines += _paragraph(f"Failed in: {finding.layer}, which need not be at fault.")
+        lines += _wrap_paragraph(f"Failed in: {finding.layer}, which need not be at fault.")
     elif finding.layer:
-        lines += _paragraph(f"At fault: {_BLAME.get(finding.layer, finding.layer)}.")
+        lines += _wrap_paragraph(f"At fault: {_BLAME.get(finding.layer, finding.layer)}.")
     if finding.evidence:
         lines.append(f"{_INDENT}Evidence:")
         for item in finding.evidence:
-            lines += wrap(_one_line(item), _INDENT * 2, _INDENT * 4, break_words=True)
+            lines += wrap(_join_lines(item), _INDENT * 2, _INDENT * 4, break_words=True)
     if finding.next_step:
-        lines += _paragraph(f"Next: {finding.next_step}")
+        lines += _wrap_paragraph(f"Next: {finding.next_step}")
     return "\n".join(lines)
 
 
-def _paragraph(text: str) -> list[str]:
-    return wrap(_one_line(text), _INDENT, _INDENT, keep_commands=True)
+def _wrap_paragraph(text: str) -> list[str]:
+    return wrap(_join_lines(text), _INDENT, _INDENT, keep_commands=True)
 
 
-def _one_line(text: str) -> str:
+def _join_lines(text: str) -> str:
     return " ".join(text.split())

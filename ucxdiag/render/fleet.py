@@ -7,25 +7,30 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from ucxdiag.findings.culprits import hosts_to_drain, left_by_draining
-from ucxdiag.findings.hosts import usual_stack
+from ucxdiag.findings.culprits import is_cured_by_draining, list_hosts_to_drain
+from ucxdiag.findings.failures import list_site_failures
+from ucxdiag.findings.fixes import get_settings_fix
+from ucxdiag.findings.hosts import find_usual_stack
 from ucxdiag.model.finding import WORST_FIRST, Status
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, describe
 from ucxdiag.model.stack import Stack
-from ucxdiag.render import wording
+from ucxdiag.render.cells import name_row
 from ucxdiag.render.document import Items, Page, Section, Table
-from ucxdiag.render.grid import counts_against_site, row_name
-from ucxdiag.render.wording import shown_status
+from ucxdiag.render.next_step import describe_next_step, list_draining_limits
+from ucxdiag.render.verdict import format_caveats, format_headline, list_caveats
 from ucxdiag.text import collapse, counted, some
 
-#: Each report by a name of its own.
+#: Several reports, each under a name of its own.
 Fleet: TypeAlias = Mapping[str, Report]
 _HEADS = ("report", "verdict", "UCX", "MPI", "hosts", "failing", "fix")
+#: Matches an IPv4 address, or a host's name without its domain.
 _HOST_NAME = re.compile(r"(?:[\d.]+$|\w[\w-]*(?=\.|$))", re.ASCII)
 
 
 class Row(Struct, kw_only=True):
+    """One report in the JSON of several."""
+
     name: str
     status: Status
     complete: bool
@@ -39,22 +44,25 @@ class Row(Struct, kw_only=True):
 
 
 class Overview(Struct):
+    """The JSON of several reports: the worst status, and a row for each report."""
+
     status: Status
     reports: list[Row]
 
 
-def overview(fleet: Fleet) -> Overview:
+def build_overview(fleet: Fleet) -> Overview:
+    """Return several reports in the form in which `report --format json` prints them."""
     rows = [
         Row(
             name=name,
-            status=shown_status(report),
+            status=report.effective_status,
             complete=report.complete,
             emulated=report.emulated,
             started=report.started,
             summary=report.summary,
-            stack=usual_stack(report.stack),
-            failing=[cell.id for cell in report.cells if counts_against_site(cell, report)],
-            hosts_at_fault=hosts_to_drain(report),
+            stack=find_usual_stack(report.stack),
+            failing=[cell.id for cell in list_site_failures(report)],
+            hosts_at_fault=list_hosts_to_drain(report),
             recommendation=report.recommendation if report.verified_variables else None,
         )
         for name, report in fleet.items()
@@ -62,67 +70,75 @@ def overview(fleet: Fleet) -> Overview:
     return Overview(min((row.status for row in rows), key=WORST_FIRST.index), rows)
 
 
-def fleet_page(fleet: Fleet) -> Page:
-    ranked = sorted(fleet.items(), key=lambda one: WORST_FIRST.index(shown_status(one[1])))
-    name, worst = ranked[0]
-    status, counts = shown_status(worst), Counter(shown_status(one) for _, one in ranked)
-    head = f"{status.upper()}: {', '.join(f'{n} {word}' for word, n in counts.items())}"
-    head += f" of {counted(len(fleet), 'stack')}{wording.tags(*fleet.values())}"
-    sections = [
-        Section("Stacks", [Table(_HEADS, [_row(*one) for one in ranked])]),
-        Section("Notes", [Items([f"{name}: {_note(report)}" for name, report in ranked])]),
-    ]
-    step = "Nothing to change." if status == "ok" else f"{name}: {wording.next_step(worst)}"
+def build_fleet_page(fleet: Fleet) -> Page:
+    """Return a page with a table of the reports, worst first, and the worst one's next step."""
+    ranked = {
+        name: fleet[name]
+        for name in sorted(fleet, key=lambda name: WORST_FIRST.index(fleet[name].effective_status))
+    }
+    worst_name, worst = next(iter(ranked.items()))
+    status = worst.effective_status
+    counts = Counter(report.effective_status for report in ranked.values())
+    head = f"{status.upper()}: {', '.join(f'{count} {word}' for word, count in counts.items())}"
+    head += f" of {counted(len(fleet), 'stack')}{format_caveats(*fleet.values())}"
+    rows = [_build_table_row(name, report) for name, report in ranked.items()]
+    notes = [f"{name}: {_write_note(report)}" for name, report in ranked.items()]
+    sections = [Section("Stacks", [Table(_HEADS, rows)]), Section("Notes", [Items(notes)])]
+    step = "Nothing to change." if status == "ok" else f"{worst_name}: {describe_next_step(worst)}"
     return Page(status, head, [], sections, step)
 
 
-def _row(name: str, report: Report) -> list[str]:
-    stack, advice = usual_stack(report.stack), report.recommendation
-    failures = sum(counts_against_site(cell, report) for cell in report.cells)
+def _build_table_row(name: str, report: Report) -> list[str]:
+    stack, failures = find_usual_stack(report.stack), len(list_site_failures(report))
     tested = sum(cell.site and cell.verdict != "skipped" for cell in report.cells)
-    fix = "none" if shown_status(report) == "critical" or failures else "-"
-    if advice and report.verified_variables:
-        fix = "site" if advice.scope == "site" else "opt-in"
-        fix = "drain" if hosts_to_drain(report) and not left_by_draining(report) else fix
+    if (fix := get_settings_fix(report)) is None:
+        remedy = "none" if report.status == "critical" or failures else "-"
+    elif is_cured_by_draining(report):
+        remedy = "drain"
+    else:
+        remedy = "site" if fix.recommendation.scope == "site" else "opt-in"
     return [
         name,
-        shown_status(report).upper(),
+        report.effective_status.upper(),
         stack.ucx.version or "-",
         " ".join(filter(None, [stack.mpi.vendor, stack.mpi.version])) or "-",
         str(len({host.name for host in report.stack.hosts})),
         f"{failures}/{tested}",
-        fix,
+        remedy,
     ]
 
 
-def _note(report: Report) -> str:
-    parts = [f"{wording.headline(report)}, {report.started[:10] or 'undated'}."]
-    if failing := [row_name(cell) for cell in report.cells if counts_against_site(cell, report)]:
+def _write_note(report: Report) -> str:
+    parts = [f"{format_headline(report)}, {report.started[:10] or 'undated'}."]
+    if failing := [name_row(cell) for cell in list_site_failures(report)]:
         parts.append(f"Failing: {some(failing, 6)}.")
-    elif shown_status(report) != "ok":
+    elif report.effective_status != "ok":
         parts.append(report.summary)
-    if drain := hosts_to_drain(report):
+    if drain := list_hosts_to_drain(report):
         parts.append(f"At fault: {collapse(drain)}.")
-    if report.recommendation and (change := report.verified_variables):
-        ratio = report.recommendation.latency_ratio
+    if fix := get_settings_fix(report):
+        ratio = fix.recommendation.latency_ratio
         cost = f"{ratio:.1f} times the latency" if ratio else "a cost that was not measured"
-        left = ", for some of them" if report.recommendation.remaining else ""
-        parts.append(f"Fix{left}: {describe(change)}, at {cost}.")
+        left = ", for some of them" if fix.recommendation.remaining else ""
+        parts.append(f"Fix{left}: {describe(fix.change.variables)}, at {cost}.")
     return " ".join(parts)
 
 
-def host_list(reports: Iterable[Report]) -> tuple[str, list[str]]:
-    """For `scontrol update nodename=`, which takes names without a domain; and what it omits."""
+def format_hosts_to_drain(reports: Iterable[Report]) -> tuple[str, list[str]]:
+    """Return the hosts to drain as a Slurm host list, and cautions about what that leaves out.
+
+    The list is for `scontrol update nodename=`, which takes names without a domain.
+    """
     names, cautions = set(), []
     for report in reports:
-        drain = hosts_to_drain(report)
+        drain = list_hosts_to_drain(report)
         for host in drain:
             if name := _HOST_NAME.match(host):
                 names.add(name[0])
             else:
                 cautions.append(f"{host} is at fault too, but its host's name is not known")
-        if not drain and shown_status(report) in ("critical", "unknown"):
-            cautions.append(f"{wording.headline(report)}, but no host stands out from the rest")
+        if not drain and report.effective_status in ("critical", "unknown"):
+            cautions.append(f"{format_headline(report)}, but no host stands out from the rest")
         if drain:
-            cautions += [*wording.labels(report), *wording.draining_limits(report)]
+            cautions += [*list_caveats(report), *list_draining_limits(report)]
     return f"{collapse(names)}\n" if names else "", list(dict.fromkeys(cautions))

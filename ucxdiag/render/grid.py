@@ -1,19 +1,22 @@
 """Cells arranged as allocators against settings, with each column's head and legend."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias
 
+from ucxdiag.findings.failures import counts_against_site
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS, Variables, describe
+from ucxdiag.render.cells import group_by, name_row
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
 _COMBINATIONS = {column_name(change.variables): change.variables for change in COMBINATIONS}
 _SWITCHES = ("y", "yes", "n", "no")
-#: In the order of the columns: the head's word, and what the legend says after the settings.
+#: For each purpose, the word in its column's head and what its legend says after the settings.
+#: The columns stand in this order.
 _PURPOSES: dict[Purpose, tuple[str, str]] = {
     "site": ("site", ""),
     "fix": ("tried", ""),
@@ -25,11 +28,10 @@ _PURPOSES: dict[Purpose, tuple[str, str]] = {
         ". It provokes the bug on purpose, to show that the test can see it: crashes are expected",
     ),
 }
-K = TypeVar("K")
-T = TypeVar("T")
 #: What a grid's rows are.
-Corner: TypeAlias = Literal["allocator", "operation"]
-#: "fail" counts against the site, "aside" is a failure that does not, "untested" is no result.
+RowAxis: TypeAlias = Literal["allocator", "operation"]
+#: How an entry is coloured, and its class in HTML. "fail" counts against the site. "aside" is a
+#: slow route or a failure that does not count, "untested" is no result, and "figure" is neutral.
 Tone: TypeAlias = Literal["pass", "fail", "aside", "untested", "figure"]
 _WORST_FIRST: tuple[Verdict, ...] = (
     "corrupt",
@@ -42,28 +44,31 @@ _WORST_FIRST: tuple[Verdict, ...] = (
     "skipped",
     "pass",
 )
-DISAGREES, _INTERMITTENT, _KNOWN = "*", "~", "^"
+ORDERS_DISAGREE, _INTERMITTENT, _KNOWN = "*", "~", "^"
 MARKS = {
-    DISAGREES: "the worst result of start-up orders that disagree",
+    ORDERS_DISAGREE: "the worst result of start-up orders that disagree",
     _INTERMITTENT: "a failure in some runs only",
     _KNOWN: "a known failure, which the plan accepts",
 }
 #: With more operations than this, a compact page counts failures for all but the first.
-_FULL_GRIDS = 2
+_MAX_FULL_GRIDS = 2
 
 
 class Column(NamedTuple):
+    """One column of a grid, which stands for one set of settings."""
+
     key: str
     position: int
-    #: A line or two, of a few letters each.
+    #: The head has a line or two, of a few letters each.
     head: tuple[str, ...]
-    #: Empty where the head says it all.
+    #: The legend is empty if the head says it all.
     legend: str
     #: The settings that the head or the legend spells out.
     settings: Variables
 
     @property
     def title(self) -> str:
+        """The head in one line."""
         return " ".join(self.head)
 
 
@@ -74,107 +79,122 @@ class Entry(NamedTuple):
     marks: str
     tone: Tone
     cells: Sequence[Cell]
-    #: Some of its cells passed, and the others were skipped.
+    #: Whether some of its cells passed and the others were skipped.
     partly_run: bool = False
+    #: Whether all of its cells passed, but some by a software route.
+    passed_slowly: bool = False
 
     @property
     def text(self) -> str:
+        """The entry as it is printed."""
         return self.word + self.marks
 
 
 @dataclass
 class Grid:
+    """A table of results, with a column for each set of settings."""
+
     title: str
-    corner: Corner
+    row_axis: RowAxis
     #: Each row's position.
     rows: Mapping[str, int]
     columns: Sequence[Column]
-    #: By column key, then by row. A place where nothing was planned has no entry.
+    #: The entries by column key and then by row. A place where nothing was planned has no entry.
     entries: Mapping[str, Mapping[str, Entry]]
 
-    def lines(self) -> Iterator[tuple[str, list[Entry | None]]]:
-        """The rows that have an entry in one of the columns."""
+    def list_rows(self) -> Iterator[tuple[str, list[Entry | None]]]:
+        """Yield the name and the entries of each row that has an entry in one of the columns."""
         used = {row for column in self.columns for row in self.entries[column.key]}
         for row in sorted(used, key=self.rows.__getitem__):
             yield row, [self.entries[column.key].get(row) for column in self.columns]
 
-    def bands(self, room: int, width: Callable[[Column], int] = lambda _: 1) -> Iterator["Grid"]:
-        """The grid cut into pieces whose columns fit side by side."""
-        band: list[Column] = []
+    def split(self, room: int, width: Callable[[Column], int] = lambda _: 1) -> Iterator["Grid"]:
+        """Yield the grid in pieces, each with as many columns as fit into `room` side by side."""
+        piece: list[Column] = []
         title, left = self.title, room
         for column in self.columns:
-            if band and width(column) > left:
-                yield replace(self, title=title, columns=band)
-                band, title, left = [], f"{self.title}, continued", room
-            band.append(column)
+            if piece and width(column) > left:
+                yield replace(self, title=title, columns=piece)
+                piece, title, left = [], f"{self.title}, continued", room
+            piece.append(column)
             left -= width(column)
-        yield replace(self, title=title, columns=band)
+        yield replace(self, title=title, columns=piece)
 
 
-def verdict_grids(report: Report, columns: Mapping[str, Column], *, compact: bool) -> list[Grid]:
-    """A grid for each transport and operation.
+def build_verdict_grids(
+    report: Report, columns: Mapping[str, Column], *, compact: bool
+) -> list[Grid]:
+    """Return a grid of verdicts for each transport and operation.
 
     A compact page leaves out transports and columns in which nothing ran.
     """
     grids = []
-    for transport, planned in grouped(report.cells, lambda cell: cell.transport).items():
-        ran = {cell.column for cell in planned if not compact or cell.verdict != "skipped"}
-        cells = [one for one in planned if one.column in ran or (ran and one.column == SITE_COLUMN)]
-        operations = list(grouped(cells, _operation).items())
-        shown = 1 if compact and len(operations) > _FULL_GRIDS else len(operations)
-        for name, few in operations[:shown]:
-            grids.append(grid_of(f"{transport} {name}", few, columns, partial(_worst, report)))
-        if rest := [cell for _, few in operations[shown:] for cell in few]:
+    for transport, planned in group_by(report.cells, lambda cell: cell.transport).items():
+        kept = {cell.column for cell in planned if not compact or cell.verdict != "skipped"}
+        if kept:
+            kept.add(SITE_COLUMN)
+        cells = [cell for cell in planned if cell.column in kept]
+        operations = list(group_by(cells, _get_operation).items())
+        shown = 1 if compact and len(operations) > _MAX_FULL_GRIDS else len(operations)
+        for name, group in operations[:shown]:
+            grids.append(
+                build_grid(f"{transport} {name}", group, columns, partial(_fold_to_worst, report))
+            )
+        if rest := [cell for _, group in operations[shown:] for cell in group]:
             title = f"{transport}, other operations"
-            grids.append(grid_of(title, rest, columns, partial(_tally, report), "operation"))
+            grids.append(
+                build_grid(title, rest, columns, partial(_fold_to_count, report), "operation")
+            )
     return grids
 
 
-def grid_of(
+def build_grid(
     title: str,
     cells: list[Cell],
     columns: Mapping[str, Column],
     fold: Callable[[list[Cell]], Entry],
-    corner: Corner = "allocator",
+    row_axis: RowAxis = "allocator",
 ) -> Grid:
-    """Cells by row and column, with `fold` to make an entry of those that share a place."""
-    row = row_name if corner == "allocator" else _operation
+    """Arrange cells by row and column. `fold` makes one entry of the cells that share a place."""
+    row = name_row if row_axis == "allocator" else _get_operation
     entries = {
-        key: {name: fold(few) for name, few in grouped(column, row).items()}
-        for key, column in grouped(cells, _column).items()
+        key: {name: fold(group) for name, group in group_by(column, row).items()}
+        for key, column in group_by(cells, _get_column).items()
     }
     rows = {name: index for index, name in enumerate(dict.fromkeys(map(row, cells)))}
     present = sorted((columns[key] for key in entries), key=lambda column: column.position)
-    return Grid(title, corner, rows, present, entries)
+    return Grid(title, row_axis, rows, present, entries)
 
 
-def _column(cell: Cell) -> str:
+def _get_column(cell: Cell) -> str:
     return cell.column
 
 
-def _operation(cell: Cell) -> str:
+def _get_operation(cell: Cell) -> str:
     return cell.operation
 
 
-def _worst(report: Report, cells: list[Cell]) -> Entry:
+def _fold_to_worst(report: Report, cells: list[Cell]) -> Entry:
     verdicts = {cell.verdict for cell in cells}
     # An accepted failure must not hide one that counts.
     counting = {cell.verdict for cell in cells if counts_against_site(cell, report)}
     word: str = min(counting or verdicts, key=_WORST_FIRST.index)
     if verdicts == {"pass", "skipped"}:
         return Entry("partial", "", "untested", cells, partly_run=True)
-    return _entry(word, DISAGREES if len(verdicts - {"skipped"}) > 1 else "", cells, report)
+    return _build_entry(
+        word, ORDERS_DISAGREE if len(verdicts - {"skipped"}) > 1 else "", cells, report
+    )
 
 
-def _tally(report: Report, cells: list[Cell]) -> Entry:
+def _fold_to_count(report: Report, cells: list[Cell]) -> Entry:
     failed = sum(cell.failed for cell in cells)
     if not failed:
-        return _worst(report, cells)
+        return _fold_to_worst(report, cells)
     ran = sum(cell.verdict != "skipped" for cell in cells)
-    return _entry(f"{failed}/{ran} fail", "", cells, report)
+    return _build_entry(f"{failed}/{ran} fail", "", cells, report)
 
 
-def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
+def _build_entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
     failed = [cell for cell in cells if cell.failed]
     if any(cell.intermittent for cell in cells):
         marks += _INTERMITTENT
@@ -185,34 +205,35 @@ def _entry(word: str, marks: str, cells: list[Cell], report: Report) -> Entry:
         return Entry(word, marks + _KNOWN if known else marks, "aside", cells)
     passed = all(cell.verdict == "pass" for cell in cells)
     if passed and any(cell.has_slow_route for cell in cells):
-        return Entry("slow", marks, "aside", cells)
+        return Entry("slow", marks, "aside", cells, passed_slowly=True)
     return Entry(word, marks, "pass" if passed else "untested", cells)
 
 
-def columns_of(report: Report) -> dict[str, Column]:
-    """By key, in order: the site's column, then the recommended fix, then the others by purpose."""
+def build_columns(report: Report) -> dict[str, Column]:
+    """Return the columns by key: first the site's, then the fix's, then the others by purpose."""
     samples: dict[str, Cell] = {}
     for cell in report.cells:
         samples.setdefault(cell.column, cell)
-    advice = report.recommendation
-    fix = advice.variables if advice and advice.verified and advice.variables else None
+    fix = report.recommendation
+    fix_variables = fix.variables if fix and fix.verified and fix.variables else None
     order = list(_PURPOSES)
     ordered = sorted(
         samples.values(),
         key=lambda cell: (
             cell.column != SITE_COLUMN,
-            cell.settings != fix,
+            cell.settings != fix_variables,
             order.index(cell.purpose),
         ),
     )
     numbers: Counter[str] = Counter()
     return {
-        cell.column: _column_of(cell, index, cell.settings == fix, numbers)
+        cell.column: _build_column(cell, index, cell.settings == fix_variables, numbers)
         for index, cell in enumerate(ordered)
     }
 
 
-def column_legend(columns: list[Column]) -> list[str]:
+def explain_columns(columns: list[Column]) -> list[str]:
+    """Return the lines of the legend that say what these columns stand for."""
     lines = [f"{column.title}: {column.legend}." for column in columns if column.legend]
     names = [
         f"{short} stands for {name}"
@@ -224,56 +245,42 @@ def column_legend(columns: list[Column]) -> list[str]:
     return lines
 
 
-def short_settings(change: Mapping[str, str | None]) -> str:
-    """Settings as a legend has them. The short names cannot be mistaken for a line to export."""
-    return describe({_short_name(name, value): value for name, value in change.items()})
+def abbreviate_settings(change: Mapping[str, str | None]) -> str:
+    """Return settings for a legend, with short names that nobody would try to export."""
+    return describe({_abbreviate_name(name, value): value for name, value in change.items()})
 
 
-def _short_name(name: str, value: str | None) -> str:
+def _abbreviate_name(name: str, value: str | None) -> str:
     return name if value is None else _SHORT_NAMES.get(name, name)
 
 
-def _column_of(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]) -> Column:
+def _build_column(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]) -> Column:
+    """Return the cell's column. `numbers` counts the columns so far that have each head's word."""
     column = partial(Column, cell.column, position)
     if cell.column == SITE_COLUMN:
         return column(("site",), "your settings. They alone decide the result", {})
     settings = cell.settings
     if cell.change.guard:
-        rest = cell.change.variables
-        also = f", and {short_settings(rest)}" if rest else ""
-        return column(("guard",), f"the guard preloaded{also}", rest)
+        variables = cell.change.variables
+        also = f", and {abbreviate_settings(variables)}" if variables else ""
+        return column(("guard",), f"the guard preloaded{also}", variables)
     if cell.purpose == "combination":
         # The cell's own settings leave out what the site has set anyway.
         settings = _COMBINATIONS.get(cell.column, settings)
-        if head := _switch_head(settings):
+        if head := _build_switch_head(settings):
             return column(("fix", *head) if is_fix else head, "", settings)
     word, remark = ("fix", "") if is_fix else _PURPOSES[cell.purpose]
     numbers[word] += 1
-    alone = (is_fix or cell.purpose == "control") and numbers[word] == 1
-    title = word if alone else f"{word} {numbers[word]}"
-    return column((title,), short_settings(settings) + remark, settings)
+    is_only_one = (is_fix or cell.purpose == "control") and numbers[word] == 1
+    title = word if is_only_one else f"{word} {numbers[word]}"
+    return column((title,), abbreviate_settings(settings) + remark, settings)
 
 
-def _switch_head(settings: Variables) -> tuple[str, ...]:
-    """`cache=n` over `events=y`, or nothing for settings that cannot be said so briefly."""
+def _build_switch_head(settings: Variables) -> tuple[str, ...]:
+    """Return a head such as `cache=n` over `events=y`, or none if there is no such short form."""
     if not all(name in _SHORT_NAMES and value in _SWITCHES for name, value in settings.items()):
         return ()
     letters = {name: str(value)[0] for name, value in settings.items()}
     return tuple(
         f"{short}={letters[name]}" for name, short in _SHORT_NAMES.items() if name in letters
     )
-
-
-def counts_against_site(cell: Cell, report: Report) -> bool:
-    return cell.site and cell.failed and cell.id not in report.known_failures
-
-
-def row_name(cell: Cell) -> str:
-    return f"{cell.allocator}+{cell.peer_allocator}" if cell.peer_allocator else cell.allocator
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups

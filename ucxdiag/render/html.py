@@ -12,12 +12,13 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.facts import facts_of
+from ucxdiag.render.findings import list_finding_paragraphs
+from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.grid import Entry, Grid, Tone
-from ucxdiag.render.sections import body_sections, fix_sections, report_page
-from ucxdiag.render.wording import finding_paragraphs
+from ucxdiag.render.sections import build_body_sections, build_report_page
 from ucxdiag.text import printable, printable_lines
 
-_COLUMNS = 10
+_MAX_COLUMNS = 10
 _SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?", "figure": ""}
 _KEY: dict[Tone, str] = {
     "fail": "fails as the site is set",
@@ -50,22 +51,23 @@ _PAGE = """<!DOCTYPE html>
 
 
 def report_html(report: Report) -> str:
-    sections = [*fix_sections(report), *body_sections(report, compact=False)]
-    return page_html(report_page(report, sections), report)
+    """Return a report as an HTML document, with the fix first."""
+    sections = [*build_fix_sections(report), *build_body_sections(report, compact=False)]
+    return render_page_as_html(build_report_page(report, sections), report)
 
 
-def page_html(page: Page, report: Report | None = None) -> str:
-    """`report` is the one whose cells are in the page's grids."""
+def render_page_as_html(page: Page, report: Report | None = None) -> str:
+    """Return a page as an HTML document. `report` is the one whose cells are in its grids."""
     layout = _Layout(report)
     sections = [
-        f"<section>\n<h2>{_text(title)}</h2>\n{layout.blocks(blocks)}\n</section>"
+        f"<section>\n<h2>{_escape(title)}</h2>\n{layout.format_blocks(blocks)}\n</section>"
         for title, blocks in page.sections
     ]
     return _PAGE.format(
         style=files(__package__).joinpath("report.css").read_text(encoding="utf-8"),
         status=page.status,
         headline=page.headline,
-        opening=_each("p", [*page.opening, f"Next: {page.next_step}"]),
+        opening=_format_elements("p", page.opening_with_next_step),
         sections="\n".join(sections),
         panels="\n".join(layout.panels),
     )
@@ -78,85 +80,91 @@ class _Layout:
         self.report = report
         self.panels: list[str] = []
 
-    def blocks(self, blocks: Sequence[Block]) -> str:
-        key = [_key()] if isinstance(blocks[0], Grid) and not self.panels else []
-        return "\n".join([*key, *map(self._block, blocks)])
+    def format_blocks(self, blocks: Sequence[Block]) -> str:
+        """Return the HTML of a section's blocks."""
+        # The key to the symbols stands once, above the first grid.
+        key = [_format_key()] if isinstance(blocks[0], Grid) and not self.panels else []
+        return "\n".join([*key, *map(self._format_block, blocks)])
 
-    def _block(self, block: Block) -> str:
+    def _format_block(self, block: Block) -> str:
         match block:
             case str():
-                return _each("p", [block])
+                return _format_elements("p", [block])
             case Items(items):
-                return f"<ul>\n{_each('li', items)}\n</ul>"
+                return f"<ul>\n{_format_elements('li', items)}\n</ul>"
             case Code(lines):
-                return _preformatted(lines)
+                return _format_pre(lines)
             case Findings(findings):
-                return "\n".join(map(_finding, findings))
+                return "\n".join(map(_format_finding, findings))
             case Grid():
-                return "\n".join(map(self._table, block.bands(_COLUMNS)))
+                return "\n".join(map(self._format_grid, block.split(_MAX_COLUMNS)))
             case Table(heads, rows):
-                lines = [_each("th", heads), *(_each("td", row) for row in rows)]
+                lines = [
+                    _format_elements("th", heads),
+                    *(_format_elements("td", row) for row in rows),
+                ]
                 body = "\n".join(f"<tr>{line}</tr>" for line in lines)
                 return f'<div class="grid"><table class="plain">\n{body}\n</table></div>'
 
-    def _table(self, grid: Grid) -> str:
+    def _format_grid(self, grid: Grid) -> str:
         heads = "".join(
-            f'<th scope="col">{"<br>".join(map(_text, column.head))}</th>'
+            f'<th scope="col">{"<br>".join(map(_escape, column.head))}</th>'
             for column in grid.columns
         )
         rows = "\n".join(
-            f'<tr><th scope="row">{_text(name)}</th>{"".join(map(self._entry, entries))}</tr>'
-            for name, entries in grid.lines()
+            f'<tr><th scope="row">{_escape(name)}</th>'
+            f"{''.join(map(self._format_entry, entries))}</tr>"
+            for name, entries in grid.list_rows()
         )
         return (
-            f'<div class="grid"><table>\n<caption>{_text(grid.title)}</caption>\n'
-            f'<tr><th scope="col">{grid.corner}</th>{heads}</tr>\n{rows}\n</table></div>'
+            f'<div class="grid"><table>\n<caption>{_escape(grid.title)}</caption>\n'
+            f'<tr><th scope="col">{grid.row_axis}</th>{heads}</tr>\n{rows}\n</table></div>'
         )
 
-    def _entry(self, entry: Entry | None) -> str:
+    def _format_entry(self, entry: Entry | None) -> str:
         if entry is None:
             return "<td></td>"
         anchor = f"cell-{len(self.panels)}"
         cells = sorted(entry.cells, key=lambda cell: not cell.failed)
         self.panels.append(
             f'<aside id="{anchor}"><a class="close" href="#closed">Close</a>\n'
-            f"{''.join(map(self._evidence, cells))}</aside>"
+            f"{''.join(map(self._format_evidence, cells))}</aside>"
         )
         link = f'<a href="#{anchor}">{_SYMBOLS[entry.tone]} {entry.text}</a>'
         return f'<td class="{entry.tone}">{link}</td>'
 
-    def _evidence(self, cell: Cell) -> str:
+    def _format_evidence(self, cell: Cell) -> str:
         assert self.report
         facts = "".join(
             f"<dt>{label}</dt><dd>{escape(printable_lines(value))}</dd>"
             for label, value in facts_of(cell, self.report).items()
         )
-        return f"<h3>{_text(cell.id)}</h3><dl>{facts}</dl>\n"
+        return f"<h3>{_escape(cell.id)}</h3><dl>{facts}</dl>\n"
 
 
-def _key() -> str:
+def _format_key() -> str:
     samples = (
         f'<span class="{tone}">{_SYMBOLS[tone]} {words}</span>' for tone, words in _KEY.items()
     )
     return f'<p class="key">{" ".join(samples)} Click a result for its evidence.</p>'
 
 
-def _finding(finding: Finding) -> str:
-    evidence = _preformatted(map(printable, finding.evidence)) if finding.evidence else ""
+def _format_finding(finding: Finding) -> str:
+    evidence = _format_pre(map(printable, finding.evidence)) if finding.evidence else ""
     return (
         f'<article class="{finding.severity}">'
-        f"<h3>{finding.severity.upper()}: {_text(finding.id)}</h3>\n"
-        f"{_each('p', finding_paragraphs(finding))}{evidence}</article>"
+        f"<h3>{finding.severity.upper()}: {_escape(finding.id)}</h3>\n"
+        f"{_format_elements('p', list_finding_paragraphs(finding))}{evidence}</article>"
     )
 
 
-def _preformatted(lines: Iterable[str]) -> str:
+def _format_pre(lines: Iterable[str]) -> str:
     return "<pre>" + escape("\n".join(lines)) + "</pre>"
 
 
-def _each(tag: str, texts: Iterable[str]) -> str:
-    return "\n".join(f"<{tag}>{_text(text)}</{tag}>" for text in texts)
+def _format_elements(tag: str, texts: Iterable[str]) -> str:
+    return "\n".join(f"<{tag}>{_escape(text)}</{tag}>" for text in texts)
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     return escape(printable(text))

@@ -5,44 +5,48 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple, get_args
 
-from ucxdiag.findings.culprits import hosts_to_drain
-from ucxdiag.findings.hosts import usual_stack
+from ucxdiag.findings.culprits import list_hosts_to_drain
+from ucxdiag.findings.failures import list_site_failures
+from ucxdiag.findings.hosts import find_usual_stack
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.finding import EXIT_CODES
 from ucxdiag.model.report import Report
-from ucxdiag.render.grid import counts_against_site, grouped, row_name
-from ucxdiag.render.wording import shown_status
+from ucxdiag.render.cells import group_by, name_row
 from ucxdiag.text import printable
 
+#: The labels of one series, and its value.
 Sample = tuple[Mapping[str, str | None], float]
 
 
 class Gauge(NamedTuple):
+    """A metric, with its help text and its series."""
+
     name: str
     meaning: str
     samples: Iterable[Sample]
 
 
 def report_prometheus(report: Report) -> str:
-    return fleet_prometheus({"": report})
+    """Return a report in Prometheus's text format."""
+    return render_fleet_as_prometheus({"": report})
 
 
-def fleet_prometheus(fleet: Mapping[str, Report]) -> str:
-    """A report's name, if it has one, is a label of each of its series."""
+def render_fleet_as_prometheus(fleet: Mapping[str, Report]) -> str:
+    """Return reports in Prometheus's text format, each with any name that it has as a label."""
     families: dict[str, list[str]] = {}
     for label, report in fleet.items():
         origin = {"report": label} if label else {}
-        for name, meaning, samples in _gauges(report):
+        for name, meaning, samples in _build_gauges(report):
             head = f"# HELP ucxdiag_{name} {meaning}\n# TYPE ucxdiag_{name} gauge\n"
             families.setdefault(head, []).extend(
-                f"ucxdiag_{name}{_labels({**origin, **labels})} {value:.15g}\n"
+                f"ucxdiag_{name}{_format_labels({**origin, **labels})} {value:.15g}\n"
                 for labels, value in samples
             )
     return "".join(head + "".join(lines) for head, lines in families.items() if lines)
 
 
-def _gauges(report: Report) -> list[Gauge]:
-    stack, drain = usual_stack(report.stack), set(hosts_to_drain(report))
+def _build_gauges(report: Report) -> list[Gauge]:
+    stack, drain = find_usual_stack(report.stack), set(list_hosts_to_drain(report))
     versions = {
         "ucx_version": stack.ucx.version,
         "mpi": stack.mpi.vendor,
@@ -51,21 +55,27 @@ def _gauges(report: Report) -> list[Gauge]:
         "driver_version": stack.cuda.driver,
         "ucxdiag_version": report.ucxdiag_version,
     }
-    failures = Counter(cell.core for cell in report.cells if counts_against_site(cell, report))
+    failures = Counter(
+        "critical" if cell.core else "warning" for cell in list_site_failures(report)
+    )
     findings = Counter((finding.id, finding.severity) for finding in report.findings)
     hosts = Counter((host.status, host.state) for host in report.host_results)
     return [
-        _single(
+        _build_plain_gauge(
             "status",
             "Result under the site's settings: 0 ok, 1 warning, 2 critical, 3 unknown.",
-            EXIT_CODES[shown_status(report)],
+            EXIT_CODES[report.effective_status],
         ),
-        _single("complete", "0 if the run is incomplete.", report.complete),
-        _single("emulated", "1 if the CUDA driver was emulated.", report.emulated),
-        _single("last_run_timestamp_seconds", "When the run started.", _timestamp(report)),
-        _single("duration_seconds", "How long the run took.", report.seconds),
-        _single("fix_available", "1 if a change was verified.", bool(report.verified_variables)),
-        _single(
+        _build_plain_gauge("complete", "0 if the run is incomplete.", report.complete),
+        _build_plain_gauge("emulated", "1 if the CUDA driver was emulated.", report.emulated),
+        _build_plain_gauge(
+            "last_run_timestamp_seconds", "When the run started.", _parse_start_time(report)
+        ),
+        _build_plain_gauge("duration_seconds", "How long the run took.", report.seconds),
+        _build_plain_gauge(
+            "fix_available", "1 if a change was verified.", bool(report.verified_variables)
+        ),
+        _build_plain_gauge(
             "fix_latency_ratio",
             "Small host messages' time with the fix over their time without.",
             report.recommendation.latency_ratio if report.recommendation else None,
@@ -74,12 +84,11 @@ def _gauges(report: Report) -> list[Gauge]:
         Gauge(
             "site_failures",
             "Cells that fail under the site's settings, without known failures.",
-            [
-                ({"severity": "critical"}, failures[True]),
-                ({"severity": "warning"}, failures[False]),
-            ],
+            [({"severity": level}, failures[level]) for level in ("critical", "warning")],
         ),
-        Gauge("cells", "Cells by verdict. Only the site's decide the status.", _cells(report)),
+        Gauge(
+            "cells", "Cells by verdict. Only the site's decide the status.", _count_cells(report)
+        ),
         Gauge(
             "findings",
             "Findings by id.",
@@ -103,27 +112,29 @@ def _gauges(report: Report) -> list[Gauge]:
         Gauge(
             "bandwidth_bytes_per_second",
             "The lowest median bandwidth under the site's settings.",
-            _bandwidth(report),
+            _sample_bandwidth(report),
         ),
     ]
 
 
-def _cells(report: Report) -> Iterator[Sample]:
-    """Every verdict has a series, so that a count goes back to zero instead of vanishing."""
-    for (site, transport), cells in grouped(report.cells, lambda c: (c.site, c.transport)).items():
+def _count_cells(report: Report) -> Iterator[Sample]:
+    """Yield a count for every verdict, so that a series goes back to zero instead of vanishing."""
+    groups = group_by(report.cells, lambda cell: (cell.site, cell.transport))
+    for (site, transport), cells in groups.items():
         counts = Counter(cell.verdict for cell in cells)
         labels = {"settings": "site" if site else "other", "transport": transport}
         yield from (({**labels, "verdict": name}, counts[name]) for name in get_args(Verdict))
 
 
-def _bandwidth(report: Report) -> Iterator[Sample]:
+def _sample_bandwidth(report: Report) -> Iterator[Sample]:
     measured = (cell for cell in report.cells if cell.site and cell.bandwidth)
-    for (transport, row), cells in grouped(measured, lambda c: (c.transport, row_name(c))).items():
+    groups = group_by(measured, lambda cell: (cell.transport, name_row(cell)))
+    for (transport, row), cells in groups.items():
         lowest = min(cell.bandwidth.median for cell in cells if cell.bandwidth)
         yield {"transport": transport, "allocator": row}, lowest * 1e9
 
 
-def _timestamp(report: Report) -> float | None:
+def _parse_start_time(report: Report) -> float | None:
     try:
         started = datetime.fromisoformat(report.started)
     except ValueError:
@@ -131,16 +142,17 @@ def _timestamp(report: Report) -> float | None:
     return started.replace(tzinfo=started.tzinfo or UTC).timestamp()
 
 
-def _single(name: str, meaning: str, value: float | None) -> Gauge:
+def _build_plain_gauge(name: str, meaning: str, value: float | None) -> Gauge:
+    """Return a gauge with one series and no labels, or with no series if the value is None."""
     return Gauge(name, meaning, [] if value is None else [({}, value)])
 
 
-def _labels(labels: Mapping[str, str | None]) -> str:
-    pairs = ",".join(f'{name}="{_escaped(value or "")}"' for name, value in labels.items())
+def _format_labels(labels: Mapping[str, str | None]) -> str:
+    pairs = ",".join(f'{name}="{_escape(value or "")}"' for name, value in labels.items())
     return f"{{{pairs}}}" if pairs else ""
 
 
-def _escaped(value: str) -> str:
+def _escape(value: str) -> str:
     lines = (
         printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in value.split("\n")
     )

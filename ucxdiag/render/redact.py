@@ -13,16 +13,21 @@ import msgspec
 
 from ucxdiag.model.report import Report
 
-#: Fields for our own words and for versions. A user called "driver" must not rename an allocator.
-_OURS = re.compile(
+#: These fields hold our own words or versions, which stay as they are. Otherwise a user called
+#: "driver" would rename an allocator.
+_OUR_FIELDS = re.compile(
     "status|outcome|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
     "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
-    r"origin|kind|protocol|package|plugin|compute_mode|vendor|driver|(\w+_)?version"
+    r"origin|kind|via|scope|protocol|package|plugin|compute_mode|vendor|driver|(\w+_)?version"
 )
+#: A value in one of those fields that does not look like this is redacted all the same.
 _OUR_WORD = re.compile(r"[\w :+-]+|[\d.]+")
 #: Fields that hold ids or names of columns. Only the values of their settings can be private.
-_IDS = frozenset(["id", "column", "cell", "cells", "fixes", "remaining", "sped_up", "still_slow"])
+_ID_FIELDS = frozenset(
+    ["id", "column", "cell", "cells", "fixes", "remaining", "sped_up", "still_slow"]
+)
 _KEYED_BY_ID = frozenset(["known_failures", "failures"])
+#: Matches an id or a column's name up to the first value of a setting.
 _ID_START = re.compile(r"(?:[\w+-]+/){4}[\w+-]+(?:=|$)|[\w+-]+(?:=|$)|")
 
 #: A name starts where no letter or digit comes before it, unless that one ends an escape: a
@@ -30,120 +35,135 @@ _ID_START = re.compile(r"(?:[\w+-]+/){4}[\w+-]+(?:=|$)|[\w+-]+(?:=|$)|")
 _START = r"(?:(?<![^\W_])|(?<=%[0-9A-F]{2})|(?<=\\[nt]|\[m)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
 _END = r"(?![^\W_])"
 _SLASH = "(?:/|%2F)"
-#: Someone's home, as sites commonly lay them out.
+#: Matches someone's home directory, as sites commonly lay those out.
 _HOME = re.compile(
     rf"{_SLASH}(?:home\d?|homes|[Uu]sers){_SLASH}(?:[a-z]{_SLASH}(?=\w))?([\w-]+(?:\.[\w-]+)*)"
 )
-#: How UCX and Open MPI begin a line. They write places in their source in much the same way.
+#: Matches the `[host:pid]` with which UCX and Open MPI begin a line. They write a place in their
+#: source, `[file.c:line]`, in much the same way.
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
 _SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
-#: A number in a host's name, or a range of them as `text.collapse` writes it.
+#: Matches a number in a host's name, or a range of them as `text.collapse` writes it.
 _NUMBER = r"(?:\d{1,64}|\[[\d,-]+\])"
 
 
 def redacted(report: Report) -> Report:
+    """Return a copy of the report with stand-ins for its private names."""
     if report.redacted:
         return report
-    copy: Report = _rewritten(report, "", cache(_Redactor(report).text))
+    copy: Report = _rewrite(report, "", cache(_Redactor(report).redact))
     copy.redacted = True
     return copy
 
 
-def _rewritten(value: Any, field: str, text: Callable[[str], str]) -> Any:
-    """A copy of any part of a report, with `text` applied to each string that may be private."""
+def _rewrite(value: Any, field: str, redact: Callable[[str], str]) -> Any:
+    """Return a copy of any part of a report, with `redact` applied to each string that needs it."""
     if isinstance(value, str):
-        if field in _IDS:
+        if field in _ID_FIELDS:
             start = _ID_START.match(value)[0]  # type: ignore[index]
-            return start + text(value.removeprefix(start))
-        return value if _is_ours(field) and _OUR_WORD.fullmatch(value) else text(value)
+            return start + redact(value.removeprefix(start))
+        return value if _is_our_field(field) and _OUR_WORD.fullmatch(value) else redact(value)
     if isinstance(value, list | tuple):
         if field == "gpus":  # A GPU's name is the vendor's, even where a host is called after it.
             return [msgspec.structs.replace(gpu, uuid="") for gpu in value]
-        return type(value)(_rewritten(one, field, text) for one in value)
+        return type(value)(_rewrite(item, field, redact) for item in value)
     if isinstance(value, dict):
-        keys = (_rewritten(key, "id", text) if field in _KEYED_BY_ID else key for key in value)
+        keys = (_rewrite(key, "id", redact) if field in _KEYED_BY_ID else key for key in value)
         if field == "python_ucx":
-            keys = (text(key) for key in value)
+            keys = (redact(key) for key in value)
         inner = "verdict" if field == "failures" else ""
-        return dict(zip(keys, _rewritten(list(value.values()), inner, text), strict=True))
+        return dict(zip(keys, _rewrite(list(value.values()), inner, redact), strict=True))
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
-        return type(value)(**{name: _rewritten(one, name, text) for name, one in fields.items()})
+        return type(value)(**{name: _rewrite(item, name, redact) for name, item in fields.items()})
     return value
 
 
 @cache
-def _is_ours(field: str) -> bool:
-    return bool(_OURS.fullmatch(field))
+def _is_our_field(field: str) -> bool:
+    return bool(_OUR_FIELDS.fullmatch(field))
 
 
 class _Redactor:
+    """Knows the private names of one report, and gives each the same stand-in everywhere."""
+
     def __init__(self, report: Report) -> None:
+        # A rewrite that changes nothing collects every string that may be private.
         texts: dict[str, str] = {}
-        _rewritten(report, "", lambda text: texts.setdefault(text, text))
-        hosts = _host_names(report, texts)
+        _rewrite(report, "", lambda text: texts.setdefault(text, text))
+        hosts = _collect_host_names(report, texts)
         others = {name for text in texts for name in _HOME.findall(text)}
         users = [name for name in [report.user, *sorted(others)] if name]
 
         self._stand_ins: dict[str, dict[str, str]] = {"host": {}, "user": {}}
-        self._stems = {"host": _stem(hosts, "host", "node"), "user": _stem(users, "user", "person")}
-        self._own_home = "~" + self._stand_in("user", report.user)
+        self._stems = {
+            "host": _choose_stem(hosts, "host", "node"),
+            "user": _choose_stem(users, "user", "person"),
+        }
+        self._own_home = "~" + self._assign_stand_in("user", report.user)
         for name in users:
-            self._stand_in("user", name)
+            self._assign_stand_in("user", name)
         for name in sorted(hosts):
-            self._host(name)
+            self._replace_host(name)
 
         home = report.home.rstrip("/")
         homes = {home, quote(home, safe="", errors="replace")}
-        self._home = re.compile(_any_of(map(re.escape, homes)) + _END)
-        self._users = re.compile(_START + _any_of(map(re.escape, users)) + _END)
+        self._home = re.compile(_join_alternatives(map(re.escape, homes)) + _END)
+        self._users = re.compile(_START + _join_alternatives(map(re.escape, users)) + _END)
         parts = [name.partition(".") for name in hosts if not _ADDRESS.fullmatch(name)]
-        families = _any_of({_family(short) for short, _, _ in parts})
+        families = _join_alternatives({_build_family_pattern(short) for short, _, _ in parts})
         domains = {re.escape(domain) for _, _, domain in parts}
-        self._hosts = re.compile(rf"{_START}{families}(?:\.{_any_of(domains)})?{_END}")
+        self._hosts = re.compile(rf"{_START}{families}(?:\.{_join_alternatives(domains)})?{_END}")
         # A domain of one word, such as "local", is private only as part of a host's name.
-        self._domains = re.compile(_START + _any_of(one for one in domains if "." in one) + _END)
+        self._domains = re.compile(
+            _START + _join_alternatives(name for name in domains if "." in name) + _END
+        )
 
-    def text(self, text: str) -> str:
+    def redact(self, text: str) -> str:
+        """Return the text with a stand-in for each private name."""
         text = self._home.sub(self._own_home, text)
-        text = _HOME.sub(lambda found: "~" + self._stand_in("user", found[1]), text)
-        text = self._hosts.sub(lambda found: self._host(found[0]), text)
-        text = _ADDRESS.sub(lambda found: self._host(found[0]), text)
+        text = _HOME.sub(lambda found: "~" + self._assign_stand_in("user", found[1]), text)
+        text = self._hosts.sub(lambda found: self._replace_host(found[0]), text)
+        text = _ADDRESS.sub(lambda found: self._replace_host(found[0]), text)
         text = self._domains.sub("domain", text)
-        return self._users.sub(lambda found: self._stand_in("user", found[0]), text)
+        return self._users.sub(lambda found: self._assign_stand_in("user", found[0]), text)
 
-    def _host(self, name: str) -> str:
+    def _replace_host(self, name: str) -> str:
         if "[" in name:
             return "host[...]"
-        return self._stand_in("host", name if _ADDRESS.fullmatch(name) else name.partition(".")[0])
+        return self._assign_stand_in(
+            "host", name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
+        )
 
-    def _stand_in(self, kind: str, name: str) -> str:
+    def _assign_stand_in(self, kind: str, name: str) -> str:
         known = self._stand_ins[kind]
         return known.setdefault(name.lower(), f"{self._stems[kind]}{len(known) + 1}")
 
 
-def _host_names(report: Report, texts: Iterable[str]) -> set[str]:
+def _collect_host_names(report: Report, texts: Iterable[str]) -> set[str]:
     logged = {name for text in texts for name in _LOGGED_HOST.findall(text)}
     return {
         *(host.name for host in report.stack.hosts),
         *(host.name for host in report.host_results),
         *(name for pair in report.pairs for name in pair.hosts),
+        *(report.next_step.hosts if report.next_step else ()),
         *(name for name in logged if not _SOURCE_FILE.search(name)),
     } - {"", "localhost"}
 
 
-def _stem(names: Iterable[str], usual: str, other: str) -> str:
-    """Where the real hosts are host1 and host2, their stand-ins must look different."""
+def _choose_stem(names: Iterable[str], usual: str, other: str) -> str:
+    """Return the word that stand-ins begin with, which differs from how the real names begin."""
     return other if any(name.lower().startswith(usual) for name in names) else usual
 
 
-def _family(name: str) -> str:
-    """One pattern for gpu001 to gpu999, which keeps a thousand hosts as quick as one."""
+def _build_family_pattern(name: str) -> str:
+    """Return one pattern for gpu001 to gpu999, which makes a thousand hosts as quick as one."""
     if not re.match(r"\D+\d", name):
         return re.escape(name)
     return "(?i:" + _NUMBER.join(map(re.escape, re.split(r"\d+", name))) + ")"
 
 
-def _any_of(patterns: Iterable[str]) -> str:
+def _join_alternatives(patterns: Iterable[str]) -> str:
+    """Return a pattern that tries these, the longest first. With none, it never matches."""
     return f"(?:{'|'.join(sorted(filter(None, patterns), key=len, reverse=True)) or '(?!)'})"

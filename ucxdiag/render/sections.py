@@ -1,22 +1,23 @@
 """The sections of a report, worded once for text, Markdown and HTML."""
 
-from ucxdiag.findings.culprits import on_hosts, unsafe_hosts
+from ucxdiag.findings.culprits import list_unsafe_hosts, on_hosts
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing, Workaround
-from ucxdiag.render import wording
-from ucxdiag.render.document import Block, Code, Findings, Items, Page, Section, first_items
-from ucxdiag.render.grid import grouped
-from ucxdiag.render.guard import guard_hint, guard_sections
+from ucxdiag.render.cells import group_by, summarise_cells
+from ucxdiag.render.document import Block, Findings, Page, Section, limit_items
+from ucxdiag.render.next_step import describe_next_step
 from ucxdiag.render.results import (
-    bandwidth_section,
-    latency_section,
-    results_section,
-    routes_section,
-    skipped_lines,
+    build_bandwidth_section,
+    build_latency_section,
+    build_results_section,
+    build_routes_section,
+    list_skips,
 )
-from ucxdiag.render.snippet_formats import sh_command
-from ucxdiag.text import counted, host_words, printable, some
+from ucxdiag.render.stack import describe_run
+from ucxdiag.render.verdict import format_headline, list_caveats
+from ucxdiag.text import counted, host_words, some
 
+#: The site's settings are listed in this order.
 _STANDINGS: dict[Standing, str] = {
     "harmful": "harmful",
     "ignored": "ignored by this UCX",
@@ -27,61 +28,36 @@ _STANDINGS: dict[Standing, str] = {
 _STATES = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
 
 
-def report_page(report: Report, sections: list[Section]) -> Page:
-    opening = [
-        *filter(None, [report.summary]),
-        *wording.labels(report),
-        f"Stack: {wording.run_words(report)}.",
-    ]
-    status, step = wording.shown_status(report), wording.next_step(report)
-    return Page(status, wording.headline(report), opening, sections, step)
+def build_report_page(report: Report, sections: list[Section]) -> Page:
+    """Return a page with the report's headline, opening and next step around these sections."""
+    opening = [report.summary] if report.summary else []
+    opening += [*list_caveats(report), f"Stack: {describe_run(report)}."]
+    step = describe_next_step(report)
+    return Page(report.effective_status, format_headline(report), opening, sections, step)
 
 
-def body_sections(report: Report, *, compact: bool) -> list[Section]:
-    """All but the fix, which goes last in a terminal and first on a page. None is empty."""
+def build_body_sections(report: Report, *, compact: bool) -> list[Section]:
+    """Return the sections that have content, except the fix's, which each format places itself."""
     sections = [
-        results_section(report, compact=compact),
-        routes_section(report, compact=compact),
+        build_results_section(report, compact=compact),
+        build_routes_section(report, compact=compact),
         Section("Findings", [Findings(report.findings)] if report.findings else []),
-        Section("What users' jobs get", [*_site_mpi(report), *_srun(report)]),
-        _listing("The site's own settings", workaround_lines(report.workarounds)),
-        _listing("Known failures", _known_failures(report)),
-        _listing("Not tested", [*report.not_tested, *skipped_lines(report)]),
-        bandwidth_section(report),
-        latency_section(report),
-        _listing("Hosts", host_lines(report.host_results)),
+        Section("What users' jobs get", [*_describe_default_path(report), *_describe_srun(report)]),
+        _build_list_section("The site's own settings", list_workarounds(report.workarounds)),
+        _build_list_section("Known failures", _list_known_failures(report)),
+        _build_list_section("Not tested", [*report.not_tested, *list_skips(report)]),
+        build_bandwidth_section(report),
+        build_latency_section(report),
+        _build_list_section("Hosts", list_host_results(report.host_results)),
     ]
     return [section for section in sections if section.blocks]
 
 
-def fix_sections(report: Report) -> list[Section]:
-    return [_fix_section(report), *guard_sections(report)]
+def _build_list_section(title: str, lines: list[str]) -> Section:
+    return Section(title, [limit_items(lines, 40)] if lines else [])
 
 
-def _fix_section(report: Report) -> Section:
-    change = report.verified_variables
-    if not change or not report.recommendation:
-        return Section("Fix", [wording.why_no_change(report)])
-    reasons = report.recommendation.reasons
-    notes = [f"{name}: {reasons[name]}" for name in change if name in reasons]
-    notes += wording.file_settings_left(report) + wording.effect_of_change(report)
-    notes += guard_hint(report)
-    opt_in = report.recommendation.scope == "affected-jobs"
-    whom = ". It is for the affected jobs only" if opt_in else ""
-    blocks: list[Block] = [
-        f"This change was verified on fresh processes{whom}:",
-        Code([printable(sh_command(name, value)) for name, value in change.items()]),
-        *([Items(notes)] if notes else []),
-        "For a module file, run ucxdiag recommend on the report that matrix --json saves.",
-    ]
-    return Section("Fix", blocks)
-
-
-def _listing(title: str, lines: list[str]) -> Section:
-    return Section(title, [first_items(lines, 40)] if lines else [])
-
-
-def _site_mpi(report: Report) -> list[Block]:
+def _describe_default_path(report: Report) -> list[Block]:
     mpi = report.site_mpi
     if mpi is None:
         return []
@@ -96,19 +72,20 @@ def _site_mpi(report: Report) -> list[Block]:
         False: "GPU transfers FAIL on that path.",
         None: "No GPU transfer could be tested on that path.",
     }[mpi.works]
-    own = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
-    if mpi.uses_ucx and mpi.works is False and (unsafe := unsafe_hosts(report)):
+    site_cells = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
+    if mpi.uses_ucx and mpi.works is False and (unsafe := list_unsafe_hosts(report)):
         works = f"GPU transfers FAIL on that path, but only{on_hosts(unsafe)}."
-    if mpi.works and any(cell.failed for cell in (own if mpi.uses_ucx else mpi.cells)):
+    if mpi.works and any(cell.failed for cell in (site_cells if mpi.uses_ucx else mpi.cells)):
         works = "Ordinary GPU transfers work on that path, but some cells fail."
     caveat = " The grid applies only to jobs that select UCX." if mpi.uses_ucx is False else ""
-    failures = wording.cell_groups(cell for cell in mpi.cells if cell.failed)
-    if any(cell.operation == "thread" and cell.tested for cell in own):
+    failures = summarise_cells(cell for cell in mpi.cells if cell.failed)
+    if any(cell.operation == "thread" and cell.tested for cell in site_cells):
         caveat += " MPI starts on UCX at MPI_THREAD_MULTIPLE."
-    return [f"{path} {works}{caveat}", *([first_items(failures)] if failures else [])]
+    paragraph = f"{path} {works}{caveat}"
+    return [paragraph, limit_items(failures)] if failures else [paragraph]
 
 
-def _srun(report: Report) -> list[Block]:
+def _describe_srun(report: Report) -> list[Block]:
     lines = []
     for start in report.srun:
         ran = [cell for cell in start.cells if cell.site and cell.verdict != "skipped"]
@@ -118,39 +95,46 @@ def _srun(report: Report) -> list[Block]:
             None: "not tested, since no step started",
         }[start.starts]
         lines.append(f"srun --mpi={start.plugin}{start.where}: {outcome}")
-    return [first_items(lines)] if lines else []
+    return [limit_items(lines)] if lines else []
 
 
-def workaround_lines(workarounds: list[Workaround]) -> list[str]:
+def list_workarounds(workarounds: list[Workaround]) -> list[str]:
+    """Return a line for each of the site's settings, with the harmful ones first."""
     order = list(_STANDINGS)
     return [
-        f"{one.name}={one.value} ({one.source}): {_STANDINGS[one.standing]}. {one.reason}"
-        for one in sorted(workarounds, key=lambda one: order.index(one.standing))
+        f"{setting.name}={setting.value} ({setting.source}): "
+        f"{_STANDINGS[setting.standing]}. {setting.reason}"
+        for setting in sorted(workarounds, key=lambda setting: order.index(setting.standing))
     ]
 
 
-def _known_failures(report: Report) -> list[str]:
+def _list_known_failures(report: Report) -> list[str]:
     known = (cell for cell in report.cells if cell.id in report.known_failures)
     return [
-        f"{'; '.join(wording.cell_groups(cells))}. Accepted because: {reason}"
-        for reason, cells in grouped(known, lambda cell: report.known_failures[cell.id]).items()
+        f"{'; '.join(summarise_cells(cells))}. Accepted because: {reason}"
+        for reason, cells in group_by(known, lambda cell: report.known_failures[cell.id]).items()
     ]
 
 
-def host_lines(results: list[HostResult]) -> list[str]:
-    """Hosts with the same result share a line, and the odd ones come first."""
-    groups = grouped(results, result_words)
-    ordered = sorted(groups.items(), key=lambda group: (_is_fine(group[1][0]), len(group[1])))
-    return [f"{host_words([host.name for host in hosts])}: {words}" for words, hosts in ordered]
+def list_host_results(results: list[HostResult]) -> list[str]:
+    """Return a line for each group of hosts with the same result, with the unusual ones first."""
+    groups = group_by(results, describe_host_result).values()
+    return [
+        f"{host_words([host.name for host in hosts])}: {describe_host_result(hosts[0])}"
+        for hosts in sorted(groups, key=lambda hosts: (_is_fine(hosts[0]), len(hosts)))
+    ]
 
 
 def _is_fine(host: HostResult) -> bool:
     return host.status == "ok" and not (host.state in _STATES or host.differences or host.failures)
 
 
-def result_words(host: HostResult) -> str:
+def describe_host_result(host: HostResult) -> str:
+    """Return a host's status, how its stack differs, and the cells that it fails."""
     parts = [_STATES.get(host.state, host.status), *host.differences]
     if host.failures:
-        cells = some((f"{key} ({verdict})" for key, verdict in sorted(host.failures.items())), 3)
+        cells = some(
+            (f"{cell_id} ({verdict})" for cell_id, verdict in sorted(host.failures.items())), 3
+        )
         parts.append(f"fails {counted(len(host.failures), 'cell')}: {cells}")
     return "; ".join(parts)

@@ -1,120 +1,145 @@
 """A report's recommendation as a snippet for a shell, a module system or a package manager."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ucxdiag.errors import UserError
+from ucxdiag.findings.fixes import VerifiedFix, get_guard_fix, get_settings_fix, is_expensive
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change
 from ucxdiag.names import is_variable
-from ucxdiag.render import wording
-from ucxdiag.render.guard import UPKEEP, with_guard_as_fix
+from ucxdiag.render.fix_notes import (
+    GUARD_UPKEEP,
+    describe_audience,
+    describe_cost,
+    describe_proof,
+    describe_trade_offs,
+    explain_no_fix,
+    list_ucx_conf_edits,
+)
 from ucxdiag.render.snippet_formats import FORMATS, Format, Request
+from ucxdiag.render.stack import describe_run
+from ucxdiag.render.verdict import list_caveats
 from ucxdiag.text import printable, shortened, shown, wrap
 
 #: No environment holds a NUL, and a surrogate stands for a byte that is not text.
-_NEVER = re.compile("[\x00\ud800-\udfff]")
+_NEVER_ALLOWED = re.compile("[\x00\ud800-\udfff]")
+_WHY_THE_GUARD = "guard: Makes UCX ask the driver about the driver's own addresses, and no others."
 
 
-def snippet(report: Report, name: str, *, pushenv: bool | None = None, guard: bool = False) -> str:
-    """The snippet, which sets nothing unless the report has a verified change.
+def snippet(
+    report: Report, format_name: str, *, pushenv: bool | None = None, guard: bool = False
+) -> str:
+    """Return a snippet that applies the report's verified fix, or with `guard` preloads the guard.
 
-    Raises UserError where the format cannot hold one of the values, or the guard is not proved.
+    It sets nothing if there is no verified fix. Raises UserError if the format cannot hold one of
+    the values, or if the guard was not proved.
     """
-    form = FORMATS[name]
-    preload = _guard_path(report, name) if guard else None
-    report = with_guard_as_fix(report) if guard else report
-    change = Change.from_settings(report.verified_variables).variables
-    for variable, value in change.items():
-        _check(name, variable, value)
+    form = FORMATS[format_name]
+    preload = _get_guard_path(report, format_name) if guard else None
+    fix = get_guard_fix(report) if guard else get_settings_fix(report)
+    if fix is None:
+        comments, body = _explain_empty_snippet(report), form.empty_body
+    else:
+        for name, value in fix.change.variables.items():
+            if not is_variable(name):
+                raise UserError(f"recommendation: {shown(name)} is not the name of a variable")
+            if value is not None:
+                _check_value(format_name, name, value, f"recommendation.set.{name}")
+        steps = [f"TO DO: {step}" for step in _list_manual_steps(fix, report, form)]
+        comments = _explain_fix(fix, report) + steps
+        body = form.write(Request(fix.change.variables, pushenv, preload))
     # Python reads an encoding from the first two lines, so those hold none of the report's text.
-    lines = [*form.preamble, f"{form.comment} UCX settings from ucxdiag.", form.comment]
-    lines += _comments(
-        form, [*_explanation(report), *(f"TO DO: {step}" for step in _steps_left(report, name))]
-    )
-    lines += form.write(Request(change, pushenv, preload)) if change or preload else form.nothing
-    return "\n".join(lines) + "\n"
+    opening = [*form.preamble, f"{form.comment} UCX settings from ucxdiag.", form.comment]
+    return "\n".join([*opening, *_wrap_as_comments(form, comments), *body]) + "\n"
 
 
-def _guard_path(report: Report, name: str) -> str:
+def list_cautions(report: Report, format_name: str, *, guard: bool = False) -> list[str]:
+    """Return what someone who saves the snippet without reading it still has to know."""
+    fix = get_guard_fix(report) if guard else get_settings_fix(report)
+    if fix is None:
+        return [] if report.effective_status == "ok" else [explain_no_fix(report)]
+    cost = [describe_cost(fix.recommendation)] if is_expensive(fix.recommendation) else []
+    steps = _list_manual_steps(fix, report, FORMATS[format_name])
+    return [*cost, *describe_audience(fix, report), *steps]
+
+
+def _get_guard_path(report: Report, format_name: str) -> str:
+    """Return the library to preload. Raises UserError if no snippet of this format can."""
     if not report.guard:
         raise UserError("it has no result for the guard; run `ucxdiag matrix --guard` to its end")
     if not (report.verified_guard and report.guard.paths):
         raise UserError(f"it does not prove the guard. {printable(report.guard.summary)}")
     if report.redacted:
         raise UserError("it is redacted, so the guard's path may be wrong; use the original")
-    path, *others = report.guard.paths
-    if others:
+    path, *other_paths = report.guard.paths
+    if other_paths:
         raise UserError(
             "the guard's path differs between hosts, so no one snippet suits them all; start each "
             "rank with `ucxdiag guard --`"
         )
-    if not FORMATS[name].preloads:
-        raise UserError(f"format {name} cannot preload a library; use a module or shell format")
-    # The loader would split it at a space or colon, and expand a $.
+    if not FORMATS[format_name].can_preload:
+        raise UserError(
+            f"format {format_name} cannot preload a library; use a module or shell format"
+        )
+    # The loader would split the path at a space or a colon, and expand a $ in it.
     if not re.fullmatch(r"/[^\s:$]+", path):
         raise UserError(f"guard.paths: LD_PRELOAD cannot hold {shown(path)}")
-    _check(name, "LD_PRELOAD", path, "guard.paths")
+    _check_value(format_name, "LD_PRELOAD", path, "guard.paths")
     return path
 
 
-def cautions(report: Report, name: str, *, guard: bool = False) -> list[str]:
-    """What someone who saves the snippet without reading it still has to know."""
-    report = with_guard_as_fix(report) if guard else report
-    if report.verified_variables and (advice := report.recommendation):
-        cost = [wording.cost_words(advice)] if wording.is_expensive(advice) else []
-        return [*cost, *wording.scope_words(report), *_steps_left(report, name)]
-    return [] if wording.shown_status(report) == "ok" else [wording.why_no_change(report)]
+def _check_value(format_name: str, name: str, value: str, field: str) -> None:
+    """Raise UserError, naming the report's `field`, if the format cannot hold the value."""
+    refusal = f"{field}: format {format_name} cannot hold"
+    if character := _NEVER_ALLOWED.search(value):
+        raise UserError(f"{refusal} the character {character[0]!r}")
+    if obstacle := FORMATS[format_name].find_obstacle(name, value):
+        raise UserError(f"{refusal} {obstacle}; --format sh can")
 
 
-def _steps_left(report: Report, name: str) -> list[str]:
-    """What the snippet cannot do for the verified change to take effect."""
-    if not report.verified_variables:
-        return []
-    steps = [*wording.file_settings_left(report), *FORMATS[name].steps_left(report)]
-    if Change.from_settings(report.verified_variables).guard:
-        steps += FORMATS[name].preload_steps
-    opt_in = report.recommendation and report.recommendation.scope == "affected-jobs"
-    if opt_in and FORMATS[name].for_every_job:
+def _list_manual_steps(fix: VerifiedFix, report: Report, form: Format) -> list[str]:
+    """Return what a person has to do for the fix to take effect, because the snippet cannot."""
+    variables = fix.change.variables
+    steps = [*list_ucx_conf_edits(variables, report), *form.list_manual_steps(variables, report)]
+    if fix.has_guard:
+        steps += form.preload_steps
+    if fix.recommendation.scope == "affected-jobs" and form.reaches_every_job:
         steps.append("This format sets it for every job. For an opt-in module, use lmod or tcl.")
     return steps
 
 
-def _check(name: str, variable: str, value: str | None, place: str = "") -> None:
-    if not is_variable(variable):
-        raise UserError(f"recommendation: {shown(variable)} is not the name of a variable")
-    if value is None:
-        return
-    never = _NEVER.search(value)
-    if problem := (
-        f"the character {never[0]!r}" if never else FORMATS[name].obstacle(variable, value)
-    ):
-        advice = "" if never else "; --format sh can"
-        place = place or f"recommendation.set.{variable}"
-        raise UserError(f"{place}: format {name} cannot hold {problem}{advice}")
+def _explain_empty_snippet(report: Report) -> list[str]:
+    return [
+        f"Run with {describe_run(report)}.",
+        *list_caveats(report),
+        explain_no_fix(report),
+        "This snippet sets nothing.",
+    ]
 
 
-def _explanation(report: Report) -> list[str]:
-    change = report.verified_variables
-    stack = wording.run_words(report)
-    lines = [f"{'Verified' if change else 'Run'} with {stack}.", *wording.labels(report)]
-    if not change or not report.recommendation:
-        return [*lines, wording.why_no_change(report), "This snippet sets nothing."]
+def _explain_fix(fix: VerifiedFix, report: Report) -> list[str]:
+    sentences = [f"Verified with {describe_run(report)}.", *list_caveats(report)]
     if report.redacted:
-        lines.append("The report is redacted: put back any host, user or home path in a value.")
-    reasons = report.recommendation.reasons
-    lines += [f"{name}: {reasons.get(name, 'part of the verified change.')}" for name in change]
-    return (
-        lines
-        + wording.effect_of_change(report)
-        + [UPKEEP] * bool(Change.from_settings(change).guard)
-    )
+        sentences.append("The report is redacted: put back any host, user or home path in a value.")
+    recommendation = fix.recommendation
+    reasons = [
+        f"{name}: {recommendation.reasons.get(name, 'part of the verified change.')}"
+        for name in recommendation.variables
+    ]
+    if fix.has_guard:
+        # What is added to the environment comes before what is removed from it.
+        reasons.insert(len(recommendation.set), _WHY_THE_GUARD)
+    sentences += [*reasons, *describe_proof(fix, report), *describe_trade_offs(fix, report)]
+    if fix.has_guard:
+        sentences.append(GUARD_UPKEEP)
+    return sentences
 
 
-def _comments(form: Format, sentences: Iterable[str]) -> Iterable[str]:
+def _wrap_as_comments(form: Format, sentences: Iterable[str]) -> Iterator[str]:
     for sentence in sentences:
         # ASCII keeps a line within ucx.conf's buffer, and readable in any locale.
         plain = shortened(sentence, 4000).encode("ascii", "backslashreplace").decode()
         for line in wrap(plain, "", "  ", width=76, break_words=True):
             # In Tcl and csh, a backslash at the end would swallow the next line.
-            yield f"{form.comment} {line}{'.' if line.endswith(chr(92)) else ''}"
+            ending = "." if line.endswith("\\") else ""
+            yield f"{form.comment} {line}{ending}"

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.report import Report
-from ucxdiag.render.brief import brief_sections
+from ucxdiag.render.brief import build_brief_sections
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
 from ucxdiag.render.findings import findings_text, verdict_line
+from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.grid import Column, Grid
-from ucxdiag.render.sections import body_sections, fix_sections, report_page
+from ucxdiag.render.sections import build_body_sections, build_report_page
 from ucxdiag.text import WIDTH, printable, shortened, wrap
 
-_LONGEST_ROW_NAME = 30
+_MAX_ROW_NAME = 30
 #: ANSI codes, by status or tone.
 _STYLES = {
     "ok": "1;32",
@@ -27,16 +28,17 @@ _STYLES = {
 
 
 def report_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
-    """Every section, or about a screen. It ends in a newline."""
+    """Return a report with every section, or as about one screen. The text ends in a newline."""
     if verbose:
-        sections = [*body_sections(report, compact=True), *fix_sections(report)]
-        return page_text(report_page(report, sections), colour)
-    page = report_page(report, brief_sections(report))
-    more = "For the grid and the evidence, add --verbose, or run `ucxdiag report` on a --json file."
-    return page_text(page._replace(opening=[*page.opening, more]), colour)
+        sections = [*build_body_sections(report, compact=True), *build_fix_sections(report)]
+        return render_page_as_text(build_report_page(report, sections), colour)
+    page = build_report_page(report, build_brief_sections(report))
+    hint = "For the grid and the evidence, add --verbose, or run `ucxdiag report` on a --json file."
+    return render_page_as_text(page._replace(opening=[*page.opening, hint]), colour)
 
 
-def page_text(page: Page, colour: bool) -> str:
+def render_page_as_text(page: Page, colour: bool) -> str:
+    """Return a page as text. The verdict is repeated at the end, above the next step."""
     lines = [_paint(line, page.status, colour) for line in _wrap(page.headline)]
     lines += (line for paragraph in page.opening for line in _wrap(paragraph))
     for title, blocks in page.sections:
@@ -44,7 +46,7 @@ def page_text(page: Page, colour: bool) -> str:
         for index, block in enumerate(blocks):
             if index and (isinstance(block, Grid) or isinstance(blocks[0], Grid)):
                 lines.append("")
-            lines += _block(block, colour)
+            lines += _format_block(block, colour)
     if page.next_step:
         verdict = [_paint(line, page.status, colour) for line in _wrap(verdict_line(page.headline))]
         step = shortened(f"Next: {page.next_step}", 1000)
@@ -52,7 +54,7 @@ def page_text(page: Page, colour: bool) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _block(block: Block, colour: bool) -> Iterable[str]:
+def _format_block(block: Block, colour: bool) -> Iterable[str]:
     match block:
         case str():
             return _wrap(block)
@@ -63,39 +65,47 @@ def _block(block: Block, colour: bool) -> Iterable[str]:
         case Findings(findings):
             return [findings_text(findings)]
         case Grid():
-            return _grid(block, colour)
+            return _format_grid(block, colour)
         case Table(heads, rows):
             texts = [list(map(printable, row)) for row in (heads, *rows)]
             widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
             return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in texts)
 
 
-def _grid(grid: Grid, colour: bool) -> Iterator[str]:
-    widths = {column.key: _width(grid, column) for column in grid.columns}
-    margin = min(_LONGEST_ROW_NAME, max(len(printable(row)) for row in [grid.corner, *grid.rows]))
+def _format_grid(grid: Grid, colour: bool) -> Iterator[str]:
+    widths = {column.key: _measure_column(grid, column) for column in grid.columns}
+    margin = min(_MAX_ROW_NAME, max(len(printable(row)) for row in [grid.row_axis, *grid.rows]))
     # A narrow gap reads better than a second piece of the grid.
     spare = WIDTH - margin - sum(widths.values())
     gap = 1 if len(widths) <= spare < 2 * len(widths) else 2
 
-    def row(name: str, band: Grid, texts: Iterable[tuple[str, str]]) -> str:
+    def format_row(name: str, piece: Grid, texts: Iterable[tuple[str, str]]) -> str:
+        """Return one line of the grid. `texts` has a text and its style for each column."""
         parts = [printable(name)[:margin].ljust(margin)]
-        for (text, style), column in zip(texts, band.columns, strict=True):
+        for (text, style), column in zip(texts, piece.columns, strict=True):
             parts.append(_paint(text, style, colour) + " " * (widths[column.key] - len(text)))
         return (" " * gap).join(parts).rstrip()
 
-    for index, band in enumerate(grid.bands(WIDTH - margin, lambda one: gap + widths[one.key])):
+    pieces = grid.split(WIDTH - margin, lambda column: gap + widths[column.key])
+    for index, piece in enumerate(pieces):
         if index:
             yield ""
-        yield from (_paint(line, "title", colour) for line in _wrap(band.title))
-        for up in range(max(len(column.head) for column in band.columns), 0, -1):
-            heads = [(one.head[-up] if up <= len(one.head) else "", "") for one in band.columns]
-            yield row(grid.corner if up == 1 else "", band, heads)
-        for name, entries in band.lines():
-            yield row(name, band, [(one.text, one.tone) if one else ("", "") for one in entries])
+        yield from (_paint(line, "title", colour) for line in _wrap(piece.title))
+        # Heads of different heights end on the same line.
+        for line in range(-max(len(column.head) for column in piece.columns), 0):
+            heads = [
+                column.head[line] if -line <= len(column.head) else "" for column in piece.columns
+            ]
+            label = grid.row_axis if line == -1 else ""
+            yield format_row(label, piece, [(head, "") for head in heads])
+        for name, entries in piece.list_rows():
+            texts = [(entry.text, entry.tone) if entry else ("", "") for entry in entries]
+            yield format_row(name, piece, texts)
 
 
-def _width(grid: Grid, column: Column) -> int:
-    return max(map(len, [*column.head, *(one.text for one in grid.entries[column.key].values())]))
+def _measure_column(grid: Grid, column: Column) -> int:
+    texts = [entry.text for entry in grid.entries[column.key].values()]
+    return max(map(len, [*column.head, *texts]))
 
 
 def _paint(text: str, style: str, colour: bool) -> str:

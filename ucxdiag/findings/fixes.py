@@ -1,0 +1,162 @@
+"""What a report has to offer: a fix or the guard, which is better, who needs it, or why neither."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ucxdiag.findings.coverage import has_gaps
+from ucxdiag.findings.culprits import find_hosts_at_fault, list_left_by_draining, list_unsafe_hosts
+from ucxdiag.findings.failures import list_site_failures
+from ucxdiag.findings.speed import list_slow_cells
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, find_test_aids
+
+
+@dataclass(frozen=True)
+class VerifiedFix:
+    """A recommendation that may be offered, and whether the guard is part of it."""
+
+    recommendation: Recommendation
+    has_guard: bool = False
+
+    @property
+    def change(self) -> Change:
+        """The change to the environment with which the fix was verified."""
+        return Change(self.recommendation.variables, guard=True if self.has_guard else None)
+
+
+def get_settings_fix(report: Report) -> VerifiedFix | None:
+    """Return the verified fix that consists of variables alone, if the report has one."""
+    recommendation = report.recommendation
+    return VerifiedFix(recommendation) if recommendation and report.verified_variables else None
+
+
+def get_guard_fix(report: Report) -> VerifiedFix | None:
+    """Return the verified fix that preloads the guard, if the report has one."""
+    recommendation = report.verified_guard
+    return VerifiedFix(recommendation, has_guard=True) if recommendation else None
+
+
+def is_expensive(recommendation: Recommendation) -> bool:
+    """Whether the recommendation's cost was measured, and is not known to be small."""
+    return recommendation.latency_ratio is not None and not recommendation.is_cheap
+
+
+def is_guard_worth_trying(report: Report) -> bool:
+    """Whether the guard is untried, and might replace an expensive fix that turns the cache off."""
+    fix = get_settings_fix(report)
+    if fix is None or report.guard:
+        return False
+    return fix.change.includes(CACHE_OFF) and is_expensive(fix.recommendation)
+
+
+class GuardComparison(Enum):
+    """How a proved guard compares with the fix that consists of variables alone."""
+
+    ONLY_CURE = auto()
+    CURES_MORE = auto()
+    COSTS_LESS = auto()
+    FIX_IS_CHEAP = auto()
+    GUARD_IS_NOT_CHEAP = auto()
+    FIX_WAS_NOT_TIMED = auto()
+
+    @property
+    def favours_guard(self) -> bool:
+        """Whether the guard comes first, because it cures more or is known to cost less."""
+        return self in (
+            GuardComparison.ONLY_CURE,
+            GuardComparison.CURES_MORE,
+            GuardComparison.COSTS_LESS,
+        )
+
+
+def compare_guard_with_fix(report: Report) -> GuardComparison | None:
+    """Return how the guard compares with the fix, or None if the guard was not proved."""
+    guard, settings_fix = report.verified_guard, get_settings_fix(report)
+    if guard is None:
+        return None
+    if settings_fix is None:
+        return GuardComparison.ONLY_CURE
+    fix = settings_fix.recommendation
+    if not set(guard.fixes) <= set(fix.fixes):
+        return GuardComparison.CURES_MORE
+    if fix.is_cheap:
+        return GuardComparison.FIX_IS_CHEAP
+    if not guard.is_cheap:
+        return GuardComparison.GUARD_IS_NOT_CHEAP
+    return GuardComparison.COSTS_LESS if is_expensive(fix) else GuardComparison.FIX_WAS_NOT_TIMED
+
+
+class Audience(Enum):
+    """Who should get a fix."""
+
+    EVERY_JOB = auto()
+    AFFECTED_JOBS = auto()
+    #: Every job, except for the expensive variables that only edge allocators need.
+    EVERY_JOB_IN_PART = auto()
+    #: Only some hosts have the failures that the fix cures.
+    SOME_HOSTS = auto()
+    #: It cannot be told until the hosts on which core allocators fail have been repaired.
+    UNKNOWN_UNTIL_REPAIR = auto()
+    #: Some hosts are at fault, but not every failure was traced to them.
+    PERHAPS_OTHER_HOSTS = auto()
+
+
+def decide_audience(recommendation: Recommendation, report: Report) -> tuple[Audience, list[str]]:
+    """Return who should get a fix, and the hosts to repair if the fault is not on every host."""
+    at_fault, unsafe = find_hosts_at_fault(report, recommendation.fixes), list_unsafe_hosts(report)
+    mpi = report.site_mpi
+    default_path_fails = mpi and not mpi.uses_ucx and any(cell.failed for cell in mpi.cells)
+    if (at_fault or unsafe) and (default_path_fails or list_left_by_draining(report)):
+        return Audience.PERHAPS_OTHER_HOSTS, at_fault or unsafe
+    if at_fault:
+        return Audience.SOME_HOSTS, at_fault
+    if unsafe:
+        return Audience.UNKNOWN_UNTIL_REPAIR, unsafe
+    if recommendation.scope == "affected-jobs":
+        return Audience.AFFECTED_JOBS, []
+    if recommendation.edge_only and not recommendation.is_cheap:
+        return Audience.EVERY_JOB_IN_PART, []
+    return Audience.EVERY_JOB, []
+
+
+class NoFixReason(Enum):
+    """Why a report offers no variables to change."""
+
+    SETS_TEST_AID = auto()
+    NOT_VERIFIED = auto()
+    RUN_UNFINISHED = auto()
+    NOTHING_TESTED = auto()
+    ONLY_GUARD_HELPS = auto()
+    FAILURE_IS_INTERMITTENT = auto()
+    NOTHING_HELPS = auto()
+    ONLY_WARNINGS_REMAIN = auto()
+    NOTHING_SPEEDS_UP = auto()
+    NONE_RECORDED = auto()
+    NOT_NEEDED_WHERE_TESTED = auto()
+    NOT_NEEDED = auto()
+
+
+def find_why_no_fix(report: Report) -> NoFixReason:
+    """Return the reason why the report's `verified_variables` are empty."""
+    recommendation, failures = report.recommendation, list_site_failures(report)
+    if recommendation and find_test_aids(recommendation.variables):
+        return NoFixReason.SETS_TEST_AID
+    if recommendation and recommendation.variables:
+        return NoFixReason.NOT_VERIFIED
+    if not report.complete and report.cells:
+        return NoFixReason.RUN_UNFINISHED
+    if report.effective_status == "unknown":
+        return NoFixReason.NOTHING_TESTED
+    if report.verified_guard:
+        return NoFixReason.ONLY_GUARD_HELPS
+    if recommendation is None and failures and all(cell.intermittent for cell in failures):
+        return NoFixReason.FAILURE_IS_INTERMITTENT
+    if report.status == "critical" or (recommendation is None and failures):
+        return NoFixReason.NOTHING_HELPS
+    if failures:
+        return NoFixReason.ONLY_WARNINGS_REMAIN
+    if list_slow_cells(report):
+        return NoFixReason.NOTHING_SPEEDS_UP
+    if recommendation is None:
+        return NoFixReason.NONE_RECORDED
+    return NoFixReason.NOT_NEEDED_WHERE_TESTED if has_gaps(report) else NoFixReason.NOT_NEEDED

@@ -1,0 +1,203 @@
+"""What every format says about a fix: what it cures, costs and leaves, or why there is none."""
+
+from ucxdiag.findings.culprits import on_hosts
+from ucxdiag.findings.fixes import (
+    Audience,
+    NoFixReason,
+    VerifiedFix,
+    decide_audience,
+    find_why_no_fix,
+)
+from ucxdiag.findings.speed import list_slow_cells, suggest_fast_allocators
+from ucxdiag.model.cell import Cell
+from ucxdiag.model.report import Report
+from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
+from ucxdiag.render.cells import summarise_cells
+from ucxdiag.text import some
+
+GUARD_UPKEEP = "It relies on UCX's internals: run `matrix --guard` again after each upgrade."
+_NO_FIX_REASONS = {
+    NoFixReason.SETS_TEST_AID: (
+        "No recommendation: the report's change sets {test_aids}, a test aid that breaks "
+        "programs' local rank. Run the matrix again."
+    ),
+    NoFixReason.NOT_VERIFIED: (
+        "No recommendation: a change was proposed but not verified, so it is not shown."
+    ),
+    NoFixReason.RUN_UNFINISHED: "No recommendation: the run stopped before it could verify one.",
+    NoFixReason.NOTHING_TESTED: (
+        "No recommendation: nothing could be tested. The findings say what is missing."
+    ),
+    NoFixReason.ONLY_GUARD_HELPS: "No setting that was tried helps, but the guard does.",
+    NoFixReason.FAILURE_IS_INTERMITTENT: (
+        "No fix: the failure comes and goes, so a pass with other settings may be luck."
+    ),
+    NoFixReason.NOTHING_HELPS: (
+        "No fix: nothing that was tried helps. The findings say what is wrong."
+    ),
+    NoFixReason.ONLY_WARNINGS_REMAIN: (
+        "Nothing to change in the settings. The failures that remain are only warnings."
+    ),
+    NoFixReason.NOTHING_SPEEDS_UP: (
+        "No fix: no setting that was tried takes the slow cells off the software route."
+    ),
+    NoFixReason.NONE_RECORDED: "No recommendation: this report holds none.",
+    NoFixReason.NOT_NEEDED_WHERE_TESTED: (
+        "Nothing to change for the cells that ran. The findings say what was not tested."
+    ),
+    NoFixReason.NOT_NEEDED: "Nothing to change: the site's settings work as they are.",
+}
+
+
+def explain_no_fix(report: Report) -> str:
+    """Return why a report has no variables to recommend."""
+    proposed = report.recommendation.variables if report.recommendation else {}
+    return _NO_FIX_REASONS[find_why_no_fix(report)].format(test_aids=some(find_test_aids(proposed)))
+
+
+def describe_proof(fix: VerifiedFix, report: Report) -> list[str]:
+    """Return sentences about how many cells the fix cures, and the runs that confirmed it."""
+    recommendation = fix.recommendation
+    passing = {cell.id for cell in report.cells if not (cell.failed or cell.failures)}
+    cured = len(set(recommendation.fixes) - set(recommendation.remaining))
+    total = cured + len(set(recommendation.remaining) - passing)
+    sentences = []
+    if cured:
+        share = f"the {total:,}" if cured == total else f"{cured:,} of the {total:,}"
+        cells = f"{share} cells that fail" if total > 1 else "the cell that fails"
+        sentences.append(f"It cures {cells} as the site is set.")
+    if counts := recommendation.confirmation:
+        failed = "failed"
+        if recommendation.sped_up:
+            failed = "failed or were slow" if cured else "were slow"
+        sentences.append(
+            f"In interleaved fresh runs, {counts.baseline_failures} of {counts.baseline_runs} "
+            f"{failed} without it and {counts.failures} of {counts.runs} with it."
+        )
+    return sentences
+
+
+def describe_trade_offs(fix: VerifiedFix, report: Report) -> list[str]:
+    """Return sentences about what the fix gains and costs, who needs it, and what it leaves."""
+    with_fix = {cell.case: cell for cell in report.cells if cell.change == fix.change}
+    sentences = [
+        *_describe_gain(fix, with_fix, report),
+        describe_cost(fix.recommendation),
+        *describe_audience(fix, report),
+    ]
+    mpi = report.site_mpi
+    if mpi and mpi.uses_ucx is False and not mpi.cured_by_fix:
+        sentences.append(f"It helps only jobs that use UCX. By default, MPI uses {mpi.path}.")
+    return sentences + _describe_what_remains(fix, with_fix, report)
+
+
+def _describe_gain(fix: VerifiedFix, with_fix: dict[str, Cell], report: Report) -> list[str]:
+    """Return a sentence about the first cell that was timed on a software route and off it."""
+    for was in (cell for cell in report.cells if cell.id in fix.recommendation.sped_up):
+        now = with_fix.get(was.case)
+        if was.bandwidth and now and now.bandwidth:
+            return [
+                f"Gain: {was.transport} {was.operation} of {was.allocator} goes from {was.route} "
+                f"({was.bandwidth.median:.2f} GB/s) to {now.route} "
+                f"({now.bandwidth.median:.1f} GB/s)."
+            ]
+    return []
+
+
+def describe_cost(recommendation: Recommendation) -> str:
+    """Return what the recommendation does to latency and to bandwidth."""
+    cost = "Cost: its effect on the latency of small messages was not measured."
+    if (ratio := recommendation.latency_ratio) is not None:
+        times = recommendation.latency
+        figures = (
+            f" ({times.fix_ns:,} ns against {times.site_ns:,}, over {times.path})" if times else ""
+        )
+        cost = (
+            f"Cost: the latency of small host messages is {ratio:.1f} times that "
+            f"without it{figures}."
+        )
+        if times and times.in_python:
+            cost += " That was timed from Python: compiled programs may pay several times more."
+    if recommendation.bandwidth_ratio is not None and not recommendation.sped_up:
+        cost += f" Bandwidth with it is {recommendation.bandwidth_ratio:.0%} of that without it."
+    return cost
+
+
+def describe_audience(fix: VerifiedFix, report: Report) -> list[str]:
+    """Return a note on who should get the fix, unless every job on every host should."""
+    audience, hosts = decide_audience(fix.recommendation, report)
+    match audience:
+        case Audience.EVERY_JOB:
+            return []
+        case Audience.AFFECTED_JOBS:
+            cost = "" if fix.has_guard else ", and every job that loads it pays"
+            return [
+                f"Only the affected jobs need it{cost}. Make it an opt-in module for those "
+                "programs, not the site's default."
+            ]
+        case Audience.EVERY_JOB_IN_PART:
+            return [
+                f"Only edge allocators need {some(fix.recommendation.edge_only)}. To spare other "
+                "jobs its cost, move it to an opt-in module, and keep the rest as the site's "
+                "default."
+            ]
+        case Audience.SOME_HOSTS:
+            return [
+                f"Of the hosts that were tested, it is needed only{on_hosts(hosts)}. Repair that "
+                "instead, or set it there alone."
+            ]
+        case Audience.UNKNOWN_UNTIL_REPAIR:
+            return [
+                f"Core allocators fail only{on_hosts(hosts)}. Repair that first, and run the "
+                "matrix again to see who else needs this."
+            ]
+        case Audience.PERHAPS_OTHER_HOSTS:
+            return [
+                f"Repair the fault{on_hosts(hosts)} first, and run the matrix again. Some "
+                "failures were not traced to a host, so other hosts may need this change."
+            ]
+
+
+def _describe_what_remains(
+    fix: VerifiedFix, with_fix: dict[str, Cell], report: Report
+) -> list[str]:
+    """Return sentences about the cells that still fail or are slow with the fix, or get worse."""
+    cells = {cell.id: cell for cell in report.cells}
+    remaining, still_slow = fix.recommendation.remaining, fix.recommendation.still_slow
+    failing, newly_corrupt = [], []
+    for was in (cells[cell_id] for cell_id in remaining if cell_id in cells):
+        now = with_fix.get(was.case, was)
+        failing.append(now if now.failed else was)
+        if now.verdict == "corrupt" and was.verdict != "corrupt":
+            newly_corrupt.append(now)
+    names = summarise_cells(failing) + [cell_id for cell_id in remaining if cell_id not in cells]
+    sentences = [f"Still failing with it: {some(names, 6)}."] if names else []
+    if slow := [cells[cell_id] for cell_id in still_slow if cell_id in cells]:
+        if list_slow_cells(report):
+            steps = suggest_fast_allocators(slow, fix.change, report)
+        else:  # Without the fix these cells fail, so no cure for their route was looked for.
+            steps = ["Apply it, and run the matrix again to look for a cure for that."]
+        groups = summarise_cells(slow, lambda _: "software route")
+        sentences.append(" ".join([f"Slow even with it: {some(groups, 4)}.", *steps]))
+    if newly_corrupt:
+        groups = summarise_cells(newly_corrupt)
+        sentences.append(f"Beware: it turns a crash into wrong data in {some(groups)}.")
+    return sentences
+
+
+def find_setting_sources(report: Report) -> dict[str, str]:
+    """Return where the site sets each variable: "environment", or the path of a ucx.conf."""
+    return {
+        **{workaround.name: workaround.source for workaround in report.workarounds},
+        **{setting.name: setting.source for setting in report.stack.ucx.settings},
+    }
+
+
+def list_ucx_conf_edits(variables: Variables, report: Report) -> list[str]:
+    """Return a step for each variable to unset that a ucx.conf sets, which a person must edit."""
+    sources = find_setting_sources(report)
+    return [
+        f"Delete {name} from {sources[name]}: unsetting the variable does not undo that."
+        for name, value in variables.items()
+        if value is None and sources.get(name, "environment") != "environment"
+    ]
