@@ -1,28 +1,14 @@
 """The rig's fixtures (docs/test-rig.md)."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from rig.errors import MissingPrerequisite
 from rig.hosts import Hosts
 from rig.runner import Runner
 from rig.slurm import require_slurm, start_slurm
-from support import skip_outside_ci
 from watch_support import scene, watch  # noqa: F401
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call() -> Generator[None, object, object]:
-    """Skip a test that this machine cannot run, except in CI, which must run them all."""
-    try:
-        return (yield)
-    except MissingPrerequisite as error:
-        return skip_outside_ci(str(error))
-
-
-pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session")

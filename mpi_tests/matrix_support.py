@@ -7,6 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+from rig.gpu_packages import has_cupy
+
 PROGRAMS = Path(__file__).parent / "programs"
 SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
@@ -14,8 +17,6 @@ OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
 #: It has NEW's faults and starts twice as fast, for tests that need no particular UCX.
 RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
-#: Open MPI would wait two seconds after each crash.
-NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 QUICK = ["--preset", "quick", "--transport", "mpi"]
 SENDS = ["--operation", "send"]
 
@@ -105,6 +106,12 @@ def misbehaving(folder):
     source = PROGRAMS / "misbehave.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
     return {"LD_PRELOAD": library, "MISBEHAVE_MARK": folder / "misbehaved"}
+
+
+def skip_without_cupy():
+    """Skip even in CI, since nothing can be installed to make the test run."""
+    if not has_cupy():
+        pytest.skip("the CuPy that runs on the emulated driver has no wheel for this Python")
 
 
 def processes_with(variable):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from matrix_support import NEW, OLD, PROGRAMS
+from matrix_support import NEW, OLD, PROGRAMS, skip_without_cupy
 
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
@@ -45,6 +45,7 @@ def test_before_any_message_it_knows_only_if_there_will_be_no_cache(stack, site,
     assert (device, host) == (["cuda", ucx, ucx and True], ["host", "host", True])
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("name", [OLD, NEW])
 def test_it_is_quick_and_notices_libraries_that_load_later(stack, name):
     done = stack(name, "mpiexec", "-n", "1", "python", PROGRAMS / "check_often.py", env=CACHE_OFF)
@@ -56,8 +57,7 @@ def test_it_is_quick_and_notices_libraries_that_load_later(stack, name):
 
 
 def test_a_cupy_array(stack):
-    if stack(NEW, "python", "-c", "import cupy").returncode:
-        pytest.skip("CuPy has no build for the emulated driver on this Python")
+    skip_without_cupy()
     program = (
         "from mpi4py import MPI; import cupy, ucxdiag\n"
         "MPI.COMM_WORLD.Sendrecv(b'x', 0, recvbuf=bytearray(1))\n"

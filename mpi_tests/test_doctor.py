@@ -9,7 +9,7 @@ import time
 import pytest
 from matrix_support import NEW
 from rig import debian
-from rig.cache import cached
+from rig.cache import cached, require
 from rig.errors import MissingPrerequisite
 from rig.names import UCX_BUILDS
 
@@ -68,6 +68,7 @@ def test_every_setting_that_ucx_info_prints_is_known_and_accepted(stack, version
         assert re.search(r"Invalid value for \w+", complaints.stdout + complaints.stderr), key
 
 
+@pytest.mark.alone
 def test_it_is_quick_and_its_first_line_suits_monitoring(stack):
     stack.prepare(NEW)
     seconds = []
@@ -128,7 +129,6 @@ def test_config_files_are_read_as_ucx_reads_them(stack, tmp_path, version):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "ucx.conf").write_text(text)
     name, work = f"ompi4-ucx{version}", tmp_path / "work"
-    # The rig finds its cache through HOME, so only the command may see the new one.
     with_home = ["env", f"HOME={tmp_path / 'home'}", f"UCX_CONFIG_DIR={tmp_path / 'custom'}"]
 
     def printed(*prefix, cwd):
@@ -296,7 +296,10 @@ def test_it_objects_to_the_network_devices_that_ucx_objects_to(hosts, name, valu
 
 def test_a_directory_that_the_user_may_not_enter_is_passed_over(stack, tmp_path):
     (tmp_path / "builder").mkdir(mode=0)
-    as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.getuid() == 0 else []
+    as_user = []
+    if os.getuid() == 0:
+        setpriv = require("setpriv", "to give up root's rights")
+        as_user = [setpriv, "--bounding-set=-all", "--inh-caps=-all"]
     env = {"UCX_MODULE_DIR": tmp_path / "builder/lib/ucx", "UCX_CONFIG_DIR": tmp_path / "builder/x"}
     done = stack(NEW, *as_user, "ucxdiag", "doctor", "--format", "json", env=env)
     result = json.loads(done.stdout)

@@ -4,7 +4,8 @@ import shutil
 import subprocess
 
 import pytest
-from matrix_support import MPIEXEC, NEW, NO_GRACE, OLD, RECENT, SEND, matrix, no_search, only
+from matrix_support import MPIEXEC, NEW, OLD, RECENT, SEND, matrix, no_search, only
+from rig.cache import require
 from rig.names import UCX_BUILDS
 
 GUARD = ["ucxdiag", "guard", "--"]
@@ -29,7 +30,7 @@ print(ucx.detect(address), ucx.detect(address), ucx.detect(C.create_string_buffe
 def test_it_cures_through_freeing_and_reuse(stack, scene, version):
     name = f"ompi4-ucx{version}"
     command = scene(name, "reuse")
-    assert stack(name, *command, env=NO_GRACE).returncode
+    assert stack(name, *command).returncode
     done = stack(name, *GUARD, *command)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
 
@@ -39,7 +40,7 @@ def test_it_cures_each_kind_of_allocator(stack, name, tmp_path):
     """In Python, where UCX is loaded late."""
     kinds = ["async-ptsz", "pool-ptsz", "pitched", "graph", "ipc-import", "vmm", "vmm-pieces"]
     options = [*only(*kinds), *no_search(tmp_path)]
-    run = matrix(stack, name, tmp_path, *options, launcher=[*MPIEXEC, *GUARD], env=NO_GRACE)
+    run = matrix(stack, name, tmp_path, *options, launcher=[*MPIEXEC, *GUARD])
     assert run.verdicts(purpose="site") == dict.fromkeys(kinds, "pass")
 
 
@@ -67,7 +68,7 @@ def test_it_cures_short_messages_where_ucx_has_no_hooks(stack, tmp_path):
     for module in copy.glob("lib/ucx/libucm_cuda*"):
         module.unlink()
     command, site = [*MPIEXEC, "python", SEND, "driver-dlsym", "8"], {"UCXDIAG_RIG_UCX": copy}
-    assert stack(RECENT, *command, env=site | NO_GRACE).returncode
+    assert stack(RECENT, *command, env=site).returncode
     assert stack(RECENT, *GUARD, *command, env=site).stdout == "ok\n"
 
 
@@ -90,7 +91,9 @@ def test_it_asks_about_the_drivers_memory_only_and_only_of_a_known_ucx(
 def test_it_leaves_mmap_and_processes_without_cuda_alone(stack, scene):
     """UCX and Open MPI would patch an exported munmap in place of libc's, and miss free()'s."""
     library = stack(RECENT, "ucxdiag", "guard", "--path").stdout.strip()
-    exported = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    exported = subprocess.check_output(
+        [require("nm", "to list the guard's symbols"), "-D", "--defined-only", library], text=True
+    )
     assert "ucs_memtype_cache_lookup" in exported and "map\n" not in exported
     done = stack(RECENT, *GUARD, *scene(RECENT, "host-roomy"), env={"UCX_TLS": "sm,self"})
     assert (done.returncode, done.stderr) == (0, "")

@@ -1,5 +1,6 @@
 """Each verdict, provoked by a process that really misbehaves."""
 
+import pytest
 from matrix_support import RECENT, SENDS, each, matrix, misbehaving, only
 
 WAYS = {
@@ -15,6 +16,7 @@ WAYS = {
 }
 
 
+@pytest.mark.alone
 def test_each_misbehaviour_costs_its_own_cell_only(stack, tmp_path):
     ways = each("--vary", *(f"MISBEHAVE={way}" for way in WAYS))
     options = [*only("driver"), *ways, "--timeout", "6", "--jobs", "1"]
@@ -108,6 +110,7 @@ def test_a_known_failure_does_not_excuse_an_mpi_that_cannot_start(stack, tmp_pat
     assert run.report["recommendation"] is None
 
 
+@pytest.mark.alone
 def test_a_start_that_hangs_only_in_a_crowd_needs_no_fix(stack, tmp_path):
     env = misbehaving(tmp_path) | {"MISBEHAVE": "slow-start"}
     run = matrix(stack, RECENT, tmp_path, *only("driver"), "--timeout", "4", env=env)

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from matrix_support import MPIEXEC, NEW, NO_GRACE, SEND, matrix, only
+from matrix_support import MPIEXEC, NEW, SEND, matrix, only
 
 MISSED = "async-ptsz"
 #: A site's own library. Beside the guard, it speaks as the guard does when it has something to say.
@@ -17,11 +17,12 @@ __attribute__((constructor)) static void speak(void) {
 """
 
 
+@pytest.mark.alone
 def test_what_the_matrix_proves_cures_a_program(stack, tmp_path):
     library = tmp_path / "neighbour.so"
     compiler = ["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"]
     subprocess.run(compiler, input=NEIGHBOUR, text=True, check=True)
-    site = {**NO_GRACE, "LD_PRELOAD": library}
+    site = {"LD_PRELOAD": library}
     run = matrix(stack, NEW, tmp_path, *only(MISSED), "--guard", env=site)
     guard = run.report["guard"]
     assert guard["outcome"] == "proved" and 'It said: "beside it"' in guard["summary"], guard
@@ -37,7 +38,7 @@ def test_what_the_matrix_proves_cures_a_program(stack, tmp_path):
 def test_a_site_that_preloads_it_is_safe_and_its_control_still_fails(stack, tmp_path):
     options = [*only("driver-dlsym", MISSED), "--preset", "default", "--order", "after-traffic"]
     launcher = [*MPIEXEC, "ucxdiag", "guard", "--"]
-    run = matrix(stack, NEW, tmp_path, *options, launcher=launcher, env=NO_GRACE)
+    run = matrix(stack, NEW, tmp_path, *options, launcher=launcher)
     assert (run.status, run.report["guard"]["outcome"]) == (0, "in-use"), run.text
     assert run.verdicts(purpose="control")["driver-dlsym"] == "segfault"
 
@@ -45,7 +46,7 @@ def test_a_site_that_preloads_it_is_safe_and_its_control_still_fails(stack, tmp_
 @pytest.mark.parametrize("name", [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"])
 def test_a_launcher_behind_it_gives_it_to_every_host(hosts, name):
     cluster = hosts(2, name)
-    rank = ["sh", "-c", "grep -q libguard /proc/self/maps && hostname"]
+    rank = ["sh", "-c", "grep -q libguard /proc/self/maps && uname -n"]
     line = [*cluster.mpiexec(), *rank]
     for command in (line, ["sh", "-c", '"$@"', "sh", *line]):
         done = cluster.run("ucxdiag", "guard", "--", *command)

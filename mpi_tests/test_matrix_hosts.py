@@ -67,7 +67,7 @@ def test_the_host_with_another_ucx_is_named(hosts, tmp_path):
 
 
 def on_second_host(assignments):
-    return ["sh", "-c", f'[ "$(hostname)" = gpu001 ] || export {assignments}; exec "$@"', "sh"]
+    return ["sh", "-c", f'[ "$(uname -n)" = gpu001 ] || export {assignments}; exec "$@"', "sh"]
 
 
 def test_what_fails_only_within_hosts_or_cannot_run_on_one_is_named(hosts, tmp_path):

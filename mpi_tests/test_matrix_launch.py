@@ -7,6 +7,7 @@ import time
 
 import pytest
 from matrix_support import EVERY_MPI, MPIEXEC, NEW, matrix, only
+from rig.cache import require
 
 
 @pytest.mark.parametrize("name", EVERY_MPI)
@@ -20,6 +21,7 @@ def test_it_starts_two_ranks_itself(stack, name, launcher, tmp_path):
 
 @pytest.mark.parametrize("name", EVERY_MPI)
 def test_each_rank_keeps_its_gpus_and_for_timed_cells_its_cpus(stack, name, tmp_path):
+    require("taskset", "to bind the ranks")
     cpus = sorted(os.sched_getaffinity(0))
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
@@ -53,6 +55,7 @@ def test_each_rank_keeps_its_gpus_and_for_timed_cells_its_cpus(stack, name, tmp_
     "confine", [["taskset", "-c", "{}", *MPIEXEC], [*MPIEXEC, "--cpu-set", "{}"]]
 )
 def test_workers_stay_on_the_cores_that_the_job_was_given(stack, confine, tmp_path):
+    require("taskset", "to confine the job")
     cpu = min(os.sched_getaffinity(0))
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
@@ -64,6 +67,7 @@ def test_workers_stay_on_the_cores_that_the_job_was_given(stack, confine, tmp_pa
     assert set((tmp_path / "seen").read_text().split()) == {str(cpu)}
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("name", "site", "words"),
     [

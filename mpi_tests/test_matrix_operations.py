@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from matrix_support import (
     NEW,
     OLD,
@@ -21,6 +22,7 @@ def results(run):
     return {cell["operation"]: (cell["verdict"], cell["finding"]) for cell in run.cells(site=True)}
 
 
+@pytest.mark.alone
 def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
     supported = [name for name in OPERATIONS if name != "iallreduce"]
     run = matrix(stack, NEW, tmp_path, *only("driver", operations=supported))
@@ -57,6 +59,7 @@ def test_a_missing_context_is_not_taken_for_a_missed_allocation(stack, tmp_path)
     assert run.report["recommendation"] is None
 
 
+@pytest.mark.alone
 def test_the_cost_of_a_fix_is_measured(stack, tmp_path):
     run = matrix(stack, OLD, tmp_path, *only("driver", "driver-dlsym", operations=["bandwidth"]))
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
@@ -87,6 +90,7 @@ def test_a_thread_with_no_context_gets_wrong_data_from_ucx_1_16(stack, tmp_path)
     assert run.status == 2 and run.report["recommendation"] is None
 
 
+@pytest.mark.alone
 def test_waiting_for_a_turn_to_be_timed_is_no_hang(stack, tmp_path):
     """The send hangs for the whole timeout, and the timed pair may not go before it has ended."""
     options = [*only("driver", operations=["latency", "send"]), *no_search(tmp_path)]

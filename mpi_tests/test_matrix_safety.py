@@ -6,7 +6,6 @@ import random
 import re
 import signal
 import socket
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -26,6 +25,8 @@ from matrix_support import (
     only,
     processes_with,
 )
+from rig.namespaces import require_namespaces
+from rig.runner import WITH_GRACE
 from support import wait_for
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +37,7 @@ def segments():
     return set(os.listdir("/dev/shm")), len(Path("/proc/sysvipc/shm").read_text().splitlines())
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("name", "victim", "blow"),
     [
@@ -48,7 +50,7 @@ def segments():
 def test_a_killed_run_leaves_its_cells_and_nothing_else(stack, name, victim, blow, tmp_path):
     path, mark, before = tmp_path / "report.json", f"KILLED={tmp_path}", segments()
     with tempfile.TemporaryDirectory() as scratch:
-        env = {"KILLED": tmp_path, "TMPDIR": scratch}
+        env = {"KILLED": tmp_path, "TMPDIR": scratch, **WITH_GRACE}
         command = [*MPIEXEC, "ucxdiag", "matrix", *SEVERAL, "--json", path]
         process = stack.popen(name, *command, env=env, cwd=tmp_path)
         wait_for(lambda: finished_cells(path))
@@ -110,8 +112,7 @@ def test_an_earlier_report_survives_a_failed_run(stack, tmp_path):
     ],
 )
 def test_a_disk_that_takes_no_report_is_named(stack, mount, words, tested, tmp_path):
-    if subprocess.run(["unshare", "-m", "true"], check=False).returncode:
-        pytest.skip("mounting needs root")
+    require_namespaces()
     script = f'mount -t tmpfs {mount} none "$0" && exec "$@"'
     command = ["ucxdiag", "matrix", *only("host", "driver", "runtime", "vmm", "async", "pinned")]
     command += ["--json", tmp_path / "report.json"]
@@ -169,9 +170,10 @@ def test_crashes_leave_no_core_files(stack, tmp_path):
     assert run.cells(verdict="segfault") and os.listdir(tmp_path / "work") == [run.path.name]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("name", EVERY_MPI)
 def test_a_short_soak(stack, name):
-    done = stack(name, ROOT / "scripts/soak", "--cells", "16")
+    done = stack(name, ROOT / "scripts/soak", "--cells", "16", env=WITH_GRACE)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -1,13 +1,11 @@
 """Sites as they are: other MPIs, modules that set little, Slurm, exclusive GPUs, low limits."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 from matrix_support import MPIEXEC, RECENT, matrix, no_search, on_hosts, only
 from rig import conda, mpi, names
-from rig.cache import cached
+from rig.cache import cached, require
 from support import wait_for
 
 PATH_ONLY = ["env", "-u", "MPI4PY_LIBMPI"]
@@ -135,7 +133,7 @@ def test_mps_lets_ranks_share_an_exclusive_gpu_and_is_mentioned(stack, tmp_path)
 
 def test_a_low_limit_on_open_files_fails_no_cell(stack, tmp_path):
     options = [*only("driver", "vmm", operations=["send", "thread"]), "--preset", "default"]
-    launcher = ["prlimit", "--nofile=66"]
+    launcher = [require("prlimit", "to lower the limit"), "--nofile=66"]
     run = matrix(stack, RECENT, tmp_path, *options, "--jobs", "8", launcher=launcher)
     assert run.status == 0 and run.change == {}
     assert set(run.verdicts(by="id", site=True).values()) == {"pass"}
@@ -172,7 +170,7 @@ def test_steps_that_cannot_be_started_are_a_gap_and_no_fault(slurm, tmp_path):
     (tmp_path / "srun").write_text("#!/bin/sh\necho 'srun: error: Step limit reached'; exit 1\n")
     (tmp_path / "srun").chmod(0o755)
     inside = ["sh", "-c", f'PATH={tmp_path}:$PATH exec "$@"', "sh"]
-    launcher = [Path(shutil.which("srun")), "--mpi=pmix", "--nodes=2", *inside]
+    launcher = [require("srun", "to start the job"), "--mpi=pmix", "--nodes=2", *inside]
     run = on_hosts(cluster, tmp_path, *only("driver"), launcher=launcher)
     assert run.status == 1 and run.text.startswith("WARNING: not fully tested")
     assert "Step limit reached" in run.findings["not-tested"]["evidence"][0]

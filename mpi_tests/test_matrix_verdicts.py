@@ -1,5 +1,6 @@
 """What the matrix concludes about real UCX builds."""
 
+import os
 import shutil
 
 import pytest
@@ -137,8 +138,13 @@ def test_a_ucx_without_hooks_is_cured_by_the_cache_setting(stack, tmp_path):
 @pytest.mark.parametrize("transport", ["ucxx", "ucx-py"])
 def test_python_layers_on_both_sides_of_the_bug(stack, transport, tmp_path):
     name = "ompi4-ucx1.20"
-    if transport == "ucx-py" and stack(name, "python", "-c", "import ucp").returncode:
-        pytest.skip("ucx-py has no wheel; put a build of it on PYTHONPATH")
+    site = RELOC | {"UCX_MEMTYPE_CACHE": "try"}
+    if transport == "ucx-py":
+        if "UCXDIAG_RIG_UCX_PY" not in os.environ:
+            pytest.skip(
+                "ucx-py has no wheel; set UCXDIAG_RIG_UCX_PY to the folder of a build"
+            )
+        site["PYTHONPATH"] = os.environ["UCXDIAG_RIG_UCX_PY"]
     options = [
         "--preset",
         "quick",
@@ -149,7 +155,7 @@ def test_python_layers_on_both_sides_of_the_bug(stack, transport, tmp_path):
         "UCX_MEMTYPE_CACHE=n",
     ]
     options += each("--allocator", "driver", "driver-dlsym")
-    run = matrix(stack, name, tmp_path, *options, env=RELOC | {"UCX_MEMTYPE_CACHE": "try"})
+    run = matrix(stack, name, tmp_path, *options, env=site)
     assert run.verdicts(site=True) == {"driver": "pass", "driver-dlsym": "segfault"}
     assert run.verdicts(settings=CACHE_OFF) == {"driver": "pass", "driver-dlsym": "pass"}
     for cell in run.cells(site=True):

@@ -1,19 +1,20 @@
 """NIXL and libucp alone, on stacks that have no MPI."""
 
 import json
+import pickle
 import re
 import shutil
 
 import pytest
 from matrix_support import RECENT, each, matrix, only
-from rig.cache import CHECKOUT
+from rig.cache import CHECKOUT, build_once
 from rig.stacks import nixl_wheel
 
 QUICK = ["--preset", "quick"]
 READ_THROUGH_IPC = {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"}
 
 
-def alone(stack, name, folder, *options, env=None):
+def without_launcher(stack, name, folder, *options, env=None):
     return matrix(stack, name, folder, *QUICK, *options, launcher=[], env=env)
 
 
@@ -31,11 +32,21 @@ def reproduce(stack, name, run, cell):
 
 
 @pytest.fixture(scope="module")
-def nixl(stack, tmp_path_factory):
-    allocators = each("--allocator", "driver", "async-ptsz", "vmm")
-    return alone(stack, "nixl", tmp_path_factory.mktemp("nixl"), *allocators)
+def nixl(stack, run_folder):
+    """One run for all workers. It measures bandwidth, so the tests that use it run alone."""
+
+    def run_into(folder):
+        folder.mkdir()
+        run = without_launcher(
+            stack, "nixl", folder, *each("--allocator", "driver", "async-ptsz", "vmm")
+        )
+        (folder / "run.pickle").write_bytes(pickle.dumps(run))
+
+    return pickle.loads((build_once(run_folder / "nixl", run_into) / "run.pickle").read_bytes())
 
 
+@pytest.mark.quick
+@pytest.mark.alone
 def test_nixls_slow_read_is_found_by_its_route(nixl):
     slow, fast = ("software", "tcp/lo"), ("zero-copy", "cuda_ipc/cuda")
     assert routes(nixl, site=True) == {
@@ -49,6 +60,8 @@ def test_nixls_slow_read_is_found_by_its_route(nixl):
     assert "tested the UCX 1.23.0 inside its wheel" in nixl.text
 
 
+@pytest.mark.quick
+@pytest.mark.alone
 def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     assert nixl.change == {**READ_THROUGH_IPC, "UCX_MEMTYPE_CACHE": "n"}
     advice = nixl.report["recommendation"]
@@ -64,11 +77,14 @@ def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     assert "expandable_segments:False" in nixl.findings["slow-path"]["next_step"]
 
 
+@pytest.mark.quick
+@pytest.mark.alone
 def test_a_refusal_that_ends_with_the_cache_is_a_missed_allocation(nixl):
     refused = nixl.cells(site=True, allocator="async-ptsz")
     assert {(one["verdict"], one["finding"]) for one in refused} == {("error", "memtype-misdetect")}
 
 
+@pytest.mark.alone
 def test_nixls_reproducers_show_the_route_and_the_refusal(stack, nixl):
     status, text = reproduce(stack, "nixl", nixl, "driver/get/site")
     assert (status, text.count("every byte arrived")) == (0, 2)
@@ -81,7 +97,9 @@ def test_the_same_refusal_from_a_ucx_without_cuda_is_told_apart(stack, tmp_path)
     no_cuda = shutil.ignore_patterns("libuc[mt]_cuda*", "nixl_ep*")
     shutil.copytree(nixl_wheel(), tmp_path / "wheel", ignore=no_cuda)
     options = ["--allocator", "driver", "--operation", "get"]
-    run = alone(stack, "nixl", tmp_path, *options, env={"PYTHONPATH": tmp_path / "wheel"})
+    run = without_launcher(
+        stack, "nixl", tmp_path, *options, env={"PYTHONPATH": tmp_path / "wheel"}
+    )
     (cell,) = run.cells(site=True)
     assert (run.status, cell["verdict"], cell["finding"]) == (2, "error", "ucx-no-cuda")
     assert "VRAM memory is detected as host" in cell["reason"]
@@ -110,9 +128,10 @@ def test_doctor_warns_of_mpis_ucx_beside_nixls(stack):
     assert mixed["evidence"][0].startswith(f"mpi4py: {stack.ucx_prefix(RECENT)}")
 
 
+@pytest.mark.alone
 def test_libucp_alone_finds_and_cures_the_founding_bug(stack, tmp_path):
     allocators = each("--allocator", "driver", "driver-dlsym")
-    run = alone(stack, "ucx1.9", tmp_path, *allocators, "--operation", "send")
+    run = without_launcher(stack, "ucx1.9", tmp_path, *allocators, "--operation", "send")
     verdicts = run.verdicts(site=True, transport="ucp")
     assert (run.status, verdicts) == (2, {"driver": "pass", "driver-dlsym": "segfault"})
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"} and "Not covered: MPI" in run.text

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from matrix_support import MPIEXEC, NEW, NO_GRACE, OLD, PROGRAMS
+from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS
 from rig.cache import CHECKOUT, require
 
 from ucxdiag.native import library_path
@@ -27,7 +27,7 @@ START_MPI = "from mpi4py import MPI"
     [(OLD, "driver-dlsym"), ("ompi4-ucx1.16", "vmm"), (NEW, "async-ptsz")],
 )
 def test_it_cures_the_send_and_survives_the_free(stack, name, allocator):
-    control = stack(name, *SEND, allocator, env=NO_GRACE)
+    control = stack(name, *SEND, allocator)
     assert "Segmentation fault" in control.stderr and "sent from" not in control.stdout
     done = stack(name, *SEND, allocator, "notify")
     assert (done.returncode, done.stdout.count("sent from the host")) == (0, 2), done.stderr
@@ -87,5 +87,5 @@ def test_the_manuals_fortran(stack, tmp_path):
     built = stack(NEW, "mpifort", "-I.", *inputs, "-lcuda", env=compiler, cwd=tmp_path)
     assert built.returncode == 0, built.stderr
     command = ["mpiexec", "-n", "1", tmp_path / "a.out"]
-    assert "Segmentation fault" in stack(NEW, *command, env=NO_GRACE).stderr
+    assert "Segmentation fault" in stack(NEW, *command).stderr
     assert stack(NEW, *command, "notify").stdout == "sent from the GPU\n"

@@ -1,10 +1,9 @@
 """A whole upgrade, as an admin goes through it."""
 
 import json
-import os
 
 from matrix_support import NEW, OLD
-from rig.errors import MissingPrerequisite
+from rig.cache import require
 
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"
 MATRIX = "mpiexec -n 2 ucxdiag matrix --preset quick --transport mpi --operation send"
@@ -12,8 +11,7 @@ MATRIX += " --allocator driver --allocator driver-dlsym"
 
 
 def test_baseline_module_upgrade_and_diff(stack, tmp_path):
-    if not os.path.exists(LMOD):
-        raise MissingPrerequisite("Lmod is missing: install Debian's lmod")
+    require(LMOD, "to load the module (Debian: lmod)")
     (tmp_path / "modules/ucx-fix").mkdir(parents=True)
 
     def shell(name, script, status):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from matrix_support import MPIEXEC, OLD, PROGRAMS, RECENT, Run, only
 from rig import debian, mpi, names, pypi
-from rig.cache import cache_root, cached, require
+from rig.cache import build_environment, cached, require
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,7 +26,8 @@ def source(tmp_path):
 
 def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, source, tmp_path):
     # Without options, build makes the sdist first and the wheel from it.
-    subprocess.run([sys.executable, "-m", "build", source], check=True, capture_output=True)
+    build = [sys.executable, "-m", "build", source]
+    subprocess.run(build, check=True, capture_output=True, env=build_environment())
     (wheel,), (sdist,) = source.glob("dist/*.whl"), source.glob("dist/*.tar.gz")
     with zipfile.ZipFile(wheel) as archive, tarfile.open(sdist) as tar:
         assert not [name for name in archive.namelist() if "emulator" in name or "libcuda" in name]
@@ -35,7 +36,9 @@ def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, source, tmp_path):
     environment = tmp_path / "a site's venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
     pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
-    subprocess.run([*pip, "install", "--quiet", "--no-compile", wheel], check=True)
+    subprocess.run(
+        [*pip, "install", "--quiet", "--no-compile", wheel], check=True, env=build_environment()
+    )
     assert all(os.access(one, os.X_OK) for one in environment.rglob("remote_shell.sh"))
     assert not [
         one for name in ("libucp*.so*", "libmpi*.so*", "mpiexec") for one in environment.rglob(name)
@@ -54,7 +57,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, source, tmp_path):
 def test_the_manuals_line_for_uv_installs_it(stack, source, tmp_path):
     (line,) = re.findall("^.*uv tool install.*$", (ROOT / "docs/install.md").read_text(), re.M)
     line = line.replace("/opt/ucxdiag", str(tmp_path)).replace("[cuda12]", "")
-    env = os.environ | {"PATH": f"{pypi.packages('uv', 'uv')}/bin:{os.environ['PATH']}"}
+    env = build_environment() | {"PATH": f"{pypi.packages('uv', 'uv')}/bin:{os.environ['PATH']}"}
     subprocess.run(line, shell=True, check=True, cwd=source, env=env)
     assert stack(RECENT, tmp_path / "bin/ucxdiag", "matrix", *only("driver")).returncode == 0
 
@@ -63,7 +66,7 @@ def test_the_container_recipes_commands_install_it(stack, source, tmp_path):
     recipe = (ROOT / "contrib/Containerfile").read_text().replace("/tmp/ucxdiag", str(source))
     steps = re.findall("^(ENV|RUN) (.*)", recipe.replace("/opt/ucxdiag", str(tmp_path)), re.M)
     script = "\n".join(f"export {text}" if kind == "ENV" else text for kind, text in steps)
-    subprocess.run(["sh", "-ec", script], check=True, cwd=tmp_path)
+    subprocess.run(["sh", "-ec", script], check=True, cwd=tmp_path, env=build_environment())
     assert stack(RECENT, tmp_path / "bin/ucxdiag", "matrix", *only("driver")).returncode == 0
 
 
@@ -72,7 +75,7 @@ def test_reframe_passes_a_go_and_nothing_else(stack, site, passes, tmp_path):
     packages = pypi.packages("reframe", "reframe-hpc")
     reframe = ["env", f"PYTHONPATH={packages}", "python", packages / "bin/reframe"]
     options = ["-c", ROOT / "contrib/reframe_ucxdiag.py", "-r", "--report-file", "result.json"]
-    env = {"UCX_MEMTYPE_CACHE": "n", "HOME": tmp_path, "UCXDIAG_RIG_CACHE": cache_root(), **site}
+    env = {"UCX_MEMTYPE_CACHE": "n", "HOME": tmp_path, **site}
     done = stack(RECENT, *reframe, *options, env=env, cwd=tmp_path, timeout=200)
     (case,) = json.loads((tmp_path / "result.json").read_text())["runs"][0]["testcases"]
     assert (case["result"], case["fail_phase"]) == (

@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 import pytest
-from matrix_support import NEW, NO_GRACE, OLD
+from matrix_support import NEW, OLD, skip_without_cupy
 
 from ucxdiag.axes import OPERATIONS
 
@@ -30,9 +30,7 @@ def run_cell(stack, tmp_path):
         report |= {"schema_version": 1, "stack": real_stack(stack, name)}
         (tmp_path / "report.json").write_text(json.dumps(report))
         script = "ucxdiag repro report.json cell -o out >&2 && sh out/run.sh"
-        return stack(
-            name, "sh", "-c", script, cwd=tmp_path, env=NO_GRACE | (env or {}), timeout=120
-        )
+        return stack(name, "sh", "-c", script, cwd=tmp_path, env=env, timeout=120)
 
     return run
 
@@ -52,7 +50,7 @@ def test_a_cell_of_a_real_run_crashes_the_same_way_and_passes_with_the_fix(stack
 
     def run(cell):
         script = f"ucxdiag repro r.json {cell} -o out >&2 && sh out/run.sh"
-        return stack(OLD, "sh", "-c", script, cwd=tmp_path, env=NO_GRACE)
+        return stack(OLD, "sh", "-c", script, cwd=tmp_path)
 
     crash, cells = run("driver-dlsym/site"), json.loads((tmp_path / "r.json").read_text())["cells"]
     frames = next(cell["crash"]["frames"] for cell in cells if cell["site"] and cell["crash"])
@@ -82,6 +80,7 @@ def test_the_edge_allocators_crash_a_new_ucx_and_the_fix_cures_them(run_cell, al
 
 
 def test_cupy_memory_arrives(run_cell):
+    skip_without_cupy()
     assert outcome(run_cell(NEW, "cupy")) == "pass"
 
 

@@ -2,17 +2,19 @@
 
 import subprocess
 
+import pytest
 from rig.cache import CHECKOUT
-from rig.runner import clean_environment
+from rig.runner import environment_with
 
 
 def demo(*arguments, **variables):
     command = [CHECKOUT / "scripts/demo", *arguments]
     return subprocess.run(
-        command, env=clean_environment(variables), capture_output=True, text=True, timeout=600
+        command, env=environment_with(variables), capture_output=True, text=True, timeout=600
     )
 
 
+@pytest.mark.quick
 def test_finding_the_bug_is_success():
     done = demo("--preset", "quick", "--allocator", "vmm", "--operation", "send")
     assert done.returncode == 0, done.stderr

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 from rig import cuda
-from rig.runner import clean_environment
+from rig.runner import environment_with
 
 PRELUDE = """
 import ctypes, mmap, os, threading
@@ -63,7 +63,7 @@ def graph_that_allocates(size):
 def run(program, **variables):
     return subprocess.run(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(program)],
-        env=clean_environment(
+        env=environment_with(
             {"LD_LIBRARY_PATH": cuda.emulator(), "CUDA_VISIBLE_DEVICES": None, **variables}
         ),
         capture_output=True,

@@ -8,16 +8,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from matrix_support import skip_without_cupy
 from rig.cache import CHECKOUT, cached
-from rig.runner import STACK_SCRIPT, clean_environment
+from rig.runner import STACK_SCRIPT, environment_with, finish
 
 PROGRAMS = Path(__file__).parent / "rig/programs"
 
 
+def script_on_pip(*command, env=None):
+    """Start a command through scripts/stack, which the `stack` fixture goes around."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(
+        [STACK_SCRIPT, "pip", "--", *command], env=environment_with(env), **pipes
+    )
+
+
 def send(stack, name, allocator, *sizes, **variables):
     command = ("mpiexec", "-n", "2", "python", PROGRAMS / "send_device_buffer.py")
-    # Open MPI 4 would wait two seconds after each crash.
-    variables["OMPI_MCA_odls_base_sigkill_timeout"] = "0"
     done = stack(name, *command, allocator, *sizes, env=variables, timeout=60)
     if done.returncode == 0 and "ok" in done.stdout.splitlines():
         return "ok"
@@ -41,16 +48,18 @@ def test_bad_usage_gets_one_line(arguments, message):
 
 
 def test_the_command_replaces_the_script(stack):
-    process = stack.popen("pip", "sh", "-c", "echo $$; kill -PIPE $$")
+    stack.prepare("pip")
+    process = script_on_pip("sh", "-c", "echo $$; kill -PIPE $$")
     assert process.communicate() == (f"{process.pid}\n", "")
     assert process.returncode == -signal.SIGPIPE
-    assert stack("pip", "sh", "-c", "exit 7").returncode == 7
-    assert stack("pip", "no-such-command").returncode == 127
+    assert finish(script_on_pip("sh", "-c", "exit 7"), 60).returncode == 7
+    assert finish(script_on_pip("no-such-command"), 60).returncode == 127
 
 
 def test_the_callers_settings_win_and_the_rig_adds_no_workaround(stack):
     caller = {"OMPI_MCA_pml": "ob1", "UCX_RNDV_THRESH": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-    entries = stack("pip", "env", "-0", env=caller).stdout.split("\0")
+    stack.prepare("pip")
+    entries = finish(script_on_pip("env", "-0", env=caller), 60).stdout.split("\0")
     assert "OMPI_MCA_pml=ob1" in entries
     assert "PYTHONDONTWRITEBYTECODE=1" not in entries
     assert {entry for entry in entries if entry.startswith("UCX_")} == {
@@ -71,7 +80,7 @@ def test_each_checkout_gets_its_own_package_and_its_c_is_rebuilt(stack, tmp_path
         source = clone / "ucxdiag/native/probe.c"
         source.write_text(f"int answer(void) {{ return {answer}; }}\n")
         command = [clone / "scripts/stack", "pip", "--", "python", "-c", probe]
-        output = subprocess.check_output(command, env=clean_environment(), cwd="/", text=True)
+        output = subprocess.check_output(command, env=environment_with(), cwd="/", text=True)
         assert output == f"{clone}/ucxdiag {answer}\n"
     assert subprocess.run([*command[:3], "ucxdiag", "--version"]).returncode == 0
     where = stack("pip", "python", "-c", "import ucxdiag; print(*ucxdiag.__path__)", cwd="/")
@@ -148,8 +157,7 @@ def test_a_c_program_builds_and_runs(stack, tmp_path, name):
 
 
 def test_cupy_arrays_can_be_sent(stack):
-    if stack("pip", "python", "-c", "import sys; exit(sys.version_info >= (3, 13))").returncode:
-        pytest.skip("the CuPy that runs on the emulator has no wheel for this Python")
+    skip_without_cupy()
     assert send(stack, "pip", "cupy", "16", "4194304") == "ok"
 
 

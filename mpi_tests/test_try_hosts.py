@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from matrix_support import SEND
+from rig.runner import WITH_GRACE
 from support import wait_for
 
 from ucxdiag.process.delivery import to_every_rank
@@ -77,8 +78,7 @@ def test_a_misdetection_on_the_other_host_is_cured(hosts, tmp_path):
     cluster = hosts(2, STACKS[0])
     line = shlex.join([*cluster.mpiexec(), "python", str(SEND), "driver-dlsym"])
     job = script(tmp_path / "job", f"{line}\necho finished")
-    no_wait = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
-    done = cluster.run("ucxdiag", "try", "--format=json", "--", job, cwd=tmp_path, env=no_wait)
+    done = cluster.run("ucxdiag", "try", "--format=json", "--", job, cwd=tmp_path)
     assert json.loads(done.stdout)["recommendation"]["set"] == {"UCX_MEMTYPE_CACHE": "n"}
 
 
@@ -88,7 +88,8 @@ def test_a_signal_leaves_no_process_on_any_host(hosts, name, number, tmp_path):
     cluster = hosts(2, name)
     idle = set(cluster.processes())
     rank = script(tmp_path / "rank", 'touch "up-$(uname -n)"; sleep 99')
-    process = cluster.popen("ucxdiag", "try", "--", *cluster.mpiexec(), rank, cwd=tmp_path)
+    command = ["ucxdiag", "try", "--", *cluster.mpiexec(), rank]
+    process = cluster.popen(*command, env=WITH_GRACE, cwd=tmp_path)
     wait_for(lambda: len(list(tmp_path.glob("up-*"))) == 2)
     process.send_signal(number)
     process.wait(20)

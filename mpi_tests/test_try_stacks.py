@@ -4,14 +4,14 @@ import json
 import shutil
 
 import pytest
-from matrix_support import MPIEXEC, NO_GRACE, SEND
+from matrix_support import MPIEXEC, SEND
 
 
 @pytest.fixture
 def attempt(stack, tmp_path):
     def run(name, *command, env=None, options=()):
         words = ["ucxdiag", "try", "--format", "json", *options, "--", *command]
-        done = stack(name, *words, env=NO_GRACE | (env or {}), cwd=tmp_path)
+        done = stack(name, *words, env=env, cwd=tmp_path)
         assert done.stdout, done.stderr
         result = json.loads(done.stdout)
         advice = result["recommendation"]
@@ -62,7 +62,7 @@ def test_a_cure_that_leaves_ucx_is_pointed_out(attempt):
 
 @pytest.mark.parametrize("name", ["ompi4-ucx1.9", "ompi5-ucx1.22", "mpich-ucx1.22"])
 def test_a_program_that_the_launcher_cannot_find(stack, name, tmp_path):
-    done = stack(name, "ucxdiag", "try", "--", *MPIEXEC, "./missing", cwd=tmp_path, env=NO_GRACE)
+    done = stack(name, "ucxdiag", "try", "--", *MPIEXEC, "./missing", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (3, "")
     assert "missing" in done.stderr
 

@@ -4,7 +4,7 @@ import json
 import shlex
 
 import pytest
-from matrix_support import MPIEXEC, NO_GRACE, OLD, RECENT
+from matrix_support import MPIEXEC, OLD, RECENT
 from watch_support import line_of, on_both_ranks, places
 
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
@@ -14,7 +14,7 @@ CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
 def attempt(stack, tmp_path):
     def run(name, *command, options=()):
         words = ["ucxdiag", "try", "--format", "json", *options, "--", *command]
-        done = stack(name, *words, env=NO_GRACE, cwd=tmp_path)
+        done = stack(name, *words, cwd=tmp_path)
         assert done.stdout, done.stderr
         result = json.loads(done.stdout)
         ids = [one["id"] for one in result["findings"]]
@@ -38,6 +38,7 @@ def test_a_cure_that_leaves_a_second_failure_is_none(attempt, scene):
     assert (result["ids"][0], result["recommendation"]) == ("memtype-misdetect", None)
 
 
+@pytest.mark.alone
 def test_the_guard_is_offered_beside_the_fix_with_both_costs(attempt, scene):
     result = attempt(RECENT, *scene(RECENT, "missed"), options=["--guard"])
     assert result["recommendation"]["set"] == CACHE_OFF and result["guard"]["verified"]
@@ -77,6 +78,7 @@ def test_a_bad_buffer_takes_one_run(attempt, scene, which):
     assert line_of(which) in result["findings"][0]["evidence"][0]
 
 
+@pytest.mark.alone
 def test_a_threshold_that_hides_a_deadlock_is_no_cure(attempt, scene):
     options = ["--vary", "UCX_RNDV_THRESH=inf", "--timeout", "4"]
     result = attempt(RECENT, *scene(RECENT, "host-deadlock"), options=options)

@@ -3,10 +3,11 @@
 import shlex
 import shutil
 import signal
-import subprocess
 
 import pytest
-from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, SEND
+from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, SEND, processes_with
+from rig.cache import require, require_compiler_support
+from rig.runner import WITH_GRACE
 from support import wait_for
 from watch_support import SCENES, line_of, on_both_ranks, places
 
@@ -65,7 +66,8 @@ def test_fortran(watch, stack, tmp_path):
         "  call MPI_Bcast(nothing, 1, MPI_INTEGER, 0, MPI_COMM_WORLD, i)\n"
         "end program\n"
     )
-    build = stack(RECENT, "mpifort", "-g", "app.f90", env={"OMPI_FC": "gfortran"}, cwd=tmp_path)
+    compiler = {"OMPI_FC": require("gfortran", "to build a Fortran program")}
+    build = stack(RECENT, "mpifort", "-g", "app.f90", env=compiler, cwd=tmp_path)
     assert build.returncode == 0, build.stderr
     result = watch(RECENT, *MPIEXEC, "./a.out")
     assert (result["ids"], places(result)[0][1]) == (["bad-buffer"], "app.f90:7")
@@ -154,6 +156,7 @@ def test_a_rank_that_is_not_watched_is_unknown(watch, scene):
     assert result["findings"][0]["summary"] == "Nothing was heard from rank 1."
 
 
+@pytest.mark.alone
 def test_a_hang_that_is_no_deadlock_shows_each_rank(watch, scene):
     result = watch(RECENT, *scene(RECENT, "host-stall"), options=["--timeout", "4"])
     assert (result["exit"], result["ids"]) == (2, ["unrecognised-failure"])
@@ -164,15 +167,17 @@ def test_a_hang_that_is_no_deadlock_shows_each_rank(watch, scene):
 
 def test_a_run_that_is_stopped_is_reported_but_not_ok(stack, scene, tmp_path):
     command = ["ucxdiag", "watch", "--", *scene(RECENT, "host-stall")]
-    process = stack.popen(RECENT, *command, cwd=tmp_path)
+    process = stack.popen(RECENT, *command, env={**WITH_GRACE, "STOPPED": tmp_path}, cwd=tmp_path)
     wait_for(lambda: sum("first" in x.read_text() for x in tmp_path.glob(".*/*/*")) == 2, 30)
     process.send_signal(signal.SIGTERM)
     assert "UNKNOWN: The program was stopped" in process.communicate(timeout=30)[1]
     assert process.returncode == 3
-    assert subprocess.run(["pgrep", "-f", str(tmp_path / "scenes")]).returncode == 1
+    running = processes_with(f"STOPPED={tmp_path}").values()
+    assert not [command for command in running if str(tmp_path / "scenes") in command]
 
 
 def test_threads_and_fork_and_the_sanitizer(watch, scene):
+    require_compiler_support("AddressSanitizer", "-fsanitize=address")
     command = scene(RECENT, "threads", "-g", "-fsanitize=address")
     result = watch(RECENT, *command, env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert (result["ids"], result["program_exit"]) == (["memtype-misdetect"], 0)

@@ -1,9 +1,11 @@
 """Building the programs that `watch`, the guard and `try` are tested on."""
 
 import json
+import shutil
 
 import pytest
-from matrix_support import MPIEXEC, NO_GRACE, PROGRAMS
+from matrix_support import MPIEXEC, PROGRAMS
+from rig.cache import build_once, digest
 
 SCENES = PROGRAMS / "scenes.c"
 
@@ -16,16 +18,20 @@ def line_of(word, source=SCENES):
 
 
 @pytest.fixture
-def scene(stack, tmp_path):
+def scene(stack, tmp_path, run_folder):
     """The command that plays a scene on a stack."""
 
     def build(name, which, *flags, launcher=MPIEXEC, source=SCENES):
-        program = tmp_path / "scenes"
-        if not program.exists():
-            options = ["-o", program, "-lcuda", "-pthread", *(flags or ["-g"])]
+        def compile_into(folder):
+            folder.mkdir()
+            options = ["-o", folder / "scenes", "-lcuda", "-pthread", *(flags or ["-g"])]
             built = stack(name, "mpicc", source, *options)
             assert built.returncode == 0, built.stderr
-        return [*launcher, str(program), which]
+
+        key = digest(name, str(source), *map(str, flags))
+        shared = build_once(run_folder / f"scenes-{key}", compile_into)
+        # With a copy of its own, a test can tell its processes from those of other tests.
+        return [*launcher, str(shutil.copy(shared / "scenes", tmp_path)), which]
 
     return build
 
@@ -36,7 +42,7 @@ def watch(stack, tmp_path):
 
     def run(name, *command, env=None, options=(), runner=None):
         words = ["ucxdiag", "watch", "--json", "watch.json", *options, "--", *command]
-        how = {"env": NO_GRACE | (env or {}), "cwd": tmp_path}
+        how = {"env": env, "cwd": tmp_path}
         done = runner(*words, **how) if runner else stack(name, *words, **how)
         assert (tmp_path / "watch.json").exists(), done.stderr
         result = json.loads((tmp_path / "watch.json").read_text())

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +16,9 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 #: Left out when building, so that a call from inside a stack builds the same as any other.
 _STACK_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LD_RUN_PATH", "LIBRARY_PATH", "PYTHONPATH")
+
+#: A variable with this prefix gives builds their value of the variable that it names.
+BUILD_PREFIX = "UCXDIAG_RIG_BUILD_"
 
 
 def cache_root() -> Path:
@@ -29,17 +33,19 @@ def digest(*parts: str | Path) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:10]
 
 
-def cached(
-    name: str,
-    build: Callable[[Path], object],
-    state: Callable[[], str] = str,
+def cached(name: str, build: Callable[[Path], object], state: Callable[[], str] = str) -> Path:
+    """Return the cache's folder `name`, built by `build_once`."""
+    return build_once(cache_root() / name, build, state)
+
+
+def build_once(
+    folder: Path, build: Callable[[Path], object], state: Callable[[], str] = str
 ) -> Path:
-    """Return the cache's folder `name`, calling `build` on it unless that has been done.
+    """Return `folder`, calling `build` on it unless some process has done that already.
 
     The stamp is written last, so an interrupted build is thrown away and begun again.
     When `state` returns something new, `build` runs again on the folder as it is.
     """
-    folder = cache_root() / name
     stamp = folder / ".built"
 
     def is_current() -> bool:
@@ -65,19 +71,37 @@ def cached(
 
 
 def require(program: str, purpose: str) -> str:
-    """The path of a program that the rig needs."""
+    """Return the path of a program, or raise MissingPrerequisite, which skips a test."""
     path = shutil.which(program)
     if path is None:
-        raise MissingPrerequisite(f"{program} is not on PATH; it is needed {purpose}")
+        raise MissingPrerequisite(f"{program} was not found; it is needed {purpose}")
     return path
+
+
+def require_compiler_support(feature: str, *options: str) -> None:
+    """Raise MissingPrerequisite unless cc can build an empty program with these options."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [require("cc", f"to use {feature}"), *options, "-xc", "-", "-o", f"{folder}/a"]
+        done = subprocess.run(command, input=b"int main(void) { return 0; }", capture_output=True)
+    if done.returncode:
+        raise MissingPrerequisite(f"cc cannot build with {feature}")
+
+
+def build_environment() -> dict[str, str]:
+    """Return the environment for a command that downloads or builds, even inside a test."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _STACK_VARIABLES}
+    return inherited | {
+        name.removeprefix(BUILD_PREFIX): value
+        for name, value in inherited.items()
+        if name.startswith(BUILD_PREFIX)
+    }
 
 
 def run(what: str, *command: str | Path, **variables: str) -> None:
     """Run a build step, and show its output only if it fails."""
-    environment = {key: value for key, value in os.environ.items() if key not in _STACK_VARIABLES}
     done = subprocess.run(
         command,
-        env=environment | variables,
+        env=build_environment() | variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

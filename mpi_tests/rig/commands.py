@@ -67,11 +67,11 @@ def test(arguments: list[str]) -> None:
     with _setting_up():
         python = checkout.environment(checkout.extra_packages("dev"))
     variables = _caller_environment()
-    variables["PATH"] = os.pathsep.join([str(python / "bin"), variables.get("PATH", os.defpath)])
+    # With it, pytest would compile every test and every package again on each run.
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     if not Path.cwd().is_relative_to(CHECKOUT):
         os.chdir(CHECKOUT)
-    _become(["python", "-m", "pytest", *arguments], variables)
+    _become([str(python / "bin/python"), "-m", "pytest", *arguments], variables)
 
 
 def demo(arguments: list[str]) -> None:

@@ -37,7 +37,7 @@ def _compile(part: str, library: Path, *options: str) -> None:
         f"compile {library.name}",
         require("cc", "to build the emulated CUDA driver"),
         *("-shared", "-fPIC", "-O1", "-g", "-D_GNU_SOURCE", "-fvisibility=hidden", "-pthread"),
-        *("-Wl,-Bsymbolic", f"-Wl,-soname,{library.name}", *options),
+        *("-Wall", "-Werror", "-Wl,-Bsymbolic", f"-Wl,-soname,{library.name}", *options),
         *sorted((_SOURCES / part).glob("*.c")),
         *("-ldl", "-o", library),
     )

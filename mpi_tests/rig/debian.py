@@ -1,12 +1,17 @@
 """Debian's packages, unpacked where no other program will find them."""
 
+import subprocess
 from pathlib import Path
 
 from .cache import require, run
+from .errors import MissingPrerequisite
 
 
 def unpack(root: Path, package: str, *without_dependencies: str) -> None:
     """A package with whatever it needs and this machine lacks, and some more by themselves."""
+    listed = subprocess.run([_apt(), "--simulate", "install", package], capture_output=True)
+    if listed.returncode:
+        raise MissingPrerequisite(f"apt does not know {package}; run apt-get update")
     archives = _download(root, [package], [])
     download = ["apt-get", "download", package, *without_dependencies]
     run(f"download {package}", "env", f"--chdir={archives}", *download)
@@ -30,6 +35,7 @@ def unpack_foreign(root: Path, architecture: str, *packages: str) -> None:
 
 
 def _apt() -> str:
+    require("dpkg", "to unpack Debian's packages")
     return require("apt-get", "to fetch Debian's packages")
 
 

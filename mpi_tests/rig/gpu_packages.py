@@ -61,11 +61,16 @@ def _kernel_libraries(cupy: Path, emulator: Path) -> Path:
     return cached(f"emulator/{digest(str(cupy), str(emulator))}", build)
 
 
+def has_cupy() -> bool:
+    """Whether the stacks have CuPy."""
+    return cuda.has_gpu() or sys.version_info < (3, 13)
+
+
 def gpu_packages(*, ucxx: bool) -> GpuPackages:
     if cuda.has_gpu():
         return GpuPackages([checkout.extra_packages("cuda12")], [])
     packages = [pypi.packages("cuda-python", _CUDA_PYTHON, *([_UCXX] if ucxx else []))]
-    if sys.version_info >= (3, 13):
+    if not has_cupy():
         return GpuPackages(packages, [])
     # First, because it needs an older NumPy than the others bring.
     cupy = pypi.packages("cupy", _CUPY)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import names, stacks
-from .cache import cache_root
+from .cache import cache_root, require
 from .errors import RigError
 from .namespaces import Namespaces
 from .runner import Runner, Variables, finish
@@ -50,6 +50,7 @@ class Hosts:
     def __init__(self, count: int, stack: str, ucx: Mapping[str, str | Path] | None = None) -> None:
         if not 1 <= count <= _MOST_HOSTS:
             raise RigError(f"there can be 1 to {_MOST_HOSTS} hosts, not {count}")
+        require("ip", "to connect test hosts (Debian: iproute2)")
         self.stack = stack
         self.names = [f"gpu{number:03}" for number in range(1, count + 1)]
         self.addresses = {name: f"{_SUBNET}.{n}" for n, name in enumerate(self.names, 1)}

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from functools import cache
 from pathlib import Path
 
 from .cache import require
@@ -13,12 +14,20 @@ from .errors import MissingPrerequisite, RigError
 _KINDS = ("--net", "--uts", "--ipc", "--mount")
 
 
+@cache
+def require_namespaces() -> None:
+    """Raise MissingPrerequisite unless this process may create namespaces and mount in them."""
+    for program in ("unshare", "nsenter", "mount"):
+        require(program, "to make namespaces (Debian: util-linux and mount)")
+    if subprocess.run(["unshare", *_KINDS, "true"], stderr=subprocess.DEVNULL).returncode:
+        raise MissingPrerequisite("this test needs root, with the right to create namespaces")
+
+
 class Namespaces:
     """Its own network, host name, System V IPC and mounts. Files and process ids are shared."""
 
     def __init__(self) -> None:
-        for program in ("unshare", "nsenter", "mount", "ip"):
-            require(program, "to make test hosts (Debian: util-linux, mount, iproute2)")
+        require_namespaces()
         # The holder lives until its input closes, so even a killed test run leaves no namespace.
         self._holder = subprocess.Popen(
             ["unshare", *_KINDS, "sh", "-c", "echo; read -r _"],
@@ -30,7 +39,7 @@ class Namespaces:
         assert self._holder.stdout is not None
         if not self._holder.stdout.readline():
             self._holder.communicate()
-            raise MissingPrerequisite("test hosts need root, with the right to create namespaces")
+            raise RigError("could not create namespaces")
         self.pid = self._holder.pid
         self._identity = os.readlink(f"/proc/{self.pid}/ns/net")
 

@@ -1,4 +1,4 @@
-"""Run commands through scripts/stack from a test."""
+"""Run commands on stacks from a test."""
 
 import contextlib
 import os
@@ -16,11 +16,16 @@ STACK_SCRIPT = CHECKOUT / "scripts/stack"
 #: Variables to add. A value of None removes one of the test run's own.
 Variables = Mapping[str, str | Path | None]
 
+#: When a rank fails, Open MPI 4 waits this long after each of two signals to the others. Open MPI 5
+#: has no such setting.
+_GRACE_SECONDS = "OMPI_MCA_odls_base_sigkill_timeout"
+#: Restores that wait, for a test of signals or of clean-up.
+WITH_GRACE: Variables = {_GRACE_SECONDS: None}
 
-def clean_environment(changes: Variables | None = None) -> dict[str, str]:
-    """This process's environment without its UCX settings, which would change verdicts."""
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("UCX_")}
-    merged = {**inherited, **(changes or {})}
+
+def environment_with(changes: Variables | None = None) -> dict[str, str]:
+    """Return the environment for a test's command, with these changes."""
+    merged = {**os.environ, _GRACE_SECONDS: "0", **(changes or {})}
     return {key: str(value) for key, value in merged.items() if value is not None}
 
 
@@ -66,7 +71,6 @@ class Runner:
         self, name: str, *command: str | Path, env: Variables | None = None, **options: Any
     ) -> subprocess.Popen[str]:
         """Start a command, by default with its output in pipes. Its pid is the command's own."""
-        self.prepare(name)
         defaults: dict[str, Any] = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
@@ -74,14 +78,13 @@ class Runner:
             "text": True,
             "errors": "replace",
         }
-        process = subprocess.Popen(
-            [STACK_SCRIPT, name, "--", *command], env=clean_environment(env), **defaults | options
-        )
+        variables = stacks.environment(name, environment_with(env))
+        process = subprocess.Popen(command, env=variables, **defaults | options)
         self._started.append(process)
         return process
 
     def prepare(self, name: str) -> None:
-        """Build a stack, so that this counts against no timeout and adds to no output."""
+        """Build a stack, so that a test does not time its build."""
         stacks.environment(name, {})
 
     def ucx_prefix(self, name: str) -> Path:
