@@ -141,9 +141,7 @@ def test_python_layers_on_both_sides_of_the_bug(stack, transport, tmp_path):
     site = RELOC | {"UCX_MEMTYPE_CACHE": "try"}
     if transport == "ucx-py":
         if "UCXDIAG_RIG_UCX_PY" not in os.environ:
-            pytest.skip(
-                "ucx-py has no wheel; set UCXDIAG_RIG_UCX_PY to the folder of a build"
-            )
+            pytest.skip("ucx-py has no wheel; set UCXDIAG_RIG_UCX_PY to the folder of a build")
         site["PYTHONPATH"] = os.environ["UCXDIAG_RIG_UCX_PY"]
     options = [
         "--preset",
