@@ -1,4 +1,4 @@
-"""A buffer of either memory type, and the byte patterns that are sent through it."""
+"""Buffers in host or GPU memory, and the byte patterns that are sent through them."""
 
 import ctypes
 import hashlib
@@ -9,34 +9,43 @@ from typing import NamedTuple
 from ucxdiag.axes.cuda import call
 from ucxdiag.errors import Corrupt
 
-#: A prime, so that a fragment delivered to the wrong offset does not match.
+#: A pattern repeats after this many bytes. The number is prime, so that a fragment which is
+#: delivered to the wrong offset does not match.
 _PERIOD = 65521
 _COMPLEMENT = bytes(range(255, -1, -1))
 
 
 def pattern(seed: str, size: int) -> bytes:
+    """Return `size` pseudo-random bytes, which are the same in every process for one seed."""
     block = hashlib.shake_128(seed.encode()).digest(min(size, _PERIOD))
     return (block * (size // len(block) + 1))[:size]
 
 
 def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    """Return the smallest multiple of `unit` that is at least `size`."""
+    return (size + unit - 1) // unit * unit
 
 
 def complement(data: bytes) -> bytes:
+    """Return the bytes with every bit inverted."""
     return data.translate(_COMPLEMENT)
 
 
 class Request(NamedTuple):
+    """What an allocator is asked for, and what it may need to allocate that."""
+
     size: int
     #: The ordinal of the GPU whose primary context is current.
     device: int
+    #: The path of the CUDA runtime library, if one was found.
     cudart: str | None
-    #: A socket to a process that exports GPU memory, where one is running already.
+    #: The descriptor of a socket to a process that exports GPU memory, if one is already running.
     exporter: int | None = None
 
 
 class Buffer:
+    """A range of memory, with the function that frees it. `device` is true for GPU memory."""
+
     def __init__(
         self, address: int, size: int, free: Callable[[], object], *, device: bool = True
     ) -> None:
@@ -46,6 +55,7 @@ class Buffer:
         self.device = device
 
     def write(self, data: bytes) -> None:
+        """Copy bytes to the start of the buffer, and wait until they are there."""
         if self.device:
             call("cuMemcpyHtoD_v2", self.address, data, len(data))
             # The copy may return early, and neither MPI nor UCX waits for a stream.
@@ -54,6 +64,7 @@ class Buffer:
             ctypes.memmove(self.address, data, len(data))
 
     def read(self) -> bytes:
+        """Return a copy of the buffer's contents."""
         if not self.device:
             return ctypes.string_at(self.address, self.size)
         target = ctypes.create_string_buffer(self.size)
@@ -61,10 +72,11 @@ class Buffer:
         return target.raw
 
     def poison(self, expected: bytes) -> None:
-        """Make every byte differ from the one that should arrive."""
+        """Fill the buffer so that every byte differs from the byte that should arrive."""
         self.write(complement(expected))
 
     def verify(self, expected: bytes) -> None:
+        """Raise Corrupt unless the buffer holds exactly these bytes."""
         found = self.read()
         if found != expected:
             wrong = bytes(map(ne, found, expected))
@@ -74,5 +86,7 @@ class Buffer:
 
 
 def host_buffer(size: int) -> Buffer:
+    """Allocate a buffer of ordinary host memory."""
+    # The list holds the only reference, so clearing it frees the memory.
     owner = [ctypes.create_string_buffer(size)]
     return Buffer(ctypes.addressof(owner[0]), size, owner.clear, device=False)

@@ -1,4 +1,4 @@
-"""The CUDA driver through ctypes. Every call goes through a looked-up pointer."""
+"""The CUDA driver API through ctypes, which looks each function up with dlsym."""
 
 import ctypes
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
@@ -9,16 +9,22 @@ from ucxdiag.errors import Unavailable
 
 MemoryType: TypeAlias = Literal["host", "cuda", "cuda-managed"]
 
-OUT_OF_MEMORY, NOT_INITIALISED = 2, 3
-#: The driver and the runtime share these: too old a driver, or a feature that the GPU lacks.
+#: Values of CUresult.
+_OUT_OF_MEMORY, NOT_INITIALISED = 2, 3
+#: These errors mean that the driver is too old or the GPU lacks a feature. The runtime API has the
+#: same numbers for them.
 _UNSUPPORTED = (35, 36, 801, 803, 804)
+#: Values of CUpointer_attribute.
 _MEMORY_TYPE, _IS_MANAGED = 2, 8
+#: CU_MEMORYTYPE_DEVICE.
 _DEVICE_MEMORY = 2
-#: In the properties of a pool or a mapped allocation: its type, location and handle type.
+#: The allocation type, location type and handle type in the properties of a pool or of cuMemCreate.
 PINNED, ON_DEVICE, POSIX_FD = 1, 1, 1
 
 
 class CudaError(Exception):
+    """A CUDA call failed. `code` is the number that it returned."""
+
     def __init__(self, what: str, code: int) -> None:
         name = c_char_p()
         libcuda().cuGetErrorName(code, byref(name))
@@ -28,12 +34,13 @@ class CudaError(Exception):
 
 @lru_cache
 def libcuda() -> ctypes.CDLL:
-    """Loaded globally, as it is in a program that links it."""
+    """Return the driver's library, loaded with RTLD_GLOBAL as in a program that links to it."""
     return ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
 
 
-def check(what: str, code: int) -> None:
-    if code == OUT_OF_MEMORY:
+def check_status(what: str, code: int) -> None:
+    """Raise MemoryError, Unavailable or CudaError if the CUDA call `what` returned an error."""
+    if code == _OUT_OF_MEMORY:
         raise MemoryError(f"{what}: the GPU is out of memory")
     if code in _UNSUPPORTED:
         raise Unavailable(f"this driver or GPU does not support {what} (CUDA error {code})")
@@ -41,29 +48,33 @@ def check(what: str, code: int) -> None:
         raise CudaError(what, code)
 
 
-def call(name: str, *arguments: Any) -> None:
-    """Call a driver function. Plain integers are passed 64 bits wide, so addresses survive."""
+def call(name: str, *args: Any) -> None:
+    """Call a driver function, and raise an exception if it fails."""
     function = getattr(libcuda(), name, None)
     if function is None:
         raise Unavailable(f"this driver has no {name}")
-    check(name, function(*(c_size_t(one) if isinstance(one, int) else one for one in arguments)))
+    # ctypes would cut a plain integer to 32 bits, which is too narrow for an address.
+    check_status(name, function(*(c_size_t(arg) if isinstance(arg, int) else arg for arg in args)))
 
 
 def result_of(name: str, *arguments: Any) -> int:
-    """Call a driver function that answers through its first argument."""
+    """Call a driver function whose first parameter is its output, and return that output."""
     result = c_size_t()
     call(name, byref(result), *arguments)
     return result.value
 
 
 def device_attribute(attribute: int, device: int) -> int:
-    """0 where the driver is too old to know it."""
+    """Return an attribute of a GPU, or 0 if the driver is too old to know that attribute."""
     value = c_int()
     return 0 if libcuda().cuDeviceGetAttribute(byref(value), attribute, device) else value.value
 
 
 class Context:
-    """The primary context of one GPU, current on this thread."""
+    """The primary context of one GPU. Creating it makes it current on the calling thread.
+
+    `wanted` is the GPU's ordinal, which wraps around where there are fewer GPUs.
+    """
 
     def __init__(self, wanted: int) -> None:
         call("cuInit", 0)
@@ -73,17 +84,20 @@ class Context:
         self.make_current()
 
     def make_current(self) -> None:
+        """Make this the calling thread's context."""
         call("cuCtxSetCurrent", self._handle)
 
-    def leave(self) -> None:
+    def clear_current(self) -> None:
+        """Leave the calling thread with no current context."""
         call("cuCtxSetCurrent", None)
 
     def reset(self) -> None:
+        """Destroy the context and all its allocations, as cudaDeviceReset does."""
         call("cuDevicePrimaryCtxReset_v2", self._device)
 
 
 def memory_type(address: int) -> MemoryType:
-    """What the driver says that a pointer is. It needs no context and reads no memory."""
+    """Ask the driver for a pointer's memory type. This needs no context and reads no memory."""
     kind, managed = c_uint(), c_uint()
     attributes = (c_int * 2)(_MEMORY_TYPE, _IS_MANAGED)
     answers = (c_void_p * 2)(ctypes.addressof(kind), ctypes.addressof(managed))

@@ -1,57 +1,71 @@
-"""What an operation is given to work with: one rank's part in one cell."""
+"""The argument that every operation takes, and the steps that operations have in common."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ucxdiag.axes.buffer import Buffer, pattern
+from ucxdiag.axes.buffer import Buffer, complement, pattern
 from ucxdiag.axes.cuda import Context
 from ucxdiag.axes.transports import Transport
 from ucxdiag.axes.transports.mpi import Mpi
 
 
 class Exercise(NamedTuple):
+    """One rank's part in one cell: its transport, its CUDA context and its buffers."""
+
     transport: Transport
     context: Context
     #: An operation that frees or replaces a buffer updates this list, and calls `replaced`.
     buffers: list[Buffer]
-    #: Makes this cell's bytes unlike any other's.
+    #: The seed makes this cell's bytes differ from those of every other cell.
     seed: str = ""
-    #: Is told each message's size, in case of a crash.
+    #: This is called with the size of each message before it is sent, so that a crash can name it.
     sending: Callable[[int], object] = lambda size: None
+    #: This is called after `buffers` has changed.
     replaced: Callable[[], object] = lambda: None
 
     @property
     def side(self) -> int:
+        """This process's place in the pair: 0 or 1."""
         return self.transport.side
 
     @property
     def mpi(self) -> Mpi:
+        """The transport, for an operation that runs over MPI only."""
         assert isinstance(self.transport, Mpi)
         return self.transport
 
     @property
     def sources_and_targets(self) -> list[tuple[Buffer, Buffer]]:
-        return [(self.buffers[at], self.buffers[at + 1]) for at in range(0, len(self.buffers), 2)]
+        """The buffers in consecutive pairs, for an operation that has two of each size."""
+        starts = range(0, len(self.buffers), 2)
+        return [(self.buffers[index], self.buffers[index + 1]) for index in starts]
 
     def wait_for_peer(self) -> None:
+        """Wait until the other side gets here, without using the transport that is under test."""
         self.transport.line.swap()
 
-    def begin(self, size: int) -> None:
+    def begin_message(self, size: int) -> None:
+        """Wait for the other side, and then record that a message of this size comes next."""
         self.wait_for_peer()
         self.sending(size)
 
-    def data(self, size: int, sender: int, label: str = "") -> bytes:
+    def make_payload(self, size: int, sender: int, label: str = "") -> bytes:
+        """Return the bytes that `sender` sends. A different label gives different bytes."""
         return pattern(f"{self.seed} {size} {sender} {label}", size)
 
-    def load(self, buffer: Buffer, sender: int, label: str = "") -> bytes:
-        """Fill the sender's buffer and poison the receiver's. Returns what both should end with."""
-        expected = self.data(buffer.size, sender, label)
-        (buffer.write if self.side == sender else buffer.poison)(expected)
+    def prepare_buffer(self, buffer: Buffer, sender: int, label: str = "") -> bytes:
+        """Fill the buffer before a transfer, and return the bytes that it should hold afterwards.
+
+        The sender gets those bytes, and the receiver gets their complement.
+        """
+        expected = self.make_payload(buffer.size, sender, label)
+        buffer.write(expected if self.side == sender else complement(expected))
         return expected
 
     def round_trip(self, buffer: Buffer, label: str = "") -> None:
+        """Send the buffer in each direction, and check every byte."""
         for sender in (0, 1):
-            expected = self.load(buffer, sender, label)
-            self.begin(buffer.size)
-            self.transport.move(buffer, sender)
+            expected = self.prepare_buffer(buffer, sender, label)
+            self.begin_message(buffer.size)
+            self.transport.transfer(buffer, sender)
             buffer.verify(expected)

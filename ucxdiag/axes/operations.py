@@ -1,4 +1,4 @@
-"""What a cell does with its buffers. Every operation checks every byte."""
+"""The operations that a cell can carry out on its buffers. Every operation checks every byte."""
 
 import ctypes
 import mmap
@@ -11,14 +11,14 @@ from typing import Any
 from ucxdiag.axes.buffer import Buffer, complement
 from ucxdiag.axes.cuda import call, result_of
 from ucxdiag.axes.exercise import Exercise
-from ucxdiag.axes.records import EVERY_PRESET, MIB, SIZES, WHEN_NAMED, Operation, Suspect
+from ucxdiag.axes.records import EVERY_PRESET, MIB, SIZES, WHEN_NAMED, FailureSignature, Operation
 from ucxdiag.axes.timing import time_gets, time_puts, time_sends
 from ucxdiag.errors import Unavailable
 
 _MPI, _ONE_SIDED = ("mpi",), ("mpi", "nixl")
-#: A source and a target of each size.
+#: These sizes give an operation a source and a target buffer of each usual size.
 _PAIRED_SIZES = tuple(size for size in SIZES for _ in range(2))
-_UNSUPPORTED = Suspect("gpu-op-unsupported")
+_UNSUPPORTED = FailureSignature("gpu-op-unsupported")
 #: Rounds are short and many, so that some have the cores to themselves even on a busy host.
 _LATENCY_ROUNDS, _SECONDS_PER_ROUND = 60, 0.002
 
@@ -31,6 +31,7 @@ _LATENCY_ROUNDS, _SECONDS_PER_ROUND = 60, 0.002
     timing=time_sends,
 )
 def send(exercise: Exercise) -> None:
+    """Send each buffer in both directions."""
     for buffer in exercise.buffers:
         exercise.round_trip(buffer)
 
@@ -43,14 +44,15 @@ def send(exercise: Exercise) -> None:
     transports=_MPI,
 )
 def send_to_self(exercise: Exercise) -> None:
+    """Send from each source buffer to a target buffer of the same rank."""
     mpi = exercise.mpi
     for source, target in exercise.sources_and_targets:
-        expected = exercise.load(source, exercise.side)
+        expected = exercise.prepare_buffer(source, exercise.side)
         target.poison(expected)
-        exercise.begin(source.size)
-        receiving = mpi.world.Irecv(mpi.bytes_of(target), exercise.side)
-        mpi.complete(mpi.world.Isend(mpi.bytes_of(source), exercise.side))
-        mpi.complete(receiving)
+        exercise.begin_message(source.size)
+        receiving = mpi.world.Irecv(mpi.as_message(target), exercise.side)
+        mpi.wait(mpi.world.Isend(mpi.as_message(source), exercise.side))
+        mpi.wait(receiving)
         target.verify(expected)
 
 
@@ -61,20 +63,20 @@ def send_to_self(exercise: Exercise) -> None:
     transports=_MPI,
 )
 def strided(exercise: Exercise) -> None:
-    """Every other block of the buffer; the blocks between must stay as they were."""
+    """Send every other block of each buffer, and check that the blocks between stay unchanged."""
     mpi = exercise.mpi
     for buffer in exercise.buffers:
         block = max(2, buffer.size // 64)
         count = buffer.size // (2 * block)
         vector = mpi.api.BYTE.Create_vector(count, block, 2 * block).Commit()
-        message = [mpi.memory(buffer), 1, vector]
+        message = [mpi.as_memory(buffer), 1, vector]
         for sender in (0, 1):
-            sent = exercise.load(buffer, sender)
-            exercise.begin(buffer.size)
+            sent = exercise.prepare_buffer(buffer, sender)
+            exercise.begin_message(buffer.size)
             if exercise.side == sender:
-                mpi.complete(mpi.world.Isend(message, mpi.peer))
+                mpi.wait(mpi.world.Isend(message, mpi.peer))
                 continue
-            mpi.complete(mpi.world.Irecv(message, mpi.peer))
+            mpi.wait(mpi.world.Irecv(message, mpi.peer))
             expected = bytearray(complement(sent))
             for start in range(0, count * 2 * block, 2 * block):
                 expected[start : start + block] = sent[start : start + block]
@@ -86,12 +88,13 @@ def strided(exercise: Exercise) -> None:
     "bcast", "`MPI_Bcast`", programs="programs that call MPI_Bcast on GPU buffers", transports=_MPI
 )
 def bcast(exercise: Exercise) -> None:
+    """Broadcast each buffer from each rank in turn."""
     mpi = exercise.mpi
     for buffer in exercise.buffers:
         for root in (0, 1):
-            expected = exercise.load(buffer, root)
-            exercise.begin(buffer.size)
-            mpi.world.Bcast(mpi.bytes_of(buffer), root)
+            expected = exercise.prepare_buffer(buffer, root)
+            exercise.begin_message(buffer.size)
+            mpi.world.Bcast(mpi.as_message(buffer), root)
             buffer.verify(expected)
 
 
@@ -103,15 +106,18 @@ def bcast(exercise: Exercise) -> None:
     transports=_MPI,
 )
 def alltoall(exercise: Exercise) -> None:
+    """Send one half of each source buffer to each rank, with MPI_Alltoall."""
     mpi = exercise.mpi
     for source, target in exercise.sources_and_targets:
         half = source.size // 2
-        mine = slice(exercise.side * half, (exercise.side + 1) * half)
-        expected = b"".join(exercise.data(source.size, sender)[mine] for sender in (0, 1))
-        exercise.load(source, exercise.side)
+        own_half = slice(exercise.side * half, (exercise.side + 1) * half)
+        expected = b"".join(
+            exercise.make_payload(source.size, sender)[own_half] for sender in (0, 1)
+        )
+        exercise.prepare_buffer(source, exercise.side)
         target.poison(expected)
-        exercise.begin(source.size)
-        mpi.world.Alltoall(mpi.bytes_of(source), mpi.bytes_of(target))
+        exercise.begin_message(source.size)
+        mpi.world.Alltoall(mpi.as_message(source), mpi.as_message(target))
         target.verify(expected)
 
 
@@ -124,7 +130,8 @@ def alltoall(exercise: Exercise) -> None:
     transports=_MPI,
 )
 def allreduce(exercise: Exercise) -> None:
-    _add_up(exercise, exercise.mpi.world.Allreduce)
+    """Sum the two ranks' source buffers with MPI_Allreduce."""
+    _check_sums(exercise, exercise.mpi.world.Allreduce)
 
 
 @Operation(
@@ -137,22 +144,24 @@ def allreduce(exercise: Exercise) -> None:
     suspect=_UNSUPPORTED,
 )
 def iallreduce(exercise: Exercise) -> None:
+    """Sum the two ranks' source buffers with MPI_Iallreduce."""
     mpi = exercise.mpi
-    _add_up(exercise, lambda source, target: mpi.complete(mpi.world.Iallreduce(source, target)))
+    _check_sums(exercise, lambda source, target: mpi.wait(mpi.world.Iallreduce(source, target)))
 
 
-def _add_up(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
-    """No byte of a term is over 127, so no sum carries: some of Open MPI's would saturate."""
-    mpi, halve = exercise.mpi, bytes(byte >> 1 for byte in range(256))
+def _check_sums(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
+    mpi = exercise.mpi
+    # Every byte of a term is halved, so that no sum overflows. Some of Open MPI's implementations
+    # of the sum would saturate instead of wrapping around.
+    halve = bytes(byte >> 1 for byte in range(256))
     for source, target in exercise.sources_and_targets:
-        terms = [exercise.data(source.size, side).translate(halve) for side in (0, 1)]
-        expected = sum(int.from_bytes(term, "little") for term in terms).to_bytes(
-            source.size, "little"
-        )
+        terms = [exercise.make_payload(source.size, side).translate(halve) for side in (0, 1)]
+        total = sum(int.from_bytes(term, "little") for term in terms)
+        expected = total.to_bytes(source.size, "little")
         source.write(terms[exercise.side])
         target.poison(expected)
-        exercise.begin(source.size)
-        reduce([mpi.memory(source), mpi.api.UINT32_T], [mpi.memory(target), mpi.api.UINT32_T])
+        exercise.begin_message(source.size)
+        reduce([mpi.as_memory(source), mpi.api.UINT32_T], [mpi.as_memory(target), mpi.api.UINT32_T])
         target.verify(expected)
 
 
@@ -167,7 +176,8 @@ def _add_up(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
     suspect=_UNSUPPORTED,
 )
 def put(exercise: Exercise) -> None:
-    _between_windows(exercise, pushed=True)
+    """Write each buffer into the peer's, from each side in turn."""
+    _copy_between_windows(exercise, use_put=True)
 
 
 @Operation(
@@ -181,16 +191,17 @@ def put(exercise: Exercise) -> None:
     suspect=_UNSUPPORTED,
 )
 def get(exercise: Exercise) -> None:
-    _between_windows(exercise, pushed=False)
+    """Read the peer's buffer into each of this side's, from each side in turn."""
+    _copy_between_windows(exercise, use_put=False)
 
 
-def _between_windows(exercise: Exercise, *, pushed: bool) -> None:
+def _copy_between_windows(exercise: Exercise, *, use_put: bool) -> None:
     for buffer in exercise.buffers:
-        exercise.begin(buffer.size)
+        exercise.begin_message(buffer.size)
         window = exercise.transport.expose(buffer)
         for sender in (0, 1):
-            expected = exercise.load(buffer, sender)
-            window.copy(sender, pushed=pushed)
+            expected = exercise.prepare_buffer(buffer, sender)
+            window.copy(sender, use_put=use_put)
             buffer.verify(expected)
         window.close()
 
@@ -202,24 +213,24 @@ def _between_windows(exercise: Exercise, *, pushed: bool) -> None:
     programs="programs that free a large GPU buffer and then send host memory",
     # The driver keeps the addresses of smaller allocations for itself after they are freed.
     sizes=(64 * MIB,),
-    suspect=Suspect("stale-rcache", verdict="corrupt"),
+    suspect=FailureSignature("stale-rcache", verdict="corrupt"),
 )
 def reuse(exercise: Exercise) -> None:
-    """Host memory takes the address of a device buffer that UCX has already sent."""
-    (first,) = exercise.buffers
-    if not first.device:
+    """Send a GPU buffer, free it, and then send host memory that has the same address."""
+    (gpu_buffer,) = exercise.buffers
+    if not gpu_buffer.device:
         raise Unavailable("reuse starts from a device buffer")
-    exercise.round_trip(first)
+    exercise.round_trip(gpu_buffer)
     exercise.wait_for_peer()
-    first.free()
-    exercise.buffers[:] = [_host_memory_at(first.address, first.size)]
+    gpu_buffer.free()
+    exercise.buffers[:] = [_map_host_memory_at(gpu_buffer.address, gpu_buffer.size)]
     exercise.replaced()
-    for size in (*SIZES, first.size):
-        exercise.round_trip(Buffer(first.address, size, lambda: None, device=False), "reused")
+    for size in (*SIZES, gpu_buffer.size):
+        exercise.round_trip(Buffer(gpu_buffer.address, size, lambda: None, device=False), "reused")
 
 
-def _host_memory_at(address: int, size: int) -> Buffer:
-    """The address is only a hint: MAP_FIXED would take it from a driver or pool that owns it."""
+def _map_host_memory_at(address: int, size: int) -> Buffer:
+    """Map host memory at an address, or raise Unavailable if that address is not free."""
     libc = ctypes.CDLL(None)
     libc.mmap.restype = c_void_p
     libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
@@ -227,6 +238,7 @@ def _host_memory_at(address: int, size: int) -> Buffer:
     start = address - address % mmap.PAGESIZE
     length = address + size - start
     access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    # MAP_FIXED would take the address away from a driver or pool that still owns it.
     mapped = libc.mmap(start, length, access, kind, -1, 0)
     if mapped != start:
         libc.munmap(mapped, length)
@@ -238,15 +250,16 @@ def _host_memory_at(address: int, size: int) -> Buffer:
     "no-context",
     "Sends with no current CUDA context",
     programs="programs that send with no current CUDA context",
-    suspect=Suspect("no-cuda-context"),
+    suspect=FailureSignature("no-cuda-context"),
 )
 def send_without_context(exercise: Exercise) -> None:
+    """Send each buffer in both directions while the thread has no current CUDA context."""
     for buffer in exercise.buffers:
         for sender in (0, 1):
-            expected = exercise.load(buffer, sender)
-            exercise.context.leave()
-            exercise.begin(buffer.size)
-            exercise.transport.move(buffer, sender)
+            expected = exercise.prepare_buffer(buffer, sender)
+            exercise.context.clear_current()
+            exercise.begin_message(buffer.size)
+            exercise.transport.transfer(buffer, sender)
             exercise.context.make_current()
             buffer.verify(expected)
 
@@ -257,18 +270,20 @@ def send_without_context(exercise: Exercise) -> None:
     programs="programs that send from a thread which never chose a GPU",
     presets=EVERY_PRESET,
     threads=True,
-    suspect=Suspect("no-cuda-context"),
+    suspect=FailureSignature("no-cuda-context"),
 )
 def send_from_thread(exercise: Exercise) -> None:
-    """A new thread each time, since a library may leave a context on the one that called it."""
-    from concurrent.futures import ThreadPoolExecutor  # Slow to import.
+    """Send each buffer in both directions, from a thread that has never had a CUDA context."""
+    # This module is slow to import, and no other operation needs it.
+    from concurrent.futures import ThreadPoolExecutor
 
     for buffer in exercise.buffers:
         for sender in (0, 1):
-            expected = exercise.load(buffer, sender)
-            exercise.begin(buffer.size)
-            with ThreadPoolExecutor(1) as helper:
-                helper.submit(exercise.transport.move, buffer, sender).result()
+            expected = exercise.prepare_buffer(buffer, sender)
+            exercise.begin_message(buffer.size)
+            # Each message gets a new thread, since a library may leave a context on its caller.
+            with ThreadPoolExecutor(1) as executor:
+                executor.submit(exercise.transport.transfer, buffer, sender).result()
             buffer.verify(expected)
 
 
@@ -277,9 +292,10 @@ def send_from_thread(exercise: Exercise) -> None:
     "Resets the context before the transport shuts down",
     programs="programs that reset the GPU before MPI_Finalize",
     resets_context=True,
-    suspect=Suspect("cuda-teardown-order", stage="teardown"),
+    suspect=FailureSignature("cuda-teardown-order", stage="teardown"),
 )
 def send_before_teardown(exercise: Exercise) -> None:
+    """Send as `send` does. The worker resets the context afterwards, as the record asks."""
     send(exercise)
 
 
@@ -289,10 +305,10 @@ def send_before_teardown(exercise: Exercise) -> None:
     programs="programs whose memory pool fills the GPU",
     presets=WHEN_NAMED,
     exclusive=True,
-    suspect=Suspect("pool-oom"),
+    suspect=FailureSignature("pool-oom"),
 )
 def send_under_pressure(exercise: Exercise) -> None:
-    """A pool has taken all but the last megabytes of the GPU."""
+    """Send each buffer in both directions while all but the last megabytes of the GPU are taken."""
     exercise.wait_for_peer()
     pool, size = [], 1 << 40
     while size >= 2 * MIB:
@@ -315,6 +331,7 @@ def send_under_pressure(exercise: Exercise) -> None:
     timing=time_sends,
 )
 def bandwidth(exercise: Exercise) -> list[float]:
+    """Time sends of one large buffer, and return each round's seconds per message."""
     return time_sends(exercise)
 
 
@@ -327,18 +344,17 @@ def bandwidth(exercise: Exercise) -> list[float]:
     measures="latency",
 )
 def latency(exercise: Exercise) -> list[float]:
-    """Each side keeps to a core of its own, since the distance between the two counts.
-
-    Neighbouring numbers are often two threads of one core, which would flatter it.
-    """
+    """Time round trips of a small host message, and return each round's seconds per message."""
+    # Each side is bound to a core of its own, since the latency depends on which two are used.
+    # Neighbouring CPU numbers are often two threads of one core, which would be unusually fast.
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[min(2 * exercise.side, len(cores) - 1)]])
     (buffer,) = exercise.buffers
     exercise.round_trip(buffer, "warm-up")
-    exercise.begin(buffer.size)
+    exercise.begin_message(buffer.size)
     trips, seconds = 1, []
     for _ in range(_LATENCY_ROUNDS):
-        # The first side says how long the next round is, in the message itself.
+        # Side 0 chooses the number of trips in the next round, and sends it as the message.
         buffer.write(trips.to_bytes(buffer.size, "little"))
         exercise.transport.ping_pong(buffer, 1)
         message, start = buffer.read(), time.perf_counter()
@@ -347,4 +363,5 @@ def latency(exercise: Exercise) -> list[float]:
         seconds.append((time.perf_counter() - start) / (2 * trips))
         buffer.verify(message)
         trips = max(2, int(_SECONDS_PER_ROUND / (2 * min(seconds))))
+    # The first round has a single trip, and only serves to choose the length of the next.
     return seconds[1:]

@@ -1,4 +1,4 @@
-"""The start-up orders, and what each preset runs along the axes that the user leaves open."""
+"""The start-up orders, and what each preset runs on the axes for which the user names nothing."""
 
 from typing import Literal, NamedTuple
 
@@ -6,9 +6,15 @@ from ucxdiag.axes.records import EVERY_PRESET, FULL_ONLY
 
 
 class Order(NamedTuple):
-    """UCX builds its cache late, from the address ranges reserved by then, so the order matters."""
+    """An order in which a program starts CUDA, starts UCX and allocates its buffers.
 
+    The order matters because UCX builds its memory type cache late, from the address ranges that
+    have been reserved by then.
+    """
+
+    #: "context" makes a CUDA context, "init" starts UCX, and "traffic" sends host messages.
     steps: tuple[Literal["context", "init", "traffic", "allocate"], ...]
+    #: The presets that run this order without the user naming it.
     presets: tuple[str, ...]
 
 
@@ -18,18 +24,18 @@ ORDERS = {
     "init-first": Order(("init", "context", "allocate"), FULL_ONLY),
     "after-traffic": Order(("init", "traffic", "context", "traffic", "allocate"), EVERY_PRESET),
 }
-#: It has caught every misdetection that any other order caught.
+#: This order has shown every misdetection that any other order has shown.
 SUREST_ORDER = "after-traffic"
 
 
 class Preset(NamedTuple):
-    """Each record says which presets have it. This is the rest."""
+    """What a preset runs besides the records that list it in their `presets`."""
 
-    #: Whether the cache and events combinations and the control are run.
+    #: Whether it runs the combinations of UCX_MEM_EVENTS and UCX_MEMTYPE_CACHE, and the control.
     explores: bool
-    #: Operations other than `send` run with these allocators, and in the surest order only.
+    #: Operations other than `send` run only with these allocators, and only in `SUREST_ORDER`.
     side_allocators: tuple[str, ...] = ("driver", "async")
-    #: Partners for every GPU allocator, in cells whose two ranks allocate differently.
+    #: Every GPU allocator is also run with each of these allocators on the other rank.
     peers: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""What is known of an allocator, an operation or a transport. A record decorates its code."""
+"""The records that describe an allocator, an operation or a transport."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -6,32 +6,38 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 _Code = TypeVar("_Code", bound=Callable[..., Any])
 
+#: The usual values of a record's `presets`.
 EVERY_PRESET = ("quick", "default", "full")
 FULL_ONLY = ("full",)
 WHEN_NAMED = ()
 
 KIB, MIB = 1 << 10, 1 << 20
-#: UCX copies the first inline and the next two through its own buffers. The last two are a
-#: rendezvous: one within UCX's fragment size, and one across it that ends in a scrap.
+#: The usual message sizes. UCX sends the first inline, and copies the next two through its own
+#: buffers. The last two use rendezvous: one fits in a fragment, and the other takes several
+#: fragments, of which the last is tiny.
 SIZES = (8, 4 * KIB, 64 * KIB, 4 * MIB, 8 * MIB + 24)
 
 
 @dataclass
 class Record:
+    """One value of an axis. Used as a decorator, it registers itself with the decorated code."""
+
     _registered: ClassVar[list["Record"]] = []
 
-    #: A public contract, since it is part of cells' ids.
+    #: The name is part of cell ids, so it must never change.
     name: str
-    #: For the manual's tables, in Markdown.
+    #: The text for the manual's tables, in Markdown.
     description: str
     _: KW_ONLY
-    #: Whom it stands for, in a user's words: "programs that ...".
+    #: The programs that a failure would affect, in a user's words: "programs that ...".
     programs: str
+    #: The presets that run this value without the user naming it.
     presets: tuple[str, ...] = EVERY_PRESET
-    #: A Python module without which presets leave it out.
+    #: A Python module that must be installed, or else the presets leave this value out.
     needs: str | None = None
-    #: Others that would do instead.
+    #: Other modules, any one of which can replace that module.
     or_needs: tuple[str, ...] = ()
+    #: The decorated function or class.
     code: Callable[..., Any] = field(init=False)
 
     def __call__(self, code: _Code) -> _Code:
@@ -41,105 +47,129 @@ class Record:
 
     @classmethod
     def by_name(cls) -> dict[str, Self]:
-        records = (one for one in cls._registered if isinstance(one, cls))
-        return {one.name: one for one in sorted(records, key=cls.position)}
+        """Return the registered records of this class, in the order in which they are listed."""
+        records = (record for record in cls._registered if isinstance(record, cls))
+        return {record.name: record for record in sorted(records, key=cls.sort_key)}
 
-    def position(self) -> tuple[int, ...]:
-        """Records that tie stay in the order of their source."""
+    def sort_key(self) -> tuple[int, ...]:
+        """Return the key that orders an axis. Records with equal keys stay in source order."""
         return ()
 
 
 @dataclass(kw_only=True)
 class Allocator(Record):
-    """Its code takes a Request and returns a Buffer, or raises Unavailable."""
+    """A way to allocate a buffer.
 
-    #: No UCX release hooks it properly and few programs meet it, so its failure only warns.
+    Its code takes a `Request`, and returns a `Buffer` or raises `Unavailable`.
+    """
+
+    #: Whether a failure is only a warning, since no UCX hooks it properly and few programs use it.
     edge: bool = False
-    #: A pass without this says nothing about the GPU.
+    #: Whether it returns GPU memory. A pass on host memory says nothing about the GPU.
     on_gpu: bool = True
-    #: It comes from a package that a site may well lack. A run is whole without it.
+    #: Whether it needs a package that many sites lack. A run without it is still fully tested.
     optional: bool = False
-    #: UCX's oldest hooks are sure to miss it, so it must fail in the control column.
+    #: Whether UCX's `reloc` hooks are sure to miss it, so that it must fail in the control column.
     missed_by_reloc: bool = False
-    #: False where it brings a large library, with start-up and exit code of its own.
+    #: Whether its cells may run in the same processes as other allocators' cells. They may not
+    #: where it loads a large library that has start-up and exit code of its own.
     may_share: bool = True
-    #: Whether its memory comes from a second process.
+    #: Whether its memory comes from a second process, the exporter.
     imported: bool = False
     #: The finding for transfers that are much slower with it than with other allocators.
     if_slow: str = "slow-path"
 
-    def position(self) -> tuple[int, ...]:
+    def sort_key(self) -> tuple[int, ...]:
+        """Put the allocators of the smaller presets first, and core ones before edge ones."""
         return -len(self.presets), self.edge
 
 
-class Suspect(NamedTuple):
-    """The finding for an operation that fails just where it differs from a plain send."""
+class FailureSignature(NamedTuple):
+    """The way an operation fails when the cause is the thing that sets it apart from `send`."""
 
+    #: The id of the finding for such a failure.
     finding: str
+    #: The stage of the cell in which it fails.
     stage: str = "transfer"
-    #: None for any failure.
+    #: The verdict that it gets, or None for any failing verdict.
     verdict: str | None = None
 
 
 @dataclass(kw_only=True)
 class Operation(Record):
-    """Its code takes an Exercise. If it measures, it returns each round's seconds a message."""
+    """Something that a cell does with its buffers.
+
+    Its code takes an `Exercise`. The code of an operation that measures returns a list with the
+    seconds per message of each timed round.
+    """
 
     presets: tuple[str, ...] = FULL_ONLY
-    #: Of the buffers that it is given.
+    #: It is given one buffer of each of these sizes.
     sizes: tuple[int, ...] = SIZES
-    #: The one allocator that it runs with, whatever the plan's are.
+    #: The only allocator that it runs with, whatever the plan names; None for the plan's.
     allocator: str | None = None
+    #: The transports that can carry it out.
     transports: tuple[str, ...] = ("mpi", "ucx-py", "ucxx", "ucp")
-    #: MPI libraries document it as unsupported on GPU buffers, so its failure only warns.
+    #: Whether MPI libraries document it as unsupported on GPU buffers, so that a failure over MPI
+    #: is only a warning.
     unsupported: bool = False
-    #: UCX may knowingly copy GPU memory with the CPU, so a crash does not show what it detected.
+    #: Whether it is a put or a get. For those, UCX may copy with the CPU although it knows that
+    #: the memory is on a GPU, so a crash does not show which memory type it detected.
     one_sided: bool = False
-    #: No other pair may even be there on its hosts meanwhile.
+    #: Whether it needs its hosts to itself, without even an idle pair of other workers.
     exclusive: bool = False
-    #: Its pair starts beside others, and is timed once they have ended or are waiting too.
+    #: What it measures. Such a pair starts beside other pairs, and is timed once those have ended
+    #: or are waiting too.
     measures: Literal["bandwidth", "latency"] | None = None
-    #: What runs in place of its code, on its largest buffer alone, to show what a route costs.
+    #: The function that times its route. This runs in place of the code, on the largest buffer.
     timing: Callable[..., list[float]] | None = None
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False
     #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
     threads: bool = False
-    suspect: Suspect | None = None
+    #: The failure that points to a cause of this operation's own, if it has one.
+    suspect: FailureSignature | None = None
 
     @property
     def transport_options(self) -> dict[str, bool]:
-        """How its Transport has to be created."""
+        """The keyword arguments with which the `Transport` for this operation must be created."""
         options = {"timed": bool(self.measures), "threads": self.threads}
         return {name: value for name, value in options.items() if value}
 
     def sizes_over(self, transport: "TransportRecord", *, timed: bool) -> tuple[int, ...]:
+        """Return the sizes of the buffers to allocate for this operation over a transport."""
         if timed:
             return self.sizes[-1:]
-        return transport.sizes if transport.sizes and self.name in transport.plain else self.sizes
+        if transport.sizes and self.name in transport.plain:
+            return transport.sizes
+        return self.sizes
 
     def runs_over(self, transport: str) -> bool:
+        """Whether the named transport can carry out this operation."""
         return transport in self.transports
 
 
 @dataclass(kw_only=True)
 class TransportRecord(Record):
-    """Its code is a subclass of Transport."""
+    """A library through which programs reach UCX. Its code is a subclass of `Transport`."""
 
-    #: What its users ordinarily do. These run with every allocator, and may share processes.
+    #: The operations that its users ordinarily run. These are tested with every allocator, and
+    #: their cells may share processes.
     plain: tuple[str, ...] = ("send",)
-    #: Of their buffers, where the usual ones would take too long. Timed runs keep those.
+    #: Buffer sizes for those operations, where the usual sizes would take too long. Timed runs
+    #: keep the usual sizes.
     sizes: tuple[int, ...] = ()
-    #: Whether it calls libucp itself, so that there is no other path for it to take.
+    #: Whether it calls libucp itself, so that its messages cannot bypass UCX.
     direct: bool = False
     #: Whether it may bring a UCX of its own, which is then the one to test.
     own_ucx: bool = False
     #: Whether its `ping_pong` is a loop in C.
     timed_in_c: bool = False
-    #: Whether its two processes need an mpiexec.
+    #: Whether its two processes must be started by an mpiexec.
     launched: bool = False
     #: Variables that make it use the site's UCX, and not one from a wheel.
     site_ucx: dict[str, str] = field(default_factory=dict)
 
-    def position(self) -> tuple[int, ...]:
+    def sort_key(self) -> tuple[int, ...]:
+        """Put MPI first, then the packages on the site's UCX, then libucp, and NIXL last."""
         return not self.launched, self.own_ucx, self.direct

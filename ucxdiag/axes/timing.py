@@ -1,4 +1,4 @@
-"""Timing one large buffer. Each function returns the seconds a message of several rounds."""
+"""Timing transfers of one large buffer, in several rounds."""
 
 import time
 from collections.abc import Callable
@@ -9,37 +9,41 @@ _ROUNDS, _MESSAGES_PER_ROUND = 7, 6
 
 
 def time_sends(exercise: Exercise) -> list[float]:
+    """Time sends in alternating directions, and return each round's seconds per message."""
     (buffer,) = exercise.buffers
     exercise.round_trip(buffer, "warm-up")
-    return _time_rounds(exercise, lambda number: exercise.transport.move(buffer, number % 2))
+    return _time_rounds(exercise, lambda number: exercise.transport.transfer(buffer, number % 2))
 
 
 def time_puts(exercise: Exercise) -> list[float]:
-    return _time_window(exercise, pushed=True)
+    """Time puts, and return each round's seconds per message."""
+    return _time_window(exercise, use_put=True)
 
 
 def time_gets(exercise: Exercise) -> list[float]:
-    return _time_window(exercise, pushed=False)
+    """Time gets, and return each round's seconds per message."""
+    return _time_window(exercise, use_put=False)
 
 
-def _time_window(exercise: Exercise, *, pushed: bool) -> list[float]:
-    """One way only: two processes that take turns on one GPU would time its switching."""
+def _time_window(exercise: Exercise, *, use_put: bool) -> list[float]:
+    # The data goes one way only. If two processes took turns on one GPU, the result would be the
+    # time that the GPU takes to switch between them.
     window = exercise.transport.expose(exercise.buffers[0])
-    seconds = _time_rounds(exercise, lambda _: window.copy(0, pushed=pushed))
+    seconds = _time_rounds(exercise, lambda _: window.copy(0, use_put=use_put))
     window.close()
     return seconds
 
 
-def _time_rounds(exercise: Exercise, move: Callable[[int], object]) -> list[float]:
-    """The first round also times the wait for the peer to start, so it is left out."""
+def _time_rounds(exercise: Exercise, transfer: Callable[[int], object]) -> list[float]:
     (buffer,) = exercise.buffers
-    expected = exercise.load(buffer, 0, "timed")
-    exercise.begin(buffer.size)
+    expected = exercise.prepare_buffer(buffer, 0, "timed")
+    exercise.begin_message(buffer.size)
     seconds = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
         for number in range(_MESSAGES_PER_ROUND):
-            move(number)
+            transfer(number)
         seconds.append((time.perf_counter() - start) / _MESSAGES_PER_ROUND)
     buffer.verify(expected)
+    # The first round includes the wait for the other side to start.
     return seconds[1:]

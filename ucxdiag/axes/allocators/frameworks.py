@@ -1,40 +1,33 @@
 """Buffers from GPU frameworks and libraries, each through its own allocation call."""
 
-import ctypes
 import os
-from contextlib import suppress
 from ctypes import byref, c_size_t
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, Request
-from ucxdiag.axes.cuda import check
+from ucxdiag.axes.cuda import check_status
+from ucxdiag.axes.libraries import load_nvidia_library, require
 from ucxdiag.axes.records import FULL_ONLY, Allocator
 from ucxdiag.errors import Unavailable
 
 
-def require(module: str) -> Any:
-    """Import a package that the site may not have, or may have for another CUDA or UCX."""
-    try:
-        return import_module(module)
-    except Exception as error:
-        raise Unavailable(f"{module} cannot be imported: {error}") from None
-
-
 @Allocator(
-    "cuda-python", "That package's `cuMemAlloc`", programs="cuda-python programs", optional=True
+    "cuda-python",
+    "`cuMemAlloc` through the cuda-python package",
+    programs="cuda-python programs",
+    optional=True,
 )
 def allocate_cuda_python(request: Request) -> Buffer:
+    """Allocate with cuda-python's binding of cuMemAlloc."""
     driver = require("cuda.bindings.driver")
     status, pointer = driver.cuMemAlloc(request.size)
-    check("cuda-python's cuMemAlloc", int(status))
+    check_status("cuda-python's cuMemAlloc", int(status))
     return Buffer(int(pointer), request.size, lambda: driver.cuMemFree(pointer))
 
 
 @Allocator("cupy", "An array from CuPy's pool", programs="CuPy programs", optional=True)
 def allocate_cupy(request: Request) -> Buffer:
+    """Allocate an array from CuPy's memory pool."""
     cupy = require("cupy")
     try:
         cupy.cuda.Device(request.device).use()
@@ -59,12 +52,13 @@ def allocate_cupy(request: Request) -> Buffer:
     may_share=False,
 )
 def allocate_rmm(request: Request) -> Buffer:
+    """Allocate a DeviceBuffer from RMM's current memory resource."""
     rmm = require("rmm")
     try:
         rmm.mr.get_current_device_resource()
     except Exception as error:
         raise Unavailable(f"RMM cannot use this driver: {error}") from None
-    return _owned_by(rmm.DeviceBuffer(size=request.size), request.size)
+    return _wrap_array(rmm.DeviceBuffer(size=request.size), request.size)
 
 
 @Allocator(
@@ -77,12 +71,13 @@ def allocate_rmm(request: Request) -> Buffer:
     may_share=False,
 )
 def allocate_torch(request: Request) -> Buffer:
-    return _tensor(request)
+    """Allocate a PyTorch tensor, with the site's own allocator settings."""
+    return _allocate_tensor(request)
 
 
 @Allocator(
     "torch-expandable",
-    "The same with `expandable_segments:True`",
+    "A PyTorch tensor, with `expandable_segments:True`",
     programs="PyTorch programs with expandable segments",
     presets=FULL_ONLY,
     needs="torch",
@@ -91,15 +86,17 @@ def allocate_torch(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_torch_expandable(request: Request) -> Buffer:
-    buffer = _tensor(request, "expandable_segments:True")
-    if not any(one.get("is_expandable") for one in require("torch").cuda.memory_snapshot()):
+    """Allocate a PyTorch tensor in an expandable segment."""
+    buffer = _allocate_tensor(request, "expandable_segments:True")
+    segments = require("torch").cuda.memory_snapshot()
+    if not any(segment.get("is_expandable") for segment in segments):
         raise Unavailable("this PyTorch did not use expandable segments")
     return buffer
 
 
 @Allocator(
     "torch-async",
-    "The same with `backend:cudaMallocAsync`",
+    "A PyTorch tensor, with `backend:cudaMallocAsync`",
     programs="PyTorch programs with the cudaMallocAsync backend",
     presets=FULL_ONLY,
     needs="torch",
@@ -108,14 +105,16 @@ def allocate_torch_expandable(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_torch_async(request: Request) -> Buffer:
-    buffer = _tensor(request, "backend:cudaMallocAsync")
+    """Allocate a PyTorch tensor from the cudaMallocAsync backend."""
+    buffer = _allocate_tensor(request, "backend:cudaMallocAsync")
     if require("torch").cuda.get_allocator_backend() != "cudaMallocAsync":
         raise Unavailable("this PyTorch did not use cudaMallocAsync")
     return buffer
 
 
-def _tensor(request: Request, setting: str = "") -> Buffer:
-    """PyTorch reads its allocator's setting once. With none given, the site's holds."""
+def _allocate_tensor(request: Request, setting: str = "") -> Buffer:
+    """Allocate a tensor. A `setting` replaces the site's configuration of PyTorch's allocator."""
+    # PyTorch reads these variables only once, so they are changed before it is imported.
     if setting:
         os.environ.pop("PYTORCH_ALLOC_CONF", None)
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = setting
@@ -130,7 +129,7 @@ def _tensor(request: Request, setting: str = "") -> Buffer:
             raise
         raise Unavailable(f"this PyTorch does not know the setting: {error}") from None
     torch.cuda.synchronize()
-    return _owned_by(tensor, request.size)
+    return _wrap_array(tensor, request.size)
 
 
 @Allocator(
@@ -144,7 +143,8 @@ def _tensor(request: Request, setting: str = "") -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_jax(request: Request) -> Buffer:
-    """JAX's default allocator, growing as needed instead of taking 75% of every GPU."""
+    """Allocate an array from JAX's default allocator."""
+    # With preallocation, JAX would take 75% of every GPU instead of growing as needed.
     os.environ.pop("XLA_PYTHON_CLIENT_ALLOCATOR", None)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax = require("jax")
@@ -167,26 +167,18 @@ def allocate_jax(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_nccl(request: Request) -> Buffer:
+    """Allocate with ncclMemAlloc."""
     try:
-        nccl, address = nvidia_library("libnccl.so.2"), c_size_t()
+        nccl = load_nvidia_library("libnccl.so.2")
     except OSError as error:
         raise Unavailable(f"{error}; load the site's NCCL module") from None
     if not hasattr(nccl, "ncclMemAlloc"):
         raise Unavailable("this NCCL has no ncclMemAlloc, which came with 2.19")
+    address = c_size_t()
     status = nccl.ncclMemAlloc(byref(address), c_size_t(request.size))
     if status:
         raise Unavailable(f"ncclMemAlloc failed with error {status}; NCCL_DEBUG=WARN says why")
     return Buffer(address.value, request.size, lambda: nccl.ncclMemFree(address))
-
-
-def nvidia_library(name: str) -> ctypes.CDLL:
-    """The site's, or else that of NVIDIA's wheels. Raises OSError."""
-    wheels = find_spec("nvidia")
-    folders = (wheels and wheels.submodule_search_locations) or []
-    for path in (name, *(one for folder in folders for one in Path(folder).glob("*/lib/" + name))):
-        with suppress(OSError):
-            return ctypes.CDLL(str(path))
-    raise OSError(f"no {name} loads")
 
 
 @Allocator(
@@ -199,12 +191,14 @@ def nvidia_library(name: str) -> ctypes.CDLL:
     may_share=False,
 )
 def allocate_numba(request: Request) -> Buffer:
+    """Allocate a Numba device array."""
     numba = require("numba.cuda")
     if not numba.is_available():
         raise Unavailable("this Numba cannot use CUDA")
-    return _owned_by(numba.device_array(request.size, dtype="u1"), request.size)
+    return _wrap_array(numba.device_array(request.size, dtype="u1"), request.size)
 
 
-def _owned_by(array: Any, size: int) -> Buffer:
+def _wrap_array(array: Any, size: int) -> Buffer:
+    """Return a Buffer that keeps the array alive until the Buffer is freed."""
     owner = [array]
     return Buffer(int(array.__cuda_array_interface__["data"][0]), size, owner.clear)

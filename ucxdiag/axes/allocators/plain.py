@@ -4,14 +4,16 @@ import ctypes
 from ctypes import byref, c_size_t
 
 from ucxdiag.axes.buffer import Buffer, Request, host_buffer, round_up
-from ucxdiag.axes.cuda import call, check, result_of
+from ucxdiag.axes.cuda import call, check_status, result_of
 from ucxdiag.axes.records import FULL_ONLY, WHEN_NAMED, Allocator
 from ucxdiag.errors import Unavailable
 from ucxdiag.native import native_library
 
+#: CU_MEM_ATTACH_GLOBAL.
 _ATTACH_GLOBAL = 1
-_GRID_POINTS, _DOUBLE = 258, 8
-#: What each grid has handed out: its base, then the address of each live buffer, downwards.
+_GRID_POINTS, _SIZEOF_DOUBLE = 258, 8
+#: Each pitched allocation is a list: its base address, then its live buffers' addresses from the
+#: highest to the lowest.
 _grids: list[list[int]] = []
 
 
@@ -22,6 +24,7 @@ _grids: list[list[int]] = []
     on_gpu=False,
 )
 def allocate_host(request: Request) -> Buffer:
+    """Allocate ordinary host memory."""
     return host_buffer(request.size)
 
 
@@ -31,8 +34,9 @@ def allocate_host(request: Request) -> Buffer:
     programs="programs linked to a shared cudart that call cudaMalloc",
 )
 def allocate_runtime(request: Request) -> Buffer:
+    """Call cudaMalloc from a C library that imports it, as a linked program does."""
     _load_runtime(request)
-    return _through_import_table("alloc_runtime", "cudaMalloc", request.size)
+    return _allocate_through_import_table("alloc_runtime", "cudaMalloc", request.size)
 
 
 @Allocator(
@@ -41,14 +45,15 @@ def allocate_runtime(request: Request) -> Buffer:
     programs="programs linked to the driver that call cuMemAlloc",
 )
 def allocate_driver(request: Request) -> Buffer:
-    return _through_import_table("alloc_driver", "cuMemAlloc", request.size)
+    """Call cuMemAlloc from a C library that imports it, as a linked program does."""
+    return _allocate_through_import_table("alloc_driver", "cuMemAlloc", request.size)
 
 
-def _through_import_table(name: str, function: str, size: int) -> Buffer:
-    """Even UCX's oldest hooks can rewrite such a table."""
-    linked, address = native_library(name), c_size_t()
-    check(function, linked.ucxdiag_allocate(byref(address), c_size_t(size)))
-    return Buffer(address.value, size, lambda: linked.ucxdiag_free(address))
+def _allocate_through_import_table(name: str, function: str, size: int) -> Buffer:
+    """Allocate through a C library's import table, which even UCX's `reloc` hooks can rewrite."""
+    library, address = native_library(name), c_size_t()
+    check_status(function, library.ucxdiag_allocate(byref(address), c_size_t(size)))
+    return Buffer(address.value, size, lambda: library.ucxdiag_free(address))
 
 
 @Allocator(
@@ -58,13 +63,14 @@ def _through_import_table(name: str, function: str, size: int) -> Buffer:
     missed_by_reloc=True,
 )
 def allocate_runtime_dlsym(request: Request) -> Buffer:
+    """Call cudaMalloc through a pointer from dlsym, which bypasses every import table."""
     runtime, address = _load_runtime(request), c_size_t()
-    check("cudaMalloc", runtime.cudaMalloc(byref(address), c_size_t(request.size)))
+    check_status("cudaMalloc", runtime.cudaMalloc(byref(address), c_size_t(request.size)))
     return Buffer(address.value, request.size, lambda: runtime.cudaFree(address))
 
 
 def _load_runtime(request: Request) -> ctypes.CDLL:
-    """It adopts the context that is already current."""
+    """Load the CUDA runtime, which will use the context that is already current."""
     if request.cudart is None:
         raise Unavailable("no libcudart was found; load the site's CUDA module")
     try:
@@ -80,6 +86,7 @@ def _load_runtime(request: Request) -> ctypes.CDLL:
     missed_by_reloc=True,
 )
 def allocate_driver_dlsym(request: Request) -> Buffer:
+    """Call cuMemAlloc through a pointer from dlsym, which bypasses every import table."""
     address = result_of("cuMemAlloc_v2", request.size)
     return Buffer(address, request.size, lambda: call("cuMemFree_v2", address))
 
@@ -91,24 +98,28 @@ def allocate_driver_dlsym(request: Request) -> Buffer:
     edge=True,
 )
 def allocate_pitched(request: Request) -> Buffer:
-    """The top of a 258^3 grid of doubles. Buffers share a grid, each below the last."""
-    size = round_up(request.size, _DOUBLE)
+    """Return a buffer at the top of a pitched allocation for a 258^3 grid of doubles.
+
+    Buffers share a grid while it has room, and each lies just below the one before.
+    """
+    size = round_up(request.size, _SIZEOF_DOUBLE)
     if _grids and _grids[-1][-1] - size >= _grids[-1][0]:
         grid, top = _grids[-1], _grids[-1][-1]
     else:
         pitch, rows = c_size_t(), _GRID_POINTS**2
-        grid = [result_of("cuMemAllocPitch_v2", byref(pitch), _GRID_POINTS * _DOUBLE, rows, 4)]
-        top = grid[0] + rows * pitch.value
+        base = result_of("cuMemAllocPitch_v2", byref(pitch), _GRID_POINTS * _SIZEOF_DOUBLE, rows, 4)
+        grid, top = [base], base + rows * pitch.value
         _grids.append(grid)
-    grid.append(top - size)
+    address = top - size
+    grid.append(address)
 
     def free() -> None:
-        grid.remove(top - size)
+        grid.remove(address)
         if len(grid) == 1:
             _grids.remove(grid)
             call("cuMemFree_v2", grid[0])
 
-    return Buffer(top - size, request.size, free)
+    return Buffer(address, request.size, free)
 
 
 @Allocator(
@@ -120,6 +131,7 @@ def allocate_pitched(request: Request) -> Buffer:
     may_share=False,
 )
 def allocate_pinned(request: Request) -> Buffer:
+    """Allocate page-locked host memory."""
     address = result_of("cuMemAllocHost_v2", request.size)
     return Buffer(address, request.size, lambda: call("cuMemFreeHost", address), device=False)
 
@@ -133,5 +145,6 @@ def allocate_pinned(request: Request) -> Buffer:
     if_slow="managed-memory",
 )
 def allocate_managed(request: Request) -> Buffer:
+    """Allocate managed memory, which both the CPU and the GPU can reach."""
     address = result_of("cuMemAllocManaged", request.size, _ATTACH_GLOBAL)
     return Buffer(address, request.size, lambda: call("cuMemFree_v2", address))

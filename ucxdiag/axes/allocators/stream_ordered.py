@@ -1,4 +1,4 @@
-"""Memory from the driver's pools, which is allocated in the order of a stream or a graph."""
+"""Buffers from the driver's memory pools, which are allocated on a stream or by a graph."""
 
 from ctypes import Structure, byref, c_char, c_int, c_size_t, c_void_p
 from functools import lru_cache
@@ -8,10 +8,13 @@ from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, device_attribut
 from ucxdiag.axes.records import FULL_ONLY, Allocator
 from ucxdiag.errors import Unavailable
 
+#: Values of CUdevice_attribute.
 _HAS_POOLS, _POOL_HANDLE_TYPES = 115, 119
 
 
 class _PoolProperties(Structure):
+    """CUmemPoolProps."""
+
     _fields_ = (
         ("type", c_int),
         ("handle_types", c_int),
@@ -23,6 +26,8 @@ class _PoolProperties(Structure):
 
 
 class _AllocationNode(Structure):
+    """CUDA_MEM_ALLOC_NODE_PARAMS."""
+
     _fields_ = (
         ("pool", _PoolProperties),
         ("access", c_void_p),
@@ -39,7 +44,8 @@ class _AllocationNode(Structure):
     if_slow="async-vmm-ipc",
 )
 def allocate_async(request: Request) -> Buffer:
-    return _from_stream("cuMemAllocAsync", "", request.size)
+    """Allocate from the GPU's default pool, on the default stream."""
+    return _allocate_on_stream("cuMemAllocAsync", "", request.size)
 
 
 @Allocator(
@@ -50,8 +56,8 @@ def allocate_async(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_async_ptsz(request: Request) -> Buffer:
-    """What code built with `--default-stream per-thread` calls."""
-    return _from_stream("cuMemAllocAsync", "_ptsz", request.size)
+    """Allocate from the default pool, as code built with `--default-stream per-thread` does."""
+    return _allocate_on_stream("cuMemAllocAsync", "_ptsz", request.size)
 
 
 @Allocator(
@@ -62,31 +68,37 @@ def allocate_async_ptsz(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_pool(request: Request) -> Buffer:
-    pool = _own_pool(request.device, "")
-    return _from_stream("cuMemAllocFromPoolAsync", "", request.size, pool)
+    """Allocate from a pool that the program has created."""
+    pool = _get_pool(request.device, "")
+    return _allocate_on_stream("cuMemAllocFromPoolAsync", "", request.size, pool)
 
 
 @Allocator(
     "pool-ptsz",
-    "The same through `cuMemAllocFromPoolAsync_ptsz`",
+    "`cuMemAllocFromPoolAsync_ptsz`, from a pool with POSIX file descriptor handles",
     programs="programs built with per-thread streams that call cudaMallocFromPoolAsync",
     edge=True,
     if_slow="async-vmm-ipc",
 )
 def allocate_pool_ptsz(request: Request) -> Buffer:
-    pool = _own_pool(request.device, "_ptsz")
-    return _from_stream("cuMemAllocFromPoolAsync", "_ptsz", request.size, pool)
+    """Allocate from the program's own pool, as code with per-thread default streams does."""
+    pool = _get_pool(request.device, "_ptsz")
+    return _allocate_on_stream("cuMemAllocFromPoolAsync", "_ptsz", request.size, pool)
 
 
 @lru_cache
-def _own_pool(device: int, suffix: str) -> int:
-    """One for each entry point, so that neither is given addresses that UCX knows by the other."""
+def _get_pool(device: int, suffix: str) -> int:
+    """Return the pool for the entry point that has this suffix, creating it on first use.
+
+    With one pool for both, an entry point could return an address that UCX has already learnt
+    through the other.
+    """
     if not device_attribute(_POOL_HANDLE_TYPES, device) & POSIX_FD:
         raise Unavailable("this driver or GPU has no memory pools that can be exported")
     return result_of("cuMemPoolCreate", byref(_PoolProperties(PINNED, POSIX_FD, ON_DEVICE, device)))
 
 
-def _from_stream(function: str, suffix: str, size: int, *pool: int) -> Buffer:
+def _allocate_on_stream(function: str, suffix: str, size: int, *pool: int) -> Buffer:
     address = result_of(function + suffix, size, *pool, None)
     call("cuCtxSynchronize")
 
@@ -105,7 +117,7 @@ def _from_stream(function: str, suffix: str, size: int, *pool: int) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_graph(request: Request) -> Buffer:
-    """What a graph's allocation node leaves behind after a launch."""
+    """Launch a graph that has one allocation node, and return the memory that it allocated."""
     if not device_attribute(_HAS_POOLS, request.device):
         raise Unavailable("this driver or GPU has no memory pools, which allocation nodes need")
     node = _AllocationNode(_PoolProperties(PINNED, 0, ON_DEVICE, request.device), size=request.size)

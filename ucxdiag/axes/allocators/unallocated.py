@@ -8,11 +8,13 @@ from ctypes import Structure, c_size_t, c_ubyte, c_void_p
 from functools import lru_cache
 
 from ucxdiag.axes.buffer import Buffer, Request, round_up
-from ucxdiag.axes.cuda import CudaError, call, check, result_of
+from ucxdiag.axes.cuda import CudaError, call, check_status, result_of
 from ucxdiag.axes.records import Allocator
 from ucxdiag.errors import Unavailable
 
-#: __device__ char data[SIZE]; __global__ void locate(char **result) { *result = data; }
+#: This is the PTX of:
+#:     __device__ char data[SIZE];
+#:     __global__ void locate(char **result) { *result = data; }
 _PTX = """
 .version 3.2
 .target sm_30
@@ -27,10 +29,12 @@ _PTX = """
     ret;
 }
 """
-#: The driver's compiler is missing, too old or switched off.
+#: These errors mean that the driver's PTX compiler is missing, too old or switched off.
 _NO_JIT = (221, 222, 223)
 
-#: `serve` answers each size on a socket with a handle. The program ends with its parent.
+#: The source of the exporter, a helper process that allocates GPU memory for another to import. The
+#: caller appends a call of `serve`, which reads a size from each line on a socket. It answers
+#: "0 IPC_HANDLE_IN_HEX", or "ERROR_CODE FUNCTION". The exporter is killed when its parent ends.
 EXPORTER = """
 import contextlib, ctypes, signal, socket, sys, threading
 from ctypes import byref, c_size_t
@@ -38,34 +42,35 @@ from ctypes import byref, c_size_t
 ctypes.CDLL(None).prctl(1, c_size_t(signal.SIGKILL))  # PR_SET_PDEATHSIG
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 driver, device = ctypes.CDLL("libcuda.so.1"), int(sys.argv[1])
-lean = threading.Lock()
+first_client = threading.Lock()
 
 def serve(descriptor):
-    context, handle, lent = c_size_t(), ctypes.create_string_buffer(64), []
+    context, handle, addresses = c_size_t(), ctypes.create_string_buffer(64), []
 
     def call(name, *arguments):
         status = driver[name](*arguments)
         if status:
-            line.sendall(b"%d %s\\n" % (status, name.encode()))
+            client.sendall(b"%d %s\\n" % (status, name.encode()))
             raise ConnectionAbortedError
 
-    with socket.socket(fileno=descriptor) as line, contextlib.suppress(OSError):
+    with socket.socket(fileno=descriptor) as client, contextlib.suppress(OSError):
         call("cuInit", 0)
         call("cuDevicePrimaryCtxRetain", byref(context), device)
         call("cuCtxSetCurrent", context)
-        # It runs no kernels, and their stacks are half of what a context takes.
-        if lean.acquire(blocking=False):
-            driver.cuCtxSetLimit(0, c_size_t(0))
-        for size in line.makefile():
-            lent.append(c_size_t())
-            call("cuMemAlloc_v2", byref(lent[-1]), c_size_t(int(size)))
-            call("cuIpcGetMemHandle", handle, lent[-1])
-            line.sendall(b"0 %s\\n" % handle.raw.hex().encode())
-    for address in lent:
+        # No kernel runs here, and kernels' stacks are half of the memory that a context takes.
+        if first_client.acquire(blocking=False):
+            driver.cuCtxSetLimit(0, c_size_t(0))  # CU_LIMIT_STACK_SIZE
+        for size in client.makefile():
+            addresses.append(c_size_t())
+            call("cuMemAlloc_v2", byref(addresses[-1]), c_size_t(int(size)))
+            call("cuIpcGetMemHandle", handle, addresses[-1])
+            client.sendall(b"0 %s\\n" % handle.raw.hex().encode())
+    for address in addresses:
         driver.cuMemFree_v2(address)
 """
 #: The driver shares whole blocks of this size, so smaller buffers would share a mapping.
 _IPC_BLOCK = 2 << 20
+#: CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS.
 _LAZY_PEER_ACCESS = 1
 
 
@@ -76,7 +81,7 @@ _LAZY_PEER_ACCESS = 1
     edge=True,
 )
 def allocate_variable(request: Request) -> Buffer:
-    """A `__device__` array whose address comes from a kernel, and from no driver call."""
+    """Return a `__device__` array, whose address comes from a kernel and from no driver call."""
     try:
         module = result_of("cuModuleLoadData", (_PTX % request.size).encode())
     except (CudaError, Unavailable) as error:
@@ -93,6 +98,8 @@ def allocate_variable(request: Request) -> Buffer:
 
 
 class _IpcHandle(Structure):
+    """CUipcMemHandle."""
+
     _fields_ = (("opaque", c_ubyte * 64),)
 
 
@@ -104,8 +111,10 @@ class _IpcHandle(Structure):
     imported=True,
 )
 def allocate_ipc_import(request: Request) -> Buffer:
-    exporter, answer = request.exporter or _own_exporter(request.device), b""
-    with suppress(OSError):  # Its last answer says why.
+    """Have the exporter allocate a buffer, and import that through its CUDA IPC handle."""
+    exporter, answer = request.exporter or _start_exporter(request.device), b""
+    # If the exporter has failed, its last answer can still be read, and gives the reason.
+    with suppress(OSError):
         os.write(exporter, b"%d\n" % round_up(request.size, _IPC_BLOCK))
     with suppress(OSError):
         answer = os.read(exporter, 4096)
@@ -113,7 +122,7 @@ def allocate_ipc_import(request: Request) -> Buffer:
         raise Unavailable("the process that exports the memory has ended")
     status, text = answer.decode().split()
     try:
-        check(text, int(status))
+        check_status(text, int(status))
     except CudaError as error:
         raise Unavailable(f"a second process cannot export memory here: {error}") from None
     handle = _IpcHandle.from_buffer_copy(bytes.fromhex(text))
@@ -122,7 +131,8 @@ def allocate_ipc_import(request: Request) -> Buffer:
 
 
 @lru_cache
-def _own_exporter(device: int) -> int:
+def _start_exporter(device: int) -> int:
+    """Start an exporter on first use, and return the descriptor of a socket to it."""
     from socket import socketpair
     from subprocess import Popen
 

@@ -1,4 +1,4 @@
-"""Memory that the program maps for itself, as frameworks' growing pools do."""
+"""Buffers from the virtual memory API, with which frameworks build pools that can grow."""
 
 from ctypes import Structure, byref, c_int, c_ubyte, c_void_p
 
@@ -7,11 +7,15 @@ from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, device_attribut
 from ucxdiag.axes.records import FULL_ONLY, Allocator
 from ucxdiag.errors import Unavailable
 
+#: CU_MEM_ACCESS_FLAGS_PROT_READWRITE.
 _READ_WRITE = 3
+#: Values of CUdevice_attribute.
 _HAS_FD_HANDLES, _HAS_VMM_RDMA = 103, 110
 
 
 class _AllocationProperties(Structure):
+    """CUmemAllocationProp."""
+
     _fields_ = (
         ("type", c_int),
         ("handle_types", c_int),
@@ -31,18 +35,20 @@ class _AllocationProperties(Structure):
     if_slow="async-vmm-ipc",
 )
 def allocate_vmm(request: Request) -> Buffer:
-    return _mapped(request)
+    """Map one physical allocation into a reserved address range."""
+    return _create_and_map(request)
 
 
 @Allocator(
     "vmm-pieces",
-    "The same, as one range over many 2 MiB allocations",
+    "The same as `vmm`, as one range over many 2 MiB allocations",
     programs="programs that grow a buffer piece by piece with cuMemMap",
     presets=FULL_ONLY,
     if_slow="async-vmm-ipc",
 )
 def allocate_vmm_pieces(request: Request) -> Buffer:
-    return _mapped(request, in_pieces=True)
+    """Map many physical allocations of the smallest size side by side into one address range."""
+    return _create_and_map(request, in_pieces=True)
 
 
 @Allocator(
@@ -53,22 +59,24 @@ def allocate_vmm_pieces(request: Request) -> Buffer:
     if_slow="async-vmm-ipc",
 )
 def allocate_vmm_fd(request: Request) -> Buffer:
+    """Map one physical allocation that can be exported as a file descriptor."""
     if not device_attribute(_HAS_FD_HANDLES, request.device):
         raise Unavailable("this driver or GPU cannot export memory as a file descriptor")
-    return _mapped(request, handle_types=POSIX_FD)
+    return _create_and_map(request, handle_types=POSIX_FD)
 
 
-def _mapped(request: Request, *, handle_types: int = 0, in_pieces: bool = False) -> Buffer:
+def _create_and_map(request: Request, *, handle_types: int = 0, in_pieces: bool = False) -> Buffer:
     properties = _AllocationProperties(PINNED, handle_types, ON_DEVICE, request.device)
     properties.gpu_direct_rdma_capable = device_attribute(_HAS_VMM_RDMA, request.device)
-    granule = result_of("cuMemGetAllocationGranularity", byref(properties), 0)
-    length = round_up(request.size, granule)
-    piece = granule if in_pieces else length
+    granularity = result_of("cuMemGetAllocationGranularity", byref(properties), 0)
+    length = round_up(request.size, granularity)
+    piece = granularity if in_pieces else length
     address = result_of("cuMemAddressReserve", length, 0, 0, 0)
     handles = {}
     for start in range(address, address + length, piece):
         handles[start] = result_of("cuMemCreate", piece, byref(properties), 0)
         call("cuMemMap", start, piece, 0, handles[start], 0)
+    # The three integers are one CUmemAccessDesc.
     call("cuMemSetAccess", address, length, (c_int * 3)(ON_DEVICE, request.device, _READ_WRITE), 1)
 
     def free() -> None:

@@ -1,15 +1,15 @@
-"""mpi4py, on whichever MPI library it finds."""
+"""MPI through mpi4py, on whichever MPI library that finds."""
 
 import ctypes
 from typing import Any
 
-from ucxdiag.axes.allocators.frameworks import require
 from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.libraries import require
 from ucxdiag.axes.records import TransportRecord
 from ucxdiag.axes.transports import Transport, Window
 from ucxdiag.native import mapped_libraries, native_library
 
-#: Of the name in Open MPI's mca_base_component_t.
+#: The offset of the component's name in Open MPI's mca_base_component_t.
 _COMPONENT_NAME_OFFSET = 84
 
 
@@ -21,6 +21,8 @@ _COMPONENT_NAME_OFFSET = 84
     timed_in_c=True,
 )
 class Mpi(Transport):
+    """One rank of an MPI job of two. `api` is the module `mpi4py.MPI`."""
+
     def connect(self) -> None:
         require("mpi4py").rc(initialize=False, finalize=False)
         self.api = require("mpi4py.MPI")
@@ -39,27 +41,32 @@ class Mpi(Transport):
                 "the launcher does not suit the MPI library that mpi4py loads"
             )
 
-    def memory(self, buffer: Buffer) -> Any:
+    def as_memory(self, buffer: Buffer) -> Any:
+        """Return the buffer as an object that mpi4py accepts, without copying it."""
         return self.api.buffer.fromaddress(buffer.address, buffer.size)
 
-    def bytes_of(self, buffer: Buffer) -> list[Any]:
-        return [self.memory(buffer), self.api.BYTE]
+    def as_message(self, buffer: Buffer) -> list[Any]:
+        """Return the buffer as mpi4py's specification of a message of MPI_BYTE."""
+        return [self.as_memory(buffer), self.api.BYTE]
 
-    def complete(self, request: Any) -> None:
+    def wait(self, request: Any) -> None:
+        """Wait for an MPI request to complete."""
         self.wait_until(request.Test)
 
     def send(self, buffer: Buffer) -> None:
-        self.complete(self.world.Isend(self.bytes_of(buffer), self.peer))
+        self.wait(self.world.Isend(self.as_message(buffer), self.peer))
 
     def receive(self, buffer: Buffer) -> None:
-        self.complete(self.world.Irecv(self.bytes_of(buffer), self.peer))
+        self.wait(self.world.Irecv(self.as_message(buffer), self.peer))
 
     def ping_pong(self, buffer: Buffer, trips: int) -> None:
-        linked = ctypes.CDLL(self.api.__file__)
-        libmpi = linked if hasattr(linked, "MPI_Send") else ctypes.CDLL(None)
-        words = map(ctypes.c_size_t, (self.world.handle, self.api.BYTE.handle, buffer.address))
+        """Make the round trips in C, so that Python's own time is not measured."""
+        # mpi4py's extension either links to the MPI library or has loaded it globally.
+        extension = ctypes.CDLL(self.api.__file__)
+        libmpi = extension if hasattr(extension, "MPI_Send") else ctypes.CDLL(None)
+        arguments = map(ctypes.c_size_t, (self.world.handle, self.api.BYTE.handle, buffer.address))
         error = native_library("ping_pong").ucxdiag_ping_pong(
-            libmpi.MPI_Send, libmpi.MPI_Recv, *words, buffer.size, self.side, trips
+            libmpi.MPI_Send, libmpi.MPI_Recv, *arguments, buffer.size, self.side, trips
         )
         if error:
             raise self.api.Exception(error)
@@ -74,6 +81,7 @@ class Mpi(Transport):
         self.api.Finalize()
 
     def other_path(self) -> str:
+        """Name the PML that Open MPI selected, or describe another MPI's own path."""
         vendor = self.api.get_vendor()[0]
         for path in mapped_libraries("mpi"):
             component = getattr(ctypes.CDLL(path), "mca_pml_base_selected_component", None)
@@ -85,14 +93,17 @@ class Mpi(Transport):
 
 
 class MpiWindow(Window):
-    def __init__(self, mpi: Mpi, buffer: Buffer) -> None:
-        self._mpi, self._bytes = mpi, mpi.bytes_of(buffer)
-        self._window = mpi.api.Win.Create(mpi.memory(buffer), comm=mpi.world)
+    """An MPI window, in which each copy lies between two fences."""
 
-    def copy(self, sender: int, *, pushed: bool) -> None:
+    def __init__(self, mpi: Mpi, buffer: Buffer) -> None:
+        self._mpi, self._message = mpi, mpi.as_message(buffer)
+        self._window = mpi.api.Win.Create(mpi.as_memory(buffer), comm=mpi.world)
+
+    def copy(self, sender: int, *, use_put: bool) -> None:
         self._window.Fence()
-        if (self._mpi.side == sender) == pushed:
-            (self._window.Put if pushed else self._window.Get)(self._bytes, self._mpi.peer)
+        if self._mpi.side == (sender if use_put else 1 - sender):
+            access = self._window.Put if use_put else self._window.Get
+            access(self._message, self._mpi.peer)
         self._window.Fence()
 
     def close(self) -> None:

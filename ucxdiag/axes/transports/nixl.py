@@ -5,24 +5,28 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-from ucxdiag.axes.allocators.frameworks import nvidia_library, require
 from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.libraries import load_nvidia_library, require
 from ucxdiag.axes.records import KIB, MIB, TransportRecord
 from ucxdiag.axes.transports import Transport, Window
 from ucxdiag.errors import Unavailable
 
-#: The first only chooses among the others, and need not be installed.
+#: The package `nixl` only chooses among the others, and need not be installed.
 NIXL_PACKAGES = ("nixl", "nixl_cu13", "nixl_cu12")
+#: How long NIXL's progress thread sleeps when it has nothing to do.
 _IDLE_MICROSECONDS = 1000
 
 
 def import_nixl() -> Any:
-    """Its API module. UCX's hooks need a libcudart, which in an inference server PyTorch loads."""
+    """Import NIXL's API module, and load the CUDA runtime of the same major version.
+
+    UCX's hooks need a libcudart. In an inference server, PyTorch has loaded one.
+    """
     package = require(next(filter(find_spec, NIXL_PACKAGES), "nixl"))
     api = require(package.__name__ + "._api")
     for major in re.findall(r"^nixl_cu(\d+)", api.nixl_agent.__module__):
         with suppress(OSError):
-            nvidia_library("libcudart.so." + major)
+            load_nvidia_library("libcudart.so." + major)
     return api
 
 
@@ -33,23 +37,24 @@ def import_nixl() -> Any:
     needs=NIXL_PACKAGES[0],
     or_needs=NIXL_PACKAGES[1:],
     plain=("get", "put"),
-    # It has no rendezvous to cross, and a software route is slow. The last spans two GPU pages.
+    # NIXL has no rendezvous threshold to cross, and large messages are slow on a software route.
+    # The last size spans two GPU pages.
     sizes=(8, 4 * KIB, 64 * KIB, 2 * MIB + 24),
     own_ucx=True,
 )
 class Nixl(Transport):
-    """Host messages are notifications."""
+    """A NIXL agent. NIXL has no send or receive, so host messages travel as notifications."""
 
     def connect(self) -> None:
         api = import_nixl()
         create = api.nixlBind.nixlAgent
 
-        def create_patient(name: str, config: Any) -> Any:
+        def create_with_delay(name: str, config: Any) -> Any:
             config.pthrDelay = _IDLE_MICROSECONDS
             return create(name, config)
 
-        # Its progress thread would spin on a core of its own, and the API has no switch for that.
-        api.nixlBind.nixlAgent = create_patient
+        # NIXL's progress thread would keep a core busy, and the Python API has no option for that.
+        api.nixlBind.nixlAgent = create_with_delay
         # Timed ranks may have one core each, for which a progress thread would compete.
         config = api.nixl_agent_config(enable_prog_thread=not self._timed)
         self.agent = api.nixl_agent(f"side{self.side}", config)
@@ -66,14 +71,11 @@ class Nixl(Transport):
         buffer.write(self._next_notification())
 
     def _next_notification(self) -> bytes:
-        def arrived() -> object:
-            self.progress()
-            return self._inbox
-
-        self.wait_until(arrived)
+        self.progress_until(lambda: self._inbox)
         return self._inbox.pop(0)
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
+        """Wait until the peer gets here too, making progress meanwhile."""
         self.agent.send_notif(self.peer, b"here")
         self._next_notification()
 
@@ -89,28 +91,30 @@ class Nixl(Transport):
 
 
 class NixlWindow(Window):
+    """A buffer that is registered with NIXL, and the descriptors of the peer's buffer."""
+
     def __init__(self, nixl: Nixl, buffer: Buffer) -> None:
         self._nixl, agent = nixl, nixl.agent
         kind = "VRAM" if buffer.device else "DRAM"
         self._registered = agent.register_memory([(buffer.address, buffer.size, 0, "")], kind)
-        self._ours = self._registered.trim()
+        self._local = self._registered.trim()
         agent.add_remote_agent(nixl.line.swap(agent.get_partial_agent_metadata(self._registered)))
-        self._theirs = agent.deserialize_descs(
-            nixl.line.swap(agent.get_serialized_descs(self._ours))
+        self._remote = agent.deserialize_descs(
+            nixl.line.swap(agent.get_serialized_descs(self._local))
         )
 
-    def copy(self, sender: int, *, pushed: bool) -> None:
+    def copy(self, sender: int, *, use_put: bool) -> None:
         nixl, agent = self._nixl, self._nixl.agent
-        nixl.meet()
-        if (nixl.side == sender) == pushed:
-            name = "WRITE" if pushed else "READ"
-            transfer = agent.initialize_xfer(name, self._ours, self._theirs, nixl.peer)
+        nixl.barrier()
+        if nixl.side == (sender if use_put else 1 - sender):
+            name = "WRITE" if use_put else "READ"
+            transfer = agent.initialize_xfer(name, self._local, self._remote, nixl.peer)
             agent.transfer(transfer)
             nixl.wait_until(lambda: agent.check_xfer_state(transfer) != "PROC")
             if agent.check_xfer_state(transfer) != "DONE":
                 raise RuntimeError(f"NIXL's {name} failed")
             agent.release_xfer_handle(transfer)
-        nixl.meet()
+        nixl.barrier()
 
     def close(self) -> None:
         self._nixl.agent.deregister_memory(self._registered)

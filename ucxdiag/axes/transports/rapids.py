@@ -1,21 +1,22 @@
-"""ucx-py and its successor UCXX, through their synchronous layers."""
+"""ucx-py and its successor UCXX, through their low-level APIs, which need no asyncio."""
 
 import ctypes
 from types import SimpleNamespace
 from typing import Any
 
-from ucxdiag.axes.allocators.frameworks import require
 from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.libraries import require
 from ucxdiag.axes.records import TransportRecord
 from ucxdiag.axes.transports import Transport
 
 _TAG = 1
-#: With it on, UCX would leave shared memory out.
+#: With endpoint error handling on, UCX would not use shared memory.
 _ERROR_HANDLING = False
-_NOT_THE_WHEELS = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
+_PREFER_SITE_UCX = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
 
 
-def _exported(buffer: Buffer) -> Any:
+def _as_array(buffer: Buffer) -> Any:
+    """Return an object that shows the buffer by the buffer protocol or the CUDA array interface."""
     if not buffer.device:
         return memoryview((ctypes.c_ubyte * buffer.size).from_address(buffer.address)).cast("B")
     interface = {"shape": (buffer.size,), "typestr": "|u1", "data": (buffer.address, False)}
@@ -27,9 +28,11 @@ def _exported(buffer: Buffer) -> Any:
     "ucx-py, which UCXX succeeds",
     programs="ucx-py programs",
     needs="ucp",
-    site_ucx=_NOT_THE_WHEELS,
+    site_ucx=_PREFER_SITE_UCX,
 )
 class UcxPy(Transport):
+    """A ucx-py worker, with an endpoint to the peer."""
+
     def connect(self) -> None:
         self._api, self._array = require("ucp._libs.ucx_api"), require("ucp._libs.arr").Array
         self._context = self._api.UCXContext()
@@ -42,25 +45,21 @@ class UcxPy(Transport):
         )
 
     def send(self, buffer: Buffer) -> None:
-        self._complete(self._api.tag_send_nb, self._endpoint, buffer)
+        self._post_and_wait(self._api.tag_send_nb, self._endpoint, buffer)
 
     def receive(self, buffer: Buffer) -> None:
-        self._complete(self._api.tag_recv_nb, self._worker, buffer)
+        self._post_and_wait(self._api.tag_recv_nb, self._worker, buffer)
 
-    def _complete(self, start: Any, target: Any, buffer: Buffer) -> None:
-        endings: list[Exception | None] = []
-        array = self._array(_exported(buffer))
-        request = start(target, array, buffer.size, _TAG, lambda _, error: endings.append(error))
-        if request is None and not endings:  # A send that completes at once calls nothing back.
+    def _post_and_wait(self, start: Any, target: Any, buffer: Buffer) -> None:
+        outcomes: list[Exception | None] = []
+        array = self._array(_as_array(buffer))
+        request = start(target, array, buffer.size, _TAG, lambda _, error: outcomes.append(error))
+        # A send that completes at once returns no request and does not run the callback.
+        if request is None and not outcomes:
             return
-
-        def done() -> object:
-            self.progress()
-            return endings
-
-        self.wait_until(done)
-        if endings[0] is not None:
-            raise endings[0]
+        self.progress_until(lambda: outcomes)
+        if outcomes[0] is not None:
+            raise outcomes[0]
 
     def progress(self) -> None:
         self._worker.progress()
@@ -71,8 +70,10 @@ class UcxPy(Transport):
         self._context.close()
 
 
-@TransportRecord("ucxx", "UCXX", programs="UCXX programs", needs="ucxx", site_ucx=_NOT_THE_WHEELS)
+@TransportRecord("ucxx", "UCXX", programs="UCXX programs", needs="ucxx", site_ucx=_PREFER_SITE_UCX)
 class Ucxx(Transport):
+    """A UCXX worker, with an endpoint to the peer."""
+
     def connect(self) -> None:
         api, self._array = require("ucxx._lib.libucxx"), require("ucxx._lib.arr").Array
         self._tag = api.UCXXTag(_TAG)
@@ -81,22 +82,19 @@ class Ucxx(Transport):
         self._endpoint = self._worker.create_endpoint_from_worker_address(address, _ERROR_HANDLING)
 
     def send(self, buffer: Buffer) -> None:
-        self._complete(self._endpoint.tag_send(self._array(_exported(buffer)), self._tag))
+        self._wait(self._endpoint.tag_send(self._array(_as_array(buffer)), self._tag))
 
     def receive(self, buffer: Buffer) -> None:
-        self._complete(self._endpoint.tag_recv(self._array(_exported(buffer)), self._tag))
+        self._wait(self._endpoint.tag_recv(self._array(_as_array(buffer)), self._tag))
 
-    def _complete(self, request: Any) -> None:
-        def done() -> object:
-            self.progress()
-            return request.completed
-
-        self.wait_until(done)
+    def _wait(self, request: Any) -> None:
+        self.progress_until(lambda: request.completed)
         request.check_error()
 
     def progress(self) -> None:
         self._worker.progress()
 
     def close(self) -> None:
+        # UCXX closes an endpoint or a worker when the last reference to it goes.
         self.take_turns(lambda: delattr(self, "_endpoint"))
         del self._worker

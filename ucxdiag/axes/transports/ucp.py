@@ -1,4 +1,4 @@
-"""libucp itself, through calls that every release from 1.9 has."""
+"""libucp itself, through calls that every supported UCX release has."""
 
 import ctypes
 import os
@@ -11,17 +11,24 @@ from ucxdiag.axes.transports import Transport
 from ucxdiag.errors import Unavailable
 from ucxdiag.native import native_library
 
-#: UCX's structs start with a mask of the fields in use and grow at the end, so a long zeroed
-#: array of words serves for every version.
+#: Any of UCP's parameter structs. Each starts with a mask of the fields in use and grows at the
+#: end, so a long zeroed array of 64-bit words serves for every release.
 Words = c_uint64 * 64
+#: UCP_PARAM_FIELD_FEATURES and UCP_FEATURE_TAG.
 FEATURES_FIELD, TAG_FEATURE = 1, 1
+#: UCP_WORKER_PARAM_FIELD_THREAD_MODE, UCS_THREAD_MODE_SINGLE and UCS_THREAD_MODE_MULTI.
 _THREAD_MODE_FIELD, _SINGLE, _MULTI = 1, 0, 2
+#: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS and UCP_EP_CLOSE_MODE_FLUSH.
 _ADDRESS_FIELD, _FLUSH = 1, 1
+#: UCS_INPROGRESS and UCS_ERR_LAST.
 _IN_PROGRESS, _LAST_ERROR = 1, -100
 
 
 def load_libucp(path: str | None = None) -> ctypes.CDLL:
-    """Once a path has been loaded, the bare name finds that copy."""
+    """Load libucp from `path` if that exists, and otherwise by its name.
+
+    Once a copy has been loaded by its path, loading by name finds that same copy.
+    """
     try:
         return ctypes.CDLL(path if path and os.path.exists(path) else "libucp.so.0")
     except OSError as error:
@@ -37,6 +44,8 @@ def load_libucp(path: str | None = None) -> ctypes.CDLL:
     timed_in_c=True,
 )
 class Ucp(Transport):
+    """A UCP context and worker, with an endpoint to the peer."""
+
     def connect(self) -> None:
         self._api = load_libucp()
         self._context, self._worker, self._endpoint = c_void_p(), c_void_p(), c_void_p()
@@ -48,12 +57,12 @@ class Ucp(Transport):
         self._call("ucp_worker_create", self._context, mode, byref(self._worker))
         address, length = c_void_p(), c_size_t()
         self._call("ucp_worker_get_address", self._worker, byref(address), byref(length))
-        theirs = ctypes.create_string_buffer(
+        peer_address = ctypes.create_string_buffer(
             self.line.swap(ctypes.string_at(address, length.value))
         )
         self._api.ucp_worker_release_address(self._worker, address)
-        peer = Words(_ADDRESS_FIELD, ctypes.addressof(theirs))
-        self._call("ucp_ep_create", self._worker, peer, byref(self._endpoint))
+        parameters = Words(_ADDRESS_FIELD, ctypes.addressof(peer_address))
+        self._call("ucp_ep_create", self._worker, parameters, byref(self._endpoint))
 
     def _call(self, name: str, *arguments: Any) -> None:
         self._check(name, c_int8(getattr(self._api, name)(*arguments)).value)
@@ -63,8 +72,8 @@ class Ucp(Transport):
             self._api.ucs_status_string.restype = ctypes.c_char_p
             raise RuntimeError(f"{name}: {self._api.ucs_status_string(status).decode()}")
 
-    def _complete(self, name: str, *arguments: Any) -> None:
-        """Such a call returns a request, or else a status in its place."""
+    def _call_and_wait(self, name: str, *arguments: Any) -> None:
+        """Call a non-blocking function, which returns a request or a status, and wait for it."""
         start = getattr(self._api, name)
         start.restype = c_ssize_t
         request = start(*arguments)
@@ -73,32 +82,34 @@ class Ucp(Transport):
             return
 
         def status() -> int:
-            self.progress()
             return c_int8(self._api.ucp_request_check_status(c_void_p(request))).value
 
-        self.wait_until(lambda: status() != _IN_PROGRESS)
+        self.progress_until(lambda: status() != _IN_PROGRESS)
         self._check(name, status())
         self._api.ucp_request_free(c_void_p(request))
 
     def send(self, buffer: Buffer) -> None:
-        words = map(c_size_t, (buffer.address, buffer.size, 0))
-        self._complete("ucp_tag_send_nbx", self._endpoint, *words, Words())
+        address, size, tag = map(c_size_t, (buffer.address, buffer.size, 0))
+        self._call_and_wait("ucp_tag_send_nbx", self._endpoint, address, size, tag, Words())
 
     def receive(self, buffer: Buffer) -> None:
-        words = map(c_size_t, (buffer.address, buffer.size, 0, 0))
-        self._complete("ucp_tag_recv_nbx", self._worker, *words, Words())
+        address, size, tag, mask = map(c_size_t, (buffer.address, buffer.size, 0, 0))
+        self._call_and_wait("ucp_tag_recv_nbx", self._worker, address, size, tag, mask, Words())
 
     def ping_pong(self, buffer: Buffer, trips: int) -> None:
+        """Make the round trips in C, so that Python's own time is not measured."""
         names = ("tag_send_nbx", "tag_recv_nbx", "worker_progress", "request_check_status")
         calls = [self._api["ucp_" + name] for name in (*names, "request_free")]
-        where = self._worker, self._endpoint, c_size_t(buffer.address), c_size_t(buffer.size)
-        status = native_library("ping_pong").ucxdiag_ucp_ping_pong(*calls, *where, self.side, trips)
+        arguments = self._worker, self._endpoint, c_size_t(buffer.address), c_size_t(buffer.size)
+        status = native_library("ping_pong").ucxdiag_ucp_ping_pong(
+            *calls, *arguments, self.side, trips
+        )
         self._check("a small message", status)
 
     def progress(self) -> None:
         self._api.ucp_worker_progress(self._worker)
 
     def close(self) -> None:
-        self.take_turns(lambda: self._complete("ucp_ep_close_nb", self._endpoint, _FLUSH))
+        self.take_turns(lambda: self._call_and_wait("ucp_ep_close_nb", self._endpoint, _FLUSH))
         self._api.ucp_worker_destroy(self._worker)
         self._api.ucp_cleanup(self._context)
