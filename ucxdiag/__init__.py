@@ -12,7 +12,7 @@ __all__ = ["BufferCheck", "check_buffer", "notify_buffer"]
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, since every worker and command starts by importing this file.
+    """Import the public names on first use, since every worker and command imports this file."""
     if name in __all__:
         module = "buffer_notice" if name == "notify_buffer" else "buffer_check"
         value = globals()[name] = getattr(import_module(f"ucxdiag.worker.{module}"), name)

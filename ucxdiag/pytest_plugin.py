@@ -9,7 +9,7 @@ _FIXTURE = "ucx_after_traffic"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: "pytest.Session") -> None:
-    """Start before the first test, since one without the fixture might start CUDA."""
+    """Start MPI before the first test, since a test without the fixture might start CUDA."""
     wanted = any(_FIXTURE in getattr(item, "fixturenames", ()) for item in session.items)
     if wanted and not session.config.option.collectonly:
         _start_once()
@@ -29,11 +29,12 @@ def ucx_after_traffic() -> None:
 
 @cache
 def _start_once() -> Exception | None:
+    """Start MPI and CUDA, and return the exception that prevented it, if any."""
     from ucxdiag.worker.start_up import start_after_traffic
 
     try:
         start_after_traffic()
     except Exception as error:
-        # It concerns only the tests that use the fixture.
+        # Raising it here would also stop the tests that do not use the fixture.
         return error
     return None

@@ -20,8 +20,8 @@ from ucxdiag.files.report_file import encode_report
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Mpi, Setting, Stack, Ucx
-from ucxdiag.render.repro import repro_files, script
-from ucxdiag.render.repro.command import command_file, command_line
+from ucxdiag.render.repro import build_repro_files, build_script
+from ucxdiag.render.repro.command import build_command_line, format_command_file
 
 CRASHED = "mpi/driver-dlsym/after-traffic/send/site"
 
@@ -98,16 +98,16 @@ EVERY_KIND = [
 
 
 def test_every_cell_gets_a_short_complete_script():
-    for one in EVERY_KIND:
-        code = script(one, USUAL)
-        assert undefined_names(code) == set(), one.id
+    for kind in EVERY_KIND:
+        code = build_script(kind, USUAL)
+        assert undefined_names(code) == set(), kind.id
         assert "import ucxdiag" not in code
-        assert statements(code) < 300, one.id
+        assert statements(code) < 300, kind.id
         ast.parse(code, feature_version=(3, 8))
 
 
 def test_a_script_holds_only_its_own_cell():
-    code = script(cell("driver-dlsym"), USUAL)
+    code = build_script(cell("driver-dlsym"), USUAL)
     assert not any(word in code for word in ("cupy", "ucxx", "Bcast", "subprocess", "CUDART"))
 
 
@@ -119,19 +119,19 @@ def test_the_script_takes_the_worker_s_steps_and_sizes():
         "allocate": "buffers =",
     }
     for name, order in axes.ORDERS.items():
-        main = script(cell("vmm", order=name), USUAL).partition("def main():")[2].splitlines()
+        main = build_script(cell("vmm", order=name), USUAL).partition("def main():")[2].splitlines()
         steps = [step for line in main for step, call in calls.items() if call in line]
         assert steps == [*order.steps, "traffic"]
     for name, operation in axes.OPERATIONS.items():
-        assert f"for size in {operation.sizes}]" in script(cell("vmm", operation=name), USUAL)
+        assert f"for size in {operation.sizes}]" in build_script(cell("vmm", operation=name), USUAL)
 
 
 def test_no_f_string_holds_a_string():
     """Python 3.12 would write it out with the same quotes, which no earlier Python reads."""
-    for one in EVERY_KIND:
-        for node in ast.walk(ast.parse(script(one, USUAL))):
+    for kind in EVERY_KIND:
+        for node in ast.walk(ast.parse(build_script(kind, USUAL))):
             if isinstance(node, ast.FormattedValue):
-                assert "'" not in ast.unparse(node.value), one.id
+                assert "'" not in ast.unparse(node.value), kind.id
 
 
 @pytest.mark.parametrize(
@@ -223,12 +223,12 @@ def test_a_site_s_text_stays_text(tmp_path_factory, text):
         one.id = one.log = one.reason = "x" + words
         made = report(one, site=site)
         made.stack.cuda.runtime_path = words
-        command = command_line(one, made, {})
-        return command, repro_files(one, made, command)
+        command = build_command_line(one, made, {})
+        return command, build_repro_files(one, made, command)
 
     command, files = files_saying(text)
     folder = tmp_path_factory.mktemp("run")
-    (folder / "run.sh").write_bytes(command_file(command).encode())
+    (folder / "run.sh").write_bytes(format_command_file(command).encode())
     (folder / "repro.py").write_text("import json, os; print(json.dumps(dict(os.environ)))")
     variables = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "UCX_B": "set"}
     done = subprocess.run(["sh", folder / "run.sh"], env=variables, capture_output=True, check=True)

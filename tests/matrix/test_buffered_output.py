@@ -10,14 +10,14 @@ import pytest
 
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.messages import Start
-from ucxdiag.cluster.side import Side, Site
+from ucxdiag.cluster.supervised_worker import RankResources, SupervisedWorker
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Stack
 from ucxdiag.model.worker_protocol import CELL_MARK, WorkOrder
 from ucxdiag.process.stopping import run_loop
-from ucxdiag.render.repro.command import command_file, command_line
+from ucxdiag.render.repro.command import build_command_line, format_command_file
 
 PRINTS = "import ctypes, os; ctypes.CDLL(None).puts(b'from C'); print('from Python')"
 KILLED = "os.kill(os.getpid(), 9)"
@@ -36,16 +36,18 @@ def record_of_worker(folder, program):
     (folder / "sitecustomize.py").write_text(program)
     environment = {**os.environ, "PYTHONPATH": str(folder), "PYTHONUNBUFFERED": ""}
     order = WorkOrder(side=0, transport="ucp", order="", operation="send", tasks=[], seed="")
-    job = Start(job="0", order=order, change=Change(), timeout=60, hosts=(), handoffs=())
+    request = Start(
+        pair="0", order=order, change=Change(), timeout=60, hosts=(), handoff_sockets=()
+    )
 
     async def supervise():
         sent = asyncio.Queue()
         exporter = SharedExporter(environment)
-        site = Site(0, Host(name=""), environment, NoJanitor(folder), set(), exporter)
-        side = Side(job, site, sent.put_nowait)
-        running = asyncio.create_task(side.run())
+        resources = RankResources(0, Host(name=""), environment, NoJanitor(folder), set(), exporter)
+        worker = SupervisedWorker(request, resources, sent.put_nowait)
+        running = asyncio.create_task(worker.run())
         ended = await sent.get()
-        side.stop()
+        worker.stop()
         await running
         return ended.record
 
@@ -82,7 +84,7 @@ def test_a_reproducer_that_dies_has_printed_everything(tmp_path):
         verdict="segfault",
     )
     report = Report(status="critical", complete=True, emulated=False, stack=Stack(), cells=[cell])
-    (tmp_path / "run.sh").write_text(command_file(command_line(cell, report, {})))
+    (tmp_path / "run.sh").write_text(format_command_file(build_command_line(cell, report, {})))
     (tmp_path / "repro.py").write_text(f"{PRINTS}; {KILLED}")
     environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
     done = subprocess.run(["sh", tmp_path / "run.sh"], env=environment, capture_output=True)

@@ -1,13 +1,13 @@
 """A worker's LD_PRELOAD keeps the site's own libraries, with the guard and without."""
 
-from ucxdiag.cluster.preload import changed_environment, guard_here
+from ucxdiag.cluster.preload import apply_change, guard_here
 from ucxdiag.model.settings import Change
 from ucxdiag.native import library_path
 
 
 def test_the_guard_goes_in_front():
     change = Change({"UCX_TLS": "all"}, guard=True)
-    assert changed_environment({"LD_PRELOAD": "own.so"}, change) == {
+    assert apply_change({"LD_PRELOAD": "own.so"}, change) == {
         "LD_PRELOAD": f"{library_path('guard')}:own.so",
         "UCX_TLS": "all",
     }
@@ -17,4 +17,4 @@ def test_the_sites_guard_is_found_behind_a_link_and_taken_out(tmp_path):
     (tmp_path / "link.so").symlink_to(library_path("guard"))
     site = {"LD_PRELOAD": f"a.so {tmp_path}/link.so:b.so"}
     assert guard_here(site).in_use and not guard_here({"LD_PRELOAD": "a.so"}).in_use
-    assert changed_environment(site, Change(guard=False)) == {"LD_PRELOAD": "a.so:b.so"}
+    assert apply_change(site, Change(guard=False)) == {"LD_PRELOAD": "a.so:b.so"}

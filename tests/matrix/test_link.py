@@ -15,9 +15,9 @@ from ucxdiag.errors import UserError
 def test_only_the_jobs_token_gets_in():
     admitted = []
 
-    async def serve(line):
-        admitted.append(await line.receive())
-        line.close()
+    async def serve(connection):
+        admitted.append(await connection.receive())
+        connection.close()
 
     async def scenario():
         server, invitation = await link.listen(serve, loopback=True)
@@ -30,9 +30,9 @@ def test_only_the_jobs_token_gets_in():
         writer.write(await reader.readexactly(32))
         assert await reader.read() == b""
 
-        line = await link.connect(link.Invitation.parse(str(invitation)), same_host=True)
-        line.send(Stop("1"))
-        await line.receive()
+        connection = await link.connect(link.Invitation.parse(str(invitation)), same_host=True)
+        connection.send(Stop("1"))
+        await connection.receive()
         server.close()
 
     asyncio.run(scenario())

@@ -1,4 +1,4 @@
-"""`ucxdiag repro`"""
+"""`ucxdiag repro`: write a reproducer and a bug report for one cell of a report."""
 
 import re
 from pathlib import Path
@@ -38,21 +38,22 @@ def command(
     from ucxdiag.files.report_file import read_report
     from ucxdiag.files.writing import write_generated
     from ucxdiag.render.redact import redacted
-    from ucxdiag.render.repro import repro_files
-    from ucxdiag.render.repro.command import COMMAND_FILE, command_line
-    from ucxdiag.render.repro.lookup import all_cells, failing_words, find_cell
+    from ucxdiag.render.repro import build_repro_files
+    from ucxdiag.render.repro.command import COMMAND_FILE, build_command_line
+    from ucxdiag.render.repro.lookup import find_cell, list_all_cells, suggest_cells
     from ucxdiag.text import printable, printable_lines
 
     report = read_report(path)
     if not typed:
-        raise UserError(f"name a CELL; {failing_words(all_cells(report))}")
-    position = find_cell(all_cells(report), typed, len(report.without_mpi))
+        raise UserError(f"name a CELL; {suggest_cells(report)}")
+    position = find_cell(report, typed)
     if redact:
         report = redacted(report)
-    cell = all_cells(report)[position]
-    over_ucx = position < len(report.cells)
-    line = command_line(cell, report, launcher_for(report.stack.mpi).force_ucx if over_ucx else {})
-    files = repro_files(cell, report, line)
+    cell = list_all_cells(report)[position]
+    # Only the matrix's own cells forced MPI onto UCX.
+    force_ucx = launcher_for(report.stack.mpi).force_ucx if position < len(report.cells) else {}
+    line = build_command_line(cell, report, force_ucx)
+    files = build_repro_files(cell, report, line)
     directory = output or Path("repro-" + re.sub(r"[^\w-]+", "-", cell.id, flags=re.ASCII)[:120])
     write_generated(directory, files, force=force)
 

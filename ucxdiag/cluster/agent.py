@@ -1,7 +1,4 @@
-"""Every rank's supervisor: it does what rank 0's hub asks until the link closes.
-
-Each job that it is given is a Side: this rank's half of a pair of workers.
-"""
+"""Each rank's end of the link: it surveys its host, and runs the workers that rank 0 asks for."""
 
 import asyncio
 import os
@@ -12,22 +9,33 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from typing import TypeAlias
 
-from ucxdiag.cluster.cores import cores_of_job
+from ucxdiag.cluster.cores import find_job_cores
 from ucxdiag.cluster.exporter import SharedExporter
-from ucxdiag.cluster.launchers import HandoffSocket, Identity
+from ucxdiag.cluster.handoff import Handoff, HandoffSocket
 from ucxdiag.cluster.link import Link
-from ucxdiag.cluster.messages import Beat, ForPeer, Hello, Start, Stop, Survey, Verdict, Welcome
-from ucxdiag.cluster.side import Side, Site
-from ucxdiag.cluster.srun import slurm_task
+from ucxdiag.cluster.messages import (
+    FinalStatus,
+    ForPeer,
+    Heartbeat,
+    Hello,
+    Start,
+    Stop,
+    Survey,
+    Welcome,
+)
+from ucxdiag.cluster.srun import find_slurm_task
+from ucxdiag.cluster.supervised_worker import RankResources, SupervisedWorker
 from ucxdiag.model.finding import Status
 from ucxdiag.process.janitor import Janitor
 
-BEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 2
+#: How long a handoff is kept for a pair that this rank has not been asked to start.
 _SECONDS_EARLY = 30
 
-#: Looks at the host as a process with this environment would see it.
+#: Surveys the host as a process with the given environment would see it.
 Surveyor: TypeAlias = Callable[[dict[str, str], Welcome], Awaitable[Survey]]
-#: The user's own MCA parameters stay, but for those about launching and placing the outer job.
+#: The variables of the job that ucxdiag itself runs in, which must not reach a nested one. The
+#: user's own MCA parameters stay, except those about launching and placing ranks.
 _OUTER_JOB = re.compile(
     r"OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT)"
     r"|(OMPI|PRTE)_MCA_(orte_|ess|pmix$|plm|ras|routed|rmaps|hwloc_base_(binding|cpu)|initial_wdir"
@@ -39,82 +47,92 @@ _OUTER_JOB = re.compile(
 
 
 class Agent:
+    """Does on one rank what the hub asks."""
+
     def __init__(self, rank: int, link: Link, janitor: Janitor, surveyor: Surveyor) -> None:
         self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
-        self._sides: dict[str, Side] = {}
+        self._workers: dict[str, SupervisedWorker] = {}
+        #: The status of the whole run, once rank 0 has announced it.
         self.verdict: Status | None = None
         self._cpus = os.sched_getaffinity(0)
-        #: Stubs that have come sooner than the order to start their job.
-        self._early: dict[str, Identity] = {}
+        #: Handoffs that arrived before the request to start their pair.
+        self._early_handoffs: dict[str, Handoff] = {}
 
     async def run(self) -> None:
-        """The caller closes the link, once the janitor has finished."""
-        handoff = HandoffSocket()
-        self._link.send(Hello(self._rank, socket.gethostname(), handoff.name))
-        async with asyncio.TaskGroup() as group:
-            chores = [
-                group.create_task(self._beat()),
-                group.create_task(handoff.serve(self._deliver)),
-            ]
-            welcome = await self._link.receive()
-            if isinstance(welcome, Welcome):
-                site = await self._survey(welcome)
-                with closing(site.exporter):
-                    await self._serve(site, group)
-            for side in self._sides.values():
-                side.stop()
-            for chore in chores:
-                chore.cancel()
+        """Serve the hub until it has no more to say.
 
-    async def _survey(self, welcome: Welcome) -> Site:
-        environment = {**_without_outer_job(os.environ), **self._janitor.environment}
-        elsewhere = welcome.host != socket.gethostname()
+        The caller closes the link after the janitor has finished, since rank 0 waits for that.
+        """
+        handoff_socket = HandoffSocket()
+        self._link.send(Hello(self._rank, socket.gethostname(), handoff_socket.name))
+        async with asyncio.TaskGroup() as group:
+            background = [
+                group.create_task(self._send_heartbeats()),
+                group.create_task(handoff_socket.serve(self._deliver)),
+            ]
+            request = await self._link.receive()
+            if isinstance(request, Welcome):
+                resources = await self._send_survey(request)
+                with closing(resources.exporter):
+                    await self._serve(resources, group)
+            for worker in self._workers.values():
+                worker.stop()
+            for task in background:
+                task.cancel()
+
+    async def _send_survey(self, request: Welcome) -> RankResources:
+        """Survey the host for the hub, and return what this rank's workers will share."""
+        environment = {**_remove_outer_job(os.environ), **self._janitor.environment}
+        on_other_host = request.host != socket.gethostname()
         adopted = {
             name: value
-            for name, value in welcome.unforwarded.items()
-            if elsewhere and name not in environment
+            for name, value in request.unforwarded.items()
+            if on_other_host and name not in environment
         }
         environment.update(adopted)
-        os.sched_setaffinity(0, cores_of_job())
-        survey = await self._surveyor(environment, welcome)
-        survey.adopted, survey.slurm = adopted, slurm_task(os.environ)
+        os.sched_setaffinity(0, find_job_cores())
+        survey = await self._surveyor(environment, request)
+        survey.adopted, survey.slurm = adopted, find_slurm_task(os.environ)
         survey.cpus, survey.job_cpus = sorted(self._cpus), sorted(os.sched_getaffinity(0))
         survey.file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._link.send(survey)
         exporter = SharedExporter(environment)
-        return Site(self._rank, survey.host, environment, self._janitor, self._cpus, exporter)
+        return RankResources(
+            self._rank, survey.host, environment, self._janitor, self._cpus, exporter
+        )
 
-    async def _serve(self, site: Site, group: asyncio.TaskGroup) -> None:
+    async def _serve(self, resources: RankResources, group: asyncio.TaskGroup) -> None:
         while message := await self._link.receive():
             match message:
                 case Start():
-                    self._sides[message.job] = Side(message, site, self._link.send)
-                    group.create_task(self._sides[message.job].run())
-                    if identity := self._early.pop(message.job, None):
-                        self._deliver(identity)
-                case ForPeer() if message.job in self._sides:
-                    self._sides[message.job].from_peer(message)
-                case Verdict():
+                    worker = SupervisedWorker(message, resources, self._link.send)
+                    self._workers[message.pair] = worker
+                    group.create_task(worker.run())
+                    if handoff := self._early_handoffs.pop(message.pair, None):
+                        worker.accept_handoff(handoff)
+                case ForPeer() if message.pair in self._workers:
+                    self._workers[message.pair].accept_from_peer(message)
+                case FinalStatus():
                     self.verdict = message.status
-                case Stop() if message.job in self._sides:
-                    self._sides.pop(message.job).stop()
+                case Stop() if message.pair in self._workers:
+                    self._workers.pop(message.pair).stop()
 
-    def _deliver(self, identity: Identity) -> None:
-        if side := self._sides.get(identity.job):
-            side.hand_over(identity)
+    def _deliver(self, handoff: Handoff) -> None:
+        if worker := self._workers.get(handoff.pair):
+            worker.accept_handoff(handoff)
         else:
-            self._early[identity.job] = identity
-            asyncio.get_running_loop().call_later(_SECONDS_EARLY, self._turn_away, identity.job)
+            self._early_handoffs[handoff.pair] = handoff
+            asyncio.get_running_loop().call_later(_SECONDS_EARLY, self._drop_handoff, handoff.pair)
 
-    def _turn_away(self, job: str) -> None:
-        if identity := self._early.pop(job, None):
-            identity.release()
+    def _drop_handoff(self, pair: str) -> None:
+        if handoff := self._early_handoffs.pop(pair, None):
+            handoff.release()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            await asyncio.sleep(BEAT_SECONDS)
-            self._link.send(Beat())
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._link.send(Heartbeat())
 
 
-def _without_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
+def _remove_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not _OUTER_JOB.match(name)}

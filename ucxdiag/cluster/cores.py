@@ -8,12 +8,16 @@ from pathlib import Path
 
 from ucxdiag.process.ancestors import launcher_process
 
-#: How a user confines a job to some of the cores that its launcher has.
+#: The options and MCA parameters with which a user confines a job to some of its launcher's cores.
 _CONFINED = re.compile(rb"cpu.(set|list)|pe-list|rank.?file|\0-rf\0|-bind-to\0user", re.IGNORECASE)
 
 
-def cores_of_job() -> set[int]:
-    """Those of the launcher on this host, of which Open MPI gives each of two ranks only one."""
+def find_job_cores() -> set[int]:
+    """Return the cores that the job has on this host, which are those of its launcher.
+
+    A rank's own are too few, since Open MPI binds each of two ranks to a single core. They are all
+    that it gets if the user has confined the job, or if there is no launcher on this host.
+    """
     own = os.sched_getaffinity(0)
     if launcher := launcher_process():
         with suppress(OSError):
@@ -25,7 +29,8 @@ def cores_of_job() -> set[int]:
 
 
 @contextmanager
-def children_on(cores: Set[int]) -> Iterator[None]:
+def bind_new_children(cores: Set[int]) -> Iterator[None]:
+    """Bind this process to some cores for a while, so that the children it starts stay on them."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
     try:

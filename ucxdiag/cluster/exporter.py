@@ -1,6 +1,6 @@
-"""One process that exports GPU memory to all of a rank's crowded workers.
+"""One process that exports GPU memory by CUDA IPC to all of a rank's concurrent workers.
 
-Each would otherwise start its own, and the driver makes their contexts one at a time.
+Each worker would otherwise start its own exporter, and the driver makes contexts one at a time.
 """
 
 import socket
@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from ucxdiag.axes.allocators.unallocated import EXPORTER
 from ucxdiag.process.children import Child
 
+#: Appended to the exporter's program. It serves each socket that is sent to its standard input.
 _SERVE_MANY = """
 control = socket.socket(fileno=0)
 while descriptors := socket.recv_fds(control, 1, 1)[1]:
@@ -18,12 +19,14 @@ while descriptors := socket.recv_fds(control, 1, 1)[1]:
 
 
 class SharedExporter:
+    """The exporting process, which is started when it is first needed and again if it has died."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
         self._running: tuple[Child, socket.socket] | None = None
 
     def connect(self, device: int) -> socket.socket:
-        """A line for one worker. What is exported over it is freed when it closes."""
+        """Return a socket for one worker. What is exported over it is freed when it closes."""
         if self._running is None or self._running[0].status is not None:
             self.close()
             self._running = self._start(device)
@@ -39,6 +42,7 @@ class SharedExporter:
             return Child(command, self._environment, stdin=theirs.fileno()), control
 
     def close(self) -> None:
+        """Kill the process, if there is one."""
         if self._running:
             child, control = self._running
             self._running = None

@@ -21,14 +21,17 @@ async def gather(
     environment: Mapping[str, str],
     patience: float,
 ) -> list[tuple[Host, list[Finding]]]:
-    """On rank 0, what came within `patience` seconds, its own first. On other ranks, nothing."""
+    """Collect every rank's host and findings on rank 0, as MPI_Gather would.
+
+    Rank 0 gets those that came within `patience` seconds, its own first. The others get none.
+    """
     own = Survey(host=host, findings=findings)
     if place.rank == 0:
         surveys = await _collect(own, place, environment, patience)
         return [(survey.host, survey.findings) for survey in surveys]
     # Rank 0 reports the ranks that it has not heard from.
     with suppress(OSError, UserError):
-        await asyncio.wait_for(_deliver(own, place, environment), patience)
+        await asyncio.wait_for(_send_to_rank_0(own, place, environment), patience)
     return []
 
 
@@ -45,15 +48,15 @@ async def _collect(
             complete.set()
 
     server, invitation = await listen(serve, loopback=place.one_host)
-    inviting = asyncio.create_task(spread(str(invitation), place, environment))
+    broadcasting = asyncio.create_task(spread(str(invitation), place, environment))
     await first_of(complete, seconds=patience)
     server.close()
-    inviting.cancel()
-    await asyncio.gather(inviting, return_exceptions=True)
+    broadcasting.cancel()
+    await asyncio.gather(broadcasting, return_exceptions=True)
     return surveys
 
 
-async def _deliver(survey: Survey, place: Place, environment: Mapping[str, str]) -> None:
+async def _send_to_rank_0(survey: Survey, place: Place, environment: Mapping[str, str]) -> None:
     invitation = Invitation.parse(await spread(None, place, environment))
     link = await connect(invitation, same_host=place.one_host)
     link.send(survey)

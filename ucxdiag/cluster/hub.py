@@ -1,4 +1,4 @@
-"""Rank 0's end of the link: it starts jobs on pairs of ranks, and notices ranks that go silent."""
+"""Rank 0's end of the link: it runs pairs of workers, and notices ranks that go silent."""
 
 import asyncio
 import itertools
@@ -7,60 +7,67 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ucxdiag.cluster.agent import BEAT_SECONDS
+from ucxdiag.cluster.agent import HEARTBEAT_SECONDS
 from ucxdiag.cluster.link import Link
 from ucxdiag.cluster.messages import (
     Ended,
+    FinalStatus,
     ForPeer,
     Hello,
-    Notice,
     Start,
     Stop,
     Survey,
-    Verdict,
+    UrgentEvent,
     Welcome,
 )
 from ucxdiag.model.finding import Status
 from ucxdiag.model.settings import Change
 from ucxdiag.model.worker_protocol import Deferred, Record, WorkOrder
 
-#: Counted in beats, so that a pause of rank 0 itself loses nobody.
-_MISSED_BEATS = 10
+#: Silence is counted in heartbeats and not by the clock, so a pause of rank 0 loses no rank.
+_MOST_MISSED_HEARTBEATS = 10
 _SECONDS_TO_LEAVE = 8
 
 
 class RankLost(Exception):
-    """A rank died or stalled, so its job says nothing about any cell."""
+    """A rank died or stalled, so its pair says nothing about any cell."""
 
 
 class Hooks(NamedTuple):
-    """What the caller does while a pair runs."""
+    """The functions that the hub calls while a pair runs."""
 
-    #: Workers that are ready to be timed go on once this has returned.
+    #: Awaited when both workers are ready to be timed. They go on once it has returned.
     take_turn: Callable[[], Awaitable[None]]
-    #: Is told, by either side or both, of each cell that needs a pair of its own.
+    #: Called with each cell that needs a pair of its own, once for each side that says so.
     put_off: Callable[[str], object] = lambda cell: None
 
 
 @dataclass
 class _Member:
+    """A rank that has connected."""
+
     link: Link
     hello: Hello
-    missed_beats: int = 0
-    jobs: set[str] = field(default_factory=set)
+    missed_heartbeats: int = 0
+    pairs: set[str] = field(default_factory=set)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass
-class _Job:
+class _RunningPair:
+    """The hub's state for one pair of workers."""
+
     ranks: tuple[int, int]
-    hooks: Hooks
-    #: None stands for a rank that was lost.
+    callbacks: Hooks
+    #: Each side's record as it ends. None stands for a rank that was lost.
     endings: asyncio.Queue[Record | None] = field(default_factory=asyncio.Queue)
-    waiting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
+    #: Released once by each worker that is ready to be timed.
+    ready: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
 
 
 class Hub:
+    """Keeps track of all ranks' agents, and runs pairs of workers on them."""
+
     def __init__(self, size: int, welcome: Welcome) -> None:
         self.size = size
         self.surveys: dict[int, Survey] = {}
@@ -68,17 +75,19 @@ class Hub:
         self.lost: dict[int, str] = {}
         self._welcome = welcome
         self._members: dict[int, _Member] = {}
-        self._jobs: dict[str, _Job] = {}
-        self._numbers = itertools.count()
-        self._news = asyncio.Event()
+        self._pairs: dict[str, _RunningPair] = {}
+        self._pair_ids = itertools.count()
+        #: Set whenever a survey arrives or a rank is lost.
+        self._changed = asyncio.Event()
         self._admitting, self._closing = True, False
 
     def host_of(self, rank: int) -> str:
-        """A rank that never said hello goes by its number."""
+        """Return the name of a rank's host, or "rank N" if the rank never connected."""
         host = self._members[rank].hello.host if rank in self._members else None
         return host or f"rank {rank}"
 
     async def serve(self, link: Link) -> None:
+        """Handle one agent's messages until its link closes, and then count its rank as lost."""
         hello = await link.receive()
         if not (self._admitting and isinstance(hello, Hello) and hello.rank not in self._members):
             link.close()
@@ -86,54 +95,61 @@ class Hub:
         member = self._members[hello.rank] = _Member(link, hello)
         link.send(self._welcome)
         while message := await link.receive():
-            member.missed_beats = 0
+            member.missed_heartbeats = 0
             match message:
                 case Survey():
                     self.surveys[hello.rank] = message
-                    self._news.set()
-                case ForPeer() if job := self._jobs.get(message.job):
-                    self._members[sum(job.ranks) - hello.rank].link.send(message)
-                case Notice(event=Deferred(cell)) if job := self._jobs.get(message.job):
-                    job.hooks.put_off(cell)
-                case Notice() if job := self._jobs.get(message.job):
-                    job.waiting.release()
-                case Ended() if job := self._jobs.get(message.job):
-                    job.endings.put_nowait(message.record)
-        self._lose(hello.rank, "its supervisor died")
+                    self._changed.set()
+                case ForPeer() if pair := self._pairs.get(message.pair):
+                    peer = sum(pair.ranks) - hello.rank
+                    self._members[peer].link.send(message)
+                case UrgentEvent(event=Deferred(cell)) if pair := self._pairs.get(message.pair):
+                    pair.callbacks.put_off(cell)
+                case UrgentEvent() if pair := self._pairs.get(message.pair):
+                    pair.ready.release()
+                case Ended() if pair := self._pairs.get(message.pair):
+                    pair.endings.put_nowait(message.record)
+        self._mark_lost(hello.rank, "its supervisor died")
 
     async def surveyed(self, rank: int) -> None:
+        """Wait until a rank has sent its survey, or is lost."""
         while rank not in self.surveys and rank not in self.lost:
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
-    async def assemble(self, patience: float, absence: Callable[[], str] | None = None) -> None:
-        """Wait for every rank's survey, for as long as they keep coming."""
+    async def assemble(self, timeout: float, why_absent: Callable[[], str] | None = None) -> None:
+        """Wait for every rank's survey, until none has come for `timeout` seconds.
+
+        The ranks that are still missing then count as lost, and no more are admitted.
+        """
         with suppress(TimeoutError):
             for rank in range(self.size):
                 while rank not in self.surveys and rank not in self.lost:
-                    self._news.clear()
-                    await asyncio.wait_for(self._news.wait(), patience)
+                    self._changed.clear()
+                    await asyncio.wait_for(self._changed.wait(), timeout)
         self._admitting = False
         for rank in set(range(self.size)) - set(self.surveys):
-            self._lose(rank, absence() if absence else "it never reached rank 0")
+            self._mark_lost(rank, why_absent() if why_absent else "it never reached rank 0")
 
     async def watch(self) -> None:
+        """Count each rank that stops sending heartbeats as lost, until cancelled."""
         while True:
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             for rank, member in self._members.items():
-                member.missed_beats += 1
-                if member.missed_beats > _MISSED_BEATS:
-                    self._lose(rank, f"it was silent for {_MISSED_BEATS * BEAT_SECONDS} s")
+                member.missed_heartbeats += 1
+                if member.missed_heartbeats > _MOST_MISSED_HEARTBEATS:
+                    seconds = _MOST_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+                    self._mark_lost(rank, f"it was silent for {seconds} s")
 
-    def _lose(self, rank: int, reason: str) -> None:
+    def _mark_lost(self, rank: int, reason: str) -> None:
         if not self._closing:
             self.lost.setdefault(rank, reason)
         if member := self._members.get(rank):
             member.link.close()
             member.gone.set()
-            while member.jobs:
-                self._jobs[member.jobs.pop()].endings.put_nowait(None)
-        self._news.set()
+            while member.pairs:
+                self._pairs[member.pairs.pop()].endings.put_nowait(None)
+        self._changed.set()
 
     async def run(
         self,
@@ -141,65 +157,71 @@ class Hub:
         orders: tuple[WorkOrder, WorkOrder],
         change: Change,
         timeout: float,
-        hooks: Hooks,
+        callbacks: Hooks,
     ) -> list[Record]:
-        """Run one pair of workers. Returns both records, that of the first to end first."""
+        """Run one pair of workers, and return their records in the order in which they ended.
+
+        If one worker fails, the other is stopped. Raises RankLost if either rank is lost.
+        """
         if any(rank in self.lost for rank in ranks):
             raise RankLost
-        name, job = str(next(self._numbers)), _Job(ranks, hooks)
-        first, second = members = [self._members[rank] for rank in ranks]
-        self._jobs[name] = job
-        hosts = (first.hello.host, second.hello.host)
-        handoffs = (first.hello.handoff, second.hello.handoff)
+        pair_id, pair = str(next(self._pair_ids)), _RunningPair(ranks, callbacks)
+        members = [self._members[rank] for rank in ranks]
+        first, second = (member.hello for member in members)
+        self._pairs[pair_id] = pair
         for member, order in zip(members, orders, strict=True):
-            member.jobs.add(name)
+            member.pairs.add(pair_id)
             member.link.send(
                 Start(
-                    job=name,
+                    pair=pair_id,
                     order=order,
                     change=change,
                     timeout=timeout,
-                    hosts=hosts,
-                    handoffs=handoffs,
+                    hosts=(first.host, second.host),
+                    handoff_sockets=(first.handoff_socket, second.handoff_socket),
                 )
             )
 
-        async def wake() -> None:
+        async def wake_for_timing() -> None:
             for _ in members:
-                await job.waiting.acquire()
-            await hooks.take_turn()
+                await pair.ready.acquire()
+            await callbacks.take_turn()
             for member in members:
-                member.link.send(ForPeer(name, data=b""))
+                member.link.send(ForPeer(pair_id, data=b""))
 
-        waking = asyncio.create_task(wake())
+        waking = asyncio.create_task(wake_for_timing())
         records: list[Record] = []
         try:
             while len(records) < 2:
-                record = await job.endings.get()
+                record = await pair.endings.get()
                 if record is None:
                     raise RankLost
                 records.append(record)
                 if not record.clean:
-                    self._stop(name, members)
+                    self._stop(pair_id, members)
         finally:
             waking.cancel()
-            self._stop(name, members)
+            self._stop(pair_id, members)
             for member in members:
-                member.jobs.discard(name)
-            del self._jobs[name]
+                member.pairs.discard(pair_id)
+            del self._pairs[pair_id]
         return records
 
     @staticmethod
-    def _stop(name: str, members: list[_Member]) -> None:
+    def _stop(pair_id: str, members: list[_Member]) -> None:
         for member in members:
-            member.link.send(Stop(name))
+            member.link.send(Stop(pair_id))
 
     def announce(self, status: Status) -> None:
+        """Tell every rank the status of the whole run."""
         for member in self._members.values():
-            member.link.send(Verdict(status))
+            member.link.send(FinalStatus(status))
 
     async def dismiss(self, keep: set[int]) -> None:
-        """Wait for the other ranks to clean up: a launcher kills them once rank 0 has failed."""
+        """Tell all agents to finish, and wait for all but the ranks in `keep` to clean up.
+
+        Rank 0 must not exit sooner, since a launcher kills the other ranks once it has failed.
+        """
         self._admitting, self._closing = False, True
         for member in self._members.values():
             member.link.finish_sending()

@@ -32,7 +32,7 @@ class WrongToken(UserError):
 
 
 class Invitation(NamedTuple):
-    """All that a rank needs to reach rank 0."""
+    """The job's token, and the port and addresses at which rank 0 listens."""
 
     token: str
     port: int
@@ -43,21 +43,25 @@ class Invitation(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return the value that `str` gave this text for."""
         token, port, *addresses = text.split(",")
         return cls(token, int(port), tuple(addresses))
 
 
 class Link:
+    """A connection between an agent and the hub, which carries whole messages."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
     def send(self, message: Message) -> None:
+        """Queue a message without waiting. It is dropped if the link has closed."""
         if not self._writer.is_closing():
             body = msgspec.msgpack.encode(message)
             self._writer.write(_LENGTH.pack(len(body)) + body)
 
     async def receive(self) -> Message | None:
-        """None once the other end has gone."""
+        """Return the next message, or None once the other end has gone."""
         try:
             (length,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
             message: Message = _DECODER.decode(await self._reader.readexactly(length))
@@ -66,26 +70,32 @@ class Link:
         return message
 
     def finish_sending(self) -> None:
+        """Close this direction only, after the queued messages."""
         with suppress(OSError):
             if not self._writer.is_closing():
                 self._writer.write_eof()
 
     def close(self) -> None:
+        """Close the link at once, and drop whatever is queued."""
         self._writer.transport.abort()
 
     async def authenticate(self, token: str, role: bytes, other_role: bytes) -> bool | None:
-        """None where the other end went away without answering."""
+        """Return whether the other end knows the token; None if it left without answering.
 
-        def proof(of_role: bytes, challenge: bytes) -> bytes:
+        Each end's proof includes its role, so a proof that is sent back to its maker is wrong.
+        """
+
+        def make_proof(of_role: bytes, challenge: bytes) -> bytes:
             return hmac.digest(os.fsencode(token), of_role + challenge, "sha256")
 
         challenge, proven = secrets.token_bytes(_PROOF_BYTES), None
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 self._writer.write(challenge)
-                self._writer.write(proof(role, await self._reader.readexactly(_PROOF_BYTES)))
+                their_challenge = await self._reader.readexactly(_PROOF_BYTES)
+                self._writer.write(make_proof(role, their_challenge))
                 answer = await self._reader.readexactly(_PROOF_BYTES)
-            proven = hmac.compare_digest(answer, proof(other_role, challenge))
+            proven = hmac.compare_digest(answer, make_proof(other_role, challenge))
             set_option = self._writer.get_extra_info("socket").setsockopt
             set_option(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_PEER_MILLISECONDS)
             set_option(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -93,7 +103,8 @@ class Link:
             pass
         finally:
             if not proven:
-                self._writer.close()  # Not at once: the other end needs this proof to see why.
+                # Unlike an abort, this delivers our proof, from which the other end learns why.
+                self._writer.close()
         return proven
 
 
@@ -104,7 +115,11 @@ async def listen(
     master: Master | None = None,
     refused: Callable[[], object] = lambda: None,
 ) -> tuple[asyncio.Server, Invitation]:
-    """Serve the job's ranks, by default on a free port. Strangers are dropped."""
+    """Pass each authenticated link to `serve`. Return the server, and how ranks can reach it.
+
+    With no `master`, the port is a free one and the token is new. A peer with another token is
+    dropped, and `refused` is called.
+    """
     token, port = (master.token, master.port) if master else (secrets.token_hex(16), 0)
 
     async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -128,11 +143,11 @@ async def listen(
         cause = os.strerror(error.errno or 0)
         raise UserError(f"cannot open {which} for the other ranks: {cause}") from None
     server = await asyncio.start_server(admit, sock=listener, backlog=socket.SOMAXCONN)
-    addresses = ("127.0.0.1",) if loopback else (socket.gethostname(), *_interface_addresses())
+    addresses = ("127.0.0.1",) if loopback else (socket.gethostname(), *_list_interface_addresses())
     return server, Invitation(token, listener.getsockname()[1], addresses)
 
 
-def _interface_addresses() -> list[str]:
+def _list_interface_addresses() -> list[str]:
     addresses = []
     with socket.socket() as probe:
         for _, name in socket.if_nameindex():
@@ -143,13 +158,15 @@ def _interface_addresses() -> list[str]:
 
 
 async def connect(invitation: Invitation, *, same_host: bool) -> Link:
-    """Try rank 0's addresses side by side, since some may lead nowhere from here."""
+    """Connect to rank 0, trying its addresses concurrently since some may be unreachable.
 
+    Raises WrongToken if something answered with another token, and otherwise UserError.
+    """
     proofs: list[bool | None] = []
 
     async def attempt(index: int, address: str) -> Link | None:
         await asyncio.sleep(index * _SECONDS_BETWEEN_ADDRESSES)
-        with suppress(OSError, UnicodeError):  # The latter is for a name that no host can have.
+        with suppress(OSError, UnicodeError):  # UnicodeError means an invalid host name.
             opening = asyncio.open_connection(address, invitation.port)
             link = Link(*await asyncio.wait_for(opening, _HANDSHAKE_SECONDS))
             if proven := await link.authenticate(invitation.token, b"rank", b"hub"):
@@ -170,7 +187,8 @@ async def connect(invitation: Invitation, *, same_host: bool) -> Link:
     raise failure(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {invitation.port}")
 
 
-def same_user(connection: socket.socket) -> bool:
+def is_same_user(connection: socket.socket) -> bool:
     """Whether this user holds the other end of a Unix socket."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(credentials)[1] == os.getuid())
+    _pid, uid, _gid = _CREDENTIALS.unpack(credentials)
+    return bool(uid == os.getuid())

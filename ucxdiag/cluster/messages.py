@@ -1,4 +1,7 @@
-"""What rank 0's hub and each rank's agent say to each other over the link."""
+"""The messages between rank 0's hub and each rank's agent.
+
+`pair` is the id that the hub gives to one run of a pair of workers.
+"""
 
 from typing import TypeAlias
 
@@ -11,17 +14,20 @@ from ucxdiag.model.worker_protocol import Deferred, Ready, Record, WorkOrder
 
 
 class Hello(Struct, tag=True):
+    """An agent's first message, which says who it is."""
+
     rank: int
     host: str
-    #: The name of the socket at which this rank takes over from a launcher's stub.
-    handoff: str
+    #: The name of the socket at which placeholders hand their MPI ranks to this rank.
+    handoff_socket: str
 
 
 class Welcome(Struct, tag=True):
-    """Asks for a survey."""
+    """The hub's first message, which asks the agent to survey its host."""
 
-    #: Rank 0's host, and its UCX_* variables where the launcher does not forward them.
+    #: The name of rank 0's host.
     host: str
+    #: Rank 0's UCX_* variables, if the launcher does not forward them to other hosts.
     unforwarded: dict[str, str]
     #: The settings that the run will try, to learn which of them this UCX has.
     wanted: list[str]
@@ -30,14 +36,18 @@ class Welcome(Struct, tag=True):
 
 
 class SlurmTask(Struct):
+    """How srun started a rank."""
+
     node: str
     #: srun's MPI plug-in; None for `--mpi=none`.
     plugin: str | None
 
 
 class GuardHere(Struct, frozen=True):
+    """Whether the guard can be preloaded on one host."""
+
     path: str | None = None
-    #: Why it cannot be preloaded on this host.
+    #: Why it cannot, where there is no path.
     problem: str | None = None
     #: Whether the site's own LD_PRELOAD has it.
     in_use: bool = False
@@ -47,7 +57,7 @@ class Survey(Struct, tag=True, kw_only=True):
     """What one rank found on its host."""
 
     host: Host
-    #: The cores that it is bound to, and those that the job has on its host.
+    #: The cores that the rank is bound to, and those that the job has on its host.
     cpus: list[int] = []
     job_cpus: list[int] = []
     #: How many files its supervisor may have open.
@@ -55,61 +65,76 @@ class Survey(Struct, tag=True, kw_only=True):
     slurm: SlurmTask | None = None
     #: True where no MPI loads, and there is no sign that one should.
     no_mpi: bool = False
-    #: Those of the wanted settings that its UCX does not have.
+    #: The settings that the hub asked about and that this host's UCX does not have.
     lacking: list[str] = []
-    #: Those of them, and of the site's own, that belong to a module which is not loaded there.
+    #: The settings, asked about or the site's own, whose UCX module is not loaded on this host.
     absent_modules: list[str] = []
     findings: list[Finding] = []
     guard: GuardHere = GuardHere()
-    #: Those of rank 0's variables that this rank had to be given.
+    #: The variables that this rank took from rank 0, since the launcher had not forwarded them.
     adopted: dict[str, str] = {}
 
 
 class Start(Struct, tag=True, kw_only=True):
-    job: str
+    """Asks an agent to run its side of a pair."""
+
+    pair: str
     order: WorkOrder
     change: Change
-    #: Seconds for each cell.
+    #: The seconds that each cell may take.
     timeout: float
-    #: Both sides' host names and hand-off sockets.
+    #: Both sides' host names and handoff sockets.
     hosts: tuple[str, str]
-    handoffs: tuple[str, str]
+    handoff_sockets: tuple[str, str]
 
 
 class ForPeer(Struct, tag=True):
-    """Relayed to a job's other side: bytes for its worker, or a daemon to start there."""
+    """Relayed to a pair's other side: bytes for its worker, or a daemon to start there."""
 
-    job: str
+    pair: str
     data: bytes | None = None
     daemon: str | None = None
 
 
-class Notice(Struct, tag=True):
-    """What cannot wait for the end of a job. Ready is answered with an empty ForPeer."""
+class UrgentEvent(Struct, tag=True):
+    """An event that cannot wait for the worker's end. Ready is answered with an empty ForPeer."""
 
-    job: str
+    pair: str
     event: Ready | Deferred
 
 
 class Ended(Struct, tag=True):
-    job: str
+    """Tells the hub that a worker has ended, and what it did."""
+
+    pair: str
     record: Record
 
 
 class Stop(Struct, tag=True):
-    job: str
+    """Asks an agent to kill its side of a pair, if it still runs, and to clean up."""
+
+    pair: str
 
 
-class Verdict(Struct, tag=True):
-    """For ranks whose exit status no launcher replaces with rank 0's."""
+class FinalStatus(Struct, tag=True):
+    """The run's status, for ranks that have no launcher to report rank 0's exit status for them."""
 
     status: Status
 
 
-class Beat(Struct, tag=True):
-    pass
+class Heartbeat(Struct, tag=True):
+    """Tells the hub that an agent is still alive."""
 
 
 Message: TypeAlias = (
-    Hello | Welcome | Survey | Start | ForPeer | Notice | Ended | Stop | Verdict | Beat
+    Hello
+    | Welcome
+    | Survey
+    | Start
+    | ForPeer
+    | UrgentEvent
+    | Ended
+    | Stop
+    | FinalStatus
+    | Heartbeat
 )

@@ -1,4 +1,4 @@
-"""The guard on one host: whether it can be preloaded, and a worker's environment with it."""
+"""Putting the guard into a worker's LD_PRELOAD, or taking it out."""
 
 import os
 import re
@@ -7,39 +7,40 @@ from collections.abc import Mapping
 from ucxdiag.cluster.messages import GuardHere
 from ucxdiag.errors import Unavailable, UserError
 from ucxdiag.model.settings import Change, apply_variables
-from ucxdiag.native import preloading
+from ucxdiag.native import join_ld_preload, preloading, split_ld_preload
 
-_FILE = "libguard.abi3.so"
-_SAID = re.compile(r"ucxdiag guard: *(.{1,300})")
+_GUARD_FILE = "libguard.abi3.so"
+_GUARD_MESSAGE = re.compile(r"ucxdiag guard: *(.{1,300})")
 
 
 def guard_here(environment: Mapping[str, str]) -> GuardHere:
-    in_use = any(map(_is_guard, _preloads(environment)))
+    """Return whether the guard can be preloaded on this host, and whether it already is."""
+    in_use = any(map(_is_guard, split_ld_preload(environment.get("LD_PRELOAD"))))
     try:
-        return GuardHere(path=preloading("guard", None), in_use=in_use)
+        return GuardHere(path=preloading("guard"), in_use=in_use)
     except (Unavailable, UserError) as error:
         return GuardHere(problem=str(error), in_use=in_use)
 
 
-def changed_environment(environment: Mapping[str, str], change: Change) -> dict[str, str]:
-    """A copy of an environment with a cell's settings, the guard among them."""
+def apply_change(environment: Mapping[str, str], change: Change) -> dict[str, str]:
+    """Return a copy of an environment with a change's variables, and the guard on or off."""
     changed = apply_variables(environment, change.variables)
     if change.guard:
         changed["LD_PRELOAD"] = preloading("guard", changed.get("LD_PRELOAD"))
     elif change.guard is False:
-        changed["LD_PRELOAD"] = ":".join(one for one in _preloads(changed) if not _is_guard(one))
+        paths = split_ld_preload(changed.get("LD_PRELOAD"))
+        changed["LD_PRELOAD"] = join_ld_preload(path for path in paths if not _is_guard(path))
     return changed
 
 
-def guard_said(output: str) -> str:
-    """It is silent unless it cannot work as usual."""
-    found = _SAID.search(output)
-    return found[1].strip() if found else ""
+def quote_guard_message(output: str) -> str:
+    """Return the guard's first message in a worker's output, for the report to quote, or "".
 
-
-def _preloads(environment: Mapping[str, str]) -> list[str]:
-    return re.findall("[^ :]+", environment.get("LD_PRELOAD", ""))
+    The guard prints nothing unless it cannot work as usual.
+    """
+    message = _GUARD_MESSAGE.search(output)
+    return message[1].strip() if message else ""
 
 
 def _is_guard(path: str) -> bool:
-    return os.path.basename(os.path.realpath(path)) == _FILE
+    return os.path.basename(os.path.realpath(path)) == _GUARD_FILE

@@ -1,4 +1,4 @@
-"""Where a launcher says that this process stands in its job, and where its output goes."""
+"""This process's rank according to its launcher, and whether its output reaches a terminal."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ucxdiag.errors import UserError
 from ucxdiag.process.ancestors import FRONT_ENDS, launcher_process
 
-#: Innermost launcher first: mpiexec inside a Slurm job leaves Slurm's variables in place.
+#: Each launcher's names for the rank, the job's size and the number of ranks on this host. The
+#: innermost comes first, since mpiexec inside a Slurm job leaves Slurm's variables in place.
 _VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
@@ -19,23 +20,27 @@ _TERMINALS = ("/dev/pts/", "/dev/tty")
 
 
 class Master(NamedTuple):
-    """Where rank 0 listens, for ranks that were all told beforehand."""
+    """Where rank 0 listens, in a job whose ranks are all given MASTER_ADDR and MASTER_PORT."""
 
     address: str
     port: int
     token: str
-    #: Seconds for which each waits for the others.
+    #: The seconds for which each rank waits for the others.
     patience: int
 
 
 class Place(NamedTuple):
+    """A process's rank, and what its launcher says of the job. The default is no launcher."""
+
     rank: int = 0
     size: int = 1
+    #: Whether all ranks are known to be on this host.
     one_host: bool = True
     master: Master | None = None
 
 
 def place_in_job(environment: Mapping[str, str]) -> Place:
+    """Return the rank that mpiexec or srun gave to the process with this environment."""
     for rank, size, local_size in _VARIABLES:
         # The shell of `srun --pty` is told of tasks that will never run this command.
         interactive = "SLURM_PTY_PORT" in environment and rank == "SLURM_PROCID"
@@ -52,7 +57,11 @@ def place_in_job(environment: Mapping[str, str]) -> Place:
 
 
 def reaches_terminal(descriptor: int) -> bool:
-    """A rank's own streams say nothing: Open MPI always gives it a terminal, and Hydra never."""
+    """Whether what this process writes to a standard stream ends up on a terminal.
+
+    Under mpiexec, it is the launcher's stream that tells: Open MPI always gives a rank a terminal,
+    and Hydra never does.
+    """
     if os.environ.get("TERM", "dumb") == "dumb":
         return False
     if launcher := launcher_process(FRONT_ENDS):

@@ -1,4 +1,4 @@
-"""Getting rank 0's invitation to the other ranks, without loading MPI into a supervisor."""
+"""Telling the other ranks how to reach rank 0, without loading MPI into a supervisor."""
 
 import asyncio
 import hashlib
@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ucxdiag.cluster.link import same_user
+from ucxdiag.cluster.link import is_same_user
 from ucxdiag.cluster.ranks import Place
 from ucxdiag.errors import UserError
 from ucxdiag.process.children import CHANNEL, PYTHON, Child
 
 #: How long the slowest rank may take to start.
 PATIENCE_SECONDS = 60
-_KEY = "ucxdiag"
+_PMI_KEY = "ucxdiag"
 _SECONDS_TO_BROADCAST, _SECONDS_TO_FINALISE = 25, 2
+#: These keep the broadcast off the GPU and off the parts of the stack that may be broken.
 _WITHOUT_UCX = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,tcp",
@@ -27,7 +28,7 @@ _WITHOUT_UCX = {
     "UCX_TLS": "tcp,self",
     "CUDA_VISIBLE_DEVICES": "",
 }
-_BROADCAST = """
+_BROADCAST_PROGRAM = """
 import os, sys
 from ucxdiag.inventory.probes.libmpi import import_mpi
 MPI = import_mpi()
@@ -37,24 +38,27 @@ if MPI.COMM_WORLD.size == size:
 """
 
 
-async def spread(invitation: str | None, place: Place, environment: Mapping[str, str]) -> str:
-    """Rank 0 passes the text and the others None; all get the text.
+async def spread(message: str | None, place: Place, environment: Mapping[str, str]) -> str:
+    """Broadcast a line of text from rank 0, and return it. The other ranks pass None.
 
-    On rank 0 it may go on until it is cancelled, which the caller does once all have joined.
+    It uses the first of these that the job has: the launcher's PMI service, a Unix socket for ranks
+    on one host, MPI in a child process, and a file in the home directory. On rank 0 it may go on
+    until it is cancelled, which the caller does once all ranks have connected.
     """
-    if place.master and invitation:  # The others have been told already.
-        return invitation
+    if place.master and message:  # The other ranks have MASTER_ADDR and MASTER_PORT.
+        return message
     if "PMI_FD" in environment:
-        return await _by_pmi(invitation, int(environment["PMI_FD"]))
-    job = _job_name(environment)
+        return await _share_by_pmi(message, int(environment["PMI_FD"]))
+    job = _make_job_name(environment)
     if place.one_host:
-        return await _by_local_socket(invitation, job)
-    if "PMIX_RANK" in environment and (text := await _by_mpi_broadcast(invitation, place.size)):
+        return await _share_by_local_socket(message, job)
+    if "PMIX_RANK" in environment and (text := await _share_by_mpi(message, place.size)):
         return text
-    return await _by_home_file(invitation, job)
+    return await _share_by_home_file(message, job)
 
 
-def _job_name(environment: Mapping[str, str]) -> str:
+def _make_job_name(environment: Mapping[str, str]) -> str:
+    """Return a name that all ranks of this job arrive at, and no other job's."""
     if "OMPI_COMM_WORLD_RANK" in environment:
         names = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports")
     else:
@@ -63,7 +67,7 @@ def _job_name(environment: Mapping[str, str]) -> str:
     return "ucxdiag-" + hashlib.sha256(identity.encode()).hexdigest()[:24]
 
 
-async def _by_pmi(invitation: str | None, descriptor: int) -> str:
+async def _share_by_pmi(message: str | None, descriptor: int) -> str:
     try:
         reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
 
@@ -74,10 +78,10 @@ async def _by_pmi(invitation: str | None, descriptor: int) -> str:
 
         await ask("init pmi_version=1 pmi_subversion=1")
         store = (await ask("get_my_kvsname"))["kvsname"]
-        if invitation:
-            await ask(f"put kvsname={store} key={_KEY} value={invitation}")
+        if message:
+            await ask(f"put kvsname={store} key={_PMI_KEY} value={message}")
         await ask("barrier_in")
-        value = (await ask(f"get kvsname={store} key={_KEY}"))["value"]
+        value = (await ask(f"get kvsname={store} key={_PMI_KEY}"))["value"]
         await ask("finalize")
     except (OSError, EOFError, KeyError) as error:
         raise UserError(f"the launcher's PMI service does not answer ({error!r})") from None
@@ -85,27 +89,27 @@ async def _by_pmi(invitation: str | None, descriptor: int) -> str:
     return value
 
 
-async def _by_local_socket(invitation: str | None, job: str) -> str:
+async def _share_by_local_socket(message: str | None, job: str) -> str:
     address = f"\0{job}"
-    if invitation:
-        await _serve_locally(invitation, address)
+    if message:
+        await _serve_locally(message, address)
     while True:
         try:
             reader, writer = await asyncio.open_unix_connection(address)
         except OSError:
             await asyncio.sleep(0.02)
             continue
-        text = await reader.read(4096) if same_user(writer.get_extra_info("socket")) else b""
+        text = await reader.read(4096) if is_same_user(writer.get_extra_info("socket")) else b""
         writer.close()
         if not text:
             raise UserError(f"another user holds the socket @{job}")
         return text.decode()
 
 
-async def _serve_locally(invitation: str, address: str) -> None:
+async def _serve_locally(message: str, address: str) -> None:
     def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if same_user(writer.get_extra_info("socket")):
-            writer.write(invitation.encode())
+        if is_same_user(writer.get_extra_info("socket")):
+            writer.write(message.encode())
         writer.close()
 
     try:
@@ -115,29 +119,29 @@ async def _serve_locally(invitation: str, address: str) -> None:
     await server.serve_forever()
 
 
-async def _by_mpi_broadcast(invitation: str | None, size: int) -> str | None:
-    """None where MPI does not start, or does not see the whole job."""
+async def _share_by_mpi(message: str | None, size: int) -> str | None:
+    """Return nothing if MPI does not start, or does not see the whole job."""
     answer = bytearray()
     child = Child(
-        [*PYTHON, "-c", _BROADCAST, str(size), CHANNEL],
+        [*PYTHON, "-c", _BROADCAST_PROGRAM, str(size), CHANNEL],
         {**os.environ, **_WITHOUT_UCX},
         on_message=answer.extend,
         attached=True,
     )
-    child.channel.send((invitation or "?").encode())
+    child.channel.send((message or "?").encode())
     try:
         status = await child.wait(_SECONDS_TO_BROADCAST + size / 50)
     finally:
-        # It must finalise MPI, or the launcher takes this rank for failed.
+        # The child must finalise MPI, or the launcher takes this rank for failed.
         child.join(_SECONDS_TO_FINALISE)
         child.kill()
     return None if status is None else answer.decode()
 
 
-async def _by_home_file(invitation: str | None, job: str) -> str:
+async def _share_by_home_file(message: str | None, job: str) -> str:
     path = Path.home() / f".{job}"
-    if invitation:
-        await _publish(invitation, path)
+    if message:
+        await _publish(message, path)
     while True:
         with suppress(OSError):
             # Listing the directory makes NFS forget that the file was missing.
@@ -148,11 +152,12 @@ async def _by_home_file(invitation: str | None, job: str) -> str:
         await asyncio.sleep(0.2)
 
 
-async def _publish(invitation: str, path: Path) -> None:
+async def _publish(message: str, path: Path) -> None:
+    """Write the file, and keep it until cancelled."""
     try:
         path.unlink(missing_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(f"{invitation}\n")
+            file.write(f"{message}\n")
         await asyncio.Future()
     except OSError as error:
         raise UserError(

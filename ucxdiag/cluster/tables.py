@@ -5,51 +5,60 @@ import re
 from ucxdiag.model.worker_protocol import CELL_MARK, Row, Table
 from ucxdiag.process.children import Consumer
 
-_LINE = re.compile(rb"\[[\d.]+\] \[[^]]*\] +([+|].*[+|]) *")
-_RANGE = re.compile(r"(?:\w+\.\.)?(?:inf|(\d+)([KMGTPE]?))")
+#: A table's line, after UCX's time stamp and the host and pid.
+_TABLE_LINE = re.compile(rb"\[[\d.]+\] \[[^]]*\] +([+|].*[+|]) *")
+#: A row's message sizes, such as "0..8184" or "8K..inf". The groups are the upper end.
+_SIZE_RANGE = re.compile(r"(?:\w+\.\.)?(?:inf|(\d+)([KMGTPE]?))")
+_UNITS = {unit: 1024**power for power, unit in enumerate(["", *"KMGTPE"])}
 _LONGEST_LINE, _MOST_TABLES = 4096, 500
 
 
 class TableFilter:
-    """Passes all other output on. The worker marks where each cell's transfers begin."""
+    """Appends the tables in a worker's output to `tables`, and passes the rest to `on_output`.
 
-    def __init__(self, tables: list[Table], rest: Consumer) -> None:
-        self._tables, self._rest = tables, rest
+    Each table belongs to the cell whose mark the worker printed last. That order holds only
+    because the worker's output is unbuffered.
+    """
+
+    def __init__(self, tables: list[Table], on_output: Consumer) -> None:
+        self._tables, self._on_output = tables, on_output
         self._cell: str | None = None
         self._pending = b""
-        #: What the table that is being printed has said before its rows.
+        #: The heading of the table that is being printed, until its first row comes.
         self._heading: list[str] = []
         self._rows: list[Row] = []
 
     def add(self, chunk: bytes) -> None:
+        """Take the next piece of output, which may end in the middle of a line."""
         *lines, self._pending = (self._pending + chunk).split(b"\n")
         for line in lines:
             if CELL_MARK in line:
                 before, _, cell = line.partition(CELL_MARK)
                 self._cell = cell.decode(errors="replace")
-                self._rest(before)
-            elif table := _LINE.fullmatch(line):
-                self._read([one.strip() for one in table[1].decode(errors="replace").split("|")])
+                self._on_output(before)
+            elif table := _TABLE_LINE.fullmatch(line):
+                columns = table[1].decode(errors="replace").split("|")[1:-1]
+                self._read_table_line([column.strip() for column in columns])
             else:
-                self._rest(line + b"\n")
+                self._on_output(line + b"\n")
         if len(self._pending) > _LONGEST_LINE:
             self.finish()
 
     def finish(self) -> None:
-        self._rest(self._pending)
+        """Pass on a last line that has no newline."""
+        self._on_output(self._pending)
         self._pending = b""
 
-    def _read(self, columns: list[str]) -> None:
-        fields = columns[1:-1]
+    def _read_table_line(self, fields: list[str]) -> None:
         # A site that varies UCX_PROTO_INFO may get a column of counts in front.
-        if len(fields) >= 3 and (sizes := _RANGE.fullmatch(fields[-3])):
+        if len(fields) >= 3 and (sizes := _SIZE_RANGE.fullmatch(fields[-3])):
             if self._heading and len(self._tables) < _MOST_TABLES:
                 self._rows = []
                 self._tables.append(Table(self._cell, " | ".join(self._heading), self._rows))
             self._heading = []
-            most = int(sizes[1]) << 10 * " KMGTPE".index(sizes[2] or " ") if sizes[1] else None
+            max_size = int(sizes[1]) * _UNITS[sizes[2]] if sizes[1] else None
             if not self._rows or self._rows[-1].most is not None:
-                self._rows.append(Row(most, *fields[-2:]))
+                self._rows.append(Row(max_size, *fields[-2:]))
         elif fields and "Description" not in fields:
-            # From 1.21 the endpoint has a line of its own, and a table may have no rows.
+            # Newer releases give the endpoint a line of its own, and may print empty tables.
             self._heading = fields if "cfg" in fields[0] else [*self._heading[:1], *fields]

@@ -10,21 +10,25 @@ from ucxdiag.cluster.rendezvous import PATIENCE_SECONDS
 from ucxdiag.errors import UserError
 from ucxdiag.text import shown
 
-_TOKEN, _PATIENCE = "UCXDIAG_TOKEN", "UCXDIAG_JOIN_SECONDS"
+_TOKEN, _JOIN_SECONDS = "UCXDIAG_TOKEN", "UCXDIAG_JOIN_SECONDS"
 _LOOPBACK = ("localhost", "127.0.0.1")
 _SECONDS_BETWEEN_TRIES = 0.5
 
 
 def place_in_run(environment: Mapping[str, str]) -> Place:
-    """An MPI launcher's ranks inherit a pod's RANK, and torchrun's inherit srun's variables."""
-    launched = place_in_job(environment)
+    """Return this process's rank, by torchrun's variables or else by those of mpiexec or srun.
+
+    Both kinds may be set, and the innermost launcher counts: mpiexec's ranks inherit a pod's RANK,
+    and torchrun's inherit srun's variables.
+    """
+    from_launcher = place_in_job(environment)
     by_mpi = any(name in environment for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK"))
-    outer = launched.size > 1 and (by_mpi or _TOKEN not in environment)
-    if outer and "TORCHELASTIC_RUN_ID" not in environment:
-        return launched
+    launcher_counts = from_launcher.size > 1 and (by_mpi or _TOKEN not in environment)
+    if launcher_counts and "TORCHELASTIC_RUN_ID" not in environment:
+        return from_launcher
     if not ("WORLD_SIZE" in environment and (_TOKEN in environment or "RANK" in environment)):
-        return launched
-    size = _number(environment, "WORLD_SIZE", 1, 1 << 20)
+        return from_launcher
+    size = _read_number(environment, "WORLD_SIZE", 1, 1 << 20)
     if size == 1:
         return Place()
     if missing := [name for name in (_TOKEN, "MASTER_ADDR") if not environment.get(name)]:
@@ -33,18 +37,20 @@ def place_in_run(environment: Mapping[str, str]) -> Place:
             f"the same {_TOKEN}, MASTER_ADDR and MASTER_PORT; to test this host alone, unset "
             "WORLD_SIZE"
         )
-    # torchrun keeps MASTER_PORT for its own store.
-    taken = environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-    port = _number(environment, "MASTER_PORT", 1, 65535 - taken) + taken
+    # torchrun keeps MASTER_PORT for its own store, so the next port is used.
+    offset = 1 if environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else 0
+    port = _read_number(environment, "MASTER_PORT", 1, 65535 - offset) + offset
     one_host = environment.get("LOCAL_WORLD_SIZE") == str(size)
     one_host |= environment["MASTER_ADDR"] in _LOOPBACK
     address = "127.0.0.1" if one_host else environment["MASTER_ADDR"]
-    seconds = _number({_PATIENCE: str(PATIENCE_SECONDS), **environment}, _PATIENCE, 1, 86400)
+    seconds = PATIENCE_SECONDS
+    if _JOIN_SECONDS in environment:
+        seconds = _read_number(environment, _JOIN_SECONDS, 1, 86400)
     master = Master(address, port, environment[_TOKEN], seconds)
-    return Place(_number(environment, "RANK", 0, size - 1), size, one_host, master)
+    return Place(_read_number(environment, "RANK", 0, size - 1), size, one_host, master)
 
 
-def _number(environment: Mapping[str, str], name: str, least: int, most: int) -> int:
+def _read_number(environment: Mapping[str, str], name: str, least: int, most: int) -> int:
     with suppress(KeyError, ValueError):
         if least <= (number := int(environment[name])) <= most:
             return number
@@ -53,7 +59,7 @@ def _number(environment: Mapping[str, str], name: str, least: int, most: int) ->
 
 
 async def join_master(master: Master) -> Link:
-    """Rank 0 may start later, and its name may not resolve until then."""
+    """Connect to rank 0, and keep trying: it may start later, and have no DNS name until then."""
     where = f"{master.address}, TCP port {master.port}"
     invitation = Invitation(master.token, master.port, (master.address,))
     with suppress(TimeoutError):
@@ -70,11 +76,11 @@ async def join_master(master: Master) -> Link:
                     await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
     raise UserError(
         f"rank 0 did not answer at {where} within {master.patience} s. Check MASTER_ADDR and the "
-        f"network policy, or raise {_PATIENCE}"
+        f"network policy, or raise {_JOIN_SECONDS}"
     )
 
 
 def absence(master: Master, *, wrong_token: bool) -> str:
-    """Why rank 0 counts a rank as lost that never came."""
-    words = f"it did not join on TCP port {master.port} within {master.patience} s ({_PATIENCE})"
-    return f"{words}, and a peer came with another {_TOKEN}" if wrong_token else words
+    """Return the reason to report for a rank that never connected to rank 0."""
+    why = f"it did not join on TCP port {master.port} within {master.patience} s ({_JOIN_SECONDS})"
+    return f"{why}, and a peer came with another {_TOKEN}" if wrong_token else why

@@ -1,7 +1,7 @@
-"""What a supervisor and its worker say to each other, and the record that is kept of it.
+"""The messages between a supervisor and its worker, and the record that is kept of them.
 
-Each line is one JSON document. The first to the worker is a WorkOrder; later ones are the peer's
-Share messages. native/crash.c writes Signal and Frame by hand.
+Each line is one JSON document. The first to the worker is a WorkOrder; later ones are
+PeerData. The worker sends Events. native/crash.c writes Signal and Frame by hand.
 """
 
 from typing import Literal, TypeAlias
@@ -13,12 +13,15 @@ from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.model.cell import Bandwidth, Verdict
 
 StageName: TypeAlias = Literal["start", "context", "init", "allocate", "transfer", "teardown"]
+#: The variable that makes UCX print its protocol tables.
 ROUTE_SETTING = "UCX_PROTO_INFO"
-#: On standard output, among UCX's tables: the cell whose transfers begin here.
+#: The worker prints this and a cell's id among UCX's tables, where that cell's transfers begin.
 CELL_MARK = b"UCXDIAG_CELL "
 
 
 class Task(Struct):
+    """One cell of a work order, and the allocator that this side uses for it."""
+
     cell: str
     allocator: str
 
@@ -31,9 +34,12 @@ class Step(Struct):
 
 
 class WorkOrder(Struct, kw_only=True):
+    """What one worker is to do: some cells that share a transport, an order and an operation."""
+
     #: 0 or 1: which of the pair this worker is.
     side: int
     transport: str
+    #: The start-up order.
     order: str
     operation: str
     tasks: list[Task]
@@ -41,6 +47,7 @@ class WorkOrder(Struct, kw_only=True):
     seed: str
     #: Which of the visible GPUs to use, modulo their number.
     device: int = 0
+    #: The path of the CUDA runtime that the survey found.
     cudart: str | None = None
     #: The libucp under test. Messages carried by another one prove nothing.
     libucp: str | None = None
@@ -48,28 +55,32 @@ class WorkOrder(Struct, kw_only=True):
     require_ucx: bool = True
     #: Whether other pairs may be starting on the same GPU.
     crowded: bool = False
-    #: Whether to run the operation's `timing` instead.
+    #: Whether to run the operation's `timing` in place of its usual code.
     timed: bool = False
     #: Whether UCX is to print its protocols.
     ask_route: bool = False
     #: The worker's descriptor for its rank's shared exporter, if it is to use that.
     exporter: int | None = None
-    #: Where srun is to start the pair, instead of mpiexec.
+    #: The Slurm step to start the pair in. With None, mpiexec starts it.
     step: Step | None = None
 
     @property
     def measures(self) -> str | None:
+        """What the run measures, "bandwidth" or "latency"; None if it is not timed."""
         return OPERATIONS[self.operation].measures or ("bandwidth" if self.timed else None)
 
 
 class Stage(Struct, tag=True):
+    """What the worker is about to do. A crash or a hang is put down to the last one sent."""
+
     name: StageName
     cell: str | None = None
+    #: The size of the next message, during the transfers.
     size: int | None = None
 
 
 class Connected(Struct, tag=True, kw_only=True):
-    """A host message has made the round trip."""
+    """A host message has made the round trip, and this is what carried it."""
 
     #: "UCX", or what carried it instead.
     path: str
@@ -97,7 +108,7 @@ class Allocation(Struct, tag=True):
 
 
 class Traffic(Struct, tag=True):
-    """What decides which of UCX's tables a cell used."""
+    """The facts about a cell's messages that decide which of UCX's protocol tables it used."""
 
     cell: str
     #: The most bytes of its buffers that this side gave UCX at once.
@@ -109,7 +120,9 @@ class Traffic(Struct, tag=True):
 
 
 class Row(Struct, array_like=True):
-    #: The largest message that it is for; None for no limit.
+    """One row of a protocol table: the protocol and lanes for a range of message sizes."""
+
+    #: The upper end of the range; None for no limit.
     most: int | None
     protocol: str
     lanes: str
@@ -125,6 +138,8 @@ class Table(Struct, array_like=True):
 
 
 class Outcome(Struct, tag=True):
+    """One side's own verdict on a cell."""
+
     #: None for every cell of the order.
     cell: str | None
     verdict: Verdict
@@ -140,21 +155,25 @@ class Deferred(Struct, tag=True):
 
 
 class Ready(Struct, tag=True):
-    """The worker is about to be timed, and sleeps until it gets an empty Share."""
+    """The worker is about to be timed, and sleeps until it gets an empty PeerData."""
 
 
-class Share(Struct, tag=True):
-    """For the peer, by way of the supervisors."""
+class PeerData(Struct, tag=True):
+    """Bytes for the other worker of the pair, which the supervisors relay."""
 
     data: bytes
 
 
 class Signal(Struct, tag=True):
+    """A fatal signal, with the faulting address if it has one."""
+
     number: int
     address: int | None
 
 
 class Frame(Struct, tag=True):
+    """One frame of the backtrace that follows a Signal, innermost first."""
+
     text: str
 
 
@@ -167,13 +186,15 @@ Event: TypeAlias = (
     | Outcome
     | Deferred
     | Ready
-    | Share
+    | PeerData
     | Signal
     | Frame
 )
 
 
 class Record(Struct, kw_only=True):
+    """All that a supervisor learnt about one worker: its events, its output and its end."""
+
     rank: int
     stage: Stage
     connected: Connected | None = None
@@ -189,36 +210,41 @@ class Record(Struct, kw_only=True):
     timed_out: bool = False
     #: Whether the supervisor ended it because of its peer.
     stopped: bool = False
-    #: Why the worker could not be started.
+    #: Why the worker could not be started, or could not go on.
     problem: str | None = None
     #: Whether that was the supervisor's own lack of processes, descriptors or space.
     starved: bool = False
+    #: The message that the guard printed, if any.
     guard_said: str = ""
+    #: The output of the worker and its launcher. It is kept only after a failure.
     log: str = ""
 
     @property
     def clean(self) -> bool:
+        """Whether the worker got as far as its teardown, and exited with status 0."""
         return self.exit_code == 0 and self.stage.name == "teardown"
 
     @property
     def faulted_in_device_buffer(self) -> bool | None:
+        """Whether the crash's address is in a cell's GPU buffer; None if there is no address."""
         if self.signal is None or self.signal.address is None:
             return None
         # A vectorised copy may begin at the aligned address just before the buffer.
         return any(
-            one.actual != "host"
-            and one.address & ~63 <= self.signal.address < one.address + one.size
-            for one in self.allocations
+            buffer.actual != "host"
+            and buffer.address & ~63 <= self.signal.address < buffer.address + buffer.size
+            for buffer in self.allocations
         )
 
-    def note(self, event: Event) -> None:
+    def add_event(self, event: Event) -> None:
+        """Update the record with one of the worker's events."""
         match event:
             case Stage():
                 self.stage = event
             case Connected():
                 self.connected = event
             case Allocation():
-                self.allocations = [one for one in self.allocations if one.address != event.address]
+                self.allocations = [old for old in self.allocations if old.address != event.address]
                 self.allocations.append(event)
             case Traffic():
                 self.traffic.append(event)

@@ -13,9 +13,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import BinaryIO, TypeAlias
 
+#: A function that is given a child's output as it arrives.
 Consumer: TypeAlias = Callable[[bytes], object]
 
-#: In a command, stands for the number of the child's end of its channel.
+#: In a command, this word is replaced by the descriptor of the child's end of its socket.
 CHANNEL = "\0channel"
 #: The start of a command that runs our own code. -P keeps the working directory off sys.path.
 #: -u turns off the buffers of C's stdio as well as Python's. UCX flushes nothing but its errors,
@@ -28,11 +29,12 @@ _running: dict[int, "Child"] = {}
 
 
 class Child:
-    """Starts at once, or raises OSError.
+    """A child process. Creating it starts the process, or raises OSError.
 
-    `on_output` gets both output streams, and `on_message` what it writes to its CHANNEL. It leads
-    a session of its own, and signals go to that whole group. An `attached` child stays in this
-    process's group instead, and dies with this process. With `own_streams` it has this one's.
+    `on_output` gets both of its output streams, and `on_message` what it writes to its CHANNEL.
+    The child leads a new session, and signals go to its whole process group. An `attached` child
+    stays in this process's group instead, and dies with this process. With `own_streams`, the
+    child inherits this process's standard streams.
     """
 
     def __init__(
@@ -53,16 +55,16 @@ class Child:
         self.ended = asyncio.Event()
         self.output, self.channel = Stream(), Stream()
         self._attached, self._own_streams, self._killed = attached, own_streams, False
-        with ExitStack() as their_ends, ExitStack() as on_failure:
+        with ExitStack() as childs_ends, ExitStack() as on_failure:
             on_failure.callback(self._close)
             output = subprocess.DEVNULL
             if on_output:
                 ours, output = os.pipe()
-                their_ends.callback(os.close, output)
+                childs_ends.callback(os.close, output)
                 self.output.open(ours, on_output)
             if on_message:
                 ours, theirs = (end.detach() for end in socket.socketpair())
-                their_ends.callback(os.close, theirs)
+                childs_ends.callback(os.close, theirs)
                 self.channel.open(ours, on_message)
                 command = [str(theirs) if word == CHANNEL else word for word in command]
                 descriptors = [theirs, *descriptors]
@@ -83,20 +85,21 @@ class Child:
 
     @property
     def status(self) -> int | None:
-        """Negative for a signal; None while it runs."""
+        """The exit status, which is negative for a signal; None while the child runs."""
         return self._process.returncode
 
     async def wait(self, seconds: float | None = None) -> int | None:
+        """Wait for the child to end, and return its status; None if the time ran out."""
         await first_of(self.ended, seconds=seconds)
         return self.status
 
     def join(self, seconds: float | None = None) -> None:
-        """Wait, and hold up the loop: for clean-up that no cancellation may cut short."""
+        """Wait for the child and block the loop, so that no cancellation cuts a clean-up short."""
         with suppress(subprocess.TimeoutExpired):
-            _note_end(self.pid, self._process.wait(seconds))
+            _record_exit(self.pid, self._process.wait(seconds))
 
     async def stop(self, grace: float) -> None:
-        """SIGTERM, then SIGKILL once nothing holds its output open or the grace is over."""
+        """Send SIGTERM, then SIGKILL once the output has closed or `grace` seconds have passed."""
         try:
             if self.status is None:
                 self._signal(signal.SIGTERM)
@@ -106,7 +109,10 @@ class Child:
             self.kill()
 
     def kill(self) -> None:
-        """Also takes the last of what it wrote, so it is due even for a child that has ended."""
+        """Send SIGKILL, read the last of the child's output, and close its streams.
+
+        Call it even for a child that has ended.
+        """
         if not self._killed:
             self._killed = True
             self._signal(signal.SIGKILL)
@@ -131,17 +137,18 @@ def _die_with(parent: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """Have `reap` take the orphans of killed launchers too: a container may have no init."""
+    """Become the parent of killed launchers' orphans, as a container may have no init for them."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def reap() -> None:
+    """Collect the status of every child that has ended."""
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            _note_end(ended[0], os.waitstatus_to_exitcode(ended[1]))
+            _record_exit(ended[0], os.waitstatus_to_exitcode(ended[1]))
 
 
-def _note_end(pid: int, status: int) -> None:
+def _record_exit(pid: int, status: int) -> None:
     if child := _running.pop(pid, None):
         child._process.returncode = status
         child.ended.set()
@@ -157,17 +164,20 @@ class Stream:
         self._descriptor = -1
 
     def open(self, descriptor: int, consume: Consumer) -> None:
+        """Take the descriptor over, and pass all that arrives on it to `consume`."""
         self._descriptor, self._consume = descriptor, consume
         os.set_blocking(descriptor, False)
         self._loop.add_reader(descriptor, self._read)
 
     def send(self, data: bytes) -> None:
+        """Write a short message to the child, without blocking."""
         with suppress(OSError):  # The child has died, which its status will show.
             os.write(self._descriptor, data)
 
     def close(self) -> None:
-        """Take what is waiting first. A surviving grandchild could write on for ever."""
+        """Read what is waiting, and close the descriptor."""
         if self._descriptor >= 0:
+            # The reads are limited, since a surviving grandchild could write on for ever.
             for _ in range(16):
                 if not self._read():
                     break
@@ -177,6 +187,7 @@ class Stream:
         self.ended.set()
 
     def _read(self) -> bool:
+        """Read once, and return whether there was any data."""
         try:
             chunk = os.read(self._descriptor, 1 << 18)
         except BlockingIOError:
@@ -192,9 +203,10 @@ class Stream:
 
 
 class Output:
-    """Keeps the start, where the first error is, and the end, where the crash is.
+    """A child's output, cut to a limited size.
 
-    With a `file`, the start goes there as it comes, and the rest at `finish`.
+    It keeps `head` bytes of the start, where the first error is, and `tail` bytes of the end, where
+    the crash is. With a `file`, the start is written there as it comes, and the rest by `finish`.
     """
 
     def __init__(
@@ -212,6 +224,7 @@ class Output:
         self._length = 0
 
     def add(self, chunk: bytes) -> None:
+        """Take the next piece of output."""
         room = max(0, self._head_limit - self._length)
         self._file.write(chunk[:room])
         self.tail += chunk[room:]
@@ -219,17 +232,20 @@ class Output:
         self._length += len(chunk)
 
     def finish(self) -> None:
-        self._file.write(self._rest())
+        """Write the end of the output to the file."""
+        self._file.write(self._format_tail())
 
     def __str__(self) -> str:
-        return (self._memory.getvalue() + self._rest()).decode(errors="replace")
+        return (self._memory.getvalue() + self._format_tail()).decode(errors="replace")
 
-    def _rest(self) -> bytes:
+    def _format_tail(self) -> bytes:
         missing = self._length - self._head_limit - len(self.tail)
-        return (f"\n{self._gap.format(missing)}\n".encode() if missing > 0 else b"") + self.tail
+        gap = f"\n{self._gap.format(missing)}\n" if missing > 0 else ""
+        return gap.encode() + self.tail
 
 
 def by_line(consume: Consumer) -> Consumer:
+    """Return a consumer that passes each complete line to `consume`, without its newline."""
     pending = b""
 
     def feed(chunk: bytes) -> None:
@@ -242,7 +258,7 @@ def by_line(consume: Consumer) -> Consumer:
 
 
 async def first_of(*events: asyncio.Event, seconds: float | None = None) -> bool:
-    """Whether one of the events came in time."""
+    """Wait until any of the events is set, and return whether that happened in time."""
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:
         await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)

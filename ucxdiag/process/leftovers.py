@@ -1,7 +1,7 @@
 """Removes what a run leaves on a host: processes, shared memory and its scratch directory.
 
-A name, an owner and an age do not show whose a segment is, and /proc does not show the jobs of
-other containers. So a segment is removed only if one of the run's processes was seen to hold it.
+A name, an owner and an age do not show which job made a segment, and /proc does not show other
+containers' jobs. So a segment is removed only if one of the run's processes was seen to hold it.
 
 The janitor runs this file as a program of its own, so it imports the standard library only.
 """
@@ -19,17 +19,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 #: What MPI, UCX and CUDA name the segments that they leak when they are killed.
-SEGMENT = re.compile(r"(mpich|sm_segment|vader_segment|osc_|open_mpi|ucx_shm|cuda\.shm).*")
+SEGMENT_NAME = re.compile(r"(mpich|sm_segment|vader_segment|osc_|open_mpi|ucx_shm|cuda\.shm).*")
 #: The variable that a run's processes have. Its value is the run's token.
-MARKER = "UCXDIAG_RUN"
-#: In a scratch directory, leads to the one that other hosts write to.
+RUN_VARIABLE = "UCXDIAG_RUN"
+#: A symbolic link in the scratch directory, to the folder that other hosts write to.
 SHARED_LINK = "shared"
 _SHM = "/dev/shm"
 _IPC_RMID = 0
-#: Far less than MPI takes to start, so a segment is seen before the program can crash.
-_SECONDS_BETWEEN_LOOKS = 0.02
-#: For the processes of the run's other ranks, which end at about the same time.
-_SECONDS_TO_LET_GO = 2
+#: This is far less than MPI takes to start, so a segment is seen before the program can crash.
+_POLL_SECONDS = 0.02
+#: A segment may still be held by the run's other ranks, which end at about the same time.
+_SECONDS_TO_WAIT_FOR_USERS = 2
 
 
 def _read(path: str) -> bytes:
@@ -41,6 +41,7 @@ def _read(path: str) -> bytes:
 
 
 def marked(name: str, value: str) -> list[int]:
+    """Return the pids of the processes whose environment has this variable with this value."""
     # The /proc of another PID namespace has numbers that mean other processes here.
     if not _read("/proc/self/stat").startswith(b"%d " % os.getpid()):
         return []
@@ -67,37 +68,38 @@ def kill_marked(name: str, value: str) -> None:
         time.sleep(0.01)
 
 
-def _names_in_shm() -> set[str]:
+def _list_shm() -> set[str]:
     try:
         return set(os.listdir(_SHM))
     except OSError:
         return set()
 
 
-def _identity(status: os.stat_result) -> str:
-    """As a process's maps have it. Unlike a name, it does not pass to a later file."""
+def _make_file_id(status: os.stat_result) -> str:
+    """Return the device and inode as /proc/PID/maps has them. A later file could reuse a name."""
     return f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x} {status.st_ino}"
 
 
-def _files_of(pid: int) -> Iterator[str]:
-    # Descriptors first: a segment that is being created is open before it is mapped.
+def _list_held_files(pid: int) -> Iterator[str]:
+    """Yield the ids of the segments that a process has open, and of the files that it maps."""
+    # Descriptors come first: a segment that is being created is open before it is mapped.
     with suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             link = f"/proc/{pid}/fd/{descriptor}"
             with suppress(OSError):
-                # Asking after any other file could hang on a network file system.
-                if SEGMENT.fullmatch(os.path.basename(os.readlink(link))):
-                    yield _identity(os.stat(link))
+                # A stat of any other file could hang on a network file system.
+                if SEGMENT_NAME.fullmatch(os.path.basename(os.readlink(link))):
+                    yield _make_file_id(os.stat(link))
     for line in _read(f"/proc/{pid}/maps").splitlines():
         yield b" ".join(line.split()[3:5]).decode()
 
 
-def _unlink_if_unused(name: str, identity: str) -> bool:
-    """False while a process has the file open or mapped, in whatever namespace."""
+def _unlink_if_unused(name: str, file_id: str) -> bool:
+    """Remove a segment. Return False if a process, in any namespace, has it open or mapped."""
     try:
         descriptor = os.open(f"{_SHM}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            if _identity(os.fstat(descriptor)) == identity:
+            if _make_file_id(os.fstat(descriptor)) == file_id:
                 # The kernel grants a write lease to a file's only user. Should another come,
                 # it sends a signal, and the default one would be fatal.
                 fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
@@ -111,31 +113,38 @@ def _unlink_if_unused(name: str, identity: str) -> bool:
 
 
 class Leftovers:
-    """Those of one run. Its segments are listed in its scratch directory, for whoever cleans up."""
+    """What one run has on this host.
+
+    Its segments are also listed in a file in its scratch directory, so that another process can
+    clean up if the janitor is killed.
+    """
 
     def __init__(self, scratch: str, token: str, since: int) -> None:
         self._scratch, self._token, self._since = scratch, token, since
-        self._list = f"{scratch}/segments"
-        lines = os.fsdecode(_read(self._list)).splitlines()
-        self._segments = {name: identity for identity, _, name in (x.partition("/") for x in lines)}
+        self._list_path = f"{scratch}/segments"
+        #: The file id of each of the run's segments, by name.
+        self._segments: dict[str, str] = {}
+        for line in os.fsdecode(_read(self._list_path)).splitlines():
+            file_id, _, name = line.partition("/")
+            self._segments[name] = file_id
         #: The process that was seen to hold each segment.
         self._holders: dict[str, int] = {}
 
     def claim(self, names: Iterable[str]) -> None:
         """Note which of these files in /dev/shm the run's processes hold at this moment."""
         unclaimed = {}
-        for name in filter(SEGMENT.fullmatch, names):
+        for name in filter(SEGMENT_NAME.fullmatch, names):
             with suppress(OSError):
                 status = os.lstat(f"{_SHM}/{name}")
                 recent = status.st_uid == os.getuid() and status.st_ctime >= self._since
-                if recent and self._segments.get(name) != _identity(status):
-                    unclaimed[_identity(status)] = name
-        for pid in marked(MARKER, self._token) if unclaimed else []:
-            for identity in unclaimed.keys() & _files_of(pid):
-                name = unclaimed.pop(identity)
-                self._segments[name], self._holders[name] = identity, pid
-                with suppress(OSError), open(self._list, "ab") as file:
-                    file.write(os.fsencode(f"{identity}/{name}\n"))
+                if recent and self._segments.get(name) != _make_file_id(status):
+                    unclaimed[_make_file_id(status)] = name
+        for pid in marked(RUN_VARIABLE, self._token) if unclaimed else []:
+            for file_id in unclaimed.keys() & _list_held_files(pid):
+                name = unclaimed.pop(file_id)
+                self._segments[name], self._holders[name] = file_id, pid
+                with suppress(OSError), open(self._list_path, "ab") as file:
+                    file.write(os.fsencode(f"{file_id}/{name}\n"))
 
     def sweep(self) -> None:
         """Remove what ended processes have left, or a long run's crashes would fill /dev/shm."""
@@ -144,9 +153,11 @@ class Leftovers:
                 del self._segments[name], self._holders[name]
 
     def remove(self) -> None:
-        self.claim(_names_in_shm())
-        kill_marked(MARKER, self._token)
-        left, deadline = list(self._segments.items()), time.monotonic() + _SECONDS_TO_LET_GO
+        """Kill the run's processes, and remove its segments and its directories."""
+        self.claim(_list_shm())
+        kill_marked(RUN_VARIABLE, self._token)
+        left = list(self._segments.items())
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_USERS
         while left := [segment for segment in left if not _unlink_if_unused(*segment)]:
             if time.monotonic() > deadline:
                 break
@@ -158,9 +169,10 @@ class Leftovers:
 
 
 def _remove_sysv_segments(creator: int, started: int) -> None:
-    """UCX marks its segments for removal at once, but a worker can die in between.
+    """Remove the private System V segments that a worker created and nobody has attached.
 
-    Call it as soon as the worker has ended, before another process can have had its number.
+    UCX marks each for removal as soon as it has made it, but a worker can die in between. Call
+    this as soon as the worker has ended, before another process can have had its pid.
     """
     for line in _read("/proc/sysvipc/shm").splitlines()[1:]:
         fields = line.split()
@@ -169,22 +181,26 @@ def _remove_sysv_segments(creator: int, started: int) -> None:
             ctypes.CDLL(None).shmctl(identifier, _IPC_RMID, None)
 
 
-def _watch(lifeline: int, leftovers: Leftovers) -> None:
-    """Until the owner ends. It writes a line for each worker: its pid and when it started."""
+def _watch(pipe: int, leftovers: Leftovers) -> None:
+    """Track the run's segments until the pipe closes, and then remove everything.
+
+    The owner writes a line to the pipe for each worker: its pid, and when it started.
+    """
     workers: dict[int, int] = {}
     pending = b""
-    previous = earlier = set[str]()
+    last_listing: set[str] = set()
+    listing_before_last: set[str] = set()
     while True:
         # A /dev/shm that is full of old files takes longer to list.
-        if select.select([lifeline], [], [], _SECONDS_BETWEEN_LOOKS + len(previous) / 1e5)[0]:
-            if not (chunk := os.read(lifeline, 1 << 16)):
+        if select.select([pipe], [], [], _POLL_SECONDS + len(last_listing) / 1e5)[0]:
+            if not (chunk := os.read(pipe, 1 << 16)):
                 break
             *lines, pending = (pending + chunk).split(b"\n")
             workers.update((int(pid), int(started)) for pid, started in map(bytes.split, lines))
-        names = _names_in_shm()
-        # Each file gets two looks, since its name appears just before its maker holds it.
-        leftovers.claim(names - earlier)
-        previous, earlier = names, previous
+        names = _list_shm()
+        # Each file is checked twice, since its name appears just before its maker holds it.
+        leftovers.claim(names - listing_before_last)
+        last_listing, listing_before_last = names, last_listing
         leftovers.sweep()
         for pid in list(filter(_has_ended, workers)):
             _remove_sysv_segments(pid, workers.pop(pid))

@@ -10,11 +10,14 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SECONDS_BETWEEN_LOOKS = 0.3
+_POLL_SECONDS = 0.3
 
 
 def run_loop(work: Awaitable[_T]) -> _T:
-    """Like asyncio.run, which prints a traceback if a signal comes while it closes its loop."""
+    """Run `work` on a new event loop, and return its result.
+
+    asyncio.run by itself prints a traceback if a signal comes while it closes its loop.
+    """
 
     async def main() -> _T:
         try:
@@ -27,7 +30,10 @@ def run_loop(work: Awaitable[_T]) -> _T:
 
 @contextmanager
 def default_signals() -> Iterator[None]:
-    """For a call that may block: the loop's handlers would not run until it had returned."""
+    """Let SIGINT, SIGTERM and SIGHUP kill the process during a call that may block.
+
+    The event loop's handlers would not run until the call had returned.
+    """
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     for number, handler in handlers.items():
         signal.signal(number, signal.SIG_DFL if callable(handler) else handler)
@@ -41,10 +47,11 @@ def default_signals() -> Iterator[None]:
 async def until_stopped(
     work: Awaitable[object], *, launched: bool = False, interactive: bool = False
 ) -> str | None:
-    """Returns what stopped the work, if anything did.
+    """Run `work` until it ends or a signal cancels it. Return what stopped it, if anything did.
 
-    Launchers repeat their signals, so later ones let the clean-up finish. An `interactive` command
-    has them from its user: there they cut it short, and any signal that came ignored stays so.
+    With `launched`, the end of the launcher stops it too. Launchers repeat their signals, so those
+    after the first are ignored, and the clean-up finishes. An `interactive` command gets signals
+    from its user: a second one cuts the clean-up short, and one that was ignored stays ignored.
     """
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
     causes: list[str] = []
@@ -56,14 +63,14 @@ async def until_stopped(
 
     async def watch_launcher() -> None:
         """A launcher that is killed may leave its ranks running, with nobody to read them."""
-        parent, errors = os.getppid(), select.poll()
-        errors.register(2, 0)
-        while os.getppid() == parent and not errors.poll(0):
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        parent, stderr_closed = os.getppid(), select.poll()
+        stderr_closed.register(2, 0)  # With no events asked for, only an error or a hang-up counts.
+        while os.getppid() == parent and not stderr_closed.poll(0):
+            await asyncio.sleep(_POLL_SECONDS)
         stop("the end of its launcher")
 
     for number in _SIGNALS:
-        may_be_ignored = interactive or number == signal.SIGHUP  # As nohup asks.
+        may_be_ignored = interactive or number == signal.SIGHUP  # nohup ignores SIGHUP.
         if not (may_be_ignored and signal.getsignal(number) == signal.SIG_IGN):
             loop.add_signal_handler(number, stop, number.name)
     watcher = asyncio.create_task(watch_launcher() if launched else asyncio.sleep(0))

@@ -6,12 +6,14 @@ from typing import Any
 from ucxdiag.axes import cuda
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.errors import Unavailable
-from ucxdiag.worker.extent import extent_of
-from ucxdiag.worker.loaded import UNREADABLE, Loaded, loaded_now
+from ucxdiag.worker.extent import find_extent
+from ucxdiag.worker.loaded import BAD_LIBRARY_ERRORS, LoadedLibraries, get_loaded_libraries
 
 
 @dataclass(frozen=True)
 class BufferCheck:
+    """The answer of `check_buffer`. It is true only if the driver and UCX are known to agree."""
+
     address: int
     size: int
     #: What the CUDA driver says: "host", "cuda" or "cuda-managed". None if it cannot be asked.
@@ -24,7 +26,7 @@ class BufferCheck:
     explanation: str
 
     def __bool__(self) -> bool:
-        """False also where nothing could be compared, so that no assert passes unchecked."""
+        """Return False also where nothing could be compared, so that no assert passes unchecked."""
         return self.agree is True
 
     def __str__(self) -> str:
@@ -50,16 +52,17 @@ def check_buffer(obj: Any, size: int | None = None) -> BufferCheck:
     Raises:
         TypeError, ValueError: The arguments describe no buffer.
     """
-    address, length = extent_of(obj, size)
-    loaded = loaded_now()
+    address, length = find_extent(obj, size)
+    loaded = get_loaded_libraries()
     actual, driver_note = ask_driver(loaded, address)
     detected, ucx_note = _ask_ucx(loaded, address, length, actual)
     agree = (actual == "host") == (detected == "host") if actual and detected else None
     return BufferCheck(address, length, actual, detected, agree, f"{driver_note}{ucx_note}")
 
 
-def ask_driver(loaded: Loaded, address: int) -> tuple[MemoryType | None, str]:
-    if not loaded.driver:
+def ask_driver(loaded: LoadedLibraries, address: int) -> tuple[MemoryType | None, str]:
+    """Return the address's real memory type, if it can be known, and a note for the explanation."""
+    if not loaded.has_driver:
         return "host", "No CUDA driver is loaded, so nothing here is GPU memory. "
     try:
         return cuda.memory_type(address), ""
@@ -70,26 +73,27 @@ def ask_driver(loaded: Loaded, address: int) -> tuple[MemoryType | None, str]:
 
 
 def _ask_ucx(
-    loaded: Loaded, address: int, size: int, actual: MemoryType | None
+    loaded: LoadedLibraries, address: int, size: int, actual: MemoryType | None
 ) -> tuple[MemoryType | None, str]:
-    if not loaded.copies:
+    """Return what UCX takes the buffer for, if that can be known, and the explanation."""
+    if not loaded.libucp_paths:
         return None, "No UCX is loaded in this process."
-    if len(loaded.copies) > 1:
-        return None, f"Several copies of UCX are loaded: {', '.join(loaded.copies)}."
-    if not loaded.started:
+    if len(loaded.libucp_paths) > 1:
+        return None, f"Several copies of UCX are loaded: {', '.join(loaded.libucp_paths)}."
+    if not loaded.ucx_started:
         return None, "UCX has not started, or has no transport modules. Ask again after MPI_Init."
     try:
-        return _conclusion(loaded, address, size, actual)
-    except UNREADABLE as error:
-        return None, f"{loaded.copies[0]} cannot be asked: {error}."
+        return _ask_started_ucx(loaded, address, size, actual)
+    except BAD_LIBRARY_ERRORS as error:
+        return None, f"{loaded.libucp_paths[0]} cannot be asked: {error}."
 
 
-def _conclusion(
-    loaded: Loaded, address: int, size: int, actual: MemoryType | None
+def _ask_started_ucx(
+    loaded: LoadedLibraries, address: int, size: int, actual: MemoryType | None
 ) -> tuple[MemoryType | None, str]:
-    if loaded.why_blind:
-        return "host", loaded.why_blind
-    (ucx,) = loaded.libraries
+    if loaded.why_no_gpu_support:
+        return "host", loaded.why_no_gpu_support
+    (ucx,) = loaded.ucx_libraries
     answer = ucx.look_up(address, size)
     if answer is None and ucx.cache_exists():
         return None, (

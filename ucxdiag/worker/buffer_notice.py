@@ -6,8 +6,8 @@ from typing import Any
 from ucxdiag.errors import Unavailable
 from ucxdiag.worker import libguard
 from ucxdiag.worker.buffer_check import ask_driver
-from ucxdiag.worker.extent import extent_of
-from ucxdiag.worker.loaded import UNREADABLE, loaded_now
+from ucxdiag.worker.extent import find_extent
+from ucxdiag.worker.loaded import BAD_LIBRARY_ERRORS, get_loaded_libraries
 
 
 def notify_buffer(obj: Any, size: int | None = None) -> bool:
@@ -23,10 +23,10 @@ def notify_buffer(obj: Any, size: int | None = None) -> bool:
     Raises:
         TypeError, ValueError: The arguments describe no buffer.
     """
-    address, length = extent_of(obj, size)
+    address, length = find_extent(obj, size)
     try:
         obstacle = _notify(address, length) if length else None
-    except (Unavailable, *UNREADABLE) as error:
+    except (Unavailable, *BAD_LIBRARY_ERRORS) as error:
         obstacle = f"{error}."
     if obstacle:
         # With no address in it, Python shows it once for each calling line.
@@ -35,15 +35,16 @@ def notify_buffer(obj: Any, size: int | None = None) -> bool:
 
 
 def _notify(address: int, size: int) -> str | None:
-    status, loaded = libguard.notify(address, size), loaded_now()
+    """Tell UCX about the buffer. Return why that has no effect, or None if it has."""
+    status, loaded = libguard.notify(address, size), get_loaded_libraries()
     if status not in (libguard.IN_EFFECT, libguard.NO_UCX_YET):
-        versions = " and ".join(ucx.version_text for ucx in loaded.libraries)
+        versions = " and ".join(ucx.version_text for ucx in loaded.ucx_libraries)
         return (
             f"UCX {versions or 'in this process'} could not be told about the buffer. "
             "Set UCX_MEMTYPE_CACHE=n before the program starts."
         )
-    if status == libguard.NO_UCX_YET or not loaded.started:
+    if status == libguard.NO_UCX_YET or not loaded.ucx_started:
         return "No UCX has started, so it may have no effect. Call it after MPI_Init."
-    if loaded.why_blind and ask_driver(loaded, address)[0] != "host":
-        return loaded.why_blind
+    if loaded.why_no_gpu_support and ask_driver(loaded, address)[0] != "host":
+        return loaded.why_no_gpu_support
     return None

@@ -1,4 +1,4 @@
-"""A started transport, with proof of what carries its messages."""
+"""Starting the transport, and proving which library carries its messages."""
 
 import ctypes
 import os
@@ -16,11 +16,14 @@ from ucxdiag.worker.detection import Detection
 
 
 class Tap:
-    """Counts the messages that the transport hands to UCX. native/tap.c says how."""
+    """Observes the transport's calls to UCP's send functions, with native/tap.c.
 
-    def __init__(self, direct: str | None) -> None:
-        """`direct` is the libucp that the transport calls through ctypes, past any tap."""
-        self._direct, self._largest = direct, 0
+    Calls through ctypes use no import table, so they cannot be observed. For such a transport,
+    give the path of the libucp that it calls as `direct_libucp`.
+    """
+
+    def __init__(self, direct_libucp: str | None) -> None:
+        self._direct_libucp, self._largest_watched = direct_libucp, 0
         self._library = native_library("tap")
         self._library.ucxdiag_tap_libucp.restype = ctypes.c_char_p
         self._library.ucxdiag_tap_longest.restype = ctypes.c_ulong
@@ -28,7 +31,8 @@ class Tap:
         self._library.ucxdiag_tap_install()
 
     def restart(self, watched: Sequence[Buffer] = ()) -> None:
-        self._largest = max((buffer.size for buffer in watched), default=0)
+        """Forget the calls so far, and note the sizes of messages from the `watched` buffers."""
+        self._largest_watched = max((buffer.size for buffer in watched), default=0)
         self._library.ucxdiag_tap_reset()
         for buffer in watched:
             self._library.ucxdiag_tap_watch(
@@ -37,26 +41,37 @@ class Tap:
 
     @property
     def saw_messages(self) -> bool:
-        return bool(self._direct or self._library.ucxdiag_tap_calls())
+        """Whether a message was given to UCX since the last restart."""
+        return bool(self._direct_libucp or self._library.ucxdiag_tap_calls())
 
     @property
-    def longest(self) -> int:
-        """Of the messages from the watched buffers. 0 where UCX was only given copies of them."""
-        return self._largest if self._direct else int(self._library.ucxdiag_tap_longest())
+    def largest_message(self) -> int:
+        """The size of the largest message from a watched buffer; 0 if UCX only got copies."""
+        if self._direct_libucp:
+            return self._largest_watched
+        return int(self._library.ucxdiag_tap_longest())
 
-    def take_keys(self) -> int:
+    def take_rkey_mask(self) -> int:
+        """Return a bit for each UCT component that unpacked a remote key since the last call."""
         return int(self._library.ucxdiag_tap_take_keys())
 
     @property
     def libucp(self) -> str | None:
-        path = self._direct or self._library.ucxdiag_tap_libucp()
+        """The real path of the libucp that the transport calls; None if it calls none."""
+        path = self._direct_libucp or self._library.ucxdiag_tap_libucp()
         return os.path.realpath(os.fsdecode(path)) if path else None
 
 
 class Connection:
+    """The started transport, with the means to observe UCX under it.
+
+    Creating it raises Unavailable if the transport cannot run on the site's UCX.
+    """
+
     def __init__(self, order: WorkOrder, channel: Channel) -> None:
         self._order, self._channel = order, channel
-        record, options = TRANSPORTS[order.transport], OPERATIONS[order.operation].transport_options
+        record = TRANSPORTS[order.transport]
+        options = OPERATIONS[order.operation].transport_options
         if order.timed:
             options["timed"] = True
         if record.launched:
@@ -65,16 +80,22 @@ class Connection:
             load_libucp(order.libucp)
         if record.needs and not record.own_ucx:
             import_layer(record.needs)
-            strangers = [path for path in mapped_libraries("ucp") if path != order.libucp]
-            if order.libucp and strangers:
-                raise Unavailable(f"{record.needs} loads {strangers[0]} instead of the site's UCX")
+            other_copies = [path for path in mapped_libraries("ucp") if path != order.libucp]
+            if order.libucp and other_copies:
+                raise Unavailable(
+                    f"{record.needs} loads {other_copies[0]} instead of the site's UCX"
+                )
         self.transport: Transport = record.code(order.side, channel, **options)
         channel.send(Segments([path for path in mapped_files() if path.startswith("/dev/shm/")]))
         self.tap = Tap(mapped_libraries("ucp")[0] if record.direct else None)
         self.detection = Detection(self.tap.libucp) if self.tap.libucp else None
 
     def prove_path(self) -> None:
-        """Call it after allocating: a first message creates the cache, as the cell's own would."""
+        """Exchange host messages, and tell the supervisor which library carried them.
+
+        Call it after allocating: a first message creates UCX's cache, as the cell's own would.
+        Raises Unavailable if the order requires the site's UCX and something else carried them.
+        """
         self.tap.restart()
         self.transport.trade_host_messages(self._order.seed)
         environment = {
@@ -109,6 +130,7 @@ class Connection:
             self.detection = None
 
     def stop_observing(self) -> None:
+        """Remove our hooks from UCX, wait for the peer, and stop making progress for it."""
         self._close_detection()
         self._channel.swap()
         self._channel.idle = None

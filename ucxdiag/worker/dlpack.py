@@ -1,7 +1,7 @@
 """Reading where a DLPack tensor lies, without taking it over.
 
-A consumer renames the capsule and must then free the tensor. This leaves the name, so the capsule
-frees the tensor itself, and one that the caller passed in can still be consumed.
+A consumer renames the capsule and must then free the tensor. This module leaves the name, so the
+capsule frees the tensor itself, and a capsule that the caller passed in can still be consumed.
 """
 
 import ctypes
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 _CUDA, _CUDA_MANAGED = 2, 13
 _DO_NOT_SYNCHRONISE = -1
 _MAJOR_VERSION = 1
-#: By the capsule's name: how far into what it points to the DLTensor is.
+#: The offset of the DLTensor in the struct that a capsule points to, by the capsule's name.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
 _capsule_name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -21,6 +21,8 @@ _capsule_pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(
 
 
 class _Tensor(ctypes.Structure):
+    """DLPack's DLTensor."""
+
     _fields_ = (
         ("data", c_size_t),
         ("device", c_int32 * 2),
@@ -35,18 +37,23 @@ class _Tensor(ctypes.Structure):
 
 
 class Layout(NamedTuple):
-    first: int
+    """Where a tensor's items lie in memory."""
+
+    #: The address of the item at index zero, which need not be the lowest.
+    first_item: int
     shape: list[int]
-    #: In items. None where they lie side by side.
+    #: Counted in items. None for a contiguous tensor.
     strides: list[int] | None
     item_bits: int
 
 
 def is_dlpack(obj: Any) -> bool:
+    """Whether the object exports a DLPack tensor, or is a capsule that may hold one."""
     return hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule"
 
 
-def layout_of(obj: Any) -> Layout:
+def read_layout(obj: Any) -> Layout:
+    """Return the layout of a DLPack producer or capsule. Raise TypeError if it cannot be read."""
     capsule = _export(obj) if hasattr(obj, "__dlpack__") else obj
     name = _capsule_name(capsule)
     if name not in _TENSOR_OFFSETS:

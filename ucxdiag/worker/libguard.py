@@ -1,4 +1,4 @@
-"""The guard library's functions. A copy that the process already has comes first."""
+"""Calling the guard library. A copy that the process has loaded is preferred to our own."""
 
 import ctypes
 from ctypes import c_size_t, c_void_p
@@ -7,7 +7,7 @@ from ucxdiag.native import library_path
 
 #: What `notify` returns. Anything else means that it could not be done.
 IN_EFFECT, NO_UCX_YET = 0, 1
-#: It finds what was preloaded, and also what is opened globally later.
+#: This handle finds the symbols of preloaded libraries, and of any opened globally later.
 _PROCESS = ctypes.CDLL(None)
 
 
@@ -18,7 +18,8 @@ def covers(address: int) -> bool:
 
 
 def notify(address: int, size: int) -> int:
+    """Make UCX ask the driver about this buffer, and return the C function's status."""
     if not hasattr(_PROCESS, "ucxdiag_notify_buffer"):
-        # Globally, so that a UCX that loads later binds to it.
+        # It is opened globally, so that a UCX that loads later binds to it.
         ctypes.CDLL(library_path("guard"), ctypes.RTLD_GLOBAL)
     return int(_PROCESS.ucxdiag_notify_buffer(c_void_p(address), c_size_t(size)))

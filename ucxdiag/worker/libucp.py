@@ -1,4 +1,4 @@
-"""A loaded libucp, and how to ask it what it takes a pointer for."""
+"""Asking a loaded libucp for its version, its settings and a pointer's memory type."""
 
 import ctypes
 from collections.abc import Callable
@@ -8,41 +8,48 @@ from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, Words
+from ucxdiag.model.releases import GlobalMemtypeCache, InvertedCacheTest
 from ucxdiag.worker import libguard
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
 CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
 #: By ucs_memory_type_t. The number of "unknown" changes between versions.
 MEMORY_TYPES: dict[int, MemoryType] = {0: "host", 1: "cuda", 2: "cuda-managed"}
-_NO_ELEMENT = -12
-_PRINT_VALUES = 1
+_UCS_ERR_NO_ELEM = -12
+_UCS_CONFIG_PRINT_CONFIG = 1
+#: Field masks of ucp_mem_map_params_t and of ucp_mem_attr_t.
 _ADDRESS_AND_LENGTH_FIELDS, _MEMORY_TYPE_FIELD = 0b011, 0b100
 
 
 class UcxLibrary:
+    """One copy of libucp, called through ctypes."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         # Look-ups through this handle also reach the libucs and libucm that belong to it.
         self.symbols = ctypes.CDLL(path)
         parts = [c_uint(), c_uint(), c_uint()]
         self.symbols.ucp_get_version(*map(byref, parts))
-        self.version = tuple(part.value for part in parts)
+        self.release = tuple(part.value for part in parts)
 
     @property
     def version_text(self) -> str:
-        return ".".join(map(str, self.version))
+        """The version as UCX writes it, with dots."""
+        return ".".join(map(str, self.release))
 
     @property
     def has_global_cache(self) -> bool:
-        """Before 1.12 each context has a cache of its own, which nobody else can reach."""
-        return self.version >= (1, 12)
+        """Whether its memory type cache can be asked, and is not private to each context."""
+        return GlobalMemtypeCache.holds_for(self.release)
 
-    def status_of(self, name: str, *arguments: Any) -> int:
+    def call(self, name: str, *arguments: Any) -> int:
+        """Call one of UCX's functions, and return its ucs_status_t: 0 for success."""
         function = getattr(self.symbols, name)
         function.restype = c_int8
         return int(function(*arguments))
 
     def cache_exists(self) -> bool:
+        """Whether UCX has a memory type cache at this moment."""
         if self.has_global_cache:
             return bool(c_void_p.in_dll(self.symbols, "ucs_memtype_cache_global_instance").value)
         return self.configuration.get("UCX_MEMTYPE_CACHE") != "n"
@@ -53,14 +60,14 @@ class UcxLibrary:
             return False
         setting = ctypes.create_string_buffer(16)
         size = c_size_t(len(setting))
-        self.status_of("ucs_global_opts_get_value", b"MEMTYPE_CACHE", setting, size)
+        self.call("ucs_global_opts_get_value", b"MEMTYPE_CACHE", setting, size)
         _log_level, memory_events = (c_int * 2).in_dll(self.symbols, "ucm_global_opts")
         return setting.value != b"n" and bool(memory_events)
 
     def look_up(
         self, address: int, size: int, replay: Callable[[int, int], CacheAnswer] | None = None
     ) -> CacheAnswer | None:
-        """What libucp hears when it asks its cache. None where there is no cache to be asked.
+        """Return the answer that libucp gets from its cache; None if no cache can be asked.
 
         A missing cache is not asked, since that would create it. `replay` answers for a private
         one. The guard stands between libucp and the cache, so the cache itself does not show it.
@@ -72,22 +79,21 @@ class UcxLibrary:
         if not self.cache_exists():
             return None
         info = (c_int * 64)()
-        status = self.status_of("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)
-        if status == _NO_ELEMENT:
-            # 1.12.0 alone has this test inverted.
-            return "ask" if self.version == (1, 12, 0) else "host"
+        status = self.call("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)
+        if status == _UCS_ERR_NO_ELEM:
+            return "ask" if InvertedCacheTest.holds_for(self.release) else "host"
         return "ask" if status else MEMORY_TYPES.get(info[0], "ask")
 
     @cached_property
     def configuration(self) -> dict[str, str]:
         """The settings that ucp_init would read, from the environment and from files."""
         libc, config = ctypes.CDLL(None), c_void_p()
-        if self.status_of("ucp_config_read", None, None, byref(config)):
+        if self.call("ucp_config_read", None, None, byref(config)):
             return {}
         text, length = c_char_p(), c_size_t()
         libc.open_memstream.restype = c_void_p
         stream = c_void_p(libc.open_memstream(byref(text), byref(length)))
-        self.symbols.ucp_config_print(config, stream, None, _PRINT_VALUES)
+        self.symbols.ucp_config_print(config, stream, None, _UCS_CONFIG_PRINT_CONFIG)
         self.symbols.ucp_config_release(config)
         libc.fclose(stream)
         lines = (text.value or b"").decode(errors="replace").splitlines()
@@ -96,30 +102,37 @@ class UcxLibrary:
 
 
 class ProbeContext:
-    """Creating it and asking it both change UCX's cache, so use it only after the transfers."""
+    """A second UCP context, through which UCX's own detection of memory types can be run.
+
+    Creating it and asking it both change UCX's cache, so use it only after the transfers.
+    """
 
     def __init__(self, ucx: UcxLibrary) -> None:
         self._ucx, self._context = ucx, c_void_p()
         parameters = Words(FEATURES_FIELD, TAG_FEATURE)
-        if ucx.status_of(
-            "ucp_init_version", *ucx.version[:2], parameters, None, byref(self._context)
-        ):
+        if ucx.call("ucp_init_version", *ucx.release[:2], parameters, None, byref(self._context)):
             self._context = c_void_p()
 
-    def detect(self, address: int, size: int) -> MemoryType | None:
+    def ask_memory_domains(self, address: int, size: int) -> MemoryType | None:
+        """Return the buffer's type, or None, on a release whose ucp_mem_query does not tell it."""
         if not self._context:
             return None
-        if self._ucx.version < (1, 11):
-            detect = self._ucx.symbols.ucp_memory_type_detect_mds
-            return MEMORY_TYPES.get(detect(self._context, c_void_p(address), c_size_t(size)))
+        detect = self._ucx.symbols.ucp_memory_type_detect_mds
+        return MEMORY_TYPES.get(detect(self._context, c_void_p(address), c_size_t(size)))
+
+    def query_memory_type(self, address: int, size: int) -> MemoryType | None:
+        """Return the type that ucp_mem_query reports for the buffer; None if a call fails."""
+        if not self._context:
+            return None
         handle, parameters = c_void_p(), Words(_ADDRESS_AND_LENGTH_FIELDS, address, size)
-        if self._ucx.status_of("ucp_mem_map", self._context, parameters, byref(handle)):
+        if self._ucx.call("ucp_mem_map", self._context, parameters, byref(handle)):
             return None
         attributes = Words(_MEMORY_TYPE_FIELD)
-        failed = self._ucx.status_of("ucp_mem_query", handle, attributes)
-        self._ucx.status_of("ucp_mem_unmap", self._context, handle)
+        failed = self._ucx.call("ucp_mem_query", handle, attributes)
+        self._ucx.call("ucp_mem_unmap", self._context, handle)
         return None if failed else MEMORY_TYPES.get(attributes[3])
 
     def close(self) -> None:
+        """Destroy the context."""
         if self._context:
             self._ucx.symbols.ucp_cleanup(self._context)

@@ -1,4 +1,4 @@
-"""One worker's life: start up in the given order, run its cells, and shut down."""
+"""A worker's steps: start up in the given order, run the cells, judge them, and shut down."""
 
 import os
 from functools import partial
@@ -24,11 +24,13 @@ from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.connection import Connection
 from ucxdiag.worker.detection import Detection
 
-#: The largest message, in each direction.
+#: A cell's last two messages are its largest, one in each direction.
 _LAST_MESSAGES = 2
 
 
 class Session:
+    """Carries out one work order, and reports each stage before it begins, in case of a crash."""
+
     _gpu: cuda.Context
     _connection: Connection
 
@@ -38,21 +40,30 @@ class Session:
         self._sizes = self._operation.sizes_over(TRANSPORTS[order.transport], timed=order.timed)
         self._buffers: dict[str, list[Buffer]] = {}
         self._runnable: list[str] = []
-        #: The cell to blame for an exception; None blames them all.
-        self.cell: str | None = None
+        #: The cell that an exception belongs to. With None, it belongs to all of them.
+        self.current_cell: str | None = None
 
     def run(self) -> None:
+        """Run every cell that both sides could allocate for, and send the outcomes."""
+        start_up = {
+            "context": self._create_context,
+            "init": self._start_transport,
+            "traffic": self._send_host_messages,
+            "allocate": self._allocate_buffers,
+        }
         for step in ORDERS[self._order.order].steps:
-            getattr(self, f"_{step}")()
-            self._channel.report_crashes()
+            start_up[step]()
+            self._channel.install_crash_handler()
         self._enter(Stage("init"))
         self._connection.prove_path()
-        theirs = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
+        peer_runnable = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
         if self._order.measures:
             self._channel.wait_for_turn()
         # Judging comes last, since asking UCX can change what it does with the next cell.
-        done = [self._exercise(cell) for cell in self._runnable if cell in theirs]
-        for traffic, seconds in done:
+        transferred = [
+            self._run_operation(cell) for cell in self._runnable if cell in peer_runnable
+        ]
+        for traffic, seconds in transferred:
             self._judge(traffic, seconds)
         self._shut_down()
 
@@ -61,22 +72,23 @@ class Session:
         return self._connection.detection if hasattr(self, "_connection") else None
 
     def _enter(self, stage: Stage) -> None:
-        self.cell = stage.cell
+        self.current_cell = stage.cell
         self._channel.send(stage)
 
-    def _context(self) -> None:
+    def _create_context(self) -> None:
         self._enter(Stage("context"))
         self._gpu = cuda.Context(self._order.device)
 
-    def _init(self) -> None:
+    def _start_transport(self) -> None:
         self._enter(Stage("init"))
         self._connection = Connection(self._order, self._channel)
 
-    def _traffic(self) -> None:
+    def _send_host_messages(self) -> None:
         self._enter(Stage("init"))
         self._connection.transport.trade_host_messages(self._order.seed)
 
-    def _allocate(self) -> None:
+    def _allocate_buffers(self) -> None:
+        """Allocate for every cell, and defer those that the other cells' buffers could affect."""
         order = self._order
         detection = self._detection if len(order.tasks) > 1 else None
         if detection:
@@ -88,7 +100,7 @@ class Session:
                 for size in self._sizes:
                     request = Request(size, self._gpu.ordinal, order.cudart, order.exporter)
                     buffers.append(ALLOCATORS[task.allocator].code(request))
-                    if detection and not detection.independent_of_history(buffers[-1]):
+                    if detection and not detection.is_independent_of_history(buffers[-1]):
                         self._channel.send(Deferred(task.cell))
                         break
                 else:
@@ -96,16 +108,17 @@ class Session:
             except Unavailable as error:
                 self._channel.send(Outcome(task.cell, "skipped", str(error)))
 
-    def _exercise(self, cell: str) -> tuple[Traffic, list[float] | None]:
+    def _run_operation(self, cell: str) -> tuple[Traffic, list[float] | None]:
+        """Run a cell's transfers. Return what UCX was given, and the times if they were timed."""
         self._enter(Stage("transfer", cell))
         buffers, tap = self._buffers[cell], self._connection.tap
-        self._announce(cell)
+        self._report_buffers(cell)
         tap.restart(buffers)
         os.write(1, CELL_MARK + cell.encode() + b"\n")
-        keys = []
+        rkey_masks = []
 
-        def sending(size: int) -> None:
-            keys.append(tap.take_keys())
+        def before_message(size: int) -> None:
+            rkey_masks.append(tap.take_rkey_mask())
             self._channel.send(Stage("transfer", cell, size))
 
         timing = self._operation.timing if self._order.timed else None
@@ -115,15 +128,17 @@ class Session:
                 self._gpu,
                 buffers,
                 seed=f"{self._order.seed} {cell}",
-                sending=sending,
-                replaced=partial(self._announce, cell),
+                sending=before_message,
+                replaced=partial(self._report_buffers, cell),
             )
         )
         if self._order.require_ucx and not tap.saw_messages:
             raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
-        return Traffic(cell, tap.longest, None, [*keys, tap.take_keys()][-_LAST_MESSAGES:]), seconds
+        rkey_masks.append(tap.take_rkey_mask())
+        return Traffic(cell, tap.largest_message, None, rkey_masks[-_LAST_MESSAGES:]), seconds
 
-    def _announce(self, cell: str) -> None:
+    def _report_buffers(self, cell: str) -> None:
+        """Send each buffer's address and types, by which the supervisor can explain a crash."""
         for buffer in self._buffers[cell]:
             actual = cuda.memory_type(buffer.address)
             if buffer.device == (actual == "host"):
@@ -132,11 +147,12 @@ class Session:
             self._channel.send(Allocation(cell, buffer.address, buffer.size, actual, detected))
 
     def _judge(self, traffic: Traffic, seconds: list[float] | None) -> None:
+        """Send the outcome of a cell whose data arrived: "pass", or "misdetected"."""
         cell = traffic.cell
         self._enter(Stage("transfer", cell))
         outcome = Outcome(cell, "pass")
         if seconds and self._order.measures == "bandwidth":
-            outcome.bandwidth = _bandwidth(self._sizes[-1], seconds)
+            outcome.bandwidth = _summarise_bandwidth(self._sizes[-1], seconds)
         elif seconds:
             # Other load spoils the slow rounds, and the very fastest are luck in scheduling.
             outcome.latency_ns = round(sorted(seconds)[len(seconds) // 4] * 1e9)
@@ -157,7 +173,7 @@ class Session:
     def _shut_down(self) -> None:
         self._connection.stop_observing()
         self._enter(Stage("teardown"))
-        self._channel.report_crashes()
+        self._channel.install_crash_handler()
         if self._operation.resets_context:
             self._gpu.reset()
         else:
@@ -167,6 +183,6 @@ class Session:
         self._connection.transport.close()
 
 
-def _bandwidth(size: int, seconds: list[float]) -> Bandwidth:
-    low, *middle, high = sorted(round(size / one / 1e9, 3) for one in seconds)
+def _summarise_bandwidth(size: int, seconds: list[float]) -> Bandwidth:
+    low, *middle, high = sorted(round(size / time / 1e9, 3) for time in seconds)
     return Bandwidth(size=size, median=middle[len(middle) // 2], low=low, high=high)

@@ -17,19 +17,22 @@ from functools import lru_cache
 from ucxdiag.axes.buffer import Buffer
 from ucxdiag.worker.libucp import ProbeContext, UcxLibrary
 
-#: The script has the text of each C library that it uses here, by name.
+#: The script puts the source of each C library that it uses here, by name.
 C_SOURCES: dict[str, str] = {}
 
 
 def rank() -> int:
-    """Known from the launcher, since some steps come before MPI_Init."""
+    """Return this process's rank, from the launcher, since some steps come before MPI_Init."""
     names = ("REPRO_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
     return int(next((os.environ[name] for name in names if name in os.environ), 0))
 
 
 @lru_cache
 def library_path(name: str) -> str:
-    """The open file outlives its directory, so a crash leaves nothing behind."""
+    """Compile one of C_SOURCES, and return a path to the library.
+
+    The open file outlives its directory, so a crash leaves nothing behind.
+    """
     with tempfile.TemporaryDirectory() as directory:
         command = ["cc", "-O2", "-shared", "-fPIC", "-Wl,-z,lazy", "-xc", "-", "-o", "built.so"]
         subprocess.run(command, cwd=directory, input=C_SOURCES[name], text=True, check=True)
@@ -38,19 +41,21 @@ def library_path(name: str) -> str:
 
 
 def find_cudart(path: str) -> str:
+    """Return the CUDA runtime that the cell used or, on another machine, the loader's choice."""
     return path if os.path.exists(path) else "libcudart.so"
 
 
 def print_timing(size: int, seconds: list[float]) -> None:
-    usual = statistics.median(seconds)
-    print(f"{usual * 1e6:.3f} us a message, {size / usual / 1e9:.2f} GB/s\n", end="")
+    """Print the median time of a message, and the bandwidth that it gives."""
+    median = statistics.median(seconds)
+    print(f"{median * 1e6:.3f} us a message, {size / median / 1e9:.2f} GB/s\n", end="")
 
 
 def check_detection(buffers: list[Buffer]) -> None:
-    """Ask UCX what it takes each buffer for: a wrong answer need not crash."""
+    """Raise an error if UCX mistakes a buffer's memory type, which need not cause a crash."""
     probe = ProbeContext(UcxLibrary("libucp.so.0"))
     for buffer in buffers:
-        detected = probe.detect(buffer.address, buffer.size)
+        detected = probe.query_memory_type(buffer.address, buffer.size)
         if detected is None:
             raise RuntimeError("UCX could not be asked about the buffer")
         if (detected != "host") != buffer.device:
@@ -59,16 +64,22 @@ def check_detection(buffers: list[Buffer]) -> None:
     probe.close()
 
 
-class MpiLine:
+class MpiChannel:
+    """Synchronises ranks that an MPI launcher started."""
+
     def swap(self) -> None:
+        """Wait for the other rank."""
         sys.modules["mpi4py.MPI"].COMM_WORLD.Barrier()
 
 
-class PipeLine:
+class PipeChannel:
+    """Connects forked ranks, apart from the transport under test."""
+
     ends = multiprocessing.Pipe()
     idle: Callable[[], object] | None = None
 
     def swap(self, data: bytes = b"") -> bytes:
+        """Send bytes to the other rank, and return its own."""
         end = self.ends[rank()]
         end.send_bytes(data)
         while self.idle and not end.poll(0.001):
@@ -77,7 +88,7 @@ class PipeLine:
 
 
 def run_rank(main: Callable[[], None]) -> None:
-    """After an error, an orderly exit would wait for the other rank."""
+    """Run one rank. After an error, exit at once: an orderly exit would wait for the other."""
     try:
         main()
     except Exception as error:
@@ -87,18 +98,18 @@ def run_rank(main: Callable[[], None]) -> None:
 
 def run_pair(main: Callable[[], None]) -> None:
     """Fork both ranks before anything is loaded, and end as the first one to fail does."""
-    ranks = set()
+    running = set()
     for number in "01":
         os.environ["REPRO_RANK"] = number
         child = os.fork()
         if not child:
             return run_rank(main)
-        ranks.add(child)
-    while ranks:
+        running.add(child)
+    while running:
         child, status = os.wait()
-        ranks.remove(child)
+        running.remove(child)
         if status:
-            for other in ranks:
+            for other in running:
                 os.kill(other, signal.SIGKILL)
             if os.WIFEXITED(status):
                 sys.exit(os.WEXITSTATUS(status))

@@ -13,8 +13,8 @@ from ucxdiag.model.stack import Host
 from ucxdiag.render.checkup import settings_lines, stack_lines
 from ucxdiag.render.facts import Fact, facts_of
 from ucxdiag.render.markdown import fenced
-from ucxdiag.render.repro.command import SCRIPT_FILE, hosts_of, is_launched
-from ucxdiag.render.repro.script import can_show
+from ucxdiag.render.repro.command import SCRIPT_FILE, find_hosts, is_launched
+from ucxdiag.render.repro.script import can_show_verdict
 from ucxdiag.text import printable_lines
 
 _OUTCOMES = {
@@ -27,14 +27,15 @@ _OUTCOMES = {
     "exit-crash": "Crash at exit",
     "out-of-memory": "Out of memory",
 }
-#: These get a block of their own, under this heading.
+#: The facts that get a block of their own, and its heading.
 _LONG_FACTS = {
     Fact.FRAMES: "Frames, innermost first",
     Fact.OUTPUT: "Output",
     Fact.ENVIRONMENT: "UCX variables in the first process, once it had started",
 }
-_RELATED_SHOWN = 12
-_STILL_WANTED = """\
+_MOST_OTHER_SETTINGS = 12
+#: Commands for what UCX's template asks for and a report does not hold.
+_NOT_COLLECTED = """\
 ucx_info -v                 # version and configure flags
 ucx_info -d                 # transports and devices
 ibv_devinfo -vv             # or ibstat; on hosts with RDMA devices
@@ -44,23 +45,24 @@ python3 -m pip list | grep -iE 'mpi4py|ucx|nixl|cuda|cupy|rmm|torch|numba'
 UCX_LOG_LEVEL=data sh run.sh   # needs a UCX built with --enable-logging"""
 
 
-def bug_report(cell: Cell, report: Report, script: str, command: str) -> str:
+def format_bug_report(cell: Cell, report: Report, script: str, command: str) -> str:
+    """Return the bug report for a cell, in Markdown, with its script and command line."""
     facts = facts_of(cell, report)
     parts = [
-        f"# {_title(cell, report)}",
+        f"# {_format_title(cell, report)}",
         "### Describe the bug",
-        *_description(cell, report, facts),
+        *_describe_bug(cell, report, facts),
         "### Steps to Reproduce",
-        *_steps(cell, report, script, command),
+        *_describe_steps(cell, report, script, command),
         "### Setup and versions",
-        *(_code([*stack_lines(host), *settings_lines(host.ucx)]) for host in _hosts(cell, report)),
+        *_describe_setup(cell, report),
         "### Additional information",
-        *_additional(facts),
+        *_describe_additional(facts),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _title(cell: Cell, report: Report) -> str:
+def _format_title(cell: Cell, report: Report) -> str:
     version = re.sub(r"[^\d.]", "", cell.ucx_version or report.stack.ucx.version or "")
     memory = " and ".join(dict.fromkeys(cell.allocators))
     subject = f"{cell.transport} {cell.operation} of {memory} memory"
@@ -68,7 +70,7 @@ def _title(cell: Cell, report: Report) -> str:
     return f"{outcome} in {subject}, UCX {version}"
 
 
-def _description(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterator[str]:
+def _describe_bug(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterator[str]:
     if report.emulated:
         yield "**This was seen with an emulated CUDA driver, not a real GPU.**"
     yield (
@@ -76,49 +78,51 @@ def _description(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterator
         f"`{cell.transport}`, checking every byte. The script below has the exact steps."
     )
     short = {name: text for name, text in facts.items() if name not in _LONG_FACTS}
-    yield _code(f"{name + ':':19}{text}" for name, text in short.items())
-    for found in report.findings:
-        if found.id == cell.finding and found.layer not in ("", "UCX"):
+    yield _code_block(f"{name + ':':19}{text}" for name, text in short.items())
+    for finding in report.findings:
+        if finding.id == cell.finding and finding.layer not in ("", "UCX"):
             yield "ucxdiag does not put this down to UCX itself. Check before filing it there:"
-            yield _code([f"{found.id} ({found.layer}): {found.summary}"])
+            yield _code_block([f"{finding.id} ({finding.layer}): {finding.summary}"])
             break
-    if related := _related(cell, report):
+    if other_settings := _list_other_settings(cell, report):
         yield "The same steps with other settings:"
-        yield _code(related)
+        yield _code_block(other_settings)
 
 
-def _related(cell: Cell, report: Report) -> list[str]:
-    others = [one for one in report.cells if one.case == cell.case and one.id != cell.id]
-    ran = [one for one in others if one.verdict != "skipped"][:_RELATED_SHOWN]
-    return [f"{one.verdict:14}{describe(one.settings)}" for one in ran]
+def _list_other_settings(cell: Cell, report: Report) -> list[str]:
+    others = [other for other in report.cells if other.case == cell.case and other.id != cell.id]
+    ran = [other for other in others if other.verdict != "skipped"][:_MOST_OTHER_SETTINGS]
+    return [f"{other.verdict:14}{describe(other.settings)}" for other in ran]
 
 
-def _steps(cell: Cell, report: Report, script: str, command: str) -> Iterator[str]:
-    if len(hosts_of(cell, report)) > 1:
+def _describe_steps(cell: Cell, report: Report, script: str, command: str) -> Iterator[str]:
+    if len(find_hosts(cell, report)) > 1:
         yield "The two processes were on different hosts." + (
             "" if is_launched(cell) else " The script runs both on one, which may matter."
         )
-    if not can_show(cell, report):
+    if not can_show_verdict(cell, report):
         yield "The script passes: this UCX has no call that would show the wrong type."
-    yield _code([command], "sh")
+    yield _code_block([command], "sh")
     yield f"<details><summary>{SCRIPT_FILE}</summary>"
-    yield _code([script.rstrip()], "python")
+    yield _code_block([script.rstrip()], "python")
     yield "</details>"
 
 
-def _hosts(cell: Cell, report: Report) -> list[Host]:
+def _describe_setup(cell: Cell, report: Report) -> Iterator[str]:
     stack = report.stack
-    return hosts_of(cell, report) or [Host(name="", ucx=stack.ucx, mpi=stack.mpi, cuda=stack.cuda)]
+    unnamed = Host(name="", ucx=stack.ucx, mpi=stack.mpi, cuda=stack.cuda)
+    for host in find_hosts(cell, report) or [unnamed]:
+        yield _code_block([*stack_lines(host), *settings_lines(host.ucx)])
 
 
-def _additional(facts: dict[Fact, str]) -> Iterator[str]:
+def _describe_additional(facts: dict[Fact, str]) -> Iterator[str]:
     for name, heading in _LONG_FACTS.items():
         if name in facts:
             yield f"{heading}:"
-            yield _code([facts[name]])
+            yield _code_block([facts[name]])
     yield "Not collected. Attach the output of these, and UCX's `config.log` if you built it:"
-    yield _code([_STILL_WANTED], "sh")
+    yield _code_block([_NOT_COLLECTED], "sh")
 
 
-def _code(lines: Iterable[str], language: str = "") -> str:
+def _code_block(lines: Iterable[str], language: str = "") -> str:
     return fenced([printable_lines("\n".join(lines))], language)

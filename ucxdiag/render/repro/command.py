@@ -22,34 +22,40 @@ _DIAGNOSTICS = {
 }
 
 
-def hosts_of(cell: Cell, report: Report) -> list[Host]:
-    """Where the cell ran, as far as the report tells."""
+def find_hosts(cell: Cell, report: Report) -> list[Host]:
+    """Return the hosts on which the cell ran, as far as the report tells."""
     hosts = report.stack.hosts
     return [host for host in hosts if set(host.ranks) & set(cell.ranks)] or hosts[:1]
 
 
 def is_launched(cell: Cell) -> bool:
+    """Whether the cell's ranks are started by an MPI launcher."""
     return cell.transport not in TRANSPORTS or TRANSPORTS[cell.transport].launched
 
 
-def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
-    """`env` comes after the launcher, which would not pass every variable to another host."""
-    variables = _variables(cell, report, force_ucx)
+def build_command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
+    """Return the shell command that runs the script with the cell's settings.
+
+    `env` comes after the launcher, which would not pass every variable to another host.
+    """
+    variables = _collect_variables(cell, report, force_ucx)
     for name, value in variables.items():
         if not is_variable(name) or "\0" in (value or ""):
             raise UserError(f"the report has a setting that no shell can make: {name!r}")
-    two_hosts = len(hosts_of(cell, report)) > 1
-    start = _launcher(report.stack.mpi, two_hosts) if is_launched(cell) else []
+    two_hosts = len(find_hosts(cell, report)) > 1
+    start = _build_launcher_command(report.stack.mpi, two_hosts) if is_launched(cell) else []
+    guard = ["ucxdiag", "guard", "--"] if _was_guarded(cell, report) else []
     lines = [
         [*start, "env"],
         *(["-u", name] for name, value in variables.items() if value is None),
         *([f"{name}={value}"] for name, value in variables.items() if value is not None),
-        [*["ucxdiag", "guard", "--"] * _was_guarded(cell, report), "python3", SCRIPT_FILE],
+        [*guard, "python3", SCRIPT_FILE],
     ]
     return " \\\n    ".join(map(shlex.join, lines))
 
 
-def command_file(command: str) -> str:
+def format_command_file(command: str) -> str:
+    """Return the shell script that runs the command from the script's own directory."""
     return (
         "#!/bin/sh\n"
         "# Load the same MPI, UCX and Python as for the run. To try a fix, edit these settings.\n"
@@ -62,24 +68,26 @@ def _was_guarded(cell: Cell, report: Report) -> bool:
     return by_site if cell.change.guard is None else cell.change.guard
 
 
-def _variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Variables:
-    """Settings from the site's ucx.conf are spelt out too, since nobody else has that file."""
+def _collect_variables(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> Variables:
+    """Return the variables to set and unset, with those of a ucx.conf that nobody else has."""
     stack = report.stack
     site = {
         setting.name: setting.value
         for setting in stack.ucx.settings
         if not setting.shipped and setting.state != "unknown"
     }
-    layer = {**stack.mpi.settings, **force_ucx}
+    for_transport = {**stack.mpi.settings, **force_ucx}
     if stack.mpi.searched and stack.mpi.path:
-        layer["MPI4PY_LIBMPI"] = stack.mpi.path
+        for_transport["MPI4PY_LIBMPI"] = stack.mpi.path
     if not is_launched(cell):
-        layer = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
+        for_transport = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
     diagnostics = {**_DIAGNOSTICS, **({ROUTE_SETTING: "y"} if cell.has_slow_route else {})}
-    return {**site, **diagnostics, **layer, **cell.change.variables}
+    return {**site, **diagnostics, **for_transport, **cell.change.variables}
 
 
-def _launcher(mpi: Mpi, two_hosts: bool) -> list[str]:
+def _build_launcher_command(mpi: Mpi, two_hosts: bool) -> list[str]:
     name = PurePath(mpi.mpiexec or "").name
-    spread = ["--map-by", "node"] if mpi.vendor == "Open MPI" else ["-ppn", "1"]
-    return [name if name.startswith("mpiexec") else "mpiexec", "-n", "2", *spread * two_hosts]
+    command = [name if name.startswith("mpiexec") else "mpiexec", "-n", "2"]
+    if two_hosts:
+        command += ["--map-by", "node"] if mpi.vendor == "Open MPI" else ["-ppn", "1"]
+    return command

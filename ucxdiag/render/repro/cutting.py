@@ -10,25 +10,31 @@ from functools import cache
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[3]
-#: Its definitions take the place of any others of the same name.
+#: This module's definitions take the place of any others of the same name.
 _STANDALONE = "ucxdiag.worker.standalone"
 
 
 class Cut:
+    """The definitions that one script needs, collected with `need` and `use`."""
+
     def __init__(self) -> None:
         #: Each name that the script defines or imports, with its statement.
         self._statements: dict[str, ast.stmt] = {}
+        #: The module that each of those names came from.
         self._modules: dict[str, str] = {}
-        #: Every attribute that the code mentions. A method is needed if its name is one.
+        #: Every attribute that the code mentions. A method is needed if its name is here.
         self.attributes: set[str] = set()
+        #: Every string constant in the code.
         self.strings: set[str] = set()
-        self._unused_methods: list[tuple[str, ast.FunctionDef]] = []
+        #: The methods that nothing is known to call yet, and the module of each.
+        self._unused: dict[ast.FunctionDef, str] = {}
 
     def need(self, module: str, name: str) -> str:
-        """Take a module's global, and all that it uses. Returns the name."""
-        if name in _globals(_STANDALONE) and not _is_import(_globals(_STANDALONE)[name]):
+        """Add a module's global to the script, with all that it uses, and return its name."""
+        replacement = _parse_globals(_STANDALONE).get(name)
+        if replacement and not _is_import(replacement):
             module = _STANDALONE
-        statement = _globals(module).get(name)
+        statement = _parse_globals(module).get(name)
         if isinstance(statement, ast.ImportFrom) and str(statement.module).startswith("ucxdiag"):
             return self.need(str(statement.module), name)
         if statement is None:
@@ -39,30 +45,30 @@ class Cut:
             return name
         self._modules[name] = module
         self._follow(module, statement)
-        # After what it uses, so that a base class or a constant comes first.
+        # It is added after what it uses, so that a base class or a constant comes first.
         self._statements[name] = statement
         return name
 
     def use(self, code: str) -> None:
-        """Take what this code uses of the stand-ins, and note the methods that it calls."""
+        """Add what this code uses of worker/standalone.py, and note the methods that it calls."""
         self._follow(_STANDALONE, ast.parse(code))
 
     def finish(self) -> None:
-        """Take the methods that are called, and what they use in turn."""
-        while called := [one for one in self._unused_methods if one[1].name in self.attributes]:
-            self._unused_methods = [one for one in self._unused_methods if one not in called]
-            for module, method in called:
-                self._follow(module, method)
+        """Add the methods that are called, and what they use in turn."""
+        while called := [method for method in self._unused if method.name in self.attributes]:
+            for method in called:
+                self._follow(self._unused.pop(method), method)
 
     def text(self) -> str:
+        """Return the source of all that was added: imports, then constants, then definitions."""
         self.finish()
         statements = dict.fromkeys(self._statements.values())
-        rest = [self._trimmed(one) for one in statements if not _is_import(one)]
-        constants = [one for one in rest if isinstance(one, ast.Assign)]
+        rest = [self._drop_unused_methods(node) for node in statements if not _is_import(node)]
+        constants = [node for node in rest if isinstance(node, ast.Assign)]
         blocks = [
-            _import_lines([one for one in statements if _is_import(one)]),
-            "\n".join(map(_constant_text, constants)),
-            *(ast.unparse(one).replace(":\n\n", ":\n") for one in rest if one not in constants),
+            _format_imports([node for node in statements if _is_import(node)]),
+            "\n".join(map(_format_constant, constants)),
+            *(ast.unparse(node).replace(":\n\n", ":\n") for node in rest if node not in constants),
         ]
         return "\n\n".join(blocks)
 
@@ -77,35 +83,38 @@ class Cut:
         for child in ast.iter_child_nodes(node):
             if isinstance(node, ast.ClassDef) and _is_optional_method(child):
                 assert isinstance(child, ast.FunctionDef)
-                self._unused_methods.append((module, child))
+                self._unused[child] = module
             else:
                 self._follow(module, child)
 
-    def _trimmed(self, statement: ast.stmt) -> ast.stmt:
+    def _drop_unused_methods(self, statement: ast.stmt) -> ast.stmt:
         if isinstance(statement, ast.ClassDef):
-            unused = [method for _, method in self._unused_methods]
             statement = copy.copy(statement)
-            statement.body = [one for one in statement.body if one not in unused] or [ast.Pass()]
+            statement.body = [node for node in statement.body if node not in self._unused]
+            statement.body = statement.body or [ast.Pass()]
         return statement
 
 
-class _Plain(ast.NodeTransformer):
+class _Simplifier(ast.NodeTransformer):
     """Removes what only ucxdiag and type checkers need."""
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
-        if any(ast.unparse(one) == "abstractmethod" for one in node.decorator_list):
+        if "abstractmethod" in map(ast.unparse, node.decorator_list):
             return None
         node.returns = None
-        node.decorator_list = [one for one in node.decorator_list if not isinstance(one, ast.Call)]
+        # A decorator with arguments is a record, such as @Allocator(...).
+        node.decorator_list = [
+            decorator for decorator in node.decorator_list if not isinstance(decorator, ast.Call)
+        ]
         return self.generic_visit(node)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         node.decorator_list = []
-        node.bases = [one for one in node.bases if ast.unparse(one) != "ABC"]
+        node.bases = [base for base in node.bases if ast.unparse(base) != "ABC"]
         if "NamedTuple" not in map(ast.unparse, node.bases):
             return self.generic_visit(node)
         for field in node.body:
-            if isinstance(field, ast.AnnAssign):  # It would be no field without one.
+            if isinstance(field, ast.AnnAssign):  # A field needs some annotation.
                 field.annotation = ast.Name("object", ast.Load())
             else:
                 self.visit(field)
@@ -119,23 +128,25 @@ class _Plain(ast.NodeTransformer):
 
 
 @cache
-def _globals(module: str) -> dict[str, ast.stmt]:
-    """The statement behind each of a module's names. An import is split into one for each."""
+def _parse_globals(module: str) -> dict[str, ast.stmt]:
+    """Return the statement behind each of a module's names. An import is split, name by name."""
     path = _ROOT.joinpath(*module.split("."))
     path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-    found: dict[str, ast.stmt] = {}
-    for node in _Plain().visit(ast.parse(path.read_bytes())).body:
+    statements: dict[str, ast.stmt] = {}
+    for node in _Simplifier().visit(ast.parse(path.read_bytes())).body:
         match node:
             case ast.FunctionDef() | ast.ClassDef():
-                found[node.name] = node
+                statements[node.name] = node
             case ast.Assign():
-                names = (one for one in ast.walk(node.targets[0]) if isinstance(one, ast.Name))
-                found |= {name.id: node for name in names}
+                names = (part for part in ast.walk(node.targets[0]) if isinstance(part, ast.Name))
+                statements |= {name.id: node for name in names}
             case ast.Import():
-                found |= {alias.name: ast.Import([alias]) for alias in node.names}
+                statements |= {alias.name: ast.Import([alias]) for alias in node.names}
             case ast.ImportFrom():
-                found |= {one.name: ast.ImportFrom(node.module, [one], 0) for one in node.names}
-    return found
+                statements |= {
+                    alias.name: ast.ImportFrom(node.module, [alias], 0) for alias in node.names
+                }
+    return statements
 
 
 def _is_import(statement: ast.stmt) -> bool:
@@ -146,19 +157,19 @@ def _is_optional_method(node: ast.AST) -> bool:
     return isinstance(node, ast.FunctionDef) and not node.name.startswith("__")
 
 
-def _constant_text(statement: ast.Assign) -> str:
-    """Embedded programs keep their lines."""
+def _format_constant(statement: ast.Assign) -> str:
+    """Return an assignment's source, in which an embedded program keeps its lines."""
     match statement.value:
         case ast.Constant(value=str(text)) if "\n" in text:
             return f"{ast.unparse(statement.targets[0])} = r'''{text}'''"
     return ast.unparse(statement)
 
 
-def _import_lines(imports: list[ast.stmt]) -> str:
-    whole = sorted(one.names[0].name for one in imports if isinstance(one, ast.Import))
+def _format_imports(imports: list[ast.stmt]) -> str:
+    modules = sorted(node.names[0].name for node in imports if isinstance(node, ast.Import))
     parts: dict[str, list[str]] = {}
-    for one in imports:
-        if isinstance(one, ast.ImportFrom):
-            parts.setdefault(str(one.module), []).append(one.names[0].name)
+    for node in imports:
+        if isinstance(node, ast.ImportFrom):
+            parts.setdefault(str(node.module), []).append(node.names[0].name)
     lines = [f"from {module} import {', '.join(sorted(parts[module]))}" for module in sorted(parts)]
-    return "\n".join([f"import {', '.join(whole)}", *lines])
+    return "\n".join([f"import {', '.join(modules)}", *lines])

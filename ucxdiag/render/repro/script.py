@@ -1,13 +1,19 @@
 """A script that takes one cell's steps with the worker's own code, and needs no ucxdiag."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 
 from ucxdiag.axes import ALLOCATORS, AXES, OPERATIONS, ORDERS, TRANSPORTS
-from ucxdiag.axes.records import Record
+from ucxdiag.axes.buffer import Request
+from ucxdiag.axes.cuda import Context
+from ucxdiag.axes.exercise import Exercise
+from ucxdiag.axes.transports import import_layer
+from ucxdiag.axes.transports.ucp import load_libucp
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
+from ucxdiag.model.releases import GlobalMemtypeCache
 from ucxdiag.model.report import Report
+from ucxdiag.native import preload
 from ucxdiag.render.repro.command import COMMAND_FILE
 from ucxdiag.render.repro.cutting import Cut
 from ucxdiag.text import printable
@@ -15,19 +21,21 @@ from ucxdiag.text import printable
 _SECONDS_TO_HANG = 60
 
 
-def script(cell: Cell, report: Report) -> str:
+def build_script(cell: Cell, report: Report) -> str:
+    """Return the source of a cell's reproducer. Raise UserError for a cell we do not know."""
     _check_axes(cell)
     cut = Cut()
-    steps = list(_steps(cell, report, cut))
+    steps = list(_write_steps(cell, report, cut))
     runner = "run_rank" if TRANSPORTS[cell.transport].launched else "run_pair"
     cut.use("\n".join([*steps, runner]))
     cut.finish()
+    # The code names each C library that it loads in a string.
     sources = {
         source.name.removesuffix(".c"): source.read_text("utf-8")
         for source in sorted(files("ucxdiag.native").iterdir(), key=str)
         if source.name.endswith(".c") and source.name.removesuffix(".c") in cut.strings
     }
-    steps[:0] = (f"{cut.need('ucxdiag.native', 'preload')}({name!r})" for name in sources)
+    preloads = [f"{_include(cut, preload)}({name!r})" for name in sources]
     header = [
         # A fixed first line keeps a cell's id from being read as the file's encoding.
         "Needs Python 3.8.",
@@ -41,15 +49,15 @@ def script(cell: Cell, report: Report) -> str:
         "\n".join(["#!/usr/bin/env python3", *(f"# {printable(line)}" for line in header)]),
         cut.text(),
         *(f'C_SOURCES[{name!r}] = r"""{text}"""' for name, text in sources.items()),
-        "\n    ".join(["def main():", *steps]),
+        "\n    ".join(["def main():", *preloads, *steps]),
         f"{runner}(main)\n",
     ]
     return "\n\n".join(blocks)
 
 
-def can_show(cell: Cell, report: Report) -> bool:
-    """Before 1.12, a program has no way to ask about the cache of another's UCX context."""
-    return cell.verdict != "misdetected" or report.stack.ucx.release >= (1, 12)
+def can_show_verdict(cell: Cell, report: Report) -> bool:
+    """Whether the script can fail as the cell did. It cannot ask a private memory type cache."""
+    return cell.verdict != "misdetected" or GlobalMemtypeCache.holds_for(report.stack.ucx.release)
 
 
 def _check_axes(cell: Cell) -> None:
@@ -59,16 +67,17 @@ def _check_axes(cell: Cell) -> None:
             raise UserError(f"this ucxdiag cannot write a script for {name!r}; try a newer one")
 
 
-def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
-    """What worker/session.py does for this cell, as the lines of one function."""
+def _include(cut: Cut, definition: Callable[..., object]) -> str:
+    """Add a function or a class to the script, and return its name there."""
+    return cut.need(definition.__module__, definition.__name__)
 
-    def code(record: Record) -> str:
-        return cut.need(record.code.__module__, record.code.__name__)
 
+def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
+    """Yield the lines of the script's `main`, which does what worker/session.py does."""
     transport, operation = TRANSPORTS[cell.transport], OPERATIONS[cell.operation]
-    allocate, theirs = (code(ALLOCATORS[name]) for name in cell.allocators)
-    if allocate != theirs:
-        yield f"allocate = {theirs} if rank() else {allocate}"
+    allocate, peer_allocate = (_include(cut, ALLOCATORS[name].code) for name in cell.allocators)
+    if allocate != peer_allocate:
+        yield f"allocate = {peer_allocate} if rank() else {allocate}"
         allocate = "allocate"
     if cell.verdict == "hang":
         yield "import faulthandler"
@@ -76,33 +85,33 @@ def _steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     cudart = "None"
     if "cudart" in cut.attributes:
         cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
-    request = f"{cut.need('ucxdiag.axes.buffer', 'Request')}(size, gpu.ordinal, {cudart})"
-    line = "MpiLine()" if transport.launched else "PipeLine()"
+    request = f"{_include(cut, Request)}(size, gpu.ordinal, {cudart})"
+    channel = "MpiChannel()" if transport.launched else "PipeChannel()"
     timing = operation.timing if cell.has_slow_route else None
     timed = bool(timing)
     sizes = operation.sizes_over(transport, timed=timed)
-    wanted = {**operation.transport_options, **({"timed": True} if timed else {})}
-    options = "".join(f", {name}={value!r}" for name, value in wanted.items())
+    keywords = {**operation.transport_options, **({"timed": True} if timed else {})}
+    options = "".join(f", {name}={value!r}" for name, value in keywords.items())
     lines = {
-        "init": [f"transport = {code(transport)}(rank(), {line}{options})"],
+        "init": [f"transport = {_include(cut, transport.code)}(rank(), {channel}{options})"],
         "traffic": ["transport.trade_host_messages()"],
-        "context": [f"gpu = {cut.need('ucxdiag.axes.cuda', 'Context')}(rank())"],
+        "context": [f"gpu = {_include(cut, Context)}(rank())"],
         "allocate": [f"buffers = [{allocate}({request}) for size in {sizes}]"],
     }
     if transport.direct:
-        loading = cut.need("ucxdiag.axes.transports.ucp", "load_libucp")
-        lines["init"].insert(0, f"{loading}({cell.libucp or report.stack.ucx.path!a})")
+        load = _include(cut, load_libucp)
+        lines["init"].insert(0, f"{load}({cell.libucp or report.stack.ucx.path!a})")
     if transport.needs and not transport.own_ucx:
-        loading = cut.need("ucxdiag.axes.transports", "import_layer")
-        lines["init"].insert(0, f"{loading}({transport.needs!r})")
+        load = _include(cut, import_layer)
+        lines["init"].insert(0, f"{load}({transport.needs!r})")
     yield "# The order matters: UCX builds its memory type cache from what exists at the time."
     for step in (*ORDERS[cell.order].steps, "traffic"):
         yield from lines[step]
-    exercise = cut.need("ucxdiag.axes.exercise", "Exercise")
-    function = cut.need(timing.__module__, timing.__name__) if timing else code(operation)
+    exercise = _include(cut, Exercise)
+    function = _include(cut, timing or operation.code)
     run = f"{function}({exercise}(transport, gpu, buffers))"
     yield f"print_timing({sizes[-1]}, {run})" if operation.measures or timed else run
-    if cell.verdict == "misdetected" and can_show(cell, report):
+    if cell.verdict == "misdetected" and can_show_verdict(cell, report):
         yield "check_detection(buffers)"
     yield "transport.line.swap()"
     if operation.resets_context:
