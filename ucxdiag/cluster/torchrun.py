@@ -10,7 +10,7 @@ from ucxdiag.cluster.rendezvous import PATIENCE_SECONDS
 from ucxdiag.errors import UserError
 from ucxdiag.text import shown
 
-_TOKEN, _JOIN_SECONDS = "UCXDIAG_TOKEN", "UCXDIAG_JOIN_SECONDS"
+_TOKEN, _TIME_LIMIT = "UCXDIAG_TOKEN", "UCXDIAG_JOIN_SECONDS"
 _LOOPBACK = ("localhost", "127.0.0.1")
 _SECONDS_BETWEEN_TRIES = 0.5
 
@@ -44,8 +44,8 @@ def place_in_run(environment: Mapping[str, str]) -> Place:
     one_host |= environment["MASTER_ADDR"] in _LOOPBACK
     address = "127.0.0.1" if one_host else environment["MASTER_ADDR"]
     seconds = PATIENCE_SECONDS
-    if _JOIN_SECONDS in environment:
-        seconds = _read_number(environment, _JOIN_SECONDS, 1, 86400)
+    if _TIME_LIMIT in environment:
+        seconds = _read_number(environment, _TIME_LIMIT, 1, 86400)
     master = Master(address, port, environment[_TOKEN], seconds)
     return Place(_read_number(environment, "RANK", 0, size - 1), size, one_host, master)
 
@@ -76,11 +76,11 @@ async def join_master(master: Master) -> Link:
                     await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
     raise UserError(
         f"rank 0 did not answer at {where} within {master.patience} s. Check MASTER_ADDR and the "
-        f"network policy, or raise {_JOIN_SECONDS}"
+        f"network policy, or raise {_TIME_LIMIT}"
     )
 
 
 def absence(master: Master, *, wrong_token: bool) -> str:
     """Return the reason to report for a rank that never connected to rank 0."""
-    why = f"it did not join on TCP port {master.port} within {master.patience} s ({_JOIN_SECONDS})"
+    why = f"it did not join on TCP port {master.port} within {master.patience} s ({_TIME_LIMIT})"
     return f"{why}, and a peer came with another {_TOKEN}" if wrong_token else why
