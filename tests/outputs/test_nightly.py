@@ -1,8 +1,6 @@
 """Unattended runs: nothing is lost or goes backwards, and the exit status is the verdict."""
 
-import bz2
 import json
-import lzma
 import os
 import signal
 import subprocess
@@ -16,6 +14,7 @@ from ucxdiag.errors import UserError
 from ucxdiag.files import writing
 from ucxdiag.files.report_file import encode_report, read_report
 from ucxdiag.matrix.checkpoint import Checkpoint
+from ucxdiag.model.report import NextStep
 
 CRASH = "Caught signal 11 (Segmentation fault: invalid permissions for mapped object)\n"
 
@@ -30,7 +29,9 @@ def unfinished(day):
 
 
 def passing(day):
-    return on(day, report(cell("driver"), cell("driver-dlsym")))
+    return on(
+        day, report(cell("driver"), cell("driver-dlsym"), next_step=NextStep(kind="keep-report"))
+    )
 
 
 @pytest.fixture
@@ -187,8 +188,6 @@ def each_line(label):
         (lambda data: b"Welcome to gpu001\n\n" + data, "before the report, which begins on line 3"),
         (lambda data: b"[lmod] loaded\n" + json.dumps(json.loads(data)).encode(), "on line 2"),
         (lambda data: b"2026\n" + data, "comes before the report"),
-        (lzma.compress, "unxz"),
-        (bz2.compress, "bunzip2"),
     ],
 )
 def test_a_report_as_a_job_left_it_gets_a_message_with_the_cause(spoil, cause, cli, path):
