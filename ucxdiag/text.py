@@ -13,8 +13,8 @@ from itertools import groupby
 
 WIDTH = 80
 _COMMAND = re.compile("`[^`]*`")
-#: Stands for a space that must not break. Printable text cannot hold it.
-_GLUE = "\0"
+#: Stands for a space that must not break. `printable` escapes any real NUL first.
+_NO_BREAK = "\0"
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)", re.DOTALL)
 
 
@@ -27,14 +27,14 @@ def wrap(
     break_words: bool = False,
     keep_commands: bool = False,
 ) -> list[str]:
-    """Printable lines, of which the first begins with `first` and the others with `rest`.
+    """Wrap text into printable lines, indented with `first` and then with `rest`.
 
     A long word overhangs unless `break_words` is set, so that a path can be copied.
     `keep_commands` treats what stands in backticks as one word.
     """
     text = printable(text)
     if keep_commands:
-        text = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), text)
+        text = _COMMAND.sub(lambda command: command[0].replace(" ", _NO_BREAK), text)
     lines = textwrap.wrap(
         text,
         width,
@@ -43,50 +43,53 @@ def wrap(
         break_long_words=break_words,
         break_on_hyphens=False,
     )
-    return [line.replace(_GLUE, " ") for line in lines]
+    return [line.replace(_NO_BREAK, " ") for line in lines]
 
 
 def printable(text: str) -> str:
-    """One line, with escapes for what could move a cursor, hide or reorder text, or break XML."""
-    return text if text.isprintable() else "".join(map(_visible, text))
+    """Return the text as one line, escaping what could move a cursor, hide text or break XML."""
+    return text if text.isprintable() else "".join(map(_escape_if_unsafe, text))
 
 
-def _visible(character: str) -> str:
+def _escape_if_unsafe(character: str) -> str:
     harmless = character.isprintable() or unicodedata.category(character) == "Zs"
     return character if harmless else ascii(character)[1:-1]
 
 
 def printable_lines(text: str) -> str:
-    """The same for a log, which keeps its lines."""
+    """Apply `printable` to each line of a log, keeping the line breaks."""
     return "\n".join(printable(line.expandtabs()) for line in re.split(r"\r?\n", text))
 
 
 def shortened(text: str, limit: int) -> str:
+    """Return at most `limit` characters of the text, with "..." where it was cut."""
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 
 def first_sentence(text: str) -> str:
-    """Without its full stop."""
+    """Return the text's first sentence, without its full stop."""
     return re.split(r"\.(?: |$)", text)[0]
 
 
 def shown(value: object) -> str:
-    """A user's value as an error message may quote it: escaped and short."""
+    """Return a user's value as an error message may quote it: escaped and short."""
     return shortened(repr(value), 70)
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 cell" or "1,200 cells"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Iterable[str], limit: int = 12) -> str:
-    """Distinct names in a phrase, cut short where there are too many to read."""
+    """Join the distinct names with commas, and only count those beyond `limit`."""
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
     return ", ".join(distinct[:limit]) + more
 
 
 def size_words(size: int) -> str:
+    """Return a size in the largest unit that divides it, such as "64 KiB" or "1000 B"."""
     for unit, bits in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size and size % (1 << bits) == 0:
             return f"{size >> bits} {unit}"
@@ -94,6 +97,7 @@ def size_words(size: int) -> str:
 
 
 def signal_name(number: int) -> str:
+    """Return a name such as "SIGSEGV", or "signal 99" for an unknown number."""
     try:
         return signal.Signals(number).name
     except ValueError:
@@ -101,33 +105,35 @@ def signal_name(number: int) -> str:
 
 
 def host_words(names: Sequence[str]) -> str:
-    """`gpu[001-004] (4 hosts)`, cut short where the ranges are too many to read."""
+    """Return a phrase such as `gpu[001-004] (4 hosts)`, cut short if it is too long to read."""
     ranges = shortened(collapse(names), 300)
     return ranges if len(names) < 3 else f"{ranges} ({counted(len(names), 'host')})"
 
 
 def rank_words(ranks: Iterable[int]) -> str:
+    """Return a phrase such as "rank 3" or "ranks 0-2,5"."""
     distinct = set(map(str, ranks))
     return f"{'ranks' if len(distinct) > 1 else 'rank'} {collapse(distinct).strip('[]')}"
 
 
 def collapse(names: Iterable[str]) -> str:
-    """A Slurm host list: `gpu001 gpu002 gpu004 login` becomes `gpu[001-002,004],login`."""
-    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    """Return a Slurm host list: `gpu001 gpu002 gpu004 login` becomes `gpu[001-002,004],login`."""
+    numbers_by_pattern: dict[tuple[str, str], list[str]] = defaultdict(list)
     parts = []
     for name in set(names):
         if match := _NUMBERED.fullmatch(name):
-            families[match[1], match[3]].append(match[2])
+            numbers_by_pattern[match[1], match[3]].append(match[2])
         else:
             parts.append(name)
-    for (prefix, suffix), numbers in families.items():
-        inner = numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]"
+    for (prefix, suffix), numbers in numbers_by_pattern.items():
+        inner = numbers[0] if len(numbers) == 1 else f"[{','.join(_join_into_ranges(numbers))}]"
         parts.append(f"{prefix}{inner}{suffix}")
     return ",".join(sorted(parts))
 
 
-def _ranges(numbers: list[str]) -> Iterable[str]:
+def _join_into_ranges(numbers: list[str]) -> Iterable[str]:
     ordered = sorted(numbers, key=lambda digits: (len(digits), digits))
+    # Consecutive numbers of one width all differ from their index by the same amount.
     for _, run in groupby(enumerate(ordered), lambda item: (len(item[1]), int(item[1]) - item[0])):
         first, *rest = (digits for _, digits in run)
         yield f"{first}-{rest[-1]}" if rest else first

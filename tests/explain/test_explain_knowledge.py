@@ -4,20 +4,20 @@ import re
 
 import pytest
 
-from ucxdiag.explain.complaints import SPEAKERS
-from ucxdiag.explain.facts import OF_A_CRASH, OF_A_LOG
+from ucxdiag.explain.complaints import LIBRARY_ERRORS
+from ucxdiag.explain.facts import CRASH_FACTS, LOG_FACTS
 from ucxdiag.explain.knowledge import ADVICE, MESSAGES, RULES
-from ucxdiag.explain.matching import required_text
+from ucxdiag.explain.matching import find_required_text
 from ucxdiag.findings.catalogue import CATALOGUE
 
-OF_THE_PARSER = {
-    *SPEAKERS,
+PARSER_FACTS = {
+    *LIBRARY_ERRORS,
     *("ucx-warning", "exception", "error", "trouble", "segfault", "ended", "help-text"),
     *("own-report", "own-no-go"),
 }
 TABLES = [
     *(MESSAGES.errors, MESSAGES.warnings, MESSAGES.harmless, MESSAGES.hints, MESSAGES.job),
-    *(MESSAGES.settings, MESSAGES.frames, RULES.facts, OF_A_LOG, OF_A_CRASH, OF_THE_PARSER),
+    *(MESSAGES.settings, MESSAGES.frames, RULES.facts, LOG_FACTS, CRASH_FACTS, PARSER_FACTS),
 ]
 
 
@@ -58,4 +58,4 @@ def test_every_cause_is_in_the_catalogue():
     ],
 )
 def test_the_text_that_stands_for_a_pattern_is_in_every_match(pattern, text):
-    assert required_text(pattern) == text
+    assert find_required_text(pattern) == text

@@ -12,7 +12,7 @@ from log_samples import SAMPLES, explain, line_numbers, sample
 
 from ucxdiag.explain import explain_file, explain_output, sampling
 from ucxdiag.explain.decoding import BLOCK_SIZE
-from ucxdiag.explain.keywords import keyword_pieces
+from ucxdiag.explain.keywords import find_keyword_lines
 from ucxdiag.explain.knowledge import MESSAGES
 
 RULE = "~" * 999 + "\n"
@@ -49,7 +49,7 @@ def test_the_cause_is_found_among_errors_that_all_differ(name, line_break):
 def test_every_sign_has_a_keyword(name, data):
     for pattern in (MESSAGES.errors | MESSAGES.warnings)[name]:
         text = data.draw(strategies.from_regex(pattern, alphabet=string.printable))
-        assert keyword_pieces(text.encode(), set()), pattern
+        assert find_keyword_lines(text.encode(), set()), pattern
 
 
 @pytest.mark.parametrize("name", ["h100-dlsym-ucx1.9.log", "dev-shm-full.log"])

@@ -1,4 +1,4 @@
-"""`ucxdiag explain`"""
+"""The command `ucxdiag explain`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated

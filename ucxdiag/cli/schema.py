@@ -1,4 +1,4 @@
-"""`ucxdiag schema`"""
+"""The command `ucxdiag schema`."""
 
 from typing import Annotated
 

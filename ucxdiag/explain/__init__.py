@@ -1,8 +1,8 @@
 """Reading a job's output and naming the cause of its failure.
 
-`decoding` turns a file into blocks, `sampling` picks passages from them, `lines` cleans those,
-`parser` turns lines into `events`, and `ranking` weighs the causes that fit them by the rules in
-`knowledge`.
+`decoding` turns a file into blocks, and `sampling` picks the passages that are worth parsing.
+`lines` cleans their lines, `parser` turns those into `events`, and `ranking` weighs the causes that
+the rules in `knowledge` give for the events.
 """
 
 import io
@@ -14,7 +14,7 @@ from ucxdiag.explain.decoding import BLOCK_SIZE, LogFile, split_into_blocks
 from ucxdiag.explain.lines import clean_lines
 from ucxdiag.explain.parser import Parser
 from ucxdiag.explain.ranking import Explanation, explain_log
-from ucxdiag.explain.sampling import passages
+from ucxdiag.explain.sampling import select_passages
 from ucxdiag.model.finding import Finding
 
 __all__ = ["Explanation", "LogReader", "explain_file", "explain_output", "explain_text"]
@@ -38,22 +38,22 @@ class LogReader:
             raise log_file.damage
 
     def read_captured(self, stream: BinaryIO, name: str) -> None:
-        """Read what a program wrote, which may be nothing, or anything."""
+        """Read output that ucxdiag captured itself, which is accepted even if empty or binary."""
         self._parse(split_into_blocks(iter(lambda: stream.read(BLOCK_SIZE), b"")), name)
 
     def explain(self, *, status: int | None = None, timed_out: bool = False) -> Explanation:
         """Return the findings for everything that has been read.
 
-        `status` is how the program ended, as `subprocess` has it: negative for a signal.
-        `timed_out` says that the caller stopped it. Either rules out `no-fault`.
+        `status` is the program's exit status, negative for a signal. `timed_out` says that the
+        caller stopped the program. A status other than 0, or a timeout, rules out `no-fault`.
         """
-        self._parser.note_own_report()
+        self._parser.record_own_report()
         self._parser.log.status = status
         self._parser.log.timed_out = timed_out
         return explain_log(self._parser.log)
 
     def _parse(self, blocks: Iterator[bytes], name: str) -> None:
-        for number, passage in passages(blocks):
+        for number, passage in select_passages(blocks):
             for line in clean_lines(passage, name, number):
                 self._parser.feed(line)
 

@@ -10,16 +10,21 @@ _TITLE = re.compile(
 )
 _LAST_ROW = re.compile(r"\w+\.\.inf \|.*")
 _PARAMETER = re.compile(r'MCA [\w ]+: (?:parameter|informational|performance) "')
-_RULE = "-" * 74
-_LONGEST_HELP = 40
+_HELP_BORDER = "-" * 74
+_MAX_HELP_LINES = 40
 
 
-class Tables:
+class ProtocolTables:
+    """Follows the tables that UCX_PROTO_INFO prints, remembering the latest heading."""
+
     def __init__(self) -> None:
         self._endpoint = self._title = ""
 
-    def with_title(self, text: str) -> str:
-        """The row for the largest messages means nothing without the lines above it."""
+    def add_title(self, text: str) -> str:
+        """Return the line, with its table's endpoint and title in front if it is the last row.
+
+        That row gives the protocol for the largest messages, and means nothing by itself.
+        """
         if "|" not in text:
             return text
         if row := _LAST_ROW.search(text):
@@ -31,33 +36,44 @@ class Tables:
         return text
 
 
-class Parameters:
-    """`ompi_info --all` follows each with a line of prose, often about what can go wrong."""
+class McaParameters:
+    """Follows the output of `ompi_info --all`, where each parameter has a line of description."""
 
     def __init__(self) -> None:
-        self._prose: tuple[str, int] | None = None
+        self._description_at: tuple[str, int] | None = None
 
-    def describes(self, line: Line) -> bool:
+    def is_description(self, line: Line) -> bool:
+        """Whether the line describes a parameter. Such lines often tell what can go wrong."""
         if _PARAMETER.match(line.text):
-            self._prose = line.file, line.number + 1
+            self._description_at = line.file, line.number + 1
             return False
-        return self._prose == (line.file, line.number)
+        return self._description_at == (line.file, line.number)
 
 
 class HelpTexts:
-    """Open MPI gives them no level, and prints warnings and fatal errors alike."""
+    """Collects Open MPI's help texts, which stand between two rows of dashes.
+
+    They have no log level: warnings and fatal errors look alike.
+    """
 
     def __init__(self) -> None:
         self._lines: list[Line] = []
         self._names: set[str] = set()
 
-    def closed_by(self, line: Line, names: set[str]) -> tuple[list[Line], set[str]] | None:
-        """The lines of the text that this line ends, and the messages that they hold."""
-        if line.text != _RULE:
-            if 0 < len(self._lines) <= _LONGEST_HELP:
+    def feed(self, line: Line, names: set[str]) -> tuple[list[Line], set[str]] | None:
+        """Take a line and the names of the messages that it matches.
+
+        If the line closes a help text, return that text's lines and all the names in them.
+        """
+        if line.text != _HELP_BORDER:
+            if 0 < len(self._lines) <= _MAX_HELP_LINES:
                 self._lines.append(line)
                 self._names |= names
             return None
         lines, held = self._lines[1:], self._names
-        self._lines, self._names = [] if 0 < len(lines) < _LONGEST_HELP else [line], set()
-        return None if self._lines else (lines, held)
+        self._names = set()
+        if 0 < len(lines) < _MAX_HELP_LINES:
+            self._lines = []
+            return lines, held
+        self._lines = [line]  # This border opens a text.
+        return None

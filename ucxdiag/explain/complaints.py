@@ -1,12 +1,12 @@
-"""Whether a line reports a failure at all, and whose, whatever it goes on to say."""
+"""Whether a line reports a failure and which library printed it, judged by its form alone."""
 
 import re
 from typing import Literal, TypeAlias
 
-Level: TypeAlias = Literal["error", "warning", "chatter"]
+Level: TypeAlias = Literal["error", "warning", "info"]
 
-#: Who prints each kind of error line, innermost layer first.
-SPEAKERS = {"ucx-error": "UCX", "ucc-error": "UCC", "nixl-error": "NIXL", "mpi-error": "MPI"}
+#: The library that prints each kind of error line, innermost layer first.
+LIBRARY_ERRORS = {"ucx-error": "UCX", "ucc-error": "UCC", "nixl-error": "NIXL", "mpi-error": "MPI"}
 
 _LEVELS = r"FATAL|CRITICAL|ERROR|WARN|DIAG|INFO|DEBUG|TRACE"
 _LIBRARY_LEVEL = re.compile(rf"\b(?:(UC[XM])|UCC|[TC]L_[A-Z0-9]+|\w+ [me]c) ({_LEVELS}|REQ|DATA)\b")
@@ -14,10 +14,10 @@ _OTHER_LEVEL = re.compile(
     rf"^(?:([IWEF])(?:\d{{4}} \d| \S+:\d+\] )|([$+]) )|^.{{0,100}}?(?:\b({_LEVELS})(?:ING)?\b"
     r"|(?i:\b(?:[a-z]{0,30}(?=warn))?(warn|info|debug|note|error)(?:ing)?[]:>]))"
 )
-_OF_A_LIBRARY = {
+_LIBRARY_PATTERNS = {
     kind: re.compile(pattern)
     for kind, pattern in {
-        # An abort has no level: a thread's full label, a source line, and the message.
+        # UCX's abort message has no level, only a thread's label, a source line and the text.
         "ucx-error": r":\d+ ?:\d+(?::\d+)?\] \S+\.(?:c|h|inl):\d+ (?!UC[XMC] )[A-Z]"
         r"|\.(?:c|h|inl):\d+ (?:Assertion `|Fatal: )|FATAL: UCX|UCX\w*Error",
         "nixl-error": r"NIXL_ERR|nixl\w+Error"
@@ -30,8 +30,8 @@ _OF_A_LIBRARY = {
         r"(?:Assertion|,$)",
     }.items()
 }
-#: A program's error line that is about one of these libraries.
-_PASSED_ON = {
+#: A program's error line that names one of these libraries counts as that library's error.
+_MENTIONS_LIBRARY = {
     "ucx-error": re.compile(r"(?<![\w/.-])UCXX?\b(?![/.-]\w)"),
     "nixl-error": re.compile(r"(?<![\w/.-])(?i:nixl)\b(?![/.-]\w)"),
     "mpi-error": re.compile(
@@ -41,7 +41,7 @@ _PASSED_ON = {
 _SEGFAULT = re.compile(
     r"(?i:segmentation (?:fault|violation)|\bsegfault\b)|(?<![=,])\bSIGSEGV\b(?!,)"
 )
-_ENDED = re.compile(
+_PROCESS_ENDED = re.compile(
     r"exited on signal|BAD TERMINATION|non-zero (?:exit|status)|MPI_ABORT was invoked"
     r"|(?:srun|slurmstepd)\S*: error|called MPI_Abort|died from signal|exiting improperly"
     r"|(?i:(?:exit(?:ed)?|return(?:ed)?)(?: with)?(?: exit)?[ _]?(?:code|status) ?[:=]? ?-?0*[1-9])"
@@ -51,7 +51,7 @@ _ENDED = re.compile(
     r"|(?i:bus error|illegal instruction)|Process received signal"
     r"|\bSIG(?:ABRT|KILL|BUS|ILL|FPE)\b(?!,|$)"
 )
-_OF_A_PROGRAM = {
+_PROGRAM_PATTERNS = {
     kind: re.compile(pattern)
     for kind, pattern in {
         "exception": r"(?<![\w.])[\w.]{0,120}[a-zA-Z](?:Error|Exception)"
@@ -60,7 +60,7 @@ _OF_A_PROGRAM = {
         r"|forrtl: severe|ERROR STOP|^STOP [1-9]|Fortran runtime error|^FORTRAN STOP [1-9]"
         r"|^(?:PGFIO|FIO)-F-|double free or|(?:free|malloc|realloc)\(\): |stack smashing"
         r"|Assertion.{0,300}failed",
-        # Programs print the others about things that they go on to cope with.
+        # Programs also print these about problems from which they recover.
         "trouble": r"ORTE_ERROR_LOG|PMIX ERROR|command not found|^hwloc\b.*\babort",
         "error": r"Traceback \(most recent|\b(?:FATAL|FAILED|FAIL|FAILURE)\b|\*\*\*Failed"
         r"|\bCRITICAL\b(?! [A-Z]{3,}\b(?<!ERROR))"
@@ -81,27 +81,28 @@ _TROUBLE = re.compile(
     r"|(?:needs|requires) (?:exactly|at least) \w+ (?:processes|ranks)"
 )
 #: Whatever level it claims, a line that says how the program goes on is a warning.
-_COPES = re.compile(r"(?i)\bfalling back\b|\b(?:ignored|ignoring|continuing)\W*$")
-_BAD = (
+_CARRIES_ON = re.compile(r"(?i)\bfalling back\b|\b(?:ignored|ignoring|continuing)\W*$")
+_FAILURE = (
     "(?:error|fail|mismatch|abort|exception|timeout|segfault|wrong|incorrect|corrupt|stale|oom"
     "|uncorrectable)"
 )
-#: Words of failure in a count of none, a solver's statistics, a denial, an option, a test's name,
-#: a precaution, a forecast, or a list of abilities or choices.
-_NOT_SAID = re.compile(
-    rf"(?i)\b(?:[a-z]+ )?{_BAD}\w*(?: \w+){{0,2}}['\"]? ?[:=] ?['\"]?"
+#: Words of failure that report none: in a count of zero, a solver's statistics, a denial, an
+#: option, a test's name, a precaution, a forecast, or a list of abilities or choices.
+_FALSE_ALARM = re.compile(
+    rf"(?i)\b(?:[a-z]+ )?{_FAILURE}\w*(?: \w+){{0,2}}['\"]? ?[:=] ?['\"]?"
     r"(?:0(?![\w.])|0\.0+\b|false\b|none\b|null\b|no$|off$|\[\]|['\"](?=,|}|$))"
     rf"|(?<![\w.])(?<!rank )(?<!task )(?<!gpu )(?<!device )(?<!process )(?<!node )(?<!worker )"
     r"(?:0(?:/[\d,]+| (?:out )?of [\d,]+)?|no|zero|without)"
-    rf"(?: (?!a |error)[a-z]+){{0,3}} {_BAD}[\w-]*(?: ecc errors?)?"
+    rf"(?: (?!a |error)[a-z]+){{0,3}} {_FAILURE}[\w-]*(?: ecc errors?)?"
     r"(?! (?:callback|handler))"
-    rf"|\b{_BAD}\w* 0$|(?:level(?:_trigger)?|verbosity|severity)['\"]? ?[:=] ?['\"]?[a-z]+['\"]?,?$"
+    rf"|\b{_FAILURE}\w* 0$"
+    r"|(?:level(?:_trigger)?|verbosity|severity)['\"]? ?[:=] ?['\"]?[a-z]+['\"]?,?$"
     r"|\b(?:error test|step|solver?|convergence|n?ls|expected) fail(?:ure)?s *[:=] ?\d+"
     r"|\babort (?:if|when|after) .*|\bexception trapping\b|\[\w+(?:\|\w+)+\]"
     r"|\b(?:will|may|might|would) (?:fail|crash)\b"
     r"|\bexpected:? (\S+?),? (?:but )?(?:got|received|found):? \1(?!\S)"
     r"|\binstall\w* .{0,30}\bhandlers? for .*|\S+ handlers? (?:installed|registered|enabled)"
-    rf"|(?<!\S)--?[a-z-]*{_BAD}\S*|\w=['\"]?{_BAD}\w*['\"]?(?=[, )]|$)"
+    rf"|(?<!\S)--?[a-z-]*{_FAILURE}\S*|\w=['\"]?{_FAILURE}\w*['\"]?(?=[, )]|$)"
     r"|^\[ (?:RUN|OK|PASSED) \].*|^.{0,30}Test #\d+: .* Passed .*|^Start \d+: .*"
     r"|\(md supports: [^)]*\)|please use one or more of: .*|\bIf (?:you |an? )?out.of.memory.*"
 )
@@ -118,48 +119,54 @@ _SANITIZER = re.compile(r"^=========(?: |$)")
 _SANITIZER_FINDING = re.compile(r"=+ (?:Invalid|Uninit|Error|Program hit(?!.*(?:201|_CONTEXT)))")
 
 
-def what_is_said(text: str) -> str:
-    return _NOT_SAID.sub(" ", text)
+def remove_false_alarms(text: str) -> str:
+    """Return the line without phrases such as "0 errors", which only sound like a failure."""
+    return _FALSE_ALARM.sub(" ", text)
 
 
 def is_passed_check(text: str) -> bool:
-    """Checks are named after what they look for."""
+    """Whether the line reports a test that passed. A test's name often has words of failure."""
     return bool(_PASSED.search(text)) and not _NOT_ALL_PASSED.search(text)
 
 
 def is_description(text: str) -> bool:
+    """Whether the line is part of a tool's listing of settings or hardware."""
     return bool(_DESCRIPTION.match(text))
 
 
-def level_of(text: str) -> Level | None:
-    """The level that the line gives itself. UCX's warnings include calls that failed for good."""
+def parse_level(text: str) -> Level | None:
+    """Return the log level that the line states, if any.
+
+    A warning of UCX's counts as an error, since UCX logs some failed calls as warnings.
+    """
     if found := _LIBRARY_LEVEL.search(text):
-        return "error" if found[2] in ("FATAL", "CRITICAL", "ERROR", "WARN") else "chatter"
+        return "error" if found[2] in ("FATAL", "CRITICAL", "ERROR", "WARN") else "info"
     found = _OTHER_LEVEL.search(text)
     letter = found[found.lastindex or 0][0].upper() if found else None
+    # Info, debug, note and trace, or a command that a shell echoes.
     if letter in ("I", "D", "N", "T", "$", "+"):
-        return "chatter"
-    if letter == "W" or _COPES.search(text):
+        return "info"
+    if letter == "W" or _CARRIES_ON.search(text):
         return "warning"
     return "error" if letter else None
 
 
-def complaint_kind(text: str) -> str | None:
-    """The name under which the parser files the line, or None if it reports nothing amiss."""
+def classify_complaint(text: str) -> str | None:
+    """Return the kind of failure that the line reports, as the rules name it, or None."""
     if found := _LIBRARY_LEVEL.search(text):
         error = "ucx-error" if found[1] else "ucc-error"
         return {"FATAL": error, "ERROR": error, "WARN": "ucx-warning"}.get(found[2])
     if _SANITIZER.match(text):
         return "error" if _SANITIZER_FINDING.match(text) else None
-    for kind, pattern in (*_OF_A_LIBRARY.items(), ("segfault", _SEGFAULT)):
+    for kind, pattern in (*_LIBRARY_PATTERNS.items(), ("segfault", _SEGFAULT)):
         if pattern.search(text):
             return kind
-    if _ENDED.search(text) and "execve" not in text:
+    if _PROCESS_ENDED.search(text) and "execve" not in text:
         return "ended"
-    if level_of(text) in ("warning", "chatter"):
+    if parse_level(text) in ("warning", "info"):
         return None
-    for kind, pattern in _OF_A_PROGRAM.items():
+    for kind, pattern in _PROGRAM_PATTERNS.items():
         if pattern.search(text):
-            about = (layer for layer, words in _PASSED_ON.items() if words.search(text))
-            return next(about, kind)
+            mentioned = (error for error, name in _MENTIONS_LIBRARY.items() if name.search(text))
+            return next(mentioned, kind)
     return "trouble" if _TROUBLE.search(text) else None

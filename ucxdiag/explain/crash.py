@@ -1,4 +1,4 @@
-"""What a stack trace says once the signal handler's own frames are set aside."""
+"""Finding the crashes in a log, and what each stack trace shows below its signal handler."""
 
 import os
 import re
@@ -16,13 +16,13 @@ _HANDLER = re.compile(
     r"|error_sighandler|(?:Signal|signal_?|[Ss]egv_?|sigdie_|Segfault|segfault_)[Hh]andler"
     r"|JVM_handle_\w*signal|for__signal_handl|BLBackTrace|faulthandler_"
 )
-#: Where the kernel returns from a handler. A stripped libc names it after the nearest symbol.
+#: The trampoline through which a handler returns. A stripped libc names the nearest symbol.
 _TRAMPOLINE = re.compile(r"restore_rt|sigreturn|sigtramp|killpg|sigaction|funlockfile|_L_unlock")
 _THREAD_LIBRARY = re.compile(r"libpthread|libc[.-]")
 #: In a stripped libc, the exported symbols nearest to memcpy are those of the name service.
 _COPY = re.compile(r"mem(?:cpy|move)|nss_\w+_lookup")
 _CORE_LIBRARY = re.compile(r"(.*)/(libuc[pst])(?:-\w+)?\.so")
-#: Where Linux on x86-64 puts a program and its heap, fixed or not. The driver maps elsewhere.
+#: Where Linux on x86-64 puts a program and its heap, with or without PIE. GPU memory is elsewhere.
 _PROGRAM_IMAGES = range(0x40_0000, 1 << 32), range(0x5555_5555_0000, 0x6600_0000_0000)
 #: A stack whose first frame is deeper than this has lost its top.
 _DEEPEST_START = 8
@@ -36,36 +36,45 @@ _WAITING = re.compile(
 
 @dataclass
 class Crash:
+    """A fatal signal and the stack of the thread that got it."""
+
     signal: Signal
-    #: From the faulting instruction outwards.
+    #: The frames from the faulting instruction outwards.
     frames: list[Frame]
     order: int
-    #: The frames that were set aside.
+    #: The frames of the signal handler, above those.
     handler: list[Frame]
 
     @cached_property
-    def site(self) -> Frame | None:
-        """The innermost frame that is not in libc: the code that made the bad access."""
-        site = next((f for f in self.frames if f.owner not in ("system", "unknown")), None)
-        # Every stack has the application further out, so its frames alone show nothing.
-        top_is_cut = not self.handler and self.first_depth > _HANDLER_DEPTH
-        return None if site and top_is_cut and site.owner == "application" else site
+    def faulting_frame(self) -> Frame | None:
+        """The innermost frame that is not in libc, which is the code that made the bad access."""
+        known = (frame for frame in self.frames if frame.owner not in ("system", "unknown"))
+        frame = next(known, None)
+        # Every stack ends in the application, so that proves nothing where the top is missing.
+        lacks_top = not self.handler and self.first_depth > _HANDLER_DEPTH
+        return None if frame and lacks_top and frame.owner == "application" else frame
 
     @property
     def first_depth(self) -> int:
+        """The number of the first frame that the log shows. Above 0, the top may be cut off."""
         return next((frame.depth or 0 for frame in self.handler + self.frames), 0)
 
     @property
     def owner(self) -> Owner:
-        return self.site.owner if self.site else "unknown"
+        """Whose code made the bad access."""
+        return self.faulting_frame.owner if self.faulting_frame else "unknown"
 
     @property
     def in_copy(self) -> bool:
+        """Whether the crash is in memcpy or memmove."""
         return any(_COPY.search(frame.function) for frame in self.frames[:3])
 
     @property
     def may_be_device_access(self) -> bool:
-        """Device memory is mapped without permissions, and never near address zero."""
+        """Whether the signal fits a CPU access to GPU memory.
+
+        Device memory is mapped without permissions, and never near address zero.
+        """
         signal = self.signal
         return (
             signal.name == "SIGSEGV"
@@ -76,19 +85,31 @@ class Crash:
 
     @property
     def in_program_image(self) -> bool:
+        """Whether the fault address is in the program's own data or heap."""
         return any((self.signal.address or 0) in image for image in _PROGRAM_IMAGES)
 
     @property
-    def called_by_libc(self) -> bool:
-        """A stripped `exit` shows as more of libc's frames under the program's than `main` has."""
-        outer = self.frames[::-1]
-        start = next((n for n, f in enumerate(outer[:3]) if "libc_start_main" in f.function), None)
-        inside = [] if start is None else outer[start + 1 : start + 3]
-        return len(inside) == 2 and all(f.owner == "system" for f in inside) and bool(self.site)
+    def is_called_by_libc(self) -> bool:
+        """Whether the stack looks like that of an exit handler in a stripped libc.
 
-    def second_copy_of_ucx(self) -> Frame | None:
+        `exit` then shows only as more of libc's frames below the program's than `main` has.
+        """
+        outer = self.frames[::-1]
+        start = next(
+            (index for index, frame in enumerate(outer[:3]) if "libc_start_main" in frame.function),
+            None,
+        )
+        inside = [] if start is None else outer[start + 1 : start + 3]
+        return (
+            len(inside) == 2
+            and all(frame.owner == "system" for frame in inside)
+            and bool(self.faulting_frame)
+        )
+
+    def find_second_ucx(self) -> Frame | None:
+        """Return a frame that is in a second copy of one of UCX's libraries, if there is one."""
         copies: dict[str, set[str]] = {}
-        # The handler's copy counts if the crash is in another, and no device pointer explains it.
+        # The handler's UCX counts only if the crash is in UCX and no device pointer explains it.
         suspect = self.owner == "ucx" and self.signal.reason != "forbidden"
         for frame in (self.handler if suspect else []) + self.frames:
             if found := _CORE_LIBRARY.match(frame.place):
@@ -98,74 +119,87 @@ class Crash:
         return None
 
     def find(self, pattern: str, depth: int | None = None) -> Frame | None:
-        """The innermost frame whose function or library matches, among the first `depth`."""
-        named = (f for f in self.frames[:depth] if re.search(pattern, f"{f.place} {f.function}"))
+        """Return the innermost of the first `depth` frames whose function or library matches."""
+        named = (
+            frame
+            for frame in self.frames[:depth]
+            if re.search(pattern, f"{frame.place} {frame.function}")
+        )
         return next(named, None)
 
     def passes_through(self, *owners: Owner) -> bool:
+        """Whether any frame belongs to one of these owners."""
         return any(frame.owner in owners for frame in self.frames)
 
-    def evidence(self, *more: Frame | None) -> list[Line]:
-        copy = next((f for f in self.frames[:3] if _COPY.search(f.function)), None)
-        return [*self.signal.lines, *(frame.line for frame in (copy, self.site, *more) if frame)]
+    def evidence_lines(self) -> list[Line]:
+        """Return the lines to quote: the signal, the copy and the faulting frame."""
+        copy = next((frame for frame in self.frames[:3] if _COPY.search(frame.function)), None)
+        return [*self.signal.lines, *(frame.line for frame in (copy, self.faulting_frame) if frame)]
 
 
-def crashes(log: Log) -> list[Crash]:
-    """Every crash in the log: those with a whole native stack first, and otherwise in order."""
+def find_crashes(log: Log) -> list[Crash]:
+    """Return every crash in the log. Complete native stacks come first, then the log's order."""
 
-    def doubts(crash: Crash) -> tuple[bool, ...]:
-        cut = crash.first_depth > _DEEPEST_START
-        return not _has_native_frames(crash), cut, len(crash.frames) < 2
+    def weaknesses(crash: Crash) -> tuple[bool, ...]:
+        lacks_top = crash.first_depth > _DEEPEST_START
+        return not _has_native_frames(crash), lacks_top, len(crash.frames) < 2
 
-    return sorted(_crashes(log), key=doubts)
+    return sorted(_extract_crashes(log), key=weaknesses)
 
 
 def is_idle(frames: list[Frame]) -> bool:
+    """Whether a stack is that of a thread that waits in a system call."""
     return any(_WAITING.search(frame.function) for frame in frames[:2])
 
 
 def _has_native_frames(crash: Crash) -> bool:
-    return crash.site is not None and crash.site.style != "python"
+    return crash.faulting_frame is not None and crash.faulting_frame.style != "python"
 
 
-def _crashes(log: Log) -> Iterator[Crash]:
+def _extract_crashes(log: Log) -> Iterator[Crash]:
     signals = [trace.signal for trace in log.traces if trace.signal]
     for trace in log.traces:
-        frames = _under_handler(trace.frames)
-        signal = trace.signal or _implied_signal(trace, signals, log)
+        frames = _strip_handler(trace.frames)
+        signal = trace.signal or _infer_signal(trace, signals, log)
         handler = trace.frames[: len(trace.frames) - len(frames)]
         if is_idle(frames):
             # A debugger lists the idle threads too.
             frames = []
         if signal and (trace.signal or frames):
-            yield Crash(_best_informed(signal, signals), frames, trace.order, handler)
+            yield Crash(_prefer_signal_with_reason(signal, signals), frames, trace.order, handler)
 
 
-def _implied_signal(trace: Trace, signals: list[Signal], log: Log) -> Signal | None:
-    """The signal behind a stack that was printed apart from it, or pasted without it."""
+def _infer_signal(trace: Trace, signals: list[Signal], log: Log) -> Signal | None:
+    """Return the signal behind a stack that was printed apart from it, or pasted without it."""
     frames = trace.frames
     if not frames:
         return None
     if signals:
         return signals[0]
     handler = [frame.line for frame in frames if _HANDLER.search(frame.function)]
-    if told := [line for line in handler if "invalid permissions" in line.text]:
-        return Signal("SIGSEGV", told[:1], "forbidden", caught_by_ucx=True)
+    if with_reason := [line for line in handler if "invalid permissions" in line.text]:
+        return Signal("SIGSEGV", with_reason[:1], "forbidden", caught_by_ucx=True)
     if any(re.search(r"ucs_fatal_error|abort$", frame.function) for frame in frames[:6]):
         return Signal("SIGABRT", [])
     if not (handler or log.has("segfault")):
         # A debugger also takes stacks of stuck processes, and those are in MPI or UCX.
         if log.timed_out or log.has("hang", "watchdog", "time-limit") or len(frames) < 2:
             return None
-        inspected = frames[0].style in ("gdb", "py-spy") and "libucs" not in frames[0].place
-        talking = any(f.owner in ("ucx", "mpi") for one in log.traces for f in one.frames)
-        touching = any(re.search(rf"{_COPY.pattern}|ompi_op_", f.function) for f in frames[:2])
-        if frames[0].style in ("python", "torch") or (inspected and talking and not touching):
+        from_debugger = frames[0].style in ("gdb", "py-spy") and "libucs" not in frames[0].place
+        in_communication = any(
+            frame.owner in ("ucx", "mpi") for other in log.traces for frame in other.frames
+        )
+        accesses_buffer = any(
+            re.search(rf"{_COPY.pattern}|ompi_op_", frame.function) for frame in frames[:2]
+        )
+        if frames[0].style in ("python", "torch") or (
+            from_debugger and in_communication and not accesses_buffer
+        ):
             return None
     return Signal("SIGSEGV", log.lines("segfault"))
 
 
-def _best_informed(signal: Signal, signals: list[Signal]) -> Signal:
+def _prefer_signal_with_reason(signal: Signal, signals: list[Signal]) -> Signal:
     """A second handler, or a debugger, repeats a signal without the reason that the first gave."""
     if signal.reason != "unknown":
         return signal
@@ -173,21 +207,23 @@ def _best_informed(signal: Signal, signals: list[Signal]) -> Signal:
     return next(same, signal)
 
 
-def _under_handler(frames: list[Frame]) -> list[Frame]:
-    handler = [n for n, frame in enumerate(frames[:16]) if _HANDLER.search(frame.function)]
-    trampoline = [n for n, frame in enumerate(frames[:8]) if _TRAMPOLINE.search(frame.function)]
+def _strip_handler(frames: list[Frame]) -> list[Frame]:
+    handler = [index for index, frame in enumerate(frames[:16]) if _HANDLER.search(frame.function)]
+    trampoline = [
+        index for index, frame in enumerate(frames[:8]) if _TRAMPOLINE.search(frame.function)
+    ]
     frames = frames[max(handler + trampoline, default=-1) + 1 :]
     frames = list(dropwhile(lambda frame: "libucs" in frame.place and not frame.function, frames))
     if trampoline or not frames or frames[0].owner == "system" or frames[0].style != "glibc":
         return frames
     # A stripped handler is a nameless frame or two above a nameless frame of libc. The bottom of
     # a stack looks the same, but has no more code below it.
-    for n, frame in enumerate(takewhile(lambda frame: not frame.function, frames[:3])):
+    for index, frame in enumerate(takewhile(lambda frame: not frame.function, frames[:3])):
         if _THREAD_LIBRARY.search(frame.place):
-            below = frames[n + 1 :]
+            below = frames[index + 1 :]
             if below and below[0].owner != "system":
-                return frames[n:]
+                return frames[index:]
             if len(below) > 3 and below[1].owner != "system":
-                return frames[n:]
+                return frames[index:]
             break
     return frames

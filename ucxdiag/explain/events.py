@@ -11,6 +11,8 @@ Reason: TypeAlias = Literal["forbidden", "unmapped", "protection", "unbacked", "
 
 
 class Line(NamedTuple):
+    """One cleaned line of a log, and where it stands."""
+
     file: str
     number: int
     text: str
@@ -19,19 +21,21 @@ class Line(NamedTuple):
 
 
 class Message(NamedTuple):
-    """A line of a known kind: one that messages.toml or `complaints` names."""
+    """A line of a kind that messages.toml or `complaints` names."""
 
     line: Line
-    #: Counts up through all files, so that "earlier" has a meaning.
+    #: The line's position among the lines of all files, so that "earlier" has a meaning.
     order: int
     #: The part of the line that matched, in lower case.
     matched: str = ""
     #: Whether it is an error that the program printed as a mere warning.
-    mild: bool = False
+    is_only_warning: bool = False
 
 
 @dataclass
 class Signal:
+    """A fatal signal, with the lines that report it."""
+
     name: str
     lines: list[Line]
     reason: Reason = "unknown"
@@ -40,6 +44,8 @@ class Signal:
 
 
 class Frame(NamedTuple):
+    """One frame of a stack trace."""
+
     line: Line
     #: Which tool printed it. Frames of different styles never belong to one trace.
     style: str
@@ -52,7 +58,7 @@ class Frame(NamedTuple):
 
 @dataclass
 class Trace:
-    """A signal, a stack, or both."""
+    """A fatal signal, a stack trace, or both, from one process."""
 
     order: int
     process: str
@@ -66,23 +72,26 @@ class Log:
 
     #: The first few messages of each kind.
     messages: dict[str, list[Message]] = field(default_factory=dict)
+    #: The last message of each kind.
     latest: dict[str, Message] = field(default_factory=dict)
     #: The last value that the log shows for each variable.
     settings: dict[str, tuple[str, Line]] = field(default_factory=dict)
     traces: list[Trace] = field(default_factory=list)
-    #: The order of each file's last line.
+    #: The `order` of each file's last line.
     ends: dict[str, int] = field(default_factory=dict)
     #: How the program ended, if the caller knows: negative for a signal.
     status: int | None = None
     timed_out: bool = False
 
     def first(self, *kinds: str) -> Message | None:
+        """Return the earliest message of any of these kinds."""
         found = [self.messages[kind][0] for kind in kinds if kind in self.messages]
         return min(found, key=lambda message: message.order, default=None)
 
     def has(self, *kinds: str) -> bool:
+        """Whether the log has a message of any of these kinds."""
         return any(kind in self.messages for kind in kinds)
 
     def lines(self, *kinds: str) -> list[Line]:
-        """The first line of each of these kinds that occurs."""
+        """Return the first line of each of these kinds that occurs."""
         return [self.messages[kind][0].line for kind in kinds if kind in self.messages]

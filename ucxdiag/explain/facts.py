@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ucxdiag.explain.complaints import SPEAKERS
+from ucxdiag.explain.complaints import LIBRARY_ERRORS
 from ucxdiag.explain.crash import Crash, is_idle
 from ucxdiag.explain.events import Frame, Line, Log, Message
 from ucxdiag.explain.knowledge import MESSAGES, RULES
@@ -13,107 +13,132 @@ from ucxdiag.model.tls import allows_cuda_copy
 
 _FAILURES = (
     *(name for name in MESSAGES.errors if name != "sanitizer-context"),
-    *SPEAKERS,
+    *LIBRARY_ERRORS,
     *("exception", "error", "segfault", "ended", "own-no-go"),
 )
-#: A complaint with no level counts only among a file's last words.
-_LAST_WORDS = 3
+#: A complaint with no log level counts as a failure only within this many lines of a file's end.
+_LAST_LINES = 3
 _NEVER = 1 << 62
 
 
 class Evidence(NamedTuple):
+    """What shows that a fact or a condition holds."""
+
     lines: tuple[Line, ...] = ()
-    #: When it happened. Facts about the whole job come last.
+    #: When it happened, as `Message.order`. Facts about the whole job come last.
     order: int = _NEVER
-    #: Whether the program went on after it, as `Message.mild`.
-    mild: bool = False
+    #: Whether the program printed it as a mere warning.
+    is_only_warning: bool = False
 
 
 class Facts:
-    """Of a log, with one of its crashes."""
+    """Tests the rules' conditions against a log and one of its crashes."""
 
     def __init__(self, log: Log, crash: Crash | None) -> None:
         self.log, self.crash = log, crash
         self._known: dict[str, Evidence | None] = {}
 
     def test(self, condition: str) -> Evidence | None:
+        """Return the evidence for a condition, or None if it fails. rules.toml has the syntax."""
         found = []
         for term in condition.split():
-            evidence = self._any(map(self.fact, term.lstrip("!?").split("|")))
-            if term[0] != "?" and (evidence is None) != (term[0] == "!"):
+            evidence = self._merge(map(self.fact, term.lstrip("!?").split("|")))
+            if evidence is not None:
+                if term.startswith("!"):
+                    return None
+                found.append(evidence)
+            elif not term.startswith(("!", "?")):
                 return None
-            found += [evidence] if evidence is not None else []
-        lines = tuple(line for one in found for line in one.lines)
+        lines = tuple(line for evidence in found for line in evidence.lines)
         return found[0]._replace(lines=lines) if found else Evidence(lines)
 
     def fact(self, name: str) -> Evidence | None:
+        """Return the evidence for one named fact, or None if it does not hold."""
         if name not in self._known:
             self._known[name] = self._look_up(name)
         return self._known[name]
 
     @staticmethod
-    def _any(candidates: Iterable[Evidence | None]) -> Evidence | None:
-        held = [one for one in candidates if one is not None]
-        lines = tuple(line for one in held for line in one.lines)
-        if not held:
+    def _merge(candidates: Iterable[Evidence | None]) -> Evidence | None:
+        """Return the evidence that at least one of several alternatives holds."""
+        holding = [evidence for evidence in candidates if evidence is not None]
+        if not holding:
             return None
-        return Evidence(lines, min(one.order for one in held), all(one.mild for one in held))
+        return Evidence(
+            tuple(line for evidence in holding for line in evidence.lines),
+            min(evidence.order for evidence in holding),
+            all(evidence.is_only_warning for evidence in holding),
+        )
 
     def _look_up(self, name: str) -> Evidence | None:
         log, crash = self.log, self.crash
         if name in RULES.facts:
-            return self._any(map(self.test, RULES.facts[name]))
-        if name in OF_A_LOG:
-            return _evidence(OF_A_LOG[name](self))
-        if name in OF_A_CRASH:
-            return _evidence(OF_A_CRASH[name](crash)) if crash else None
+            return self._merge(map(self.test, RULES.facts[name]))
+        if name in LOG_FACTS:
+            return _as_evidence(LOG_FACTS[name](self))
+        if name in CRASH_FACTS:
+            return _as_evidence(CRASH_FACTS[name](crash)) if crash else None
         if frames := MESSAGES.frames.get(name):
-            return _evidence(crash.find(frames.pattern, frames.depth)) if crash else None
+            return _as_evidence(crash.find(frames.pattern, frames.depth)) if crash else None
         if setting := MESSAGES.settings.get(name):
-            return _evidence(_set_to(log, setting.names, setting.value))
+            return _as_evidence(_find_setting_lines(log, setting.names, setting.value))
         if name in MESSAGES.job:
-            return _evidence(log.has(name))
+            return _as_evidence(log.has(name))
         # An error that was printed as a warning counts only if the job did fail.
-        said = (one for one in log.messages.get(name, []) if not one.mild or self.fact("failed"))
-        return _evidence(min(said, key=lambda one: one.mild, default=None))
+        messages = (
+            message
+            for message in log.messages.get(name, [])
+            if not message.is_only_warning or self.fact("failed")
+        )
+        return _as_evidence(
+            min(messages, key=lambda message: message.is_only_warning, default=None)
+        )
 
 
-Found = Evidence | Message | Frame | list[Line] | bool | None
+#: What a fact's function may return. Anything false means that the fact does not hold.
+FactResult = Evidence | Message | Frame | list[Line] | bool | None
 
 
-def _evidence(found: Found) -> Evidence | None:
+def _as_evidence(found: FactResult) -> Evidence | None:
     if isinstance(found, Evidence):
         return found
     if isinstance(found, Message):
-        return Evidence((found.line,), found.order, found.mild)
+        return Evidence((found.line,), found.order, found.is_only_warning)
     if isinstance(found, Frame):
         return Evidence((found.line,))
     return Evidence(tuple(found) if isinstance(found, list) else ()) if found else None
 
 
-def _set_to(log: Log, names: list[str], values: str) -> list[Line]:
-    """The lines that show such a variable with such a value, unless UCX ignored it."""
-    ignored = " ".join(one.matched for one in log.messages.get("unused-variable", []))
+def _find_setting_lines(log: Log, names: list[str], values: str) -> list[Line]:
+    """Return the lines that give one of the variables a matching value, unless UCX ignored it."""
+    ignored = " ".join(message.matched for message in log.messages.get("unused-variable", []))
     shown = (
-        log.settings[one] for one in names if one in log.settings and one.lower() not in ignored
+        log.settings[name] for name in names if name in log.settings and name.lower() not in ignored
     )
     return [line for value, line in shown if re.fullmatch(values, value.lower())]
 
 
-def _failed(facts: Facts) -> Found:
+def _find_failure(facts: Facts) -> FactResult:
+    """Return the first sign that the job failed, in whatever way."""
     log = facts.log
-    errors = (one for name in _FAILURES for one in log.messages.get(name, []) if not one.mild)
-    if first := min(errors, key=lambda one: one.order, default=None):
+    errors = (
+        message
+        for name in _FAILURES
+        for message in log.messages.get(name, [])
+        if not message.is_only_warning
+    )
+    if first := min(errors, key=lambda message: message.order, default=None):
         return first
     for trace in log.traces:
         if trace.signal or len(trace.frames) > 1:
-            lines = (trace.signal and trace.signal.lines) or [one.line for one in trace.frames[:1]]
+            lines = trace.signal.lines if trace.signal else []
+            lines = lines or [frame.line for frame in trace.frames[:1]]
             return Evidence(tuple(lines), trace.order)
-    # Ranks tear each other's debug lines, and the scraps read like complaints.
+    # Ranks write into each other's debug lines, and the fragments read like complaints.
     doubtful = () if log.status == 0 or log.has("ucx-debugging") else ("help-text", "trouble")
     for complaint in filter(None, map(log.latest.get, doubtful)):
-        last_words = log.ends[complaint.line.file] - complaint.order < _LAST_WORDS
-        if last_words and not _finished_after(log, complaint):
+        at_end = log.ends[complaint.line.file] - complaint.order < _LAST_LINES
+        if at_end and not _finished_after(log, complaint):
             return complaint
     return facts.fact("stalled") or bool(log.status or log.timed_out)
 
@@ -123,40 +148,47 @@ def _finished_after(log: Log, message: Message | None) -> bool:
     return bool(message and finished and finished.order > message.order)
 
 
-def _just_finished(facts: Facts) -> Found:
+def _crashed_just_after_finishing(facts: Facts) -> FactResult:
     finished, death = facts.log.latest.get("finished"), facts.test("segfault|crash")
     return finished if finished and death and 0 < death.order - finished.order <= 2 else None
 
 
-def _tls_lacks_cuda_copy(facts: Facts) -> Found:
+def _tls_lacks_cuda_copy(facts: Facts) -> FactResult:
     value, line = facts.log.settings.get("UCX_TLS", ("", None))
     return [line] if line and value and not allows_cuda_copy(value) else None
 
 
-def _internal_assertion(facts: Facts) -> Found:
+def _internal_assertion(facts: Facts) -> FactResult:
     error, assertion = facts.test("ucx-error|mpi-error"), facts.log.first("assertion")
     return assertion if error and assertion and assertion.order == error.order else None
 
 
-def _before(first: str, second: str) -> Callable[[Facts], Found]:
+def _happened_before(first: str, second: str) -> Callable[[Facts], FactResult]:
     def holds(facts: Facts) -> bool:
-        one, other = facts.fact(first), facts.fact(second)
-        return bool(one and other and one.order < other.order)
+        earlier, later = facts.fact(first), facts.fact(second)
+        return bool(earlier and later and earlier.order < later.order)
 
     return holds
 
 
-def _only_open_mpi_spoke(facts: Facts) -> Found:
-    """Before 1.20, a UCX that is loaded reports a crash ahead of Open MPI."""
+def _only_open_mpi_reported(facts: Facts) -> FactResult:
+    """Whether Open MPI reported the signal and UCX did not, which suggests that UCX was not loaded.
+
+    A UCX that prints backtraces by default reports a crash ahead of Open MPI.
+    """
     signals = [trace.signal for trace in facts.log.traces if trace.signal]
-    by_open_mpi = any("Signal code: " in line.text for one in signals for line in one.lines)
-    return by_open_mpi and not (facts.log.has("ucx") or any(one.caught_by_ucx for one in signals))
+    by_open_mpi = any("Signal code: " in line.text for signal in signals for line in signal.lines)
+    return by_open_mpi and not (
+        facts.log.has("ucx") or any(signal.caught_by_ucx for signal in signals)
+    )
 
 
-def _stack_with(*tests: Callable[[Frame], bool], busy: bool = False) -> Callable[[Facts], Found]:
-    """A stack that has a frame of each kind."""
+def _has_stack_with(
+    *tests: Callable[[Frame], bool], busy: bool = False
+) -> Callable[[Facts], FactResult]:
+    """Return the fact that some stack has a frame for each test, and with `busy` is not idle."""
 
-    def find(facts: Facts) -> Found:
+    def find(facts: Facts) -> FactResult:
         for trace in facts.log.traces:
             frames = [next(filter(test, trace.frames), None) for test in tests]
             if all(frames) and not (busy and is_idle(trace.frames)):
@@ -170,40 +202,42 @@ def _in_cuda(frame: Frame) -> bool:
     return frame.owner == "cuda" or "uct_cuda" in frame.function
 
 
-def _communicating(frame: Frame) -> bool:
-    """UCX's signal handler is on top of any crash."""
+def _in_communication(frame: Frame) -> bool:
+    """Whether a frame is in UCX or MPI. libucs is left out, as its handler tops any crash."""
     return frame.owner in ("ucx", "mpi") and "libucs" not in frame.place
 
 
-def _owned_by(owner: Owner) -> Callable[[Crash], Found]:
+def _owned_by(owner: Owner) -> Callable[[Crash], FactResult]:
     return lambda crash: crash.owner == owner
 
 
 def _in_python(crash: Crash) -> bool:
-    """Python's own frames do not show what the native code was."""
-    return bool(crash.site and crash.site.style == "python")
+    """Whether the crash has only Python's frames, which do not show what the native code was."""
+    return bool(crash.faulting_frame and crash.faulting_frame.style == "python")
 
 
-OF_A_LOG: dict[str, Callable[[Facts], Found]] = {
-    "failed": _failed,
+#: Facts about the whole log, by the names that the rules use.
+LOG_FACTS: dict[str, Callable[[Facts], FactResult]] = {
+    "failed": _find_failure,
     "silent": lambda facts: not (failed := facts.fact("failed")) or not failed.lines,
     "timed-out": lambda facts: facts.log.timed_out,
     "killed-status": lambda facts: facts.log.status in (-9, 137),
     "ran-to-the-end": lambda facts: _finished_after(facts.log, facts.log.latest.get("hang")),
-    "just-finished": _just_finished,
+    "just-finished": _crashed_just_after_finishing,
     "memory-climbs": lambda facts: len(facts.log.messages.get("memory-report", [])) >= 3,
     "tls-lacks-cuda-copy": _tls_lacks_cuda_copy,
     "internal-assertion": _internal_assertion,
-    "communication-failed-first": _before("communication-error", "crash"),
-    "crashed-first": _before("crash", "own-error"),
-    "only-open-mpi-spoke": _only_open_mpi_spoke,
-    "stack-in-communication": _stack_with(_communicating),
-    "waiting-in-ipc": _stack_with(_in_cuda, lambda frame: "cuda_ipc" in frame.function),
-    "waiting-in-cuda-and-communication": _stack_with(_in_cuda, _communicating),
-    "waiting-in-cuda": _stack_with(_in_cuda, busy=True),
+    "communication-failed-first": _happened_before("communication-error", "crash"),
+    "crashed-first": _happened_before("crash", "own-error"),
+    "only-open-mpi-reported": _only_open_mpi_reported,
+    "stack-in-communication": _has_stack_with(_in_communication),
+    "waiting-in-ipc": _has_stack_with(_in_cuda, lambda frame: "cuda_ipc" in frame.function),
+    "waiting-in-cuda-and-communication": _has_stack_with(_in_cuda, _in_communication),
+    "waiting-in-cuda": _has_stack_with(_in_cuda, busy=True),
 }
-OF_A_CRASH: dict[str, Callable[[Crash], Found]] = {
-    "crash": lambda crash: Evidence(tuple(crash.evidence()), crash.order),
+#: Facts about one crash. None of them holds for a log without a crash.
+CRASH_FACTS: dict[str, Callable[[Crash], FactResult]] = {
+    "crash": lambda crash: Evidence(tuple(crash.evidence_lines()), crash.order),
     "segv": lambda crash: crash.signal.name == "SIGSEGV",
     "sigbus": lambda crash: crash.signal.name == "SIGBUS",
     "sigabrt": lambda crash: crash.signal.name == "SIGABRT",
@@ -215,7 +249,7 @@ OF_A_CRASH: dict[str, Callable[[Crash], Found]] = {
     "caught-by-ucx": lambda crash: crash.signal.caught_by_ucx,
     "device-address": lambda crash: crash.may_be_device_access,
     "program-address": lambda crash: crash.in_program_image,
-    # A safepoint is a few bytes into its page; a GPU buffer is aligned.
+    # The safepoint of Julia or the JVM is a few bytes into its page, but a GPU buffer is aligned.
     "safepoint-address": lambda crash: 0 < (crash.signal.address or 0) % 4096 <= 16,
     "copying": lambda crash: crash.in_copy,
     "in-libc": lambda crash: bool(crash.frames) and crash.frames[0].owner == "system",
@@ -224,9 +258,9 @@ OF_A_CRASH: dict[str, Callable[[Crash], Found]] = {
     "in-cuda": _owned_by("cuda"),
     "in-runtime": _owned_by("runtime"),
     "in-python": _in_python,
-    "nowhere": lambda crash: crash.site is None,
+    "unplaced": lambda crash: crash.faulting_frame is None,
     "through-ucx": lambda crash: crash.passes_through("ucx"),
     "through-mpi": lambda crash: crash.passes_through("mpi"),
-    "two-copies": lambda crash: crash.second_copy_of_ucx(),
-    "called-by-libc": lambda crash: crash.called_by_libc,
+    "two-copies": lambda crash: crash.find_second_ucx(),
+    "called-by-libc": lambda crash: crash.is_called_by_libc,
 }

@@ -1,4 +1,4 @@
-"""A frame in any tool's style: what it names, and which stack trace it continues."""
+"""Parsing a stack frame in any tool's style, and finding the stack trace that it continues."""
 
 import re
 
@@ -6,8 +6,8 @@ from ucxdiag.explain.events import Frame, Line, Trace
 from ucxdiag.model.frames import owner_of_logged_frame
 
 _DEPTH = r"(?P<depth>\d{1,4})"
-#: Searched for, not matched, so that a prefix of an unknown kind does no harm. Each has a
-#: literal that must be in the line, which spares most lines the search.
+#: Each tool's name, a literal that its frames contain, and their pattern. The literal spares most
+#: lines the search. A pattern may match anywhere, so that an unknown prefix does no harm.
 _STYLES = [
     (style, literal, re.compile(pattern))
     for style, literal, pattern in (
@@ -77,11 +77,12 @@ _STYLES = [
 ]
 _NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*|0x\w+")
 #: A stack is not continued after this many lines of something else.
-_LONGEST_GAP = 2000
+_MAX_GAP = 2000
 owner_of = owner_of_logged_frame
 
 
 def parse_frame(line: Line) -> Frame | None:
+    """Return the stack frame that the line shows, if any."""
     if line.text.startswith("========= "):
         return None  # compute-sanitizer shows where a call was made, not where anything crashed.
     for style, literal, pattern in _STYLES:
@@ -99,30 +100,39 @@ def parse_frame(line: Line) -> Frame | None:
     return None
 
 
-def trace_for(frame: Frame, traces: list[Trace]) -> Trace | None:
-    """One of the traces of the frame's process, or None if the frame begins a new one."""
-    traces = [trace for trace in traces if frame.line.number - _last_line(trace) < _LONGEST_GAP]
-    begun = [trace for trace in traces if trace.frames and trace.frames[-1].style == frame.style]
-    waiting = [trace for trace in traces if not trace.frames]
+def find_trace(frame: Frame, traces: list[Trace]) -> Trace | None:
+    """Return which of its process's traces the frame continues, or None if it begins a new one.
+
+    The stacks of several threads or unlabelled ranks may be interleaved.
+    """
+    traces = [trace for trace in traces if frame.line.number - _last_line(trace) < _MAX_GAP]
+    same_style = [
+        trace for trace in traces if trace.frames and trace.frames[-1].style == frame.style
+    ]
+    frameless = [trace for trace in traces if not trace.frames]
     if frame.depth is None:
-        if waiting and waiting[-1] is traces[-1]:
-            return waiting[-1]
+        if frameless and frameless[-1] is traces[-1]:
+            return frameless[-1]
         gap = 50 if frame.line.rank else 2
-        return begun[-1] if begun and frame.line.number - _last_line(begun[-1]) <= gap else None
+        return (
+            same_style[-1]
+            if same_style and frame.line.number - _last_line(same_style[-1]) <= gap
+            else None
+        )
 
     depth = frame.depth
-    behind = [trace for trace in begun if (trace.frames[-1].depth or 0) < depth]
-    if not behind:
-        return waiting[0] if waiting else None
-    newest = max(trace.frames[0].line.number for trace in begun)
+    shallower = [trace for trace in same_style if (trace.frames[-1].depth or 0) < depth]
+    if not shallower:
+        return frameless[0] if frameless else None
+    newest = max(trace.frames[0].line.number for trace in same_style)
 
-    def unlikelihood(trace: Trace) -> tuple[bool, int, int]:
+    def distance(trace: Trace) -> tuple[bool, int, int]:
         # A stack that has not grown since the newest one began has probably ended.
         last = trace.frames[-1]
         ended = last.line.number < newest and bool(last.depth)
         return ended, depth - (last.depth or 0), last.line.number
 
-    return min(reversed(behind), key=unlikelihood)
+    return min(reversed(shallower), key=distance)
 
 
 def _last_line(trace: Trace) -> int:

@@ -27,49 +27,56 @@ _WORDS = """
     xferreq nccl plugin copies rocm rma_ flushed destroyed errno driver html suites
 """
 #: A byte table that lowers letters and turns everything else into a space.
-FOLD = bytes(ord(chr(n).lower()) if chr(n) in string.ascii_letters else 32 for n in range(256))
-KEYWORDS = tuple(sorted({word[:4].encode().translate(FOLD) for word in _WORDS.split()}))
+_FOLD = bytes(
+    ord(chr(byte).lower()) if chr(byte) in string.ascii_letters else 32 for byte in range(256)
+)
+_KEYWORDS = tuple(sorted({word[:4].encode().translate(_FOLD) for word in _WORDS.split()}))
 #: Longer lines are judged in pieces of this size.
-_PIECE = 1024
+_PIECE_SIZE = 1024
 #: Larger arrays than this would leave the processor's cache, and be mapped afresh each time.
 _STRIDE = 12_000
+#: These two make a multiplicative hash of four bytes, small enough to index a table.
 _MULTIPLIER = np.uint32(0x9E3779B1)
 _SHIFT = np.uint32(15)
-_CODES = np.sort(np.frombuffer(b"".join(KEYWORDS), "<u4"))
+#: Each keyword as a 32-bit number.
+_CODES = np.sort(np.frombuffer(b"".join(_KEYWORDS), "<u4"))
+#: The sum of these over a line's keywords identifies that set of keywords.
 _WEIGHTS = np.array([zlib.crc32(word.tobytes()) for word in _CODES], np.int64)
-_MAYBE = np.zeros(1 << (32 - int(_SHIFT)), bool)
-_MAYBE[(_CODES * _MULTIPLIER) >> _SHIFT] = True
+_IS_KEYWORD_HASH = np.zeros(1 << (32 - int(_SHIFT)), bool)
+_IS_KEYWORD_HASH[(_CODES * _MULTIPLIER) >> _SHIFT] = True
 
 
-def keyword_pieces(block: bytes, known: set[int]) -> list[list[int]]:
-    """For each line with keywords: its index, start and end, and a hash of those keywords.
+def find_keyword_lines(block: bytes, known: set[int]) -> list[list[int]]:
+    """Return [index, start, end, hash of its keywords] for each line that has keywords.
 
     Lines whose hash is `known` are left out.
     """
-    folded = (block + b"   ").translate(FOLD)
+    # Find the position of every keyword: first by hash, then exactly.
+    folded = (block + b"   ").translate(_FOLD)
     words = np.ndarray((len(block),), "<u4", folded, strides=(1,))
-    maybe = np.empty(len(block), bool)
+    is_candidate = np.empty(len(block), bool)
     for start in range(0, len(block), _STRIDE):
         hashes = words[start : start + _STRIDE].copy()
         hashes *= _MULTIPLIER
         hashes >>= _SHIFT
-        maybe[start : start + _STRIDE] = _MAYBE.take(hashes)
-    positions = np.flatnonzero(maybe)
+        is_candidate[start : start + _STRIDE] = _IS_KEYWORD_HASH.take(hashes)
+    positions = np.flatnonzero(is_candidate)
     found = words[positions]
-    which = np.searchsorted(_CODES, found) % len(_CODES)
-    exact = _CODES[which] == found
-    positions, which = positions[exact], which[exact]
+    keyword_indices = np.searchsorted(_CODES, found) % len(_CODES)
+    exact = _CODES[keyword_indices] == found
+    positions, keyword_indices = positions[exact], keyword_indices[exact]
     if not len(positions):
         return []
 
+    # Group the positions by the line, or the piece of a long line, that they are in.
     breaks = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
     lines = np.searchsorted(breaks, positions)
     starts = np.append(0, breaks + 1)[lines]
-    starts += (positions - starts) // _PIECE * _PIECE
+    starts += (positions - starts) // _PIECE_SIZE * _PIECE_SIZE
     firsts = np.flatnonzero(np.diff(starts, prepend=-1))
     lines, starts = lines[firsts], starts[firsts]
-    ends = np.minimum(np.append(breaks, len(block))[lines], starts + _PIECE)
-    keywords = np.add.reduceat(_WEIGHTS[which], firsts)
+    ends = np.minimum(np.append(breaks, len(block))[lines], starts + _PIECE_SIZE)
+    keywords = np.add.reduceat(_WEIGHTS[keyword_indices], firsts)
     wanted = np.isin(keywords, list(set(np.unique(keywords).tolist()) - known))
     pieces: list[list[int]] = np.column_stack((lines, starts, ends, keywords))[wanted].tolist()
     return pieces

@@ -1,4 +1,4 @@
-"""From raw text to lines as the program wrote them: no colours, quoting or launcher's prefixes."""
+"""Recovering lines as the program wrote them, without colours, quoting or a launcher's prefixes."""
 
 import re
 from collections import defaultdict, deque
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ucxdiag.explain.events import Line
 
-_LONGEST, _OVERLAP = 1200, 200
+#: A longer line is parsed in overlapping pieces.
+_MAX_LENGTH, _OVERLAP = 1200, 200
 _ESCAPE = re.compile(
     r"(?:\x1b|\^\[|\\033|\\x1b|\\u001b|\u241b|#033)\[[0-9;?]{0,40}[A-Za-z]"
     r"|\x1b\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\x1b\(B"
@@ -37,6 +38,7 @@ _PREFIXES = (
 )
 _PREFIX = re.compile(f" ?(?:{'|'.join(_PREFIXES)})")
 _TAG_TIME = r"[A-Z][a-z]{2}\s[A-Z][a-z]{2}\s{1,2}\d\d?\s\d\d:\d\d:\d\d\s\d{4}"
+#: What Open MPI's --tag-output and --timestamp-output put before each piece of output.
 _TAG = re.compile(
     rf"(?:\[{_TAG_TIME}\]|{_TAG_TIME})?"
     r"(?:\[(?P<rank>[^\[\] ]{0,80},\d{1,9})\](?:\[[^\[\] ]{1,80}\])?)?"
@@ -48,21 +50,24 @@ _NEW_RECORD = re.compile(rf"{_PROCESS}|\s?\[\d{{10}}\.\d{{6}}\]")
 _FRAME_NUMBER = re.compile(rf"({_PROCESS}\[\s?\d{{1,4}}\])[\s-]*$")
 
 
-def clean_lines(passage: bytes, file: str, first: int) -> Iterator[Line]:
+def clean_lines(passage: bytes, file: str, first_number: int) -> Iterator[Line]:
+    """Yield the cleaned lines of a passage of `file` that begins on line `first_number`."""
     text = _ESCAPE.sub("", passage.decode(errors="ignore"))
     # Only a line feed counts as a new line, so the numbers agree with `grep -n`.
-    for number, tag, line in _untagged(enumerate(_INVISIBLE.sub("", text).split("\n"), first)):
+    for number, tag, line in _remove_tags(
+        enumerate(_INVISIBLE.sub("", text).split("\n"), first_number)
+    ):
         rank = ""
         for record in _RECORD.split(line):
             label, record = _strip_prefixes(_SPACES.sub(" ", record))
             rank = tag or label or rank
-            for start in range(0, max(len(record) - _OVERLAP, 1), _LONGEST - _OVERLAP):
-                if piece := record[start : start + _LONGEST]:
+            for start in range(0, max(len(record) - _OVERLAP, 1), _MAX_LENGTH - _OVERLAP):
+                if piece := record[start : start + _MAX_LENGTH]:
                     yield Line(file, number, piece, rank)
 
 
 def _strip_prefixes(text: str) -> tuple[str, str]:
-    """The label of the rank that wrote the line, if there is one, and what it wrote."""
+    """Return the label of the rank that wrote the line, or "", and the text after the prefixes."""
     rank = ""
     position = 0
     while prefix := _PREFIX.match(text, position):
@@ -80,15 +85,18 @@ class _Piece(NamedTuple):
     text: str
 
 
-def _untagged(lines: Iterable[tuple[int, str]]) -> Iterator[_Piece]:
-    """Each line without its tags, under the number of the line on which it ends."""
+def _remove_tags(lines: Iterable[tuple[int, str]]) -> Iterator[_Piece]:
+    """Return the lines without Open MPI's tags, rejoining those that a tag cut in two.
+
+    A rejoined line has the number of the line on which it ends.
+    """
     pieces: list[_Piece | None] = []
     unfinished: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
     for number, line in lines:
         before, *tagged = _TAG.split(line) if "<std" in line else [line]
         pieces.append(_Piece(number, "", before))
-        for n in range(0, len(tagged), 3):
-            rank, stream, text = tagged[n] or "", tagged[n + 1], tagged[n + 2]
+        for index in range(0, len(tagged), 3):
+            rank, stream, text = tagged[index] or "", tagged[index + 1], tagged[index + 2]
             waiting = unfinished[rank, stream]
             if waiting and (start := pieces[waiting[0]]) and _continues(start, text):
                 pieces[waiting.popleft()] = None
@@ -98,13 +106,13 @@ def _untagged(lines: Iterable[tuple[int, str]]) -> Iterator[_Piece]:
                 waiting.clear()
             if frame := _FRAME_NUMBER.match(text):
                 text = f"{frame[1]} "
-            cut = n + 3 < len(tagged) and not text.endswith("\r")
-            if frame or (cut and rank):
+            interrupted = index + 3 < len(tagged) and not text.endswith("\r")
+            if frame or (interrupted and rank):
                 waiting.append(len(pieces))
             pieces.append(_Piece(number, rank, text))
     return filter(None, pieces)
 
 
 def _continues(start: _Piece, text: str) -> bool:
-    # A timestamp alone does not say whose piece it is, so only frames are rejoined, in turn.
+    # A tag with only a timestamp does not name the rank, so then only frames are rejoined.
     return not _NEW_RECORD.match(text) and bool(start.rank or "[0x" in text)

@@ -1,4 +1,4 @@
-"""Recognising ucxdiag's own reports, whose grids and evidence are full of failures on purpose."""
+"""Recognising ucxdiag's own reports in a job's log, so that the failures they quote are skipped."""
 
 import re
 
@@ -15,16 +15,18 @@ _STATUS_GAUGE = re.compile(r"ucxdiag_status(?:\{.*\})? (\d)$")
 _JSON_START = re.compile(r'\{? ?"schema_version": ?\d+,')
 _JSON_STATUS = re.compile(r'"status": ?"(\w+)"')
 _JSON_LINE = re.compile(r'["{}\[\]]|-?[\d.]+,?$')
-#: Markdown has no last line, and text may have lost its own. A real failure can follow either.
-_OF_A_JOB = re.compile(
+#: A line that only a job prints. It ends a report whose end is not marked: Markdown, or cut text.
+_JOB_OUTPUT = re.compile(
     r"\[\S+:\d+(?: ?:\d+:\d+)?\] |Traceback |\w+: error: |-{74}$|={74}"
     r"|.*(?:\(core dumped\)$|: line \d+: )|(?:Segmentation fault|Killed|Aborted)$"
 )
 _STATUSES = {code: status for status, code in EXIT_CODES.items()}
-_LONGEST_TEXT, _LINES_AFTER_VERDICT = 2000, 4
+_MAX_TEXT_LINES, _LINES_AFTER_VERDICT = 2000, 4
 
 
 class OwnReports:
+    """Follows a log line by line, through reports in any of ucxdiag's formats."""
+
     def __init__(self) -> None:
         #: The latest report's status and the line that gives it.
         self.verdict: tuple[str, Line] | None = None
@@ -33,7 +35,8 @@ class OwnReports:
         self._wants_status = self._in_markup = False
         self._file = ""
 
-    def holds(self, line: Line) -> bool:
+    def includes(self, line: Line) -> bool:
+        """Whether the line is part of a report. Call it for every line, in order."""
         if line.file != self._file:
             self._file, self._last_text_line, self._json_line = line.file, 0, None
             self._in_markup = False
@@ -49,18 +52,16 @@ class OwnReports:
 
     def _in_text(self, line: Line) -> bool:
         if headline := _HEADLINE.match(line.text):
-            self.verdict, self._in_markup = (
-                (headline["status"].lower(), line),
-                bool(headline["markup"]),
-            )
-            self._last_text_line = 0 if self._in_markup else line.number + _LONGEST_TEXT
+            self.verdict = headline["status"].lower(), line
+            self._in_markup = bool(headline["markup"])
+            self._last_text_line = 0 if self._in_markup else line.number + _MAX_TEXT_LINES
         elif line.number > self._last_text_line:
             return False
         elif line.text.startswith("Verdict: "):
             self._last_text_line = line.number + _LINES_AFTER_VERDICT
         elif line.text.startswith("Next: ") and self._near_the_end(line):
             self._last_text_line = line.number
-        elif _OF_A_JOB.match(line.text):
+        elif _JOB_OUTPUT.match(line.text):
             self._last_text_line = 0
             return False
         return True
@@ -74,7 +75,7 @@ class OwnReports:
         # A long string is read as several pieces of one line.
         elif self._json_line is None or not (
             line.number == self._json_line
-            or (_JSON_LINE.match(line.text) and not _OF_A_JOB.match(line.text))
+            or (_JSON_LINE.match(line.text) and not _JOB_OUTPUT.match(line.text))
         ):
             self._json_line = None
             return False

@@ -2,26 +2,27 @@
 
 1. Better evidence wins: what is stated, then a clue, the usual cause, a guess, and the mere place.
 2. Between equals, the earlier failure wins. A later crash gives no more than a guess.
-3. What a survivor prints after a death is no evidence (the parser sets it aside).
+3. What a rank prints because its peer has died is no evidence (the parser drops it).
 4. A warning explains no failure, even one that states a cause. What is only possible comes last.
 5. Confidence is high only for a stated cause with no rival, and low for a guess or a tie.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ucxdiag.explain.crash import crashes
+from ucxdiag.explain.crash import Crash, find_crashes
 from ucxdiag.explain.events import Log
 from ucxdiag.explain.facts import Evidence, Facts
 from ucxdiag.explain.knowledge import RULES, Rule
-from ucxdiag.explain.wording import finding_for
+from ucxdiag.explain.wording import build_finding
 from ucxdiag.model.finding import Finding
 
-#: Best first. What is stated differs from a clue only in the confidence that it gives.
+#: The weights of rules.toml, best first. "stated" outdoes "clue" only in its confidence.
 _RANKS = (("stated", "clue"), ("usual",), ("guess",), ("place",), ("last_resort",), ("possible",))
 _RANK = {weight: rank for rank, weights in enumerate(_RANKS) for weight in weights}
+#: These findings name no cause.
 _VAGUE = ("not-ucx", "unrecognised-failure")
-_MOST_CAUSES, _MOST_CRASHES = 3, 8
+_MAX_CAUSES, _MAX_CRASHES = 3, 8
 
 
 class Explanation(NamedTuple):
@@ -34,7 +35,9 @@ class Explanation(NamedTuple):
     quoting_output: frozenset[str]
 
 
-class Reading(NamedTuple):
+class _Candidate(NamedTuple):
+    """A cause that fits the log, through one condition of its rule."""
+
     rule: Rule
     weight: str
     evidence: Evidence
@@ -42,65 +45,75 @@ class Reading(NamedTuple):
 
     @property
     def rank(self) -> int:
+        """The position of its weight, where 0 is the best."""
         return _RANK[self.weight]
 
-    def finding(self, confidence: str) -> Finding:
+    def to_finding(self, confidence: str) -> Finding:
         warning = self.weight == "warning"
-        return finding_for(self.rule, self.evidence, self.facts, confidence, warning=warning)
+        return build_finding(self.rule, self.evidence, self.facts, confidence, warning=warning)
 
 
 def explain_log(log: Log) -> Explanation:
-    found = crashes(log)
-    facts = Facts(log, found[0] if found else None)
-    readings = list(_readings(facts, *_RANK)) if facts.fact("failed") else []
-    for crash in found[1:_MOST_CRASHES]:
-        for one in _readings(Facts(log, crash), "stated", "clue", "usual"):
-            if one.evidence.order == crash.order and one.rule.cause not in _VAGUE:
-                readings.append(one._replace(weight="guess"))
-    readings = _one_of_each(sorted(readings, key=lambda one: (one.rank, one.evidence.order)))
+    """Return the likeliest cause of failure, then its rivals, then the warnings."""
+    crashes = find_crashes(log)
+    facts = Facts(log, crashes[0] if crashes else None)
     chosen = []
-    if readings:
-        best, *others = readings
-        rivals = [one for one in others if _is_rival(one, best)][: _MOST_CAUSES - 1]
-        chosen = [(best, _confidence(best, rivals)), *((rival, "low") for rival in rivals)]
-    named = {reading.rule.cause for reading, _ in chosen}
-    warnings = _one_of_each(list(_readings(facts, "warning")))
-    chosen += [(one, "medium") for one in warnings if one.rule.cause not in named]
-    # A log cannot show that nothing went wrong: a slow route or a wrong number prints nothing.
-    chosen = chosen or [(next(_readings(facts, "healthy")), "medium")]
+    if causes := _rank_causes(facts, crashes[1:_MAX_CRASHES]):
+        best, *others = causes
+        rivals = [other for other in others if _is_rival(other, best)][: _MAX_CAUSES - 1]
+        chosen = [(best, _rate_confidence(best, rivals)), *((rival, "low") for rival in rivals)]
+    named = {candidate.rule.cause for candidate, _ in chosen}
+    warnings = _keep_first_per_cause(_find_candidates(facts, "warning"))
+    chosen += [(warning, "medium") for warning in warnings if warning.rule.cause not in named]
+    # A log cannot prove that nothing went wrong: a slow route or a wrong number prints nothing.
+    chosen = chosen or [(next(_find_candidates(facts, "healthy")), "medium")]
     return Explanation(
-        [reading.finding(confidence) for reading, confidence in chosen],
-        frozenset(reading.rule.cause for reading, _ in chosen if reading.evidence.lines),
+        [candidate.to_finding(confidence) for candidate, confidence in chosen],
+        frozenset(candidate.rule.cause for candidate, _ in chosen if candidate.evidence.lines),
     )
 
 
-def _readings(facts: Facts, *weights: str) -> Iterator[Reading]:
+def _rank_causes(facts: Facts, later_crashes: list[Crash]) -> list[_Candidate]:
+    candidates = list(_find_candidates(facts, *_RANK)) if facts.fact("failed") else []
+    for crash in later_crashes:
+        for candidate in _find_candidates(Facts(facts.log, crash), "stated", "clue", "usual"):
+            if candidate.evidence.order == crash.order and candidate.rule.cause not in _VAGUE:
+                candidates.append(candidate._replace(weight="guess"))
+    candidates.sort(key=lambda candidate: (candidate.rank, candidate.evidence.order))
+    return _keep_first_per_cause(candidates)
+
+
+def _find_candidates(facts: Facts, *weights: str) -> Iterator[_Candidate]:
     for rule in RULES.rules:
         for weight in weights:
             for condition in getattr(rule, weight):
                 if (evidence := facts.test(condition)) is not None:
-                    outlived = weight == "stated" and evidence.mild
-                    yield Reading(rule, "possible" if outlived else weight, evidence, facts)
+                    # The program carried on after this message, so it may have failed of another.
+                    survived = weight == "stated" and evidence.is_only_warning
+                    yield _Candidate(rule, "possible" if survived else weight, evidence, facts)
 
 
-def _one_of_each(readings: list[Reading]) -> list[Reading]:
-    best: dict[str, Reading] = {}
-    for one in readings:
-        best.setdefault(one.rule.cause, one)
-    return list(best.values())
+def _keep_first_per_cause(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    first: dict[str, _Candidate] = {}
+    for candidate in candidates:
+        first.setdefault(candidate.rule.cause, candidate)
+    return list(first.values())
 
 
-def _is_rival(other: Reading, best: Reading) -> bool:
+def _is_rival(other: _Candidate, best: _Candidate) -> bool:
+    """Whether a cause is likely enough to be listed after the best one."""
     if other.rule.cause in _VAGUE:
         return other.rank <= _RANK["usual"] and other.rank == best.rank
     return best.weight != "stated" or other.rank <= _RANK["usual"]
 
 
-def _confidence(best: Reading, rivals: list[Reading]) -> str:
+def _rate_confidence(best: _Candidate, rivals: list[_Candidate]) -> str:
     if best.weight == "stated" and not rivals:
         return "high"
     tied = any(
-        one.rank == best.rank and one.evidence.order == best.evidence.order for one in rivals
+        rival.rank == best.rank and rival.evidence.order == best.evidence.order for rival in rivals
     )
-    its_own = best.weight == "place" and best.rule.cause == "not-ucx" and not rivals
-    return "medium" if (best.rank <= _RANK["usual"] and not tied) or its_own else "low"
+    if best.rank <= _RANK["usual"] and not tied:
+        return "medium"
+    failed_in_own_code = best.weight == "place" and best.rule.cause == "not-ucx"
+    return "medium" if failed_in_own_code and not rivals else "low"

@@ -19,7 +19,10 @@ _UNSET = re.compile(r"None|(?i:unset|undefined|null|nothing|default|n/a)")
 
 
 def parse_settings(text: str) -> dict[str, str]:
-    """Each variable's value, which is empty where the line says that it has none."""
+    """Return the variables that a line shows as set, and not as advice to set them.
+
+    A value is empty where the line says that the variable has none.
+    """
     if not ("_" in text or "-mca" in text):
         return {}
     found = [setting for form in _FORMS for setting in form.findall(text)]

@@ -1,8 +1,8 @@
-"""A rule that fits, as a finding: its quotations, and advice for this job."""
+"""Turning a rule that fits into a finding, with quotations and advice for this job."""
 
 import re
 
-from ucxdiag.explain.complaints import SPEAKERS
+from ucxdiag.explain.complaints import LIBRARY_ERRORS
 from ucxdiag.explain.events import Line, Log
 from ucxdiag.explain.facts import Evidence, Facts
 from ucxdiag.explain.knowledge import ADVICE, Rule
@@ -11,50 +11,60 @@ from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.tls import allowing
 from ucxdiag.text import signal_name
 
-_MOST_LINES, _LONGEST_QUOTE = 6, 260
+_MAX_QUOTES, _MAX_QUOTE_LENGTH = 6, 260
 _VARIABLE = re.compile(r"UCX_\w+")
 
 
-def finding_for(
+def build_finding(
     rule: Rule, evidence: Evidence, facts: Facts, confidence: str, *, warning: bool
 ) -> Finding:
-    entry, blanks = CATALOGUE[rule.cause], _blanks(facts)
+    """Return the finding for a rule. With `warning`, it is a warning and explains no failure."""
+    entry, placeholders = CATALOGUE[rule.cause], _fill_placeholders(facts)
     steps = [text for when, text in ADVICE.steps.get(rule.cause, []) if facts.test(when)]
     step = rule.next_step or " ".join(steps) or entry.next_step
     if confidence != "high" and "`ucxdiag " not in step:
-        fitting = (one for one in ADVICE.checks if rule.cause in one.causes or not one.causes)
-        step = f"{step} {next(fitting).text}".strip()
+        checks = (
+            check for check in ADVICE.checks if rule.cause in check.causes or not check.causes
+        )
+        step = f"{step} {next(checks).text}".strip()
     severity: Severity = "warning" if warning else "info" if rule.healthy else "critical"
-    lines = sorted(list(dict.fromkeys(evidence.lines))[:_MOST_LINES])
+    lines = sorted(list(dict.fromkeys(evidence.lines))[:_MAX_QUOTES])
     return finding(
         rule.cause,
-        summary=rule.summary and rule.summary.format_map(blanks),
-        evidence=[_quote(line) for line in lines] or _how_it_ended(facts.log),
+        summary=rule.summary and rule.summary.format_map(placeholders),
+        evidence=[_quote(line) for line in lines] or _describe_exit(facts.log),
         severity=severity,
-        next_step=step.format_map(blanks),
-        layer=rule.layer and rule.layer.format_map(blanks),
+        next_step=step.format_map(placeholders),
+        layer=rule.layer and rule.layer.format_map(placeholders),
         confidence=confidence,
     )
 
 
-def _blanks(facts: Facts) -> dict[str, str]:
-    log, site = facts.log, facts.crash and facts.crash.site
-    spoken = {kind: one.order for kind in SPEAKERS if (one := facts.fact(kind))}
+def _fill_placeholders(facts: Facts) -> dict[str, str]:
+    """Return the values of the placeholders in the rules' and the advice's texts."""
+    log, frame = facts.log, facts.crash and facts.crash.faulting_frame
+    first_error_at = {
+        library: error.order
+        for kind, library in LIBRARY_ERRORS.items()
+        if (error := facts.fact(kind))
+    }
+    if facts.test("nixl-frame !in-ucx"):
+        crashed = "NIXL"
+    elif facts.test("in-ucx|through-ucx !in-mpi"):
+        crashed = "UCX"
+    else:
+        crashed = "MPI"
     repaired = allowing(log.settings.get("UCX_TLS", ("all",))[0] or "all", "cuda_copy")
     return {
-        "speaker": SPEAKERS[min(spoken, key=spoken.__getitem__)] if spoken else "",
-        "crashed": "NIXL"
-        if facts.test("nixl-frame !in-ucx")
-        else "UCX"
-        if facts.test("in-ucx|through-ucx !in-mpi")
-        else "MPI",
-        "site": (site.function or site.place.rpartition("/")[2])[:60] if site else "",
+        "library": min(first_error_at, key=first_error_at.__getitem__, default=""),
+        "crashed": crashed,
+        "function": (frame.function or frame.place.rpartition("/")[2])[:60] if frame else "",
         "with_cuda_copy": f"export UCX_TLS={repaired}" if repaired else "unset UCX_TLS",
-        "unused": _unused_variables(log),
+        "unused": _advise_on_unused_variables(log),
     }
 
 
-def _unused_variables(log: Log) -> str:
+def _advise_on_unused_variables(log: Log) -> str:
     text = "".join(line.text for line in log.lines("unused-variable"))
     names = _VARIABLE.findall(text.partition("(set ")[0])
     if len(names) == 2 and "maybe" in text:
@@ -70,12 +80,12 @@ def _unused_variables(log: Log) -> str:
 
 def _quote(line: Line) -> str:
     text = line.text
-    if len(text) > _LONGEST_QUOTE:
-        text = f"{text[: _LONGEST_QUOTE * 2 // 3]} ... {text[-_LONGEST_QUOTE // 3 :]}"
+    if len(text) > _MAX_QUOTE_LENGTH:
+        text = f"{text[: _MAX_QUOTE_LENGTH * 2 // 3]} ... {text[-_MAX_QUOTE_LENGTH // 3 :]}"
     return f"{line.file}:{line.number}: {text}"
 
 
-def _how_it_ended(log: Log) -> list[str]:
+def _describe_exit(log: Log) -> list[str]:
     if log.timed_out:
         return ["It was stopped at its time limit."]
     if not log.status:

@@ -18,9 +18,9 @@ from ucxdiag.errors import UserError
 from ucxdiag.text import printable
 
 _DESCRIPTOR = re.compile(r"/proc/(\d+)(?:/task/\d+)?/fd/(\d+)")
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _SECONDS_FOR_READER = 5
-_SEAL = re.compile(rb"(?:#|<!--) ucxdiag (\w{12})(?: -->)?\n\Z")
+_CHECKSUM_LINE = re.compile(rb"(?:#|<!--) ucxdiag (\w{12})(?: -->)?\n\Z")
 
 
 def write_atomic(path: str | Path, data: bytes) -> None:
@@ -28,13 +28,13 @@ def write_atomic(path: str | Path, data: bytes) -> None:
 
     A device, a pipe or an open descriptor cannot be replaced, so it is appended to.
     """
-    with _explained(path):
+    with _report_write_errors(path):
         if is_stream(path):
             with suppress(BrokenPipeError), open(_open_stream(path), "wb") as stream:
                 stream.write(data)
             return
-        target = _target(path)
-        with _sibling(target) as temporary:
+        target = _resolve_target(path)
+        with _temporary_sibling(target) as temporary:
             with open(temporary, "wb") as stream:
                 if target.exists():
                     os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
@@ -54,7 +54,7 @@ def keep_old(path: Path, new: bytes, *, copy: Path | None = None) -> None:
         return
     check_writable(path)
     backup = path.with_name(f"{path.name}~")
-    with _explained(backup):
+    with _report_write_errors(backup):
         old = (copy or path).read_bytes()
         if old in (b"", new):
             return
@@ -67,7 +67,11 @@ def keep_old(path: Path, new: bytes, *, copy: Path | None = None) -> None:
 
 
 def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:
-    """All are checked before any is written. Each must be Markdown or take # comments."""
+    """Write files into a directory, but without `force` never over one that someone has edited.
+
+    Each gets a last line with its checksum, so it must be Markdown or take # comments. All the
+    files are checked before any is written.
+    """
     try:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -75,33 +79,34 @@ def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = 
         raise UserError(f"cannot use {directory} as a directory: {cause}") from None
     for path in (directory / name for name in files):
         check_writable(path)
-        if path.exists() and not force and not _untouched(path):
+        if path.exists() and not force and not _is_unedited(path):
             raise UserError(
                 f"{path} was edited, or not written by ucxdiag; name another directory with "
                 "--output, or replace it with --force"
             )
     for name, text in files.items():
         data = text.encode(errors="backslashreplace") + b"\n"
-        seal = "<!-- ucxdiag {} -->\n" if name.endswith(".md") else "# ucxdiag {}\n"
-        write_atomic(directory / name, data + seal.format(_checksum(data)).encode())
+        checksum_line = "<!-- ucxdiag {} -->\n" if name.endswith(".md") else "# ucxdiag {}\n"
+        write_atomic(directory / name, data + checksum_line.format(_checksum(data)).encode())
 
 
 def check_writable(path: str | Path) -> None:
     """Fail now, before a long run, if `write_atomic` would fail later. Changes nothing."""
-    with _explained(path):
+    with _report_write_errors(path):
         if not is_stream(path):
-            with _sibling(_target(path)) as temporary:
+            with _temporary_sibling(_resolve_target(path)) as temporary:
                 temporary.write_bytes(b"\n")
 
 
 def is_stream(path: str | Path) -> bool:
+    """Whether the path is a device, a pipe or an open descriptor, which cannot be replaced."""
     given = Path(path)
-    return given.is_char_device() or given.is_fifo() or _as_descriptor(given) is not None
+    return given.is_char_device() or given.is_fifo() or _resolve_descriptor(given) is not None
 
 
-def _as_descriptor(path: Path) -> tuple[int, int] | None:
-    """The process and the number, for /dev/stdout, /dev/fd/3 and whatever links to one."""
-    for _ in range(_MOST_LINKS):
+def _resolve_descriptor(path: Path) -> tuple[int, int] | None:
+    """Return the pid and the descriptor behind /dev/stdout, /dev/fd/3 or a link to one."""
+    for _ in range(_MAX_LINKS):
         path = Path(os.path.realpath(path.parent), path.name)
         if match := _DESCRIPTOR.fullmatch(str(path)):
             return int(match[1]), int(match[2])
@@ -112,9 +117,9 @@ def _as_descriptor(path: Path) -> tuple[int, int] | None:
 
 
 def _open_stream(path: str | Path) -> int:
-    process, number = _as_descriptor(Path(path)) or (0, 0)
+    process, number = _resolve_descriptor(Path(path)) or (0, 0)
     if process == int(os.readlink("/proc/self")):
-        # Opened afresh, a batch log would be written to at another place than the shell's.
+        # Opening a batch log afresh would give it another file offset than the shell's.
         return os.dup(number)
     deadline = time.monotonic() + _SECONDS_FOR_READER
     while True:
@@ -131,7 +136,7 @@ def _open_stream(path: str | Path) -> int:
             return descriptor
 
 
-def _target(path: str | Path) -> Path:
+def _resolve_target(path: str | Path) -> Path:
     target = Path(os.path.realpath(path))
     if target.is_dir():
         raise UserError(f"cannot write {path}: it is a directory")
@@ -145,7 +150,7 @@ def _target(path: str | Path) -> Path:
 
 
 @contextmanager
-def _sibling(target: Path) -> Iterator[Path]:
+def _temporary_sibling(target: Path) -> Iterator[Path]:
     # The name ends in .tmp so that a collector of *.prom or *.json never picks it up.
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
     temporary.touch(exist_ok=False)
@@ -156,17 +161,19 @@ def _sibling(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _explained(path: str | Path) -> Iterator[None]:
+def _report_write_errors(path: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def _untouched(path: Path) -> bool:
+def _is_unedited(path: Path) -> bool:
     data = path.read_bytes() if path.is_file() else b""
-    seal = _SEAL.search(data, max(0, len(data) - 64))
-    return seal is not None and seal[1].decode() == _checksum(data[: seal.start()])
+    checksum_line = _CHECKSUM_LINE.search(data, max(0, len(data) - 64))
+    return checksum_line is not None and checksum_line[1].decode() == _checksum(
+        data[: checksum_line.start()]
+    )
 
 
 def _checksum(data: bytes) -> str:

@@ -31,7 +31,7 @@ class KnownFailure(Struct, kw_only=True):
     verdict: str | None = None
 
     def covers(self, cell: Cell) -> bool:
-        """Whether it speaks of this cell, whatever became of it."""
+        """Whether this entry is about the cell, whatever the cell's verdict."""
         return (
             (self.cell is None or self.cell == cell.id or fnmatchcase(cell.id, self.cell))
             and self.transport in (None, cell.transport)
@@ -42,7 +42,7 @@ class KnownFailure(Struct, kw_only=True):
 
 
 class Plan(Struct, kw_only=True):
-    """An empty axis means the preset's."""
+    """What the matrix is asked to run. An axis that is empty is taken from the preset."""
 
     schema_version: int = PLAN_VERSION
     preset: str = "default"
@@ -59,29 +59,34 @@ class Plan(Struct, kw_only=True):
     known_failures: list[KnownFailure] = []
 
     def overridden(self, fields: Mapping[str, Any]) -> Self:
-        """With those of these fields that are not empty. Varied settings are replaced by name."""
+        """Return a copy with the fields that are given and not empty. `vary` is merged by name."""
         given = {name: value for name, value in fields.items() if value}
         return replace(self, **{**given, "vary": {**self.vary, **given.get("vary", {})}})
 
     def excuse_for(self, cell: Cell) -> str | None:
-        """The reason for which one of the site's failing cells is accepted, if it is."""
+        """Return the reason for which the plan accepts a failing cell of the site's, if it does."""
         if not (cell.site and cell.failures):
             return None
-        known = (one for one in self.known_failures if one.verdict in (None, cell.verdict))
-        # A start-up failure is borne by whichever cell came first, but is not about that cell.
+        entries = (entry for entry in self.known_failures if entry.verdict in (None, cell.verdict))
+        # A failure at start-up is recorded on whichever cell came first, but is not its fault.
         if cell.ended_at_start_up:
-            known = (one for one in known if not (one.allocator or one.cell or one.operation))
-        return next((one.reason for one in known if one.covers(cell)), None)
+            entries = (
+                entry for entry in entries if not (entry.allocator or entry.cell or entry.operation)
+            )
+        return next((entry.reason for entry in entries if entry.covers(cell)), None)
 
 
 def count_vary_changes(vary: Mapping[str, Sequence[str]]) -> int:
-    """How many changes `vary_changes` gives, or some number over the limit on cells."""
+    """Count the combinations of varied settings. Above MAX_CELLS, the count may be too low."""
     counts = [len(values) + 1 for values in vary.values() if values]
     return prod(counts[: MAX_CELLS.bit_length() + 1]) - 1
 
 
 def vary_changes(vary: Mapping[str, Sequence[str]]) -> list[Variables]:
-    """Every combination in which each variable has one of its values or is left alone."""
+    """Return every combination in which each variable has one of its values or is left alone.
+
+    The smallest come first, and the one that changes nothing is left out.
+    """
     if count_vary_changes(vary) > MAX_CELLS:
         raise UserError(f"the varied settings make more than {MAX_CELLS:,} combinations")
     choices = [

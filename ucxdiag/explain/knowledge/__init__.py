@@ -5,21 +5,29 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct, field, toml
 
+from ucxdiag.model.releases import insert_numbers
+
 _T = TypeVar("_T")
 Patterns: TypeAlias = dict[str, list[str]]
 
 
 class SettingFact(Struct, forbid_unknown_fields=True):
+    """A fact that holds where one of these variables has a value that matches the pattern."""
+
     names: list[str]
     value: str
 
 
 class FrameFact(Struct, forbid_unknown_fields=True):
+    """A fact that holds where one of a crash's first `depth` frames matches the pattern."""
+
     pattern: str
     depth: int | None = None
 
 
 class Messages(Struct, forbid_unknown_fields=True):
+    """The content of messages.toml, which describes each table."""
+
     aftermath: list[str]
     errors: Patterns
     warnings: Patterns
@@ -31,7 +39,7 @@ class Messages(Struct, forbid_unknown_fields=True):
 
 
 class Rule(Struct, forbid_unknown_fields=True):
-    """rules.toml says what the fields mean."""
+    """The conditions that point to one cause. rules.toml describes the fields."""
 
     cause: str
     stated: list[str] = []
@@ -49,24 +57,32 @@ class Rule(Struct, forbid_unknown_fields=True):
 
 
 class Rules(Struct, forbid_unknown_fields=True):
+    """The content of rules.toml."""
+
     #: Names for conditions. Each holds where any of its conditions does.
     facts: dict[str, list[str]]
     rules: list[Rule] = field(name="rule")
 
 
 class Check(Struct, forbid_unknown_fields=True):
+    """A next step that can confirm a cause of which the log leaves doubt."""
+
     text: str
-    #: Empty for all.
+    #: The causes that it suits. An empty list means all of them.
     causes: list[str] = []
 
 
 class Advice(Struct, forbid_unknown_fields=True):
+    """The content of advice.toml."""
+
+    #: For each cause, pairs of a condition and the next step to give where it holds.
     steps: dict[str, list[tuple[str, str]]]
     checks: list[Check] = field(name="check")
 
 
 def _read(name: str, kind: type[_T]) -> _T:
-    return toml.decode(Path(__file__).with_name(name).read_bytes(), type=kind)
+    text = Path(__file__).with_name(name).read_text(encoding="utf-8")
+    return toml.decode(insert_numbers(text), type=kind)
 
 
 MESSAGES = _read("messages.toml", Messages)
