@@ -87,13 +87,13 @@ def test_unreadable_input_is_status_3(command, tmp_path, content, complaint):
     assert complaint in err
 
 
-@pytest.mark.parametrize("kind", ["zip", "tar"])
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
 def test_an_archive_of_logs_is_named_as_one(command, tmp_path, kind):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs/job.log").write_text("step 1\n")
     status, _, err = command(shutil.make_archive("job", kind, "logs"))
     assert status == 3
-    assert f"{kind}. Unpack" in err
+    assert f"{kind[-3:]}. Unpack" in err
 
 
 def png():

@@ -12,7 +12,7 @@ KNOWN_MISSES = {"mpich-ci-bcast-list.log", "ucx-gtest-ec2.log"}
 
 @pytest.fixture(scope="module")
 def wrong():
-    return [one for one in SCORING["answers"](CORPUS / "tuning") if not one.right]
+    return [one for one in SCORING["explain_folder"](CORPUS / "tuning") if not one.is_right]
 
 
 def test_no_log_that_was_right_goes_wrong(wrong):

@@ -52,8 +52,7 @@ class LogFile:
         ascii_share = len(text.encode("ascii", "ignore")) / len(text)
         if control_share > _MAX_CONTROL_SHARE or ascii_share < _MIN_ASCII_SHARE:
             raise UserError(
-                f"{self._name} is binary data, compressed twice, or in an unknown encoding. "
-                f"{UNPACKING_ADVICE}"
+                f"{self._name} is binary data, or in an unknown encoding. {UNPACKING_ADVICE}"
             )
 
 

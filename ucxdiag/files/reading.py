@@ -1,27 +1,27 @@
 """Turning a file that a user names into text, whether it is a log, a plan or a report.
 
 A file may be compressed with gzip, bzip2 or xz. It is UTF-8, or UTF-16 with a byte order mark.
-The libraries that tell these apart are imported on first use, as most commands read no file.
+The libraries for this are imported on first use, since most commands read no such file.
 """
 
-import bz2
-import gzip
 import io
-import lzma
 import os
 import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from ucxdiag.errors import UserError
 from ucxdiag.text import printable
 
-UNPACKING_ADVICE = "Unpack an archive first; for a core dump, pipe in gdb's `bt` instead"
+UNPACKING_ADVICE = (
+    "Unpack an archive or a file that is compressed twice; for a core dump, pipe in gdb's `bt`"
+)
 _CHUNK_SIZE = 128 * 1024
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+#: The module for each compressed file type. A Python that a site built may lack one.
+_DECOMPRESSORS = {"gz": "gzip", "bz2": "bz2", "xz": "lzma"}
 
 
 class DamagedFileError(UserError):
@@ -91,12 +91,15 @@ def read_text(path: str | Path, limit: int, limit_name: str) -> str:
 def _decompress(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
     import filetype
 
-    if kind := filetype.archive_match(stream.peek()):
-        if kind.extension not in _DECOMPRESSORS:
-            raise UserError(f"{name} is not text, but {kind.mime}. {UNPACKING_ADVICE}")
-        stream = _DECOMPRESSORS[kind.extension](stream)
+    kind = filetype.archive_match(stream.peek())
     try:
-        # `read` would lose what it had gathered when the data breaks off.
-        yield from iter(lambda: stream.read1(_CHUNK_SIZE), b"")
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if kind and kind.extension in _DECOMPRESSORS:
+            stream = import_module(_DECOMPRESSORS[kind.extension]).open(stream)
+            kind = filetype.archive_match(stream.peek(_CHUNK_SIZE))
+        if not kind:
+            # `read` would lose what it had gathered when the data breaks off.
+            yield from iter(lambda: stream.read1(_CHUNK_SIZE), b"")
+    except Exception as error:  # Each decompressor has exceptions of its own.
         raise DamagedFileError(f"{name} is cut short or damaged ({error})") from None
+    if kind:
+        raise UserError(f"{name} is not text, but {kind.mime}. {UNPACKING_ADVICE}")
