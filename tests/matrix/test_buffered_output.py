@@ -17,7 +17,7 @@ from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Stack
 from ucxdiag.model.worker_protocol import CELL_MARK, WorkOrder
 from ucxdiag.process.stopping import run_loop
-from ucxdiag.render.repro.command import build_command_line, format_command_file
+from ucxdiag.render.repro.command import command_line, format_command_file
 
 PRINTS = "import ctypes, os; ctypes.CDLL(None).puts(b'from C'); print('from Python')"
 KILLED = "os.kill(os.getpid(), 9)"
@@ -84,7 +84,7 @@ def test_a_reproducer_that_dies_has_printed_everything(tmp_path):
         verdict="segfault",
     )
     report = Report(status="critical", complete=True, emulated=False, stack=Stack(), cells=[cell])
-    (tmp_path / "run.sh").write_text(format_command_file(build_command_line(cell, report, {})))
+    (tmp_path / "run.sh").write_text(format_command_file(command_line(cell, report, {})))
     (tmp_path / "repro.py").write_text(f"{PRINTS}; {KILLED}")
     environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
     done = subprocess.run(["sh", tmp_path / "run.sh"], env=environment, capture_output=True)

@@ -39,7 +39,7 @@ def command(
     from ucxdiag.files.writing import write_generated
     from ucxdiag.render.redact import redacted
     from ucxdiag.render.repro import build_repro_files
-    from ucxdiag.render.repro.command import COMMAND_FILE, build_command_line
+    from ucxdiag.render.repro.command import COMMAND_FILE, command_line
     from ucxdiag.render.repro.lookup import find_cell, list_all_cells, suggest_cells
     from ucxdiag.text import printable, printable_lines
 
@@ -52,7 +52,7 @@ def command(
     cell = list_all_cells(report)[position]
     # Only the matrix's own cells forced MPI onto UCX.
     force_ucx = launcher_for(report.stack.mpi).force_ucx if position < len(report.cells) else {}
-    line = build_command_line(cell, report, force_ucx)
+    line = command_line(cell, report, force_ucx)
     files = build_repro_files(cell, report, line)
     directory = output or Path("repro-" + re.sub(r"[^\w-]+", "-", cell.id, flags=re.ASCII)[:120])
     write_generated(directory, files, force=force)

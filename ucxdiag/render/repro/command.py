@@ -33,7 +33,7 @@ def is_launched(cell: Cell) -> bool:
     return cell.transport not in TRANSPORTS or TRANSPORTS[cell.transport].launched
 
 
-def build_command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
+def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
     """Return the shell command that runs the script with the cell's settings.
 
     `env` comes after the launcher, which would not pass every variable to another host.

@@ -7,7 +7,7 @@ from ucxdiag.axes import ALLOCATORS, AXES, OPERATIONS, ORDERS, TRANSPORTS
 from ucxdiag.axes.buffer import Request
 from ucxdiag.axes.cuda import Context
 from ucxdiag.axes.exercise import Exercise
-from ucxdiag.axes.transports import import_layer
+from ucxdiag.axes.transports import Transport, import_layer
 from ucxdiag.axes.transports.ucp import load_libucp
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
@@ -21,7 +21,7 @@ from ucxdiag.text import printable
 _SECONDS_TO_HANG = 60
 
 
-def build_script(cell: Cell, report: Report) -> str:
+def script(cell: Cell, report: Report) -> str:
     """Return the source of a cell's reproducer. Raise UserError for a cell we do not know."""
     _check_axes(cell)
     cut = Cut()
@@ -94,7 +94,7 @@ def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     options = "".join(f", {name}={value!r}" for name, value in keywords.items())
     lines = {
         "init": [f"transport = {_include(cut, transport.code)}(rank(), {channel}{options})"],
-        "traffic": ["transport.trade_host_messages()"],
+        "traffic": [f"transport.{Transport.trade_host_messages.__name__}()"],
         "context": [f"gpu = {_include(cut, Context)}(rank())"],
         "allocate": [f"buffers = [{allocate}({request}) for size in {sizes}]"],
     }
