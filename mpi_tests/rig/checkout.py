@@ -34,6 +34,7 @@ def _editable_install() -> Path:
     def state() -> str:
         # The libraries' names are part of it: a clean or a new clone loses them.
         sources = [_PYPROJECT, CHECKOUT / "setup.py", *sorted(_NATIVE.rglob("*.[ch]"))]
+        sources.append(CHECKOUT / "ucxdiag/model/releases.py")
         return digest(*sources, *sorted(path.name for path in _NATIVE.glob("*.so")))
 
     return cached(f"checkouts/{digest(str(CHECKOUT), str(pypi.PYTHON))}", build, state)

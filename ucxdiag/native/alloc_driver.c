@@ -1,16 +1,21 @@
 /* Reaches the CUDA driver through this library's import table, as a program linked with -lcuda
- * does. The symbols bind to the libcuda that the worker has already loaded. */
+ * does. The symbols bind to the libcuda that the worker has already loaded. Reproducers embed
+ * this file, so it includes no header of ours. */
 #include <stddef.h>
 
-int cuMemAlloc_v2(unsigned long long *address, size_t size);
-int cuMemFree_v2(unsigned long long address);
+typedef int CUresult;
+typedef unsigned long long CUdeviceptr;
+CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize);
+CUresult cuMemFree_v2(CUdeviceptr dptr);
 
-int ucxdiag_allocate(unsigned long long *address, size_t size)
+/* Allocates GPU memory with cuMemAlloc. */
+CUresult ucxdiag_allocate(CUdeviceptr *address, size_t size)
 {
     return cuMemAlloc_v2(address, size);
 }
 
-int ucxdiag_free(unsigned long long address)
+/* Frees it with cuMemFree. */
+CUresult ucxdiag_free(CUdeviceptr address)
 {
     return cuMemFree_v2(address);
 }

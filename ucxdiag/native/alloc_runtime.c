@@ -1,16 +1,20 @@
 /* Reaches the CUDA runtime through this library's import table, as a program built with
- * `nvcc --cudart shared` does. The symbols bind to the libcudart that the worker has loaded. */
+ * `nvcc --cudart shared` does. The symbols bind to the libcudart that the worker has loaded.
+ * Reproducers embed this file, so it includes no header of ours. */
 #include <stddef.h>
 
-int cudaMalloc(void **address, size_t size);
-int cudaFree(void *address);
+typedef int cudaError_t;
+cudaError_t cudaMalloc(void **devPtr, size_t size);
+cudaError_t cudaFree(void *devPtr);
 
-int ucxdiag_allocate(void **address, size_t size)
+/* Allocates GPU memory with cudaMalloc. */
+cudaError_t ucxdiag_allocate(void **address, size_t size)
 {
     return cudaMalloc(address, size);
 }
 
-int ucxdiag_free(void *address)
+/* Frees it with cudaFree. */
+cudaError_t ucxdiag_free(void *address)
 {
     return cudaFree(address);
 }

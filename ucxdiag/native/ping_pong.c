@@ -1,47 +1,68 @@
-/* Bounces a small message with MPI_Send and MPI_Recv. In Python, the loop's own time would hide
- * most of what a setting costs. MPI's handles are pointers or integers, and a word holds either. */
+/* Bounces a small message between two ranks, to time it. In Python, the loop's own time would hide
+ * most of what a setting costs. Reproducers embed this file, so it includes no header of ours. */
+#include <stddef.h>
 #include <stdint.h>
 
-typedef uintptr_t word;
-typedef int (*transfer)(word buffer, int count, word type, int peer, int tag, word world, void *);
+/* A communicator or datatype is a pointer in Open MPI and an int in MPICH. This holds either. */
+typedef uintptr_t MPI_Comm, MPI_Datatype;
+typedef struct {
+    uintptr_t room_for_any_mpi[16];
+} MPI_Status;
+typedef int MPI_Send_t(const void *buffer, int count, MPI_Datatype datatype, int destination,
+                       int tag, MPI_Comm comm);
+typedef int MPI_Recv_t(void *buffer, int count, MPI_Datatype datatype, int source, int tag,
+                       MPI_Comm comm, MPI_Status *status);
 
-int ucxdiag_ping_pong(transfer send, transfer receive, word world, word type, word buffer,
-                      int size, int side, int trips)
+/* Makes round trips between ranks 0 and 1, of which 0 sends first. Returns MPI's error code. */
+int ucxdiag_ping_pong(MPI_Send_t *send, MPI_Recv_t *receive, MPI_Comm comm, MPI_Datatype datatype,
+                      void *buffer, int count, int rank, int trips)
 {
-    word status[16];
-    int error = 0;
+    MPI_Status status;
+    int peer = !rank, error = 0;
 
     for (int message = 0; message < 2 * trips && !error; message++) {
-        error = (message % 2 == side ? send : receive)(buffer, size, type, !side, 0, world, status);
+        error = message % 2 == rank ? send(buffer, count, datatype, peer, 0, comm)
+                                    : receive(buffer, count, datatype, peer, 0, comm, &status);
     }
     return error;
 }
 
-/* The same with libucp's ucp_tag_send_nbx and ucp_tag_recv_nbx. */
-typedef intptr_t (*send_call)(word endpoint, word buffer, word size, word tag, const word *);
-typedef intptr_t (*receive_call)(word worker, word buffer, word size, word tag, word, const word *);
-typedef int8_t (*handle_call)(word handle);
+typedef int8_t ucs_status_t;
+enum { UCS_OK = 0, UCS_INPROGRESS = 1, UCS_ERR_LAST = -100 };
+typedef struct ucp_worker *ucp_worker_h;
+typedef struct ucp_ep *ucp_ep_h;
+typedef struct {
+    uint64_t room_for_any_release[64];
+} ucp_request_param_t;
+typedef void *ucp_tag_send_nbx_t(ucp_ep_h ep, const void *buffer, size_t count, uint64_t tag,
+                                 const ucp_request_param_t *param);
+typedef void *ucp_tag_recv_nbx_t(ucp_worker_h worker, void *buffer, size_t count, uint64_t tag,
+                                 uint64_t tag_mask, const ucp_request_param_t *param);
+typedef unsigned ucp_worker_progress_t(ucp_worker_h worker);
+typedef ucs_status_t ucp_request_check_status_t(void *request);
+typedef void ucp_request_free_t(void *request);
 
-enum { IN_PROGRESS = 1, LAST_ERROR = -100 };
-
-int ucxdiag_ucp_ping_pong(send_call send, receive_call receive, handle_call progress,
-                          handle_call check, handle_call release, word worker, word endpoint,
-                          word buffer, word size, int side, int trips)
+/* Makes the same round trips with libucp's tagged calls. Returns UCX's status. */
+int ucxdiag_ucp_ping_pong(ucp_tag_send_nbx_t *send, ucp_tag_recv_nbx_t *receive,
+                          ucp_worker_progress_t *progress, ucp_request_check_status_t *check_status,
+                          ucp_request_free_t *free_request, ucp_worker_h worker, ucp_ep_h ep,
+                          void *buffer, size_t size, int rank, int trips)
 {
-    static const word no_options[64];
-    int status = 0;
+    static const ucp_request_param_t defaults;
+    int status = UCS_OK;
 
-    for (int message = 0; message < 2 * trips && !status; message++) {
-        intptr_t request = message % 2 == side ? send(endpoint, buffer, size, 0, no_options)
-                                               : receive(worker, buffer, size, 0, 0, no_options);
-        if (LAST_ERROR <= request && request <= 0) {
-            status = request;
+    for (int message = 0; message < 2 * trips && status == UCS_OK; message++) {
+        void *request = message % 2 == rank ? send(ep, buffer, size, 0, &defaults)
+                                            : receive(worker, buffer, size, 0, 0, &defaults);
+        /* A call that has already finished returns its status in place of a request. */
+        if (UCS_ERR_LAST <= (intptr_t)request && (intptr_t)request <= UCS_OK) {
+            status = (intptr_t)request;
             continue;
         }
-        while ((status = check(request)) == IN_PROGRESS) {
+        while ((status = check_status(request)) == UCS_INPROGRESS) {
             progress(worker);
         }
-        release(request);
+        free_request(request);
     }
     return status;
 }

@@ -1,65 +1,68 @@
-/* Questions to the CUDA driver, if the process has one. It is never loaded or started here. */
+/* Asks the CUDA driver about memory, if the process has it. This never loads or starts it. */
 #include "guard.h"
 
-enum { CONTEXT = 1, MEMORY_TYPE = 2, BUFFER_ID = 7, IS_MANAGED = 8, RANGE_START = 11,
-       RANGE_SIZE = 12, MEMPOOL = 17 };
-enum { DEVICE_MEMORY = 2 };
+static elf_object driver;
+static __typeof__(cuPointerGetAttributes) *get_attributes;
+static __typeof__(cuCtxGetCurrent) *get_current_context;
 
-static object driver;
-static int (*get_attributes)(unsigned, const int *, void **, word);
-static int (*get_context)(void **);
-
-static void note_driver(object loaded, void *unused)
+static void note_if_driver(elf_object object, void *unused)
 {
     (void)unused;
-    if (is_named(loaded, "libcuda.so") && !LOAD(driver)) {
-        keep_loaded(loaded);
-        get_attributes = symbol_in(loaded, "cuPointerGetAttributes");
-        get_context = symbol_in(loaded, "cuCtxGetCurrent");
-        STORE(driver, get_attributes && get_context ? loaded : NULL);
+    if (has_name_prefix(object, "libcuda.so") && !LOAD(driver)) {
+        keep_loaded(object);
+        get_attributes = FIND_FUNCTION(object, cuPointerGetAttributes);
+        get_current_context = FIND_FUNCTION(object, cuCtxGetCurrent);
+        STORE(driver, get_attributes && get_current_context ? object : NULL);
     }
 }
 
-object loaded_driver(void)
+elf_object find_driver(void)
 {
-    static unsigned long searched;
+    static unsigned long loads_at_last_search;
     unsigned long loads;
 
-    if (!LOAD(driver) && (loads = objects_ever_loaded()) != LOAD(searched)) {
-        each_object(note_driver, NULL);
-        STORE(searched, loads);
+    if (!LOAD(driver) && (loads = count_object_loads()) != LOAD(loads_at_last_search)) {
+        for_each_object(note_if_driver, NULL);
+        STORE(loads_at_last_search, loads);
     }
     return LOAD(driver);
 }
 
-enum memory_type driver_type(word address)
+ucs_memory_type_t query_memory_type(uintptr_t address)
 {
-    static const int attributes[] = {MEMORY_TYPE, IS_MANAGED};
-    unsigned type = 0, managed = 0;
-    void *answers[] = {&type, &managed};
+    static CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                               CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0, is_managed = 0;
+    void *answers[] = {&type, &is_managed};
 
-    if (!loaded_driver() || get_attributes(LENGTH(answers), attributes, answers, address)) {
-        return HOST;
+    if (!find_driver() || get_attributes(LENGTH(answers), attributes, answers, address)) {
+        return UCS_MEMORY_TYPE_HOST;
     }
-    return managed ? CUDA_MANAGED : type == DEVICE_MEMORY ? CUDA : HOST;
+    if (is_managed) {
+        return UCS_MEMORY_TYPE_CUDA_MANAGED;
+    }
+    return type == CU_MEMORYTYPE_DEVICE ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
 }
 
-struct allocation driver_allocation(word address)
+struct allocation query_allocation(uintptr_t address)
 {
-    static const int attributes[] = {RANGE_START, RANGE_SIZE, BUFFER_ID, CONTEXT, MEMPOOL};
+    static CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
     struct allocation found = {0};
     void *answers[] = {&found.base, &found.size, &found.id, &found.context, &found.pool};
 
-    /* Drivers before CUDA 11.2 have no pools, and refuse the last question. */
-    if (loaded_driver() && get_attributes(LENGTH(answers), attributes, answers, address)) {
+    /* A driver that is too old to have memory pools refuses the last attribute. */
+    if (find_driver() && get_attributes(LENGTH(answers), attributes, answers, address)) {
         get_attributes(LENGTH(answers) - 1, attributes, answers, address);
     }
     return found;
 }
 
-bool driver_has_current_context(void)
+bool has_current_context(void)
 {
-    void *context = NULL;
+    CUcontext context = NULL;
 
-    return loaded_driver() && !get_context(&context) && context;
+    return find_driver() && !get_current_context(&context) && context;
 }

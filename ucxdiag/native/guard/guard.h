@@ -1,99 +1,126 @@
-/* The guard stands in for the one function through which UCX asks its memory type cache, and
- * answers "ask the driver" where the cache cannot be trusted. libwatch is built on these files. */
+/* The guard hooks the one function through which UCX asks its memory type cache, and answers "ask
+ * the driver" where the cache cannot be trusted. libwatch is built on the same files. */
 #pragma once
 
-#include <stddef.h>
-
+#include "../abi/cuda.h"
+#include "../abi/memtype_cache.h"
 #include "../linking/imports.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
 #define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
-
-/* ranges.c. Exported, so that two of these libraries in one process share the first one's map. */
-
-enum range { NOT_DRIVERS, DRIVERS, ALWAYS_ASK };
-enum following { NO_DRIVER, FOLLOWING, LOST };
-/* Begin to follow the driver's ranges, if it is loaded. */
-EXPORTED void ucxdiag_ranges_follow(void);
-/* Whether the map is complete just now. */
-EXPORTED enum following ucxdiag_ranges_state(void);
-EXPORTED enum range ucxdiag_range_at(word address);
-EXPORTED bool ucxdiag_range_always_ask(word address, size_t size);
+/* Stores the value only if the variable equals `*expected`, and returns whether it did. If not,
+ * `*expected` gets the variable's value. */
+#define COMPARE_AND_SWAP(variable, expected, value) \
+    __atomic_compare_exchange_n(&(variable), expected, value, false, __ATOMIC_ACQ_REL, \
+                                __ATOMIC_ACQUIRE)
 
 /* notify.c and lookup.c: the library's public functions. */
 
+/* Makes UCX ask the driver about a buffer at every use. docs/buffers.md lists the results. */
 EXPORTED int ucxdiag_notify_buffer(const void *address, size_t size);
+/* Returns whether UCX will ask the driver about the address, should its cache have no entry. */
 EXPORTED int ucxdiag_guard_covers(const void *address);
+
+/* ranges.c: the map of the driver's address ranges. These functions are exported so that a process
+ * with both libguard and libwatch has one map, that of the library which was loaded first. */
+
+enum range_kind { RANGE_OTHER, RANGE_DRIVER, RANGE_ALWAYS_ASK };
+enum ranges_state { RANGES_NOT_FOLLOWED, RANGES_COMPLETE, RANGES_INCOMPLETE };
+/* Begins to follow the driver's reservations, if the driver is loaded. */
+EXPORTED void ucxdiag_ranges_follow(void);
+/* Returns the map's state, after putting back any of its hooks that another tool has replaced. */
+EXPORTED enum ranges_state ucxdiag_ranges_state(void);
+/* Returns what the map says of an address. */
+EXPORTED enum range_kind ucxdiag_range_at(uintptr_t address);
+/* Marks a range as RANGE_ALWAYS_ASK for good. Returns whether that worked. */
+EXPORTED bool ucxdiag_range_always_ask(uintptr_t address, size_t size);
 
 #pragma GCC visibility push(hidden)
 
-/* ranges.c: whether the map is complete and lacks the address. It reads this library's own map,
- * which is the shared one in the library that UCX calls. */
-bool is_surely_not_drivers(word address);
+/* Returns whether the map is complete and has the address as RANGE_OTHER. For speed it reads this
+ * library's own map, which is the shared one in the library that UCX calls. */
+bool is_surely_outside_driver_ranges(uintptr_t address);
 
-/* driver.c */
+/* driver.c: questions to the CUDA driver. None needs a context or reads the memory. */
 
-enum memory_type { HOST, CUDA, CUDA_MANAGED };
 struct allocation {
-    word base, size, id, context, pool;
+    uintptr_t base;
+    size_t size;
+    /* The driver never gives two allocations the same id. */
+    unsigned long long id;
+    CUcontext context;
+    CUmemoryPool pool;
 };
-/* NULL where the process has not loaded it. */
-object loaded_driver(void);
-/* Neither needs a context, or reads the memory. */
-enum memory_type driver_type(word address);
-struct allocation driver_allocation(word address);
-bool driver_has_current_context(void);
+/* Returns libcuda, or NULL if the process has not loaded it. */
+elf_object find_driver(void);
+/* Returns an address's memory type, which is host wherever the driver does not know the address. */
+ucs_memory_type_t query_memory_type(uintptr_t address);
+/* Returns the driver's allocation that contains an address, or zeros if there is none. */
+struct allocation query_allocation(uintptr_t address);
+/* Returns whether the calling thread has a current CUDA context. */
+bool has_current_context(void);
 
-/* copies.c: a process can have several copies of UCX, and each caller must reach its own. */
+/* libraries.c: a process can load several copies of UCX, and each caller must reach its own. */
 
-enum part { LIBUCP, LIBUCS };
-enum { MAX_FUNCTIONS = 32 };
-struct copy {
-    object library;
-    enum part part;
-    unsigned version[3];
-    bool announced;
-    void *functions[MAX_FUNCTIONS];
+enum ucx_layer { LIBUCP, LIBUCS };
+enum { MAX_HOOKED_FUNCTIONS = 32 };
+/* One loaded libucp or libucs. */
+struct ucx_library {
+    elf_object object;
+    /* The release is all zeros for a libucs that no libucp uses. */
+    unsigned major, minor, patch;
+    /* Whether the guard and watch can rely on this release's private code. */
+    bool is_known;
+    bool has_private_caches;
+    /* Whether a look-up has shown that this libucs has a working cache. */
+    bool cache_has_answered;
+    void *real_functions[MAX_HOOKED_FUNCTIONS];
 };
 struct call_site {
-    struct copy *copy;
-    bool in_libucp;
+    /* The library that the call was meant for, or NULL if none is loaded. */
+    struct ucx_library *library;
+    bool is_in_libucp;
 };
-/* The copy is NULL where none is loaded. */
-struct call_site call_site(const void *return_address, enum part part);
-struct copy *copy_for(object caller, enum part part);
-void *real_function(struct copy *copy, int index, const char *name);
-bool is_known(const struct copy *copy);
-/* Before 1.12 each context has its own, which is the first argument of the cache's functions. */
-static inline bool has_private_caches(const struct copy *copy)
-{
-    return copy->version[0] == 1 && copy->version[1] < 12;
-}
+/* Returns the libucp or libucs that the caller is bound to, or NULL if none is loaded. */
+struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer);
+/* Does the same for a hook's caller, and remembers the answer so that later calls are fast. */
+struct call_site identify_call_site(const void *return_address, enum ucx_layer layer);
+/* Returns the library's own function of this name, or NULL. It is kept at `index` from then on. */
+void *find_real_function(struct ucx_library *library, int index, const char *name);
 
-/* lookup.c */
+/* lookup.c: the hooks on ucs_memtype_cache_lookup. dispatch.h says how a call reaches one. */
 
-enum { UCS_OK = 0, NO_ELEMENT = -12, NO_CACHE = -22 };
-/* Places among a libucs's `functions`. */
+/* These are the indices in a libucs's `real_functions`. */
 enum { CACHE_LOOKUP, CACHE_UPDATE };
-/* False where the library is there only for ucxdiag_notify_buffer, or only to watch. */
-extern bool guarding;
-/* Where the cache has no entry, UCX takes the buffer for host memory. */
-enum { NO_ENTRY = -1 };
+/* This is false if the library is loaded only for ucxdiag_notify_buffer, or only to watch. */
+extern bool is_guarding;
+
+/* A question that UCX put to its cache, and the cache's answer. */
 struct lookup {
     struct call_site site;
-    /* Only where caches are private. */
-    word cache;
-    word address;
+    /* This is NULL where the cache is global. */
+    ucs_memtype_cache_t *cache;
+    uintptr_t address;
     size_t size;
-    /* A ucs_memory_type_t, or NO_ENTRY. */
-    int entry;
+    /* After a miss, UCX takes the buffer for host memory. */
+    bool is_hit;
+    /* This is host after a miss. */
+    ucs_memory_type_t cached_type;
 };
-/* In libwatch only. The result is whether to ask the driver. */
+
+/* Each of these calls the real look-up, and changes an answer that may be wrong to "ask". */
+ucs_status_t lookup_in_private_cache(struct call_site site, ucs_memtype_cache_t *memtype_cache,
+                                     const void *address, size_t size,
+                                     ucs_memory_type_t *mem_type_p);
+ucs_status_t lookup_in_global_cache(struct call_site site, const void *address, size_t size,
+                                    ucs_memory_info_t *mem_info);
+/* Returns whether a real look-up's status comes from a working cache. The first time that it does,
+ * this starts the guard for that libucs, or warns that its release is unknown. */
+bool note_lookup_status(struct ucx_library *libucs, ucs_status_t status);
+/* Returns whether the cache that a look-up went to has an entry for another address. */
+bool is_cached(const struct lookup *lookup, uintptr_t address);
+/* Reports a wrong answer, and returns whether UCX should ask the driver. Only libwatch has it. */
 __attribute__((weak)) bool watch_lookup(const struct lookup *lookup);
-/* Whether the cache of a look-up has another address. */
-bool is_cached(const struct lookup *lookup, word address);
-int guarded_lookup(word a, word b, word c, word d, word e, word f);
 
 #pragma GCC visibility pop

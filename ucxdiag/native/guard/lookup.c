@@ -1,167 +1,149 @@
-/* ucs_memtype_cache_lookup, with the answer changed to "ask the driver" where it may be wrong. */
+/* The hooks on ucs_memtype_cache_lookup, one for each of its forms. They change the cache's answer
+ * to "ask the driver" wherever it may be wrong. */
 #include <errno.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "guard.h"
 
-/* To a release with private caches, this type means "ask". */
-enum { OLD_UNKNOWN_TYPE = 5, UNKNOWN_DEVICE = 255 };
-enum { USUAL_CALLERS = 512 };
-
-typedef int8_t lookup_function(word, word, word, word, word, word);
-
-bool guarding;
-static bool at_work;
+bool is_guarding;
+/* Whether a known UCX has used its cache in a process that has the driver. */
+static bool has_started;
 
 __attribute__((constructor)) static void decide_whether_to_guard(void)
 {
-    /* A library that is being opened late is not among the program's own yet. */
+    /* libguard guards if it is preloaded or linked. One that is being opened later is not in the
+     * program's global scope yet. libwatch guards if it hides a libguard that comes after it. */
     void *scope = watch_lookup ? RTLD_NEXT : dlopen(NULL, RTLD_LAZY);
 
-    guarding = dlsym(scope, "ucxdiag_guard_covers") != NULL;
+    is_guarding = dlsym(scope, "ucxdiag_guard_covers") != NULL;
     dlerror();
 }
 
-/* AddressSanitizer ends a program if another library is loaded before it, unless told this. */
+/* Stops AddressSanitizer from ending a program because this library was loaded before its own. */
 EXPORTED const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0";
 }
 
-/* While its cache is empty, UCX sends short messages without a look at it. */
-static void keep_cache_from_being_empty(struct copy *libucs)
+/* While its cache is empty, UCX sends short messages without a look-up. */
+static void keep_cache_from_being_empty(struct ucx_library *libucs)
 {
     static char never_sent[16] __attribute__((aligned(16)));
-    void (*update)(void *, size_t, int, uint8_t, uint8_t) =
-        real_function(libucs, CACHE_UPDATE, "ucs_memtype_cache_update");
+    global_cache_update_t *update =
+        find_real_function(libucs, CACHE_UPDATE, "ucs_memtype_cache_update");
 
     if (update) {
-        update(never_sent, sizeof never_sent, CUDA, UNKNOWN_DEVICE, 0);
+        update(never_sent, sizeof never_sent, UCS_MEMORY_TYPE_CUDA, UCS_SYS_DEVICE_ID_UNKNOWN, 0);
     }
 }
 
-static void meet(struct copy *libucs)
+static __attribute__((noinline)) void handle_first_answer(struct ucx_library *libucs)
 {
-    const unsigned *version = libucs->version;
-    int saved = errno;
+    int saved_errno = errno;
 
-    if (is_known(libucs) && loaded_driver()) {
-        if (guarding || watch_lookup) {
+    if (libucs->is_known && find_driver()) {
+        if (is_guarding || watch_lookup) {
             ucxdiag_ranges_follow();
         }
-        if (!has_private_caches(libucs)) {
+        if (!libucs->has_private_caches) {
             keep_cache_from_being_empty(libucs);
         }
-        STORE(at_work, true);
+        STORE(has_started, true);
     }
-    if (!__atomic_exchange_n(&libucs->announced, true, __ATOMIC_ACQ_REL) && !is_known(libucs) &&
-        guarding && version[0] && loaded_driver()) {
+    bool is_first = !__atomic_exchange_n(&libucs->cache_has_answered, true, __ATOMIC_ACQ_REL);
+    if (is_first && !libucs->is_known && is_guarding && libucs->major && find_driver()) {
         dprintf(STDERR_FILENO,
                 "ucxdiag guard: UCX %u.%u.%u is not known to it, so it does nothing\n",
-                version[0], version[1], version[2]);
+                libucs->major, libucs->minor, libucs->patch);
     }
-    errno = saved;
+    errno = saved_errno;
 }
 
-static bool must_ask(word address, size_t size, bool cached)
+bool note_lookup_status(struct ucx_library *libucs, ucs_status_t status)
 {
-    enum following state = guarding ? ucxdiag_ranges_state() : NO_DRIVER;
-    enum range range = ucxdiag_range_at(address);
+    if (status != UCS_OK && status != UCS_ERR_NO_ELEM) {
+        return false;
+    }
+    if (!LOAD(libucs->cache_has_answered)) {
+        handle_first_answer(libucs);
+    }
+    return true;
+}
 
-    if (range == ALWAYS_ASK || state == LOST) {
+static inline bool may_be_wrong(const struct lookup *lookup)
+{
+    enum ranges_state state = is_guarding ? ucxdiag_ranges_state() : RANGES_NOT_FOLLOWED;
+    enum range_kind range = ucxdiag_range_at(lookup->address);
+
+    if (range == RANGE_ALWAYS_ASK || state == RANGES_INCOMPLETE) {
         return true;
     }
-    if (state == FOLLOWING && range == DRIVERS && !cached) {
-        /* The hooks missed its allocation, so they may miss its release too. */
-        ucxdiag_range_always_ask(address, size);
+    if (state == RANGES_COMPLETE && range == RANGE_DRIVER && !lookup->is_hit) {
+        /* UCX's hooks missed this memory's allocation, so they may miss its release too. */
+        ucxdiag_range_always_ask(lookup->address, lookup->size);
         return true;
     }
-    /* An entry for memory that the driver has given back. */
-    return state == FOLLOWING && range == NOT_DRIVERS && cached;
+    /* A hit outside the driver's ranges is for memory that the driver has given back. */
+    return state == RANGES_COMPLETE && range == RANGE_OTHER && lookup->is_hit;
 }
 
-bool is_cached(const struct lookup *lookup, word address)
+static inline bool should_ask_driver(const struct lookup *lookup)
 {
-    lookup_function *real = lookup->site.copy->functions[CACHE_LOOKUP];
-    word answer[32];
-
-    return has_private_caches(lookup->site.copy)
-               ? real(lookup->cache, address, 1, (word)answer, 0, 0) == UCS_OK
-               : real(address, 1, (word)answer, 0, 0, 0) == UCS_OK;
+    return may_be_wrong(lookup) || (watch_lookup && watch_lookup(lookup));
 }
 
-/* Host messages are to cost no more, so one UCX's callers get a short way round `full_lookup`. */
-static lookup_function *usual_lookup;
-static word usual_callers[USUAL_CALLERS];
-
-static word *place_of(word caller)
+ucs_status_t lookup_in_private_cache(struct call_site site, ucs_memtype_cache_t *memtype_cache,
+                                     const void *address, size_t size,
+                                     ucs_memory_type_t *mem_type_p)
 {
-    return &usual_callers[(caller ^ caller >> 8) % USUAL_CALLERS];
+    private_cache_lookup_t *real = site.library->real_functions[CACHE_LOOKUP];
+    ucs_status_t status = real(memtype_cache, address, size, mem_type_p);
+    struct lookup lookup = {site, memtype_cache, (uintptr_t)address, size, status == UCS_OK,
+                            status == UCS_OK ? *mem_type_p : UCS_MEMORY_TYPE_HOST};
+
+    if (note_lookup_status(site.library, status) && should_ask_driver(&lookup)) {
+        *mem_type_p = PRIVATE_CACHE_TYPE_UNKNOWN;
+        return UCS_OK;
+    }
+    return status;
 }
 
-static void note_usual(word caller, lookup_function *real)
+ucs_status_t lookup_in_global_cache(struct call_site site, const void *address, size_t size,
+                                    ucs_memory_info_t *mem_info)
 {
-    lookup_function *first = NULL;
+    global_cache_lookup_t *real = site.library->real_functions[CACHE_LOOKUP];
+    ucs_status_t status = real(address, size, mem_info);
+    struct lookup lookup = {site, NULL, (uintptr_t)address, size, status == UCS_OK,
+                            status == UCS_OK ? mem_info->type : UCS_MEMORY_TYPE_HOST};
 
-    if (__atomic_compare_exchange_n(&usual_lookup, &first, real, false, __ATOMIC_ACQ_REL,
-                                    __ATOMIC_ACQUIRE) || first == real) {
-        STORE(*place_of(caller), caller);
+    if (note_lookup_status(site.library, status) && should_ask_driver(&lookup)) {
+        /* This status means "the cache is off". The value of the unknown type would not do, since
+         * it differs between these releases. */
+        return UCS_ERR_UNSUPPORTED;
     }
+    return status;
 }
 
-static __attribute__((noinline)) int full_lookup(word a, word b, word c, word d, word e, word f,
-                                                 word caller)
+bool is_cached(const struct lookup *lookup, uintptr_t address)
 {
-    struct call_site site = call_site((void *)caller, LIBUCS);
-    lookup_function *real =
-        site.copy ? real_function(site.copy, CACHE_LOOKUP, "ucs_memtype_cache_lookup") : NULL;
-    int status = real ? real(a, b, c, d, e, f) : NO_CACHE;
+    const struct ucx_library *libucs = lookup->site.library;
+    ucs_memory_info_t answer;
 
-    if (status != UCS_OK && status != NO_ELEMENT) {
-        return status;
+    if (libucs->has_private_caches) {
+        private_cache_lookup_t *real = libucs->real_functions[CACHE_LOOKUP];
+        return real(lookup->cache, (const void *)address, 1, &answer.type) == UCS_OK;
     }
-    if (!LOAD(site.copy->announced)) {
-        meet(site.copy);
-    }
-    if (!is_known(site.copy)) {
-        return status;
-    }
-    bool old = has_private_caches(site.copy), cached = status == UCS_OK;
-    if (guarding && !watch_lookup && !old && !LOAD(*place_of(caller))) {
-        note_usual(caller, real);
-    }
-    int *type = (int *)(old ? d : c);
-    struct lookup lookup = {site, a, old ? b : a, old ? c : b, cached ? *type : NO_ENTRY};
-    if (!must_ask(lookup.address, lookup.size, cached) &&
-        !(watch_lookup && watch_lookup(&lookup))) {
-        return status;
-    }
-    if (old) {
-        *type = OLD_UNKNOWN_TYPE;
-    }
-    return old ? UCS_OK : NO_CACHE;
+    global_cache_lookup_t *real = libucs->real_functions[CACHE_LOOKUP];
+    return real((const void *)address, 1, &answer) == UCS_OK;
 }
-
-int guarded_lookup(word a, word b, word c, word d, word e, word f)
-{
-    word caller = (word)__builtin_return_address(0);
-
-    if (LOAD(*place_of(caller)) == caller && is_surely_not_drivers(a)) {
-        int status = usual_lookup(a, b, c, 0, 0, 0);
-        return status == UCS_OK ? NO_CACHE : status;
-    }
-    return full_lookup(a, b, c, d, e, f, caller);
-}
-
-EXPORTED extern __typeof__(guarded_lookup) ucs_memtype_cache_lookup
-    __attribute__((alias("guarded_lookup")));
 
 int ucxdiag_guard_covers(const void *address)
 {
-    enum range range = ucxdiag_range_at((word)address);
-
-    return range == ALWAYS_ASK || (guarding && LOAD(at_work) &&
-                                   (ucxdiag_ranges_state() == LOST ||
-                                    ucxdiag_range_at((word)address) == DRIVERS));
+    if (ucxdiag_range_at((uintptr_t)address) == RANGE_ALWAYS_ASK) {
+        return true;
+    }
+    /* The range is read again because asking for the state can bring the map up to date. */
+    return is_guarding && LOAD(has_started) &&
+           (ucxdiag_ranges_state() == RANGES_INCOMPLETE ||
+            ucxdiag_range_at((uintptr_t)address) == RANGE_DRIVER);
 }

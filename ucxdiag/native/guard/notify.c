@@ -1,54 +1,58 @@
-/* For a program that names its buffers itself, with this library preloaded, linked or opened late.
+/* ucxdiag_notify_buffer, for a program that names its GPU buffers itself. The program may preload
+ * this library, link to it or open it later.
  *
  * An entry in UCX's cache would outlive the buffer, since the hooks that miss an allocation also
  * miss its release. So UCX is made to ask the driver about these addresses at every use. */
 #include <string.h>
 
-#include "guard.h"
+#include "dispatch.h"
 
-enum result { TOLD, NO_UCX_YET, CANNOT };
+/* These values are public: docs/buffers.md lists them. */
+enum notify_result { NOTIFIED, NO_UCX_YET, CANNOT_NOTIFY };
 
-static void take_lookup(object importer, const char *name, void **slot, void *argument)
+static void hook_if_lookup(elf_object importer, const char *name, void **slot, void *argument)
 {
-    enum result *result = argument;
-    struct copy *libucs;
+    enum notify_result *result = argument;
 
     if (strcmp(name, "ucs_memtype_cache_lookup")) {
         return;
     }
-    libucs = copy_for(importer, LIBUCS);
-    if (!libucs || !is_known(libucs) ||
-        (object_at(import_target(importer, name, slot)) == libucs->library &&
-         !redirect(slot, guarded_lookup))) {
-        *result = CANNOT;
+    struct ucx_library *libucs = find_ucx_library(importer, LIBUCS);
+    if (!libucs || !libucs->is_known) {
+        *result = CANNOT_NOTIFY;
+        return;
+    }
+    bool is_hooked = find_object_at(find_import_target(importer, name, slot)) != libucs->object;
+    if (!is_hooked && !redirect_import(slot, dispatch_lookup)) {
+        *result = CANNOT_NOTIFY;
     } else if (*result == NO_UCX_YET) {
-        *result = TOLD;
+        *result = NOTIFIED;
     }
 }
 
-static void take_lookups(object importer, void *result)
+static void hook_lookups_if_ucx(elf_object object, void *result)
 {
-    if (is_named(importer, "libuc")) {
-        each_import(importer, take_lookup, result);
+    if (has_name_prefix(object, "libuc")) {
+        for_each_import(object, hook_if_lookup, result);
     }
 }
 
 int ucxdiag_notify_buffer(const void *address, size_t size)
 {
-    static __thread unsigned long searched;
-    static __thread enum result result;
+    static __thread unsigned long loads_at_last_search;
+    static __thread enum notify_result result;
     /* UCX will cache all of the allocation, not only the part that is sent. */
-    struct allocation whole = driver_allocation((word)address);
-    unsigned long loads = objects_ever_loaded();
+    struct allocation allocation = query_allocation((uintptr_t)address);
+    unsigned long loads = count_object_loads();
 
-    if (loads != searched) {
+    if (loads != loads_at_last_search) {
         result = NO_UCX_YET;
-        each_object(take_lookups, &result);
-        searched = loads;
+        for_each_object(hook_lookups_if_ucx, &result);
+        loads_at_last_search = loads;
     }
-    if (result == CANNOT || (size && !ucxdiag_range_always_ask((word)address, size)) ||
-        (whole.size && !ucxdiag_range_always_ask(whole.base, whole.size))) {
-        return CANNOT;
+    if (result == CANNOT_NOTIFY || (size && !ucxdiag_range_always_ask((uintptr_t)address, size)) ||
+        (allocation.size && !ucxdiag_range_always_ask(allocation.base, allocation.size))) {
+        return CANNOT_NOTIFY;
     }
     return result;
 }

@@ -1,10 +1,9 @@
-/* Which addresses are the driver's. It reserves them with mmap(PROT_NONE), in whole chunks.
+/* Keeps a map of the addresses that the CUDA driver has reserved for GPU memory. The driver
+ * reserves them with mmap(PROT_NONE), in aligned chunks of 2 MiB.
  *
  * Only the driver's own imports of mmap and munmap are redirected. Exporting those names would be
  * simpler, but UCX and Open MPI would then patch ours in place of libc's, and miss what free()
  * unmaps. Nothing here takes a lock, so threads, signals and fork cannot make it wait. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -12,154 +11,174 @@
 
 #include "guard.h"
 
-#define CHUNK (2UL << 20)
-#define CHUNKS ((1UL << 48) / CHUNK)
+#define CHUNK_SIZE (2UL << 20)
+#define CHUNK_COUNT ((1UL << 48) / CHUNK_SIZE)
 
-/* An `enum range` for each chunk. Only the pages that are written take memory. */
+/* The map has an `enum range_kind` for each chunk. Only the pages that are written take memory. */
 static uint8_t *map;
+/* This is also RANGES_INCOMPLETE while a thread is installing the hooks. */
+static enum ranges_state state = RANGES_NOT_FOLLOWED;
 
-static bool make_map(void)
+static bool create_map(void)
 {
-    uint8_t *none = NULL, *fresh;
+    uint8_t *none = NULL, *created;
 
     if (LOAD(map)) {
         return true;
     }
-    fresh = mmap(NULL, CHUNKS, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-                 -1, 0);
-    if (fresh == MAP_FAILED) {
+    created = mmap(NULL, CHUNK_COUNT, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (created == MAP_FAILED) {
         return false;
     }
-    madvise(fresh, CHUNKS, MADV_NOHUGEPAGE);
-    madvise(fresh, CHUNKS, MADV_DONTDUMP);
-    if (!__atomic_compare_exchange_n(&map, &none, fresh, false, __ATOMIC_ACQ_REL,
-                                     __ATOMIC_ACQUIRE)) {
-        munmap(fresh, CHUNKS);
+    madvise(created, CHUNK_COUNT, MADV_NOHUGEPAGE);
+    madvise(created, CHUNK_COUNT, MADV_DONTDUMP);
+    if (!COMPARE_AND_SWAP(map, &none, created)) {
+        munmap(created, CHUNK_COUNT);
     }
     return true;
 }
 
-static enum range range_at(word address)
+static enum range_kind read_map(uintptr_t address)
 {
     uint8_t *chunks = LOAD(map);
+    uintptr_t chunk = address / CHUNK_SIZE;
 
-    return chunks && address / CHUNK < CHUNKS ? LOAD(chunks[address / CHUNK]) : NOT_DRIVERS;
+    return chunks && chunk < CHUNK_COUNT ? LOAD(chunks[chunk]) : RANGE_OTHER;
 }
 
-enum range ucxdiag_range_at(word address)
+enum range_kind ucxdiag_range_at(uintptr_t address)
 {
-    return range_at(address);
+    return read_map(address);
 }
 
-/* It is never undone: UCX caches what the driver tells it, and may not see that memory freed. */
-bool ucxdiag_range_always_ask(word address, size_t size)
+/* The mark stays, because UCX caches what the driver tells it and may not see the memory freed. */
+bool ucxdiag_range_always_ask(uintptr_t address, size_t size)
 {
-    word last = (address + (size ? size - 1 : 0)) / CHUNK;
+    uintptr_t last = (address + (size ? size - 1 : 0)) / CHUNK_SIZE;
 
-    if (last >= CHUNKS || !make_map()) {
+    if (last >= CHUNK_COUNT || !create_map()) {
         return false;
     }
-    for (word chunk = address / CHUNK; chunk <= last; chunk++) {
-        STORE(map[chunk], ALWAYS_ASK);
+    for (uintptr_t chunk = address / CHUNK_SIZE; chunk <= last; chunk++) {
+        STORE(map[chunk], RANGE_ALWAYS_ASK);
     }
     return true;
 }
 
-/* A chunk that is shared with a neighbouring mapping stays as it is. */
-static void change(word start, size_t size, enum range from, enum range to)
+/* A chunk that the range shares with a neighbouring mapping stays as it is. */
+static void change_chunks(uintptr_t start, size_t size, enum range_kind from, enum range_kind to)
 {
-    word end = (start + size) / CHUNK;
+    uintptr_t first = (start + CHUNK_SIZE - 1) / CHUNK_SIZE, end = (start + size) / CHUNK_SIZE;
 
-    for (word chunk = (start + CHUNK - 1) / CHUNK; chunk < end && chunk < CHUNKS; chunk++) {
+    for (uintptr_t chunk = first; chunk < end && chunk < CHUNK_COUNT; chunk++) {
         uint8_t expected = from;
-        __atomic_compare_exchange_n(&map[chunk], &expected, to, false, __ATOMIC_ACQ_REL,
-                                    __ATOMIC_ACQUIRE);
+        COMPARE_AND_SWAP(map[chunk], &expected, to);
     }
 }
 
-typedef long call(word, word, word, word, word, word);
-enum { MMAP, MMAP64, MUNMAP };
-static call *next[3];
+enum hooked_function { MMAP, MMAP64, MUNMAP, HOOKED_FUNCTIONS };
+/* These are where the driver's calls went before: libc, or another tool's hooks. */
+static void *next_functions[HOOKED_FUNCTIONS];
+/* A tool that once took a slot from us may call our hook in turn. That call goes to the kernel. */
+static __thread bool is_in_next_function;
 
-static long pass_on(int which, word a, word b, word c, word d, word e, word f)
+/* mmap and mmap64 have the same signature on a 64-bit system. */
+static void *map_and_note(enum hooked_function function, void *address, size_t length, int prot,
+                          int flags, int fd, off_t offset)
 {
-    /* Another tool that took the slot from us may call us in turn. */
-    static __thread bool inside;
-    long result;
+    __typeof__(mmap) *next = LOAD(next_functions[function]);
+    void *start;
 
-    if (inside) {
-        return syscall(which == MUNMAP ? SYS_munmap : SYS_mmap, a, b, c, d, e, f);
+    if (is_in_next_function) {
+        start = (void *)syscall(SYS_mmap, address, length, (long)prot, (long)flags, (long)fd,
+                                offset);
+    } else {
+        is_in_next_function = true;
+        start = next(address, length, prot, flags, fd, offset);
+        is_in_next_function = false;
     }
-    inside = true;
-    result = LOAD(next[which])(a, b, c, d, e, f);
-    inside = false;
-    return result;
-}
-
-static long mapped(int which, word wish, word size, word protection, word flags, word fd,
-                   word offset)
-{
-    long start = pass_on(which, wish, size, protection, flags, fd, offset);
-
-    if (start != -1 && (int)protection == PROT_NONE) {
-        change(start, size, NOT_DRIVERS, DRIVERS);
-    } else if (start != -1 && flags & MAP_ANONYMOUS) {
-        change(start, size, DRIVERS, NOT_DRIVERS); /* Page-locked host memory. */
+    if (start != MAP_FAILED && prot == PROT_NONE) {
+        change_chunks((uintptr_t)start, length, RANGE_OTHER, RANGE_DRIVER);
+    } else if (start != MAP_FAILED && flags & MAP_ANONYMOUS) {
+        /* The driver puts page-locked host memory into its reservations in this way. */
+        change_chunks((uintptr_t)start, length, RANGE_DRIVER, RANGE_OTHER);
     }
     return start;
 }
 
-static long on_mmap(word a, word b, word c, word d, word e, word f)
+static void *on_mmap(void *address, size_t length, int prot, int flags, int fd, off_t offset)
 {
-    return mapped(MMAP, a, b, c, d, e, f);
+    return map_and_note(MMAP, address, length, prot, flags, fd, offset);
 }
 
-static long on_mmap64(word a, word b, word c, word d, word e, word f)
+static void *on_mmap64(void *address, size_t length, int prot, int flags, int fd, off64_t offset)
 {
-    return mapped(MMAP64, a, b, c, d, e, f);
+    return map_and_note(MMAP64, address, length, prot, flags, fd, offset);
 }
 
-static long on_munmap(word start, word size, word c, word d, word e, word f)
+static int on_munmap(void *address, size_t length)
 {
-    /* First, since another thread may reserve the range as soon as it is free. */
-    change(start, size, DRIVERS, NOT_DRIVERS);
-    return pass_on(MUNMAP, start, size, c, d, e, f);
+    __typeof__(munmap) *next = LOAD(next_functions[MUNMAP]);
+    int result;
+
+    /* The map changes first, since another thread may reserve the range as soon as it is free. */
+    change_chunks((uintptr_t)address, length, RANGE_DRIVER, RANGE_OTHER);
+    if (is_in_next_function) {
+        return syscall(SYS_munmap, address, length);
+    }
+    is_in_next_function = true;
+    result = next(address, length);
+    is_in_next_function = false;
+    return result;
 }
 
-static const char *const names[] = {"mmap", "mmap64", "munmap"};
-static call *const wrappers[] = {on_mmap, on_mmap64, on_munmap};
-static struct { void **slot; void *wrapper; } hooks[8];
-static unsigned hook_count;
-/* LOST also stands for "a thread is at work on it". */
-static int state = NO_DRIVER;
-
-struct takeover {
-    unsigned count;
-    bool sees_mmap, failed;
+static const struct {
+    const char *name;
+    void *hook;
+} hooks[HOOKED_FUNCTIONS] = {
+    [MMAP] = {"mmap", on_mmap},
+    [MMAP64] = {"mmap64", on_mmap64},
+    [MUNMAP] = {"munmap", on_munmap},
 };
 
-static void take_slot(object driver, const char *name, void **slot, void *argument)
-{
-    struct takeover *taken = argument;
+static struct {
+    void **slot;
+    void *hook;
+} hooked_slots[8];
+static unsigned hooked_slot_count;
 
-    for (unsigned i = 0; i < LENGTH(names); i++) {
-        if (strcmp(name, names[i])) {
+struct installation {
+    unsigned slot_count;
+    bool has_hooked_mmap, has_failed;
+};
+
+static void hook_if_mapping_call(elf_object driver, const char *name, void **slot, void *argument)
+{
+    struct installation *installation = argument;
+
+    for (enum hooked_function function = 0; function < HOOKED_FUNCTIONS; function++) {
+        void *hook = hooks[function].hook;
+        if (strcmp(name, hooks[function].name)) {
             continue;
         }
-        if (*slot != wrappers[i]) {
-            STORE(next[i], (call *)import_target(driver, name, slot));
+        if (*slot != hook) {
+            STORE(next_functions[function], find_import_target(driver, name, slot));
         }
-        if (taken->count == LENGTH(hooks) || !next[i] || !redirect(slot, wrappers[i])) {
-            taken->failed = true;
+        if (installation->slot_count == LENGTH(hooked_slots) || !next_functions[function] ||
+            !redirect_import(slot, hook)) {
+            installation->has_failed = true;
             return;
         }
-        hooks[taken->count].slot = slot;
-        hooks[taken->count++].wrapper = wrappers[i];
-        taken->sees_mmap |= i != MUNMAP;
+        hooked_slots[installation->slot_count].slot = slot;
+        hooked_slots[installation->slot_count].hook = hook;
+        installation->slot_count++;
+        installation->has_hooked_mmap |= function != MUNMAP;
     }
 }
 
-/* Whose they are cannot be told any more. UCX makes the same guess when it creates its cache. */
+/* Nothing shows who made a mapping before the hooks were there, so every mapping with no access
+ * rights is taken for the driver's. UCX makes the same guess when it creates its cache. */
 static bool mark_earlier_reservations(void)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -171,28 +190,28 @@ static bool mark_earlier_reservations(void)
     }
     while (fscanf(maps, "%lx-%lx %4s%*[^\n]", &start, &end, access) == 3) {
         if (!strncmp(access, "---", 3)) {
-            change(start, end - start, NOT_DRIVERS, DRIVERS);
+            change_chunks(start, end - start, RANGE_OTHER, RANGE_DRIVER);
         }
     }
     fclose(maps);
     return true;
 }
 
-static void take_over(int from)
+/* Of several threads that saw the same state, only one does the work. */
+static void install_hooks(enum ranges_state seen_state)
 {
-    struct takeover taken = {0};
+    struct installation installation = {0};
 
-    if (!__atomic_compare_exchange_n(&state, &from, LOST, false, __ATOMIC_ACQ_REL,
-                                     __ATOMIC_ACQUIRE)) {
+    if (!COMPARE_AND_SWAP(state, &seen_state, RANGES_INCOMPLETE)) {
         return;
     }
-    if (make_map()) {
-        each_import(loaded_driver(), take_slot, &taken);
+    if (create_map()) {
+        for_each_import(find_driver(), hook_if_mapping_call, &installation);
     }
-    if (taken.sees_mmap && !taken.failed && mark_earlier_reservations()) {
-        hook_count = taken.count;
-        STORE(state, FOLLOWING);
-    } else if (guarding) {
+    if (installation.has_hooked_mmap && !installation.has_failed && mark_earlier_reservations()) {
+        hooked_slot_count = installation.slot_count;
+        STORE(state, RANGES_COMPLETE);
+    } else if (is_guarding) {
         dprintf(STDERR_FILENO, "ucxdiag guard: the driver's address ranges cannot be followed, so "
                                "UCX will ask it about every buffer\n");
     }
@@ -200,31 +219,32 @@ static void take_over(int from)
 
 void ucxdiag_ranges_follow(void)
 {
-    if (LOAD(state) == NO_DRIVER && loaded_driver()) {
-        take_over(NO_DRIVER);
+    if (LOAD(state) == RANGES_NOT_FOLLOWED && find_driver()) {
+        install_hooks(RANGES_NOT_FOLLOWED);
     }
 }
 
-/* UCX's `reloc` hooks write to the same slots, again at any dlopen. */
-static bool has_slots(void)
+/* UCX's `reloc` hooks write to the same slots, and do so again at every dlopen. */
+static bool are_hooks_in_place(void)
 {
-    for (unsigned i = 0; i < hook_count; i++) {
-        if (LOAD(*hooks[i].slot) != hooks[i].wrapper) {
+    for (unsigned i = 0; i < hooked_slot_count; i++) {
+        if (LOAD(*hooked_slots[i].slot) != hooked_slots[i].hook) {
             return false;
         }
     }
     return true;
 }
 
-enum following ucxdiag_ranges_state(void)
+enum ranges_state ucxdiag_ranges_state(void)
 {
-    if (LOAD(state) == FOLLOWING && !has_slots()) {
-        take_over(FOLLOWING);
+    if (LOAD(state) == RANGES_COMPLETE && !are_hooks_in_place()) {
+        install_hooks(RANGES_COMPLETE);
     }
     return LOAD(state);
 }
 
-bool is_surely_not_drivers(word address)
+bool is_surely_outside_driver_ranges(uintptr_t address)
 {
-    return LOAD(state) == FOLLOWING && has_slots() && range_at(address) == NOT_DRIVERS;
+    return LOAD(state) == RANGES_COMPLETE && are_hooks_in_place() &&
+           read_map(address) == RANGE_OTHER;
 }

@@ -1,129 +1,227 @@
-/* Which call made a buffer, where the program links to it. Each call goes on to where it went
- * before, so UCX's hooks see what they would have seen. */
+/* Notes which call allocated a buffer, where the program imports that call from CUDA. Each call
+ * goes on to where it went before, so UCX's hooks see what they would have seen. */
 #include <execinfo.h>
 #include <string.h>
 
 #include "watch.h"
 
-/* Where the new address is. */
-enum answer { THROUGH_FIRST, IS_FIRST, IN_NODE_PARAMETERS };
-enum { NODE_PARAMETERS = 4, ADDRESS_IN_NODE_PARAMETERS = 14, REMEMBERED = 4096 };
-/* The nearest caller is often a wrapper in CUDA's own header. */
-enum { CALLERS = 3, OWN_FRAMES = 3 };
+enum { REMEMBERED_CALLS = 4096, MAX_OWN_FRAMES = 3 };
+/* One caller is not enough, since the nearest is often a wrapper in CUDA's own header. */
+enum { REMEMBERED_CALLERS = 3 };
 
-/* Those that some release of UCX misses. */
-#define EACH_ALLOCATOR(X) \
-    X(cudaMallocAsync, THROUGH_FIRST) X(cudaMallocAsync_ptsz, THROUGH_FIRST) \
-    X(cuMemAllocAsync, THROUGH_FIRST) X(cuMemAllocAsync_ptsz, THROUGH_FIRST) \
-    X(cudaMallocFromPoolAsync, THROUGH_FIRST) X(cudaMallocFromPoolAsync_ptsz, THROUGH_FIRST) \
-    X(cuMemAllocFromPoolAsync, THROUGH_FIRST) X(cuMemAllocFromPoolAsync_ptsz, THROUGH_FIRST) \
-    X(cudaMallocPitch, THROUGH_FIRST) X(cuMemAllocPitch_v2, THROUGH_FIRST) \
-    X(cudaMalloc3D, THROUGH_FIRST) X(cuMemMap, IS_FIRST) \
-    X(cudaIpcOpenMemHandle, THROUGH_FIRST) X(cuIpcOpenMemHandle_v2, THROUGH_FIRST) \
-    X(cudaGraphAddMemAllocNode, IN_NODE_PARAMETERS) X(cuGraphAddMemAllocNode, IN_NODE_PARAMETERS)
+/* These are the allocators that some release of UCX misses. */
+#define FOR_EACH_ALLOCATOR(X) \
+    X(cuMemAllocAsync) X(cuMemAllocAsync_ptsz) X(cuMemAllocFromPoolAsync) \
+    X(cuMemAllocFromPoolAsync_ptsz) X(cuMemAllocPitch_v2) X(cuMemMap) X(cuIpcOpenMemHandle_v2) \
+    X(cuGraphAddMemAllocNode) X(cudaMallocAsync) X(cudaMallocAsync_ptsz) \
+    X(cudaMallocFromPoolAsync) X(cudaMallocFromPoolAsync_ptsz) X(cudaMallocPitch) X(cudaMalloc3D) \
+    X(cudaIpcOpenMemHandle) X(cudaGraphAddMemAllocNode)
 
-/* Enough for a handle of 64 bytes that is passed by value, on the stack. */
-#define PARAMETERS \
-    word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, \
-        word l, word m, word n
-#define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l, m, n
-typedef int allocator(PARAMETERS);
-
-#define INDEX(name, answer) INDEX_##name,
-#define NAME(name, answer) #name,
-enum { EACH_ALLOCATOR(INDEX) ALLOCATORS };
-static const char *const names[] = {EACH_ALLOCATOR(NAME)};
-static allocator *originals[ALLOCATORS];
-
-static struct made {
-    word address, id;
+#define DECLARE_HOOK(name) static __typeof__(name) on_##name;
+#define LIST_INDEX(name) INDEX_##name,
+#define LIST_ALLOCATOR(name) {#name, on_##name, NULL},
+FOR_EACH_ALLOCATOR(DECLARE_HOOK)
+enum allocator_index { FOR_EACH_ALLOCATOR(LIST_INDEX) };
+static struct allocator {
     const char *name;
-    const void *callers[CALLERS];
-} made[REMEMBERED];
+    void *hook, *real;
+} allocators[] = {FOR_EACH_ALLOCATOR(LIST_ALLOCATOR)};
 
-static struct made *place_of(word address)
+/* This is a hash table by address, in which a newer call pushes an older one out. */
+static struct allocating_call {
+    uintptr_t address;
+    /* The driver's id for the allocation, or 0 if it had none yet. */
+    unsigned long long id;
+    const char *name;
+    const void *callers[REMEMBERED_CALLERS];
+} calls[REMEMBERED_CALLS];
+
+static struct allocating_call *find_call_entry(uintptr_t address)
 {
-    return &made[(address >> 8 ^ address >> 21) % REMEMBERED];
+    return &calls[(address >> 8 ^ address >> 21) % REMEMBERED_CALLS];
 }
 
-static void remember(int index, enum answer answer, const word *arguments, const void *caller)
+static void remember_call(enum allocator_index index, uintptr_t address, const void *caller)
 {
-    word address = answer == IS_FIRST        ? arguments[0]
-                   : answer == THROUGH_FIRST ? *(word *)arguments[0]
-                       : ((word *)arguments[NODE_PARAMETERS])[ADDRESS_IN_NODE_PARAMETERS];
     /* A graph's memory is not there until the graph runs. */
-    word id = answer == IN_NODE_PARAMETERS ? 0 : driver_allocation(address).id;
-    struct made new = {address, id, names[index], {caller}};
-    void *frames[OWN_FRAMES + CALLERS];
-    int count = backtrace(frames, OWN_FRAMES + CALLERS), first = 0;
+    bool is_graph =
+        index == INDEX_cuGraphAddMemAllocNode || index == INDEX_cudaGraphAddMemAllocNode;
+    struct allocating_call call = {.address = address,
+                                   .id = is_graph ? 0 : query_allocation(address).id,
+                                   .name = allocators[index].name,
+                                   .callers = {caller}};
+    void *frames[MAX_OWN_FRAMES + REMEMBERED_CALLERS];
+    int count = backtrace(frames, LENGTH(frames)), first = 0;
 
     while (first < count && frames[first] != caller) {
         first++;
     }
-    for (int i = 1; i < CALLERS && first + i < count; i++) {
-        new.callers[i] = frames[first + i];
+    for (int i = 1; i < REMEMBERED_CALLERS && first + i < count; i++) {
+        call.callers[i] = frames[first + i];
     }
-    *place_of(address) = new;
+    *find_call_entry(address) = call;
 }
 
-#define DEFINE(name, answer) \
-    static int on_##name(PARAMETERS) \
-    { \
-        int error = originals[INDEX_##name](ARGUMENTS); \
+/* Calls the real allocator and gives its result. `address` is read only after a success. */
+#define CALL_AND_REMEMBER(name, arguments, address) \
+    ({ \
+        __typeof__(name) *real = allocators[INDEX_##name].real; \
+        int error = real arguments; \
         if (!error) { \
-            remember(INDEX_##name, answer, (word[]){a, b, c, d, e}, __builtin_return_address(0)); \
+            remember_call(INDEX_##name, (uintptr_t)(address), __builtin_return_address(0)); \
         } \
-        return error; \
-    }
-#define WRAPPER(name, answer) on_##name,
-EACH_ALLOCATOR(DEFINE)
-static allocator *const wrappers[] = {EACH_ALLOCATOR(WRAPPER)};
+        error; \
+    })
 
-static void take_slot(object importer, const char *name, void **slot, void *unused)
+static CUresult on_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
+{
+    return CALL_AND_REMEMBER(cuMemAllocAsync, (dptr, bytesize, hStream), *dptr);
+}
+
+static CUresult on_cuMemAllocAsync_ptsz(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
+{
+    return CALL_AND_REMEMBER(cuMemAllocAsync_ptsz, (dptr, bytesize, hStream), *dptr);
+}
+
+static CUresult on_cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool,
+                                           CUstream hStream)
+{
+    return CALL_AND_REMEMBER(cuMemAllocFromPoolAsync, (dptr, bytesize, pool, hStream), *dptr);
+}
+
+static CUresult on_cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *dptr, size_t bytesize,
+                                                CUmemoryPool pool, CUstream hStream)
+{
+    return CALL_AND_REMEMBER(cuMemAllocFromPoolAsync_ptsz, (dptr, bytesize, pool, hStream), *dptr);
+}
+
+static CUresult on_cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
+                                      size_t Height, unsigned ElementSizeBytes)
+{
+    return CALL_AND_REMEMBER(cuMemAllocPitch_v2,
+                             (dptr, pPitch, WidthInBytes, Height, ElementSizeBytes), *dptr);
+}
+
+static CUresult on_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
+                            CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    return CALL_AND_REMEMBER(cuMemMap, (ptr, size, offset, handle, flags), ptr);
+}
+
+static CUresult on_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned Flags)
+{
+    return CALL_AND_REMEMBER(cuIpcOpenMemHandle_v2, (pdptr, handle, Flags), *pdptr);
+}
+
+static CUresult on_cuGraphAddMemAllocNode(CUgraphNode *phGraphNode, CUgraph hGraph,
+                                          const CUgraphNode *dependencies, size_t numDependencies,
+                                          CUDA_MEM_ALLOC_NODE_PARAMS *nodeParams)
+{
+    return CALL_AND_REMEMBER(cuGraphAddMemAllocNode,
+                             (phGraphNode, hGraph, dependencies, numDependencies, nodeParams),
+                             nodeParams->dptr);
+}
+
+static cudaError_t on_cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
+{
+    return CALL_AND_REMEMBER(cudaMallocAsync, (devPtr, size, hStream), *devPtr);
+}
+
+static cudaError_t on_cudaMallocAsync_ptsz(void **devPtr, size_t size, cudaStream_t hStream)
+{
+    return CALL_AND_REMEMBER(cudaMallocAsync_ptsz, (devPtr, size, hStream), *devPtr);
+}
+
+static cudaError_t on_cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPool,
+                                              cudaStream_t stream)
+{
+    return CALL_AND_REMEMBER(cudaMallocFromPoolAsync, (ptr, size, memPool, stream), *ptr);
+}
+
+static cudaError_t on_cudaMallocFromPoolAsync_ptsz(void **ptr, size_t size, cudaMemPool_t memPool,
+                                                   cudaStream_t stream)
+{
+    return CALL_AND_REMEMBER(cudaMallocFromPoolAsync_ptsz, (ptr, size, memPool, stream), *ptr);
+}
+
+static cudaError_t on_cudaMallocPitch(void **devPtr, size_t *pitch, size_t width, size_t height)
+{
+    return CALL_AND_REMEMBER(cudaMallocPitch, (devPtr, pitch, width, height), *devPtr);
+}
+
+static cudaError_t on_cudaMalloc3D(struct cudaPitchedPtr *pitchedDevPtr, struct cudaExtent extent)
+{
+    return CALL_AND_REMEMBER(cudaMalloc3D, (pitchedDevPtr, extent), pitchedDevPtr->ptr);
+}
+
+static cudaError_t on_cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsigned flags)
+{
+    return CALL_AND_REMEMBER(cudaIpcOpenMemHandle, (devPtr, handle, flags), *devPtr);
+}
+
+static cudaError_t on_cudaGraphAddMemAllocNode(cudaGraphNode_t *pGraphNode, cudaGraph_t graph,
+                                               const cudaGraphNode_t *pDependencies,
+                                               size_t numDependencies,
+                                               struct cudaMemAllocNodeParams *nodeParams)
+{
+    return CALL_AND_REMEMBER(cudaGraphAddMemAllocNode,
+                             (pGraphNode, graph, pDependencies, numDependencies, nodeParams),
+                             nodeParams->dptr);
+}
+
+static void hook_slot(struct allocator *allocator, elf_object importer, void **slot)
+{
+    void *target = find_import_target(importer, allocator->name, slot);
+
+    if (target && !allocator->real) {
+        keep_loaded(find_object_at(target));
+        allocator->real = target;
+    }
+    /* A slot that is bound to a second CUDA runtime is left alone. */
+    if (target && target == allocator->real) {
+        redirect_import(slot, allocator->hook);
+    }
+}
+
+static void hook_if_allocator(elf_object importer, const char *name, void **slot, void *unused)
 {
     (void)unused;
-    for (int i = 0; name[0] == 'c' && name[1] == 'u' && i < ALLOCATORS; i++) {
-        if (!strcmp(name, names[i]) && *slot != wrappers[i]) {
-            allocator *target = import_target(importer, name, slot);
-            if (target && !originals[i]) {
-                keep_loaded(object_at(target));
-                originals[i] = target;
-            }
-            /* One that is bound to a second CUDA runtime is left alone. */
-            if (target && target == originals[i]) {
-                redirect(slot, wrappers[i]);
-            }
+    if (strncmp(name, "cu", 2)) {
+        return;
+    }
+    for (size_t i = 0; i < LENGTH(allocators); i++) {
+        if (!strcmp(name, allocators[i].name) && *slot != allocators[i].hook) {
+            hook_slot(&allocators[i], importer, slot);
         }
     }
 }
 
-static void take_slots(object importer, void *unused)
+static void hook_allocators_unless_ucx(elf_object object, void *unused)
 {
-    if (!is_named(importer, "libucm") && !is_named(importer, "libuct")) {
-        each_import(importer, take_slot, unused);
+    if (!has_name_prefix(object, "libucm") && !has_name_prefix(object, "libuct")) {
+        for_each_import(object, hook_if_allocator, unused);
     }
 }
 
-void follow_allocations(void)
+void hook_allocators(void)
 {
-    static unsigned long searched;
-    unsigned long loads = objects_ever_loaded();
+    static unsigned long loads_at_last_search;
+    unsigned long loads = count_object_loads();
 
-    if (__atomic_exchange_n(&searched, loads, __ATOMIC_RELAXED) != loads) {
-        each_object(take_slots, NULL);
+    if (__atomic_exchange_n(&loads_at_last_search, loads, __ATOMIC_RELAXED) != loads) {
+        for_each_object(hook_allocators_unless_ucx, NULL);
     }
 }
 
-void say_allocating_call(int record, struct allocation allocation)
+void record_add_allocator(int record, struct allocation allocation)
 {
-    struct made found = *place_of(allocation.base);
+    struct allocating_call call = *find_call_entry(allocation.base);
 
-    /* The id tells it from an earlier allocation at the same address. */
-    if (found.name && found.address == allocation.base &&
-        (!found.id || found.id == allocation.id)) {
-        say(record, "allocator %s", found.name);
-        for (int i = 0; i < CALLERS && found.callers[i]; i++) {
-            say_code(record, "allocated_at", found.callers[i]);
+    /* The id tells this allocation from an earlier one at the same address. */
+    if (call.name && call.address == allocation.base && (!call.id || call.id == allocation.id)) {
+        record_add(record, "allocator %s", call.name);
+        for (int i = 0; i < REMEMBERED_CALLERS && call.callers[i]; i++) {
+            record_add_frame(record, "allocated_at", call.callers[i]);
         }
     }
 }

@@ -1,4 +1,5 @@
-/* What is wrong with a buffer: what it is, against what UCX takes it for and what the call needs.
+/* Finds what is wrong with a buffer, by comparing what it is with what UCX takes it for and with
+ * what the call needs.
  *
  * All tables have a fixed size, and a newer entry pushes an older one out. Threads share them with
  * no lock: a torn entry costs one check or one record too many. */
@@ -9,244 +10,277 @@
 
 #include "watch.h"
 
-enum { RECENT = 1024, TALLIES = 8192, CURED = 64, PAGE = 4096, LARGE = 32 << 10 };
-enum { MOST_FROM_ONE_PLACE = 16, MOST_IN_ONE_ALLOCATION = 256, MOST_RECORDS = 5000 };
+enum { RECENT_BUFFERS = 1024, TALLIES = 8192, PAGE = 4096, LARGE_BUFFER = 32 << 10 };
+enum { MAX_RECORDS = 5000, MAX_RECORDS_PER_STACK = 16, MAX_RECORDS_PER_ALLOCATION = 256 };
 
-__thread const struct buffer *passing;
+__thread const struct buffer *current_buffer;
 bool any_call_seen;
-static struct buffer recent[RECENT];
-static word cured[CURED];
+static struct buffer recent_buffers[RECENT_BUFFERS];
 
-static word mix(word one, word other)
+static uint64_t hash_pair(uint64_t first, uint64_t second)
 {
-    word mixed = (one ^ other << 29 ^ other >> 35) * 0x9e3779b97f4a7c15;
+    uint64_t mixed = (first ^ second << 29 ^ second >> 35) * 0x9e3779b97f4a7c15;
 
     return mixed ^ mixed >> 32;
 }
 
-/* How often it has been asked about before. */
-static unsigned times_seen(word key)
+/* Counts one occurrence of the key, and returns how many there were before. */
+static unsigned count_occurrence(uint64_t key)
 {
-    static struct { word key; unsigned times; } tallies[TALLIES];
-    __typeof__(*tallies) *tally = &tallies[key % TALLIES];
+    static struct tally {
+        uint64_t key;
+        unsigned count;
+    } tallies[TALLIES];
+    struct tally *tally = &tallies[key % TALLIES];
 
     if (tally->key != key) {
         tally->key = key;
-        tally->times = 0;
+        tally->count = 0;
     }
-    return tally->times < UINT32_MAX ? tally->times++ : tally->times;
+    return tally->count < UINT32_MAX ? tally->count++ : tally->count;
 }
 
-static void say_buffer(int record, const struct buffer *buffer)
+static void add_buffer(int record, const struct buffer *buffer)
 {
-    say(record, "call %s", buffer->call);
-    say(record, "use %d", buffer->use);
-    say(record, "address %lu", buffer->address);
-    say(record, "size %zu", buffer->size);
-    say(record, "memory %d", buffer->type);
+    record_add(record, "call %s", buffer->call);
+    record_add(record, "use %d", buffer->use);
+    record_add(record, "address %lu", buffer->address);
+    record_add(record, "size %zu", buffer->size);
+    record_add(record, "memory %d", buffer->type);
 }
 
-static void note_more(void)
+static void report_that_records_were_left_out(void)
 {
-    static bool said;
+    static bool is_reported;
 
-    if (!__atomic_exchange_n(&said, true, __ATOMIC_RELAXED)) {
+    if (!__atomic_exchange_n(&is_reported, true, __ATOMIC_RELAXED)) {
         record_end(record_begin("more"));
     }
 }
 
-/* `problem` must be a constant, since its address is part of a key. */
-static void report(const char *problem, const struct buffer *buffer, const struct lookup *lookup)
+/* Writes a record of the problem, once for each address in each allocation. `problem` must be a
+ * string literal, since its address is part of a key. `miss` is the look-up that missed, if any. */
+static void report(const char *problem, const struct buffer *buffer, const struct lookup *miss)
 {
-    static unsigned records;
-    struct allocation allocation = driver_allocation(buffer->address);
-    word kind = mix((word)problem, allocation.id);
-    int record;
+    static unsigned record_count;
+    struct allocation allocation = query_allocation(buffer->address);
+    uint64_t allocation_key = hash_pair((uintptr_t)problem, allocation.id);
 
-    if (times_seen(mix(kind, buffer->address))) {
+    if (count_occurrence(hash_pair(allocation_key, buffer->address))) {
         return;
     }
-    if (records >= MOST_RECORDS || (allocation.id && times_seen(kind) >= MOST_IN_ONE_ALLOCATION)) {
-        return note_more();
+    if (record_count >= MAX_RECORDS ||
+        (allocation.id && count_occurrence(allocation_key) >= MAX_RECORDS_PER_ALLOCATION)) {
+        report_that_records_were_left_out();
+        return;
     }
-    record = record_begin(problem);
-    say_buffer(record, buffer);
-    say(record, "start_is_cached %d",
-        lookup && allocation.base && is_cached(lookup, allocation.base));
-    say(record, "base %lu", allocation.base);
-    say(record, "allocated %lu", allocation.size);
-    say(record, "pooled %d", allocation.pool != 0);
-    say(record, "has_context %d", allocation.context != 0);
-    say(record, "in_drivers_range %d", ucxdiag_range_at(buffer->address) != NOT_DRIVERS);
-    say_allocating_call(record, allocation);
-    if (times_seen(mix((word)problem, say_stack(record, false))) >= MOST_FROM_ONE_PLACE) {
-        close(record);
-        return note_more();
+
+    int record = record_begin(problem);
+    add_buffer(record, buffer);
+    record_add(record, "start_is_cached %d",
+               miss && allocation.base && is_cached(miss, allocation.base));
+    record_add(record, "base %lu", allocation.base);
+    record_add(record, "allocated %zu", allocation.size);
+    record_add(record, "pooled %d", allocation.pool != NULL);
+    record_add(record, "has_context %d", allocation.context != NULL);
+    record_add(record, "in_drivers_range %d", ucxdiag_range_at(buffer->address) != RANGE_OTHER);
+    record_add_allocator(record, allocation);
+    uint64_t stack_key = hash_pair((uintptr_t)problem, record_add_stack(record, false));
+    if (count_occurrence(stack_key) >= MAX_RECORDS_PER_STACK) {
+        record_discard(record);
+        report_that_records_were_left_out();
+        return;
     }
-    records++;
+    record_count++;
     record_end(record);
 }
 
-/* The kernel reads the word, or adds 0 to it, and says so if it cannot. */
-static bool cpu_can(enum use use, word address)
-{
-    static uint32_t unused;
-    word aligned = address & ~(word)3;
-    long result = use == WRITES
-                      ? syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, aligned,
-                                FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0x7ab))
-                      : syscall(SYS_futex, aligned, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0);
+/* These two never fault or change memory. A futex call that wakes nobody has the kernel read the
+ * integer at the address, or add 0 to it, and fails with EFAULT if the kernel cannot. */
+static uint32_t unused_futex;
 
-    return result >= 0 || errno != EFAULT;
+static bool cpu_can_read(uintptr_t address)
+{
+    return syscall(SYS_futex, address & ~3UL, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused_futex,
+                   0) >= 0 ||
+           errno != EFAULT;
+}
+
+static bool cpu_can_write(uintptr_t address)
+{
+    /* The kernel wakes a thread that waits on the integer if it equals this unlikely value. */
+    enum { UNLIKELY_VALUE = 0x7ab };
+
+    return syscall(SYS_futex, &unused_futex, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address & ~3UL,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, UNLIKELY_VALUE)) >= 0 ||
+           errno != EFAULT;
 }
 
 static void check_host_memory(const struct buffer *buffer)
 {
-    word first = buffer->address, last = first + buffer->size - 1;
+    bool (*cpu_can_use)(uintptr_t) = buffer->use == USE_WRITE ? cpu_can_write : cpu_can_read;
+    uintptr_t first = buffer->address, last = first + buffer->size - 1;
 
-    if (!cpu_can(buffer->use, first)) {
-        if (buffer->use == WRITES && cpu_can(READS, first)) {
-            report("read-only", buffer, NULL);
-        } else {
-            report("unmapped", buffer, NULL);
-        }
-    } else if (last < first || (last / PAGE != first / PAGE && !cpu_can(buffer->use, last))) {
+    if (!cpu_can_use(first)) {
+        bool is_read_only = buffer->use == USE_WRITE && cpu_can_read(first);
+        report(is_read_only ? "read-only" : "unmapped", buffer, NULL);
+    } else if (last < first || (last / PAGE != first / PAGE && !cpu_can_use(last))) {
         report("overrun", buffer, NULL);
     }
 }
 
+static bool overruns_allocation(const struct buffer *buffer)
+{
+    struct allocation allocation = query_allocation(buffer->address);
+    uintptr_t end = buffer->address + buffer->size;
+
+    if (!allocation.size || end <= allocation.base + allocation.size) {
+        return false;
+    }
+    /* Memory from cuMemMap has no context or pool, and may run on into the next mapping. */
+    return allocation.context || allocation.pool ||
+           query_memory_type(end - 1) == UCS_MEMORY_TYPE_HOST;
+}
+
 static void check_gpu_memory(const struct buffer *buffer, bool is_new)
 {
-    static __thread bool told_of_context;
+    static __thread bool has_reported_no_context;
 
-    if (!COUNT(on_gpu)) {
-        /* A UCX that cannot see GPU memory will not live to tell of it. */
+    if (INCREMENT(on_gpu) == 0) {
+        /* This comes first, because a UCX without CUDA support is about to crash on the buffer. */
         report("first-on-gpu", buffer, NULL);
         if (options.time_detection) {
             time_detection();
         }
     }
-    if (is_new) {
-        struct allocation whole = driver_allocation(buffer->address);
-        word end = buffer->address + buffer->size;
-        /* A buffer may run on from one mapping of virtual memory into the next. */
-        if (whole.size && end > whole.base + whole.size &&
-            (whole.context || whole.pool || driver_type(end - 1) == HOST)) {
-            report("overrun", buffer, NULL);
-        }
+    if (is_new && overruns_allocation(buffer)) {
+        report("overrun", buffer, NULL);
     }
-    if (buffer->use != REGISTERS && !told_of_context && !driver_has_current_context()) {
-        told_of_context = true;
+    if (buffer->use != USE_REGISTER && !has_reported_no_context && !has_current_context()) {
+        has_reported_no_context = true;
         report("no-context", buffer, NULL);
     }
 }
 
-/* Whether memory that was the host's can have become the driver's since. */
-static bool may_be_drivers(word address)
+/* Returns false only if the driver need not be asked, which saves that call for host buffers. */
+static bool may_be_gpu_memory(uintptr_t address)
 {
-    enum following state = ucxdiag_ranges_state();
+    if (ucxdiag_ranges_state() == RANGES_COMPLETE) {
+        return ucxdiag_range_at(address) != RANGE_OTHER;
+    }
+    return find_driver() != NULL;
+}
 
-    return state == FOLLOWING ? ucxdiag_range_at(address) != NOT_DRIVERS : loaded_driver() != NULL;
+static uintptr_t get_first_page(const struct buffer *buffer)
+{
+    return buffer->address / PAGE;
+}
+
+static uintptr_t get_last_page(const struct buffer *buffer)
+{
+    return (buffer->address + buffer->size - 1) / PAGE;
 }
 
 void check_buffer(struct buffer *buffer)
 {
-    word first = buffer->address / PAGE, last = (buffer->address + buffer->size - 1) / PAGE;
-    struct buffer *slot = &recent[mix(first, last << 2 | buffer->use) % RECENT], before = *slot;
-    bool same_pages = before.size && before.use == buffer->use && before.address / PAGE == first &&
-                      (before.address + before.size - 1) / PAGE == last;
-    bool was_host = same_pages && before.type == HOST;
+    uintptr_t first_page = get_first_page(buffer), last_page = get_last_page(buffer);
+    struct buffer *entry =
+        &recent_buffers[hash_pair(first_page, last_page << 2 | buffer->use) % RECENT_BUFFERS];
+    struct buffer previous = *entry;
+    bool is_recent = previous.size && previous.use == buffer->use &&
+                     get_first_page(&previous) == first_page &&
+                     get_last_page(&previous) == last_page;
+    bool was_host = is_recent && previous.type == UCS_MEMORY_TYPE_HOST;
 
-    if (!COUNT(buffers)) {
+    if (INCREMENT(buffers) == 0) {
         prepare_unwinder();
         record_end(record_begin("first"));
     }
-    if (!same_pages) {
+    if (!is_recent) {
         ucxdiag_ranges_follow();
     }
-    buffer->type =
-        was_host && !may_be_drivers(buffer->address) ? HOST : driver_type(buffer->address);
-    *slot = *buffer;
-    if (buffer->type != HOST) {
-        check_gpu_memory(buffer, before.address != buffer->address || before.size != buffer->size);
-    } else if (!was_host || buffer->size >= LARGE) {
-        /* Another process may be the one to copy a large buffer, so its crash would name none. */
+    bool is_still_host = was_host && !may_be_gpu_memory(buffer->address);
+    buffer->type = is_still_host ? UCS_MEMORY_TYPE_HOST : query_memory_type(buffer->address);
+    *entry = *buffer;
+    if (buffer->type != UCS_MEMORY_TYPE_HOST) {
+        check_gpu_memory(buffer,
+                         previous.address != buffer->address || previous.size != buffer->size);
+    } else if (!was_host || buffer->size >= LARGE_BUFFER) {
+        /* A large buffer is checked every time. The peer may be the one to copy it, and a crash
+         * there would not name the buffer. */
         check_host_memory(buffer);
     }
-    if (!same_pages) {
-        follow_allocations();
+    if (!is_recent) {
+        hook_allocators();
     }
 }
 
 bool watch_lookup(const struct lookup *lookup)
 {
-    struct call_site site = lookup->site;
-    word address = lookup->address, size = lookup->size;
-    int entry = lookup->entry;
-    static unsigned cures;
-    struct buffer buffer = {.call = "UCX", .address = address, .size = size};
-    bool taken_for_gpu = entry == CUDA || entry == CUDA_MANAGED;
-    int saved = errno;
-
-    if (!options.folder || !size) {
+    if (!options.folder || !lookup->size) {
         return false;
     }
-    if (passing && passing->address == address) {
-        buffer = *passing;
-    } else if (site.in_libucp && !passing && !any_call_seen) {
-        check_buffer(&buffer); /* The program reaches UCX through dlsym. */
-    } else if (entry == NO_ENTRY || taken_for_gpu) {
-        buffer.type = may_be_drivers(address) || taken_for_gpu ? driver_type(address) : HOST;
+
+    uintptr_t address = lookup->address;
+    struct buffer buffer = {.call = "UCX", .address = address, .size = lookup->size};
+    bool is_taken_for_gpu = lookup->cached_type == UCS_MEMORY_TYPE_CUDA ||
+                            lookup->cached_type == UCS_MEMORY_TYPE_CUDA_MANAGED;
+    int saved_errno = errno;
+
+    if (current_buffer && current_buffer->address == address) {
+        buffer = *current_buffer;
+    } else if (lookup->site.is_in_libucp && !current_buffer && !any_call_seen) {
+        /* The program reaches UCX through dlsym, past the hooks in calls.c. */
+        check_buffer(&buffer);
+    } else if (is_taken_for_gpu || (!lookup->is_hit && may_be_gpu_memory(address))) {
+        buffer.type = query_memory_type(address);
     }
-    bool missed = entry == NO_ENTRY && buffer.type != HOST;
-    bool stale = taken_for_gpu && buffer.type == HOST && !driver_allocation(address).size;
-    /* Transports also look up their own memory, and what they have mapped of a peer's. */
-    if (site.in_libucp && missed) {
+
+    bool is_host = buffer.type == UCS_MEMORY_TYPE_HOST;
+    bool is_missed = !lookup->is_hit && !is_host;
+    bool is_stale = is_taken_for_gpu && is_host && !query_allocation(address).size;
+    /* Only libucp's look-ups are reported, because transports also look up their own memory and
+     * what they have mapped of a peer's. */
+    if (lookup->site.is_in_libucp && is_missed) {
         report("missed", &buffer, lookup);
-    } else if (site.in_libucp && stale && cpu_can(READS, address)) {
+    } else if (lookup->site.is_in_libucp && is_stale && cpu_can_read(address)) {
         report("stale", &buffer, NULL);
     }
-    for (unsigned i = 0; entry != NO_ENTRY && i < CURED && i < cures; i++) {
-        cured[i] = cured[i] == address ? 0 : cured[i]; /* A hook has seen a new allocation there. */
+    if (lookup->is_hit) {
+        /* If the address was cured before, UCX's hooks have seen a new allocation there. */
+        forget_cured_address(address);
+    } else if (is_missed && options.cure) {
+        remember_cured_address(address);
     }
-    if (missed && options.cure && cured[(cures - 1) % CURED] != address) {
-        cured[cures++ % CURED] = address;
-    }
-    errno = saved;
-    return options.cure && (missed || stale);
+    errno = saved_errno;
+    return options.cure && (is_missed || is_stale);
 }
 
-/* UCX caches what the driver tells it. That would hide the next buffer that it misses at the same
- * address or in the same allocation, and would outlive the memory. */
-EXPORTED void ucs_memtype_cache_update(word a, word b, word c, word d, word e, word f)
+static bool contains(const struct buffer *buffer, uintptr_t address)
 {
-    struct copy *libucs = call_site(__builtin_return_address(0), LIBUCS).copy;
-    void (*real)(word, word, word, word, word, word) =
-        libucs ? real_function(libucs, CACHE_UPDATE, "ucs_memtype_cache_update") : NULL;
-    bool old = libucs && has_private_caches(libucs);
-    word address = old ? b : a, size = old ? c : b;
+    return address - buffer->address < buffer->size;
+}
 
-    for (unsigned i = 0; i < CURED; i++) {
-        if (cured[i] && cured[i] - address < size) {
-            return;
+static const struct buffer *find_buffer_containing(uintptr_t address)
+{
+    if (current_buffer && contains(current_buffer, address)) {
+        return current_buffer;
+    }
+    for (unsigned i = 0; i < RECENT_BUFFERS; i++) {
+        if (contains(&recent_buffers[i], address)) {
+            return &recent_buffers[i];
         }
     }
-    if (real) {
-        real(a, b, c, d, e, f);
-    }
+    return NULL;
 }
 
-void say_fault_address(int record, word address)
+void record_add_fault_address(int record, uintptr_t address)
 {
-    const struct buffer *holder =
-        passing && address - passing->address < passing->size ? passing : NULL;
+    const struct buffer *buffer = find_buffer_containing(address);
 
-    for (unsigned i = 0; i < RECENT && !holder; i++) {
-        holder = address - recent[i].address < recent[i].size ? &recent[i] : NULL;
+    if (buffer) {
+        add_buffer(record, buffer);
     }
-    if (holder) {
-        say_buffer(record, holder);
-    }
-    say(record, "fault_memory %d", driver_type(address));
-    say(record, "fault_readable %d", cpu_can(READS, address));
+    record_add(record, "fault_memory %d", query_memory_type(address));
+    record_add(record, "fault_readable %d", cpu_can_read(address));
 }

@@ -1,164 +1,338 @@
-/* UCP's calls that take a buffer. Each has at most seven arguments, all integers or pointers. */
+/* The hooks on UCP's calls that take a buffer. Each checks the buffer, and calls the real function
+ * in the caller's own copy of UCX. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "watch.h"
 
-/* Where a call has its datatype: nowhere, in an argument, or in a ucp_request_param_t. */
-enum datatype_in { BYTES, ARGUMENT, PARAMETERS, MAP_PARAMETERS };
+/* This is ucp_dt_make_contig(1), the datatype of a call that names none. */
+enum { BYTES = 1 << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG };
 
-/* Name, use, the buffer's argument and the datatype's. The count follows the buffer. */
-#define EACH_CALL(X) \
-    X(ucp_tag_send_nbx, READS, 1, PARAMETERS, 4) \
-    X(ucp_tag_send_sync_nbx, READS, 1, PARAMETERS, 4) \
-    X(ucp_tag_recv_nbx, WRITES, 1, PARAMETERS, 5) \
-    X(ucp_tag_msg_recv_nbx, WRITES, 1, PARAMETERS, 4) \
-    X(ucp_stream_send_nbx, READS, 1, PARAMETERS, 3) \
-    X(ucp_stream_recv_nbx, WRITES, 1, PARAMETERS, 4) \
-    X(ucp_am_send_nbx, READS, 4, PARAMETERS, 6) \
-    X(ucp_am_recv_data_nbx, WRITES, 2, PARAMETERS, 4) \
-    X(ucp_put_nbx, READS, 1, PARAMETERS, 5) \
-    X(ucp_get_nbx, WRITES, 1, PARAMETERS, 5) \
-    X(ucp_tag_send_nb, READS, 1, ARGUMENT, 3) \
-    X(ucp_tag_send_nbr, READS, 1, ARGUMENT, 3) \
-    X(ucp_tag_send_sync_nb, READS, 1, ARGUMENT, 3) \
-    X(ucp_tag_recv_nb, WRITES, 1, ARGUMENT, 3) \
-    X(ucp_tag_recv_nbr, WRITES, 1, ARGUMENT, 3) \
-    X(ucp_tag_msg_recv_nb, WRITES, 1, ARGUMENT, 3) \
-    X(ucp_stream_send_nb, READS, 1, ARGUMENT, 3) \
-    X(ucp_stream_recv_nb, WRITES, 1, ARGUMENT, 3) \
-    X(ucp_am_send_nb, READS, 2, ARGUMENT, 4) \
-    X(ucp_put_nb, READS, 1, BYTES, 0) \
-    X(ucp_put_nbi, READS, 1, BYTES, 0) \
-    X(ucp_put, READS, 1, BYTES, 0) \
-    X(ucp_get_nb, WRITES, 1, BYTES, 0) \
-    X(ucp_get_nbi, WRITES, 1, BYTES, 0) \
-    X(ucp_get, WRITES, 1, BYTES, 0) \
-    X(ucp_mem_map, REGISTERS, 0, MAP_PARAMETERS, 1)
-
-#define INDEX(name, ...) INDEX_##name,
-enum { EACH_CALL(INDEX) CALLS };
-_Static_assert((int)CALLS <= (int)MAX_FUNCTIONS, "each copy has room for every call");
-
-#define DESCRIBE(name, use, buffer, datatype_in, datatype) \
-    {#name, use, datatype_in, buffer, datatype},
-static const struct call {
+struct ucp_function {
     const char *name;
-    enum use use;
-    enum datatype_in datatype_in;
-    int buffer, datatype;
-} calls[] = {EACH_CALL(DESCRIBE)};
-
-/* These begin alike in every release. */
-struct request_parameters {
-    uint32_t fields, flags;
-    word request, callback, datatype;
+    /* Its place in a libucp's `real_functions`. */
+    int index;
+    enum buffer_use use;
 };
-struct map_parameters {
-    word fields, address, length;
-    unsigned flags;
-};
-enum { HAS_DATATYPE = 8, HAS_ADDRESS_AND_LENGTH = 3, HAS_FLAGS = 4, ALLOCATE = 2 };
-enum { CLASS_MASK = 7, CONTIGUOUS = 0, IOV = 2, SIZE_SHIFT = 3, ONE_BYTE = 1 << SIZE_SHIFT };
 
-static word datatype_of(const struct call *call, const word *arguments)
+/* A call in progress. Calls nest, since an old function may wrap a new one, and a callback may
+ * make calls of its own. */
+struct call {
+    struct buffer buffer;
+    const struct buffer *outer_buffer;
+    struct ucx_library *outer_libucp;
+};
+
+static __thread struct ucx_library *current_libucp;
+
+static ucp_datatype_t get_datatype(const ucp_request_param_t *param)
 {
-    const struct request_parameters *parameters = (void *)arguments[call->datatype];
-
-    if (call->datatype_in == PARAMETERS && parameters && parameters->fields & HAS_DATATYPE) {
-        return parameters->datatype;
-    }
-    return call->datatype_in == ARGUMENT ? arguments[call->datatype] : ONE_BYTE;
+    return param && param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE ? param->datatype : BYTES;
 }
 
-static void check_range(struct buffer *buffer, word address, size_t size)
+static void check_range(struct buffer *buffer, const void *address, size_t size)
 {
-    buffer->address = address;
+    buffer->address = (uintptr_t)address;
     buffer->size = size;
-    /* An old call may be a wrapper of a new one. */
-    if (passing && passing->address == address && passing->size == size) {
-        buffer->type = passing->type;
+    if (current_buffer && current_buffer->address == buffer->address &&
+        current_buffer->size == size) {
+        /* The outer call has checked this very buffer. */
+        buffer->type = current_buffer->type;
     } else if (size) {
         check_buffer(buffer);
     }
 }
 
-static void check_arguments(const struct call *call, const word *arguments, struct buffer *buffer)
+static void check_data(struct buffer *buffer, const void *data, size_t count,
+                       ucp_datatype_t datatype)
 {
-    word datatype = datatype_of(call, arguments);
-    word address = arguments[call->buffer], count = arguments[call->buffer + 1];
-
-    if (call->datatype_in == MAP_PARAMETERS) {
-        const struct map_parameters *map = (void *)arguments[call->datatype];
-        if (map && (map->fields & HAS_ADDRESS_AND_LENGTH) == HAS_ADDRESS_AND_LENGTH &&
-            map->address && !(map->fields & HAS_FLAGS && map->flags & ALLOCATE)) {
-            check_range(buffer, map->address, map->length);
-        }
-    } else if ((datatype & CLASS_MASK) == CONTIGUOUS) {
-        check_range(buffer, address, count * (datatype >> SIZE_SHIFT));
-    } else if ((datatype & CLASS_MASK) == IOV) {
-        /* Backwards, since UCX goes by the first piece. */
-        for (const word(*pieces)[2] = (void *)address; count--;) {
-            check_range(buffer, pieces[count][0], pieces[count][1]);
+    if ((datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG) {
+        check_range(buffer, data, count * (datatype >> UCP_DATATYPE_SHIFT));
+    } else if ((datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_IOV) {
+        /* UCX detects the type of the first piece only, so `buffer` must end up as that one. */
+        const ucp_dt_iov_t *pieces = data;
+        for (size_t i = count; i > 0; i--) {
+            check_range(buffer, pieces[i - 1].buffer, pieces[i - 1].length);
         }
     } else if (count) {
-        COUNT(opaque); /* The caller's own callbacks read it. */
+        INCREMENT(opaque);
     }
 }
 
-static void note_sizes(int index, const struct buffer *buffer, bool size_is_known)
+static void note_message_size(const struct buffer *buffer, ucp_datatype_t datatype)
 {
-    bool tagged = !strncmp(calls[index].name, "ucp_tag", strlen("ucp_tag"));
-    size_t size = size_is_known ? buffer->size : SIZE_MAX >> 1;
+    bool is_tagged = !strncmp(buffer->call, "ucp_tag", strlen("ucp_tag"));
+    bool is_size_known = (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG;
+    /* A receive of unknown size may have room for any message. */
+    size_t size = is_size_known ? buffer->size : SIZE_MAX / 2;
 
-    counts.sending = tagged && size_is_known && buffer->use == READS ? size : 0;
-    if (buffer->use == WRITES && size > counts.largest_receive) {
+    counts.sending = is_tagged && is_size_known && buffer->use == USE_READ ? size : 0;
+    if (buffer->use == USE_WRITE && size > counts.largest_receive) {
         counts.largest_receive = size;
     }
 }
 
-typedef word ucp_function(word, word, word, word, word, word, word);
-
-static word pass_on(int index, const word *a, const void *return_address)
+static struct ucx_library *find_callers_libucp(const void *return_address)
 {
-    /* A tail call from one of these to another would seem to come from here. */
-    static __thread struct copy *current;
-    const struct call *call = &calls[index];
-    struct copy *outer_copy = current;
-    const struct buffer *outer = passing;
-    struct buffer buffer = {.call = call->name, .use = call->use};
-    struct copy *copy = call_site(return_address, LIBUCP).copy;
+    struct ucx_library *libucp = identify_call_site(return_address, LIBUCP).library;
 
-    if (current && current != copy && object_at(return_address) == object_at(calls)) {
-        copy = current;
+    /* A tail call from one of UCP's functions to another seems to come from the outer hook. */
+    if (current_libucp && current_libucp != libucp &&
+        find_object_at(return_address) == find_object_at(&options)) {
+        return current_libucp;
     }
-    ucp_function *real = copy ? real_function(copy, index, call->name) : NULL;
-    word result;
-
-    if (!real) {
-        dprintf(STDERR_FILENO, "symbol lookup error: undefined symbol: %s\n", call->name);
-        _exit(127);
-    }
-    if (options.folder) {
-        int saved = errno;
-        any_call_seen = true;
-        check_arguments(call, a, &buffer);
-        note_sizes(index, &buffer, (datatype_of(call, a) & CLASS_MASK) == CONTIGUOUS);
-        errno = saved;
-    }
-    passing = &buffer;
-    current = copy;
-    result = real(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
-    current = outer_copy;
-    passing = outer;
-    return result;
+    return libucp;
 }
 
-#define DEFINE(name, ...) \
-    EXPORTED word name(word a, word b, word c, word d, word e, word f, word g) \
-    { \
-        const word arguments[] = {a, b, c, d, e, f, g}; \
-        return pass_on(INDEX_##name, arguments, __builtin_return_address(0)); \
+/* Checks the data, makes `call` this thread's current call, and returns the real function. */
+static void *begin_call(struct call *call, const struct ucp_function *function, const void *data,
+                        size_t count, ucp_datatype_t datatype, const void *return_address)
+{
+    struct ucx_library *libucp = find_callers_libucp(return_address);
+    void *real = libucp ? find_real_function(libucp, function->index, function->name) : NULL;
+
+    if (!real) {
+        /* Without this library, the dynamic linker would have ended the program in the same way. */
+        dprintf(STDERR_FILENO, "symbol lookup error: undefined symbol: %s\n", function->name);
+        _exit(127);
     }
-EACH_CALL(DEFINE)
+    *call = (struct call){.buffer = {.call = function->name, .use = function->use},
+                          .outer_buffer = current_buffer,
+                          .outer_libucp = current_libucp};
+    if (options.folder) {
+        int saved_errno = errno;
+        any_call_seen = true;
+        check_data(&call->buffer, data, count, datatype);
+        note_message_size(&call->buffer, datatype);
+        errno = saved_errno;
+    }
+    current_buffer = &call->buffer;
+    current_libucp = libucp;
+    return real;
+}
+
+static void end_call(const struct call *call)
+{
+    current_buffer = call->outer_buffer;
+    current_libucp = call->outer_libucp;
+}
+
+/* Checks a hook's data, calls the real function with these arguments, and gives its result. */
+#define CHECK_AND_CALL(name, arguments, use, data, count, datatype) \
+    ({ \
+        static const struct ucp_function function = {#name, __COUNTER__, use}; \
+        struct call call; \
+        __typeof__(name) *real = \
+            begin_call(&call, &function, data, count, datatype, __builtin_return_address(0)); \
+        __auto_type result = real arguments; \
+        end_call(&call); \
+        result; \
+    })
+
+EXPORTED ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
+                                          ucp_datatype_t datatype, ucp_tag_t tag,
+                                          ucp_send_callback_t cb)
+{
+    return CHECK_AND_CALL(ucp_tag_send_nb, (ep, buffer, count, datatype, tag, cb),
+                          USE_READ, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
+                                       ucp_datatype_t datatype, ucp_tag_t tag, void *req)
+{
+    return CHECK_AND_CALL(ucp_tag_send_nbr, (ep, buffer, count, datatype, tag, req),
+                          USE_READ, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                           ucp_tag_t tag, const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_tag_send_nbx, (ep, buffer, count, tag, param),
+                          USE_READ, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h ep, const void *buffer, size_t count,
+                                               ucp_datatype_t datatype, ucp_tag_t tag,
+                                               ucp_send_callback_t cb)
+{
+    return CHECK_AND_CALL(ucp_tag_send_sync_nb, (ep, buffer, count, datatype, tag, cb),
+                          USE_READ, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                                ucp_tag_t tag, const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_tag_send_sync_nbx, (ep, buffer, count, tag, param),
+                          USE_READ, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void *buffer, size_t count,
+                                          ucp_datatype_t datatype, ucp_tag_t tag,
+                                          ucp_tag_t tag_mask, ucp_tag_recv_callback_t cb)
+{
+    return CHECK_AND_CALL(ucp_tag_recv_nb, (worker, buffer, count, datatype, tag, tag_mask, cb),
+                          USE_WRITE, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void *buffer, size_t count,
+                                       ucp_datatype_t datatype, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                       void *req)
+{
+    return CHECK_AND_CALL(ucp_tag_recv_nbr, (worker, buffer, count, datatype, tag, tag_mask, req),
+                          USE_WRITE, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                           ucp_tag_t tag, ucp_tag_t tag_mask,
+                                           const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_tag_recv_nbx, (worker, buffer, count, tag, tag_mask, param),
+                          USE_WRITE, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker, void *buffer, size_t count,
+                                              ucp_datatype_t datatype, ucp_tag_message_h message,
+                                              ucp_tag_recv_callback_t cb)
+{
+    return CHECK_AND_CALL(ucp_tag_msg_recv_nb, (worker, buffer, count, datatype, message, cb),
+                          USE_WRITE, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                               ucp_tag_message_h message,
+                                               const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_tag_msg_recv_nbx, (worker, buffer, count, message, param),
+                          USE_WRITE, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
+                                             ucp_datatype_t datatype, ucp_send_callback_t cb,
+                                             unsigned flags)
+{
+    return CHECK_AND_CALL(ucp_stream_send_nb, (ep, buffer, count, datatype, cb, flags),
+                          USE_READ, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                              const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_stream_send_nbx, (ep, buffer, count, param),
+                          USE_READ, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t count,
+                                             ucp_datatype_t datatype, ucp_stream_recv_callback_t cb,
+                                             size_t *length, unsigned flags)
+{
+    return CHECK_AND_CALL(ucp_stream_recv_nb, (ep, buffer, count, datatype, cb, length, flags),
+                          USE_WRITE, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count,
+                                              size_t *length, const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_stream_recv_nbx, (ep, buffer, count, length, param),
+                          USE_WRITE, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *buffer, size_t count,
+                                         ucp_datatype_t datatype, ucp_send_callback_t cb,
+                                         unsigned flags)
+{
+    return CHECK_AND_CALL(ucp_am_send_nb, (ep, id, buffer, count, datatype, cb, flags),
+                          USE_READ, buffer, count, datatype);
+}
+
+EXPORTED ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header,
+                                          size_t header_length, const void *buffer, size_t count,
+                                          const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_am_send_nbx, (ep, id, header, header_length, buffer, count, param),
+                          USE_READ, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void *buffer,
+                                               size_t count, const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_am_recv_data_nbx, (worker, data_desc, buffer, count, param),
+                          USE_WRITE, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
+                              ucp_rkey_h rkey)
+{
+    return CHECK_AND_CALL(ucp_put, (ep, buffer, count, remote_addr, rkey),
+                          USE_READ, buffer, count, BYTES);
+}
+
+EXPORTED ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t count,
+                                  uint64_t remote_addr, ucp_rkey_h rkey)
+{
+    return CHECK_AND_CALL(ucp_put_nbi, (ep, buffer, count, remote_addr, rkey),
+                          USE_READ, buffer, count, BYTES);
+}
+
+EXPORTED ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t count,
+                                     uint64_t remote_addr, ucp_rkey_h rkey, ucp_send_callback_t cb)
+{
+    return CHECK_AND_CALL(ucp_put_nb, (ep, buffer, count, remote_addr, rkey, cb),
+                          USE_READ, buffer, count, BYTES);
+}
+
+EXPORTED ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                      uint64_t remote_addr, ucp_rkey_h rkey,
+                                      const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_put_nbx, (ep, buffer, count, remote_addr, rkey, param),
+                          USE_READ, buffer, count, get_datatype(param));
+}
+
+EXPORTED ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                              ucp_rkey_h rkey)
+{
+    return CHECK_AND_CALL(ucp_get, (ep, buffer, count, remote_addr, rkey),
+                          USE_WRITE, buffer, count, BYTES);
+}
+
+EXPORTED ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                                  ucp_rkey_h rkey)
+{
+    return CHECK_AND_CALL(ucp_get_nbi, (ep, buffer, count, remote_addr, rkey),
+                          USE_WRITE, buffer, count, BYTES);
+}
+
+EXPORTED ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                                     ucp_rkey_h rkey, ucp_send_callback_t cb)
+{
+    return CHECK_AND_CALL(ucp_get_nb, (ep, buffer, count, remote_addr, rkey, cb),
+                          USE_WRITE, buffer, count, BYTES);
+}
+
+EXPORTED ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                                      ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_get_nbx, (ep, buffer, count, remote_addr, rkey, param),
+                          USE_WRITE, buffer, count, get_datatype(param));
+}
+
+/* Returns whether ucp_mem_map is to register the caller's memory, and not to allocate some. */
+static bool names_callers_memory(const ucp_mem_map_params_t *params)
+{
+    return params && params->field_mask & UCP_MEM_MAP_PARAM_FIELD_ADDRESS &&
+           params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH && params->address &&
+           !(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_FLAGS &&
+             params->flags & UCP_MEM_MAP_ALLOCATE);
+}
+
+EXPORTED ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
+                                  ucp_mem_h *memh_p)
+{
+    const void *address = names_callers_memory(params) ? params->address : NULL;
+
+    return CHECK_AND_CALL(ucp_mem_map, (context, params, memh_p),
+                          USE_REGISTER, address, address ? params->length : 0, BYTES);
+}
+
+_Static_assert(__COUNTER__ <= MAX_HOOKED_FUNCTIONS, "a libucp has room for every real function");

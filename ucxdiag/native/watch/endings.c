@@ -1,4 +1,4 @@
-/* How a process ends: its exit status, a fatal signal, or where it is when time runs out. */
+/* Records how a process ends: its exit status, a fatal signal, or its stack at the deadline. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -9,13 +9,13 @@
 #include "watch.h"
 
 enum { SECONDS_TO_REPORT = 5 };
-/* Where a program resets its handlers, this one is ignored and kills nobody. */
+/* This signal is ignored by default, so it does no harm to a program that resets its handlers. */
 #define DEADLINE_SIGNAL SIGURG
 
-static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
-static struct sigaction previous[NSIG];
-static __typeof__(sigaction) *install;
-static pid_t watched;
+static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
+static struct sigaction previous_actions[NSIG];
+static __typeof__(sigaction) *libc_sigaction;
+static pid_t watched_pid;
 
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
@@ -23,100 +23,105 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context)
     int record = record_begin("signal");
     (void)context;
 
-    /* Unwinding and the driver take locks that the crashed code may hold. */
+    /* Unwinding and the driver take locks that the crashed code may hold. So there is a time limit,
+     * and a short record goes out first. */
     alarm(SECONDS_TO_REPORT);
-    say(record, "number %d", number);
+    record_add(record, "number %d", number);
     record_end(record);
     record = record_begin("crash");
-    say(record, "number %d", number);
+    record_add(record, "number %d", number);
     if (is_fault && (number == SIGSEGV || number == SIGBUS)) {
-        say(record, "fault %lu", (word)info->si_addr);
-        say_fault_address(record, (word)info->si_addr);
+        record_add(record, "fault %lu", (uintptr_t)info->si_addr);
+        record_add_fault_address(record, (uintptr_t)info->si_addr);
     }
-    say_stack(record, true);
+    record_add_stack(record, true);
     record_end(record);
     alarm(0);
-    /* A fault comes again on return, so the process says and does what it would have. */
-    install(number, &previous[number], NULL);
+    /* A fault happens again on return, so the process prints and does what it would have. */
+    libc_sigaction(number, &previous_actions[number], NULL);
     if (!is_fault) {
         raise(number);
     }
 }
 
-/* Java, Julia and Go use these signals in their ordinary work, and must get them untouched. */
-static bool means_death(const struct sigaction *action)
+/* Returns whether the action at most reports a crash and then dies. Java, Julia and Go use these
+ * signals in their ordinary work, and must get them untouched. */
+static bool ends_process(const struct sigaction *action)
 {
     static const char *const reporters[] = {"libucs", "libopen-pal", "libmpi", "libgfortran"};
-    object owner = object_at(action->sa_handler);
+    elf_object owner = find_object_at(action->sa_handler);
     void *python = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
 
     for (unsigned i = 0; owner && i < LENGTH(reporters); i++) {
-        if (is_named(owner, reporters[i])) {
+        if (has_name_prefix(owner, reporters[i])) {
             return true;
         }
     }
-    return action->sa_handler == SIG_DFL ||
-           /* Python's faulthandler. */
-           (python && owner == object_at(python) && action->sa_flags & SA_NODEFER);
+    bool is_faulthandler =
+        python && owner == find_object_at(python) && action->sa_flags & SA_NODEFER;
+    return action->sa_handler == SIG_DFL || is_faulthandler;
 }
 
-static void on_exit_with(int status, void *unused)
+static void on_process_exit(int status, void *unused)
 {
     (void)unused;
-    if (getpid() == watched) {
+    if (getpid() == watched_pid) {
         int record = record_begin("exit");
-        say(record, "number %d", status & 0xff);
+        record_add(record, "number %d", status & 0xff);
         record_end(record);
     }
 }
 
-/* Not sooner than UCX starts: Open MPI gives no backtrace of its own if it finds a handler. */
-void watch_endings(void)
+/* This must wait until UCX starts, since Open MPI prints no backtrace if it finds a handler. */
+void watch_exit_and_signals(void)
 {
     struct sigaction ours = {.sa_sigaction = on_fatal_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
 
-    if (__atomic_exchange_n(&watched, getpid(), __ATOMIC_RELAXED)) {
+    if (__atomic_exchange_n(&watched_pid, getpid(), __ATOMIC_RELAXED)) {
         return;
     }
     /* libucs_signal replaces sigaction with one that protects UCX's handlers. */
-    install = symbol_in(object_at(getpid), "sigaction");
-    for (unsigned i = 0; install && i < LENGTH(fatal); i++) {
-        if (!install(fatal[i], NULL, &previous[fatal[i]]) && means_death(&previous[fatal[i]])) {
-            install(fatal[i], &ours, NULL);
+    libc_sigaction = FIND_FUNCTION(find_object_at(getpid), sigaction);
+    for (unsigned i = 0; libc_sigaction && i < LENGTH(fatal_signals); i++) {
+        int number = fatal_signals[i];
+        struct sigaction *previous = &previous_actions[number];
+        if (!libc_sigaction(number, NULL, previous) && ends_process(previous)) {
+            libc_sigaction(number, &ours, NULL);
         }
     }
-    on_exit(on_exit_with, NULL);
+    on_exit(on_process_exit, NULL);
 }
 
 static void on_deadline(int number, siginfo_t *info, void *context)
 {
-    int saved = errno;
+    int saved_errno = errno;
     (void)number, (void)context;
 
     if (info->si_code == SI_TIMER) {
         int record = record_begin("stuck");
-        say_stack(record, true);
+        record_add_stack(record, true);
         record_end(record);
     }
-    errno = saved;
+    errno = saved_errno;
 }
 
 /* Each rank keeps its own time, since ucxdiag cannot signal one on another host. */
 void watch_deadline(void)
 {
-    struct sigaction found;
+    struct sigaction current;
     struct sigaction ours = {.sa_sigaction = on_deadline, .sa_flags = SA_SIGINFO | SA_RESTART};
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = DEADLINE_SIGNAL};
     struct itimerspec when = {
         .it_value = {options.deadline / 1000, options.deadline % 1000 * 1000000}};
     int timer;
 
-    if (!options.deadline || sigaction(DEADLINE_SIGNAL, NULL, &found) ||
-        found.sa_handler != SIG_DFL) {
+    if (!options.deadline || sigaction(DEADLINE_SIGNAL, NULL, &current) ||
+        current.sa_handler != SIG_DFL) {
         return;
     }
     prepare_unwinder();
     event._sigev_un._tid = syscall(SYS_gettid);
+    /* These are raw system calls because an older glibc has timer_create only in librt. */
     if (!sigaction(DEADLINE_SIGNAL, &ours, NULL) &&
         !syscall(SYS_timer_create, CLOCK_REALTIME, &event, &timer)) {
         syscall(SYS_timer_settime, timer, TIMER_ABSTIME, &when, NULL);

@@ -1,4 +1,5 @@
-/* A record is lines of "key value", the first being its type, and then an empty line. */
+/* Reads libwatch's options, and writes its records. A record is lines of "key value", of which the
+ * first gives its type, and then an empty line. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -14,9 +15,36 @@
 
 struct options options;
 struct counts counts;
-static struct timespec started;
-/* The process that has introduced itself; a forked child has not. */
-static pid_t introduced;
+static struct timespec start_time;
+/* The process whose host and rank have been recorded. A forked child records its own. */
+static pid_t identified_pid;
+
+static bool ends_with(const char *name, size_t length, const char *end)
+{
+    return length >= strlen(end) && !strncmp(name + length - strlen(end), end, strlen(end));
+}
+
+static bool is_rank_variable(const char *name, size_t length)
+{
+    return ends_with(name, length, "RANK") || ends_with(name, length, "PROCID");
+}
+
+/* All of these are recorded, and ucxdiag/cluster/ranks.py decides which launcher's to believe. */
+static bool is_rank_or_size_variable(const char *name, size_t length)
+{
+    return is_rank_variable(name, length) || ends_with(name, length, "_SIZE") ||
+           ends_with(name, length, "_TASKS");
+}
+
+static bool has_rank_variable(void)
+{
+    for (char **variable = environ; variable && *variable; variable++) {
+        if (is_rank_variable(*variable, strcspn(*variable, "="))) {
+            return true;
+        }
+    }
+    return false;
+}
 
 __attribute__((constructor)) static void read_options(void)
 {
@@ -26,19 +54,20 @@ __attribute__((constructor)) static void read_options(void)
     options.cure = getenv("UCXDIAG_WATCH_CURE") != NULL;
     options.time_detection = getenv("UCXDIAG_WATCH_TIME") != NULL;
     options.deadline = deadline ? atol(deadline) : 0;
-    clock_gettime(CLOCK_REALTIME, &started);
-    if (options.folder && has_rank()) {
+    clock_gettime(CLOCK_REALTIME, &start_time);
+    /* A rank may hang before it starts UCX. */
+    if (options.folder && has_rank_variable()) {
         watch_deadline();
     }
 }
 
-/* The reader drops a record that is not whole. */
-static bool put(int file, const void *text, size_t length)
+/* Callers ignore a failure, since the reader drops an incomplete record. */
+static bool write_text(int file, const void *text, size_t length)
 {
     return write(file, text, length) == (ssize_t)length;
 }
 
-void say(int record, const char *format, ...)
+void record_add(int record, const char *format, ...)
 {
     char line[1024];
     va_list arguments;
@@ -52,41 +81,14 @@ void say(int record, const char *format, ...)
     }
     length = strlen(line);
     line[length] = '\n';
-    put(record, line, length + 1);
+    write_text(record, line, length + 1);
 }
 
-static bool ends_with(const char *name, size_t length, const char *end)
-{
-    return length >= strlen(end) && !strncmp(name + length - strlen(end), end, strlen(end));
-}
-
-static bool names_a_rank(const char *name, size_t length)
-{
-    return ends_with(name, length, "RANK") || ends_with(name, length, "PROCID");
-}
-
-/* Which launcher's variables to believe is for ucxdiag/cluster/ranks.py to say. */
-static bool places_a_rank(const char *name, size_t length)
-{
-    return names_a_rank(name, length) || ends_with(name, length, "_SIZE") ||
-           ends_with(name, length, "_TASKS");
-}
-
-bool has_rank(void)
+void record_add_variables(int record, bool (*is_wanted)(const char *name, size_t length))
 {
     for (char **variable = environ; variable && *variable; variable++) {
-        if (names_a_rank(*variable, strcspn(*variable, "="))) {
-            return true;
-        }
-    }
-    return false;
-}
-
-void say_variables(int record, bool (*wanted)(const char *name, size_t length))
-{
-    for (char **variable = environ; variable && *variable; variable++) {
-        if (wanted(*variable, strcspn(*variable, "="))) {
-            say(record, "variable %s", *variable);
+        if (is_wanted(*variable, strcspn(*variable, "="))) {
+            record_add(record, "variable %s", *variable);
         }
     }
 }
@@ -95,42 +97,54 @@ int record_begin(const char *type)
 {
     int record = syscall(SYS_memfd_create, "ucxdiag", MFD_CLOEXEC);
 
-    say(record, "type %s", type);
-    say(record, "buffers %lu", counts.buffers);
-    say(record, "on_gpu %lu", counts.on_gpu);
-    say(record, "opaque %lu", counts.opaque);
-    say(record, "largest_receive %zu", counts.largest_receive);
-    say(record, "sending %zu", counts.sending);
-    if (__atomic_exchange_n(&introduced, getpid(), __ATOMIC_RELAXED) != getpid()) {
+    record_add(record, "type %s", type);
+    record_add(record, "buffers %lu", counts.buffers);
+    record_add(record, "on_gpu %lu", counts.on_gpu);
+    record_add(record, "opaque %lu", counts.opaque);
+    record_add(record, "largest_receive %zu", counts.largest_receive);
+    record_add(record, "sending %zu", counts.sending);
+    if (__atomic_exchange_n(&identified_pid, getpid(), __ATOMIC_RELAXED) != getpid()) {
         struct utsname host;
         uname(&host);
-        say(record, "host %s", host.nodename);
-        say(record, "started %lld", started.tv_sec * 1000000000LL + started.tv_nsec);
-        say_variables(record, places_a_rank);
+        record_add(record, "host %s", host.nodename);
+        record_add(record, "started %lld", start_time.tv_sec * 1000000000LL + start_time.tv_nsec);
+        record_add_variables(record, is_rank_or_size_variable);
     }
     return record;
 }
 
-void record_end(int record)
+/* The file is opened anew each time, since programs close descriptors, and since a network file
+ * system sends the data on at the close. */
+static void append_to_process_file(const void *text, size_t length)
 {
     char path[PATH_MAX];
-    off_t length;
-    void *text;
     int file;
 
-    say(record, "%s", "");
-    length = lseek(record, 0, SEEK_END);
-    text = length > 0 ? (void *)syscall(SYS_mmap, 0, length, PROT_READ, MAP_PRIVATE, record, 0L)
-                      : MAP_FAILED;
-    /* Process ids repeat across hosts and containers. The file is opened anew each time, since
-     * programs close descriptors, and a network file system sends it on at the close. */
-    snprintf(path, sizeof path, "%s/%d.%ld", options.folder, getpid(), started.tv_nsec);
-    if (text != MAP_FAILED) {
-        if ((file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) >= 0) {
-            put(file, text, length);
-            close(file);
-        }
-        syscall(SYS_munmap, text, length);
+    /* The name has the start time too, because process ids repeat across hosts and containers. */
+    snprintf(path, sizeof path, "%s/%d.%ld", options.folder, getpid(), start_time.tv_nsec);
+    file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (file >= 0) {
+        write_text(file, text, length);
+        close(file);
     }
+}
+
+void record_end(int record)
+{
+    write_text(record, "\n", 1);
+    off_t length = lseek(record, 0, SEEK_END);
+    if (length > 0) {
+        /* Raw system calls keep this mapping from UCX's and MPI's hooks on mmap and munmap. */
+        void *text = (void *)syscall(SYS_mmap, 0L, length, PROT_READ, MAP_PRIVATE, record, 0L);
+        if (text != MAP_FAILED) {
+            append_to_process_file(text, length);
+            syscall(SYS_munmap, text, length);
+        }
+    }
+    close(record);
+}
+
+void record_discard(int record)
+{
     close(record);
 }

@@ -1,84 +1,112 @@
-/* Where the program is: its native frames, and Python's if it has an interpreter. */
+/* Records where the program is: its native frames, and Python's if it has an interpreter. */
 #include <execinfo.h>
 #include <limits.h>
 #include <unistd.h>
 
 #include "watch.h"
 
-enum { MAX_FRAMES = 64, INTERRUPTED = 3 };
+/* In a signal handler, the interrupted frame comes after those of record_add_stack, the handler and
+ * the kernel's trampoline. */
+enum { MAX_FRAMES = 64, INTERRUPTED_FRAME = 3 };
 
-static char program[PATH_MAX];
+static char program_path[PATH_MAX];
 
-/* The first call loads the unwinder, which is not safe in a signal handler. */
 void prepare_unwinder(void)
 {
     void *frame;
 
     backtrace(&frame, 1);
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) {
-        program[0] = '?';
+    if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0) {
+        program_path[0] = '?';
     }
 }
 
-void say_code(int record, const char *key, const void *return_address)
+void record_add_frame(int record, const char *key, const void *return_address)
 {
-    /* A return address is on the line after the call. */
+    /* A return address is just past the call, and may be on the next source line. */
     const char *code = (const char *)return_address - 1;
     struct link_map *map;
     Dl_info info;
 
     if (dladdr1(code, &info, (void **)&map, RTLD_DL_LINKMAP)) {
-        say(record, "%s %lx %s %s", key, (word)code - map->l_addr,
-            info.dli_sname ? info.dli_sname : "-", *map->l_name ? map->l_name : program);
+        record_add(record, "%s %lx %s %s", key, (uintptr_t)code - map->l_addr,
+                   info.dli_sname ? info.dli_sname : "-",
+                   *map->l_name ? map->l_name : program_path);
     }
 }
 
-static void say_python_stack(int record, bool in_signal_handler)
+/* Prints what _Py_DumpTraceback would, but needs the GIL. */
+static void dump_with_faulthandler(int record, bool in_signal_handler)
 {
-    void *(*this_thread)(void) = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
-    void (*dump)(int, void *) = dlsym(RTLD_DEFAULT, "_Py_DumpTraceback");
-    int (*holds_lock)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Check");
-    int (*is_running)(void) = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
-    int (*lock)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Ensure");
-    void (*unlock)(int) = dlsym(RTLD_DEFAULT, "PyGILState_Release");
-    void *(*import)(const char *) = dlsym(RTLD_DEFAULT, "PyImport_ImportModule");
-    void *(*call)(void *, const char *, const char *, ...) =
+    int (*holds_gil)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Check");
+    int (*ensure_gil)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Ensure");
+    void (*release_gil)(int state) = dlsym(RTLD_DEFAULT, "PyGILState_Release");
+    void *(*import_module)(const char *name) = dlsym(RTLD_DEFAULT, "PyImport_ImportModule");
+    void *(*call_method)(void *object, const char *name, const char *format, ...) =
         dlsym(RTLD_DEFAULT, "PyObject_CallMethod");
-    void (*forget_error)(void) = dlsym(RTLD_DEFAULT, "PyErr_Clear");
+    void (*clear_error)(void) = dlsym(RTLD_DEFAULT, "PyErr_Clear");
 
-    if (!this_thread || !is_running || !is_running() || !this_thread()) {
+    if (!holds_gil || !ensure_gil || !release_gil || !import_module || !call_method ||
+        !clear_error) {
         return;
     }
-    if (dump) {
-        dump(record, this_thread());
-    } else if (holds_lock && lock && unlock && import && call && forget_error &&
-               !(in_signal_handler && holds_lock())) {
-        /* Python 3.13 hides the function above, which needs no lock. This prints the same. */
-        int state = lock();
-        void *module = import("faulthandler");
-        if (!module || !call(module, "dump_traceback", "ii", record, 0)) {
-            forget_error();
-        }
-        unlock(state);
+    /* The signal may have interrupted the interpreter itself, which must not be entered again. */
+    if (in_signal_handler && holds_gil()) {
+        return;
+    }
+    int state = ensure_gil();
+    void *module = import_module("faulthandler");
+    if (!module || !call_method(module, "dump_traceback", "ii", record, 0)) {
+        clear_error();
+    }
+    release_gil(state);
+}
+
+static void add_python_stack(int record, bool in_signal_handler)
+{
+    int (*is_initialized)(void) = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
+    void *(*get_thread_state)(void) = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+    /* This function needs no lock, but recent Pythons do not export it. */
+    void (*dump_traceback)(int fd, void *thread_state) = dlsym(RTLD_DEFAULT, "_Py_DumpTraceback");
+
+    if (!is_initialized || !get_thread_state || !is_initialized() || !get_thread_state()) {
+        return;
+    }
+    if (dump_traceback) {
+        dump_traceback(record, get_thread_state());
+    } else {
+        dump_with_faulthandler(record, in_signal_handler);
     }
 }
 
-word say_stack(int record, bool in_signal_handler)
+/* Python writes its frames straight to the descriptor, so the text is read back to be hashed. */
+static uint64_t hash_text_from(int record, off_t offset)
 {
-    void *frames[MAX_FRAMES];
-    off_t at = lseek(record, 0, SEEK_CUR);
+    const uint64_t fnv_prime = 0x100000001b3;
     unsigned char text[256];
-    word hash = 0;
+    uint64_t hash = 0;
+    ssize_t length;
 
-    for (int i = 0, count = backtrace(frames, MAX_FRAMES); i < count; i++) {
-        /* The frame that a signal interrupted has no return address, but the very place. */
-        say_code(record, "frame", (char *)frames[i] + (in_signal_handler && i == INTERRUPTED));
-    }
-    say_python_stack(record, in_signal_handler);
-    for (ssize_t length; (length = pread(record, text, sizeof text, at)) > 0; at += length) {
+    while ((length = pread(record, text, sizeof text, offset)) > 0) {
+        offset += length;
         for (ssize_t i = 0; i < length; i++) {
-            hash = (hash ^ text[i]) * 0x100000001b3;
+            hash = (hash ^ text[i]) * fnv_prime;
         }
     }
     return hash;
+}
+
+uint64_t record_add_stack(int record, bool in_signal_handler)
+{
+    void *frames[MAX_FRAMES];
+    off_t start = lseek(record, 0, SEEK_CUR);
+    int count = backtrace(frames, MAX_FRAMES);
+
+    for (int i = 0; i < count; i++) {
+        /* The interrupted frame has the instruction's own address, and not one just past it. */
+        bool is_interrupted = in_signal_handler && i == INTERRUPTED_FRAME;
+        record_add_frame(record, "frame", is_interrupted ? (char *)frames[i] + 1 : frames[i]);
+    }
+    add_python_stack(record, in_signal_handler);
+    return hash_text_from(record, start);
 }

@@ -1,115 +1,147 @@
-/* A UCX that starts: which one it is, the settings that it read, and what they make it cost. */
+/* Records each UCX that the program starts: which one it is, the settings that it read, and what
+ * those make it spend on detecting a buffer's memory type. */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "watch.h"
 
-enum { PRINT_VALUES = 1, MEMORY_TYPES_FIELD = 4, ROUNDS = 5, LOOKUPS = 400 };
+enum { TIMED_ROUNDS = 5, LOOKUPS_PER_ROUND = 400 };
 
-static object last_libucp;
-static void *last_context;
+static elf_object latest_libucp;
+static ucp_context_h latest_context;
 static bool cache_is_off;
 
-static bool is_ucx_setting(const char *name, size_t length)
+static bool starts_with(const char *text, const char *prefix)
 {
-    return length > 4 && !strncmp(name, "UCX_", 4);
+    return !strncmp(text, prefix, strlen(prefix));
 }
 
-/* The environment can differ: files, a caller's own changes, or a variable set too late. */
-static void say_settings(int record, object libucp, void *given)
+static bool is_ucx_variable(const char *name, size_t length)
 {
-    int8_t (*read_config)(char *, char *, void **) = symbol_in(libucp, "ucp_config_read");
-    void (*print)(void *, FILE *, char *, int) = symbol_in(libucp, "ucp_config_print");
-    void (*release)(void *) = symbol_in(libucp, "ucp_config_release");
-    void (*print_global)(FILE *, int) = symbol_in(libucp, "ucs_global_opts_print");
-    void *config = given;
-    char *text, *rest;
+    return length > strlen("UCX_") && starts_with(name, "UCX_");
+}
+
+/* Returns UCX's own listing of its settings, which the caller frees, or NULL. The program may have
+ * given ucp_init no configuration, and UCX then reads the default one. */
+static char *print_settings(elf_object libucp, const ucp_config_t *given_config)
+{
+    __auto_type read_config = FIND_FUNCTION(libucp, ucp_config_read);
+    __auto_type print_config = FIND_FUNCTION(libucp, ucp_config_print);
+    __auto_type release_config = FIND_FUNCTION(libucp, ucp_config_release);
+    __auto_type print_global_options = FIND_FUNCTION(libucp, ucs_global_opts_print);
+    ucp_config_t *default_config;
+    char *text;
     size_t length;
     FILE *stream;
 
-    if (!read_config || !print || !release || !print_global ||
+    if (!read_config || !print_config || !release_config || !print_global_options ||
         !(stream = open_memstream(&text, &length))) {
+        return NULL;
+    }
+    if (given_config) {
+        print_config(given_config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+    } else if (read_config(NULL, NULL, &default_config) == UCS_OK) {
+        print_config(default_config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+        release_config(default_config);
+    }
+    print_global_options(stream, UCS_CONFIG_PRINT_CONFIG);
+    fclose(stream);
+    return text;
+}
+
+/* UCX is asked because its settings can differ from the environment: through a ucx.conf, the
+ * caller's own changes, or a variable that was set too late. */
+static void add_settings(int record, elf_object libucp, const ucp_config_t *config)
+{
+    char *text = print_settings(libucp, config), *rest;
+
+    if (!text) {
         return;
     }
-    if (given || !read_config(NULL, NULL, &config)) {
-        print(config, stream, NULL, PRINT_VALUES);
-    }
-    if (config != given) {
-        release(config);
-    }
-    print_global(stream, PRINT_VALUES);
-    fclose(stream);
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        if (strstr(line, "UCX_TLS=") == line || strstr(line, "UCX_MEMTYPE_CACHE=") == line) {
-            say(record, "setting %s", line);
-            cache_is_off |= strstr(line, "UCX_MEMTYPE_CACHE=n") == line;
+        if (starts_with(line, "UCX_TLS=") || starts_with(line, "UCX_MEMTYPE_CACHE=")) {
+            record_add(record, "setting %s", line);
+            cache_is_off |= starts_with(line, "UCX_MEMTYPE_CACHE=n");
         }
     }
     free(text);
 }
 
-static void note_cuda_module(object loaded, void *found)
+static void note_if_cuda_module(elf_object object, void *found)
 {
-    *(bool *)found |= is_named(loaded, "libuct_cuda");
+    *(bool *)found |= has_name_prefix(object, "libuct_cuda");
 }
 
-static void say_cuda_support(int record, object libucp, void *context)
+static void add_cuda_support(int record, elf_object libucp, ucp_context_h context)
 {
-    int8_t (*query)(void *, word *) = symbol_in(libucp, "ucp_context_query");
-    /* A release before 1.10 leaves the memory types, the fourth word, as they are. */
-    word attributes[32] = {MEMORY_TYPES_FIELD};
+    __auto_type query_context = FIND_FUNCTION(libucp, ucp_context_query);
+    ucp_context_attr_t attributes = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     bool has_module = false;
 
-    if (query && !query(context, attributes) && attributes[3]) {
-        say(record, "takes_cuda %d", (int)(attributes[3] >> CUDA & 1));
+    /* A release that does not report its memory types leaves the field at 0. */
+    if (query_context && query_context(context, &attributes) == UCS_OK && attributes.memory_types) {
+        bool takes_cuda = attributes.memory_types & 1 << UCS_MEMORY_TYPE_CUDA;
+        record_add(record, "takes_cuda %d", takes_cuda);
     }
-    each_object(note_cuda_module, &has_module);
-    say(record, "has_cuda_module %d", has_module);
+    for_each_object(note_if_cuda_module, &has_module);
+    record_add(record, "has_cuda_module %d", has_module);
 }
 
-EXPORTED int ucp_init_version(unsigned major, unsigned minor, void *parameters, void *config,
-                              void **context)
+static void report_ucx(const struct ucx_library *libucp, const ucp_config_t *config,
+                       ucp_context_h context)
 {
-    struct copy *copy = call_site(__builtin_return_address(0), LIBUCP).copy;
-    int8_t (*real)(unsigned, unsigned, void *, void *, void **) =
-        copy ? symbol_in(copy->library, "ucp_init_version") : NULL;
-    int status = real ? real(major, minor, parameters, config, context) : NO_CACHE;
+    int record = record_begin("ucx");
 
-    if (!status && options.folder) {
-        int record = record_begin("ucx");
-        say(record, "library %s", copy->library->l_name);
-        say(record, "version %u.%u.%u", copy->version[0], copy->version[1], copy->version[2]);
-        say(record, "known %d", is_known(copy));
-        say_settings(record, copy->library, config);
-        say_cuda_support(record, copy->library, *context);
-        say_variables(record, is_ucx_setting);
-        record_end(record);
-        last_libucp = copy->library;
-        last_context = *context;
+    record_add(record, "library %s", libucp->object->l_name);
+    record_add(record, "version %u.%u.%u", libucp->major, libucp->minor, libucp->patch);
+    record_add(record, "known %d", libucp->is_known);
+    add_settings(record, libucp->object, config);
+    add_cuda_support(record, libucp->object, context);
+    record_add_variables(record, is_ucx_variable);
+    record_end(record);
+}
+
+/* Hooks the function behind ucp_init, to record the new context and start the other watching. */
+EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_version,
+                                       const ucp_params_t *params, const ucp_config_t *config,
+                                       ucp_context_h *context_p)
+{
+    struct ucx_library *libucp = identify_call_site(__builtin_return_address(0), LIBUCP).library;
+    __auto_type real = libucp ? FIND_FUNCTION(libucp->object, ucp_init_version) : NULL;
+
+    if (!real) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    ucs_status_t status = real(api_major_version, api_minor_version, params, config, context_p);
+    if (status == UCS_OK && options.folder) {
+        report_ucx(libucp, config, *context_p);
+        latest_libucp = libucp->object;
+        latest_context = *context_p;
         prepare_unwinder();
-        watch_endings();
+        watch_exit_and_signals();
         watch_deadline();
-        follow_allocations();
+        hook_allocators();
     }
     return status;
 }
 
-EXPORTED void ucp_cleanup(void *context)
+/* Hooks ucp_cleanup, so that time_detection never uses a context that has been destroyed. */
+EXPORTED void ucp_cleanup(ucp_context_h context)
 {
-    struct copy *copy = call_site(__builtin_return_address(0), LIBUCP).copy;
-    void (*real)(void *) = copy ? symbol_in(copy->library, "ucp_cleanup") : NULL;
+    struct ucx_library *libucp = identify_call_site(__builtin_return_address(0), LIBUCP).library;
+    __auto_type real = libucp ? FIND_FUNCTION(libucp->object, ucp_cleanup) : NULL;
 
-    if (context == last_context) {
-        last_context = NULL;
+    if (context == latest_context) {
+        latest_context = NULL;
     }
     if (real) {
         real(context);
     }
 }
 
-static long nanoseconds(void)
+static long read_clock_ns(void)
 {
     struct timespec now;
 
@@ -117,42 +149,49 @@ static long nanoseconds(void)
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* What UCX does for each end of each host message, as this process is set up. */
+/* The time is to include a libguard that was loaded before this library, but not our own hook. */
+static global_cache_lookup_t *find_unwatched_lookup(elf_object libucs)
+{
+    void *lookup = dlsym(RTLD_DEFAULT, "ucs_memtype_cache_lookup");
+
+    if (find_object_at(lookup) == find_object_at(&options)) {
+        return find_symbol(libucs, "ucs_memtype_cache_lookup");
+    }
+    return lookup;
+}
+
+/* This repeats what UCX does for each end of each host message, as this process is set up. */
 void time_detection(void)
 {
-    static char host[8];
-    struct copy *libucs = last_context ? copy_for(last_libucp, LIBUCS) : NULL;
-    long best = __LONG_MAX__;
-    word answer[32];
+    static char host_buffer[8];
+    struct ucx_library *libucs = latest_context ? find_ucx_library(latest_libucp, LIBUCS) : NULL;
+    long best = LONG_MAX;
+    ucs_memory_info_t answer;
 
-    if (!libucs || !is_known(libucs) || has_private_caches(libucs)) {
+    if (!libucs || !libucs->is_known || libucs->has_private_caches) {
         return;
     }
     /* A look-up would create the cache, and when that happens decides what UCX misses. */
-    void **cache = symbol_in(libucs->library, "ucs_memtype_cache_global_instance");
+    ucs_memtype_cache_t **cache = find_symbol(libucs->object, "ucs_memtype_cache_global_instance");
     if (!cache_is_off && !(cache && *cache)) {
         return;
     }
-    /* Through a guard that stands before this library, but not through the watching. */
-    int8_t (*lookup)(void *, size_t, word *) = dlsym(RTLD_DEFAULT, "ucs_memtype_cache_lookup");
-    if (object_at(lookup) == object_at(time_detection)) {
-        lookup = symbol_in(libucs->library, "ucs_memtype_cache_lookup");
+    global_cache_lookup_t *lookup = find_unwatched_lookup(libucs->object);
+    __auto_type ask_driver = FIND_FUNCTION(latest_libucp, ucp_memory_detect_slowpath);
+    if (!lookup || !ask_driver) {
+        return;
     }
-    void (*ask)(void *, void *, size_t, word *) =
-        symbol_in(last_libucp, "ucp_memory_detect_slowpath");
-    for (int round = 0; lookup && ask && round < ROUNDS; round++) {
-        long start = nanoseconds(), spent;
-        for (int i = 0; i < LOOKUPS; i++) {
-            if (lookup(host, sizeof host, answer) != NO_ELEMENT) {
-                ask(last_context, host, sizeof host, answer);
+    for (int round = 0; round < TIMED_ROUNDS; round++) {
+        long start = read_clock_ns();
+        for (int i = 0; i < LOOKUPS_PER_ROUND; i++) {
+            if (lookup(host_buffer, sizeof host_buffer, &answer) != UCS_ERR_NO_ELEM) {
+                ask_driver(latest_context, host_buffer, sizeof host_buffer, &answer);
             }
         }
-        spent = nanoseconds() - start;
+        long spent = read_clock_ns() - start;
         best = spent < best ? spent : best;
     }
-    if (lookup && ask) {
-        int record = record_begin("cost");
-        say(record, "number %ld", best / LOOKUPS);
-        record_end(record);
-    }
+    int record = record_begin("cost");
+    record_add(record, "number %ld", best / LOOKUPS_PER_ROUND);
+    record_end(record);
 }

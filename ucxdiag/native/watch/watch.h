@@ -1,72 +1,108 @@
-/* Preloaded into a user's program, it checks the buffers that reach UCX, and writes what it finds
- * to a file for each process. ucxdiag/trial/watch_records.py reads those. */
+/* libwatch is preloaded into a user's program. It checks the buffers that reach UCX, and writes
+ * what it finds to a file for each process. ucxdiag/watch/records.py reads those files. */
 #pragma once
-
-#include <stdio.h>
 
 #include "../guard/guard.h"
 
 #pragma GCC visibility push(hidden)
 
-/* records.c */
+/* records.c: the options, the counts, and the writing of records. */
 
+/* ucxdiag/watch/ sets these through the variables UCXDIAG_WATCH_*. */
 extern struct options {
-    /* NULL where nothing is to be watched. */
+    /* The records go into this folder. It is NULL if nothing is to be watched. */
     const char *folder;
-    bool cure, time_detection;
+    /* Whether to correct UCX as the program runs, so that one run lists every missed buffer. */
+    bool cure;
+    /* Whether to time UCX's detection of a host buffer. */
+    bool time_detection;
+    /* When to record where the program is stuck, in milliseconds since the epoch. 0 is never. */
     long deadline;
 } options;
+
+/* Every record carries these. */
 extern struct counts {
+    /* An opaque buffer has a datatype whose contents only the caller's callbacks can find. */
     unsigned long buffers, on_gpu, opaque;
-    /* Between them they show a send that nobody will receive. */
+    /* `sending` is the size of the latest call's buffer if that was a tagged send, or else 0.
+     * With the other ranks' `largest_receive`, it shows a send that nobody will receive. */
     size_t largest_receive, sending;
 } counts;
-#define COUNT(name) __atomic_fetch_add(&counts.name, 1, __ATOMIC_RELAXED)
+/* Adds one to a count, and returns its value from before. */
+#define INCREMENT(name) __atomic_fetch_add(&counts.name, 1, __ATOMIC_RELAXED)
 
-/* A record is put together in memory, and written whole by `record_end`. -1 if it cannot be. */
+/* Starts a record in a file in memory, and returns its descriptor. That is -1 after a failure,
+ * which the other functions accept. */
 int record_begin(const char *type);
-__attribute__((format(printf, 2, 3))) void say(int record, const char *format, ...);
-void say_variables(int record, bool (*wanted)(const char *name, size_t length));
+/* Adds one line of the form "key value" to a record. */
+__attribute__((format(printf, 2, 3))) void record_add(int record, const char *format, ...);
+/* Adds a line for each environment variable whose name is wanted. */
+void record_add_variables(int record, bool (*is_wanted)(const char *name, size_t length));
+/* Appends the record to the process's file in one write, and closes it. */
 void record_end(int record);
-bool has_rank(void);
+/* Closes a record without writing it. */
+void record_discard(int record);
 
-/* stacks.c */
+/* stacks.c: where the program is. */
 
+/* Loads the unwinder, which would not be safe to do later in a signal handler. */
 void prepare_unwinder(void);
-void say_code(int record, const char *key, const void *return_address);
-/* Returns a hash of the stack. */
-word say_stack(int record, bool in_signal_handler);
+/* Adds a line with the offset, function and file of the call that returns to this address. */
+void record_add_frame(int record, const char *key, const void *return_address);
+/* Adds this thread's native and Python frames, and returns a hash of them. If it is used in a
+ * signal handler, the handler must call it directly. */
+uint64_t record_add_stack(int record, bool in_signal_handler);
 
-/* buffers.c */
+/* buffers.c: what is wrong with a buffer. */
 
-enum use { READS, WRITES, REGISTERS };
+/* What UCX does with a buffer. Records have these values. */
+enum buffer_use { USE_READ, USE_WRITE, USE_REGISTER };
 struct buffer {
+    /* The name of the function that it was given to. */
     const char *call;
-    word address;
+    uintptr_t address;
     size_t size;
-    enum use use;
-    enum memory_type type;
+    enum buffer_use use;
+    ucs_memory_type_t type;
 };
-/* The one that this thread is handing to UCX. */
-extern __thread const struct buffer *passing;
+/* The buffer of the UCP call that this thread is in, or NULL. */
+extern __thread const struct buffer *current_buffer;
+/* Whether any call has come through the hooks in calls.c. */
 extern bool any_call_seen;
-/* Sets its type. */
+/* Sets the buffer's memory type, and writes a record if the call cannot use the buffer. */
 void check_buffer(struct buffer *buffer);
-/* What the address of a crash is, and the buffer that it was in. */
-void say_fault_address(int record, word address);
+/* Adds what kind of memory a crash's address is, and the recent buffer that contains it. */
+void record_add_fault_address(int record, uintptr_t address);
 
-/* allocations.c */
+/* updates.c: the hooks on ucs_memtype_cache_update. */
 
-void follow_allocations(void);
-void say_allocating_call(int record, struct allocation allocation);
+/* Notes that UCX is being made to ask the driver about an address that it missed. */
+void remember_cured_address(uintptr_t address);
+/* Lets UCX cache that address again. */
+void forget_cured_address(uintptr_t address);
+/* Each of these calls the real update, unless the range contains a cured address. */
+void update_private_cache(private_cache_update_t *real, ucs_memtype_cache_t *memtype_cache,
+                          const void *address, size_t size, type_or_info_t memory);
+void update_global_cache(global_cache_update_t *real, const void *address, size_t size,
+                         ucs_memory_type_t mem_type, ucs_sys_device_t sys_dev, uint8_t mem_flags);
 
-/* endings.c */
+/* allocations.c: which call allocated a buffer. */
 
-void watch_endings(void);
+/* Hooks the CUDA allocators that objects import, if any object was loaded since the last time. */
+void hook_allocators(void);
+/* Adds the function that made an allocation and its callers, if a hook saw that call. */
+void record_add_allocator(int record, struct allocation allocation);
+
+/* endings.c: how the process ends. */
+
+/* Arranges for a record of the process's exit status or fatal signal. */
+void watch_exit_and_signals(void);
+/* Arranges for a record of this thread's stack at the deadline, if there is one. */
 void watch_deadline(void);
 
-/* startup.c */
+/* startup.c: the UCX that the program starts. */
 
+/* Records how many nanoseconds UCX takes to find that a buffer is host memory. */
 void time_detection(void);
 
 #pragma GCC visibility pop

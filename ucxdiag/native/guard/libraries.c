@@ -1,0 +1,172 @@
+/* Finds the copy of UCX that a hooked call was meant for, and which release that copy is. */
+#include <string.h>
+
+#include "guard.h"
+
+enum { MAX_LIBRARIES = 64, MAX_CALL_SITES = 1024 };
+
+/* setup.py defines both ends of each fact's range from ucxdiag/model/releases.py, in this form. */
+#define RELEASE_NUMBER(major, minor, patch) ((major) * 1000000L + (minor) * 1000L + (patch))
+#define HOLDS_FOR(fact, release) (fact##_SINCE <= (release) && (release) <= fact##_THROUGH)
+
+static const struct {
+    const char *symbol_prefix;
+    /* Whichever object defines this symbol is the real library, since none of ours does. */
+    const char *marker;
+} layers[] = {
+    [LIBUCP] = {"ucp_", "ucp_get_version"},
+    [LIBUCS] = {"ucs_", "ucs_status_string"},
+};
+
+static struct ucx_library libraries[MAX_LIBRARIES];
+static unsigned library_count;
+
+/* Returns the libucp or libucs that is the object itself or among its dependencies, or NULL. */
+static elf_object find_in_dependencies(elf_object object, enum ucx_layer layer)
+{
+    void *marker = find_symbol(object, layers[layer].marker);
+
+    return marker ? find_object_at(marker) : NULL;
+}
+
+static bool is_ucx_layer(elf_object object, enum ucx_layer layer)
+{
+    return object && find_in_dependencies(object, layer) == object;
+}
+
+struct layer_search {
+    enum ucx_layer layer;
+    elf_object found;
+};
+
+static void try_object(elf_object object, void *argument)
+{
+    struct layer_search *search = argument;
+
+    if (!search->found && is_ucx_layer(object, search->layer)) {
+        search->found = object;
+    }
+}
+
+static void try_import(elf_object importer, const char *name, void **slot, void *argument)
+{
+    struct layer_search *search = argument;
+    const char *prefix = layers[search->layer].symbol_prefix;
+    (void)importer;
+
+    if (!search->found && !strncmp(name, prefix, strlen(prefix))) {
+        try_object(find_object_at(*slot), search);
+    }
+}
+
+/* The caller's other imports show which copy it is bound to. A tail call hides the real caller, so
+ * the last resort is the first copy that was loaded. */
+static elf_object find_bound_object(elf_object caller, enum ucx_layer layer)
+{
+    struct layer_search search = {.layer = layer};
+
+    if (caller) {
+        try_object(caller, &search);
+        for_each_import(caller, try_import, &search);
+        try_object(find_object_at(resolve_import(caller, layers[layer].marker)), &search);
+    }
+    if (!search.found) {
+        for_each_object(try_object, &search);
+    }
+    return search.found;
+}
+
+struct libucp_search {
+    elf_object libucs, found;
+};
+
+static void try_libucp(elf_object object, void *argument)
+{
+    struct libucp_search *search = argument;
+
+    if (is_ucx_layer(object, LIBUCP) && find_in_dependencies(object, LIBUCS) == search->libucs) {
+        search->found = object;
+    }
+}
+
+/* libucs cannot tell its release, so it is given that of a libucp which depends on it. */
+static elf_object find_libucp_using(elf_object libucs)
+{
+    struct libucp_search search = {.libucs = libucs};
+
+    for_each_object(try_libucp, &search);
+    return search.found;
+}
+
+static void read_release(struct ucx_library *library, elf_object libucp)
+{
+    __typeof__(ucp_get_version) *get_version =
+        libucp ? FIND_FUNCTION(libucp, ucp_get_version) : NULL;
+
+    if (get_version) {
+        get_version(&library->major, &library->minor, &library->patch);
+        long release = RELEASE_NUMBER(library->major, library->minor, library->patch);
+        library->is_known =
+            HOLDS_FOR(KnownInternals, release) && !HOLDS_FOR(InvertedCacheTest, release);
+        library->has_private_caches = !HOLDS_FOR(GlobalMemtypeCache, release);
+    }
+}
+
+struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer)
+{
+    elf_object object = find_bound_object(caller, layer);
+    unsigned index;
+
+    if (!object) {
+        return NULL;
+    }
+    for (index = 0; index < MAX_LIBRARIES; index++) {
+        if (LOAD(libraries[index].object) == object) {
+            return &libraries[index];
+        }
+    }
+    /* Two threads may each add the same library, which does no harm. */
+    index = __atomic_fetch_add(&library_count, 1, __ATOMIC_RELAXED);
+    if (index >= MAX_LIBRARIES) {
+        return NULL;
+    }
+    keep_loaded(object);
+    read_release(&libraries[index], layer == LIBUCP ? object : find_libucp_using(object));
+    STORE(libraries[index].object, object);
+    return &libraries[index];
+}
+
+/* An entry of the table of call sites is one integer, so that it needs no lock. From the lowest bit
+ * up, it has the library's index, whether the site is in libucp, and the key. */
+enum { INDEX_MASK = MAX_LIBRARIES - 1, IN_LIBUCP = 1 << 7, KEY_SHIFT = 8 };
+
+struct call_site identify_call_site(const void *return_address, enum ucx_layer layer)
+{
+    static uintptr_t sites[MAX_CALL_SITES];
+    uintptr_t key = (uintptr_t)return_address << 1 | layer, entry;
+    unsigned position = (key ^ key >> 11) % MAX_CALL_SITES;
+
+    for (unsigned tries = 0; tries < MAX_CALL_SITES && (entry = LOAD(sites[position])); tries++) {
+        if (entry >> KEY_SHIFT == key) {
+            return (struct call_site){&libraries[entry & INDEX_MASK], entry & IN_LIBUCP};
+        }
+        position = (position + 1) % MAX_CALL_SITES;
+    }
+
+    elf_object caller = find_object_at(return_address);
+    struct call_site site = {find_ucx_library(caller, layer), is_ucx_layer(caller, LIBUCP)};
+    if (site.library) {
+        uintptr_t empty = 0;
+        entry = key << KEY_SHIFT | (site.is_in_libucp ? IN_LIBUCP : 0) | (site.library - libraries);
+        COMPARE_AND_SWAP(sites[position], &empty, entry);
+    }
+    return site;
+}
+
+void *find_real_function(struct ucx_library *library, int index, const char *name)
+{
+    if (!LOAD(library->real_functions[index])) {
+        STORE(library->real_functions[index], find_symbol(library->object, name));
+    }
+    return library->real_functions[index];
+}
