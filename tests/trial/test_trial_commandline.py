@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from ucxdiag.process.delivery import rank_programs, to_every_rank
-from ucxdiag.trial.own_settings import assignments
+from ucxdiag.process.delivery import find_rank_programs, to_every_rank
+from ucxdiag.trial.own_settings import find_assignments
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ from ucxdiag.trial.own_settings import assignments
 def test_the_program_is_found_where_marked(line):
     words = line.split()
     marked = [at for at, word in enumerate(words) if word.startswith("@")]
-    assert rank_programs([word.lstrip("@") for word in words]) == marked
+    assert find_rank_programs([word.lstrip("@") for word in words]) == marked
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_the_program_is_found_where_marked(line):
     ],
 )
 def test_a_commands_own_setting_is_seen(line):
-    assert [one[:2] for one in assignments(shlex.split(line))] == [("UCX_TLS", "sm,self")]
+    assert [found[:2] for found in find_assignments(shlex.split(line))] == [("UCX_TLS", "sm,self")]
 
 
 def test_srun_in_a_script_is_told_names_and_never_values():

@@ -5,10 +5,11 @@ import sys
 from itertools import permutations
 
 import pytest
-from trial_support import build_library, build_module, ucxdiag, ucxdiag_json
+from command_support import ucxdiag, ucxdiag_json
+from trial_support import build_library, build_module
 
-from ucxdiag.trial.import_experiment import MAX_MODULES, orders
-from ucxdiag.trial.interpreter import is_gpu_or_mpi, library_name
+from ucxdiag.trial.import_experiment import MAX_MODULES, list_orders
+from ucxdiag.trial.libraries import is_gpu_or_mpi, parse_library_name
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +156,7 @@ def test_bad_input(tmp_path, arguments, message):
 @pytest.mark.parametrize("count", range(3, MAX_MODULES + 1))
 def test_few_orders_still_put_every_three_modules_in_every_order(count):
     modules = tuple(f"m{number}" for number in range(count))
-    chosen = orders(modules)
+    chosen = list_orders(modules)
     assert chosen[0] == modules
     assert len(set(chosen)) == len(chosen) <= 24
     for three in permutations(modules, 3):
@@ -172,7 +173,7 @@ def test_few_orders_still_put_every_three_modules_in_every_order(count):
     ],
 )
 def test_library_names(file, name):
-    assert library_name(f"/some/where/{file}") == name
+    assert parse_library_name(f"/some/where/{file}") == name
 
 
 def test_curl_is_not_cuda():

@@ -6,13 +6,13 @@ import signal
 import subprocess
 
 import pytest
+from command_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 from support import running, wait_for
-from trial_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 
 from ucxdiag.fix.candidates import list_repairs
 from ucxdiag.model.stack import Setting
 from ucxdiag.process.runner import HEAD_BYTES, TAIL_BYTES, LogFile
-from ucxdiag.trial.output import last_line
+from ucxdiag.trial.output import read_last_line
 
 CRASH = "kill -SEGV $$"
 NEEDS_CACHE_OFF = f'[ "$UCX_MEMTYPE_CACHE" = n ] || {CRASH}'
@@ -230,7 +230,7 @@ def test_a_flood_keeps_its_start_and_end(tmp_path):
             output.add(data)
         output.finish()
     assert log.stat().st_size < HEAD_BYTES + TAIL_BYTES + 100
-    assert (log.read_bytes()[:6], last_line(log)) == (b"first\n", "last")
+    assert (log.read_bytes()[:6], read_last_line(log)) == (b"first\n", "last")
 
 
 def test_the_text_is_safe_for_a_terminal(tmp_path):

@@ -1,4 +1,4 @@
-"""`ucxdiag guard`"""
+"""The `ucxdiag guard` command."""
 
 import os
 import signal
@@ -33,7 +33,7 @@ def command(
     Example: mpiexec -n 2 ucxdiag guard -- ./app
     """
     from ucxdiag.native import preloading
-    from ucxdiag.process.delivery import after_env, rank_programs, to_every_rank
+    from ucxdiag.process.delivery import PRELOAD, find_rank_programs, skip_env, to_every_rank
 
     if path == bool(words):
         raise UserError("give either a command, as in `ucxdiag guard -- ./app`, or --path")
@@ -44,16 +44,16 @@ def command(
     if not words:
         print(library)
         return 0
-    launch = to_every_rank(words, os.environ, {"LD_PRELOAD": library}, {}, cores=True)
+    launch = to_every_rank(words, os.environ, {PRELOAD: library}, {}, allow_cores=True)
     # A plain program needs no shell in front of it, which would drop exported functions.
-    if rank_programs(words) or after_env(words, 0, len(words)):
+    if find_rank_programs(words) or skip_env(words, 0, len(words)):
         words = launch.command
-    # Python ignores these, and exec would keep that.
+    # Python ignores these signals, and the command would inherit that through exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(words[0], words, launch.environment)
     except (OSError, ValueError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it has no name"
+        reason = error.strerror if isinstance(error, OSError) else "it has no name"
         hint = f"; try ./{words[0]}" if "/" not in words[0] and os.path.isfile(words[0]) else ""
-        raise UserError(printable(f"cannot start {words[0]!r}: {why}{hint}")) from None
+        raise UserError(printable(f"cannot start {words[0]!r}: {reason}{hint}")) from None

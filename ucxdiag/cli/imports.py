@@ -1,4 +1,4 @@
-"""`ucxdiag imports`"""
+"""The `ucxdiag imports` command."""
 
 import sys
 from typing import Annotated
@@ -30,17 +30,16 @@ def command(
     """
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.model.trial import ImportTrial
-    from ucxdiag.process.runner import Runner, supervised
-    from ucxdiag.process.stopping import run_loop
-    from ucxdiag.render.tallies import imports_json, imports_text
-    from ucxdiag.trial.import_experiment import ImportExperiment, check_modules
+    from ucxdiag.process.runner import Runner, run_supervised
+    from ucxdiag.render.tallies import render_imports_json, render_imports_text
+    from ucxdiag.trial.import_experiment import ImportExperiment, parse_modules
 
-    render = imports_json if choose("format", format_name, TEXT_OR_JSON) == "json" else imports_text
-    names = check_modules(modules)
+    as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
+    names = parse_modules(modules)
 
     async def experiment(runner: Runner) -> ImportTrial:
         return await ImportExperiment(runner, python or sys.executable, repeat).run(names)
 
-    trial = run_loop(supervised(experiment, timeout))
-    print(render(trial))
+    trial = run_supervised(experiment, timeout)
+    print(render_imports_json(trial) if as_json else render_imports_text(trial))
     return EXIT_CODES[status_of(trial.findings)]

@@ -1,4 +1,4 @@
-"""`ucxdiag try`"""
+"""The `ucxdiag try` command."""
 
 import re
 from pathlib import Path
@@ -46,25 +46,29 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES, status_of
     from ucxdiag.model.plan import vary_changes
     from ucxdiag.model.trial import Trial
-    from ucxdiag.process.runner import Runner, supervised
-    from ucxdiag.process.stopping import run_loop
-    from ucxdiag.render.tallies import trial_json, trial_text
+    from ucxdiag.process.runner import Runner, run_supervised
+    from ucxdiag.render.tallies import render_trial_json, render_trial_text
     from ucxdiag.trial.program import Program
-    from ucxdiag.trial.try_experiment import SettingsExperiment
+    from ucxdiag.trial.try_experiment import run_try
 
-    render = trial_json if choose("format", format_name, TEXT_OR_JSON) == "json" else trial_text
+    as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     varied = vary_changes(parse_vary(vary or []))
-    try:
-        pattern = None if fail_on is None else re.compile(fail_on)
-    except re.error as error:
-        raise UserError(f"--fail-on {shown(fail_on)} is no regular expression: {error}") from None
-    if pattern and pattern.search(""):
-        raise UserError(f"--fail-on {shown(fail_on)} matches even an empty line")
+    pattern = None if fail_on is None else _compile_fail_on(fail_on)
 
     async def experiment(runner: Runner) -> Trial:
         program = Program(words, runner, logs, pattern)
-        return await SettingsExperiment(program, varied, repeat, guard=guard).run()
+        return await run_try(program, varied, repeat, guard=guard)
 
-    trial = run_loop(supervised(experiment, timeout))
-    print(render(trial))
+    trial = run_supervised(experiment, timeout)
+    print(render_trial_json(trial) if as_json else render_trial_text(trial))
     return EXIT_CODES[status_of(trial.findings)]
+
+
+def _compile_fail_on(text: str) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(text)
+    except re.error as error:
+        raise UserError(f"--fail-on {shown(text)} is no regular expression: {error}") from None
+    if pattern.search(""):
+        raise UserError(f"--fail-on {shown(text)} matches even an empty line")
+    return pattern

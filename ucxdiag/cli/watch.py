@@ -1,4 +1,4 @@
-"""`ucxdiag watch`"""
+"""The `ucxdiag watch` command."""
 
 import sys
 from pathlib import Path
@@ -33,22 +33,21 @@ def command(
     """
     from ucxdiag.files.writing import check_writable
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.process.runner import supervised
-    from ucxdiag.process.stopping import run_loop
-    from ucxdiag.render.watched import watched_json, watched_text
-    from ucxdiag.watch.run import watch
+    from ucxdiag.process.runner import run_supervised
+    from ucxdiag.render.watched import render_watch_json, render_watch_text
+    from ucxdiag.watch.run import watch_command
 
     if json_path and str(json_path) != "-":
         check_writable(json_path)
-    watched = run_loop(supervised(lambda runner: watch(words, runner), timeout))
-    print(f"\n== ucxdiag watch ==\n{watched_text(watched)}", file=sys.stderr)
+    result = run_supervised(lambda runner: watch_command(words, runner), timeout)
+    print(f"\n== ucxdiag watch ==\n{render_watch_text(result)}", file=sys.stderr)
     if json_path:
-        emit(watched_json(watched) + "\n", json_path, backup=_is_another_kind(json_path))
-    return EXIT_CODES[watched.status]
+        emit(render_watch_json(result) + "\n", json_path, backup=_needs_backup(json_path))
+    return EXIT_CODES[result.status]
 
 
-def _is_another_kind(path: Path) -> bool:
-    """A slip such as `--json app.py` must lose nothing."""
+def _needs_backup(path: Path) -> bool:
+    """Whether the file is anything but an earlier result, as in a slip like `--json app.py`."""
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Running one command to its end, or to a timeout, and reading what it wrote."""
+"""Running a user's command to its end or to a timeout, and leaving none of its processes."""
 
 import asyncio
 import math
@@ -14,41 +14,59 @@ from ucxdiag.model.trial import Ending
 from ucxdiag.process.children import Child, Consumer, Output, first_of
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import kill_marked, marked
-from ucxdiag.process.stopping import until_stopped
+from ucxdiag.process.stopping import run_loop, until_stopped
 
 #: Time for a launcher to stop its ranks on other hosts, which nothing here can reach.
 _GRACE_SECONDS = 3.0
+#: Time for watched ranks to record their stacks after a timeout.
 _SECONDS_FOR_STACKS = 1.0
+#: The variable by which a run's processes are found, even after they leave its process group.
 _RUN_MARKER = "UCXDIAG_TRIAL"
+#: How much of the start and of the end of a run's output is kept.
 HEAD_BYTES = 24 << 20
 TAIL_BYTES = 4 << 20
 _T = TypeVar("_T")
 
 
-async def supervised(experiment: Callable[["Runner"], Awaitable[_T]], timeout: float | None) -> _T:
-    """Give an experiment a runner whose processes dump no core and end with this one."""
+def run_supervised(experiment: Callable[["Runner"], Awaitable[_T]], timeout: float | None) -> _T:
+    """Run an experiment to its end, and return its result. `timeout` applies to each command.
+
+    The experiment is given a runner whose processes dump no core, and end when this process does.
+    """
     if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
         raise UserError(f"--timeout must be a positive number of seconds, not {timeout:g}")
 
-    async def conduct() -> _T:
+    async def run_with_janitor() -> _T:
         with Janitor() as janitor:
             return await experiment(Runner(janitor, timeout))
 
-    work = asyncio.create_task(conduct())
-    await until_stopped(work, interactive=True)
-    if work.cancelled():
-        raise UserError("interrupted before any conclusion")
-    return work.result()
+    async def run_until_interrupted() -> _T:
+        task = asyncio.create_task(run_with_janitor())
+        await until_stopped(task, interactive=True)
+        if task.cancelled():
+            raise UserError("interrupted before any conclusion")
+        return task.result()
+
+    return run_loop(run_until_interrupted())
 
 
 class Runner:
-    def __init__(self, janitor: Janitor, timeout: float | None) -> None:
-        self.scratch, self.markers = janitor.scratch, dict(janitor.environment)
-        self.timeout = timeout
-        self._janitor, self._seconds_for_stacks = janitor, 0.0
+    """Runs commands one at a time, and kills whatever each leaves behind on this host."""
 
-    def shared_folder(self) -> Path:
-        """For runs that are watched. After a timeout, their ranks get time to write there."""
+    def __init__(self, janitor: Janitor, timeout: float | None) -> None:
+        #: A temporary folder, which is deleted when the experiment ends.
+        self.scratch = janitor.scratch
+        #: The variables by which the janitor recognises the experiment's processes.
+        self.markers = dict(janitor.environment)
+        self.timeout = timeout
+        self._janitor = janitor
+        self._seconds_for_stacks = 0.0
+
+    def make_shared_folder(self) -> Path:
+        """Return a temporary folder that ranks on every host can write their records to.
+
+        From then on, a run that times out gets a moment to write there before it is stopped.
+        """
         self._seconds_for_stacks = _SECONDS_FOR_STACKS
         return self._janitor.shared_folder()
 
@@ -58,7 +76,7 @@ class Runner:
         environment: Mapping[str, str],
         log: Path,
         stdin: int | None = None,
-        on_output: Consumer = len,
+        on_output: Consumer | None = None,
     ) -> Ending:
         """Run a command with both its output streams going to `log`, and to `on_output`."""
         with log.open("wb") as file:
@@ -66,7 +84,8 @@ class Runner:
 
             def consume(chunk: bytes) -> None:
                 output.add(chunk)
-                on_output(chunk)
+                if on_output:
+                    on_output(chunk)
 
             child = self._start(command, environment, on_output=consume, stdin=stdin)
             ending = await self._finish(child, output.failed)
@@ -78,10 +97,12 @@ class Runner:
         child = self._start(command, environment, attached=True, own_streams=True)
         return await self._finish(child, attached=True)
 
-    def _start(self, command: Sequence[str], environment: Mapping[str, str], **how: Any) -> Child:
+    def _start(
+        self, command: Sequence[str], environment: Mapping[str, str], **options: Any
+    ) -> Child:
         try:
             variables = {**environment, **self.markers, _RUN_MARKER: str(self.scratch)}
-            return Child(command, variables, **how)
+            return Child(command, variables, **options)
         except OSError as error:
             raise UserError(f"cannot start {command[0]!r}: {error.strerror}") from None
 
@@ -96,16 +117,18 @@ class Runner:
             stopped = child.status is None
             await child.stop(_GRACE_SECONDS)
             if attached:
-                await self._let_the_rest_end(at_once=stopped)
+                await self._wait_for_descendants(terminate=stopped)
             kill_marked(_RUN_MARKER, str(self.scratch))
             await child.wait()
         return ending
 
-    async def _let_the_rest_end(self, *, at_once: bool) -> None:
-        """A script can end before its launcher or its `tee`, and they have no group to signal."""
-        for pid in marked(_RUN_MARKER, str(self.scratch)) if at_once else ():
-            with suppress(OSError):
-                os.kill(pid, signal.SIGTERM)
+    async def _wait_for_descendants(self, *, terminate: bool) -> None:
+        """Give a launcher or a `tee` that has outlived the user's script some time to finish."""
+        if terminate:
+            # An attached command shares our process group, so there is no group to signal.
+            for pid in marked(_RUN_MARKER, str(self.scratch)):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGTERM)
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
                 while marked(_RUN_MARKER, str(self.scratch)):
@@ -113,7 +136,10 @@ class Runner:
 
 
 class LogFile(Output):
-    """A run's output. The loop would swallow an error in writing it, so `finish` raises that."""
+    """The file that keeps the start and the end of a run's output.
+
+    The event loop would swallow an error in writing it, so `failed` is set and `finish` raises it.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file, head=HEAD_BYTES, tail=TAIL_BYTES, gap="[ucxdiag left out {} bytes]")
@@ -121,6 +147,7 @@ class LogFile(Output):
         self._error: OSError | None = None
 
     def add(self, chunk: bytes) -> None:
+        """Take the next part of the output."""
         try:
             super().add(chunk)
         except OSError as error:
@@ -128,6 +155,7 @@ class LogFile(Output):
             self.failed.set()
 
     def finish(self) -> None:
+        """Write the end of the output, or raise the error that an earlier write met."""
         if self._error:
             raise self._error
         super().finish()

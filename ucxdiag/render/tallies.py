@@ -2,148 +2,188 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ucxdiag.model.finding import Finding, status_of
-from ucxdiag.model.settings import Variables, describe
+from ucxdiag.model.settings import Change, Variables, describe
 from ucxdiag.model.trial import (
     DuplicateLibrary,
+    Effect,
     ImportTrial,
-    OrderTally,
+    Remedy,
     SettingsTally,
     Tally,
     Trial,
 )
 from ucxdiag.render.findings import findings_json, findings_text
-from ucxdiag.render.watched import stacks_text
+from ucxdiag.render.watched import render_stacks
 from ucxdiag.text import WIDTH, printable, wrap
 
 _SOME_ORDERS = "With this many modules, only each rotation of the list and its reverse were tried."
+#: The effects whose own names are not what the table shows.
+_EFFECT_PHRASES: dict[Effect, str] = {
+    "same-failure": "the same failure",
+    "unconfirmed": "not confirmed",
+    "both-pass": "",
+}
+_REMEDY_PHRASES: dict[Remedy, str] = {
+    "change-nothing": "change nothing",
+    "guard": "the guard",
+    "none-found": "none",
+}
 
 
-def trial_text(trial: Trial) -> str:
-    original = trial.runs[0]
-    rows = [
-        (
-            tally,
-            _settings_name(tally, trial),
-            _settings_remark(tally, original),
-        )
-        for tally in trial.runs
-    ]
+class _Row(NamedTuple):
+    tally: Tally[Any]
+    name: str
+    remark: str
+
+
+def render_trial_text(trial: Trial) -> str:
+    """Return the result of `try` for a terminal, ending with the recommendation."""
+    baseline, *changed = trial.runs
+    rows = [_Row(baseline, "as it is", _describe_endings(baseline))]
+    for tally in changed:
+        rows.append(_Row(tally, _describe_change(tally.change), _describe_effect(tally, baseline)))
     blocks = [
-        _verdict(trial.findings, trial.summary),
-        _table("Settings", rows),
+        _render_verdict(trial.findings, trial.summary),
+        _render_table("Settings", rows),
         findings_text(trial.findings),
-        stacks_text(trial.stacks),
-        _guard(trial),
-        _recommendation(trial),
+        render_stacks(trial.stacks),
+        _render_guard(trial),
+        _render_remedy(trial),
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def trial_json(trial: Trial) -> str:
+def render_trial_json(trial: Trial) -> str:
+    """Return the result of `try` in the form that docs/try.md describes."""
+    runs = [
+        {
+            **_encode_counts(tally),
+            "settings": tally.settings,
+            "statuses": {str(failure): failure.status for failure in tally.endings},
+            "findings": tally.findings,
+            "silent": tally.silent,
+            "overridden": tally.overridden,
+            "detection_ns": tally.detection_ns,
+        }
+        for tally in trial.runs
+    ]
     return findings_json(
         trial.findings,
         recommendation=trial.recommendation,
         summary=trial.summary,
         command=trial.command,
-        runs=trial.runs,
+        runs=runs,
         buffers=trial.buffers,
         stacks=trial.stacks,
         guard=trial.guard,
     )
 
 
-def imports_text(trial: ImportTrial) -> str:
-    rows = [(tally, ", ".join(tally.modules), _order_remark(tally, trial)) for tally in trial.runs]
+def render_imports_text(trial: ImportTrial) -> str:
+    """Return the result of `imports` for a terminal."""
+    rows = []
+    for tally in trial.runs:
+        remark = "safe" if tally.modules == trial.safe_order else _describe_endings(tally)
+        rows.append(_Row(tally, ", ".join(tally.modules), remark))
     blocks = [
-        _verdict(trial.findings, trial.summary),
-        _table("Imports", rows),
+        _render_verdict(trial.findings, trial.summary),
+        _render_table("Imports", rows),
         "" if trial.every_order else _SOME_ORDERS,
         findings_text(trial.findings),
-        _duplicates(trial.duplicates),
+        _render_duplicates(trial.duplicates),
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def imports_json(trial: ImportTrial) -> str:
+def render_imports_json(trial: ImportTrial) -> str:
+    """Return the result of `imports` in the form that docs/imports.md describes."""
+    runs = [
+        {**_encode_counts(tally), "modules": tally.modules, "faults": dict(tally.faults)}
+        for tally in trial.runs
+    ]
     return findings_json(
         trial.findings,
         summary=trial.summary,
         safe_order=trial.safe_order,
         every_order=trial.every_order,
-        runs=trial.runs,
+        runs=runs,
         duplicates=trial.duplicates,
     )
 
 
-def _settings_remark(tally: SettingsTally, original: SettingsTally) -> str:
-    if tally is original:
-        return _endings(tally)
-    if tally.failures and tally.overridden:
-        return "overridden"
-    if tally.failures:
-        alike = tally.fails_like(original) and tally.endings.keys() <= original.endings.keys()
-        return "the same failure" if alike else f"{_endings(tally)}: {tally.findings[0].id}"
-    if tally.confirmation:
-        return tally.confirmation.verdict
-    return "not confirmed" if original.failures else ""
+def _encode_counts(tally: Tally[Any]) -> dict[str, object]:
+    return {
+        "runs": tally.runs,
+        "failures": tally.failures,
+        "endings": {str(failure): count for failure, count in tally.endings.items()},
+        "confirmation": tally.confirmation,
+    }
 
 
-def _settings_name(tally: SettingsTally, trial: Trial) -> str:
-    name = describe(tally.settings) if tally.settings else "as it is"
-    return name.replace(f"LD_PRELOAD={trial.guard.library}", "the guard") if trial.guard else name
+def _describe_change(change: Change) -> str:
+    if not change.guard:
+        return describe(change.variables)
+    return f"{describe(change.variables)}, the guard" if change.variables else "the guard"
 
 
-def _cost(trial: Trial, change: Variables) -> str:
-    site = trial.runs[0].detection_ns
-    changed = next((one.detection_ns for one in trial.runs if one.settings == change), None)
-    if not (site and changed):
+def _describe_effect(tally: SettingsTally, baseline: SettingsTally) -> str:
+    effect = tally.compare_with(baseline)
+    if effect == "other-failure":
+        return f"{_describe_endings(tally)}: {tally.findings[0].id}"
+    return _EFFECT_PHRASES.get(effect, effect)
+
+
+def _describe_endings(tally: Tally[Any]) -> str:
+    if len(tally.endings) == 1:
+        return str(tally.usual_ending)
+    return "; ".join(f"{count} x {failure}" for failure, count in tally.endings.items())
+
+
+def _describe_cost(trial: Trial, change: Change) -> str:
+    unchanged_ns, changed_ns = trial.find_detection_ns(Change()), trial.find_detection_ns(change)
+    if not (unchanged_ns and changed_ns):
         return "Its cost was not measured."
     return (
-        f"With it, UCX takes {changed:,} ns to find the type of a host buffer, against {site:,} as "
-        "it is; each message pays that at both ends."
+        f"With it, UCX takes {changed_ns:,} ns to find the type of a host buffer, against "
+        f"{unchanged_ns:,} as it is; each message pays that at both ends."
     )
 
 
-def _shell_lines(change: Variables) -> list[str]:
+def _render_shell_lines(variables: Variables) -> list[str]:
     return [
         printable(f"  unset {name}" if value is None else f"  export {name}={shlex.quote(value)}")
-        for name, value in change.items()
+        for name, value in variables.items()
     ]
 
 
-def _guard(trial: Trial) -> str:
+def _render_guard(trial: Trial) -> str:
     if not (guard := trial.guard):
         return ""
     if not guard.verified:
         return "\n".join(wrap(guard.summary))
-    cost = _cost(trial, {**guard.settings, "LD_PRELOAD": guard.library})
+    cost = _describe_cost(trial, Change(guard.settings, guard=True))
     caveat = "It relies on UCX's internals, so prove it again after an upgrade. To use it:"
-    lines = [*wrap(f"{guard.summary} {cost} {caveat}"), *_shell_lines(guard.settings)]
+    lines = [*wrap(f"{guard.summary} {cost} {caveat}"), *_render_shell_lines(guard.settings)]
     return "\n".join([*lines, printable(f"  ucxdiag guard -- {shlex.join(trial.command)}")])
 
 
-def _recommendation(trial: Trial) -> str:
-    advice, guarded = trial.recommendation, bool(trial.guard and trial.guard.verified)
-    if advice is None:
-        return f"Recommendation: {'the guard' if guarded else 'none'}."
-    if not advice.variables:
-        return "Recommendation: change nothing."
+def _render_remedy(trial: Trial) -> str:
+    if not (trial.remedy == "settings" and trial.recommendation):
+        return f"Recommendation: {_REMEDY_PHRASES[trial.remedy]}."
+    change = trial.recommendation.change
+    alternative = ", in place of the guard" if trial.guard_is_verified else ""
     caveat = wrap(
-        f"What follows is for this job{', in place of the guard' * guarded}. "
-        f"{_cost(trial, advice.variables)} `ucxdiag matrix` times whole messages, and says what "
-        "suits a site.",
+        f"What follows is for this job{alternative}. {_describe_cost(trial, change)} "
+        "`ucxdiag matrix` times whole messages, and says what suits a site.",
         keep_commands=True,
     )
-    return "\n".join([*caveat, "Recommendation:", *_shell_lines(advice.variables)])
+    return "\n".join([*caveat, "Recommendation:", *_render_shell_lines(change.variables)])
 
 
-def _order_remark(tally: OrderTally, trial: ImportTrial) -> str:
-    return "safe" if tally.modules == trial.safe_order else _endings(tally)
-
-
-def _duplicates(libraries: list[DuplicateLibrary]) -> str:
+def _render_duplicates(libraries: list[DuplicateLibrary]) -> str:
     lines = []
     for library in libraries:
         lines.append(f"{library.name} is loaded in {len(library.copies)} different builds:")
@@ -151,29 +191,24 @@ def _duplicates(libraries: list[DuplicateLibrary]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _verdict(findings: Sequence[Finding], summary: str) -> str:
+def _render_verdict(findings: Sequence[Finding], summary: str) -> str:
     return "\n".join(wrap(f"{status_of(findings).upper()}: {summary}"))
 
 
-def _table(heading: str, rows: Sequence[tuple[Tally, str, str]]) -> str:
-    """Each row is a tally, its name and a remark. The remark goes beside the name if it fits."""
-    counts = [f"{tally.failures} of {tally.runs}" for tally, _, _ in rows]
-    width = max(len("Failed"), *map(len, counts))
-    indent = " " * (width + 2)
+def _render_table(heading: str, rows: Sequence[_Row]) -> str:
+    """Return the failures of each row. A remark goes beside its name if it fits, or else below."""
+    counts = [f"{row.tally.failures} of {row.tally.runs}" for row in rows]
+    count_width = max(len("Failed"), *map(len, counts))
+    indent = " " * (count_width + 2)
     room = WIDTH - len(indent) - 2
-    column = max(0, min(max(len(row[1]) for row in rows), room - max(len(row[2]) for row in rows)))
-    lines = [f"{'Failed':>{width}}  {heading}"]
+    longest_name = max(len(row.name) for row in rows)
+    longest_remark = max(len(row.remark) for row in rows)
+    name_width = max(0, min(longest_name, room - longest_remark))
+    lines = [f"{'Failed':>{count_width}}  {heading}"]
     for count, (_, name, remark) in zip(counts, rows, strict=True):
-        beside = max(len(name), column) + len(remark) <= room
-        text = f"{name:<{column}}  {remark}" if beside else name
-        lines += wrap(text.rstrip(), f"{count:>{width}}  ", indent)
-        if remark and not beside:
+        fits_beside = max(len(name), name_width) + len(remark) <= room
+        text = f"{name:<{name_width}}  {remark}" if fits_beside else name
+        lines += wrap(text.rstrip(), f"{count:>{count_width}}  ", indent)
+        if remark and not fits_beside:
             lines += wrap(remark, f"{indent}  ", f"{indent}  ")
     return "\n".join(lines)
-
-
-def _endings(tally: Tally) -> str:
-    several = len(tally.endings) > 1
-    return "; ".join(
-        f"{count} x {ending}" if several else ending for ending, count in tally.endings.items()
-    )

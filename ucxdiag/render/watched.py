@@ -1,38 +1,50 @@
 """The result of `watch`, as text and as JSON."""
 
+from collections import defaultdict
+
 import msgspec
 
-from ucxdiag.model.watch import RankStack, Watched
+from ucxdiag.model.watch import RankStack, WatchResult
 from ucxdiag.render.findings import findings_json, findings_text
-from ucxdiag.text import first_sentence, printable, rank_words, shortened, wrap
+from ucxdiag.text import printable, rank_words, shortened, wrap
 
-_MOST_STACKS, _MOST_FRAMES = 4, 24
+_MAX_STACKS = 4
+_MAX_FRAMES = 24
 
 
-def watched_text(watched: Watched) -> str:
-    headline = f"{watched.status.upper()}: {watched.summary}"
-    blocks = ["\n".join(wrap(headline))]
-    if watched.findings:
-        ending = wrap(f"Verdict: {watched.status.upper()}. {first_sentence(watched.summary)}.")
-        ending += (line for step in watched.advice for line in wrap(step, keep_commands=True))
-        blocks += [findings_text(watched.findings), stacks_text(watched.stacks), "\n".join(ending)]
+def render_watch_text(result: WatchResult) -> str:
+    """Return the result for a terminal. After any findings, it repeats the verdict and advises."""
+    status = result.status.upper()
+    blocks = ["\n".join(wrap(f"{status}: {result.summary}"))]
+    if result.findings:
+        closing = wrap(f"Verdict: {status}. {result.headline}")
+        for step in result.advice:
+            closing += wrap(step, keep_commands=True)
+        blocks += [findings_text(result.findings), render_stacks(result.stacks), "\n".join(closing)]
     return "\n\n".join(filter(None, blocks))
 
 
-def stacks_text(stacks: list[RankStack]) -> str:
-    """Ranks in one place share a stack. The rarest come first, as the likeliest culprits."""
-    groups: dict[object, list[RankStack]] = {}
+def render_watch_json(result: WatchResult) -> str:
+    """Return the result in the form that docs/watch.md describes."""
+    fields = msgspec.structs.asdict(result)
+    del fields["headline"]
+    return findings_json(**fields)
+
+
+def render_stacks(stacks: list[RankStack]) -> str:
+    """Return the stacks of ranks that timed out, with one stack for all the ranks in one place.
+
+    The rarest places come first, as the likeliest culprits.
+    """
+    groups: dict[object, list[RankStack]] = defaultdict(list)
     for stack in stacks:
-        groups.setdefault((stack.call, *stack.at), []).append(stack)
+        groups[stack.call, *stack.at].append(stack)
     lines = []
-    for alike in sorted(groups.values(), key=len)[:_MOST_STACKS]:
-        shown = f" (the stack of rank {alike[0].rank})" if alike[1:] else ""
-        lines += wrap(f"When time ran out, {rank_words(one.rank for one in alike)}{shown}:")
-        lines += (f"  {shortened(printable(one), 75)}" for one in alike[0].stack[:_MOST_FRAMES])
-    if len(groups) > _MOST_STACKS:
+    for group in sorted(groups.values(), key=len)[:_MAX_STACKS]:
+        shown = group[0]
+        whose = f" (the stack of rank {shown.rank})" if len(group) > 1 else ""
+        lines += wrap(f"When time ran out, {rank_words(stack.rank for stack in group)}{whose}:")
+        lines += (f"  {shortened(printable(frame), 75)}" for frame in shown.stack[:_MAX_FRAMES])
+    if len(groups) > _MAX_STACKS:
         lines.append("The JSON has every rank's stack.")
     return "\n".join(lines)
-
-
-def watched_json(watched: Watched) -> str:
-    return findings_json(**msgspec.structs.asdict(watched))

@@ -11,23 +11,26 @@ from typing import BinaryIO
 from ucxdiag.process.children import ready
 
 _STDIN = 0
-_CHUNK = 1 << 16
+_CHUNK_BYTES = 1 << 16
 
 
-class Replay:
-    """A file is rewound. A pipe is recorded as runs read it, because it may never end."""
+class StdinReplay:
+    """This process's standard input, which each run can read from the start.
 
-    def __init__(self, recording: Path) -> None:
-        self._recording = recording
+    A file is rewound. A pipe may never end, so it is saved bit by bit as the runs read it.
+    """
+
+    def __init__(self, saved_path: Path) -> None:
+        self._saved_path = saved_path
         # Nobody could type the same answers for every run, so a terminal counts as empty.
-        self._empty = os.isatty(_STDIN)
+        self._is_terminal = os.isatty(_STDIN)
         is_file = stat.S_ISREG(os.fstat(_STDIN).st_mode)
         self._offset = os.lseek(_STDIN, 0, os.SEEK_CUR) if is_file else None
 
     @contextlib.asynccontextmanager
-    async def from_the_start(self) -> AsyncIterator[int | None]:
-        """A descriptor for one run to read; None for no input."""
-        if self._empty:
+    async def open_from_start(self) -> AsyncIterator[int | None]:
+        """Yield a descriptor for one run to read, or None if there is no input."""
+        if self._is_terminal:
             yield None
         elif self._offset is not None:
             os.lseek(_STDIN, self._offset, os.SEEK_SET)
@@ -44,15 +47,15 @@ class Replay:
                     await asyncio.wait([feeder])
 
     async def _feed(self, pipe: BinaryIO) -> None:
-        # An error is an input that cannot be read, as under nohup.
-        with contextlib.suppress(OSError), pipe, self._recording.open("a+b") as recording:
-            recording.seek(0)
+        # An input that cannot be read, as under nohup, counts as having ended.
+        with contextlib.suppress(OSError), pipe, self._saved_path.open("a+b") as saved:
+            saved.seek(0)
             while True:
-                if not (data := recording.read(_CHUNK)):
+                if not (data := saved.read(_CHUNK_BYTES)):
                     await ready(_STDIN)
-                    if not (data := os.read(_STDIN, _CHUNK)):
+                    if not (data := os.read(_STDIN, _CHUNK_BYTES)):
                         return
-                    recording.write(data)
+                    saved.write(data)
                 while data:
                     await ready(pipe.fileno(), to_write=True)
                     data = data[os.write(pipe.fileno(), data) :]

@@ -1,257 +1,211 @@
-"""Run the command as it is, then under other settings, and look for the smallest cure."""
+"""The steps of `try`: run the command unchanged, look closer at its failure, and seek a cure."""
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ucxdiag.fix.candidates import REMEDIES, combine_changes, list_repairs, order_candidates
-from ucxdiag.fix.confirmation import repeat_needed, turns_for
-from ucxdiag.fix.guard import GuardComparison, GuardResult, not_tried, try_guard
-from ucxdiag.fix.search import Score, find_fix
+from ucxdiag.fix.guard import GuardResult, not_tried, try_guard
+from ucxdiag.fix.search import find_fix
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Confirmation, Variables
+from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Variables
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.trial import GuardTrial, SettingsTally, Trial
+from ucxdiag.model.trial import GuardTrial, Trial, names_a_cause
 from ucxdiag.native import preloading
-from ucxdiag.process.delivery import PRELOAD, rank_programs
-from ucxdiag.trial.output import names_a_cause
-from ucxdiag.trial.own_settings import assignments, site_settings
+from ucxdiag.process.delivery import find_rank_programs
+from ucxdiag.trial.own_settings import find_assignments, find_site_settings
 from ucxdiag.trial.program import NotRepeatable, Program
-from ucxdiag.trial.readings import Run
+from ucxdiag.trial.runs import Causes, Run
+from ucxdiag.trial.try_causes import CACHE_SETTINGS, CPU_ON_GPU_MEMORY
 from ucxdiag.trial.try_findings import (
-    CACHE_SETTINGS,
-    LOOKALIKES,
-    MISDETECT,
     Observations,
-    failing_trial,
-    own_fault_trial,
-    passing_trial,
-    unrepeatable_trial,
+    conclude_not_repeatable,
+    conclude_own_fault,
+    conclude_passing,
+    conclude_search,
 )
-from ucxdiag.watch.findings import diagnose, died_of_misdetection, rank_stacks
-from ucxdiag.watch.memory_type import misdetected
-from ucxdiag.watch.recording import CURE
+from ucxdiag.trial.workload import CommandGuardTest, CommandWorkload, CountedRuns
+from ucxdiag.watch.checks import diagnose
+from ucxdiag.watch.checks.memory_type import MISDETECT
+from ucxdiag.watch.timeouts import find_rank_stacks
+from ucxdiag.watch.watcher import CORRECT_UCX
 
-#: More runs as it is, where it passed but failed under other settings: was its pass the accident?
-_SECOND_LOOKS = 4
-#: Seen for what they are inside the program, these leave nothing to search for.
+#: If the command passes unchanged but fails under other settings, its pass may have been luck.
+#: It then gets up to this many more runs.
+_EXTRA_BASELINE_RUNS = 4
+#: Where the recording shows one of these, the fault is the program's and there is no cure to seek.
 _OWN_FAULTS = ("bad-buffer", "send-deadlock")
 
 
-class SettingsExperiment:
-    """To the search for a fix, the command is a workload with one failure."""
+class _Inspection(NamedTuple):
+    """The run that shows best how the unchanged command fails, and the causes found so far."""
 
-    allows_parallel_runs = False
+    run: Run
+    causes: Causes
+    #: Whether libwatch corrected UCX in that run.
+    corrected: bool = False
 
-    def __init__(
-        self, program: Program, varied: Sequence[Variables], repeat: int, *, guard: bool = False
-    ) -> None:
-        self._program, self._varied = program, list(map(Change, varied))
-        #: The guard's library, if the guard is to be tried.
-        self._guard_path = preloading("guard", None) if guard else None
-        self._repeat, self.runs_per_side = repeat, turns_for(repeat)
-        self._baseline = SettingsTally(settings={})
-        self._tallies = {Change(): self._baseline}
-        #: The run that shows most of how the command fails as it is, and whether it was cured.
-        self._telling: tuple[Run, bool] | None = None
-
-    async def run(self) -> Trial:
-        try:
-            trial = await self._conclude()
-        except NotRepeatable as error:
-            trial = unrepeatable_trial(self._program.command, self._baseline, str(error))
-        if self._telling:
-            run, cured = self._telling
-            trial.buffers = diagnose(run.recording, failed=bool(run.failure), cured=cured).buffers
-            trial.stacks = rank_stacks(run.recording) if run.ending.status is None else []
-        if self._guard_path and not trial.guard:
-            reason = "no failure was shown to come from UCX's memory type cache"
-            trial.guard = self._report_guard(not_tried(reason))
-        return trial
-
-    async def _conclude(self) -> Trial:
-        command = self._program.command
-        if not await self._fails_as_it_is():
-            return passing_trial(command, list(self._tallies.values()))
-        await self._look_closer()
-        if self._was_seen(*_OWN_FAULTS):
-            for change in self._varied:
-                await self.score(change)
-            return own_fault_trial(command, list(self._tallies.values()))
-        ucx = (await take_inventory(os.environ)).host.ucx
-        own = assignments(command)
-        site = site_settings(ucx, os.environ, own)
-        found = await find_fix(self, await self._candidates(site))
-        guard = await self._try_guard(found.change if found else None)
-        seen = Observations(
-            tallies=list(self._tallies.values()),
-            tested=self._tally(found.change) if found else None,
-            site=site,
-            ucx=ucx,
-            own=own,
-            pmls=self._program.pmls,
-            watched=bool(self._telling and self._telling[0].recording.is_whole),
-        )
-        trial = failing_trial(command, seen)
-        trial.guard = guard and self._report_guard(guard)
-        return trial
-
-    async def _fails_as_it_is(self) -> bool:
-        await self.score(Change())
-        if self._baseline.failures:
-            return True
-        for change in [*COMBINATIONS, *self._varied]:
-            await self.score(change)
-        if any(tally.failures for tally in self._tallies.values()):
-            for _ in range(_SECOND_LOOKS):
-                if not await self._program.passes(self._baseline):
-                    return True
-        return False
-
-    def _was_seen(self, *causes: str) -> bool:
-        """Whether the watch, and not the output, gave one of these as the cause."""
-        if not self._telling:
-            return False
-        run, cured = self._telling
-        seen = diagnose(run.recording, failed=True, cured=cured).findings
-        return any(one.id in causes and one.severity == "critical" for one in seen)
-
-    async def _look_closer(self) -> None:
-        """More runs of the unchanged command, which are not counted."""
-        first = next(run for run in self._program.runs_with({}) if run.failure)
-        self._telling = first, False
-        if self._was_seen(*_OWN_FAULTS):
-            return
-        if not self._was_seen(MISDETECT):
-            await self._ask_for_backtrace(first)
-        if self._was_seen(MISDETECT):
-            # It died at the first buffer that UCX missed; told the truth, it shows them all.
-            run = await self._program.run({}, CURE)
-            found = diagnose(run.recording, failed=False, cured=True).findings
-            for whole in (one for one in found if one.id == MISDETECT):
-                self._telling = run, True
-                self._baseline.findings = [
-                    whole if one.id == MISDETECT else one for one in self._baseline.findings
-                ]
-
-    async def _ask_for_backtrace(self, first: Run) -> None:
-        """From 1.20 UCX prints none unless asked. Its handler can itself kill a program, so these
-        runs are believed only where they end as the others did."""
-        sure = any(
-            names_a_cause(one) and one.confidence == "high" for one in self._baseline.findings
-        )
-        # The command as typed does not take the watch to Open MPI's ranks on other hosts.
-        unseen = first.recording.unwatched_ranks or (
-            not first.recording.processes and rank_programs(self._program.command)
-        )
-        if (sure or self._baseline.usually_times_out) and not unseen:
-            return
-        for _ in range(self._repeat):
-            run = await self._program.run({"UCX_HANDLE_ERRORS": "bt"})
-            if run.failure in self._baseline.endings:
-                readings = run.readings()
-                if readings[0].id != "signal-handler-clash":
-                    run.explains(self._baseline, readings)
-                    self._telling = run, False
-                return
-
-    async def _candidates(self, site: dict[str, Setting]) -> Iterable[Change]:
-        """Undoing a harmful setting comes first, since it leaves fewer settings than adding one."""
-        causes = [reading.id for reading in self._baseline.findings]
-        remedies = [
-            remedy
-            for cause in causes
-            for remedy in REMEDIES.get(cause, ())
-            if all(value is not None or name in site for name, value in remedy.variables.items())
-        ]
-        own = list_repairs(site.values())
-        singles = [*own, CACHE_OFF, *self._varied, *remedies, *COMBINATIONS]
-        # Where the cause was not seen, all of these are shown, and they tell it.
-        for change in self._varied if self._was_seen(MISDETECT) else singles:
-            await self.score(change)
-        if "UCX_TLS" not in site and set(causes) & set(LOOKALIKES):
-            # Another host's login scripts may set one that cannot be seen from here.
-            singles.append(Change({"UCX_TLS": None}))
-        return order_candidates(singles, combine_changes(own), Change())
-
-    async def _try_guard(self, cure: Change | None) -> GuardResult | None:
-        """Try the guard in place of the cure's cache settings, if it was asked for and may help.
-
-        It is also tried where a missed buffer has no cure, as when a script overrides the settings.
-        """
-        replaced = [name for name in cure.variables if name in CACHE_SETTINGS] if cure else []
-        may_help = bool(replaced) if cure else self._was_seen(MISDETECT)
-        if not (self._guard_path and may_help):
-            return None
-        return await try_guard(_CommandTest(self), cure or Change(), replaced)
-
-    def _report_guard(self, result: GuardResult) -> GuardTrial:
-        return GuardTrial(
-            verified=result.outcome == "proved",
-            outcome=result.outcome,
-            summary=result.summary,
-            library=self._guard_path or "",
-            settings=result.change.variables,
-        )
-
-    def saw_cause_removed(self, change: Change) -> bool:
-        """Whether the command was seen to die of a missed buffer, and to miss none when changed."""
-        first, *later = self._program.runs_with({})
-        # In the first run, ranks on other hosts may have been out of sight.
-        control = [first, *later] if first.recording.is_whole or not first.failure else later
-        # A miss can come and go, so the change must be one that is known to prevent it.
-        asks_the_driver = bool(change.guard) or change.includes(CACHE_OFF)
-        variables = self._variables(change)
-        return (
-            asks_the_driver
-            and self._was_seen(MISDETECT)
-            and all(run.failure and died_of_misdetection(run.recording) for run in control)
-            and all(
-                _passed_with_no_miss(run, variables) for run in self._program.runs_with(variables)
-            )
-        )
-
-    async def score(self, change: Change) -> Score:
-        tally = self._tally(change)
-        while tally.runs < self._repeat:
-            await self._program.passes(tally)
-        return Score({} if tally.failures else {"the command": None})
-
-    async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
-        return await self._program.passes(
-            self._tally(change if changed else Change()), note_pml=True
-        )
-
-    def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
-        self._tally(change).confirmation = confirmation
-        if confirmation.verdict == "inconclusive":
-            confirmation.repeat_needed = repeat_needed(self._repeat, self._baseline.rate)
-
-    def _tally(self, change: Change) -> SettingsTally:
-        return self._tallies.setdefault(change, SettingsTally(settings=self._variables(change)))
-
-    def _variables(self, change: Change) -> Variables:
-        """Return the variables that make a change. The guard goes at the front of LD_PRELOAD."""
-        if not change.guard:
-            return dict(change.variables)
-        return {**change.variables, PRELOAD: preloading("guard", change.variables.get(PRELOAD))}
+    def saw(self, *finding_ids: str) -> bool:
+        """Whether the recording, and not just the output, gives one of these as a cause."""
+        findings = diagnose(self.run.recording, failed=True, corrected=self.corrected).findings
+        return any(found.id in finding_ids and found.severity == "critical" for found in findings)
 
 
-class _CommandTest(NamedTuple):
-    """The `GuardTest` of `try`. The command has one failure, which the guard cures or does not."""
+async def run_try(
+    program: Program, varied: Sequence[Variables], repeat: int, *, guard: bool = False
+) -> Trial:
+    """Run the whole experiment on a program, and return its result.
 
-    workload: SettingsExperiment
-    location: str = ""
-    needs_confirmation: bool = True
+    `varied` has the user's own changes to try, and each change gets at least `repeat` runs.
+    """
+    # This comes first, so that a missing library is reported before any run.
+    guard_library = preloading("guard", None) if guard else None
+    guard_result = not_tried("no failure was shown to come from UCX's memory type cache")
+    runs, changes = CountedRuns(program, repeat), list(map(Change, varied))
+    baseline, inspection = runs.baseline, None
+    try:
+        if failed_run := await _find_unchanged_failure(runs, changes):
+            inspection = _Inspection(failed_run, Causes(baseline.findings, baseline.silent))
+            if not inspection.saw(*_OWN_FAULTS):
+                for look_closer in (_rerun_for_backtrace, _rerun_with_correction):
+                    inspection = await look_closer(runs, inspection)
+                    baseline.findings, baseline.silent = inspection.causes
+        if inspection is None:
+            trial = conclude_passing(program.command, runs.tallies)
+        elif inspection.saw(*_OWN_FAULTS):
+            for change in changes:
+                await runs.try_change(change)
+            trial = conclude_own_fault(program.command, runs.tallies)
+        else:
+            trial, tried = await _search_for_cure(runs, inspection, changes, with_guard=guard)
+            guard_result = tried or guard_result
+    except NotRepeatable as error:
+        trial = conclude_not_repeatable(program.command, baseline, str(error))
+    if inspection:
+        _add_buffers_and_stacks(trial, inspection)
+    if guard_library:
+        trial.guard = _report_guard(guard_result, guard_library)
+    return trial
 
-    async def compare_with_fix(self, change: Change) -> GuardComparison:
-        return GuardComparison()
 
-    async def guard_adds_cure(self, change: Change) -> bool:
-        return bool((await self.workload.score(change)).cured)
+async def _find_unchanged_failure(runs: CountedRuns, varied: list[Change]) -> Run | None:
+    """Return the first run in which the unchanged command fails, or None if it seems sound."""
+    if (await runs.try_change(Change())).failures:
+        return next(run for run in runs.get_runs(Change()) if run.failure)
+    for change in [*COMBINATIONS, *varied]:
+        await runs.try_change(change)
+    if any(tally.failures for tally in runs.tallies):
+        for _ in range(_EXTRA_BASELINE_RUNS):
+            if (run := await runs.run_once(Change())).failure:
+                return run
+    return None
 
 
-def _passed_with_no_miss(run: Run, change: Variables) -> bool:
-    saw_gpu_buffers = run.recording.is_whole and run.recording.count("on_gpu")
-    flawed = run.failure or misdetected(run.recording) or run.recording.overrides(change)
-    return bool(saw_gpu_buffers and not flawed)
+async def _rerun_for_backtrace(runs: CountedRuns, inspection: _Inspection) -> _Inspection:
+    """If the cause is in doubt, repeat the failure with UCX asked for a backtrace.
+
+    A recent UCX prints none by default. Its signal handler can itself kill a program, so these
+    runs are not counted, and are believed only where they end as the counted ones did.
+    """
+    recording, baseline = inspection.run.recording, runs.baseline
+    is_certain = any(
+        names_a_cause(found) and found.confidence == "high" for found in inspection.causes.findings
+    )
+    # The first run is the command as typed, in which Open MPI preloads nothing on other hosts.
+    missed_ranks = recording.unwatched_ranks or (
+        not recording.processes and find_rank_programs(runs.program.command)
+    )
+    backtrace_may_help = not (is_certain or baseline.usual_ending.timed_out)
+    if inspection.saw(MISDETECT) or not (backtrace_may_help or missed_ranks):
+        return inspection
+    for _ in range(runs.repeat):
+        run = await runs.program.run({"UCX_HANDLE_ERRORS": "bt"})
+        if run.failure in baseline.endings:
+            causes = run.find_causes()
+            killed_by_handler = causes.findings[0].id == "signal-handler-clash"
+            return inspection if killed_by_handler else _Inspection(run, causes)
+    return inspection
+
+
+async def _rerun_with_correction(runs: CountedRuns, inspection: _Inspection) -> _Inspection:
+    """If UCX missed a buffer, list all that it misses with an uncounted run that corrects it."""
+    if not inspection.saw(MISDETECT):
+        return inspection
+    run = await runs.program.run({}, CORRECT_UCX)
+    for complete in diagnose(run.recording, failed=False, corrected=True).findings:
+        if complete.id == MISDETECT:
+            findings = [
+                complete if found.id == MISDETECT else found for found in inspection.causes.findings
+            ]
+            return _Inspection(run, inspection.causes._replace(findings=findings), corrected=True)
+    return inspection
+
+
+async def _search_for_cure(
+    runs: CountedRuns, inspection: _Inspection, varied: list[Change], *, with_guard: bool
+) -> tuple[Trial, GuardResult | None]:
+    """Return the result of the search for settings, and that of the guard's trial if it had one."""
+    ucx = (await take_inventory(os.environ)).host.ucx
+    assignments = find_assignments(runs.program.command)
+    site = find_site_settings(ucx, os.environ, assignments)
+    workload = CommandWorkload(runs, saw_misdetection=inspection.saw(MISDETECT))
+    found = await find_fix(workload, await _prepare_candidates(runs, inspection, varied, site))
+    cure = found.change if found else Change()
+
+    # The guard stands in for a cure's cache settings. It is also tried where a missed buffer has
+    # no cure, as when a script overrides the settings.
+    replaced = [name for name in cure.variables if name in CACHE_SETTINGS]
+    guard_result = None
+    if with_guard and (replaced if found else inspection.saw(MISDETECT)):
+        guard_result = await try_guard(CommandGuardTest(workload), cure, replaced)
+
+    observations = Observations(
+        tallies=runs.tallies,
+        candidate=runs.get_tally(cure) if found else None,
+        site=site,
+        ucx=ucx,
+        assignments=assignments,
+        fully_watched=inspection.run.recording.is_complete,
+    )
+    return conclude_search(runs.program.command, observations), guard_result
+
+
+async def _prepare_candidates(
+    runs: CountedRuns, inspection: _Inspection, varied: list[Change], site: Mapping[str, Setting]
+) -> Iterable[Change]:
+    """Return the changes for the search, having run those that the result should show anyway."""
+    causes = [found.id for found in inspection.causes.findings]
+    remedies = [
+        remedy
+        for cause in causes
+        for remedy in REMEDIES.get(cause, ())
+        # It is pointless to unset what nobody has set.
+        if all(value is not None or name in site for name, value in remedy.variables.items())
+    ]
+    # Undoing a harmful setting comes first, since it leaves fewer settings than adding one.
+    repairs = list_repairs(site.values())
+    cures = [*repairs, CACHE_OFF, *varied, *remedies, *COMBINATIONS]
+    # Unless the recording has shown the cause, the pattern of passes and failures has to.
+    for change in varied if inspection.saw(MISDETECT) else cures:
+        await runs.try_change(change)
+    if "UCX_TLS" not in site and not CPU_ON_GPU_MEMORY.isdisjoint(causes):
+        # Another host's login scripts may set a UCX_TLS that cannot be seen from here.
+        cures.append(Change({"UCX_TLS": None}))
+    return order_candidates(cures, combine_changes(repairs), Change())
+
+
+def _add_buffers_and_stacks(trial: Trial, inspection: _Inspection) -> None:
+    run = inspection.run
+    diagnosis = diagnose(run.recording, failed=bool(run.failure), corrected=inspection.corrected)
+    trial.buffers = diagnosis.buffers
+    trial.stacks = find_rank_stacks(run.recording) if run.ending.timed_out else []
+
+
+def _report_guard(result: GuardResult, library: str) -> GuardTrial:
+    return GuardTrial(
+        verified=result.outcome == "proved",
+        outcome=result.outcome,
+        summary=result.summary,
+        library=library,
+        settings=result.change.variables,
+    )

@@ -1,114 +1,116 @@
-"""Putting libwatch into a run, and collecting what it saw there."""
+"""Everything that libwatch recorded in one run, and how much of the run that covers."""
 
-import shutil
-import time
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ucxdiag.model.settings import Variables, describe
-from ucxdiag.model.trial import Ending
-from ucxdiag.native import preloading
-from ucxdiag.process.delivery import PRELOAD
-from ucxdiag.watch.records import Process, Record, read_processes
-from ucxdiag.watch.source_lines import SourceLines
-
-CURE: Variables = {"UCXDIAG_WATCH_CURE": "1"}
-TIME_DETECTION: Variables = {"UCXDIAG_WATCH_TIME": "1"}
+from ucxdiag.model.trial import Ending, RunFailure
+from ucxdiag.watch.records import Process, Record, RecordType
 
 
-class Seen(NamedTuple):
+class Event(NamedTuple):
+    """A record, with the process that wrote it."""
+
     process: Process
     record: Record
 
 
 class Recording(NamedTuple):
-    """Everything that one run's processes wrote."""
+    """The records of all the processes of one run."""
 
     processes: list[Process]
 
-    def of(self, *types: str) -> list[Seen]:
-        return [Seen(one, record) for one in self.processes for record in one.of(*types)]
+    def find(self, *types: RecordType) -> list[Event]:
+        """Return the records of these types, in the order of their ranks."""
+        return [
+            Event(process, record) for process in self.processes for record in process.find(*types)
+        ]
 
     @property
-    def ranks(self) -> set[int]:
-        return {process.rank for process in self.processes if process.is_watched}
+    def watched_ranks(self) -> set[int]:
+        """The ranks that were seen to use UCX."""
+        return {process.rank for process in self.processes if process.uses_ucx}
 
     @property
     def unwatched_ranks(self) -> list[int]:
-        size = max((one.place.size for one in self.processes if one.is_watched), default=0)
-        return sorted(set(range(size)) - self.ranks)
+        """The other ranks of the job, whose size is known from the watched ones."""
+        size = max(
+            (process.place.size for process in self.processes if process.uses_ucx), default=0
+        )
+        return sorted(set(range(size)) - self.watched_ranks)
 
-    def count(self, name: str) -> int:
-        """At least so many: a process that is killed cannot give its last figures."""
-        return sum(max(getattr(one, name) for one in each.records) for each in self.processes)
+    @property
+    def buffer_count(self) -> int:
+        """How many buffers were checked."""
+        return self._total(lambda record: record.buffers)
+
+    @property
+    def gpu_buffer_count(self) -> int:
+        """How many of the checked buffers were GPU memory."""
+        return self._total(lambda record: record.on_gpu)
+
+    @property
+    def opaque_buffer_count(self) -> int:
+        """How many buffers could not be checked, because only MPI can read their datatypes."""
+        return self._total(lambda record: record.opaque)
+
+    def _total(self, counter: Callable[[Record], int]) -> int:
+        """Add up a counter. A killed process cannot write its last value, so this is a minimum."""
+        return sum(max(map(counter, process.records)) for process in self.processes)
 
     @property
     def unknown_releases(self) -> list[str]:
-        return sorted({seen.record.version for seen in self.of("ucx") if not seen.record.known})
+        """The versions of UCX in this run whose internals libwatch does not know."""
+        return sorted({ucx.version for _, ucx in self.find("ucx") if not ucx.known})
 
     @property
-    def is_whole(self) -> bool:
-        """Whether what it did not see in UCX did not happen there."""
-        return bool(self.count("buffers")) and not (self.unwatched_ranks or self.unknown_releases)
+    def is_complete(self) -> bool:
+        """Whether all ranks were watched, so that a fault in UCX would have left a record."""
+        return bool(self.buffer_count) and not (self.unwatched_ranks or self.unknown_releases)
 
     @property
     def progress(self) -> int:
         """How far the program got: 1 to UCX's start, 2 to a message, 3 to a GPU buffer."""
-        return sum(map(bool, (self.ranks, self.count("buffers"), self.count("on_gpu"))))
+        return sum(map(bool, (self.watched_ranks, self.buffer_count, self.gpu_buffer_count)))
 
     @property
     def detection_ns(self) -> int | None:
-        return min((seen.record.number for seen in self.of("cost")), default=None)
+        """The time that UCX took to find the type of a host buffer, in the fastest rank."""
+        return min((cost.number for _, cost in self.find("cost")), default=None)
 
-    def failure(self, ending: Ending) -> str | None:
-        """How the run failed, in words. A script may hide that from its exit status."""
+    def find_failure(self, ending: Ending) -> RunFailure | None:
+        """Return how the run failed, even if a script hid that from the command's exit status."""
         if ending.status != 0:
-            return str(ending)
-        if self.of("signal"):
-            return "exit status 0, but a process died"
-        statuses = [seen.record.number for seen in self.of("exit") if seen.record.number]
-        return f"exit status 0, but a process exited with {statuses[0]}" if statuses else None
+            return RunFailure("command-failed", ending.status)
+        if self.find("signal"):
+            return RunFailure("process-died")
+        for _, record in self.find("exit"):
+            if record.number:
+                return RunFailure("process-failed", process_status=record.number)
+        return None
 
-    def overrides(self, change: Variables) -> list[str]:
-        """For each of a change's settings that some UCX did not get, what it read."""
-        found: dict[str, str] = {}
-        for process, ucx in self.of("ucx"):
-            for name, value in ucx.disobeys(change):
+    def describe_overrides(self, variables: Variables) -> list[str]:
+        """Return a sentence for each of these UCX variables that some rank's UCX did not get."""
+        sentences: dict[str, str] = {}
+        for process, ucx in self.find("ucx"):
+            for name, value in _find_overrides(ucx, variables):
+                given = describe({name: variables[name]})
                 read = f"no {name}" if value is None else f"{name}={value}"
-                given = describe({name: change[name]})
-                found.setdefault(name, f"With {given}, the UCX of rank {process.rank} read {read}.")
-        return list(found.values())
+                sentence = f"With {given}, the UCX of rank {process.rank} read {read}."
+                sentences.setdefault(name, sentence)
+        return list(sentences.values())
 
 
-class Watcher:
-    def __init__(self, shared: Path) -> None:
-        self._shared, self._runs = shared, 0
-        self._lines = SourceLines()
+def _find_overrides(ucx: Record, variables: Variables) -> Iterator[tuple[str, str | None]]:
+    """Yield the name of each UCX variable that this UCX did not get, and what it got instead."""
+    for name, wanted in variables.items():
+        if name == "UCX_MEMTYPE_CACHE" and wanted and (in_use := ucx.setting.get(name)):
+            # UCX ignores a value that is set too late, or that it cannot parse.
+            if _is_off(in_use) != _is_off(wanted):
+                yield name, in_use
+        elif name.startswith("UCX_") and ucx.variable.get(name) != wanted:
+            yield name, ucx.variable.get(name)
 
-    def prepare(self, change: Variables, timeout: float | None) -> Variables:
-        """The change for the next run, with what watches it."""
-        self._runs += 1
-        self._folder.mkdir(parents=True)
-        watching: Variables = {
-            # A guard on trial goes first, so that it is its own code which is tried.
-            PRELOAD: ":".join(filter(None, [change.get(PRELOAD), preloading("watch", None)])),
-            "UCXDIAG_WATCH_DIR": str(self._folder),
-        }
-        if timeout:
-            watching["UCXDIAG_WATCH_DEADLINE"] = str(round((time.time() + timeout) * 1000))
-        return {**change, **watching}
 
-    async def collect(self) -> Recording:
-        recording = Recording(read_processes(self._folder))
-        shutil.rmtree(self._folder, ignore_errors=True)
-        await self._lines.add_to(
-            frame
-            for process in recording.processes
-            for record in process.records
-            for frame in [*record.frames, *record.allocated_at]
-        )
-        return recording
-
-    @property
-    def _folder(self) -> Path:
-        return self._shared / f"run-{self._runs}"
+def _is_off(value: str) -> bool:
+    return value.lower() in ("n", "no", "off", "0")

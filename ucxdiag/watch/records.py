@@ -1,10 +1,13 @@
-"""The files that libwatch writes, one for each process. native/watch/records.c has the form."""
+"""Parsing the files that libwatch writes, one for each process.
+
+A record is lines of "key value", followed by an empty line. native/watch/records.c writes them.
+"""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -12,89 +15,135 @@ from msgspec import Struct
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.cluster.ranks import Place, place_in_job
 from ucxdiag.errors import UserError
-from ucxdiag.model.settings import Variables
 from ucxdiag.model.tls import allows_cuda_copy
-from ucxdiag.watch.source_lines import Frame, native_frame, python_frame
+from ucxdiag.watch.frames import Frame
 
-MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
-READS, WRITES, REGISTERS = range(3)
-_CACHE = "UCX_MEMTYPE_CACHE"
+RecordType: TypeAlias = Literal[
+    # How far the process got.
+    "ucx",  # It created a UCP context.
+    "first",  # It gave UCX its first buffer.
+    "first-on-gpu",  # It gave UCX its first GPU buffer.
+    "cost",  # libwatch timed UCX's memory type detection.
+    # What is wrong with a buffer.
+    "missed",  # It is GPU memory, and UCX's memory type cache has no entry for it.
+    "stale",  # It is host memory, and the cache still has it as GPU memory.
+    "unmapped",  # Neither the CPU nor the driver has memory at its start.
+    "read-only",  # UCX is to write it, and the CPU can only read it.
+    "overrun",  # It reaches beyond the end of its memory.
+    "no-context",  # It is GPU memory, and the calling thread has no CUDA context.
+    "more",  # Further buffers were wrong, beyond libwatch's limits on records.
+    # How the process ended.
+    "exit",  # It called exit.
+    "signal",  # It got a fatal signal. This is written first, since unwinding may hang.
+    "crash",  # The same signal, with the stack and the faulting address.
+    "stuck",  # It was still running at the deadline.
+]
+
+#: In the order of libwatch's `enum memory_type`.
+_MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
+_NATIVE_FRAME = re.compile(r"(?P<offset>[0-9a-f]+) (?P<function>\S+) (?P<library>.+)")
+_PYTHON_FRAME = re.compile(r'\s*File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
+#: Python's faulthandler writes what is not ASCII in this way.
+_ESCAPED_CHARACTER = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
+
+
+class Use(IntEnum):
+    """What a call does with its buffer, numbered as in libwatch."""
+
+    READS = 0
+    WRITES = 1
+    REGISTERS = 2
 
 
 class Record(Struct, kw_only=True):
-    type: str
-    #: The process's counts so far.
+    """One event in a watched process. The fields are named for the keys in the file."""
+
+    type: RecordType
+    #: How many buffers the process has given to UCX so far, and how many were GPU memory.
     buffers: int
     on_gpu: int
+    #: How many more had a datatype that only MPI can read.
     opaque: int
+    #: The size of the largest receive that the process has posted so far.
     largest_receive: int
-    #: The size of the tagged send that was its latest call; 0 if that was another.
+    #: The size of the process's latest call if that was a tagged send, and otherwise 0.
     sending: int
-    #: A signal, an exit status or nanoseconds, by type.
+    #: The signal for "signal" and "crash", the status for "exit", and nanoseconds for "cost".
     number: int = 0
+    frames: list[Frame] = []
 
-    # A buffer, and the allocation that holds it.
+    # A buffer, and the UCX call that was given it.
     call: str = ""
-    use: int = READS
+    use: Use = Use.READS
     address: int = 0
     size: int = 0
     memory: int = 0
+
+    # The driver's allocation that holds the buffer.
     base: int = 0
+    #: The allocation's size.
     allocated: int = 0
+    #: Whether it comes from a stream-ordered memory pool.
     pooled: bool = False
-    has_context: bool = False
+    #: Whether the address lies in a range that the driver has reserved, allocated or not.
     in_drivers_range: bool = False
+    #: Whether UCX's memory type cache has an entry for `base`.
     start_is_cached: bool = False
+    #: The CUDA function that allocated it, and the stack of that call.
     allocator: str | None = None
     allocated_at: list[Frame] = []
-    frames: list[Frame] = []
 
-    # The address of a crash.
+    # The address on which a process crashed, and what is there.
     fault: int | None = None
     fault_memory: int = 0
     fault_readable: bool = False
 
-    # A UCX that started.
+    # The UCX in which a context was created.
     library: str = ""
     version: str = ""
+    #: Whether libwatch knows the internals of this release.
     known: bool = True
+    #: Whether the context supports CUDA memory. It is None where UCX is too old to say.
     takes_cuda: bool | None = None
     has_cuda_module: bool = True
+    #: The values of UCX_TLS and UCX_MEMTYPE_CACHE that UCX is using.
     setting: dict[str, str] = {}
+    #: The environment's UCX variables and, in a process's first record, those that give its rank.
     variable: dict[str, str] = {}
 
-    # In a process's first record.
+    # Only a process's first record has these.
     host: str = ""
+    #: When the process started, in nanoseconds since the epoch.
     started: int = 0
 
-    def holds(self, address: int | None) -> bool:
+    @property
+    def memory_type(self) -> MemoryType:
+        """What the driver says that the buffer is."""
+        return _MEMORY_TYPES[self.memory]
+
+    @property
+    def fault_memory_type(self) -> MemoryType:
+        """What the driver says is at the address of the crash."""
+        return _MEMORY_TYPES[self.fault_memory]
+
+    def buffer_contains(self, address: int | None) -> bool:
+        """Whether an address lies in the record's buffer."""
         return address is not None and 0 <= address - self.address < self.size
 
     @property
-    def allows_cuda(self) -> bool:
+    def tls_allows_cuda(self) -> bool:
+        """Whether this UCX's UCX_TLS includes cuda_copy."""
         return allows_cuda_copy(self.setting.get("UCX_TLS", "all"))
 
     @property
-    def is_blind(self) -> bool:
-        """Whether this UCX takes everything for host memory."""
-        return not (self.has_cuda_module and self.allows_cuda and self.takes_cuda is not False)
-
-    def disobeys(self, change: Variables) -> Iterator[tuple[str, str | None]]:
-        """The UCX settings of a change that this UCX did not get, with what it got instead."""
-        for name, wanted in change.items():
-            if name == _CACHE and wanted and (read := self.setting.get(name)):
-                # UCX ignores a value that is set too late, or that it cannot parse.
-                if _is_off(read) != _is_off(wanted):
-                    yield name, read
-            elif name.startswith("UCX_") and self.variable.get(name) != wanted:
-                yield name, self.variable.get(name)
-
-
-def _is_off(value: str) -> bool:
-    return value.lower() in ("n", "no", "off", "0")
+    def supports_cuda(self) -> bool:
+        """Whether this UCX can recognise GPU memory. If not, it takes everything for the host's."""
+        return self.has_cuda_module and self.tls_allows_cuda and self.takes_cuda is not False
 
 
 class Process(NamedTuple):
+    """One watched process, with its records in the order in which it wrote them."""
+
     place: Place
     host: str
     started: int
@@ -102,51 +151,76 @@ class Process(NamedTuple):
 
     @property
     def rank(self) -> int:
+        """The process's rank in its job. A wrapper script has the same rank as its child."""
         return self.place.rank
 
-    def of(self, *types: str) -> list[Record]:
-        return [record for record in self.records if record.type in types]
-
     @property
-    def is_watched(self) -> bool:
-        return bool(self.of("ucx", "first"))
+    def uses_ucx(self) -> bool:
+        """Whether the process was seen to start UCX or to give it a buffer."""
+        return bool(self.find("ucx", "first"))
+
+    def find(self, *types: RecordType) -> list[Record]:
+        """Return the process's records of these types."""
+        return [record for record in self.records if record.type in types]
 
 
 def read_processes(folder: Path) -> list[Process]:
+    """Return the processes that left records in a folder, ordered by rank and then by start."""
     processes = []
     with suppress(FileNotFoundError):
         for path in list(folder.iterdir()):
             *texts, _unfinished = path.read_text(errors="replace").split("\n\n")
-            if records := [record for text in texts if (record := _record(text))]:
+            if records := [record for text in texts if (record := _parse_record(text))]:
                 first = next((record for record in records if record.host), records[0])
-                processes.append(
-                    Process(_place(first.variable), first.host, first.started, records)
-                )
+                place = _find_place_in_job(first.variable)
+                processes.append(Process(place, first.host, first.started, records))
     return sorted(processes, key=lambda process: (process.rank, process.started))
 
 
-def _record(text: str) -> Record | None:
+def _parse_record(text: str) -> Record | None:
     fields: dict[str, Any] = {"frames": [], "allocated_at": [], "setting": {}, "variable": {}}
     for line in text.split("\n"):
         key, _, value = line.partition(" ")
-        if key in ("frame", "allocated_at"):
-            fields["frames" if key == "frame" else key] += filter(None, [native_frame(value)])
+        if key == "frame":
+            fields["frames"] += _parse_native_frame(value)
+        elif key == "allocated_at":
+            fields[key] += _parse_native_frame(value)
         elif key in ("setting", "variable"):
-            name, _, fields[key][name] = value.partition("=")
-        elif not key:
-            fields["frames"] += filter(None, [python_frame(value)])
+            name, _, assigned = value.partition("=")
+            fields[key][name] = assigned
+        elif not key:  # Python's traceback is indented, so its lines have no key.
+            fields["frames"] += _parse_python_frame(value)
         elif re.fullmatch("[a-z_]+", key):
             fields[key] = value
     try:
         return msgspec.convert(fields, Record, strict=False)
-    except msgspec.ValidationError:  # The disk was full, or the process was killed meanwhile.
+    except msgspec.ValidationError:  # The disk was full, or the process was killed while writing.
         return None
 
 
-def _place(variables: dict[str, str]) -> Place:
+def _parse_native_frame(text: str) -> list[Frame]:
+    """Return the frame on a line, or no frame if the line is damaged."""
+    if not (match := _NATIVE_FRAME.fullmatch(text)):
+        return []
+    function = match["function"].strip("-")  # A dash stands for an address with no symbol.
+    return [Frame(offset=int(match["offset"], 16), function=function, library=match["library"])]
+
+
+def _parse_python_frame(text: str) -> list[Frame]:
+    """Return the frame on a line of Python's traceback, or no frame if it has none."""
+    if not (match := _PYTHON_FRAME.fullmatch(text)):
+        return []
+    file = _ESCAPED_CHARACTER.sub(lambda escape: chr(int(escape[1][1:], 16)), match["file"])
+    # A name that is not UTF-8 holds surrogates, which JSON cannot.
+    file = file.encode(errors="replace").decode()
+    return [Frame(file=file, line=int(match["line"]), function=match["function"])]
+
+
+def _find_place_in_job(variables: dict[str, str]) -> Place:
     with suppress(UserError, KeyError, ValueError):
-        by_mpi = variables.keys() & {"OMPI_COMM_WORLD_RANK", "PMI_RANK"}
-        if "RANK" in variables and not by_mpi:  # torchrun, which srun may have started.
+        started_by_mpi = variables.keys() & {"OMPI_COMM_WORLD_RANK", "PMI_RANK"}
+        # torchrun's variables win over Slurm's, since srun may have started torchrun.
+        if "RANK" in variables and not started_by_mpi:
             return Place(int(variables["RANK"]), int(variables["WORLD_SIZE"]))
         return place_in_job(variables)
     return Place()

@@ -6,7 +6,7 @@ import pty
 import subprocess
 
 import pytest
-from trial_support import UCXDIAG, environment, ucxdiag
+from command_support import UCXDIAG, environment, ucxdiag
 
 
 def test_input_and_output_pass_through_and_nothing_seen_is_unknown(tmp_path):

@@ -1,0 +1,118 @@
+"""The checks and the verdict of `watch`, on records written as libwatch writes them."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from ucxdiag import native
+from ucxdiag.model.trial import Ending
+from ucxdiag.render.watched import render_watch_text
+from ucxdiag.watch.checks import diagnose
+from ucxdiag.watch.recording import Recording
+from ucxdiag.watch.records import RecordType, read_processes
+from ucxdiag.watch.verdict import judge_run
+
+IN_MPI = ["frame 20 PMPI_Send /lib/libmpi.so.40", "frame 30 main /home/app"]
+IN_UCX = ["frame 8 memcpy /lib/libc.so.6", "frame 10 ucp_tag_send_nbx /lib/libucp.so.0", *IN_MPI]
+COUNTS = {"buffers": 1, "on_gpu": 1, "opaque": 0, "largest_receive": 0, "sending": 0}
+GPU_BUFFER = {"address": 4096, "size": 64, "memory": 1}
+PASSED, CRASHED, TIMED_OUT = (Ending(status=status, seconds=1) for status in (0, -11, None))
+
+
+def record(kind, lines=(), **fields):
+    pairs = [f"{key} {value}" for key, value in {"type": kind, **COUNTS, **fields}.items()]
+    return "\n".join([*pairs, *lines, "", ""])
+
+
+STARTED = record("ucx", host="a", version="1.16.0")
+MISSED = record("missed", IN_UCX, **GPU_BUFFER)
+CRASH_ON_GPU_BUFFER = record("crash", IN_UCX, number=11, fault=4100, fault_memory=1, **GPU_BUFFER)
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    def read(*records):
+        (tmp_path / "1.1").write_text("".join(records))
+        return Recording(read_processes(tmp_path))
+
+    return read
+
+
+def ids(result):
+    return [finding.id for finding in result.findings]
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([], []),
+        ([record("unmapped", IN_MPI, size=8)], ["bad-buffer"]),
+        ([record("overrun", IN_MPI, use=1, address=4096, size=8)], []),
+        ([MISSED, CRASH_ON_GPU_BUFFER], ["memtype-misdetect"]),
+        ([CRASH_ON_GPU_BUFFER], ["gpu-op-unsupported"]),
+        ([record("no-context", IN_MPI), CRASH_ON_GPU_BUFFER], ["no-cuda-context"]),
+        ([record("crash", IN_UCX, number=6)], ["unrecognised-failure"]),
+        ([MISSED, record("crash", IN_MPI[1:], number=11)], ["memtype-misdetect", "not-ucx"]),
+        (
+            [record("crash", IN_MPI, fault=1, fault_memory=1), record("crash", IN_UCX, number=6)],
+            ["mpi-not-cuda-aware"],
+        ),
+        ([record("stuck", IN_MPI, sending=64)], ["send-deadlock"]),
+        ([record("stuck", IN_MPI, sending=64, largest_receive=64)], []),
+    ],
+)
+def test_a_failure_gets_only_its_likeliest_cause(recorded, records, expected):
+    assert ids(diagnose(recorded(STARTED, *records), failed=True, corrected=False)) == expected
+
+
+def test_a_buffer_that_was_corrected_explains_no_failure(recorded):
+    result = judge_run(["app"], recorded(STARTED, MISSED), CRASHED)
+    assert ids(result) == ["memtype-misdetect", "unrecognised-failure"]
+
+
+@pytest.mark.parametrize(
+    ("records", "ending", "status"),
+    [
+        ([STARTED], PASSED, "ok"),
+        ([STARTED], None, "unknown"),
+        ([STARTED], TIMED_OUT, "critical"),
+        ([STARTED, record("exit", number=3)], PASSED, "critical"),
+        ([STARTED, MISSED], PASSED, "critical"),
+        ([record("ucx", version="9.0.0", known=0)], PASSED, "unknown"),
+        ([], CRASHED, "unknown"),
+    ],
+)
+def test_ok_needs_a_complete_run_that_passed(recorded, records, ending, status):
+    assert judge_run(["app"], recorded(*records), ending).status == status
+
+
+@pytest.mark.parametrize(
+    ("frame", "call"),
+    [
+        ('  File "/home/app.py", line 7 in main', "ucxdiag.notify_buffer(array)"),
+        ("frame 30 main /home/app.py:solver", "ucxdiag_notify_buffer(pointer, size)"),
+    ],
+)
+def test_the_advice_is_in_the_programs_language(recorded, frame, call):
+    result = judge_run(["app"], recorded(STARTED, record("missed", [frame], **GPU_BUFFER)), PASSED)
+    assert call in result.advice[0]
+
+
+def test_the_text_ends_with_the_headline(recorded):
+    result = judge_run(["app"], recorded(STARTED, MISSED), PASSED)
+    assert f"Verdict: CRITICAL. {result.headline}\n" in render_watch_text(result)
+    assert result.summary.startswith(f"{result.headline} ")
+
+
+def test_a_damaged_record_is_dropped_and_the_others_are_kept(recorded):
+    recording = recorded(STARTED, "type mis", record("exit"), MISSED, record("signal")[:-1])
+    assert [record.type for record in recording.processes[0].records] == ["ucx", "missed"]
+
+
+def test_the_record_types_are_those_that_libwatch_writes():
+    sources = Path(native.__file__).with_name("watch").glob("*.c")
+    code = "".join(source.read_text() for source in sources)
+    calls = "".join(re.findall(r"\b(?:record_begin|report)\([^;{]*;", code))
+    assert set(re.findall(r'"([a-z-]+)"', calls)) == set(get_args(RecordType))

@@ -1,0 +1,100 @@
+"""The check that says in whose code a process crashed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ucxdiag.findings.catalogue import finding
+from ucxdiag.text import signal_name
+from ucxdiag.watch.checks.interface import CheckedRun, Fault
+from ucxdiag.watch.evidence import describe_by_rank, describe_locations
+from ucxdiag.watch.frames import find_api_call, find_responsible_owner, find_user_locations
+from ucxdiag.watch.recording import Event, Recording
+from ucxdiag.watch.records import Record
+
+
+class _Cause(NamedTuple):
+    finding_id: str
+    summary: str
+    #: None leaves it to the catalogue.
+    next_step: str | None
+    confidence: str
+
+
+_IN_THE_PROGRAM = _Cause(
+    "not-ucx",
+    "The program crashed outside MPI and UCX.",
+    "Debug the application itself, starting from that line.",
+    "medium",
+)
+_MPI_TOUCHED_GPU_MEMORY = _Cause(
+    "mpi-not-cuda-aware",
+    "MPI itself used the CPU on GPU memory: its GPU support is missing, switched off, or does "
+    "not cover this call. UCX settings do not change that.",
+    None,
+    "medium",
+)
+_UNKNOWN = _Cause(
+    "unrecognised-failure",
+    "The program crashed inside MPI, UCX or CUDA, and no buffer that was seen explains it.",
+    "`ucxdiag try -- COMMAND` shows whether any UCX setting matters.",
+    "low",
+)
+
+
+def check_crashes(run: CheckedRun) -> Iterator[Fault]:
+    """Report crashes that are faults of their own, and others only if nothing explains them."""
+    crashes: dict[_Cause, list[Event]] = defaultdict(list)
+    for event in run.recording.find("crash"):
+        crashes[_find_cause(event.record)].append(event)
+    # One rank's death often makes MPI or UCX abort another.
+    if run.explained or crashes.keys() - {_UNKNOWN}:
+        crashes.pop(_UNKNOWN, None)
+    for cause in sorted(crashes):
+        found = finding(
+            cause.finding_id,
+            summary=cause.summary,
+            next_step=cause.next_step,
+            evidence=describe_by_rank(
+                (process.rank, _describe_crash(crash)) for process, crash in crashes[cause]
+            ),
+            confidence=cause.confidence,
+        )
+        yield Fault(found)
+
+
+def crashed_in_ucx(recording: Recording) -> bool:
+    """Whether any process crashed or aborted in UCX's code."""
+    return any(_is_in_ucx(crash) for _, crash in recording.find("crash"))
+
+
+def find_ucx_crashes_in_buffers(recording: Recording) -> list[Event]:
+    """Return the crashes in which UCX faulted on an address inside a buffer that it was given."""
+    return [
+        event
+        for event in recording.find("crash")
+        if _is_in_ucx(event.record) and event.record.buffer_contains(event.record.fault)
+    ]
+
+
+def _is_in_ucx(crash: Record) -> bool:
+    return find_responsible_owner(crash.frames) == "ucx"
+
+
+def _find_cause(crash: Record) -> _Cause:
+    if not any(frame.owner in ("mpi", "ucx", "cuda") for frame in crash.frames):
+        return _IN_THE_PROGRAM
+    if crash.fault_memory_type != "host" and find_responsible_owner(crash.frames) == "mpi":
+        return _MPI_TOUCHED_GPU_MEMORY
+    return _UNKNOWN
+
+
+def _describe_crash(crash: Record) -> str:
+    parts = [signal_name(crash.number)]
+    if crash.fault is not None:
+        on_gpu = crash.fault_memory_type != "host"
+        parts.append("on GPU memory" if on_gpu else f"on address {crash.fault:#x}")
+    if call := find_api_call(crash.frames):
+        parts.append(f"in {call}")
+    parts.append(describe_locations(find_user_locations(crash.frames)))
+    return " ".join(parts)

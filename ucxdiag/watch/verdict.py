@@ -1,0 +1,140 @@
+"""The result of `watch`: a run's status and summary, from the checks and from what they covered."""
+
+from ucxdiag.findings.catalogue import finding
+from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.trial import Ending
+from ucxdiag.model.watch import NamedBuffer, RankStack, WatchResult
+from ucxdiag.text import counted, rank_words, some
+from ucxdiag.watch.checks import diagnose
+from ucxdiag.watch.checks.memory_type import (
+    MISDETECT,
+    advise_on_misdetection,
+    find_misdetected_buffers,
+)
+from ucxdiag.watch.recording import Recording
+from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks
+
+_HOW_TO_REACH_RANKS = (
+    "Every host needs ucxdiag at the same path, and must be able to write to the working directory "
+    "or to UCXDIAG_SHARED_DIR. No wrapper or container may drop LD_PRELOAD."
+)
+
+
+def judge_run(command: list[str], recording: Recording, ending: Ending | None) -> WatchResult:
+    """Return the verdict on a run in which libwatch corrected UCX.
+
+    `ending` is None where the user stopped the run.
+    """
+    failure = _describe_failure(recording, ending)
+    findings, buffers, explained = diagnose(recording, failed=bool(failure), corrected=True)
+    stacks = find_rank_stacks(recording) if ending and ending.timed_out else []
+    # A command that fails before it reaches UCX says nothing about UCX.
+    failed_in_view = bool(
+        failure and (recording.buffer_count or recording.find("signal") or stacks)
+    )
+    gap = _report_coverage_gap(recording)
+
+    status: Status
+    if buffers or failed_in_view or any(found.severity == "critical" for found in findings):
+        status = "critical"
+    elif gap or not ending:
+        status = "unknown"
+    else:
+        status = "ok"
+
+    if failure and failed_in_view and not explained:
+        findings.append(_report_unexplained_failure(recording, failure, stacks))
+    if gap:
+        findings.append(gap)
+    for found in findings:
+        if found.id == MISDETECT:
+            found.next_step = ""  # The result's advice takes its place.
+    headline, details = _summarise(recording, buffers, failure, stopped=not ending)
+    return WatchResult(
+        command=command,
+        status=status,
+        headline=headline,
+        summary=" ".join([headline, *details]),
+        findings=findings,
+        program_exit=ending.status if ending else None,
+        ranks_watched=len(recording.watched_ranks),
+        buffers_checked=recording.buffer_count,
+        gpu_buffers_checked=recording.gpu_buffer_count,
+        buffers=buffers,
+        stacks=stacks,
+        advice=advise_on_misdetection(recording, passed=bool(ending and not failure)),
+    )
+
+
+def _describe_failure(recording: Recording, ending: Ending | None) -> str | None:
+    if ending is None:
+        return "a process died" if recording.find("signal") else None
+    failure = recording.find_failure(ending)
+    return str(failure) if failure else None
+
+
+def _report_unexplained_failure(
+    recording: Recording, failure: str, stacks: list[RankStack]
+) -> Finding:
+    corrected = bool(find_misdetected_buffers(recording))
+    clause = "even with UCX told the truth" if corrected else "but no buffer was seen to be wrong"
+    return finding(
+        "unrecognised-failure",
+        summary=f"The program failed ({failure}), {clause}.",
+        evidence=describe_rank_stacks(stacks),
+        next_step="Give its output to `ucxdiag explain`, or run it under `ucxdiag try`.",
+    )
+
+
+def _report_coverage_gap(recording: Recording) -> Finding | None:
+    """Return why the recording cannot show that the run was sound, if there is a reason."""
+    if not recording.watched_ranks:
+        summary = "No process was seen to start UCX."
+        step = "If the program does use UCX, it must link to libucp as a shared library. "
+        step += _HOW_TO_REACH_RANKS
+    elif not recording.buffer_count:
+        summary = "UCX started, but was given no buffer: the messages, if any, went another way."
+        step = "To make Open MPI use UCX, `export OMPI_MCA_pml=ucx`."
+    elif ranks := recording.unwatched_ranks:
+        summary = f"Nothing was heard from {rank_words(ranks)}."
+        step = _HOW_TO_REACH_RANKS
+    elif releases := recording.unknown_releases:
+        summary = f"What UCX {some(releases)} takes a buffer for cannot be watched."
+        step = "`ucxdiag try -- COMMAND` works on any release."
+    else:
+        return None
+    return finding("not-tested", summary=summary, next_step=step, layer="")
+
+
+def _summarise(
+    recording: Recording, buffers: list[NamedBuffer], failure: str | None, *, stopped: bool
+) -> tuple[str, list[str]]:
+    """Return a headline that can stand alone, and the sentences that follow it."""
+    outcome = "was stopped" if stopped else "passed"
+    if failure:
+        outcome = f"failed ({failure})"
+    if not recording.buffer_count:
+        return "Nothing was checked: no buffer was seen to reach UCX.", [f"The program {outcome}."]
+    details = _describe_counts(recording, cut_short=bool(failure or stopped))
+    if misdetected := find_misdetected_buffers(recording):
+        headline = f"UCX took {counted(len(misdetected), 'buffer')} for the wrong type of memory."
+        details.insert(0, f"It was told the truth, and the program {outcome}.")
+    elif buffers:
+        headline = f"The program {outcome}, with {counted(len(buffers), 'buffer')} at fault."
+    elif recording.is_complete:
+        headline = f"The program {outcome}, and UCX took no buffer for the wrong type."
+    else:
+        headline = f"The program {outcome}, but not all of it could be watched."
+    return headline, details
+
+
+def _describe_counts(recording: Recording, *, cut_short: bool) -> list[str]:
+    buffers = counted(recording.buffer_count, "buffer")
+    if cut_short:
+        buffers = f"at least {buffers}"
+    ranks = counted(len(recording.watched_ranks), "rank")
+    on_gpu = f"{recording.gpu_buffer_count:,}" if recording.gpu_buffer_count else "none"
+    sentences = [f"Checked: {buffers} of {ranks}, {on_gpu} of them on a GPU."]
+    if opaque := recording.opaque_buffer_count:
+        sentences.append(f"{opaque:,} more had derived datatypes, which only MPI can read.")
+    return sentences
