@@ -43,10 +43,11 @@ def _default_worker_count(config: pytest.Config) -> int:
     """Return 0, for no workers, where they would get in the way or take longer than they save."""
     names_only_files = _names_tests(config) and not any(map(os.path.isdir, config.args))
     is_interactive = config.option.usepdb or config.option.trace or config.option.capture == "no"
-    cores = len(os.sched_getaffinity(0))
-    if names_only_files or is_interactive or cores == 1:
+    if names_only_files or is_interactive:
         return 0
-    return min(cores, _MOST_WORKERS_ON_A_GPU if cuda.has_gpu() else _MOST_WORKERS)
+    cores = len(os.sched_getaffinity(0))
+    # The spare worker uses the time in which the others wait for their processes.
+    return min(cores + 1, _MOST_WORKERS_ON_A_GPU if cuda.has_gpu() else _MOST_WORKERS)
 
 
 @pytest.hookimpl(wrapper=True)

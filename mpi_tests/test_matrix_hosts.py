@@ -47,7 +47,7 @@ def test_settings_that_open_mpi_does_not_forward_are_reported(hosts, tmp_path):
 
 
 def test_an_odd_rank_is_not_left_out(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("driver"), launcher=["mpiexec", "-n", "3"])
+    run = matrix(stack, RECENT, tmp_path, *only("driver"), launcher=["mpiexec", "-n", "3"])
     assert run.status == 0
     tested = {rank for pair in run.report["pairs"] if pair["cells"] for rank in pair["ranks"]}
     assert tested == {0, 1, 2}

@@ -6,7 +6,7 @@ import pty
 import time
 
 import pytest
-from matrix_support import EVERY_MPI, MPIEXEC, NEW, matrix, only
+from matrix_support import EVERY_MPI, MPIEXEC, NEW, RECENT, matrix, only
 from rig.cache import require
 
 
@@ -63,7 +63,9 @@ def test_workers_stay_on_the_cores_that_the_job_was_given(stack, confine, tmp_pa
         "    print(*os.sched_getaffinity(0), file=open('seen', 'a'))\n"
     )
     launcher = [*(word.format(cpu) for word in confine), "--bind-to", "none"]
-    matrix(stack, NEW, tmp_path, *only("driver"), launcher=launcher, env={"PYTHONPATH": tmp_path})
+    matrix(
+        stack, RECENT, tmp_path, *only("driver"), launcher=launcher, env={"PYTHONPATH": tmp_path}
+    )
     assert set((tmp_path / "seen").read_text().split()) == {str(cpu)}
 
 
@@ -110,7 +112,9 @@ def test_the_linked_allocators_are_in_the_process_before_ucx_starts(stack, tmp_p
         "if 'ucxdiag.worker' in sys.orig_argv:\n"
         "    sys.addaudithook(note)\n"
     )
-    assert matrix(stack, NEW, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path}).status == 0
+    assert (
+        matrix(stack, RECENT, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path}).status == 0
+    )
     maps = (tmp_path / "maps").read_text()
     assert "liballoc_driver" in maps and "liballoc_runtime" in maps
 
@@ -127,7 +131,7 @@ def test_the_supervisor_loads_no_ucx_mpi_or_cuda(stack, tmp_path):
         "print(open('/proc/self/maps').read(), file=open('maps', 'w'))"
     )
     arguments = ["matrix", *only("driver"), "--json", "report.json"]
-    stack(NEW, "python", "-c", program, *arguments, cwd=tmp_path)
+    stack(RECENT, "python", "-c", program, *arguments, cwd=tmp_path)
     assert json.loads((tmp_path / "report.json").read_text())["status"] == "ok"
     maps = (tmp_path / "maps").read_text()
     assert [name for name in ("libucp", "libucs", "libmpi", "libcuda") if name in maps] == []
@@ -137,7 +141,7 @@ def test_the_supervisor_loads_no_ucx_mpi_or_cuda(stack, tmp_path):
 def test_a_terminal_gets_a_bar_and_colour(stack, launcher):
     screen, terminal = pty.openpty()
     command = [*launcher, "ucxdiag", "matrix", *only("driver")]
-    process = stack.popen(NEW, *command, stdout=terminal, stderr=terminal, env={"TERM": "xterm"})
+    process = stack.popen(RECENT, *command, stdout=terminal, stderr=terminal, env={"TERM": "xterm"})
     os.close(terminal)
     shown = b""
     with open(screen, "rb", buffering=0) as stream, pytest.raises(OSError):
@@ -149,6 +153,6 @@ def test_a_terminal_gets_a_bar_and_colour(stack, launcher):
 
 def test_it_runs_with_standard_input_closed(stack, tmp_path):
     run = matrix(
-        stack, NEW, tmp_path, *only("driver"), launcher=["sh", "-c", 'exec "$@" <&-', "sh"]
+        stack, RECENT, tmp_path, *only("driver"), launcher=["sh", "-c", 'exec "$@" <&-', "sh"]
     )
     assert run.status == 0

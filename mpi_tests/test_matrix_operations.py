@@ -34,7 +34,7 @@ def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
 
 
 def test_a_non_blocking_reduction_is_a_warning_about_mpi(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("host", "driver", operations=["iallreduce"]))
+    run = matrix(stack, RECENT, tmp_path, *only("host", "driver", operations=["iallreduce"]))
     assert run.verdicts(site=True) == {"host": "pass", "driver": "segfault"}
     assert run.status == 1 and run.findings["gpu-op-unsupported"]["layer"] == "MPI"
     assert run.report["recommendation"] is None
@@ -48,7 +48,7 @@ def test_an_mpi_with_its_gpu_support_off_is_not_ucxs_fault(stack, tmp_path):
 
 
 def test_a_send_to_oneself_shows_the_founding_bug(stack, tmp_path):
-    options = only("driver-dlsym", operations=["self", "no-context"])
+    options = [*only("driver-dlsym", operations=["self", "no-context"]), *no_search(tmp_path)]
     run = matrix(stack, OLD, tmp_path, *options)
     assert results(run)["self"] == results(run)["no-context"] == ("segfault", "memtype-misdetect")
 
@@ -71,7 +71,7 @@ def test_the_cost_of_a_fix_is_measured(stack, tmp_path):
 def test_mixed_allocators_fail_on_the_side_that_is_misdetected(stack, tmp_path):
     options = ["--preset", "full", "--transport", "mpi", "--order", "after-traffic"]
     options += [*each("--allocator", "host", "pitched"), "--operation", "send"]
-    run = matrix(stack, NEW, tmp_path, *options, env={"UCX_MEMTYPE_CACHE": "n"})
+    run = matrix(stack, RECENT, tmp_path, *options, env={"UCX_MEMTYPE_CACHE": "n"})
     mixed = run.verdicts(by="purpose", allocator="pitched", peer_allocator="host")
     assert mixed == {"site": "pass", "drop": "segfault"}
 

@@ -41,6 +41,7 @@ def test_two_pods_find_a_fault_and_both_exit_with_the_verdict(hosts, tmp_path):
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
 
 
+@pytest.mark.alone
 def test_torchrun_joins_two_hosts_and_nixl_is_slow_between_them(hosts, torchrun, tmp_path):
     cluster, path = hosts(2, "nixl"), tmp_path / "report.json"
     options = ["--preset", "quick", "--allocator", "driver", "--operation", "put", "--json", path]

@@ -36,6 +36,7 @@ def test_cells_that_share_processes_get_their_own_routes(stack, tmp_path):
     }
 
 
+@pytest.mark.alone
 def test_a_site_where_every_cell_is_equally_slow_gets_a_fix_and_a_diff(stack, tmp_path):
     slow = matrix(stack, WITH_TCP, tmp_path, *only("driver"), env=OVER_TCP)
     assert (slow.status, slow.findings["slow-path"]["severity"]) == (1, "warning")

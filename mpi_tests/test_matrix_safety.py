@@ -95,9 +95,9 @@ def test_an_earlier_report_survives_a_failed_run(stack, tmp_path):
     path = tmp_path / "report.json"
     path.write_text("last month's")
     command = ["ucxdiag", "matrix", *only("driver"), "--json", path]
-    assert stack(NEW, *command, env={"CUDA_VISIBLE_DEVICES": ""}).returncode == 3
+    assert stack(RECENT, *command, env={"CUDA_VISIBLE_DEVICES": ""}).returncode == 3
     assert path.read_text() == "last month's" and os.listdir(tmp_path) == [path.name]
-    assert stack(NEW, *command).returncode == 0
+    assert stack(RECENT, *command).returncode == 0
     assert json.loads(path.read_text())["status"] == "ok"
     assert {one.name: one.read_text() for one in tmp_path.glob("*.json?*")} == {
         "report.json~": "last month's"
@@ -116,7 +116,7 @@ def test_a_disk_that_takes_no_report_is_named(stack, mount, words, tested, tmp_p
     script = f'mount -t tmpfs {mount} none "$0" && exec "$@"'
     command = ["ucxdiag", "matrix", *only("host", "driver", "runtime", "vmm", "async", "pinned")]
     command += ["--json", tmp_path / "report.json"]
-    done = stack(NEW, "unshare", "-m", "sh", "-c", script, tmp_path, *command)
+    done = stack(RECENT, "unshare", "-m", "sh", "-c", script, tmp_path, *command)
     assert done.returncode == 3 and words in done.stderr and "Traceback" not in done.stderr
     assert done.stdout.startswith("OK") == tested
 
@@ -132,7 +132,7 @@ def test_strangers_on_the_link_have_no_effect(stack, tmp_path):
     path, go = tmp_path / "report.json", tmp_path / "go"
     late = f'[ $OMPI_COMM_WORLD_RANK = 0 ] || until [ -e {go} ]; do sleep 0.1; done; exec "$@"'
     command = [*MPIEXEC, "sh", "-c", late, "sh", "ucxdiag", "matrix", *only("driver")]
-    process = stack.popen(NEW, *command, "--json", path, env={"LINKED": tmp_path})
+    process = stack.popen(RECENT, *command, "--json", path, env={"LINKED": tmp_path})
 
     def link():
         running = processes_with(f"LINKED={tmp_path}").items()
@@ -165,7 +165,7 @@ def test_crashes_leave_no_core_files(stack, tmp_path):
     unlimited = ["sh", "-c", 'ulimit -c "$(ulimit -Hc)"; exec "$@"', "sh"]
     options = [*only("pitched"), *each("--vary", "MISBEHAVE=abort"), *no_search(tmp_path)]
     run = matrix(
-        stack, NEW, tmp_path / "work", *options, launcher=unlimited, env=misbehaving(tmp_path)
+        stack, RECENT, tmp_path / "work", *options, launcher=unlimited, env=misbehaving(tmp_path)
     )
     assert run.cells(verdict="segfault") and os.listdir(tmp_path / "work") == [run.path.name]
 
@@ -199,7 +199,7 @@ def test_a_rank_that_hears_of_a_job_late_still_joins_it(stack, tmp_path):
         "        return message\n"
         "    link.Link.receive = late\n"
     )
-    run = matrix(stack, NEW, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path})
+    run = matrix(stack, RECENT, tmp_path, *only("driver"), env={"PYTHONPATH": tmp_path})
     assert run.status == 0 and run.cells()[0]["runs"] == 1
 
 

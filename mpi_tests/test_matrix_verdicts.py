@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from matrix_support import EVERY_MPI, NEW, OLD, QUICK, RECENT, SENDS, each, matrix, no_search, only
+from rig.cuda import has_gpu
 
 CORE_ALLOCATORS = ["host", "runtime", "driver", "runtime-dlsym", "driver-dlsym", "async", "vmm"]
 CORE_ALLOCATORS += ["cuda-python", "cupy"]
@@ -15,7 +16,8 @@ LATE = {"order": "after-traffic"}
 
 
 def test_the_founding_bug_is_found_and_cured(stack, tmp_path):
-    run = matrix(stack, OLD, tmp_path)
+    allocators = each("--allocator", "host", "driver", "runtime", "driver-dlsym")
+    run = matrix(stack, OLD, tmp_path, *allocators)
     site = run.verdicts(site=True, transport="mpi", operation="send", **LATE)
     assert (site["host"], site["driver"], site["runtime"]) == ("pass",) * 3
     (crashed,) = run.cells(id="mpi/driver-dlsym/after-traffic/send/site")
@@ -64,7 +66,11 @@ def test_the_founding_bug_is_found_and_cured(stack, tmp_path):
 
 @pytest.mark.parametrize("name", EVERY_MPI)
 def test_a_current_ucx_fails_only_at_the_edges(stack, name, tmp_path):
-    run = matrix(stack, name, tmp_path, "--transport", "mpi", "--order", "after-traffic")
+    # The default preset has this column as its control. Its other columns are run on one MPI.
+    options = [*QUICK, "--vary", "UCX_MEM_CUDA_HOOK_MODE=reloc"]
+    if name == NEW:
+        options = ["--transport", "mpi", "--order", "after-traffic"]
+    run = matrix(stack, name, tmp_path, *options)
     site = run.verdicts(site=True, operation="send")
     assert site.pop("variable") == ("skipped" if run.report["emulated"] else "segfault")
     # CuPy has no build for the emulated driver on every Python.
@@ -94,7 +100,7 @@ def test_the_other_pools_and_mappings(stack, ucx, mapped, tmp_path):
 
 
 def test_managed_memory_is_misdetected_without_a_crash(stack, tmp_path):
-    if not matrix(stack, OLD, tmp_path, *only("host")).report["emulated"]:
+    if has_gpu():
         pytest.skip("managed memory can hang a real GPU")
     run = matrix(stack, OLD, tmp_path, *only("managed", "pinned"))
     assert run.verdicts(site=True) == {"managed": "misdetected", "pinned": "pass"}
@@ -152,7 +158,7 @@ def test_python_layers_on_both_sides_of_the_bug(stack, transport, tmp_path):
         "--vary",
         "UCX_MEMTYPE_CACHE=n",
     ]
-    options += each("--allocator", "driver", "driver-dlsym")
+    options += [*each("--allocator", "driver", "driver-dlsym"), *no_search(tmp_path)]
     run = matrix(stack, name, tmp_path, *options, env=site)
     assert run.verdicts(site=True) == {"driver": "pass", "driver-dlsym": "segfault"}
     assert run.verdicts(settings=CACHE_OFF) == {"driver": "pass", "driver-dlsym": "pass"}
@@ -194,7 +200,7 @@ def test_another_transport_cannot_stand_in_for_mpi(stack, tmp_path):
 
 
 def test_a_working_path_around_ucx_is_reported(stack, tmp_path):
-    run = matrix(stack, NEW, tmp_path, *only("host", "driver"), env={"OMPI_MCA_pml": "ob1"})
+    run = matrix(stack, RECENT, tmp_path, *only("host", "driver"), env={"OMPI_MCA_pml": "ob1"})
     users = run.report["site_mpi"]
     assert (users["path"], users["uses_ucx"], users["works"]) == ("Open MPI's ob1", False, True)
     assert {cell["path"] for cell in run.cells()} == {"UCX"}
@@ -227,7 +233,7 @@ def test_known_failures_do_not_fail_the_run(stack, tmp_path):
         '[[known_failures]]\nallocator = "pitched"\nreason = "nobody uses it"\n'
         '[[known_failures]]\nallocator = "vmm"\nreason = "fixed upstream"\n'
     )
-    run = matrix(stack, NEW, tmp_path, "--plan", plan, "--vary", "UCX_RNDV_THRESH=8192")
+    run = matrix(stack, RECENT, tmp_path, "--plan", plan, "--vary", "UCX_RNDV_THRESH=8192")
     assert run.status == 0 and list(run.findings) == ["unexpected-pass"]
     assert run.report["known_failures"] == {"mpi/pitched/after-traffic/send/site": "nobody uses it"}
     assert run.findings["unexpected-pass"]["cells"] == ["mpi/vmm/after-traffic/send/site"]

@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 import pytest
-from matrix_support import NEW, OLD, skip_without_cupy
+from matrix_support import NEW, OLD, RECENT, skip_without_cupy
 
 from ucxdiag.axes import OPERATIONS
 
@@ -98,7 +98,7 @@ def test_each_operation_delivers_its_data(run_cell, operation):
     allocator = "host" if operation in ("iallreduce", "latency") else "driver-dlsym"
     # Open MPI 4.1.1 starts its own CUDA support only with this BTL.
     smcuda = {"OMPI_MCA_btl": "self,smcuda"}
-    assert outcome(run_cell(NEW, allocator, operation=operation, settings=smcuda)) == "pass"
+    assert outcome(run_cell(RECENT, allocator, operation=operation, settings=smcuda)) == "pass"
 
 
 def test_ucxx_needs_no_launcher(run_cell):

@@ -2,7 +2,7 @@
 
 import subprocess
 
-import pytest
+from matrix_support import only
 from rig.cache import CHECKOUT
 from rig.runner import environment_with
 
@@ -14,9 +14,8 @@ def demo(*arguments, **variables):
     )
 
 
-@pytest.mark.quick
 def test_finding_the_bug_is_success():
-    done = demo("--preset", "quick", "--allocator", "vmm", "--operation", "send")
+    done = demo(*only("vmm"))
     assert done.returncode == 0, done.stderr
     assert "UCX_MEMTYPE_CACHE=n" in done.stdout
     assert "exited with 2, so the demo succeeded" in done.stderr

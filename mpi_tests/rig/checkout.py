@@ -45,7 +45,9 @@ def _site_packages(environment: Path) -> Path:
 
 
 def _create(environment: Path, folders: list[Path]) -> None:
-    run("create a virtual environment", pypi.PYTHON, "-m", "venv", "--without-pip", environment)
+    # An install that stayed from before a change of version would be found beside the new one.
+    options = ["--without-pip", "--clear"]
+    run("create a virtual environment", pypi.PYTHON, "-m", "venv", *options, environment)
     lines = [f"import site; site.addsitedir({str(folder)!r})\n" for folder in folders]
     (_site_packages(environment) / "rig.pth").write_text("".join(lines))
 

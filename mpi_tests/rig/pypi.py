@@ -1,6 +1,7 @@
 """Packages from PyPI, each set in a folder of its own that every checkout shares."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from .cache import cached, digest, run
@@ -13,7 +14,12 @@ def _pip_python() -> Path:
     """A Python that has pip, which a distribution's own may not."""
 
     def build(folder: Path) -> None:
-        run("create a virtual environment", PYTHON, "-m", "venv", folder)
+        create = ("create a virtual environment", PYTHON, "-m", "venv", folder)
+        if find_spec("ensurepip"):
+            run(*create)
+        else:  # Debian has it in python3-venv, which python3-pip does not bring.
+            run(*create, "--without-pip")
+            run("install pip", PYTHON, "-m", "pip", "--python", folder, "install", "pip")
 
     return cached(f"pypi/pip-{digest(str(PYTHON))}", build) / "bin/python"
 
