@@ -34,7 +34,7 @@ def _names_tests(config: pytest.Config) -> bool:
 
 
 def _runs_quick_set(config: pytest.Config) -> bool:
-    """Whether the command line leaves the choice of tests to us."""
+    """Whether the command line neither asks for all tests nor selects any."""
     choices = ("all", "keyword", "markexpr", "lf")
     return not _names_tests(config) and not any(config.getoption(name, None) for name in choices)
 

@@ -31,7 +31,7 @@ def hosts() -> Iterator[Callable[..., Hosts]]:
 
 @pytest.fixture
 def slurm(hosts: Callable[..., Hosts]) -> Callable[..., Hosts]:
-    """Like `hosts`, with Slurm running on them."""
+    """`slurm(count, stack_name)` makes hosts as `hosts` does, and starts Slurm on them."""
 
     def make(count: int, name: str, ucx: Mapping[str, str | Path] | None = None) -> Hosts:
         require_slurm()

@@ -14,7 +14,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
 OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
-#: It has NEW's faults and starts twice as fast, for tests that need no particular UCX.
+#: This stack has NEW's faults and starts twice as fast, for tests that need no particular UCX.
 RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
 QUICK = ["--preset", "quick", "--transport", "mpi"]
@@ -22,16 +22,20 @@ SENDS = ["--operation", "send"]
 
 
 def each(flag, *names):
+    """Return the flag once for each name, as `--flag a --flag b`."""
     return [word for name in names for word in (flag, name)]
 
 
 def only(*allocators, operations=("send",)):
-    """The quick preset over MPI with these allocators. With no operations, it has its own."""
+    """Return options for the quick preset over MPI, with only these allocators and operations.
+
+    With `operations=()`, the preset keeps its own.
+    """
     return [*QUICK, *each("--allocator", *allocators), *each("--operation", *operations)]
 
 
 def no_search(folder):
-    """Options that accept every failure, which saves the runs that would find and verify a fix."""
+    """Return options that accept every failure, which saves the runs that look for a fix."""
     plan = folder / "accept.toml"
     plan.write_text('[[known_failures]]\ncell = "*"\nreason = "expected"\n')
     return ["--plan", plan]
@@ -39,6 +43,8 @@ def no_search(folder):
 
 @dataclass
 class Run:
+    """A finished `ucxdiag matrix`, with the path of its report."""
+
     process: subprocess.CompletedProcess
     path: Path
 
@@ -48,7 +54,7 @@ class Run:
 
     @property
     def text(self):
-        """Standard output, unwrapped."""
+        """Standard output, without its line wrapping."""
         return " ".join(self.process.stdout.split())
 
     @property
@@ -58,29 +64,35 @@ class Run:
 
     @property
     def findings(self):
+        """The report's findings, by id."""
         return {found["id"]: found for found in self.report["findings"]}
 
     @property
     def change(self):
+        """The verified fix, with None as the value of a variable that it unsets."""
         advice = self.report["recommendation"]
         assert advice and advice["verified"], self.process.stdout
         return advice["set"] | dict.fromkeys(advice["unset"])
 
     def cells(self, **fields):
+        """Return the report's cells that have these values."""
         cells = self.report["cells"]
-        return [one for one in cells if all(one[key] == value for key, value in fields.items())]
+        return [cell for cell in cells if all(cell[key] == value for key, value in fields.items())]
 
     def verdicts(self, by="allocator", **fields):
+        """Return the verdicts of the cells that have these values, keyed by the field `by`."""
         return {cell[by]: cell["verdict"] for cell in self.cells(**fields)}
 
 
 def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300):
+    """Run `ucxdiag matrix` on the named stack, in `folder`."""
     path = folder / f"report-{time.monotonic_ns()}.json"
     command = [*launcher, "ucxdiag", "matrix", *options, "--verbose", "--json", path]
     return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder), path)
 
 
 def on_hosts(cluster, folder, *options, launcher=None, env=None):
+    """Run `ucxdiag matrix` on test hosts, by default with one rank on each."""
     path = folder / f"report-{time.monotonic_ns()}.json"
     command = [
         *(launcher or cluster.mpiexec()),
@@ -95,13 +107,14 @@ def on_hosts(cluster, folder, *options, launcher=None, env=None):
 
 
 def checked(process, path):
+    """Return the Run of a finished matrix, after checking that ucxdiag itself did not fail."""
     assert "Traceback" not in process.stderr, process.stderr
     assert "internal error" not in process.stderr, process.stderr
     return Run(process, path)
 
 
 def misbehaving(folder):
-    """Variables under which MISBEHAVE has its effect."""
+    """Build programs/misbehave.c, and return the variables that preload it."""
     library = folder / "misbehave.so"
     source = PROGRAMS / "misbehave.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
@@ -115,7 +128,7 @@ def skip_without_cupy():
 
 
 def processes_with(variable):
-    """The command line of each living process that has `NAME=value`, by pid."""
+    """Return, by pid, the command lines of the processes that have `NAME=value` set."""
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):
         try:
@@ -128,4 +141,5 @@ def processes_with(variable):
 
 
 def finished_cells(path):
+    """Return the cells that a running matrix has saved so far."""
     return json.loads(path.read_text())["cells"] if path.exists() else []

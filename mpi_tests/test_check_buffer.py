@@ -49,11 +49,11 @@ def test_before_any_message_it_knows_only_if_there_will_be_no_cache(stack, site,
 @pytest.mark.parametrize("name", [OLD, NEW])
 def test_it_is_quick_and_notices_libraries_that_load_later(stack, name):
     done = stack(name, "mpiexec", "-n", "1", "python", PROGRAMS / "check_often.py", env=CACHE_OFF)
-    said = json.loads(done.stdout)
-    assert "No UCX is loaded" in said["at first"]
-    assert "UCX says host; they agree" in said["after MPI"]
-    assert "the driver says cuda, UCX says cuda" in said["after CUDA"]
-    assert max(said["microseconds"].values()) < 50
+    answers = json.loads(done.stdout)
+    assert "No UCX is loaded" in answers["at first"]
+    assert "UCX says host; they agree" in answers["after MPI"]
+    assert "the driver says cuda, UCX says cuda" in answers["after CUDA"]
+    assert max(answers["microseconds"].values()) < 50
 
 
 def test_a_cupy_array(stack):

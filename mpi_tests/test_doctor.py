@@ -22,11 +22,11 @@ def doctor(stack, name=NEW, cwd=None, **env):
 
 
 def alarms(result):
-    return [one["id"] for one in result["findings"] if one["severity"] != "info"]
+    return [finding["id"] for finding in result["findings"] if finding["severity"] != "info"]
 
 
 def settings(result):
-    return {one["name"]: one for one in result["stack"]["ucx"]["settings"]}
+    return {setting["name"]: setting for setting in result["stack"]["ucx"]["settings"]}
 
 
 @pytest.fixture
@@ -140,11 +140,13 @@ def test_config_files_are_read_as_ucx_reads_them(stack, tmp_path, version):
     changed.pop("UCX_DYNAMIC_TL_PROGRESS_FACTOR", None)
     done = stack(name, *with_home, "ucxdiag", "doctor", "--format", "json", cwd=work)
     ours = settings(json.loads(done.stdout))
-    from_files = {key: one for key, one in ours.items() if str(tmp_path) in one["source"]}
-    assert {key: one["value"] for key, one in from_files.items()} == changed
+    from_files = {
+        key: setting for key, setting in ours.items() if str(tmp_path) in setting["source"]
+    }
+    assert {key: setting["value"] for key, setting in from_files.items()} == changed
     if version != "1.9":
         assert from_files["UCX_MAX_RNDV_RAILS"]["source"] == str(tmp_path / "custom/ucx.conf")
-        noted = {key for key, one in from_files.items() if one["note"]}
+        noted = {key for key, setting in from_files.items() if setting["note"]}
         assert noted == {"UCX_SHM_DEVICES", "UCX_SELF_DEVICES", "UCX_ACC_DEVICES"}
 
 
@@ -289,9 +291,9 @@ def test_ranks_started_from_an_interactive_slurm_shell_print_one_report(stack):
 @pytest.mark.parametrize("value", ["lo", "lo:1", "lo,none0", "l*", "^lo"])
 def test_it_objects_to_the_network_devices_that_ucx_objects_to(hosts, name, value):
     cluster, env = hosts(1, name), {"UCX_NET_DEVICES": value}
-    said = cluster.run("ucx_info", "-p", "-u", "t", env=env)
+    info = cluster.run("ucx_info", "-p", "-u", "t", env=env)
     result = json.loads(cluster.run("ucxdiag", "doctor", "--format", "json", env=env).stdout)
-    assert bool(alarms(result)) == ("not available" in said.stdout + said.stderr)
+    assert bool(alarms(result)) == ("not available" in info.stdout + info.stderr)
 
 
 def test_a_directory_that_the_user_may_not_enter_is_passed_over(stack, tmp_path):

@@ -73,19 +73,19 @@ def test_it_cures_short_messages_where_ucx_has_no_hooks(stack, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("minor", "answers", "said"),
+    ("minor", "answers", "stderr"),
     [
         (23, "-22 -22 -12", ""),
         (24, "-12 -12 -12", "ucxdiag guard: UCX 1.24.0 is not known to it, so it does nothing\n"),
     ],
 )
 def test_it_asks_about_the_drivers_memory_only_and_only_of_a_known_ucx(
-    stack, tmp_path, minor, answers, said
+    stack, tmp_path, minor, answers, stderr
 ):
     compiler = ["cc", "-shared", "-fPIC", f"-DMINOR={minor}", "-o", "libucp.so", "-xc", "-"]
     subprocess.run(compiler, input=FUTURE_UCX, text=True, check=True, cwd=tmp_path)
     done = stack(OLD, *GUARD, "python", "-c", ASKS_ABOUT_A_GPU_BUFFER, cwd=tmp_path)
-    assert (done.stdout.strip(), done.stderr) == (answers, said)
+    assert (done.stdout.strip(), done.stderr) == (answers, stderr)
 
 
 def test_it_leaves_mmap_and_processes_without_cuda_alone(stack, scene):

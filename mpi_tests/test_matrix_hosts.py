@@ -111,8 +111,8 @@ def test_the_sbatch_example_runs(slurm, tmp_path):
     assert json.loads(report.read_text())["complete"]
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "stalls"])
-def test_a_lost_host_is_reported_and_the_rest_finish(slurm, blow, tmp_path):
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "stalls"])
+def test_a_lost_host_is_reported_and_the_rest_finish(slurm, signal_number, tmp_path):
     cluster, path = slurm(4, "mpich-ucx1.22"), tmp_path / "report.json"
     srun = ["srun", "--mpi=pmi2", "-N", "4", "--kill-on-bad-exit=0"]
     mark = f"SWEEP={tmp_path}"
@@ -126,9 +126,9 @@ def test_a_lost_host_is_reported_and_the_rest_finish(slurm, blow, tmp_path):
 
     wait_for(lambda: on_last_host("ucxdiag.worker"))
     (supervisor,) = on_last_host("ucxdiag matrix")
-    os.kill(supervisor, blow)
+    os.kill(supervisor, signal_number)
     wait_for(lambda: json.loads(path.read_text())["host_results"], 90)
-    if blow == signal.SIGSTOP:
+    if signal_number == signal.SIGSTOP:
         os.kill(supervisor, signal.SIGCONT)
     process.communicate(timeout=30)
     run = Run(process, path)

@@ -122,7 +122,9 @@ def test_the_linked_allocators_are_in_the_process_before_ucx_starts(stack, tmp_p
 def test_a_dry_run_lists_the_cells_once(stack, tmp_path):
     done = stack(NEW, *MPIEXEC, "ucxdiag", "matrix", "--dry-run", *only("host", "cupy"))
     assert done.returncode == 0
-    assert done.stdout.split() == [f"mpi/{one}/after-traffic/send/site" for one in ("host", "cupy")]
+    assert done.stdout.split() == [
+        f"mpi/{allocator}/after-traffic/send/site" for allocator in ("host", "cupy")
+    ]
 
 
 def test_the_supervisor_loads_no_ucx_mpi_or_cuda(stack, tmp_path):

@@ -36,7 +36,7 @@ def test_two_pods_find_a_fault_and_both_exit_with_the_verdict(hosts, tmp_path):
     assert (run.status, follower.returncode) == (2, 2)
     assert "rank 0's verdict is CRITICAL" in follower.stderr
     assert [host["name"] for host in run.report["stack"]["hosts"]] == cluster.names
-    found = {one["allocator"]: one["finding"] for one in run.cells(site=True, transport="ucp")}
+    found = {cell["allocator"]: cell["finding"] for cell in run.cells(site=True, transport="ucp")}
     assert found == {"driver": None, "vmm": "memtype-misdetect"}
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
 
@@ -54,11 +54,11 @@ def test_torchrun_joins_two_hosts_and_nixl_is_slow_between_them(hosts, torchrun,
         )
         for rank, name in enumerate(cluster.names)
     ]
-    leader, follower = (finish(one, 200) for one in started)
+    leader, follower = (finish(process, 200) for process in started)
     assert "Verdict: WARNING" in leader.stdout and "verdict is WARNING" in follower.stderr
     assert leader.returncode and follower.returncode
     report = json.loads(path.read_text())
-    (cell,) = (one for one in report["cells"] if one["site"])
+    (cell,) = (cell for cell in report["cells"] if cell["site"])
     assert (cell["route"]["kind"], cell["route"]["lanes"]) == ("software", ["tcp/eth0"])
     assert not (report["recommendation"] or {}).get("set")
 
@@ -72,7 +72,7 @@ def test_torchrun_on_one_host_gives_a_go(hosts, torchrun):
 def test_a_wrong_token_is_named_on_both_sides(hosts):
     cluster, soon = hosts(2, BARE), {"UCXDIAG_JOIN_SECONDS": 5}
     started = pod(cluster, 0, *SEND, **soon), pod(cluster, 1, *SEND, UCXDIAG_TOKEN="other")
-    leader, follower = (finish(one, 40) for one in started)
+    leader, follower = (finish(process, 40) for process in started)
     assert (leader.returncode, follower.returncode) == (3, 3)
     assert "a peer came with another UCXDIAG_TOKEN" in " ".join(leader.stdout.split())
     assert "does not have this UCXDIAG_TOKEN" in follower.stderr
@@ -81,7 +81,7 @@ def test_a_wrong_token_is_named_on_both_sides(hosts):
 def test_a_peer_that_never_comes_is_named_in_time(hosts):
     cluster, soon = hosts(2, BARE), {"UCXDIAG_JOIN_SECONDS": 2}
     started = pod(cluster, 0, *SEND, **soon), pod(cluster, 1, *SEND, MASTER_PORT=29600, **soon)
-    leader, follower = (finish(one, 40) for one in started)
+    leader, follower = (finish(process, 40) for process in started)
     assert (leader.returncode, follower.returncode) == (3, 3)
     assert "did not join on TCP port 29500 within 2 s" in " ".join(leader.stdout.split())
     assert "rank 0 did not answer at gpu001, TCP port 29600 within 2 s" in follower.stderr

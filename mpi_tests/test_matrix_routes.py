@@ -11,14 +11,16 @@ OVER_TCP = {"UCX_TLS": "tcp,cuda_copy,self"}
 
 
 def kinds(run, **fields):
-    return {one["allocator"]: one["route"] and one["route"]["kind"] for one in run.cells(**fields)}
+    return {
+        cell["allocator"]: cell["route"] and cell["route"]["kind"] for cell in run.cells(**fields)
+    }
 
 
 @pytest.mark.parametrize("name", ["ompi4-ucx1.16", WITH_TCP, "mpich-ucx1.22"])
 def test_each_setting_gives_the_route_that_it_leaves(stack, name, tmp_path):
     others = each("--vary", "UCX_TLS=^cuda_ipc", f"UCX_TLS={OVER_TCP['UCX_TLS']}")
     run = matrix(stack, name, tmp_path, *only("driver"), *others)
-    direct, staged, software = (one["route"] for one in run.cells())
+    direct, staged, software = (cell["route"] for cell in run.cells())
     assert (direct["kind"], direct["lanes"]) == ("zero-copy", ["cuda_ipc/cuda"])
     assert staged["kind"] == "staged"
     assert (software["kind"], software["lanes"]) == ("software", ["tcp/lo"])
@@ -27,7 +29,7 @@ def test_each_setting_gives_the_route_that_it_leaves(stack, name, tmp_path):
 
 def test_cells_that_share_processes_get_their_own_routes(stack, tmp_path):
     run = matrix(stack, NEW, tmp_path, *only("driver", "async", "vmm", "runtime"))
-    assert not any(one["isolated"] for one in run.cells())
+    assert not any(cell["isolated"] for cell in run.cells())
     assert kinds(run) == {
         "driver": "zero-copy",
         "async": "staged",

@@ -39,7 +39,7 @@ def segments():
 
 @pytest.mark.alone
 @pytest.mark.parametrize(
-    ("name", "victim", "blow"),
+    ("name", "target", "signal_number"),
     [
         *((name, "supervisors", signal.SIGKILL) for name in EVERY_MPI),
         (EVERY_MPI[0], "launcher", signal.SIGINT),
@@ -47,18 +47,20 @@ def segments():
         (EVERY_MPI[2], "launcher", signal.SIGTERM),
     ],
 )
-def test_a_killed_run_leaves_its_cells_and_nothing_else(stack, name, victim, blow, tmp_path):
+def test_a_killed_run_leaves_its_cells_and_nothing_else(
+    stack, name, target, signal_number, tmp_path
+):
     path, mark, before = tmp_path / "report.json", f"KILLED={tmp_path}", segments()
     with tempfile.TemporaryDirectory() as scratch:
         env = {"KILLED": tmp_path, "TMPDIR": scratch, **WITH_GRACE}
         command = [*MPIEXEC, "ucxdiag", "matrix", *SEVERAL, "--json", path]
         process = stack.popen(name, *command, env=env, cwd=tmp_path)
         wait_for(lambda: finished_cells(path))
-        wait_for(lambda: sum("ucxdiag.worker" in one for one in processes_with(mark).values()) == 2)
+        wait_for(lambda: " ".join(processes_with(mark).values()).count("ucxdiag.worker") == 2)
         running = processes_with(mark)
         supervisors = [pid for pid, line in running.items() if "bin/ucxdiag matrix" in line]
-        for pid in supervisors if victim == "supervisors" else [process.pid]:
-            os.kill(pid, blow)
+        for pid in supervisors if target == "supervisors" else [process.pid]:
+            os.kill(pid, signal_number)
         stderr = process.communicate(timeout=30)[1]
         wait_for(lambda: not processes_with(mark), 10)
         wait_for(lambda: not list(Path(scratch).glob("ucxdiag*")), 10)
@@ -99,7 +101,7 @@ def test_an_earlier_report_survives_a_failed_run(stack, tmp_path):
     assert path.read_text() == "last month's" and os.listdir(tmp_path) == [path.name]
     assert stack(RECENT, *command).returncode == 0
     assert json.loads(path.read_text())["status"] == "ok"
-    assert {one.name: one.read_text() for one in tmp_path.glob("*.json?*")} == {
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.json?*")} == {
         "report.json~": "last month's"
     }
 
@@ -154,10 +156,8 @@ def test_two_runs_at_once_do_not_meet(stack, tmp_path):
     command = [*MPIEXEC, "ucxdiag", "matrix", *only("driver", "pitched")]
     first = stack.popen(RECENT, *command)
     second = stack.popen(RECENT, *command, env={"UCX_MEMTYPE_CACHE": "n"})
-    assert [one.communicate(timeout=90)[0].partition(":")[0] for one in (first, second)] == [
-        "WARNING",
-        "OK",
-    ]
+    outputs = [process.communicate(timeout=90)[0] for process in (first, second)]
+    assert [output.partition(":")[0] for output in outputs] == ["WARNING", "OK"]
 
 
 def test_crashes_leave_no_core_files(stack, tmp_path):

@@ -140,7 +140,7 @@ def test_a_low_limit_on_open_files_fails_no_cell(stack, tmp_path):
 
 
 def starts(run):
-    return [(one["plugin"], one["starts"]) for one in run.report["srun"]]
+    return [(start["plugin"], start["starts"]) for start in run.report["srun"]]
 
 
 def under_srun(cluster, folder, plugin, *options, nodes=2, **more):
@@ -148,11 +148,11 @@ def under_srun(cluster, folder, plugin, *options, nodes=2, **more):
     return on_hosts(cluster, folder, *(options or only("driver")), launcher=launcher, **more)
 
 
-def test_users_path_runs_as_real_steps_and_the_fix_is_checked_there(slurm, tmp_path):
+def test_mpis_default_path_runs_as_real_steps_and_the_fix_is_checked_there(slurm, tmp_path):
     run = under_srun(slurm(1, RECENT), tmp_path, "pmix", *only("driver", "pitched"), nodes=1)
     assert starts(run) == [("pmix", True)] and list(run.findings) == ["memtype-misdetect"]
-    cells = [one for one in run.report["srun"][0]["cells"] if one["allocator"] == "pitched"]
-    assert {one["site"]: one["verdict"] for one in cells} == {True: "segfault", False: "pass"}
+    cells = [cell for cell in run.report["srun"][0]["cells"] if cell["allocator"] == "pitched"]
+    assert {cell["site"]: cell["verdict"] for cell in cells} == {True: "segfault", False: "pass"}
     assert "start-up by srun" not in run.report["summary"]
 
 

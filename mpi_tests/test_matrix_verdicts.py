@@ -76,7 +76,7 @@ def test_a_current_ucx_fails_only_at_the_edges(stack, name, tmp_path):
     # CuPy has no build for the emulated driver on every Python.
     assert site.pop("cupy") in ("pass", "skipped")
     assert site == {
-        **{one: "pass" for one in CORE_ALLOCATORS if one != "cupy"},
+        **{allocator: "pass" for allocator in CORE_ALLOCATORS if allocator != "cupy"},
         **dict.fromkeys(EDGE_ALLOCATORS, "segfault"),
     }
     control = run.verdicts(settings=RELOC)

@@ -81,7 +81,8 @@ def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
 @pytest.mark.alone
 def test_a_refusal_that_ends_with_the_cache_is_a_missed_allocation(nixl):
     refused = nixl.cells(site=True, allocator="async-ptsz")
-    assert {(one["verdict"], one["finding"]) for one in refused} == {("error", "memtype-misdetect")}
+    outcomes = {(cell["verdict"], cell["finding"]) for cell in refused}
+    assert outcomes == {("error", "memtype-misdetect")}
 
 
 @pytest.mark.alone
@@ -123,7 +124,7 @@ def test_doctor_warns_of_mpis_ucx_beside_nixls(stack):
     (renamed,) = by_itself["stack"]["hosts"][0]["python_ucx"]
     assert status == 0 and re.search(r"nixl_cu12\.libs/libucp-\w+\.so", renamed)
     status, both = doctor(RECENT, PYTHONPATH=nixl_wheel())
-    (mixed,) = (one for one in both["findings"] if one["id"] == "ucx-version-mix")
+    (mixed,) = (finding for finding in both["findings"] if finding["id"] == "ucx-version-mix")
     assert status == 1 and mixed["evidence"][1] == f"nixl: {renamed}"
     assert mixed["evidence"][0].startswith(f"mpi4py: {stack.ucx_prefix(RECENT)}")
 
@@ -136,13 +137,13 @@ def test_libucp_alone_finds_and_cures_the_founding_bug(stack, tmp_path):
     assert (run.status, verdicts) == (2, {"driver": "pass", "driver-dlsym": "segfault"})
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"} and "Not covered: MPI" in run.text
     assert 50 < run.report["recommendation"]["latency"]["site_ns"] < 50_000
-    assert all("older than 1.16" in one["route_reason"] for one in run.cells(verdict="pass"))
+    assert all("older than 1.16" in cell["route_reason"] for cell in run.cells(verdict="pass"))
     assert reproduce(stack, "ucx1.9", run, "driver-dlsym/site")[0] == 139
     assert reproduce(stack, "ucx1.9", run, "driver-dlsym/UCX_MEMTYPE_CACHE=n")[0] == 0
 
 
 def test_a_failure_that_recurs_over_libucp_alone_is_not_mpis(stack, tmp_path):
     run = matrix(stack, RECENT, tmp_path, *only("pitched"))
-    (twin,) = run.report["without_mpi"]
-    assert (twin["id"], twin["verdict"]) == ("ucp/pitched/after-traffic/send/site", "segfault")
+    (cell,) = run.report["without_mpi"]
+    assert (cell["id"], cell["verdict"]) == ("ucp/pitched/after-traffic/send/site", "segfault")
     assert "so MPI is not the cause" in run.findings["memtype-misdetect"]["summary"]

@@ -7,7 +7,7 @@ THOROUGH = ["--transport", "mpi", "--order", "after-traffic"]
 
 
 def standings(run):
-    return {one["name"]: one["standing"] for one in run.report["workarounds"]}
+    return {setting["name"]: setting["standing"] for setting in run.report["workarounds"]}
 
 
 def test_a_transport_list_gains_cuda_copy(stack, tmp_path):

@@ -39,9 +39,11 @@ def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, source, tmp_path):
     subprocess.run(
         [*pip, "install", "--quiet", "--no-compile", wheel], check=True, env=build_environment()
     )
-    assert all(os.access(one, os.X_OK) for one in environment.rglob("remote_shell.sh"))
+    assert all(os.access(path, os.X_OK) for path in environment.rglob("remote_shell.sh"))
     assert not [
-        one for name in ("libucp*.so*", "libmpi*.so*", "mpiexec") for one in environment.rglob(name)
+        path
+        for name in ("libucp*.so*", "libmpi*.so*", "mpiexec")
+        for path in environment.rglob(name)
     ]
 
     shutil.rmtree(source)

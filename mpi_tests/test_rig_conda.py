@@ -19,7 +19,9 @@ def test_building_an_mpi_leaves_the_package_cache_alone(settings, tmp_path, monk
 
     (manifest,) = cache.rglob("info/paths.json")
     files = [
-        one for one in json.loads(manifest.read_text())["paths"] if one["path_type"] == "hardlink"
+        file
+        for file in json.loads(manifest.read_text())["paths"]
+        if file["path_type"] == "hardlink"
     ]
     assert len(files) > 100
     for file in files:

@@ -16,7 +16,7 @@ def attempt(stack, tmp_path):
         result = json.loads(done.stdout)
         advice = result["recommendation"]
         change = advice and advice["set"] | dict.fromkeys(advice["unset"])
-        return done.returncode, [one["id"] for one in result["findings"]], change
+        return done.returncode, [finding["id"] for finding in result["findings"]], change
 
     return run
 

@@ -17,7 +17,7 @@ def attempt(stack, tmp_path):
         done = stack(name, *words, cwd=tmp_path)
         assert done.stdout, done.stderr
         result = json.loads(done.stdout)
-        ids = [one["id"] for one in result["findings"]]
+        ids = [finding["id"] for finding in result["findings"]]
         return result | {"exit": done.returncode, "ids": ids, "started": done.stderr.count("run ")}
 
     return run
@@ -86,6 +86,6 @@ def test_a_threshold_that_hides_a_deadlock_is_no_cure(attempt, scene):
         ["send-deadlock", "cure-hides-deadlock"],
         None,
     )
-    assert [(one["rank"], one["call"], one["at"][0]) for one in result["stacks"]] == [
+    assert [(trace["rank"], trace["call"], trace["at"][0]) for trace in result["stacks"]] == [
         (rank, "MPI_Send", line_of("host-deadlock")) for rank in (0, 1)
     ]

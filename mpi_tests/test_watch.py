@@ -20,7 +20,7 @@ def test_one_run_names_every_missed_buffer_once(watch, scene, name):
     result = watch(name, *scene(name, "several"))
     assert (result["exit"], result["ids"], result["program_exit"]) == (2, ["memtype-misdetect"], 0)
     assert places(result) == on_both_ranks(*map(line_of, ("often", "beside", "afresh", "pitched")))
-    often, *_, pitched = (one for one in result["buffers"] if one["rank"] == 1)
+    often, *_, pitched = (buffer for buffer in result["buffers"] if buffer["rank"] == 1)
     assert (often["size"], often["actual"], often["call"]) == (8, "cuda", "MPI_Recv")
     assert "stream-ordered" in often["kind"] and "pitched" in pitched["kind"]
     assert often["allocated_at"] == [line_of("allocation")]
@@ -85,7 +85,7 @@ def test_each_family_of_calls(watch, stack, tmp_path, name, arguments, more):
     result = watch(name, "./a.out", *arguments)
     calls = ["tag_recv", "tag_send", "stream_send", "stream_recv", "mem_map", *more]
     assert result["program_exit"] == 0, result["process"].stderr
-    assert [one["used_at"][0] for one in result["buffers"]] == [
+    assert [buffer["used_at"][0] for buffer in result["buffers"]] == [
         line_of(call, UCP_CALLS) for call in calls
     ]
 
@@ -121,7 +121,9 @@ def test_a_crash_in_the_program_is_not_ucx(watch, scene):
 
 def test_a_stale_entry_is_named_and_its_own_cure_leaves_none(watch, scene):
     result = watch(RECENT, *scene(RECENT, "reuse"))
-    stale = {one["used_at"][1] for one in result["buffers"] if one["problem"] == "taken-for-gpu"}
+    stale = {
+        buffer["used_at"][1] for buffer in result["buffers"] if buffer["problem"] == "taken-for-gpu"
+    }
     assert (result["program_exit"], stale) == (0, {line_of("stale")})
 
 
@@ -160,7 +162,7 @@ def test_a_rank_that_is_not_watched_is_unknown(watch, scene):
 def test_a_hang_that_is_no_deadlock_shows_each_rank(watch, scene):
     result = watch(RECENT, *scene(RECENT, "host-stall"), options=["--timeout", "4"])
     assert (result["exit"], result["ids"]) == (2, ["unrecognised-failure"])
-    assert [(one["call"], one["at"][0]) for one in result["stacks"]] == [
+    assert [(trace["call"], trace["at"][0]) for trace in result["stacks"]] == [
         (call, line_of("host-stall")) for call in (None, "MPI_Recv")
     ]
 
@@ -168,7 +170,7 @@ def test_a_hang_that_is_no_deadlock_shows_each_rank(watch, scene):
 def test_a_run_that_is_stopped_is_reported_but_not_ok(stack, scene, tmp_path):
     command = ["ucxdiag", "watch", "--", *scene(RECENT, "host-stall")]
     process = stack.popen(RECENT, *command, env={**WITH_GRACE, "STOPPED": tmp_path}, cwd=tmp_path)
-    wait_for(lambda: sum("first" in x.read_text() for x in tmp_path.glob(".*/*/*")) == 2, 30)
+    wait_for(lambda: sum("first" in path.read_text() for path in tmp_path.glob(".*/*/*")) == 2, 30)
     process.send_signal(signal.SIGTERM)
     assert "UNKNOWN: The program was stopped" in process.communicate(timeout=30)[1]
     assert process.returncode == 3
@@ -196,7 +198,7 @@ def test_two_hosts_through_a_script(watch, scene, hosts, name, tmp_path):
     cluster = hosts(2, name)
     line = shlex.join(scene(name, "missed", launcher=cluster.mpiexec()))
     result = watch(name, "sh", "-c", f"{line} >out 2>&1", runner=cluster.run)
-    assert [(one["rank"], one["host"]) for one in result["buffers"]] == list(
+    assert [(buffer["rank"], buffer["host"]) for buffer in result["buffers"]] == list(
         enumerate(cluster.names)
     )
 

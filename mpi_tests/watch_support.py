@@ -11,7 +11,7 @@ SCENES = PROGRAMS / "scenes.c"
 
 
 def line_of(word, source=SCENES):
-    """`file:line` of the line whose comment is this word."""
+    """Return `file:line` for the line whose comment is this word."""
     lines = source.read_text().splitlines()
     (number,) = (at for at, text in enumerate(lines, 1) if text.endswith(f"/* {word} */"))
     return f"{source.name}:{number}"
@@ -19,7 +19,7 @@ def line_of(word, source=SCENES):
 
 @pytest.fixture
 def scene(stack, tmp_path, run_folder):
-    """The command that plays a scene on a stack."""
+    """`scene(stack_name, which)` builds programs/scenes.c, and returns the command for a scene."""
 
     def build(name, which, *flags, launcher=MPIEXEC, source=SCENES):
         def compile_into(folder):
@@ -38,7 +38,7 @@ def scene(stack, tmp_path, run_folder):
 
 @pytest.fixture
 def watch(stack, tmp_path):
-    """The JSON of a watched run, with its process and the ids of its findings."""
+    """`watch(stack_name, *command)` returns watch's JSON, plus `exit`, `ids` and `process`."""
 
     def run(name, *command, env=None, options=(), runner=None):
         words = ["ucxdiag", "watch", "--json", "watch.json", *options, "--", *command]
@@ -46,15 +46,17 @@ def watch(stack, tmp_path):
         done = runner(*words, **how) if runner else stack(name, *words, **how)
         assert (tmp_path / "watch.json").exists(), done.stderr
         result = json.loads((tmp_path / "watch.json").read_text())
-        ids = [one["id"] for one in result["findings"]]
+        ids = [finding["id"] for finding in result["findings"]]
         return result | {"exit": done.returncode, "ids": ids, "process": done}
 
     return run
 
 
 def places(result):
-    return sorted((one["rank"], one["used_at"][0]) for one in result["buffers"])
+    """Return the rank and the line of use of each buffer that a result names, sorted."""
+    return sorted((buffer["rank"], buffer["used_at"][0]) for buffer in result["buffers"])
 
 
 def on_both_ranks(*lines):
+    """Return what `places` gives where ranks 0 and 1 both name these lines."""
     return sorted((rank, line) for rank in (0, 1) for line in lines)

@@ -10,6 +10,8 @@ from ucxdiag.model.report import Report
 
 
 class Result(NamedTuple):
+    """The exit status and the output of a command line."""
+
     status: int
     out: str
     err: str

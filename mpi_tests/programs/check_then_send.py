@@ -32,5 +32,5 @@ interface = {"data": (address.value, False), "shape": (SIZE // 4,), "typestr": "
 device = ucxdiag.check_buffer(SimpleNamespace(__cuda_array_interface__=interface))
 assert device == ucxdiag.check_buffer(address.value, SIZE)
 host = ucxdiag.check_buffer(numpy.zeros(SIZE))
-print(json.dumps([[one.driver, one.ucx, one.agree] for one in (device, host)]), flush=True)
+print(json.dumps([[check.driver, check.ucx, check.agree] for check in (device, host)]), flush=True)
 to_self([MPI.buffer.fromaddress(address.value, SIZE), MPI.BYTE])

@@ -22,13 +22,14 @@ BUILD_PREFIX = "UCXDIAG_RIG_BUILD_"
 
 
 def cache_root() -> Path:
+    """Return the folder in which stacks are built."""
     return (
         Path(os.environ.get("UCXDIAG_RIG_CACHE") or "~/.cache/ucxdiag-rig").expanduser().resolve()
     )
 
 
 def digest(*parts: str | Path) -> str:
-    """A short name for some strings and the contents of some files."""
+    """Return a short name that stands for these strings and the contents of these files."""
     contents = (part.read_bytes() if isinstance(part, Path) else part.encode() for part in parts)
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:10]
 

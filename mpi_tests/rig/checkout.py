@@ -18,6 +18,7 @@ def _required_packages() -> Path:
 
 
 def extra_packages(extra: str) -> Path:
+    """Return the folder that holds the packages of one of ucxdiag's extras."""
     project = tomllib.loads(_PYPROJECT.read_text())["project"]
     return pypi.packages(extra, *project["optional-dependencies"][extra])
 
@@ -32,7 +33,7 @@ def _editable_install() -> Path:
         run("build ucxdiag", *pip, "install", *options, CHECKOUT)
 
     def state() -> str:
-        # The libraries' names are part of it: a clean or a new clone loses them.
+        # The built libraries' names are part of the state, since `git clean` removes them.
         sources = [_PYPROJECT, CHECKOUT / "setup.py", *sorted(_NATIVE.rglob("*.[ch]"))]
         sources.append(CHECKOUT / "ucxdiag/model/releases.py")
         return digest(*sources, *sorted(path.name for path in _NATIVE.glob("*.so")))
@@ -53,7 +54,7 @@ def _create(environment: Path, folders: list[Path]) -> None:
 
 
 def environment(*more_packages: Path) -> Path:
-    """An environment with ucxdiag, what it requires, and the packages in these folders."""
+    """Return a virtual environment with ucxdiag, its requirements and these folders' packages."""
     installed = _editable_install()
     folders = [*more_packages, _required_packages(), _site_packages(installed)]
     command = installed / "bin/ucxdiag"

@@ -14,7 +14,7 @@ from .errors import RigError
 
 USAGE = "usage: scripts/stack NAME -- COMMAND...   (NAME is like pip or ompi4-ucx1.9)"
 
-#: As env and timeout have them, so that none is taken for one of ucxdiag's.
+#: The exit statuses that env and timeout use, so that none is taken for one of ucxdiag's.
 RIG_FAILED, CANNOT_RUN, NOT_FOUND = 125, 126, 127
 
 
@@ -34,12 +34,12 @@ def _setting_up() -> Iterator[None]:
 
 
 def _caller_environment() -> dict[str, str]:
-    """The environment as it was before Python added its locale to it."""
+    """Return the environment as it was before Python added its locale to it."""
     entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
-def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
+def _exec(command: list[str], variables: dict[str, str]) -> NoReturn:
     # Python ignores these two, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -52,6 +52,7 @@ def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
 
 
 def stack(arguments: list[str]) -> None:
+    """Replace this process with the command, in the named stack's environment."""
     if arguments[:1] in (["-h"], ["--help"]):
         print(USAGE)
         return
@@ -60,10 +61,11 @@ def stack(arguments: list[str]) -> None:
     name, _, *command = arguments
     with _setting_up():
         variables = stacks.environment(name, _caller_environment())
-    _become(command, variables)
+    _exec(command, variables)
 
 
 def test(arguments: list[str]) -> None:
+    """Replace this process with pytest, in a virtual environment that has the dev extra."""
     with _setting_up():
         python = checkout.environment(checkout.extra_packages("dev"))
     variables = _caller_environment()
@@ -71,11 +73,12 @@ def test(arguments: list[str]) -> None:
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     if not Path.cwd().is_relative_to(CHECKOUT):
         os.chdir(CHECKOUT)
-    _become([str(python / "bin/python"), "-m", "pytest", *arguments], variables)
+    _exec([str(python / "bin/python"), "-m", "pytest", *arguments], variables)
 
 
 def demo(arguments: list[str]) -> None:
-    from .demo import run_matrix  # only here: scripts/stack must start quickly
+    """Run the demo, and exit with its status."""
+    from .demo import run_matrix  # Imported here, since scripts/stack must start quickly.
 
     with _setting_up():
         status = run_matrix(arguments, stacks.environment("pip", _caller_environment()))

@@ -12,6 +12,7 @@ def _micromamba(what: str, *arguments: str | Path) -> None:
 
 
 def install(prefix: Path, *packages: str, dependencies: bool = False) -> None:
+    """Create a prefix with these packages, by default without what they depend on."""
     # By default the files are links into the user's package cache, shared with all their
     # environments, and the rig changes some of them.
     options = [

@@ -20,11 +20,12 @@ _RUNTIMES = {
 
 
 def has_gpu() -> bool:
+    """Whether this machine has an NVIDIA GPU, so that the emulator is not needed."""
     return any(Path("/dev").glob("nvidia[0-9]*"))
 
 
 def _real_runtime(major: int) -> Path:
-    """The folder of NVIDIA's libcudart of this major version."""
+    """Return the folder of NVIDIA's libcudart of this major version."""
     if major == 9:
         return cached("cuda/9.2", lambda folder: conda.install(folder, "cudatoolkit=9.2")) / "lib"
     if major == 13:
@@ -44,7 +45,7 @@ def _compile(part: str, library: Path, *options: str) -> None:
 
 
 def emulator() -> Path:
-    """The folder of the emulated libcuda, libcudart and libnvidia-ml."""
+    """Return the folder of the emulated libcuda, libcudart and libnvidia-ml."""
 
     def build(folder: Path) -> None:
         if platform.machine() != "x86_64":
@@ -66,5 +67,5 @@ def emulator() -> Path:
 
 
 def libraries(major: int) -> Path:
-    """The folder that a stack whose UCX needs this runtime has on its library path."""
+    """Return the folder of CUDA's libraries, for a UCX that needs this major version."""
     return _real_runtime(major) if has_gpu() else emulator()

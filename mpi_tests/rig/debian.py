@@ -8,7 +8,10 @@ from .errors import MissingPrerequisite
 
 
 def unpack(root: Path, package: str, *without_dependencies: str) -> None:
-    """A package with whatever it needs and this machine lacks, and some more by themselves."""
+    """Unpack a package and those of its dependencies that this machine lacks.
+
+    The further packages are unpacked even if they are installed, and without their dependencies.
+    """
     listed = subprocess.run([_apt(), "--simulate", "install", package], capture_output=True)
     if listed.returncode:
         raise MissingPrerequisite(f"apt does not know {package}; run apt-get update")
@@ -19,7 +22,10 @@ def unpack(root: Path, package: str, *without_dependencies: str) -> None:
 
 
 def unpack_foreign(root: Path, architecture: str, *packages: str) -> None:
-    """Packages for another processor, with all that they need. The machine's own lists stay."""
+    """Unpack packages for another processor, with all their dependencies.
+
+    The machine's own package lists are left as they are.
+    """
     (root / "lists/partial").mkdir(parents=True)
     settings = [
         f"APT::Architecture={architecture}",

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from . import cuda, names
 
+#: The report's status for each exit status that means that ucxdiag found the bug.
 _FOUND = {1: "warning", 2: "critical"}
 
 
-def _say(message: str) -> None:
+def _log(message: str) -> None:
     print(f"demo: {message}", file=sys.stderr, flush=True)
 
 
@@ -44,8 +45,8 @@ def run_matrix(arguments: list[str], variables: dict[str, str]) -> int:
     """Run the matrix in the pip stack's environment, and return the demo's exit status."""
     command = ["mpiexec", "-n", "2", "ucxdiag", "matrix", *arguments]
     device = "this machine's GPU" if cuda.has_gpu() else "an emulated CUDA driver (no GPU found)"
-    _say(f"Open MPI 5 and UCX {names.PIP.ucx}, on {device}")
-    _say(f"$ {shlex.join(command)}")
+    _log(f"Open MPI 5 and UCX {names.PIP.ucx}, on {device}")
+    _log(f"$ {shlex.join(command)}")
     with tempfile.TemporaryDirectory() as folder:
         # A launcher that fails also exits with 1, so only the report can confirm a find.
         report = _report_option(arguments)
@@ -55,8 +56,8 @@ def run_matrix(arguments: list[str], variables: dict[str, str]) -> int:
         status = _run(command, variables)
         found = status in _FOUND and _reported_status(Path(report)) == _FOUND[status]
     if found:
-        _say(f"ucxdiag found this UCX's bug and exited with {status}, so the demo succeeded")
+        _log(f"ucxdiag found this UCX's bug and exited with {status}, so the demo succeeded")
         return 0
     if status:
-        _say(f"the matrix did not finish (exit status {status})")
+        _log(f"the matrix did not finish (exit status {status})")
     return status

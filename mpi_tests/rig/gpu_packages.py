@@ -26,19 +26,21 @@ _KERNEL_LIBRARIES = (
 
 
 class GpuPackages(NamedTuple):
+    """The folders that a stack adds to Python's search path and to the loader's."""
+
     packages: list[Path]
     libraries: list[Path]
 
 
-def _cuda_symbols(which: str, files: list[Path]) -> dict[str, str]:
-    """The CUDA functions that these files import or define, each with its symbol version."""
-    command = [require("nm", "to read CuPy's imports"), "--dynamic", which, *map(str, files)]
+def _cuda_symbols(option: str, files: list[Path]) -> dict[str, str]:
+    """Return the symbol version of each CUDA function that `nm` lists with this option."""
+    command = [require("nm", "to read CuPy's imports"), "--dynamic", option, *map(str, files)]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return dict(re.findall(r" [TU] (_*(?:cu|nvrtc)\w+)@*(\S*)$", listing, re.MULTILINE))
 
 
 def _kernel_libraries(cupy: Path, emulator: Path) -> Path:
-    """Libraries that let CuPy load without gigabytes of kernels that could not run.
+    """Return a folder of stub libraries, which let CuPy load without gigabytes of kernels.
 
     They define every CUDA function that CuPy imports and the emulator lacks, as failing with
     "not supported".
@@ -67,11 +69,12 @@ def has_cupy() -> bool:
 
 
 def gpu_packages(*, ucxx: bool) -> GpuPackages:
+    """Install the GPU packages that work on this machine, and return their folders."""
     if cuda.has_gpu():
         return GpuPackages([checkout.extra_packages("cuda12")], [])
     packages = [pypi.packages("cuda-python", _CUDA_PYTHON, *([_UCXX] if ucxx else []))]
     if not has_cupy():
         return GpuPackages(packages, [])
-    # First, because it needs an older NumPy than the others bring.
+    # CuPy's folder goes first, because it needs an older NumPy than the others bring.
     cupy = pypi.packages("cupy", _CUPY)
     return GpuPackages([cupy, *packages], [_kernel_libraries(cupy, cuda.emulator())])

@@ -20,7 +20,7 @@ from .runner import Runner, Variables, finish
 _SUBNET = "10.87.0"
 _MOST_HOSTS = 254
 
-#: In place of the stack's loopback settings. These reach a nested launcher too.
+#: These replace the stack's loopback settings, and reach a nested launcher too.
 _NETWORK = dict.fromkeys(
     (
         "FI_TCP_IFACE",
@@ -41,7 +41,7 @@ _HYDRA_REMOTE_SHELL = "-launcher ssh -launcher-exec"
 
 
 class Hosts:
-    """`count` hosts, gpu001 and up, that have the stack `stack`.
+    """A cluster of `count` hosts, named gpu001 and up, that all have the stack `stack`.
 
     `ucx` gives some hosts another UCX, as a stack's name or a prefix. It is mounted over the
     stack's, as on a node with a stale image, so that no launcher's environment can undo it.
@@ -53,13 +53,13 @@ class Hosts:
         require("ip", "to connect test hosts (Debian: iproute2)")
         self.stack = stack
         self.names = [f"gpu{number:03}" for number in range(1, count + 1)]
-        self.addresses = {name: f"{_SUBNET}.{n}" for n, name in enumerate(self.names, 1)}
+        self.addresses = {name: f"{_SUBNET}.{number}" for number, name in enumerate(self.names, 1)}
         #: Added to the environment of every command.
         self.variables = dict(_NETWORK)
         self._runner = Runner()
         self._hosts: dict[str, Namespaces] = {}
         with ExitStack() as resources:
-            # Not under pytest's folders, whose paths are too long for sockets.
+            # The paths of pytest's own folders are too long for sockets.
             self.folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="rig")))
             self._switch = resources.enter_context(closing(Namespaces()))
             self._switch.shell("ip link add bridge0 type bridge; ip link set bridge0 up")
@@ -75,6 +75,7 @@ class Hosts:
             self._resources = resources.pop_all()
 
     def host(self, name: str) -> Namespaces:
+        """Return the namespaces of the host with this name."""
         if name not in self._hosts:
             raise RigError(f"no host is called {name!r}; there are {', '.join(self.names)}")
         return self._hosts[name]
@@ -105,7 +106,7 @@ class Hosts:
         self.host(name).shell(shlex.join(["mount", "--bind", f"{prefix}/lib", f"{usual}/lib"]))
 
     def _write_agent(self) -> Path:
-        """What launchers run in place of ssh. Like ssh, it gives a login's environment only."""
+        """Write the script that launchers run as ssh. It gives only a login's environment."""
         login = {
             "HOME": str(Path.home()),
             "PATH": os.environ["PATH"],
@@ -130,9 +131,9 @@ class Hosts:
         return agent
 
     def mpiexec(self, *ranks: str) -> list[str]:
-        """The start of a command with one rank for each name given, by default one a host.
+        """Return the launcher's part of a command, with a rank for each host name given.
 
-        A host's ranks are consecutive.
+        By default every host gets one rank. A host's ranks are consecutive.
         """
         slots = Counter(ranks or self.names)
         for name in slots:
@@ -169,14 +170,15 @@ class Hosts:
         timeout: float = 300,
         cwd: str | Path | None = None,
     ) -> subprocess.CompletedProcess[str]:
+        """Run a command on a host, inside the stack, and return the finished process."""
         return finish(self.popen(*command, host=host, env=env, cwd=cwd), timeout)
 
     def processes(self) -> list[int]:
-        """The ids of everything that is running on any host."""
+        """Return the ids of the processes that are running on any host."""
         return [pid for host in self._hosts.values() for pid in host.processes()]
 
     def disconnect(self, name: str) -> None:
-        """Pull a host's cable: it keeps running, and its peers hear nothing more."""
+        """Cut a host off the network. It keeps running, and its peers hear nothing more."""
         self.host(name)
         self._switch.shell(f"ip link set {name} nomaster")
 

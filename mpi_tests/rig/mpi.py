@@ -47,7 +47,7 @@ _LIBFABRIC = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
 def _debian_mpich(root: Path) -> None:
-    """As `apt-get install mpich libmpich-dev` leaves it, with `root` for /, and without UCX."""
+    """Lay out MPICH under `root` as apt would install it under /, but without UCX."""
     debian.unpack(root, "mpich", "libmpich12", "libmpich-dev")
     for library in root.glob("usr/lib/*/libuc[mpst]*"):
         library.unlink()
@@ -61,6 +61,7 @@ def _debian_mpich(root: Path) -> None:
 
 
 def prefix(recipe: Recipe) -> Path:
+    """Install the recipe's MPI, and return its prefix."""
     if recipe.mpi == "debian-mpich":
         return cached("mpi/debian-mpich", _debian_mpich) / "usr"
     package, files = recipe.mpi_package, _PARAMETER_FILES.get(recipe.mpi, {})
@@ -80,14 +81,17 @@ def prefix(recipe: Recipe) -> Path:
 
 
 def library_path(recipe: Recipe, folder: Path) -> list[Path]:
-    """What stands in for the system's folders, or Intel's module adds. The rest set only PATH."""
+    """Return the folders that this MPI needs on LD_LIBRARY_PATH. Most need none.
+
+    Debian's stand in for the system's folders, and Intel's module adds its own.
+    """
     if recipe.mpi == "debian-mpich":
         return list(folder.glob("lib/*-linux-gnu"))
     return [folder / "lib"] if recipe.mpi == "intel" else []
 
 
 def site_settings(recipe: Recipe, folder: Path) -> dict[str, str]:
-    """The variables that the site's module would set."""
+    """Return the variables that a site's module for this MPI would set."""
     if recipe.mpi == "intel":
         roots = {"I_MPI_ROOT": str(folder), "FI_PROVIDER_PATH": str(folder / "lib")}
         return {**roots, **_LIBFABRIC, "I_MPI_HYDRA_IFACE": "lo"}

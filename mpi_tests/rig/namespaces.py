@@ -24,7 +24,10 @@ def require_namespaces() -> None:
 
 
 class Namespaces:
-    """Its own network, host name, System V IPC and mounts. Files and process ids are shared."""
+    """A private network, host name, System V IPC and mount table.
+
+    Files and process ids are shared with the machine.
+    """
 
     def __init__(self) -> None:
         require_namespaces()
@@ -45,16 +48,17 @@ class Namespaces:
 
     @property
     def enter(self) -> list[str]:
-        """Put this before a command to run it inside, starting in the root folder."""
+        """The words to put before a command to run it inside, starting in the root folder."""
         return ["nsenter", "--target", str(self.pid), *_KINDS]
 
     def shell(self, script: str) -> None:
+        """Run a shell script inside, and raise RigError if it fails."""
         done = subprocess.run([*self.enter, "sh", "-ec", script], capture_output=True, text=True)
         if done.returncode:
             raise RigError(f"could not set up a test host: {done.stderr.strip()}")
 
     def processes(self) -> list[int]:
-        """What is running inside, other than the holder."""
+        """Return the ids of the processes inside, except the one that holds the namespaces."""
         inside = []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
@@ -63,6 +67,7 @@ class Namespaces:
         return inside
 
     def kill_processes(self) -> None:
+        """Kill the processes inside, and wait until they have gone."""
         while pids := self.processes():
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):
@@ -70,6 +75,7 @@ class Namespaces:
             time.sleep(0.02)
 
     def close(self) -> None:
+        """Kill the processes inside, and release the namespaces."""
         # Once the holder has gone, another namespace may be given the same identity.
         if self._holder.returncode is None:
             self.kill_processes()

@@ -11,7 +11,7 @@ PYTHON = Path(sys.executable).resolve()
 
 
 def _pip_python() -> Path:
-    """A Python that has pip, which a distribution's own may not."""
+    """Return the Python of a virtual environment that has a pip with no distribution's patches."""
 
     def build(folder: Path) -> None:
         create = ("create a virtual environment", PYTHON, "-m", "venv", folder)
@@ -32,10 +32,7 @@ def install(folder: Path, *requirements: str, layout: str = "--target") -> None:
     run(f"install {' '.join(requirements)} from PyPI", _pip_python(), *command)
 
 
-def folder_name(label: str, *requirements: str) -> str:
-    return f"pypi/{label}-{digest(str(PYTHON), *sorted(requirements))}"
-
-
 def packages(label: str, *requirements: str) -> Path:
-    """The folder that holds these requirements. They may include pip's options."""
-    return cached(folder_name(label, *requirements), lambda folder: install(folder, *requirements))
+    """Install these requirements, which may include pip's options, and return their folder."""
+    name = f"pypi/{label}-{digest(str(PYTHON), *sorted(requirements))}"
+    return cached(name, lambda folder: install(folder, *requirements))

@@ -65,6 +65,7 @@ class Runner:
         timeout: float = 300,
         cwd: str | Path | None = None,
     ) -> subprocess.CompletedProcess[str]:
+        """Run a command on the named stack, and return the finished process."""
         return finish(self.popen(name, *command, env=env, cwd=cwd), timeout)
 
     def popen(
@@ -88,10 +89,14 @@ class Runner:
         stacks.environment(name, {})
 
     def ucx_prefix(self, name: str) -> Path:
-        """The stack's UCX. Copy it with `symlinks=True`, and select the copy by UCXDIAG_RIG_UCX."""
+        """Return the prefix of the stack's UCX.
+
+        To change it, copy it with `symlinks=True` and select the copy with UCXDIAG_RIG_UCX.
+        """
         self.prepare(name)
         return stacks.ucx_prefix(name)
 
     def close(self) -> None:
+        """Stop the commands that are still running."""
         for process in self._started:
             stop(process)

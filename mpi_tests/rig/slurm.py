@@ -12,7 +12,7 @@ from .hosts import Hosts
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sinfo", "srun", "sbatch", "setpriv")
 _START_SECONDS = 30
 
-#: Claimed whatever the machine has, so that jobs of any size fit.
+#: Each node claims this many, whatever the machine has, so that jobs of any size fit.
 CPUS_PER_NODE = 8
 
 _CONFIGURATION = """\
@@ -41,6 +41,7 @@ PartitionName=gpu Nodes=ALL Default=YES OverSubscribe=FORCE State=UP
 
 
 def require_slurm() -> None:
+    """Raise MissingPrerequisite unless Slurm and MUNGE are installed."""
     for program in _PROGRAMS:
         require(program, "for Slurm tests (Debian: slurm-wlm, munge and libpmix-dev)")
 

@@ -13,12 +13,13 @@ UCX_OVERRIDE = "UCXDIAG_RIG_UCX"
 
 
 def ucx_prefix(name: str) -> Path:
+    """Install the named stack's UCX, and return its prefix."""
     recipe = names.recipe(name)
     return ucx.prefix(recipe, cuda.libraries(recipe.cuda))
 
 
 def nixl_wheel() -> Path:
-    """Without PyTorch, which it names but does not need."""
+    """Install NIXL's wheel and return its folder. It names PyTorch, but works without it."""
     return pypi.packages("nixl", "--no-deps", names.NIXL.ucx_package.spec)
 
 
@@ -27,7 +28,10 @@ def _prepend(folders: list[Path], path: str | None) -> str:
 
 
 def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
-    """The stack's search paths before the caller's, and its settings unless the caller has any."""
+    """Build the named stack, and return the caller's environment with the stack added.
+
+    The stack's search paths go before the caller's. For other variables, the caller's value wins.
+    """
     recipe = names.recipe(name)
     override = caller.get(UCX_OVERRIDE)
     if override and not Path(override, "lib/libucp.so.0").exists():

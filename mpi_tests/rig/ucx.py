@@ -52,9 +52,11 @@ def _from_wheel(recipe: Recipe, cuda_folder: Path) -> Path:
 
 
 def prefix(recipe: Recipe, cuda_folder: Path) -> Path:
+    """Install the recipe's UCX, and return its prefix."""
     return _from_wheel(recipe, cuda_folder) if recipe.ucx_package.is_wheel else _from_conda(recipe)
 
 
 def loopback_only(version: str) -> dict[str, str]:
+    """Return the setting that keeps this UCX release off the machine's real network."""
     # UCX 1.9 cannot use the loopback device, so it gets none and uses shared memory.
     return {"UCX_NET_DEVICES": "" if version == "1.9" else "lo"}
