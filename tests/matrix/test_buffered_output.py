@@ -4,20 +4,17 @@ import asyncio
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.messages import Start
 from ucxdiag.cluster.supervised_worker import RankResources, SupervisedWorker
-from ucxdiag.model.cell import Cell
-from ucxdiag.model.report import Report
+from ucxdiag.inventory.host import take_inventory
 from ucxdiag.model.settings import Change
-from ucxdiag.model.stack import Host, Stack
+from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import CELL_MARK, WorkOrder
 from ucxdiag.process.stopping import run_loop
-from ucxdiag.render.repro.command import command_line, format_command_file
 
 PRINTS = "import ctypes, os; ctypes.CDLL(None).puts(b'from C'); print('from Python')"
 KILLED = "os.kill(os.getpid(), 9)"
@@ -72,20 +69,27 @@ libc.exit(0)
     assert [table.cell for table in record_of_worker(tmp_path, program).tables] == ["first"]
 
 
-def test_a_reproducer_that_dies_has_printed_everything(tmp_path):
-    cell = Cell(
-        id="cell",
-        transport="ucp",
-        allocator="host",
-        order="after-traffic",
-        operation="send",
-        site=True,
-        settings={},
-        verdict="segfault",
-    )
-    report = Report(status="critical", complete=True, emulated=False, stack=Stack(), cells=[cell])
-    (tmp_path / "run.sh").write_text(format_command_file(command_line(cell, report, {})))
-    (tmp_path / "repro.py").write_text(f"{PRINTS}; {KILLED}")
-    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
-    done = subprocess.run(["sh", tmp_path / "run.sh"], env=environment, capture_output=True)
-    assert done.stdout == b"from C\nfrom Python\n"
+@pytest.mark.parametrize("runner", ["run_rank", "run_pair"])
+def test_a_reproducer_that_dies_has_printed_what_ucx_wrote(runner):
+    program = f"""
+import ctypes, os
+from ucxdiag.worker.standalone import {runner}
+{runner}(lambda: (ctypes.CDLL(None).puts(b"from C"), {KILLED}))
+"""
+    environment = {**os.environ, "PYTHONUNBUFFERED": ""}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert done.returncode != 0 and b"from C\n" in done.stdout
+
+
+def test_a_probe_that_dies_is_reported_with_its_last_words(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"{PRINTS}; {KILLED}")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path), "PYTHONUNBUFFERED": ""}
+    assert "from Python" in run_loop(take_inventory(environment)).host.cuda.problem
+
+
+def test_an_import_that_fails_is_reported_with_its_error(cli, tmp_path, monkeypatch):
+    (tmp_path / "noisy.py").write_text(f"{PRINTS}; raise ImportError('the real cause')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONUNBUFFERED", "")
+    done = cli("imports", "noisy", "json")
+    assert "the real cause" in done.out + done.err

@@ -7,7 +7,6 @@ crashes or hangs becomes a `problem` in the result.
 import asyncio
 import signal
 import socket
-import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from msgspec import convert
 from ucxdiag.axes.transports.nixl import NIXL_PACKAGES
 from ucxdiag.inventory.node import describe_system, read_node
 from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Nixl, Problem, Setting, Ucx, set_problem
-from ucxdiag.process.children import CHANNEL, Child, Output, by_line, first_of
+from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, by_line, first_of
 
 #: Without persistence mode, waking eight GPUs can take a good part of this.
 TIMEOUT = 30.0
@@ -125,7 +124,7 @@ async def _run_probe(name: str, environment: Mapping[str, str], timeout: float) 
     lines: list[bytes] = []
     output = Output(head=0, tail=4096)
     child = Child(
-        [sys.executable, "-P", "-m", "ucxdiag.inventory.probes", name, CHANNEL],
+        [*PYTHON, "-m", "ucxdiag.inventory.probes", name, CHANNEL],
         environment,
         on_output=output.add,
         on_message=by_line(lines.append),

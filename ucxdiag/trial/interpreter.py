@@ -62,7 +62,9 @@ async def attempt_imports(
         "LD_DEBUG": "files",
         "LD_DEBUG_OUTPUT": str(trace_stem),
     }
-    ending = await runner.run([python, "-c", _PROGRAM, str(notes_path), *modules], environment, log)
+    # Without -u, a module's buffered output would follow the error, and be taken for the last line.
+    command = [python, "-u", "-c", _PROGRAM, str(notes_path), *modules]
+    ending = await runner.run(command, environment, log)
     last_line = read_last_line(log)
     notes = [line.split() for line in notes_path.read_text().splitlines()]
     if not notes:

@@ -4,6 +4,7 @@ The worker never imports this. `ucxdiag repro` cuts from it as it does from the 
 that is defined here wins over the same name elsewhere.
 """
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -48,7 +49,7 @@ def find_cudart(path: str) -> str:
 def print_timing(size: int, seconds: list[float]) -> None:
     """Print the median time of a message, and the bandwidth that it gives."""
     median = statistics.median(seconds)
-    print(f"{median * 1e6:.3f} us a message, {size / median / 1e9:.2f} GB/s\n", end="")
+    print(f"{median * 1e6:.3f} us a message, {size / median / 1e9:.2f} GB/s\n", end="", flush=True)
 
 
 def check_detection(buffers: list[Buffer]) -> None:
@@ -89,6 +90,8 @@ class PipeChannel:
 
 def run_rank(main: Callable[[], None]) -> None:
     """Run one rank. After an error, exit at once: an orderly exit would wait for the other."""
+    # UCX does not flush what it prints, so a crash would leave that in C's buffer.
+    ctypes.CDLL(None).setlinebuf(ctypes.c_void_p.in_dll(ctypes.CDLL(None), "stdout"))
     try:
         main()
     except Exception as error:

@@ -14,12 +14,8 @@ from ucxdiag.model.worker_protocol import ROUTE_SETTING
 from ucxdiag.names import is_variable
 
 SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
-_DIAGNOSTICS = {
-    # Recent releases of UCX print no backtrace unless asked to.
-    "UCX_HANDLE_ERRORS": "bt",
-    # This turns off the buffers of C's stdio too, in which a crash would leave UCX's output.
-    "PYTHONUNBUFFERED": "1",
-}
+#: Recent releases of UCX print no backtrace unless asked to.
+_DIAGNOSTICS = {"UCX_HANDLE_ERRORS": "bt"}
 
 
 def find_hosts(cell: Cell, report: Report) -> list[Host]:

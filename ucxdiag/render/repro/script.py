@@ -120,4 +120,4 @@ def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
         yield from ("for buffer in buffers:", "    buffer.free()")
     yield "transport.close()"
     # Unbuffered, print would write the newline separately, and the ranks' lines would mix.
-    yield r'print(f"rank {rank()}: every byte arrived\n", end="")'
+    yield r'print(f"rank {rank()}: every byte arrived\n", end="", flush=True)'
