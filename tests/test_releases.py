@@ -1,14 +1,20 @@
 """The facts about releases are well formed, and work wherever they are needed."""
 
 import ast
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from ucxdiag.model import releases
 from ucxdiag.model.releases import FACTS, insert_numbers, parse_release
 from ucxdiag.render.repro.cutting import Cut
+
+PACKAGE = Path(releases.__file__).parents[1]
+#: UCX 1.8 and later. Smaller numbers are more often something else.
+UCX_RELEASE = re.compile(r"(?<![\w.])1\.([89]|[1-9]\d)\b")
 
 
 @pytest.mark.parametrize("fact", FACTS.values(), ids=FACTS)
@@ -64,3 +70,61 @@ def test_a_reproducer_gets_only_the_facts_that_it_uses():
     exec(cut.text(), script)
     assert script["GlobalMemtypeCache"].holds_for((1, 12, 0))
     assert script.keys() & FACTS.keys() == {"GlobalMemtypeCache"}
+
+
+def is_tuple_of_numbers(node):
+    return (
+        isinstance(node, ast.Tuple)
+        and len(node.elts) in (2, 3)
+        and all(isinstance(part, ast.Constant) and type(part.value) is int for part in node.elts)
+    )
+
+
+def find_release_numbers(source):
+    """Yield the line of each release number in Python code, outside docstrings and comments."""
+    exempt = set()
+    for node in ast.walk(ast.parse(source)):
+        found = False
+        match node:
+            # A docstring, or separate numbers that are unpacked at once.
+            case ast.Expr(value=value) | ast.Assign(targets=[ast.Tuple()], value=value):
+                exempt.add(value)
+            case ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE(), *_]):
+                found = any(map(is_tuple_of_numbers, [node.left, *node.comparators]))
+            case ast.Tuple() if is_tuple_of_numbers(node) and node not in exempt:
+                found = UCX_RELEASE.match(".".join(str(part.value) for part in node.elts))
+            case ast.Constant(value=str(text)) if node not in exempt:
+                found = UCX_RELEASE.search(text)
+        if found:
+            yield node.lineno
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("kernel >= (5, 12)", True),
+        ("version == (1, 12, 0)", True),
+        ("_FIRST = (1, 11)", True),
+        ("f'UCX {version} is older than 1.16.'", True),
+        ("for sender in (0, 1): agreement = 1.15", False),
+        ("_SIGNAL, _REAPER = 1, 36", False),
+        ("host = '127.0.1.10'", False),
+    ],
+)
+def test_the_search_finds_release_numbers_and_no_others(source, found):
+    assert any(find_release_numbers(source)) == found
+
+
+def test_no_other_python_file_has_a_release_number():
+    places = {
+        f"{path.relative_to(PACKAGE)}:{line}"
+        for path in PACKAGE.rglob("*.py")
+        if not path.samefile(releases.__file__)
+        for line in find_release_numbers(path.read_text())
+    }
+    assert not places, f"Use a fact from model/releases.py at {', '.join(sorted(places))}"
+
+
+@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.toml")), ids=lambda path: path.name)
+def test_data_files_have_placeholders_instead_of_release_numbers(path):
+    assert [line for line in path.read_text().splitlines() if UCX_RELEASE.search(line)] == []
