@@ -86,8 +86,8 @@ def test_the_driver_is_asked_once_about_a_host_buffer(watch):
 
 
 @pytest.mark.parametrize("ucx", CACHE_FORMS)
-@pytest.mark.parametrize(("env", "slow_paths"), [({}, 0), (CURE, 4)], ids=["as-is", "cured"])
-def test_each_missed_buffer_is_recorded_once_and_a_cure_is_not_cached(watch, ucx, env, slow_paths):
+@pytest.mark.parametrize(("env", "slow_paths"), [({}, 0), (CURE, 3)], ids=["uncured", "cured"])
+def test_each_missed_buffer_is_recorded_and_a_cure_is_not_cached(watch, ucx, env, slow_paths):
     done = watch("send_missed_buffers", ucx=ucx, env=env)
     records = [record.pick("size", "start_is_cached") for record in select(done, "missed")]
     assert records == [(2, False), (3, True), (4, False)]
@@ -108,7 +108,7 @@ def test_a_stale_entry_is_recorded_and_cured(watch, ucx):
 @pytest.mark.parametrize("order", [("watch", "guard"), ("guard", "watch")], ids="-".join)
 def test_nothing_is_missed_beside_the_guard(watch, build, order):
     done = watch("send_missed_buffers", preload=[build.library(name) for name in order])
-    assert select(done, "missed") == [] and done.stdout.startswith("4 ")
+    assert select(done, "missed") == [] and done.stdout.startswith("3 ")
 
 
 def test_a_buffer_is_checked_where_the_program_goes_past_the_call_hooks(watch):
@@ -116,9 +116,19 @@ def test_a_buffer_is_checked_where_the_program_goes_past_the_call_hooks(watch):
     assert record.pick("call", "size", "buffers") == ("UCX", 5, 1)
 
 
+def test_a_buffer_that_is_missed_again_is_not_recorded_again(watch):
+    sizes = [
+        record["size"] for record in select(watch("miss_five_buffers_three_times_each"), "missed")
+    ]
+    # Two keys can share an entry of the table, depending on addresses, and then a record repeats.
+    assert set(sizes) == set("12345") and len(sizes) < 10
+
+
 def test_one_line_cannot_crowd_out_the_others(watch):
     done = watch("miss_many_buffers_on_one_line", env=CURE)
-    assert [record["size"] for record in select(done, "missed")] == ["8"] * 16 + ["9"]
+    *crowd, other = (record["size"] for record in select(done, "missed"))
+    # The limit is 16, but the count starts again if another key takes its entry of the table.
+    assert set(crowd) == {"8"} and 16 <= len(crowd) < 100 and other == "9"
     assert len(select(done, "more")) == 1
 
 

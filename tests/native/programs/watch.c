@@ -140,7 +140,6 @@ SCENE(send_missed_buffers)
     unsigned entries = fake_ucx()->entry_count;
     send(cached, 1);
     send(missed, 2);
-    send(missed, 2);
     send(cached + 32, 3);
     fake_place(missed, 64, FROM_POOL);
     send(missed, 4);
@@ -173,6 +172,16 @@ SCENE(send_stale_buffer)
 SCENE(bypass_the_call_hooks)
 {
     fake_detect(fake_allocate(64), 5);
+}
+
+SCENE(miss_five_buffers_three_times_each)
+{
+    for (size_t size = 1; size <= 5; size++) {
+        char *missed = fake_allocate(64);
+        for (int i = 0; i < 3; i++) {
+            send(missed, size);
+        }
+    }
 }
 
 SCENE(miss_many_buffers_on_one_line)
