@@ -26,8 +26,8 @@ def command(
 ) -> int:
     """Name the buffers that UCX gets wrong in your program, in one run.
 
-    The program's input and output pass through, and the result goes to standard error. UCX is told
-    the truth about each such buffer, so the program goes on.
+    The program's input and output pass through, and the result goes to standard error. UCX is
+    corrected about each such buffer, so the program goes on.
 
     Example: ucxdiag watch -- mpiexec -n 2 ./app
     """
