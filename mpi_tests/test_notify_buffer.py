@@ -17,7 +17,7 @@ NOTIFY = """
 import ucxdiag
 from ucxdiag.axes import cuda
 cuda.Context(0)
-print(ucxdiag.notify_buffer(cuda.result_of("cuMemAlloc_v2", 64), 64))
+print(ucxdiag.notify_buffer(cuda.call_for_result("cuMemAlloc_v2", 64), 64))
 """
 START_MPI = "from mpi4py import MPI"
 

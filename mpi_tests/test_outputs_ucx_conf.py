@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ucxdiag.errors import UserError
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation
-from ucxdiag.render.snippets import snippet
+from ucxdiag.render.snippets import render_snippet
 
 #: UCX keeps this setting as a plain string, and does nothing with it unless it has mail to send.
 STRING = "UCX_ERROR_MAIL_FOOTER"
@@ -22,7 +22,7 @@ text = st.text("a #;=:[]\"'\\$()\n\té😀", max_size=8)
 def conf(values, reason=""):
     advice = Recommendation(set=values, verified=True, reasons=dict.fromkeys(values, reason))
     report = Report(status="critical", complete=True, emulated=False, recommendation=advice)
-    return snippet(report, "ucx-conf")
+    return render_snippet(report, "ucx-conf")
 
 
 def settings_with(prefix, content):

@@ -1,6 +1,6 @@
 import pytest
 
-from ucxdiag.text import host_words, printable, shown, signal_name, size_words, wrap
+from ucxdiag.text import format_hosts, format_size, printable, quote_value, signal_name, wrap
 
 
 @pytest.mark.parametrize(
@@ -25,8 +25,8 @@ def test_a_command_can_be_kept_on_one_line():
 
 
 def test_phrases():
-    assert host_words(["n1", "n2"]) == "n[1-2]"
-    assert host_words(["n1", "n2", "n4"]) == "n[1-2,4] (3 hosts)"
-    assert [size_words(size) for size in (0, 1025, 1 << 21)] == ["0 B", "1025 B", "2 MiB"]
+    assert format_hosts(["n1", "n2"]) == "n[1-2]"
+    assert format_hosts(["n1", "n2", "n4"]) == "n[1-2,4] (3 hosts)"
+    assert [format_size(size) for size in (0, 1025, 1 << 21)] == ["0 B", "1025 B", "2 MiB"]
     assert [signal_name(11), signal_name(99)] == ["SIGSEGV", "signal 99"]
-    assert len(shown("x" * 999)) < 80
+    assert len(quote_value("x" * 999)) < 80

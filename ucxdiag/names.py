@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from ucxdiag.errors import InvalidValueError
-from ucxdiag.text import shown
+from ucxdiag.text import quote_value
 
 #: A pattern for the names of environment variables that every shell accepts.
 VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
@@ -22,7 +22,9 @@ def choose(kind: str, typed: str, valid: Collection[str]) -> str:
     # This guess may be loose, since all the choices follow it.
     closest = get_close_matches(name[:70], valid, n=1)
     guess = f" (did you mean {closest[0]}?)" if closest else ""
-    raise InvalidValueError(f"unknown {kind} {shown(typed)}{guess}; choose from {', '.join(valid)}")
+    raise InvalidValueError(
+        f"unknown {kind} {quote_value(typed)}{guess}; choose from {', '.join(valid)}"
+    )
 
 
 def choose_all(kind: str, typed: Iterable[str] | None, valid: Collection[str]) -> list[str]:
@@ -50,14 +52,14 @@ def parse_vary(assignments: Iterable[str], source: str = "--vary") -> dict[str, 
         name, equals, value = assignment.partition("=")
         if not equals or not is_variable(name):
             form = "NAME=VALUE, such as UCX_RNDV_THRESH=8192"
-            raise InvalidValueError(f"{source} takes {form}, not {shown(assignment)}")
+            raise InvalidValueError(f"{source} takes {form}, not {quote_value(assignment)}")
         if "\0" in value or value != value.encode(errors="replace").decode():
-            raise InvalidValueError(f"the value of {name} is not text: {shown(value)}")
+            raise InvalidValueError(f"the value of {name} is not text: {quote_value(value)}")
         vary.setdefault(normalise_variable(name), []).append(value)
     return {name: list(dict.fromkeys(values)) for name, values in vary.items()}
 
 
-def meant(typed: str, known: Iterable[str], *, prefix: str = "") -> str | None:
+def find_intended_name(typed: str, known: Iterable[str], *, prefix: str = "") -> str | None:
     """Return the known name that `typed` is a misspelling of, if there is one.
 
     The two may differ in case, underscores, word order, `prefix`, and one or two typing errors.

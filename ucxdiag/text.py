@@ -61,7 +61,7 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line.expandtabs()) for line in re.split(r"\r?\n", text))
 
 
-def shortened(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     """Return at most `limit` characters of the text, with "..." where it was cut."""
     return text if len(text) <= limit else f"{text[:limit]}..."
 
@@ -71,24 +71,24 @@ def first_sentence(text: str) -> str:
     return re.split(r"\.(?: |$)", text)[0]
 
 
-def shown(value: object) -> str:
+def quote_value(value: object) -> str:
     """Return a user's value as an error message may quote it: escaped and short."""
-    return shortened(repr(value), 70)
+    return shorten(repr(value), 70)
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     """Return a number with its noun, such as "1 cell" or "1,200 cells"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Iterable[str], limit: int = 12) -> str:
+def join_names(names: Iterable[str], limit: int = 12) -> str:
     """Join the distinct names with commas, and only count those beyond `limit`."""
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
     return ", ".join(distinct[:limit]) + more
 
 
-def size_words(size: int) -> str:
+def format_size(size: int) -> str:
     """Return a size in the largest unit that divides it, such as "64 KiB" or "1000 B"."""
     for unit, bits in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size and size % (1 << bits) == 0:
@@ -104,19 +104,19 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def host_words(names: Sequence[str]) -> str:
+def format_hosts(names: Sequence[str]) -> str:
     """Return a phrase such as `gpu[001-004] (4 hosts)`, cut short if it is too long to read."""
-    ranges = shortened(collapse(names), 300)
-    return ranges if len(names) < 3 else f"{ranges} ({counted(len(names), 'host')})"
+    ranges = shorten(format_hostlist(names), 300)
+    return ranges if len(names) < 3 else f"{ranges} ({format_count(len(names), 'host')})"
 
 
-def rank_words(ranks: Iterable[int]) -> str:
+def format_ranks(ranks: Iterable[int]) -> str:
     """Return a phrase such as "rank 3" or "ranks 0-2,5"."""
     distinct = set(map(str, ranks))
-    return f"{'ranks' if len(distinct) > 1 else 'rank'} {collapse(distinct).strip('[]')}"
+    return f"{'ranks' if len(distinct) > 1 else 'rank'} {format_hostlist(distinct).strip('[]')}"
 
 
-def collapse(names: Iterable[str]) -> str:
+def format_hostlist(names: Iterable[str]) -> str:
     """Return a Slurm host list: `gpu001 gpu002 gpu004 login` becomes `gpu[001-002,004],login`."""
     numbers_by_pattern: dict[tuple[str, str], list[str]] = defaultdict(list)
     parts = []

@@ -18,7 +18,7 @@ from mpi4py import MPI  # noqa: E402
 MPI.COMM_WORLD.Sendrecv(host, 0, recvbuf=host.copy())
 said["after MPI"] = str(check_buffer(host))
 cuda.Context(0)
-address = cuda.result_of("cuMemAlloc_v2", SIZE)
+address = cuda.call_for_result("cuMemAlloc_v2", SIZE)
 said["after CUDA"] = str(check_buffer(address, SIZE))
 
 

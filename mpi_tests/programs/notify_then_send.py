@@ -9,8 +9,8 @@ from mpi4py import MPI
 
 import ucxdiag
 from ucxdiag.axes import ALLOCATORS, cuda
-from ucxdiag.axes.buffer import Buffer, Request, pattern
-from ucxdiag.native import mapped_libraries
+from ucxdiag.axes.buffer import AllocationRequest, Buffer, pattern
+from ucxdiag.native import find_mapped_libraries
 from ucxdiag.worker.detection import Detection
 
 SIZES = (8, 4096, 2 << 20)
@@ -40,9 +40,9 @@ def map_host_memory(address):
 host = ctypes.create_string_buffer(SIZES[-1])
 send(ctypes.addressof(host), device=False)
 # What a cell of the matrix would see.
-detection = Detection(mapped_libraries("ucp")[0])
+detection = Detection(find_mapped_libraries("ucp")[0])
 cuda.Context(0)
-buffer = ALLOCATORS[allocator].code(Request(SIZES[-1], 0, None))
+buffer = ALLOCATORS[allocator].code(AllocationRequest(SIZES[-1], 0, None))
 if "notify" in options:
     assert detection.before_transfer(buffer) == "host"
     assert not ucxdiag.check_buffer(buffer.address, buffer.size)

@@ -14,8 +14,8 @@ def test_without_the_fixture():
 
 
 def test_hooked(ucx_after_traffic):
-    assert ucxdiag.check_buffer(cuda.result_of("cuMemAlloc_v2", 4096), 4096)
+    assert ucxdiag.check_buffer(cuda.call_for_result("cuMemAlloc_v2", 4096), 4096)
 
 
 def test_missed(ucx_after_traffic):
-    assert ucxdiag.check_buffer(cuda.result_of("cuMemAllocAsync_ptsz", 4096, None), 4096)
+    assert ucxdiag.check_buffer(cuda.call_for_result("cuMemAllocAsync_ptsz", 4096, None), 4096)

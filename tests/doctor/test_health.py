@@ -16,10 +16,10 @@ from ucxdiag.model.stack import (
     Problem,
     Setting,
     Ucx,
-    problem_of,
+    get_problem,
     set_problem,
 )
-from ucxdiag.render.checkup import doctor_json, doctor_text, stack_lines
+from ucxdiag.render.checkup import doctor_json, doctor_text, format_stack
 
 KNOWN = ("TLS", "MEMTYPE_CACHE", "RNDV_THRESH", "NET_DEVICES", "RC_TIMEOUT", "RC_VERBS_TIMEOUT")
 RDMA = {"rdma_devices": ["mlx5_0 (MT4123)"], "interfaces": ["lo"], "peermem": "nvidia_peermem"}
@@ -155,14 +155,14 @@ def test_a_dask_site_may_lack_mpi_but_not_have_a_broken_one(absent, status):
 
 def test_a_problem_saved_as_text_alone_is_shown_whole():
     saved = Ucx(problem="no UCX. Load one")
-    assert problem_of(saved) == Problem("no UCX. Load one")
-    assert stack_lines(Host(name="gpu001", ucx=saved))[0].endswith("no UCX. Load one")
-    assert problem_of(Ucx(problem="no UCX")) == Problem("no UCX")
+    assert get_problem(saved) == Problem("no UCX. Load one")
+    assert format_stack(Host(name="gpu001", ucx=saved))[0].endswith("no UCX. Load one")
+    assert get_problem(Ucx(problem="no UCX")) == Problem("no UCX")
 
 
 def test_only_the_folders_of_cuda_modules_are_listed_as_such():
     libraries = ["/ucx_cuda/lib/libucp.so.0", "/ucx_cuda/lib/ucx/libuct_cuda.so.0"]
-    lines = [line.strip() for line in stack_lines(checkup(libraries=libraries).host)]
+    lines = [line.strip() for line in format_stack(checkup(libraries=libraries).host)]
     assert [line for line in lines if line.startswith("/ucx_cuda")] == ["/ucx_cuda/lib/ucx"]
 
 

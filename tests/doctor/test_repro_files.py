@@ -20,8 +20,8 @@ from ucxdiag.files.report_file import encode_report
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Mpi, Setting, Stack, Ucx
-from ucxdiag.render.repro import build_repro_files, script
-from ucxdiag.render.repro.command import command_line, format_command_file
+from ucxdiag.render.repro import build_repro_files, build_script
+from ucxdiag.render.repro.command import build_command_line, format_command_file
 
 CRASHED = "mpi/driver-dlsym/after-traffic/send/site"
 
@@ -99,7 +99,7 @@ EVERY_KIND = [
 
 def test_every_cell_gets_a_short_complete_script():
     for kind in EVERY_KIND:
-        code = script(kind, USUAL)
+        code = build_script(kind, USUAL)
         assert undefined_names(code) == set(), kind.id
         assert "import ucxdiag" not in code
         assert statements(code) < 300, kind.id
@@ -107,7 +107,7 @@ def test_every_cell_gets_a_short_complete_script():
 
 
 def test_a_script_holds_only_its_own_cell():
-    code = script(cell("driver-dlsym"), USUAL)
+    code = build_script(cell("driver-dlsym"), USUAL)
     assert not any(word in code for word in ("cupy", "ucxx", "Bcast", "subprocess", "CUDART"))
 
 
@@ -119,17 +119,17 @@ def test_the_script_takes_the_worker_s_steps_and_sizes():
         "allocate": "buffers =",
     }
     for name, order in axes.ORDERS.items():
-        main = script(cell("vmm", order=name), USUAL).partition("def main():")[2].splitlines()
+        main = build_script(cell("vmm", order=name), USUAL).partition("def main():")[2].splitlines()
         steps = [step for line in main for step, call in calls.items() if call in line]
         assert steps == [*order.steps, "traffic"]
     for name, operation in axes.OPERATIONS.items():
-        assert f"for size in {operation.sizes}]" in script(cell("vmm", operation=name), USUAL)
+        assert f"for size in {operation.sizes}]" in build_script(cell("vmm", operation=name), USUAL)
 
 
 def test_no_f_string_holds_a_string():
     """Python 3.12 would write it out with the same quotes, which no earlier Python reads."""
     for kind in EVERY_KIND:
-        for node in ast.walk(ast.parse(script(kind, USUAL))):
+        for node in ast.walk(ast.parse(build_script(kind, USUAL))):
             if isinstance(node, ast.FormattedValue):
                 assert "'" not in ast.unparse(node.value), kind.id
 
@@ -223,7 +223,7 @@ def test_a_site_s_text_stays_text(tmp_path_factory, text):
         one.id = one.log = one.reason = "x" + words
         made = report(one, site=site)
         made.stack.cuda.runtime_path = words
-        command = command_line(one, made, {})
+        command = build_command_line(one, made, {})
         return command, build_repro_files(one, made, command)
 
     command, files = files_saying(text)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ucxdiag.model.tls import allowing, allows_cuda_copy
+from ucxdiag.model.tls import allow_transport, allows_cuda_copy
 
 
 @pytest.mark.parametrize(
@@ -10,7 +10,7 @@ from ucxdiag.model.tls import allowing, allows_cuda_copy
 )
 def test_values_that_allow_cuda_copy_need_no_repair(value):
     assert allows_cuda_copy(value)
-    assert allowing(value, "cuda_copy") == value
+    assert allow_transport(value, "cuda_copy") == value
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_values_that_allow_cuda_copy_need_no_repair(value):
 )
 def test_the_repair_keeps_the_site_s_other_choices(value, repaired):
     assert not allows_cuda_copy(value)
-    assert allowing(value, "cuda_copy") == repaired
+    assert allow_transport(value, "cuda_copy") == repaired
 
 
 names = st.sampled_from(["sm", "cuda", "cuda_copy", "\\cuda_copy", "cuda:aux", "all", "", "^"])
@@ -41,5 +41,5 @@ names = st.sampled_from(["sm", "cuda", "cuda_copy", "\\cuda_copy", "cuda:aux", "
 @settings(derandomize=True, database=None)
 @given(st.sampled_from(["", "^"]), st.lists(names, max_size=4))
 def test_every_repair_allows_cuda_copy(sign, listed):
-    repaired = allowing(sign + ",".join(listed), "cuda_copy")
+    repaired = allow_transport(sign + ",".join(listed), "cuda_copy")
     assert repaired is None or allows_cuda_copy(repaired)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ucxdiag.findings.catalogue import CATALOGUE, GROUPS, finding
-from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.render.findings import render_findings_as_json, render_findings_as_text
 
 ROOT = Path(__file__).parents[2]
 
@@ -52,12 +52,12 @@ def test_a_finding_takes_what_is_not_given_from_the_catalogue():
 def test_text_keeps_commands_whole_and_escapes_out():
     command = "`export A=1 B=2 C=3 D=4`"
     made = finding("not-ucx", evidence=["\x1b[2Jx\u202e"], next_step=f"{'word ' * 13}{command}")
-    text = findings_text([made])
+    text = render_findings_as_text([made])
     assert command in text
     assert "\\x1b[2Jx\\u202e" in text
 
 
 def test_json_carries_extra_fields():
-    document = json.loads(findings_json([finding("no-fault")], recommendation=None))
+    document = json.loads(render_findings_as_json([finding("no-fault")], recommendation=None))
     assert document["findings"][0]["id"] == "no-fault"
     assert document["recommendation"] is None

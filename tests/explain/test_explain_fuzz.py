@@ -5,7 +5,7 @@ import pytest
 from log_samples import SAMPLES, explain, sample
 
 from ucxdiag.errors import UserError
-from ucxdiag.render.findings import explanation_text, findings_json
+from ucxdiag.render.findings import render_explanation_as_text, render_findings_as_json
 
 LINES = [line.encode() for name in SAMPLES for line in sample(name).splitlines()]
 
@@ -27,8 +27,8 @@ def test_mangled_logs_get_an_answer_that_is_safe_to_print(seed):
     for _ in range(100):
         findings = explain(mangled(numbers))
         assert len({finding.id for finding in findings}) == len(findings) > 0
-        assert explanation_text(findings).replace("\n", "").isprintable()
-        assert findings_json(findings)
+        assert render_explanation_as_text(findings).replace("\n", "").isprintable()
+        assert render_findings_as_json(findings)
 
 
 @pytest.mark.parametrize("start", [b"", b"\x1f\x8b\x08", b"BZh9", b"\xfd7zXZ\x00", b"\xff\xfe"])

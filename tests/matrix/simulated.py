@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cluster.hub import RankLost
-from ucxdiag.cluster.messages import GuardHere, Survey
+from ucxdiag.cluster.messages import GuardAvailability, Survey
 from ucxdiag.matrix.layout import lay_out
 from ucxdiag.matrix.reporting import Reporter, collect_stack
 from ucxdiag.matrix.resume import restore
@@ -20,12 +20,12 @@ from ucxdiag.model.worker_protocol import (
     Allocation,
     Connected,
     Outcome,
-    Record,
-    Row,
+    ProtocolRow,
+    ProtocolTable,
     Signal,
     Stage,
-    Table,
     Traffic,
+    WorkerRecord,
 )
 
 OB1 = "Open MPI's ob1"
@@ -107,7 +107,9 @@ class Site:
     def __post_init__(self):
         self.size, self.lost = len(self.hosts), {}
         self.surveys = {
-            rank: Survey(host=self._host(name), cpus=[rank], guard=GuardHere(path=GUARD_PATH))
+            rank: Survey(
+                host=self._host(name), cpus=[rank], guard=GuardAvailability(path=GUARD_PATH)
+            )
             for rank, name in enumerate(self.hosts)
         }
 
@@ -119,7 +121,7 @@ class Site:
         asyncio.run(run.run(None, isolate=isolate))
         return Reporter(run).final(None)
 
-    def host_of(self, rank):
+    def get_host_name(self, rank):
         return self.hosts[rank]
 
     async def run(self, ranks, orders, change, timeout, hooks):
@@ -128,14 +130,14 @@ class Site:
         environment = apply_variables({**self.environment, **self.mpi_settings}, change)
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
-        hosts = self.host_of(ranks[0]), self.host_of(ranks[1])
+        hosts = self.get_host_name(ranks[0]), self.get_host_name(ranks[1])
         plugin = order.step and order.step.plugin
         await asyncio.sleep(0)
         if order.measures:
-            await hooks.take_turn()
+            await hooks.wait_for_turn()
         if self.lost.keys() & ranks:
             raise RankLost("as simulated")
-        record = Record(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
+        record = WorkerRecord(rank=ranks[0], stage=Stage("teardown"), exit_code=0)
         for number, task in enumerate(order.tasks, 1):
             run = Run(
                 task.allocator,
@@ -144,11 +146,14 @@ class Site:
                 path,
                 hosts,
                 plugin,
-                order.crowded,
-                order.ask_route,
+                order.shares_gpu,
+                order.print_protocols,
             )
             if not self._play(record, task.cell, run, number << 30, order.timed):
-                return [record, Record(rank=ranks[1], stage=record.stage, stopped=True)]
+                return [
+                    record,
+                    WorkerRecord(rank=ranks[1], stage=record.stage, stopped_for_peer=True),
+                ]
         return [record, record]
 
     def _play(self, record, cell, run, address, timed):
@@ -180,7 +185,9 @@ class Site:
         record.outcomes.append(Outcome(cell, outcome, reason, bandwidth=speed, latency_ns=latency))
         if row := self.route(run):
             title = "remote memory read into" if run.operation == "get" else "tagged message from"
-            record.tables.append(Table(cell, f"{title} {actual}", [Row(None, *row)]))
+            record.tables.append(
+                ProtocolTable(cell, f"{title} {actual}", [ProtocolRow(None, *row)])
+            )
             record.traffic.append(Traffic(cell, 8, actual, [address]))
         return True
 

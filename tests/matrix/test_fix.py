@@ -14,10 +14,10 @@ from simulated import (
     standings,
 )
 
-from ucxdiag.render.html import report_html
+from ucxdiag.render.html import render_report_as_html
 from ucxdiag.render.snippet_formats import FORMATS
-from ucxdiag.render.snippets import snippet
-from ucxdiag.render.terminal import report_text
+from ucxdiag.render.snippets import render_snippet
+from ucxdiag.render.terminal import render_report_as_text
 
 NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
 
@@ -47,7 +47,7 @@ def test_a_crash_that_becomes_wrong_data_is_pointed_out():
             return "segfault" if run.cached else "corrupt"
         return misses("vmm")(run)
 
-    assert "turns a crash into wrong data" in words(report_text(Site(outcome).matrix()))
+    assert "turns a crash into wrong data" in words(render_report_as_text(Site(outcome).matrix()))
 
 
 @pytest.mark.parametrize(
@@ -66,10 +66,14 @@ def test_a_dear_fix_that_only_edge_allocators_need_is_opt_in(missed, ratio, scop
 
 def test_every_output_shows_the_cost_and_the_scope():
     report = Site(misses("graph"), cache_costs(5.7)).matrix()
-    for text in [report_text(report), report_html(report), *(snippet(report, f) for f in FORMATS)]:
+    for text in [
+        render_report_as_text(report),
+        render_report_as_html(report),
+        *(render_snippet(report, f) for f in FORMATS),
+    ]:
         assert "5.7 times" in words(text)
         assert "opt-in module" in words(text)
-    assert "sets it for every job" in words(snippet(report, "ucx-conf"))
+    assert "sets it for every job" in words(render_snippet(report, "ucx-conf"))
 
 
 def test_a_cost_that_could_not_be_measured_is_not_taken_for_none():
@@ -78,7 +82,7 @@ def test_a_cost_that_could_not_be_measured_is_not_taken_for_none():
     report = site.matrix()
     advice = report.recommendation
     assert (advice.latency_ratio, advice.scope) == (None, "affected-jobs")
-    assert "was not measured" in words(snippet(report, "lmod"))
+    assert "was not measured" in words(render_snippet(report, "lmod"))
 
 
 @pytest.mark.parametrize("first_runs", [[300, 1200], [100, 300]], ids=["slow", "lucky"])
@@ -331,4 +335,4 @@ def test_nor_is_one_that_the_user_varies():
 def test_nor_one_in_a_saved_report():
     report = Site(misses("vmm")).matrix()
     report.recommendation.set["MPIR_CVAR_NOLOCAL"] = "1"
-    assert "export" not in snippet(report, "sh")
+    assert "export" not in render_snippet(report, "sh")

@@ -9,7 +9,7 @@ from simulated import Site, cache_costs, crashes_off_ucx, findings, misses, off_
 
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cli import recommend, report
-from ucxdiag.render.terminal import report_text
+from ucxdiag.render.terminal import render_report_as_text
 
 HOSTS = [f"gpu00{number}.example.org" for number in (1, 2, 3, 4) for _ in range(2)]
 EDGES = [name for name, one in ALLOCATORS.items() if one.edge]
@@ -154,8 +154,8 @@ def test_the_table_can_be_read_by_programs(stacks, cli):
 @pytest.mark.parametrize("missed", [[], EDGES, [*EDGES, "vmm", "async", "cupy"]])
 def test_the_default_output_is_about_a_screen_and_ends_with_the_verdict(missed):
     made = Site(misses(*missed), cache_costs(6)).matrix("default")
-    lines = report_text(made, verbose=False).splitlines()
-    assert len(lines) <= 40 < len(report_text(made).splitlines())
+    lines = render_report_as_text(made, verbose=False).splitlines()
+    assert len(lines) <= 40 < len(render_report_as_text(made).splitlines())
     last = lines[len(lines) - lines[::-1].index("") :]
     assert last[0] == f"Verdict: {lines[0].replace(':', ',')}" and last[1].startswith("Next: ")
     assert not missed or "6.0 times" in " ".join(lines)

@@ -6,8 +6,8 @@ from simulated import Site, crashes_off_ucx, findings, misses, off_ucx
 from ucxdiag.findings.regressions import compare_reports
 from ucxdiag.model.plan import KnownFailure
 from ucxdiag.model.stack import Problem
-from ucxdiag.render.junit import report_junit
-from ucxdiag.render.terminal import report_text
+from ucxdiag.render.junit import render_report_as_junit
+from ucxdiag.render.terminal import render_report_as_text
 
 
 def skipping(skips):
@@ -15,7 +15,7 @@ def skipping(skips):
 
 
 def first_line(report):
-    return report_text(report).splitlines()[0]
+    return render_report_as_text(report).splitlines()[0]
 
 
 @pytest.mark.parametrize("preset", ["quick", "default"])
@@ -76,7 +76,7 @@ def test_a_package_that_nobody_named_may_be_missing():
 def test_other_gaps_are_not_green(skips):
     report = off_ucx(lambda run: "skipped" if skips(run) else "pass", hosts="aabb").matrix()
     assert first_line(report) == "WARNING: not fully tested"
-    assert "<error " in report_junit(report)
+    assert "<error " in render_report_as_junit(report)
 
 
 @pytest.mark.parametrize(
@@ -136,13 +136,13 @@ def test_a_ucx_with_no_thread_support_is_reported():
     report = Site(lambda run: "abort" if run.operation == "thread" else "pass").matrix()
     assert (report.status, list(findings(report))) == ("warning", ["no-thread-multiple"])
     assert "MPI_THREAD_MULTIPLE" in report.summary
-    assert "MPI starts on UCX at MPI_THREAD_MULTIPLE" not in report_text(report)
+    assert "MPI starts on UCX at MPI_THREAD_MULTIPLE" not in render_report_as_text(report)
 
 
 def test_the_headline_says_whose_programs_break():
     report = Site(misses("async-ptsz")).matrix()
     assert "programs built with per-thread streams that call cudaMallocAsync" in report.summary
-    assert "GPU transfers work on that path." not in " ".join(report_text(report).split())
+    assert "GPU transfers work on that path." not in " ".join(render_report_as_text(report).split())
 
 
 def test_a_known_failure_is_not_a_gap():

@@ -14,14 +14,14 @@ from simulated import (
     off_ucx,
 )
 
-from ucxdiag.cluster.messages import GuardHere, SlurmTask
+from ucxdiag.cluster.messages import GuardAvailability, SlurmTask
 from ucxdiag.findings.regressions import compare_reports
 from ucxdiag.matrix.resume import check_plan
-from ucxdiag.render.html import report_html
-from ucxdiag.render.markdown import report_markdown
+from ucxdiag.render.html import render_report_as_html
+from ucxdiag.render.markdown import render_report_as_markdown
 from ucxdiag.render.next_step import describe_next_step
-from ucxdiag.render.redact import redacted
-from ucxdiag.render.terminal import report_text
+from ucxdiag.render.redact import redact_report
+from ucxdiag.render.terminal import render_report_as_text
 
 NO_CACHE = {"UCX_MEMTYPE_CACHE": "n"}
 DEAR = cache_costs(5.7)
@@ -36,7 +36,7 @@ def proved():
 
 
 def screen(report):
-    return " ".join(report_text(report, verbose=False).split())
+    return " ".join(render_report_as_text(report, verbose=False).split())
 
 
 def test_it_is_proved_and_timed_beside_the_fix():
@@ -50,11 +50,16 @@ def test_it_is_proved_and_timed_beside_the_fix():
 
 def test_every_page_shows_both_costs():
     report = proved()
-    for text in (screen(report), report_text(report), report_markdown(report), report_html(report)):
+    for text in (
+        screen(report),
+        render_report_as_text(report),
+        render_report_as_markdown(report),
+        render_report_as_html(report),
+    ):
         words = " ".join(text.split())
         assert "5.7 times" in words and "1.0 times" in words
         assert "Preload the guard in the affected jobs" in words
-    assert len(report_text(report, verbose=False).splitlines()) < 45
+    assert len(render_report_as_text(report, verbose=False).splitlines()) < 45
 
 
 def test_without_the_option_it_never_runs_and_only_a_dear_fix_mentions_it():
@@ -192,13 +197,13 @@ def test_it_must_hold_under_srun_and_is_not_taken_for_the_fix_there():
 
 def test_a_host_that_lacks_it_is_named():
     site = Site(cured_by_guard("graph"), hosts="ab")
-    site.surveys[1].guard = GuardHere(problem="it was not built")
+    site.surveys[1].guard = GuardAvailability(problem="it was not built")
     assert site.matrix(guard=True).guard.summary.endswith("on b, it was not built.")
 
 
 def test_no_snippet_is_written_for_hosts_whose_paths_differ(cli):
     site = Site(cured_by_guard("graph"), DEAR, hosts="ab")
-    site.surveys[1].guard = GuardHere(path="/elsewhere/libguard.abi3.so")
+    site.surveys[1].guard = GuardAvailability(path="/elsewhere/libguard.abi3.so")
     report = site.matrix(guard=True)
     assert "Start each rank with `ucxdiag guard --`" in describe_next_step(report)
     assert "differs between hosts" in cli("recommend", report, "--guard").err
@@ -209,7 +214,7 @@ def test_a_site_that_preloads_it_is_told_so_and_its_control_runs_without(asked):
     site = Site(cured_by_guard("graph"))
     site.mpi_settings["guard"] = "preloaded"
     for survey in site.surveys.values():
-        survey.guard = GuardHere(path=GUARD_PATH, in_use=True)
+        survey.guard = GuardAvailability(path=GUARD_PATH, in_use=True)
     report = site.matrix("default", guard=asked)
     assert (report.status, report.guard.outcome) == ("ok", "in-use")
 
@@ -230,9 +235,9 @@ def test_a_diff_shows_that_it_stopped_working():
 def test_redaction_hides_its_path_and_keeps_its_outcome(cli):
     report = proved()
     report.user, report.guard.paths = "proved", ["/home/ada/libguard.abi3.so"]
-    guard = redacted(report).guard
+    guard = redact_report(report).guard
     assert guard.outcome == "proved" and "ada" not in guard.paths[0]
-    assert "redacted" in cli("recommend", redacted(report), "--guard").err
+    assert "redacted" in cli("recommend", redact_report(report), "--guard").err
 
 
 def test_a_reproducer_of_its_cell_preloads_it(cli, tmp_path):

@@ -1,6 +1,6 @@
 """A worker's LD_PRELOAD keeps the site's own libraries, with the guard and without."""
 
-from ucxdiag.cluster.preload import apply_change, guard_here
+from ucxdiag.cluster.preload import apply_change, check_guard_availability
 from ucxdiag.model.settings import Change
 from ucxdiag.native import library_path
 
@@ -16,5 +16,8 @@ def test_the_guard_goes_in_front():
 def test_the_sites_guard_is_found_behind_a_link_and_taken_out(tmp_path):
     (tmp_path / "link.so").symlink_to(library_path("guard"))
     site = {"LD_PRELOAD": f"a.so {tmp_path}/link.so:b.so"}
-    assert guard_here(site).in_use and not guard_here({"LD_PRELOAD": "a.so"}).in_use
+    assert (
+        check_guard_availability(site).in_use
+        and not check_guard_availability({"LD_PRELOAD": "a.so"}).in_use
+    )
     assert apply_change(site, Change(guard=False)) == {"LD_PRELOAD": "a.so:b.so"}

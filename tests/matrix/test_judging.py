@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from ucxdiag.findings.hosts import cross_checks, host_results
+from ucxdiag.findings.hosts import judge_hosts, plan_cross_checks
 from ucxdiag.findings.site import Circumstances
-from ucxdiag.findings.speed import speed_findings
+from ucxdiag.findings.speed import find_slow_transfers
 from ucxdiag.findings.status import conclude
 from ucxdiag.fix.audit import Coverage, judge_setting
 from ucxdiag.fix.comparison import compare_columns
@@ -17,7 +17,7 @@ from ucxdiag.model.plan import KnownFailure, Plan
 from ucxdiag.model.report import Pair, Report
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host, Setting, Stack
-from ucxdiag.model.worker_protocol import Allocation, Outcome, Record, Signal, Stage
+from ucxdiag.model.worker_protocol import Allocation, Outcome, Signal, Stage, WorkerRecord
 
 SPEC = make_spec(Case("mpi", "driver", None, "after-traffic", "send"), SITE, SITE.change)
 
@@ -33,7 +33,7 @@ def cell(verdict="pass", allocator="driver", column=SITE, **fields):
 def crashed(rank, address):
     buffer = Allocation(SPEC.id, 0x1000, 8, "cuda", None)
     stage = Stage("transfer", SPEC.id, 8)
-    return Record(rank=rank, stage=stage, signal=Signal(11, address), allocations=[buffer])
+    return WorkerRecord(rank=rank, stage=stage, signal=Signal(11, address), allocations=[buffer])
 
 
 def test_an_innocent_peer_that_dies_first_is_not_blamed():
@@ -44,7 +44,7 @@ def test_an_innocent_peer_that_dies_first_is_not_blamed():
 @pytest.mark.parametrize("address", [0, 0x1004], ids=["anywhere", "in-the-device-buffer"])
 def test_a_peer_that_skipped_does_not_hide_a_segfault(address):
     skip = Outcome(SPEC.id, "skipped", "cupy cannot be imported")
-    peer = Record(rank=1, stage=Stage("allocate", SPEC.id), exit_code=1, outcomes=[skip])
+    peer = WorkerRecord(rank=1, stage=Stage("allocate", SPEC.id), exit_code=1, outcomes=[skip])
     (found,) = judge_records([SPEC], [peer, crashed(0, address)], 60).cells
     assert (found.verdict, found.crash.rank) == ("segfault", 0)
 
@@ -52,13 +52,13 @@ def test_a_peer_that_skipped_does_not_hide_a_segfault(address):
 @pytest.mark.parametrize(
     "second",
     [
-        Record(rank=1, stage=Stage("teardown"), exit_code=0),
-        Record(rank=1, stage=Stage("transfer", SPEC.id), exit_code=0),
+        WorkerRecord(rank=1, stage=Stage("teardown"), exit_code=0),
+        WorkerRecord(rank=1, stage=Stage("transfer", SPEC.id), exit_code=0),
     ],
     ids=["never-ran-it", "left-early"],
 )
 def test_a_pass_needs_both_sides(second):
-    first = Record(
+    first = WorkerRecord(
         rank=0, stage=Stage("teardown"), exit_code=0, outcomes=[Outcome(SPEC.id, "pass")]
     )
     assert judge_records([SPEC], [first, second], 60).cells[0].verdict == "error"
@@ -114,7 +114,9 @@ def test_slow_is_judged_against_the_stack_itself():
         return replace(timed, operation="bandwidth")
 
     def findings(*cells):
-        return list(speed_findings(Report(status="ok", complete=True, emulated=False, cells=cells)))
+        return list(
+            find_slow_transfers(Report(status="ok", complete=True, emulated=False, cells=cells))
+        )
 
     dropped = Column(Change({"UCX_TLS": None}), "drop")
     assert not findings(at(2), at(1.5, "async"))
@@ -149,10 +151,10 @@ def sweep(pairs, fails):
 )
 def test_cross_checks_find_who_is_at_fault(fails, guilty):
     pairs = sweep([(0, 1), (2, 3), (4, 5)], fails)
-    pairs += sweep(cross_checks(pairs), fails)
+    pairs += sweep(plan_cross_checks(pairs), fails)
     stack = Stack(hosts=[Host(name=f"h{n}") for n in range(6)])
     report = Report(status="unknown", complete=True, emulated=False, stack=stack, pairs=pairs)
-    assert {one.name for one in host_results(report, [], {}) if one.status != "ok"} == guilty
+    assert {one.name for one in judge_hosts(report, [], {}) if one.status != "ok"} == guilty
 
 
 def test_of_two_hosts_the_one_that_also_fails_by_itself_is_at_fault():
@@ -163,7 +165,7 @@ def test_of_two_hosts_the_one_that_also_fails_by_itself_is_at_fault():
     pairs += [pair(ranks, ("a", "b"), "segfault") for ranks in [(0, 2), (1, 3)]]
     stack = Stack(hosts=[Host(name="a"), Host(name="b")])
     report = Report(status="unknown", complete=True, emulated=False, stack=stack, pairs=pairs)
-    assert [one.status for one in host_results(report, [], {})] == ["ok", "critical"]
+    assert [one.status for one in judge_hosts(report, [], {})] == ["ok", "critical"]
 
 
 def test_a_known_verdict_does_not_excuse_another_on_another_pair():

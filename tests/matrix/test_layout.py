@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from ucxdiag import axes
 from ucxdiag.cli.main import run
-from ucxdiag.cluster.ranks import Place, place_in_job
+from ucxdiag.cluster.ranks import RankInfo, read_rank_info
 from ucxdiag.errors import UserError
 from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.matrix.layout import lay_out, make_spec
 from ucxdiag.matrix.pairing import pair_ranks, replace_lost
 from ucxdiag.model.cell import column_name
-from ucxdiag.model.plan import Plan, vary_changes
+from ucxdiag.model.plan import Plan, list_vary_combinations
 from ucxdiag.names import parse_vary
-from ucxdiag.text import collapse
+from ucxdiag.text import format_hostlist
 
 SEEDED = settings(derandomize=True, max_examples=200, deadline=None)
 
@@ -41,8 +41,10 @@ def test_every_record_has_its_code_and_names_only_what_exists(record):
     assert callable(record.code) and re.fullmatch("[a-z-]+", record.name)
     assert set(record.presets) <= set(axes.PRESETS)
     assert set(getattr(record, "transports", None) or ()) <= set(axes.TRANSPORTS)
-    suspect = getattr(record, "suspect", None)
-    assert (suspect.finding if suspect else getattr(record, "if_slow", "no-fault")) in CATALOGUE
+    suspect = getattr(record, "failure_signature", None)
+    assert (
+        suspect.finding if suspect else getattr(record, "slow_finding", "no-fault")
+    ) in CATALOGUE
 
 
 def test_cell_ids_are_a_contract():
@@ -89,7 +91,7 @@ def test_what_is_not_installed_is_named_unless_it_was_asked_for():
 def test_values_are_never_split_at_commas_or_equals_signs():
     vary = parse_vary(["ucx_tls=sm,self", "UCX_TLS=all", "A=b=c"])
     assert vary == {"UCX_TLS": ["sm,self", "all"], "A": ["b=c"]}
-    assert [len(change) for change in vary_changes(vary)] == [1, 1, 1, 2, 2]
+    assert [len(change) for change in list_vary_combinations(vary)] == [1, 1, 1, 2, 2]
 
 
 def test_too_many_cells_are_refused_quickly():
@@ -141,24 +143,24 @@ def test_every_rank_is_paired_within_and_across_hosts(counts):
 
 def test_host_names_collapse_into_ranges():
     names = ["gpu001", "gpu002", "gpu004", "gpu9", "login", "r1n1", "r1n2", "gpu002"]
-    assert collapse(names) == "gpu[9,001-002,004],login,r1n[1-2]"
+    assert format_hostlist(names) == "gpu[9,001-002,004],login,r1n[1-2]"
 
 
 @pytest.mark.parametrize(
     ("environment", "place"),
     [
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, Place()),
-        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}, Place()),
-        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8"}, Place(3, 8, one_host=False)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, RankInfo()),
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}, RankInfo()),
+        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8"}, RankInfo(3, 8, one_host=False)),
         (
             {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "PMI_RANK": "1", "PMI_SIZE": "2"},
-            Place(1, 2, one_host=False),
+            RankInfo(1, 2, one_host=False),
         ),
     ],
     ids=["batch-script", "interactive-shell", "step", "mpiexec-in-slurm"],
 )
 def test_the_innermost_launcher_gives_the_rank(environment, place):
-    assert place_in_job(environment) == place
+    assert read_rank_info(environment) == place
 
 
 @pytest.mark.parametrize(

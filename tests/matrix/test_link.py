@@ -30,7 +30,7 @@ def test_only_the_jobs_token_gets_in():
         writer.write(await reader.readexactly(32))
         assert await reader.read() == b""
 
-        connection = await link.connect(link.Invitation.parse(str(invitation)), same_host=True)
+        connection = await link.connect(link.HubAddress.parse(str(invitation)), same_host=True)
         connection.send(Stop("1"))
         await connection.receive()
         server.close()

@@ -44,7 +44,7 @@ def test_a_start_that_always_fails_is_not_tried_for_every_cell():
 
 def test_a_setting_that_this_ucx_lacks_is_skipped_and_never_started():
     site = Site()
-    site.surveys[1].lacking = ["UCX_PROTO_ENABLE"]
+    site.surveys[1].unsupported_settings = ["UCX_PROTO_ENABLE"]
     report = site.matrix(vary={"UCX_PROTO_ENABLE": ["y"]}, **THREE)
     assert {cell.verdict for cell in report.cells if cell.purpose == "vary"} == {"skipped"}
     assert not [change for *_, change in site.launches if change]

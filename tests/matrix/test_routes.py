@@ -4,8 +4,8 @@ import pytest
 from simulated import Site, change_of, findings
 
 from ucxdiag.cluster.tables import TableFilter
-from ucxdiag.model.worker_protocol import CELL_MARK, Row
-from ucxdiag.render.terminal import report_text
+from ucxdiag.model.worker_protocol import CELL_MARK, ProtocolRow
+from ucxdiag.render.terminal import render_report_as_text
 
 READ_THROUGH_IPC = "UCX_CUDA_IPC_ENABLE_GET_ZCOPY"
 SOFTWARE, DIRECT = ("software emulation", "tcp/lo"), ("zero-copy", "cuda_ipc/cuda")
@@ -31,7 +31,7 @@ def test_tables_are_taken_out_of_the_output_however_it_is_cut(piece):
     assert b"".join(rest) == b"before\na | b |\nno end of line"
     (table,) = tables
     assert table.cell == "one" and "remote memory read" in table.title
-    assert table.rows == [Row(4096, "copy-out", "tcp/lo"), Row(None, *DIRECT)]
+    assert table.rows == [ProtocolRow(4096, "copy-out", "tcp/lo"), ProtocolRow(None, *DIRECT)]
 
 
 def plain_memory_can_be_fast(run):
@@ -48,7 +48,7 @@ def test_a_better_route_is_a_fix_only_if_it_is_faster():
     faster, as_slow = site(100), site(0.5)
     assert change_of(faster) == {READ_THROUGH_IPC: "on"}
     assert faster.recommendation.still_slow == ["mpi/vmm/after-traffic/get/site"]
-    assert "Fast here with the fix: driver" in " ".join(report_text(faster).split())
+    assert "Fast here with the fix: driver" in " ".join(render_report_as_text(faster).split())
     assert not change_of(as_slow) and as_slow.status == "warning"
 
 
@@ -67,7 +67,9 @@ def test_no_allocator_is_advised_where_none_is_fast():
 
 def test_a_slow_route_that_a_fix_uncovers_is_not_called_incurable():
     site = Site(lambda run: "segfault" if run.cached else "pass", route=plain_memory_can_be_fast)
-    text = " ".join(report_text(site.matrix(operations=["get"], allocators=["driver"])).split())
+    text = " ".join(
+        render_report_as_text(site.matrix(operations=["get"], allocators=["driver"])).split()
+    )
     assert "Slow even with it" in text and "run the matrix again" in text
 
 

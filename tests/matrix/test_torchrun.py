@@ -2,7 +2,7 @@
 
 import pytest
 
-from ucxdiag.cluster.torchrun import place_in_run
+from ucxdiag.cluster.torchrun import read_rank_info_with_torchrun
 from ucxdiag.errors import UserError
 
 POD = {
@@ -27,13 +27,15 @@ POD = {
 )
 def test_a_bad_variable_is_named(change, cause):
     with pytest.raises(UserError, match=cause):
-        place_in_run(POD | change)
+        read_rank_info_with_torchrun(POD | change)
 
 
 def test_mpiexec_inside_a_pod_keeps_its_own_ranks():
-    place = place_in_run(POD | {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"})
+    place = read_rank_info_with_torchrun(
+        POD | {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}
+    )
     assert (place.rank, place.size, place.master) == (3, 4, None)
 
 
 def test_a_single_pod_needs_no_token():
-    assert place_in_run({"RANK": "0", "WORLD_SIZE": "1"}).size == 1
+    assert read_rank_info_with_torchrun({"RANK": "0", "WORLD_SIZE": "1"}).size == 1

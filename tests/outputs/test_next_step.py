@@ -15,7 +15,7 @@ from ucxdiag.findings.status import conclude
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Guard, HostResult, NextStep
 from ucxdiag.model.settings import Recommendation
-from ucxdiag.render.redact import redacted
+from ucxdiag.render.redact import redact_report
 
 RELEASED = Path(__file__).parents[1] / "fixtures/report-v1.json"
 APPLY_FIX = NextStep(kind="apply-fix", via="module")
@@ -149,12 +149,12 @@ def test_redaction_covers_the_hosts_to_drain(name, cli):
 
 def test_redaction_covers_a_host_that_only_the_step_names():
     made = report(next_step=NextStep(kind="drain-hosts", hosts=["tiger07"]))
-    assert redacted(made).next_step.hosts == ["host2"]
+    assert redact_report(made).next_step.hosts == ["host2"]
 
 
 @pytest.mark.parametrize("word", ["apply", "module", "site"])
 def test_a_user_named_like_one_of_our_words_leaves_a_valid_report(word):
-    shared = redacted(with_fix(user=word, next_step=APPLY_FIX))
+    shared = redact_report(with_fix(user=word, next_step=APPLY_FIX))
     assert (shared.next_step, shared.recommendation.scope) == (APPLY_FIX, "site")
 
 

@@ -18,7 +18,7 @@ from ucxdiag.model.settings import Recommendation
 from ucxdiag.model.stack import Setting
 from ucxdiag.native import library_path
 from ucxdiag.render.snippet_formats import FORMATS
-from ucxdiag.render.snippets import snippet
+from ucxdiag.render.snippets import render_snippet
 
 CHANGE = {**NO_CACHE, "UCX_TLS": "^cuda_ipc,gdr_copy", "UCX_MEM_EVENTS": None}
 BEFORE = {"UCX_TLS": "user", "UCX_MEM_EVENTS": "no"}
@@ -101,7 +101,7 @@ def test_a_snippet_sets_and_unsets_in_its_consumer(consumer, cli, tmp_path):
 
 @pytest.mark.parametrize("consumer", CONSUMERS)
 def test_a_snippet_without_a_fix_is_valid_and_changes_nothing(consumer, tmp_path):
-    text = snippet(with_fix(recommendation=None), consumer.split()[0])
+    text = render_snippet(with_fix(recommendation=None), consumer.split()[0])
     assert ucx_part(CONSUMERS[consumer](text, tmp_path, BEFORE)) == BEFORE
 
 
@@ -113,7 +113,7 @@ def test_a_snippet_without_a_fix_is_valid_and_changes_nothing(consumer, tmp_path
 @example(value="it's (a) <b> & #c: no", reason="coding: rot13")
 def test_values_and_reasons_stay_text(consumer, value, reason):
     try:
-        text = snippet(with_fix({"UCX_X": value}, reason=reason), consumer.split()[0])
+        text = render_snippet(with_fix({"UCX_X": value}, reason=reason), consumer.split()[0])
     except UserError:
         assert not consumer.startswith("sh")
         assume(False)
@@ -138,10 +138,12 @@ def test_values_stay_text_in_a_container(name, values, reason):
     change = {"UCX_X": "x"}
     for number, value in enumerate(values):
         with suppress(UserError):
-            snippet(with_fix({"UCX_X": value}), name)
+            render_snippet(with_fix({"UCX_X": value}), name)
             change[f"UCX_X{number}"] = value
     with tempfile.TemporaryDirectory() as folder:
-        after = CONTAINERS[name](snippet(with_fix(change, reason=reason), name), Path(folder))
+        after = CONTAINERS[name](
+            render_snippet(with_fix(change, reason=reason), name), Path(folder)
+        )
     assert ucx_part(after) == change
 
 
@@ -163,7 +165,7 @@ def test_unloading_restores_what_pushenv_saved(name, flags, program, unloaded, c
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_comments_give_the_stack_the_reasons_and_the_labels(name):
-    words = " ".join(snippet(with_fix(emulated=True, complete=False), name).split())
+    words = " ".join(render_snippet(with_fix(emulated=True, complete=False), name).split())
     for part in ["UCX 1.22.0", "Open MPI 4.1.6", "cache misses", "emulated", "incomplete"]:
         assert part in words
 
@@ -263,21 +265,21 @@ def with_guard(path=GUARD, **besides):
 @pytest.mark.parametrize("consumer", [one for one in CONSUMERS if one != "spack"])
 def test_the_guard_goes_in_front_of_what_is_preloaded(consumer, own, tmp_path):
     library = shutil.copy(library_path("guard"), tmp_path / "lib'guard.so")
-    text = snippet(with_guard(str(library), UCX_TLS="all"), consumer.split()[0], guard=True)
+    text = render_snippet(with_guard(str(library), UCX_TLS="all"), consumer.split()[0], guard=True)
     after = CONSUMERS[consumer](text, tmp_path, {"LD_PRELOAD": own[0]} if own else {})
     assert after["LD_PRELOAD"].split(":") == [str(library), *own]
     assert ucx_part(after) == {"UCX_TLS": "all"} and "guard" not in after
 
 
 def test_spack_prepends_the_guard():
-    modules = yaml.safe_load(snippet(with_guard(), "spack", guard=True))["modules"]
+    modules = yaml.safe_load(render_snippet(with_guard(), "spack", guard=True))["modules"]
     assert modules["default"]["tcl"]["ucx"]["environment"] == {
         "prepend_path": {"LD_PRELOAD": GUARD}
     }
 
 
 def test_an_image_keeps_its_own_preload(tmp_path):
-    text = snippet(with_guard(), "dockerfile", guard=True)
+    text = render_snippet(with_guard(), "dockerfile", guard=True)
     assert CONTAINERS["dockerfile"](text, tmp_path)["LD_PRELOAD"] == GUARD
     both = CONTAINERS["dockerfile"](f"ENV LD_PRELOAD=own.so\n{text}", tmp_path)
     assert both["LD_PRELOAD"] == f"{GUARD}:own.so"
@@ -306,4 +308,4 @@ def test_the_guard_is_refused_where_it_is_unproved_or_cannot_be_written(made, na
 
 
 def test_the_guard_is_written_only_on_request():
-    assert code_lines(snippet(with_guard(), "sh")) == ["export UCX_MEMTYPE_CACHE=n"]
+    assert code_lines(render_snippet(with_guard(), "sh")) == ["export UCX_MEMTYPE_CACHE=n"]

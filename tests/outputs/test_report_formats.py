@@ -7,9 +7,9 @@ from made_up import RELOC, awkward, cell, examples, report, saying, with_fix
 from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 
-from ucxdiag.render.junit import report_junit
-from ucxdiag.render.markdown import report_markdown
-from ucxdiag.render.prometheus import report_prometheus
+from ucxdiag.render.junit import render_report_as_junit
+from ucxdiag.render.markdown import render_report_as_markdown
+from ucxdiag.render.prometheus import render_report_as_prometheus
 from ucxdiag.text import printable
 
 KNOWN = cell("pitched", "segfault")
@@ -30,11 +30,11 @@ NOT_GREEN = [
 
 
 def junit(made):
-    return JUnitXml.fromstring(report_junit(made).encode())
+    return JUnitXml.fromstring(render_report_as_junit(made).encode())
 
 
 def samples(made):
-    families = text_string_to_metric_families(report_prometheus(made))
+    families = text_string_to_metric_families(render_report_as_prometheus(made))
     found = [sample for family in families for sample in family.samples]
     assert all(sample.timestamp is None for sample in found)
     by_series = {
@@ -46,7 +46,9 @@ def samples(made):
 
 def markdown_tokens(made):
     blocks = (
-        MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(report_markdown(made))
+        MarkdownIt("commonmark")
+        .enable(["table", "strikethrough"])
+        .parse(render_report_as_markdown(made))
     )
     return [token for block in blocks for token in [block, *(block.children or [])]]
 

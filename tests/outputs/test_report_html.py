@@ -7,7 +7,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from ucxdiag.model.cell import Crash, Route
-from ucxdiag.render.html import report_html
+from ucxdiag.render.html import render_report_as_html
 
 HOSTILE = (
     "</script></pre></dd></style></title><script>document.title='pwned'</script>"
@@ -36,7 +36,7 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     def open_page(made):
-        (tmp_path / "report.html").write_text(report_html(made), encoding="utf-8")
+        (tmp_path / "report.html").write_text(render_report_as_html(made), encoding="utf-8")
         browser.get((tmp_path / "report.html").as_uri())
         return browser
 

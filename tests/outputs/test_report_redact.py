@@ -7,7 +7,7 @@ from ucxdiag.files.report_file import read_report
 from ucxdiag.files.schemas import report_schema
 from ucxdiag.model.report import HostResult, Pair
 from ucxdiag.model.stack import Host, Nixl, Ucx
-from ucxdiag.render.redact import _is_our_field, redacted
+from ucxdiag.render.redact import _is_our_field, redact_report
 
 
 def at_site(
@@ -49,7 +49,7 @@ def test_no_format_keeps_a_name(name, cli):
     ],
 )
 def test_names_go_and_the_rest_stays(text, left):
-    assert redacted(at_site(report(summary=text))).summary == left
+    assert redact_report(at_site(report(summary=text))).summary == left
 
 
 def test_a_path_in_an_id_goes_and_references_to_it_still_hold(cli, tmp_path):
@@ -63,7 +63,7 @@ def test_a_path_in_an_id_goes_and_references_to_it_still_hold(cli, tmp_path):
 
 def test_names_that_are_also_our_words_do_not_change_the_results():
     made = at_site(with_fix(), user="driver", home="/", hosts=("h100", "mpi", "pass"))
-    shared = redacted(made)
+    shared = redact_report(made)
     assert shared.cells == made.cells
     assert shared.stack.cuda == made.stack.cuda
     assert shared.recommendation == made.recommendation
@@ -85,16 +85,16 @@ def test_no_field_with_fixed_values_is_redacted():
 
 def test_a_one_word_domain_goes_only_with_its_host():
     made = at_site(report(summary="n1.local in /usr/local"), hosts=["n1.local"])
-    assert redacted(made).summary == "host1 in /usr/local"
+    assert redact_report(made).summary == "host1 in /usr/local"
 
 
 def test_stand_ins_never_look_like_the_real_names():
     made = at_site(report(summary="user1 on host2"), user="user1", hosts=["host1", "host2"])
-    assert redacted(made).summary == "person1 on node2"
+    assert redact_report(made).summary == "person1 on node2"
 
 
 def test_the_original_is_untouched():
     made = at_site(saying("alice"))
     before = msgspec.json.encode(made)
-    assert redacted(made).redacted
+    assert redact_report(made).redacted
     assert msgspec.json.encode(made) == before

@@ -10,18 +10,20 @@ from ucxdiag.model.cell import Bandwidth
 from ucxdiag.model.report import HostResult, SiteMpi
 from ucxdiag.model.settings import Recommendation, Workaround
 from ucxdiag.model.stack import Host
-from ucxdiag.render.html import report_html
-from ucxdiag.render.redact import redacted
-from ucxdiag.render.terminal import report_text
+from ucxdiag.render.html import render_report_as_html
+from ucxdiag.render.redact import redact_report
+from ucxdiag.render.terminal import render_report_as_text
 
 
 def words(made):
-    return " ".join(report_text(made).split())
+    return " ".join(render_report_as_text(made).split())
 
 
 def rows(made, name):
     return [
-        line.split()[1:] for line in report_text(made).splitlines() if line.startswith(f"{name}  ")
+        line.split()[1:]
+        for line in render_report_as_text(made).splitlines()
+        if line.startswith(f"{name}  ")
     ]
 
 
@@ -41,7 +43,7 @@ def rows(made, name):
 )
 def test_the_first_lines_say_go_or_no_go_and_why(fields, first):
     made = report(cell("driver"), summary="Because.", **fields)
-    assert report_text(made).splitlines()[:2] == [first, "Because."]
+    assert render_report_as_text(made).splitlines()[:2] == [first, "Because."]
 
 
 def test_only_the_sites_failures_are_in_capitals_and_the_control_is_explained():
@@ -93,7 +95,7 @@ def test_a_column_that_ran_some_rows_leaves_the_others_blank():
 
 def test_any_number_of_columns_fits_and_none_is_lost():
     made = report(*(cell("vmm", "out-of-memory", {"UCX_A": str(n)}) for n in range(30)))
-    assert max(map(len, report_text(made).splitlines())) <= 80
+    assert max(map(len, render_report_as_text(made).splitlines())) <= 80
     assert sum(map(len, rows(made, "vmm"))) == 30
     assert "vary 30: UCX_A=29." in words(made)
 
@@ -101,7 +103,7 @@ def test_any_number_of_columns_fits_and_none_is_lost():
 def test_a_combination_is_headed_by_all_of_its_settings():
     both = cell("vmm", change={**NO_CACHE, "UCX_MEM_EVENTS": "no"}, purpose="combination")
     both.settings = NO_CACHE
-    assert re.search(r"cache=n\nallocator +events=n\n", report_text(report(both)))
+    assert re.search(r"cache=n\nallocator +events=n\n", render_report_as_text(report(both)))
 
 
 def test_many_operations_are_counted_with_the_sites_failures_named():
@@ -114,7 +116,7 @@ def test_many_operations_are_counted_with_the_sites_failures_named():
     )
     assert rows(made, "put") + rows(made, "bcast") == [["1/2", "FAIL"], ["pass"]]
     assert "mpi put, get: vmm (hang)" in words(made)
-    assert len(report_text(made).splitlines()) < 45
+    assert len(render_report_as_text(made).splitlines()) < 45
 
 
 def test_the_fix_comes_last_with_its_reasons_and_what_it_leaves():
@@ -167,13 +169,13 @@ def test_a_thousand_hosts_collapse_quickly_with_the_odd_ones_named():
     made.host_results[8] = HostResult(name="gpu0009", status="unknown", state="lost")
     started = time.process_time()
     hosts = words(made).partition("== Hosts ==")[2]
-    assert "gpu0" not in report_html(redacted(made))
+    assert "gpu0" not in render_report_as_html(redact_report(made))
     assert time.process_time() - started < 2
     assert hosts.startswith(" - gpu0007: critical; UCX 1.9 - gpu0009: LOST")
     assert "gpu[0001-0006,0008,0010-1000] (998 hosts): ok" in hosts
 
 
-@pytest.mark.parametrize("render", [report_text, report_html])
+@pytest.mark.parametrize("render", [render_report_as_text, render_report_as_html])
 def test_a_sparse_grid_does_not_grow_with_rows_times_columns(render):
     def size(count):
         return len(render(report(*(cell(f"a{n}", change={"A": str(n)}) for n in range(count)))))
@@ -182,11 +184,11 @@ def test_a_sparse_grid_does_not_grow_with_rows_times_columns(render):
 
 
 def test_colour_adds_nothing_but_colour():
-    coloured = report_text(with_fix(), colour=True)
-    assert re.sub("\x1b\\[[0-9;]*m", "", coloured) == report_text(with_fix()) != coloured
+    coloured = render_report_as_text(with_fix(), colour=True)
+    assert re.sub("\x1b\\[[0-9;]*m", "", coloured) == render_report_as_text(with_fix()) != coloured
 
 
 @examples(60)
 @given(awkward)
 def test_no_control_character_reaches_the_terminal(text):
-    assert report_text(saying(text)).replace("\n", "").isprintable()
+    assert render_report_as_text(saying(text)).replace("\n", "").isprintable()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ucxdiag.cluster.ranks import Place
+from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.stack import Host, Setting, Ucx
 from ucxdiag.model.trial import Ending, RunFailure
@@ -66,7 +66,7 @@ def record_run(missed, setting):
     fields |= {"memory": 1, "number": 11, "frames": [Frame(library="libucp.so.0")]}
     records = [Record(type="ucx", setting={"UCX_MEMTYPE_CACHE": setting}, **fields)]
     records += [Record(type=kind, **fields) for kind in ("missed", "crash") if missed]
-    return Recording([Process(Place(), "a", 0, records)])
+    return Recording([Process(RankInfo(), "a", 0, records)])
 
 
 @pytest.fixture(params=[False, True], ids=["unwatched", "watched"])

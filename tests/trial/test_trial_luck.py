@@ -5,7 +5,13 @@ from itertools import combinations, count
 
 import pytest
 
-from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE, confirm, fisher, repeat_needed, turns_for
+from ucxdiag.fix.confirmation import (
+    MIN_RUNS_PER_SIDE,
+    confirm,
+    count_runs_per_side,
+    fisher,
+    repeat_needed,
+)
 from ucxdiag.model.settings import SIGNIFICANCE
 from ucxdiag.model.trial import Tally
 
@@ -22,7 +28,7 @@ def confirmation(fails, shuffle, repeat=1):
 
     # Nothing here waits, so one step runs it all, and thousands of event loops are saved.
     with pytest.raises(StopIteration) as finished:
-        confirm(passes, turns_for(repeat), shuffle=shuffle).send(None)
+        confirm(passes, count_runs_per_side(repeat), shuffle=shuffle).send(None)
     finished.value.value.repeat_needed = repeat_needed(repeat, baseline.rate)
     return finished.value.value
 

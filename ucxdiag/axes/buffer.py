@@ -31,7 +31,7 @@ def complement(data: bytes) -> bytes:
     return data.translate(_COMPLEMENT)
 
 
-class Request(NamedTuple):
+class AllocationRequest(NamedTuple):
     """What an allocator is asked for, and what it may need to allocate that."""
 
     size: int

@@ -57,7 +57,7 @@ def call(name: str, *args: Any) -> None:
     check_status(name, function(*(c_size_t(arg) if isinstance(arg, int) else arg for arg in args)))
 
 
-def result_of(name: str, *arguments: Any) -> int:
+def call_for_result(name: str, *arguments: Any) -> int:
     """Call a driver function whose first parameter is its output, and return that output."""
     result = c_size_t()
     call(name, byref(result), *arguments)
@@ -78,9 +78,9 @@ class Context:
 
     def __init__(self, wanted: int) -> None:
         call("cuInit", 0)
-        self.ordinal = wanted % result_of("cuDeviceGetCount")
-        self._device = result_of("cuDeviceGet", self.ordinal)
-        self._handle = result_of("cuDevicePrimaryCtxRetain", self._device)
+        self.ordinal = wanted % call_for_result("cuDeviceGetCount")
+        self._device = call_for_result("cuDeviceGet", self.ordinal)
+        self._handle = call_for_result("cuDevicePrimaryCtxRetain", self._device)
         self.make_current()
 
     def make_current(self) -> None:

@@ -9,7 +9,7 @@ from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, complement
-from ucxdiag.axes.cuda import call, result_of
+from ucxdiag.axes.cuda import call, call_for_result
 from ucxdiag.axes.exercise import Exercise
 from ucxdiag.axes.records import EVERY_PRESET, MIB, SIZES, WHEN_NAMED, FailureSignature, Operation
 from ucxdiag.axes.timing import time_gets, time_puts, time_sends
@@ -141,7 +141,7 @@ def allreduce(exercise: Exercise) -> None:
     sizes=_PAIRED_SIZES,
     transports=_MPI,
     unsupported=True,
-    suspect=_UNSUPPORTED,
+    failure_signature=_UNSUPPORTED,
 )
 def iallreduce(exercise: Exercise) -> None:
     """Sum the two ranks' source buffers with MPI_Iallreduce."""
@@ -173,7 +173,7 @@ def _check_sums(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> Non
     unsupported=True,
     one_sided=True,
     timing=time_puts,
-    suspect=_UNSUPPORTED,
+    failure_signature=_UNSUPPORTED,
 )
 def put(exercise: Exercise) -> None:
     """Write each buffer into the peer's, from each side in turn."""
@@ -188,7 +188,7 @@ def put(exercise: Exercise) -> None:
     unsupported=True,
     one_sided=True,
     timing=time_gets,
-    suspect=_UNSUPPORTED,
+    failure_signature=_UNSUPPORTED,
 )
 def get(exercise: Exercise) -> None:
     """Read the peer's buffer into each of this side's, from each side in turn."""
@@ -213,7 +213,7 @@ def _copy_between_windows(exercise: Exercise, *, use_put: bool) -> None:
     programs="programs that free a large GPU buffer and then send host memory",
     # The driver keeps the addresses of smaller allocations for itself after they are freed.
     sizes=(64 * MIB,),
-    suspect=FailureSignature("stale-rcache", verdict="corrupt"),
+    failure_signature=FailureSignature("stale-rcache", verdict="corrupt"),
 )
 def reuse(exercise: Exercise) -> None:
     """Send a GPU buffer, free it, and then send host memory that has the same address."""
@@ -250,7 +250,7 @@ def _map_host_memory_at(address: int, size: int) -> Buffer:
     "no-context",
     "Sends with no current CUDA context",
     programs="programs that send with no current CUDA context",
-    suspect=FailureSignature("no-cuda-context"),
+    failure_signature=FailureSignature("no-cuda-context"),
 )
 def send_without_context(exercise: Exercise) -> None:
     """Send each buffer in both directions while the thread has no current CUDA context."""
@@ -270,7 +270,7 @@ def send_without_context(exercise: Exercise) -> None:
     programs="programs that send from a thread which never chose a GPU",
     presets=EVERY_PRESET,
     threads=True,
-    suspect=FailureSignature("no-cuda-context"),
+    failure_signature=FailureSignature("no-cuda-context"),
 )
 def send_from_thread(exercise: Exercise) -> None:
     """Send each buffer in both directions, from a thread that has never had a CUDA context."""
@@ -292,7 +292,7 @@ def send_from_thread(exercise: Exercise) -> None:
     "Resets the context before the transport shuts down",
     programs="programs that reset the GPU before MPI_Finalize",
     resets_context=True,
-    suspect=FailureSignature("cuda-teardown-order", stage="teardown"),
+    failure_signature=FailureSignature("cuda-teardown-order", stage="teardown"),
 )
 def send_before_teardown(exercise: Exercise) -> None:
     """Send as `send` does. The worker resets the context afterwards, as the record asks."""
@@ -305,7 +305,7 @@ def send_before_teardown(exercise: Exercise) -> None:
     programs="programs whose memory pool fills the GPU",
     presets=WHEN_NAMED,
     exclusive=True,
-    suspect=FailureSignature("pool-oom"),
+    failure_signature=FailureSignature("pool-oom"),
 )
 def send_under_pressure(exercise: Exercise) -> None:
     """Send each buffer in both directions while all but the last megabytes of the GPU are taken."""
@@ -313,7 +313,7 @@ def send_under_pressure(exercise: Exercise) -> None:
     pool, size = [], 1 << 40
     while size >= 2 * MIB:
         try:
-            pool.append(result_of("cuMemAlloc_v2", size))
+            pool.append(call_for_result("cuMemAlloc_v2", size))
         except MemoryError:
             size //= 2
     send(exercise)

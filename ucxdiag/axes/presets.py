@@ -25,26 +25,26 @@ ORDERS = {
     "after-traffic": Order(("init", "traffic", "context", "traffic", "allocate"), EVERY_PRESET),
 }
 #: This order has shown every misdetection that any other order has shown.
-SUREST_ORDER = "after-traffic"
+MOST_REVEALING_ORDER = "after-traffic"
 
 
 class Preset(NamedTuple):
     """What a preset runs besides the records that list it in their `presets`."""
 
     #: Whether it runs the combinations of UCX_MEM_EVENTS and UCX_MEMTYPE_CACHE, and the control.
-    explores: bool
-    #: Operations other than `send` run only with these allocators, and only in `SUREST_ORDER`.
-    side_allocators: tuple[str, ...] = ("driver", "async")
+    runs_combinations: bool
+    #: Operations other than `send` run only with these allocators, in `MOST_REVEALING_ORDER`.
+    other_operation_allocators: tuple[str, ...] = ("driver", "async")
     #: Every GPU allocator is also run with each of these allocators on the other rank.
     peers: tuple[str, ...] = ()
 
 
 PRESETS = {
-    "quick": Preset(explores=False),
-    "default": Preset(explores=True),
+    "quick": Preset(runs_combinations=False),
+    "default": Preset(runs_combinations=True),
     "full": Preset(
-        explores=True,
-        side_allocators=("host", "driver", "driver-dlsym", "async"),
+        runs_combinations=True,
+        other_operation_allocators=("host", "driver", "driver-dlsym", "async"),
         peers=("host", "driver"),
     ),
 }

@@ -34,9 +34,9 @@ class Record:
     #: The presets that run this value without the user naming it.
     presets: tuple[str, ...] = EVERY_PRESET
     #: A Python module that must be installed, or else the presets leave this value out.
-    needs: str | None = None
+    required_module: str | None = None
     #: Other modules, any one of which can replace that module.
-    or_needs: tuple[str, ...] = ()
+    alternative_modules: tuple[str, ...] = ()
     #: The decorated function or class.
     code: Callable[..., Any] = field(init=False)
 
@@ -60,7 +60,7 @@ class Record:
 class Allocator(Record):
     """A way to allocate a buffer.
 
-    Its code takes a `Request`, and returns a `Buffer` or raises `Unavailable`.
+    Its code takes a `AllocationRequest`, and returns a `Buffer` or raises `Unavailable`.
     """
 
     #: Whether a failure is only a warning, since no UCX hooks it properly and few programs use it.
@@ -73,11 +73,11 @@ class Allocator(Record):
     missed_by_reloc: bool = False
     #: Whether its cells may run in the same processes as other allocators' cells. They may not
     #: where it loads a large library that has start-up and exit code of its own.
-    may_share: bool = True
+    may_share_process: bool = True
     #: Whether its memory comes from a second process, the exporter.
-    imported: bool = False
+    needs_exporter: bool = False
     #: The finding for transfers that are much slower with it than with other allocators.
-    if_slow: str = "slow-path"
+    slow_finding: str = "slow-path"
 
     def sort_key(self) -> tuple[int, ...]:
         """Put the allocators of the smaller presets first, and core ones before edge ones."""
@@ -128,7 +128,7 @@ class Operation(Record):
     #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
     threads: bool = False
     #: The failure that points to a cause of this operation's own, if it has one.
-    suspect: FailureSignature | None = None
+    failure_signature: FailureSignature | None = None
 
     @property
     def transport_options(self) -> dict[str, bool]:
@@ -136,11 +136,11 @@ class Operation(Record):
         options = {"timed": bool(self.measures), "threads": self.threads}
         return {name: value for name, value in options.items() if value}
 
-    def sizes_over(self, transport: "TransportRecord", *, timed: bool) -> tuple[int, ...]:
+    def get_buffer_sizes(self, transport: "TransportRecord", *, timed: bool) -> tuple[int, ...]:
         """Return the sizes of the buffers to allocate for this operation over a transport."""
         if timed:
             return self.sizes[-1:]
-        if transport.sizes and self.name in transport.plain:
+        if transport.sizes and self.name in transport.basic_operations:
             return transport.sizes
         return self.sizes
 
@@ -155,21 +155,21 @@ class TransportRecord(Record):
 
     #: The operations that its users ordinarily run. These are tested with every allocator, and
     #: their cells may share processes.
-    plain: tuple[str, ...] = ("send",)
+    basic_operations: tuple[str, ...] = ("send",)
     #: Buffer sizes for those operations, where the usual sizes would take too long. Timed runs
     #: keep the usual sizes.
     sizes: tuple[int, ...] = ()
     #: Whether it calls libucp itself, so that its messages cannot bypass UCX.
-    direct: bool = False
+    calls_libucp: bool = False
     #: Whether it may bring a UCX of its own, which is then the one to test.
     own_ucx: bool = False
     #: Whether its `ping_pong` is a loop in C.
     timed_in_c: bool = False
     #: Whether its two processes must be started by an mpiexec.
-    launched: bool = False
+    needs_launcher: bool = False
     #: Variables that make it use the site's UCX, and not one from a wheel.
-    site_ucx: dict[str, str] = field(default_factory=dict)
+    site_ucx_variables: dict[str, str] = field(default_factory=dict)
 
     def sort_key(self) -> tuple[int, ...]:
         """Put MPI first, then the packages on the site's UCX, then libucp, and NIXL last."""
-        return not self.launched, self.own_ucx, self.direct
+        return not self.needs_launcher, self.own_ucx, self.calls_libucp

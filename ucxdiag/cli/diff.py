@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TEXT_OR_JSON, OutputPath, emit, format_option, wants_colour
+from ucxdiag.cli.options import TEXT_OR_JSON, OutputPath, format_option, wants_colour, write_output
 from ucxdiag.names import choose
 
 
@@ -32,5 +32,5 @@ def command(
         text = encode_json(diff).decode()
     else:
         text = render_diff_as_text(diff, old, new, colour=wants_colour(output))
-    emit(text, output, [old_path, new_path])
+    write_output(text, output, [old_path, new_path])
     return EXIT_CODES[diff.status]

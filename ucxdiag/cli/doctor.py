@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
-from ucxdiag.cluster.ranks import Place, place_in_job
+from ucxdiag.cluster.ranks import RankInfo, read_rank_info
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose
 
@@ -28,13 +28,13 @@ def command(
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     if not 0 < timeout <= 3600:
         raise UserError("--timeout must be more than 0 and at most 3600 seconds")
-    place = place_in_job(os.environ)
+    place = read_rank_info(os.environ)
     if place.rank and place.one_host:
         return 0
     return run_loop(_check_and_report(place, timeout, as_json=as_json))
 
 
-async def _check_and_report(place: Place, timeout: float, *, as_json: bool) -> int:
+async def _check_and_report(place: RankInfo, timeout: float, *, as_json: bool) -> int:
     """Check this host, print the report on rank 0, and return the exit status."""
     import asyncio
 

@@ -30,8 +30,8 @@ def command(
     Exit status: 0 no fault, 1 a warning, 2 a fault, 3 unreadable input.
     """
     from ucxdiag.explain import LogReader
-    from ucxdiag.model.finding import EXIT_CODES, status_of
-    from ucxdiag.render.findings import explanation_text, findings_json
+    from ucxdiag.model.finding import EXIT_CODES, derive_status
+    from ucxdiag.render.findings import render_explanation_as_text, render_findings_as_json
 
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
@@ -39,12 +39,12 @@ def command(
     reader = LogReader()
     damage = _read_all(reader, list(dict.fromkeys(logs or ["-"])))
     findings = reader.explain().findings
-    status = status_of(findings)
+    status = derive_status(findings)
     if damage and status != "critical":
         raise UserError(f"{damage[0]}, and the part that could be read shows no failure")
     for problem in damage:
         print(f"ucxdiag: {problem}; explaining the part that could be read", file=sys.stderr)
-    print(findings_json(findings) if as_json else explanation_text(findings))
+    print(render_findings_as_json(findings) if as_json else render_explanation_as_text(findings))
     return EXIT_CODES[status]
 
 

@@ -32,13 +32,13 @@ def command(
 
     Example: mpiexec -n 2 ucxdiag guard -- ./app
     """
-    from ucxdiag.native import preloading
+    from ucxdiag.native import build_ld_preload
     from ucxdiag.process.delivery import PRELOAD, find_rank_programs, skip_env, to_every_rank
 
     if path == bool(words):
         raise UserError("give either a command, as in `ucxdiag guard -- ./app`, or --path")
     try:
-        library = preloading("guard", None)
+        library = build_ld_preload("guard", None)
     except Unavailable as error:
         raise UserError(str(error)) from None
     if not words:

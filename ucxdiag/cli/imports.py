@@ -28,7 +28,7 @@ def command(
 
     Example: ucxdiag imports torch cugraph
     """
-    from ucxdiag.model.finding import EXIT_CODES, status_of
+    from ucxdiag.model.finding import EXIT_CODES, derive_status
     from ucxdiag.model.trial import ImportTrial
     from ucxdiag.process.runner import Runner, run_supervised
     from ucxdiag.render.tallies import render_imports_json, render_imports_text
@@ -42,4 +42,4 @@ def command(
 
     trial = run_supervised(experiment, timeout)
     print(render_imports_json(trial) if as_json else render_imports_text(trial))
-    return EXIT_CODES[status_of(trial.findings)]
+    return EXIT_CODES[derive_status(trial.findings)]

@@ -11,7 +11,7 @@ import typer
 
 from ucxdiag import __version__
 from ucxdiag.cli.streams import prepare_streams
-from ucxdiag.cluster.ranks import place_in_job
+from ucxdiag.cluster.ranks import read_rank_info
 from ucxdiag.errors import UserError
 
 #: The module of each command. It has a function `command`, and imports what it needs only when
@@ -124,7 +124,7 @@ def _wait_for_rank_0_to_report() -> bool:
     All ranks have the same command line, and 500 copies of one complaint help nobody.
     """
     try:
-        if place_in_job(os.environ).rank == 0:
+        if read_rank_info(os.environ).rank == 0:
             return False
         # A launcher may answer a failing rank by killing rank 0 before that has printed the error.
         time.sleep(_SECONDS_FOR_RANK_0)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ucxdiag import axes
-from ucxdiag.cli.options import Verbose, choice_option, file_name
+from ucxdiag.cli.options import Verbose, choice_option, parse_file_name
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, choose_all, parse_vary
 
@@ -22,7 +22,7 @@ def _choice(flag: str, names: Collection[str], text: str) -> Any:
 
 
 def _file(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar="FILE", help=text, parser=file_name)
+    return typer.Option(flag, metavar="FILE", help=text, parser=parse_file_name)
 
 
 def command(
@@ -74,7 +74,7 @@ def command(
 
     Run it under mpiexec, srun or torchrun with two or more ranks, or by itself to test this host.
     """
-    from ucxdiag.cluster.torchrun import place_in_run
+    from ucxdiag.cluster.torchrun import read_rank_info_with_torchrun
     from ucxdiag.matrix.follower import follow
     from ucxdiag.matrix.leader import Leader, dismiss_other_ranks
     from ucxdiag.matrix.request import list_cells, open_checkpoint, read_request
@@ -82,7 +82,7 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.process.stopping import run_loop
 
-    place = place_in_run(os.environ)
+    place = read_rank_info_with_torchrun(os.environ)
     given = {
         "preset": None if preset is None else choose("preset", preset, axes.PRESETS),
         "allocators": choose_all("allocator", allocators, axes.ALLOCATORS),
@@ -125,7 +125,7 @@ def command(
 
 def _print(report: "Report", *, verbose: bool) -> None:
     from ucxdiag.cluster.ranks import reaches_terminal
-    from ucxdiag.render.terminal import report_text
+    from ucxdiag.render.terminal import render_report_as_text
 
     colour = reaches_terminal(1) and not os.environ.get("NO_COLOR")
-    print(report_text(report, colour=colour, verbose=verbose), end="", flush=True)
+    print(render_report_as_text(report, colour=colour, verbose=verbose), end="", flush=True)

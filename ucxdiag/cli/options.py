@@ -28,7 +28,7 @@ def format_option(names: Collection[str]) -> Any:
     return choice_option("--format", "-f", names=names, metavar="FORMAT", help=listed)
 
 
-def file_name(typed: str) -> Path:
+def parse_file_name(typed: str) -> Path:
     """Return the path of a file to write, or raise UserError if it was typed as a directory.
 
     Path would drop the final slash, and so make a file of what was meant for a directory.
@@ -47,7 +47,11 @@ ReportPath = Annotated[
 OutputPath = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", metavar="FILE", help="Write to this file, atomically.", parser=file_name
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write to this file, atomically.",
+        parser=parse_file_name,
     ),
 ]
 Redact = Annotated[
@@ -75,7 +79,7 @@ def wants_colour(output: Path | None) -> bool:
     return output is None and sys.stdout.isatty() and not is_refused
 
 
-def emit(
+def write_output(
     text: str,
     output: Path | None,
     sources: Sequence[Path] = (),
@@ -89,8 +93,8 @@ def emit(
     ever replaced. With `backup`, what the file held is kept as FILE~. A report is always kept so,
     unless the text is itself the report of a later run, whose start time is `started`.
     """
-    from ucxdiag.files.report_file import report_in
-    from ucxdiag.files.writing import is_stream, keep_old, write_atomic
+    from ucxdiag.files.report_file import read_report_or_none
+    from ucxdiag.files.writing import back_up, is_stream, write_atomic
 
     data = text.encode(errors="backslashreplace")
     sys.stdout.flush()
@@ -101,6 +105,6 @@ def emit(
         inputs = (Path("/dev/stdin") if str(source) == "-" else source for source in sources)
         if any(path.exists() and path.samefile(output) for path in inputs):
             raise UserError(f"cannot write {output}: it is the report being read; name another")
-        if backup or ((old := report_in(output)) and old.started >= started):
-            keep_old(output, data)
+        if backup or ((old := read_report_or_none(output)) and old.started >= started):
+            back_up(output, data)
     write_atomic(output, data)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import OutputPath, ReportPath, emit, format_option
+from ucxdiag.cli.options import OutputPath, ReportPath, format_option, write_output
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose
 
@@ -44,7 +44,7 @@ def command(
     With nothing to change, or nothing that works, the snippet says so and sets nothing.
     """
     from ucxdiag.files.report_file import read_report
-    from ucxdiag.render.snippets import list_cautions, snippet
+    from ucxdiag.render.snippets import list_cautions, render_snippet
     from ucxdiag.text import printable
 
     format_name = choose("format", format_name, FORMATS)
@@ -52,10 +52,10 @@ def command(
         raise UserError("--pushenv and --setenv apply only to the formats lmod, tcl and easybuild")
     report = read_report(path)
     try:
-        text = snippet(report, format_name, pushenv=pushenv, guard=guard)
+        text = render_snippet(report, format_name, pushenv=pushenv, guard=guard)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    emit(text, output, [path], backup=True)
+    write_output(text, output, [path], backup=True)
     # On a terminal the snippet's own comments have just given these cautions.
     if output or not sys.stdout.isatty():
         for caution in list_cautions(report, format_name, guard=guard):

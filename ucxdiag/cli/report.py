@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ucxdiag.cli.options import OutputPath, Redact, emit, format_option, wants_colour
+from ucxdiag.cli.options import OutputPath, Redact, format_option, wants_colour, write_output
 from ucxdiag.names import choose
 from ucxdiag.text import printable
 
@@ -34,14 +34,14 @@ def command(
     """
     from ucxdiag.files.report_file import read_report
     from ucxdiag.findings.action import ensure_next_step
-    from ucxdiag.render.redact import redacted
+    from ucxdiag.render.redact import redact_report
 
     format_name = choose("format", format_name, FORMATS)
     paths = list(dict.fromkeys(paths))
     reports = [read_report(path) for path in paths]
     labels = [path.stem for path in paths]
     if redact:
-        reports = list(map(redacted, reports))
+        reports = list(map(redact_report, reports))
         # A file is often named after a host.
         labels = [f"report{number}" for number in range(1, len(paths) + 1)]
     elif len(set(labels)) < len(labels):
@@ -49,7 +49,7 @@ def command(
     fleet = dict(zip(labels, map(ensure_next_step, reports), strict=True))
     text = _render(fleet, format_name, wants_colour(output))
     is_report = format_name == "json" and len(reports) == 1
-    emit(text, output, paths, started=reports[0].started if is_report else "")
+    write_output(text, output, paths, started=reports[0].started if is_report else "")
     return 0
 
 
@@ -68,19 +68,23 @@ def _render(fleet: "Fleet", format_name: str, colour: bool) -> str:
         case "json":
             return encode_json(build_overview(fleet) if others else first).decode()
         case "junit":
-            return junit.render_fleet_as_junit(fleet) if others else junit.report_junit(first)
+            return (
+                junit.render_fleet_as_junit(fleet)
+                if others
+                else junit.render_report_as_junit(first)
+            )
         case "prometheus":
             if others:
                 return prometheus.render_fleet_as_prometheus(fleet)
-            return prometheus.report_prometheus(first)
+            return prometheus.render_report_as_prometheus(first)
         case "html":
             if others:
                 return html.render_page_as_html(build_fleet_page(fleet))
-            return html.report_html(first)
+            return html.render_report_as_html(first)
         case "markdown":
             if others:
                 return markdown.render_page_as_markdown(build_fleet_page(fleet))
-            return markdown.report_markdown(first)
+            return markdown.render_report_as_markdown(first)
     if others:
         return terminal.render_page_as_text(build_fleet_page(fleet), colour)
-    return terminal.report_text(first, colour=colour)
+    return terminal.render_report_as_text(first, colour=colour)

@@ -34,12 +34,12 @@ def command(
     """
     import shlex
 
-    from ucxdiag.cluster.launchers import launcher_for
+    from ucxdiag.cluster.launchers import get_launcher
     from ucxdiag.files.report_file import read_report
     from ucxdiag.files.writing import write_generated
-    from ucxdiag.render.redact import redacted
+    from ucxdiag.render.redact import redact_report
     from ucxdiag.render.repro import build_repro_files
-    from ucxdiag.render.repro.command import COMMAND_FILE, command_line
+    from ucxdiag.render.repro.command import COMMAND_FILE, build_command_line
     from ucxdiag.render.repro.lookup import find_cell, list_all_cells, suggest_cells
     from ucxdiag.text import printable, printable_lines
 
@@ -48,11 +48,11 @@ def command(
         raise UserError(f"name a CELL; {suggest_cells(report)}")
     position = find_cell(report, typed)
     if redact:
-        report = redacted(report)
+        report = redact_report(report)
     cell = list_all_cells(report)[position]
     # Only the matrix's own cells forced MPI onto UCX.
-    force_ucx = launcher_for(report.stack.mpi).force_ucx if position < len(report.cells) else {}
-    line = command_line(cell, report, force_ucx)
+    force_ucx = get_launcher(report.stack.mpi).force_ucx if position < len(report.cells) else {}
+    line = build_command_line(cell, report, force_ucx)
     files = build_repro_files(cell, report, line)
     directory = output or Path("repro-" + re.sub(r"[^\w-]+", "-", cell.id, flags=re.ASCII)[:120])
     write_generated(directory, files, force=force)

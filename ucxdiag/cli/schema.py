@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import OutputPath, emit
+from ucxdiag.cli.options import OutputPath, write_output
 from ucxdiag.names import choose
 
 KINDS = ("report", "plan")
@@ -22,5 +22,5 @@ def command(
     from ucxdiag.files.schemas import plan_schema, report_schema
 
     schema = {"report": report_schema, "plan": plan_schema}[choose("schema", kind, KINDS)]()
-    emit(json.dumps(schema, indent=2) + "\n", output)
+    write_output(json.dumps(schema, indent=2) + "\n", output)
     return 0

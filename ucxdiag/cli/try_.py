@@ -9,7 +9,7 @@ import typer
 from ucxdiag.cli.options import TAKES_A_COMMAND, TEXT_OR_JSON, CommandWords, RunTimeout, TextOrJson
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, parse_vary
-from ucxdiag.text import shown
+from ucxdiag.text import quote_value
 
 SETTINGS = TAKES_A_COMMAND
 
@@ -43,8 +43,8 @@ def command(
 
     Example: ucxdiag try -- mpiexec -n 2 python app.py
     """
-    from ucxdiag.model.finding import EXIT_CODES, status_of
-    from ucxdiag.model.plan import vary_changes
+    from ucxdiag.model.finding import EXIT_CODES, derive_status
+    from ucxdiag.model.plan import list_vary_combinations
     from ucxdiag.model.trial import Trial
     from ucxdiag.process.runner import Runner, run_supervised
     from ucxdiag.render.tallies import render_trial_json, render_trial_text
@@ -52,7 +52,7 @@ def command(
     from ucxdiag.trial.try_experiment import run_try
 
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
-    varied = vary_changes(parse_vary(vary or []))
+    varied = list_vary_combinations(parse_vary(vary or []))
     pattern = None if fail_on is None else _compile_fail_on(fail_on)
 
     async def experiment(runner: Runner) -> Trial:
@@ -61,14 +61,16 @@ def command(
 
     trial = run_supervised(experiment, timeout)
     print(render_trial_json(trial) if as_json else render_trial_text(trial))
-    return EXIT_CODES[status_of(trial.findings)]
+    return EXIT_CODES[derive_status(trial.findings)]
 
 
 def _compile_fail_on(text: str) -> re.Pattern[str]:
     try:
         pattern = re.compile(text)
     except re.error as error:
-        raise UserError(f"--fail-on {shown(text)} is no regular expression: {error}") from None
+        raise UserError(
+            f"--fail-on {quote_value(text)} is no regular expression: {error}"
+        ) from None
     if pattern.search(""):
-        raise UserError(f"--fail-on {shown(text)} matches even an empty line")
+        raise UserError(f"--fail-on {quote_value(text)} matches even an empty line")
     return pattern

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TAKES_A_COMMAND, CommandWords, emit, file_name
+from ucxdiag.cli.options import TAKES_A_COMMAND, CommandWords, parse_file_name, write_output
 
 SETTINGS = TAKES_A_COMMAND
 
@@ -16,7 +16,7 @@ def command(
     json_path: Annotated[
         Path | None,
         typer.Option(
-            "--json", metavar="FILE", help="Also write the result here.", parser=file_name
+            "--json", metavar="FILE", help="Also write the result here.", parser=parse_file_name
         ),
     ] = None,
     timeout: Annotated[
@@ -42,7 +42,7 @@ def command(
     result = run_supervised(lambda runner: watch_command(words, runner), timeout)
     print(f"\n== ucxdiag watch ==\n{render_watch_text(result)}", file=sys.stderr)
     if json_path:
-        emit(render_watch_json(result) + "\n", json_path, backup=_needs_backup(json_path))
+        write_output(render_watch_json(result) + "\n", json_path, backup=_needs_backup(json_path))
     return EXIT_CODES[result.status]
 
 

@@ -21,7 +21,7 @@ from ucxdiag.cluster.messages import (
     Start,
     Stop,
     Survey,
-    Welcome,
+    SurveyRequest,
 )
 from ucxdiag.cluster.srun import find_slurm_task
 from ucxdiag.cluster.supervised_worker import RankResources, SupervisedWorker
@@ -33,7 +33,7 @@ HEARTBEAT_SECONDS = 2
 _SECONDS_EARLY = 30
 
 #: Surveys the host as a process with the given environment would see it.
-Surveyor: TypeAlias = Callable[[dict[str, str], Welcome], Awaitable[Survey]]
+Surveyor: TypeAlias = Callable[[dict[str, str], SurveyRequest], Awaitable[Survey]]
 #: The variables of the job that ucxdiag itself runs in, which must not reach a nested one. The
 #: user's own MCA parameters stay, except those about launching and placing ranks.
 _OUTER_JOB = re.compile(
@@ -53,7 +53,7 @@ class Agent:
         self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
         self._workers: dict[str, SupervisedWorker] = {}
         #: The status of the whole run, once rank 0 has announced it.
-        self.verdict: Status | None = None
+        self.final_status: Status | None = None
         self._cpus = os.sched_getaffinity(0)
         #: Handoffs that arrived before the request to start their pair.
         self._early_handoffs: dict[str, Handoff] = {}
@@ -71,7 +71,7 @@ class Agent:
                 group.create_task(handoff_socket.serve(self._deliver)),
             ]
             request = await self._link.receive()
-            if isinstance(request, Welcome):
+            if isinstance(request, SurveyRequest):
                 resources = await self._send_survey(request)
                 with closing(resources.exporter):
                     await self._serve(resources, group)
@@ -80,19 +80,19 @@ class Agent:
             for task in background:
                 task.cancel()
 
-    async def _send_survey(self, request: Welcome) -> RankResources:
+    async def _send_survey(self, request: SurveyRequest) -> RankResources:
         """Survey the host for the hub, and return what this rank's workers will share."""
         environment = {**_remove_outer_job(os.environ), **self._janitor.environment}
         on_other_host = request.host != socket.gethostname()
-        adopted = {
+        missing = {
             name: value
-            for name, value in request.unforwarded.items()
+            for name, value in request.unforwarded_variables.items()
             if on_other_host and name not in environment
         }
-        environment.update(adopted)
+        environment.update(missing)
         os.sched_setaffinity(0, find_job_cores())
         survey = await self._surveyor(environment, request)
-        survey.adopted, survey.slurm = adopted, find_slurm_task(os.environ)
+        survey.variables_from_rank_0, survey.slurm = missing, find_slurm_task(os.environ)
         survey.cpus, survey.job_cpus = sorted(self._cpus), sorted(os.sched_getaffinity(0))
         survey.file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._link.send(survey)
@@ -113,7 +113,7 @@ class Agent:
                 case ForPeer() if message.pair in self._workers:
                     self._workers[message.pair].accept_from_peer(message)
                 case FinalStatus():
-                    self.verdict = message.status
+                    self.final_status = message.status
                 case Stop() if message.pair in self._workers:
                     self._workers.pop(message.pair).stop()
 

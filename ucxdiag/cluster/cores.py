@@ -6,7 +6,7 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ucxdiag.process.ancestors import launcher_process
+from ucxdiag.process.ancestors import find_launcher_process
 
 #: The options and MCA parameters with which a user confines a job to some of its launcher's cores.
 _CONFINED = re.compile(rb"cpu.(set|list)|pe-list|rank.?file|\0-rf\0|-bind-to\0user", re.IGNORECASE)
@@ -19,7 +19,7 @@ def find_job_cores() -> set[int]:
     that it gets if the user has confined the job, or if there is no launcher on this host.
     """
     own = os.sched_getaffinity(0)
-    if launcher := launcher_process():
+    if launcher := find_launcher_process():
         with suppress(OSError):
             options = Path(f"/proc/{launcher.pid}/cmdline").read_bytes()
             variables = (name for name in os.environb if b"_MCA_" in name)

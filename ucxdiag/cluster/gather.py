@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ucxdiag.cluster.link import Invitation, Link, connect, listen
+from ucxdiag.cluster.link import HubAddress, Link, connect, listen
 from ucxdiag.cluster.messages import Survey
-from ucxdiag.cluster.ranks import Place
-from ucxdiag.cluster.rendezvous import spread
+from ucxdiag.cluster.ranks import RankInfo
+from ucxdiag.cluster.rendezvous import broadcast_address
 from ucxdiag.errors import UserError
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Host
-from ucxdiag.process.children import first_of
+from ucxdiag.process.children import wait_for_any
 
 
 async def gather(
     host: Host,
     findings: list[Finding],
-    place: Place,
+    place: RankInfo,
     environment: Mapping[str, str],
     patience: float,
 ) -> list[tuple[Host, list[Finding]]]:
@@ -36,7 +36,7 @@ async def gather(
 
 
 async def _collect(
-    own: Survey, place: Place, environment: Mapping[str, str], patience: float
+    own: Survey, place: RankInfo, environment: Mapping[str, str], patience: float
 ) -> list[Survey]:
     surveys, complete = [own], asyncio.Event()
 
@@ -48,16 +48,16 @@ async def _collect(
             complete.set()
 
     server, invitation = await listen(serve, loopback=place.one_host)
-    broadcasting = asyncio.create_task(spread(str(invitation), place, environment))
-    await first_of(complete, seconds=patience)
+    broadcasting = asyncio.create_task(broadcast_address(str(invitation), place, environment))
+    await wait_for_any(complete, seconds=patience)
     server.close()
     broadcasting.cancel()
     await asyncio.gather(broadcasting, return_exceptions=True)
     return surveys
 
 
-async def _send_to_rank_0(survey: Survey, place: Place, environment: Mapping[str, str]) -> None:
-    invitation = Invitation.parse(await spread(None, place, environment))
+async def _send_to_rank_0(survey: Survey, place: RankInfo, environment: Mapping[str, str]) -> None:
+    invitation = HubAddress.parse(await broadcast_address(None, place, environment))
     link = await connect(invitation, same_host=place.one_host)
     link.send(survey)
     # Rank 0 closes the link once it has the survey.

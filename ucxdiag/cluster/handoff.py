@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ucxdiag.cluster.link import is_same_user
-from ucxdiag.process.children import ready
+from ucxdiag.process.children import wait_until_ready
 
 _SECONDS_TO_RECEIVE = 10
 
@@ -61,7 +61,7 @@ async def _receive(connection: socket.socket, deliver: Callable[[Handoff], None]
         if not is_same_user(connection):
             raise PermissionError
         async with asyncio.timeout(_SECONDS_TO_RECEIVE):
-            await ready(connection.fileno())
+            await wait_until_ready(connection.fileno())
             handoff.descriptors.extend(socket.recv_fds(connection, 1, 1)[1])
             while not data.endswith(b"\0\0"):
                 if not (chunk := await loop.sock_recv(connection, 1 << 16)):

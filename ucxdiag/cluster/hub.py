@@ -17,12 +17,12 @@ from ucxdiag.cluster.messages import (
     Start,
     Stop,
     Survey,
+    SurveyRequest,
     UrgentEvent,
-    Welcome,
 )
 from ucxdiag.model.finding import Status
 from ucxdiag.model.settings import Change
-from ucxdiag.model.worker_protocol import Deferred, Record, WorkOrder
+from ucxdiag.model.worker_protocol import Deferred, WorkerRecord, WorkOrder
 
 #: Silence is counted in heartbeats and not by the clock, so a pause of rank 0 loses no rank.
 _MOST_MISSED_HEARTBEATS = 10
@@ -33,13 +33,13 @@ class RankLost(Exception):
     """A rank died or stalled, so its pair says nothing about any cell."""
 
 
-class Hooks(NamedTuple):
+class PairCallbacks(NamedTuple):
     """The functions that the hub calls while a pair runs."""
 
     #: Awaited when both workers are ready to be timed. They go on once it has returned.
-    take_turn: Callable[[], Awaitable[None]]
+    wait_for_turn: Callable[[], Awaitable[None]]
     #: Called with each cell that needs a pair of its own, once for each side that says so.
-    put_off: Callable[[str], object] = lambda cell: None
+    on_deferred: Callable[[str], object] = lambda cell: None
 
 
 @dataclass
@@ -58,9 +58,9 @@ class _RunningPair:
     """The hub's state for one pair of workers."""
 
     ranks: tuple[int, int]
-    callbacks: Hooks
+    callbacks: PairCallbacks
     #: Each side's record as it ends. None stands for a rank that was lost.
-    endings: asyncio.Queue[Record | None] = field(default_factory=asyncio.Queue)
+    endings: asyncio.Queue[WorkerRecord | None] = field(default_factory=asyncio.Queue)
     #: Released once by each worker that is ready to be timed.
     ready: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
 
@@ -68,7 +68,7 @@ class _RunningPair:
 class Hub:
     """Keeps track of all ranks' agents, and runs pairs of workers on them."""
 
-    def __init__(self, size: int, welcome: Welcome) -> None:
+    def __init__(self, size: int, welcome: SurveyRequest) -> None:
         self.size = size
         self.surveys: dict[int, Survey] = {}
         #: Why each lost rank counts as lost.
@@ -81,7 +81,7 @@ class Hub:
         self._changed = asyncio.Event()
         self._admitting, self._closing = True, False
 
-    def host_of(self, rank: int) -> str:
+    def get_host_name(self, rank: int) -> str:
         """Return the name of a rank's host, or "rank N" if the rank never connected."""
         host = self._members[rank].hello.host if rank in self._members else None
         return host or f"rank {rank}"
@@ -104,20 +104,22 @@ class Hub:
                     peer = sum(pair.ranks) - hello.rank
                     self._members[peer].link.send(message)
                 case UrgentEvent(event=Deferred(cell)) if pair := self._pairs.get(message.pair):
-                    pair.callbacks.put_off(cell)
+                    pair.callbacks.on_deferred(cell)
                 case UrgentEvent() if pair := self._pairs.get(message.pair):
                     pair.ready.release()
                 case Ended() if pair := self._pairs.get(message.pair):
                     pair.endings.put_nowait(message.record)
         self._mark_lost(hello.rank, "its supervisor died")
 
-    async def surveyed(self, rank: int) -> None:
+    async def wait_for_survey(self, rank: int) -> None:
         """Wait until a rank has sent its survey, or is lost."""
         while rank not in self.surveys and rank not in self.lost:
             self._changed.clear()
             await self._changed.wait()
 
-    async def assemble(self, timeout: float, why_absent: Callable[[], str] | None = None) -> None:
+    async def wait_for_all_surveys(
+        self, timeout: float, why_absent: Callable[[], str] | None = None
+    ) -> None:
         """Wait for every rank's survey, until none has come for `timeout` seconds.
 
         The ranks that are still missing then count as lost, and no more are admitted.
@@ -131,7 +133,7 @@ class Hub:
         for rank in set(range(self.size)) - set(self.surveys):
             self._mark_lost(rank, why_absent() if why_absent else "it never reached rank 0")
 
-    async def watch(self) -> None:
+    async def monitor_heartbeats(self) -> None:
         """Count each rank that stops sending heartbeats as lost, until cancelled."""
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
@@ -157,8 +159,8 @@ class Hub:
         orders: tuple[WorkOrder, WorkOrder],
         change: Change,
         timeout: float,
-        callbacks: Hooks,
-    ) -> list[Record]:
+        callbacks: PairCallbacks,
+    ) -> list[WorkerRecord]:
         """Run one pair of workers, and return their records in the order in which they ended.
 
         If one worker fails, the other is stopped. Raises RankLost if either rank is lost.
@@ -185,19 +187,19 @@ class Hub:
         async def wake_for_timing() -> None:
             for _ in members:
                 await pair.ready.acquire()
-            await callbacks.take_turn()
+            await callbacks.wait_for_turn()
             for member in members:
                 member.link.send(ForPeer(pair_id, data=b""))
 
         waking = asyncio.create_task(wake_for_timing())
-        records: list[Record] = []
+        records: list[WorkerRecord] = []
         try:
             while len(records) < 2:
                 record = await pair.endings.get()
                 if record is None:
                     raise RankLost
                 records.append(record)
-                if not record.clean:
+                if not record.ended_cleanly:
                     self._stop(pair_id, members)
         finally:
             waking.cancel()
@@ -212,12 +214,12 @@ class Hub:
         for member in members:
             member.link.send(Stop(pair_id))
 
-    def announce(self, status: Status) -> None:
+    def broadcast_status(self, status: Status) -> None:
         """Tell every rank the status of the whole run."""
         for member in self._members.values():
             member.link.send(FinalStatus(status))
 
-    async def dismiss(self, keep: set[int]) -> None:
+    async def shut_down(self, keep: set[int]) -> None:
         """Tell all agents to finish, and wait for all but the ranks in `keep` to clean up.
 
         Rank 0 must not exit sooner, since a launcher kills the other ranks once it has failed.

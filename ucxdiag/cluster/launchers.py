@@ -99,6 +99,6 @@ def _build_intel_options(mpi: Mpi, hosts: tuple[str, str]) -> list[str]:
 INTEL = Launcher(_build_intel_options, _parse_ssh_request, force_ucx={"I_MPI_FABRICS": "ofi"})
 
 
-def launcher_for(mpi: Mpi) -> Launcher:
+def get_launcher(mpi: Mpi) -> Launcher:
     """Return the launcher of an MPI. All but Open MPI and Intel MPI come with MPICH's Hydra."""
     return {"Open MPI": OPEN_MPI, "Intel MPI": INTEL}.get(mpi.vendor or "", HYDRA)

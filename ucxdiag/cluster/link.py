@@ -31,7 +31,7 @@ class WrongToken(UserError):
     """The other end answered, but with another token or in another protocol."""
 
 
-class Invitation(NamedTuple):
+class HubAddress(NamedTuple):
     """The job's token, and the port and addresses at which rank 0 listens."""
 
     token: str
@@ -114,7 +114,7 @@ async def listen(
     loopback: bool,
     master: Master | None = None,
     refused: Callable[[], object] = lambda: None,
-) -> tuple[asyncio.Server, Invitation]:
+) -> tuple[asyncio.Server, HubAddress]:
     """Pass each authenticated link to `serve`. Return the server, and how ranks can reach it.
 
     With no `master`, the port is a free one and the token is new. A peer with another token is
@@ -144,7 +144,7 @@ async def listen(
         raise UserError(f"cannot open {which} for the other ranks: {cause}") from None
     server = await asyncio.start_server(admit, sock=listener, backlog=socket.SOMAXCONN)
     addresses = ("127.0.0.1",) if loopback else (socket.gethostname(), *_list_interface_addresses())
-    return server, Invitation(token, listener.getsockname()[1], addresses)
+    return server, HubAddress(token, listener.getsockname()[1], addresses)
 
 
 def _list_interface_addresses() -> list[str]:
@@ -157,7 +157,7 @@ def _list_interface_addresses() -> list[str]:
     return [address for address in addresses if not address.startswith("127.")][:16]
 
 
-async def connect(invitation: Invitation, *, same_host: bool) -> Link:
+async def connect(invitation: HubAddress, *, same_host: bool) -> Link:
     """Connect to rank 0, trying its addresses concurrently since some may be unreachable.
 
     Raises WrongToken if something answered with another token, and otherwise UserError.

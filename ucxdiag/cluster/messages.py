@@ -10,7 +10,7 @@ from msgspec import Struct
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import Deferred, Ready, Record, WorkOrder
+from ucxdiag.model.worker_protocol import Deferred, Ready, WorkerRecord, WorkOrder
 
 
 class Hello(Struct, tag=True):
@@ -22,15 +22,15 @@ class Hello(Struct, tag=True):
     handoff_socket: str
 
 
-class Welcome(Struct, tag=True):
+class SurveyRequest(Struct, tag=True):
     """The hub's first message, which asks the agent to survey its host."""
 
     #: The name of rank 0's host.
     host: str
     #: Rank 0's UCX_* variables, if the launcher does not forward them to other hosts.
-    unforwarded: dict[str, str]
+    unforwarded_variables: dict[str, str]
     #: The settings that the run will try, to learn which of them this UCX has.
-    wanted: list[str]
+    settings_to_check: list[str]
     #: Whether NIXL is all that the plan names, so that its UCX is the one to look at.
     only_nixl: bool = False
 
@@ -43,7 +43,7 @@ class SlurmTask(Struct):
     plugin: str | None
 
 
-class GuardHere(Struct, frozen=True):
+class GuardAvailability(Struct, frozen=True):
     """Whether the guard can be preloaded on one host."""
 
     path: str | None = None
@@ -66,13 +66,13 @@ class Survey(Struct, tag=True, kw_only=True):
     #: True where no MPI loads, and there is no sign that one should.
     no_mpi: bool = False
     #: The settings that the hub asked about and that this host's UCX does not have.
-    lacking: list[str] = []
+    unsupported_settings: list[str] = []
     #: The settings, asked about or the site's own, whose UCX module is not loaded on this host.
     absent_modules: list[str] = []
     findings: list[Finding] = []
-    guard: GuardHere = GuardHere()
+    guard: GuardAvailability = GuardAvailability()
     #: The variables that this rank took from rank 0, since the launcher had not forwarded them.
-    adopted: dict[str, str] = {}
+    variables_from_rank_0: dict[str, str] = {}
 
 
 class Start(Struct, tag=True, kw_only=True):
@@ -107,7 +107,7 @@ class Ended(Struct, tag=True):
     """Tells the hub that a worker has ended, and what it did."""
 
     pair: str
-    record: Record
+    record: WorkerRecord
 
 
 class Stop(Struct, tag=True):
@@ -128,7 +128,7 @@ class Heartbeat(Struct, tag=True):
 
 Message: TypeAlias = (
     Hello
-    | Welcome
+    | SurveyRequest
     | Survey
     | Start
     | ForPeer

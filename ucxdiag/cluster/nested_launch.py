@@ -14,11 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ucxdiag.cluster.launchers import launcher_for
+from ucxdiag.cluster.launchers import get_launcher
 from ucxdiag.cluster.messages import Start
 from ucxdiag.cluster.srun import build_step_command, build_step_environment
 from ucxdiag.model.stack import Mpi
-from ucxdiag.process.children import Child, Consumer, Output, by_line
+from ucxdiag.process.children import Child, Consumer, Output, split_into_lines
 
 _PLACEHOLDER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("placeholder_rank.py")))
 
@@ -42,7 +42,7 @@ class NestedLaunch:
             # srun passes TMPDIR to the other host, which does not have the scratch directory.
             self._environment["TMPDIR"] = "/tmp"
             return self._spawn([*build_step_command(step), *placeholders], self.output.add).ended
-        launcher = launcher_for(mpi)
+        launcher = get_launcher(mpi)
 
         def on_line(line: bytes) -> None:
             daemon = launcher.parse_daemon_request(line.decode(errors="replace"))
@@ -59,7 +59,7 @@ class NestedLaunch:
             *shlex.split(self._environment.get("UCXDIAG_MPIEXEC_OPTIONS", "")),
             *placeholders,
         ]
-        return self._spawn(command, by_line(on_line)).ended
+        return self._spawn(command, split_into_lines(on_line)).ended
 
     def start_daemon(self, command: str) -> None:
         """Run a daemon's command line on this host. A failure to start goes to the output."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ucxdiag.errors import UserError
-from ucxdiag.process.ancestors import FRONT_ENDS, launcher_process
+from ucxdiag.process.ancestors import FRONT_ENDS, find_launcher_process
 
 #: Each launcher's names for the rank, the job's size and the number of ranks on this host. The
 #: innermost comes first, since mpiexec inside a Slurm job leaves Slurm's variables in place.
@@ -26,10 +26,10 @@ class Master(NamedTuple):
     port: int
     token: str
     #: The seconds for which each rank waits for the others.
-    patience: int
+    join_seconds: int
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     """A process's rank, and what its launcher says of the job. The default is no launcher."""
 
     rank: int = 0
@@ -39,7 +39,7 @@ class Place(NamedTuple):
     master: Master | None = None
 
 
-def place_in_job(environment: Mapping[str, str]) -> Place:
+def read_rank_info(environment: Mapping[str, str]) -> RankInfo:
     """Return the rank that mpiexec or srun gave to the process with this environment."""
     for rank, size, local_size in _VARIABLES:
         # The shell of `srun --pty` is told of tasks that will never run this command.
@@ -50,10 +50,10 @@ def place_in_job(environment: Mapping[str, str]) -> Place:
             else:
                 one_host = environment.get("SLURM_STEP_NUM_NODES") == "1"
             try:
-                return Place(int(environment[rank]), int(environment[size]), one_host)
+                return RankInfo(int(environment[rank]), int(environment[size]), one_host)
             except ValueError:
                 raise UserError(f"the launcher's {rank} or {size} is not a number") from None
-    return Place()
+    return RankInfo()
 
 
 def reaches_terminal(descriptor: int) -> bool:
@@ -64,7 +64,7 @@ def reaches_terminal(descriptor: int) -> bool:
     """
     if os.environ.get("TERM", "dumb") == "dumb":
         return False
-    if launcher := launcher_process(FRONT_ENDS):
+    if launcher := find_launcher_process(FRONT_ENDS):
         with suppress(OSError):
             return os.readlink(f"/proc/{launcher.pid}/fd/{descriptor}").startswith(_TERMINALS)
     return os.isatty(descriptor) and "OMPI_COMM_WORLD_RANK" not in os.environ

@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ucxdiag.cluster.link import is_same_user
-from ucxdiag.cluster.ranks import Place
+from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.errors import UserError
 from ucxdiag.process.children import CHANNEL, PYTHON, Child
 
 #: How long the slowest rank may take to start.
-PATIENCE_SECONDS = 60
+JOIN_SECONDS = 60
 _PMI_KEY = "ucxdiag"
 _SECONDS_TO_BROADCAST, _SECONDS_TO_FINALISE = 25, 2
 #: These keep the broadcast off the GPU and off the parts of the stack that may be broken.
@@ -38,7 +38,9 @@ if MPI.COMM_WORLD.size == size:
 """
 
 
-async def spread(message: str | None, place: Place, environment: Mapping[str, str]) -> str:
+async def broadcast_address(
+    message: str | None, place: RankInfo, environment: Mapping[str, str]
+) -> str:
     """Broadcast a line of text from rank 0, and return it. The other ranks pass None.
 
     It uses the first of these that the job has: the launcher's PMI service, a Unix socket for ranks

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from ucxdiag.cluster.messages import SlurmTask
-from ucxdiag.model.worker_protocol import Step
+from ucxdiag.model.worker_protocol import SlurmStep
 
 #: These name the job and the cluster, or tune PMIx. Slurm's others describe the running step.
 _JOB_VARIABLES = re.compile(r"SLURM_(JOB_ID|CONF\w*|PMIX_(?!MAPPING|ABORT_AGENT)\w+)")
@@ -28,7 +28,7 @@ def find_slurm_task(environment: Mapping[str, str]) -> SlurmTask | None:
     return SlurmTask(environment.get("SLURMD_NODENAME", ""), plugin)
 
 
-def build_step_command(step: Step) -> list[str]:
+def build_step_command(step: SlurmStep) -> list[str]:
     """Return srun and its options for a pair's step.
 
     The tasks are only placeholders, so they ask for no resource that the running step holds.

@@ -15,23 +15,23 @@ from ucxdiag.axes import ALLOCATORS, TRANSPORTS
 from ucxdiag.cluster.cores import bind_new_children
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.handoff import Handoff
-from ucxdiag.cluster.launchers import launcher_for
+from ucxdiag.cluster.launchers import get_launcher
 from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start, UrgentEvent
 from ucxdiag.cluster.nested_launch import NestedLaunch
 from ucxdiag.cluster.preload import apply_change, quote_guard_message
 from ucxdiag.cluster.tables import TableFilter
 from ucxdiag.model.stack import Host
 from ucxdiag.model.worker_protocol import (
-    ROUTE_SETTING,
+    PROTO_INFO_VARIABLE,
     Deferred,
     Event,
     PeerData,
     Ready,
-    Record,
     Segments,
     Stage,
+    WorkerRecord,
 )
-from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, by_line, first_of
+from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, split_into_lines, wait_for_any
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import SEGMENT_NAME
 
@@ -77,7 +77,7 @@ class SupervisedWorker:
         self, request: Start, resources: RankResources, send: Callable[[Message], None]
     ) -> None:
         self._request, self._resources, self._send = request, resources, send
-        self._record = Record(rank=resources.rank, stage=Stage("start"))
+        self._record = WorkerRecord(rank=resources.rank, stage=Stage("start"))
         self._output = Output()
         self._tables = TableFilter(self._record.tables, self._output.add)
         self._segments: list[str] = []
@@ -126,7 +126,7 @@ class SupervisedWorker:
                 self._record.problem = f"the worker could not be started: {error}"
                 if limit := _LIMITS.get(error.errno or 0):
                     self._record.problem = f"ucxdiag could not start it: {error.strerror} ({limit})"
-                    self._record.starved = True
+                    self._record.lacked_resources = True
             await self._send_record()
             # The peer may still need this side's launcher and placeholder.
             await self._stop_requested.wait()
@@ -135,7 +135,7 @@ class SupervisedWorker:
 
     async def _start_and_wait(self) -> None:
         order = self._request.order
-        if TRANSPORTS[order.transport].launched:
+        if TRANSPORTS[order.transport].needs_launcher:
             if order.side == 0:
                 self._launcher_ended = self._launch.start_launcher(
                     self._request, self._resources.host.mpi, self._start_daemon_on_peer
@@ -154,7 +154,7 @@ class SupervisedWorker:
             self._record.problem = "MPI aborted the job"
 
     async def _wait_unless_aborted(self, event: asyncio.Event) -> None:
-        await first_of(event, self._stop_requested, self._launcher_ended)
+        await wait_for_any(event, self._stop_requested, self._launcher_ended)
 
     def _start_daemon_on_peer(self, command: str) -> None:
         self._send(ForPeer(self._request.pair, daemon=command))
@@ -170,7 +170,7 @@ class SupervisedWorker:
                 [*PYTHON, "-m", "ucxdiag.worker", CHANNEL, str(os.getpid())],
                 _build_environment(self._request, self._resources, self._handoff),
                 on_output=self._tables.add,
-                on_message=by_line(self._on_event),
+                on_message=split_into_lines(self._on_event),
                 descriptors=descriptors,
             )
         self._resources.janitor.note_worker(self._process.pid)
@@ -182,7 +182,9 @@ class SupervisedWorker:
     def _connect_to_exporter(self) -> AbstractContextManager[socket | None]:
         """Return a socket to the rank's shared exporter, if this worker needs it and may use it."""
         order, change = self._request.order, self._request.change
-        needed = order.crowded and any(ALLOCATORS[task.allocator].imported for task in order.tasks)
+        needed = order.shares_gpu and any(
+            ALLOCATORS[task.allocator].needs_exporter for task in order.tasks
+        )
         # The exporter has the site's environment, so it cannot serve a cell that changes CUDA's.
         changes_only_ucx = change.guard is None and all(
             name.startswith("UCX_") for name in change.variables
@@ -221,7 +223,7 @@ class SupervisedWorker:
     async def _send_record(self) -> None:
         record, process = self._record, self._process
         ended_by_itself = process is not None and process.ended.is_set()
-        record.stopped = self._stop_requested.is_set() and not ended_by_itself
+        record.stopped_for_peer = self._stop_requested.is_set() and not ended_by_itself
         if process:
             process.kill()
             # The status is read before the wait, so that our own SIGKILL is not recorded.
@@ -229,7 +231,7 @@ class SupervisedWorker:
             await process.wait(_SECONDS_TO_DIE)
         self._tables.finish()
         record.guard_said = quote_guard_message(str(self._output))
-        if not record.clean:
+        if not record.ended_cleanly:
             record.log = f"{self._output}{self._launch.output}"
         self._send(Ended(self._request.pair, record))
 
@@ -258,16 +260,16 @@ def _build_environment(
     if mpi.path and not any(name.startswith("LD_LIBRARY") for name in request.change.variables):
         environment["MPI4PY_LIBMPI"] = mpi.path  # This is the library that the survey found.
     for transport in TRANSPORTS.values():  # An allocator's package may load any of them too.
-        environment.update(transport.site_ucx)
+        environment.update(transport.site_ucx_variables)
     if order.measures != "latency":  # Pairs share the job's cores.
         environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
-    if order.crowded:
+    if order.shares_gpu:
         # The driver makes contexts one at a time, and one with a single work queue much sooner.
         environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
-    if order.ask_route:
-        environment.update({ROUTE_SETTING: "y", "UCX_LOG_FILE": ""})
+    if order.print_protocols:
+        environment.update({PROTO_INFO_VARIABLE: "y", "UCX_LOG_FILE": ""})
     if handoff and order.require_ucx:
-        environment.update(launcher_for(mpi).force_ucx)
+        environment.update(get_launcher(mpi).force_ucx)
     if handoff and handoff.descriptors:
         environment["PMI_FD"] = str(handoff.descriptors[0])
     return apply_change(environment, request.change)

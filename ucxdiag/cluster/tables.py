@@ -2,7 +2,7 @@
 
 import re
 
-from ucxdiag.model.worker_protocol import CELL_MARK, Row, Table
+from ucxdiag.model.worker_protocol import CELL_MARK, ProtocolRow, ProtocolTable
 from ucxdiag.process.children import Consumer
 
 #: A table's line, after UCX's time stamp and the host and pid.
@@ -20,13 +20,13 @@ class TableFilter:
     because the worker's output is unbuffered.
     """
 
-    def __init__(self, tables: list[Table], on_output: Consumer) -> None:
+    def __init__(self, tables: list[ProtocolTable], on_output: Consumer) -> None:
         self._tables, self._on_output = tables, on_output
         self._cell: str | None = None
         self._pending = b""
         #: The heading of the table that is being printed, until its first row comes.
         self._heading: list[str] = []
-        self._rows: list[Row] = []
+        self._rows: list[ProtocolRow] = []
 
     def add(self, chunk: bytes) -> None:
         """Take the next piece of output, which may end in the middle of a line."""
@@ -54,11 +54,13 @@ class TableFilter:
         if len(fields) >= 3 and (sizes := _SIZE_RANGE.fullmatch(fields[-3])):
             if self._heading and len(self._tables) < _MOST_TABLES:
                 self._rows = []
-                self._tables.append(Table(self._cell, " | ".join(self._heading), self._rows))
+                self._tables.append(
+                    ProtocolTable(self._cell, " | ".join(self._heading), self._rows)
+                )
             self._heading = []
             max_size = int(sizes[1]) * _UNITS[sizes[2]] if sizes[1] else None
-            if not self._rows or self._rows[-1].most is not None:
-                self._rows.append(Row(max_size, *fields[-2:]))
+            if not self._rows or self._rows[-1].max_size is not None:
+                self._rows.append(ProtocolRow(max_size, *fields[-2:]))
         elif fields and "Description" not in fields:
             # Newer releases give the endpoint a line of its own, and may print empty tables.
             self._heading = fields if "cfg" in fields[0] else [*self._heading[:1], *fields]

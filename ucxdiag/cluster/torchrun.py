@@ -4,24 +4,24 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ucxdiag.cluster.link import Invitation, Link, WrongToken, connect
-from ucxdiag.cluster.ranks import Master, Place, place_in_job
-from ucxdiag.cluster.rendezvous import PATIENCE_SECONDS
+from ucxdiag.cluster.link import HubAddress, Link, WrongToken, connect
+from ucxdiag.cluster.ranks import Master, RankInfo, read_rank_info
+from ucxdiag.cluster.rendezvous import JOIN_SECONDS
 from ucxdiag.errors import UserError
-from ucxdiag.text import shown
+from ucxdiag.text import quote_value
 
 _TOKEN, _TIME_LIMIT = "UCXDIAG_TOKEN", "UCXDIAG_JOIN_SECONDS"
 _LOOPBACK = ("localhost", "127.0.0.1")
 _SECONDS_BETWEEN_TRIES = 0.5
 
 
-def place_in_run(environment: Mapping[str, str]) -> Place:
+def read_rank_info_with_torchrun(environment: Mapping[str, str]) -> RankInfo:
     """Return this process's rank, by torchrun's variables or else by those of mpiexec or srun.
 
     Both kinds may be set, and the innermost launcher counts: mpiexec's ranks inherit a pod's RANK,
     and torchrun's inherit srun's variables.
     """
-    from_launcher = place_in_job(environment)
+    from_launcher = read_rank_info(environment)
     by_mpi = any(name in environment for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK"))
     launcher_counts = from_launcher.size > 1 and (by_mpi or _TOKEN not in environment)
     if launcher_counts and "TORCHELASTIC_RUN_ID" not in environment:
@@ -30,7 +30,7 @@ def place_in_run(environment: Mapping[str, str]) -> Place:
         return from_launcher
     size = _read_number(environment, "WORLD_SIZE", 1, 1 << 20)
     if size == 1:
-        return Place()
+        return RankInfo()
     if missing := [name for name in (_TOKEN, "MASTER_ADDR") if not environment.get(name)]:
         raise UserError(
             f"WORLD_SIZE is {size}, but {missing[0]} is not set. To join the ranks, give them all "
@@ -43,27 +43,27 @@ def place_in_run(environment: Mapping[str, str]) -> Place:
     one_host = environment.get("LOCAL_WORLD_SIZE") == str(size)
     one_host |= environment["MASTER_ADDR"] in _LOOPBACK
     address = "127.0.0.1" if one_host else environment["MASTER_ADDR"]
-    seconds = PATIENCE_SECONDS
+    seconds = JOIN_SECONDS
     if _TIME_LIMIT in environment:
         seconds = _read_number(environment, _TIME_LIMIT, 1, 86400)
     master = Master(address, port, environment[_TOKEN], seconds)
-    return Place(_read_number(environment, "RANK", 0, size - 1), size, one_host, master)
+    return RankInfo(_read_number(environment, "RANK", 0, size - 1), size, one_host, master)
 
 
 def _read_number(environment: Mapping[str, str], name: str, least: int, most: int) -> int:
     with suppress(KeyError, ValueError):
         if least <= (number := int(environment[name])) <= most:
             return number
-    given = shown(environment[name]) if name in environment else "not set"
+    given = quote_value(environment[name]) if name in environment else "not set"
     raise UserError(f"{name} is {given}; it must be a whole number from {least} to {most}")
 
 
 async def join_master(master: Master) -> Link:
     """Connect to rank 0, and keep trying: it may start later, and have no DNS name until then."""
     where = f"{master.address}, TCP port {master.port}"
-    invitation = Invitation(master.token, master.port, (master.address,))
+    invitation = HubAddress(master.token, master.port, (master.address,))
     with suppress(TimeoutError):
-        async with asyncio.timeout(master.patience):
+        async with asyncio.timeout(master.join_seconds):
             while True:
                 try:
                     return await connect(invitation, same_host=False)
@@ -75,12 +75,14 @@ async def join_master(master: Master) -> Link:
                 except UserError:
                     await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
     raise UserError(
-        f"rank 0 did not answer at {where} within {master.patience} s. Check MASTER_ADDR and the "
-        f"network policy, or raise {_TIME_LIMIT}"
+        f"rank 0 did not answer at {where} within {master.join_seconds} s. Check MASTER_ADDR and "
+        f"the network policy, or raise {_TIME_LIMIT}"
     )
 
 
-def absence(master: Master, *, wrong_token: bool) -> str:
+def describe_absence(master: Master, *, wrong_token: bool) -> str:
     """Return the reason to report for a rank that never connected to rank 0."""
-    why = f"it did not join on TCP port {master.port} within {master.patience} s ({_TIME_LIMIT})"
+    why = (
+        f"it did not join on TCP port {master.port} within {master.join_seconds} s ({_TIME_LIMIT})"
+    )
     return f"{why}, and a peer came with another {_TOKEN}" if wrong_token else why

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from ucxdiag.doctor.checks import CHECKS
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.findings.hosts import differences
-from ucxdiag.model.finding import WORST_FIRST, Finding, most_severe_first, status_of
+from ucxdiag.findings.hosts import describe_differences
+from ucxdiag.model.finding import WORST_FIRST, Finding, derive_status, sort_by_severity
 from ucxdiag.model.report import Checkup
 from ucxdiag.model.stack import Host, Inventory
-from ucxdiag.text import first_sentence, some
+from ucxdiag.text import first_sentence, join_names
 
 
 def check_host(inventory: Inventory) -> list[Finding]:
@@ -18,8 +18,8 @@ def check_host(inventory: Inventory) -> list[Finding]:
 
 def make_checkup(host: Host, findings: list[Finding]) -> Checkup:
     """Return a host's status and summary, with the finding that decides them first."""
-    findings = most_severe_first(findings)
-    status = status_of(findings)
+    findings = sort_by_severity(findings)
+    status = derive_status(findings)
     gaps = [
         found for found in findings if found.id == "stack-incomplete" and found.severity != "info"
     ]
@@ -41,8 +41,8 @@ def compare_hosts(results: list[tuple[Host, list[Finding]]]) -> list[Checkup]:
     Hosts with different versions of UCX or MPI may not work together, however sound each is.
     """
     hosts = [host for host, _ in results]
-    any_differences = differences(hosts)
-    version_differences = differences(hosts, ("UCX", "MPI"))
+    any_differences = describe_differences(hosts)
+    version_differences = describe_differences(hosts, ("UCX", "MPI"))
     checkups = []
     for host, findings in results:
         if host.name in any_differences:
@@ -50,7 +50,7 @@ def compare_hosts(results: list[tuple[Host, list[Finding]]]) -> list[Checkup]:
             differs = finding(
                 "host-differs",
                 severity="warning" if host.name in version_differences else "info",
-                summary=f"The stack differs from other hosts': {some(phrases, 3)}.",
+                summary=f"The stack differs from other hosts': {join_names(phrases, 3)}.",
                 evidence=any_differences[host.name][:10],
             )
             findings = [*findings, differs]

@@ -41,13 +41,13 @@ def check_cuda_support(inventory: Inventory) -> Iterator[Finding]:
 def check_cuda_copy(inventory: Inventory) -> Iterator[Finding]:
     """Report a UCX_TLS that leaves out cuda_copy."""
     ucx = inventory.host.ucx
-    setting = ucx.in_force("UCX_TLS")
+    setting = ucx.effective_setting("UCX_TLS")
     if not setting or tls.allows_cuda_copy(setting.value):
         return
     lists_all = "all" in tls.bare_names(setting.value)
     if lists_all and not releases.TlsAllStandsAlone.holds_for(ucx.release):
         return
-    repaired = tls.allowing(intended_value(setting), "cuda_copy")
+    repaired = tls.allow_transport(intended_value(setting), "cuda_copy")
     yield finding(
         "cuda-copy-missing",
         summary=f"{format_assignment(setting)} leaves out cuda_copy. Without it UCX cannot "
@@ -135,7 +135,7 @@ def _cache_is_on(ucx: Ucx) -> bool:
 
 
 def _hook_modes(ucx: Ucx) -> set[str]:
-    setting = ucx.in_force("UCX_MEM_CUDA_HOOK_MODE")
+    setting = ucx.effective_setting("UCX_MEM_CUDA_HOOK_MODE")
     return set(setting.value.lower().split(",")) if setting else set()
 
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.stack import Inventory, Problem, problem_of
-from ucxdiag.text import some
+from ucxdiag.model.stack import Inventory, Problem, get_problem
+from ucxdiag.text import join_names
 
 #: The modules of UCXX and ucx-py.
 _PYTHON_BINDINGS = ("ucxx", "ucp")
@@ -20,10 +20,10 @@ def check_missing_parts(inventory: Inventory) -> Iterator[Finding]:
     """Report each of CUDA, UCX, MPI and NIXL that is needed but missing or broken."""
     host = inventory.host
     mpi = host.mpi
-    problems = [None if host.cuda.gpus else problem_of(host.cuda), problem_of(host.ucx)]
+    problems = [None if host.cuda.gpus else get_problem(host.cuda), get_problem(host.ucx)]
     # A Dask site may well have no MPI, but one that is there has to load.
     mpi_is_optional = host.nixl or any(module in host.modules for module in _PYTHON_BINDINGS)
-    if (problem := problem_of(mpi)) and not (problem.absent and mpi_is_optional):
+    if (problem := get_problem(mpi)) and not (problem.absent and mpi_is_optional):
         if problem.absent and host.ucx.path:
             without_mpi = "Where there is to be no MPI, `ucxdiag matrix` tests UCX alone"
             problem = replace(problem, remedy=f"{problem.remedy}. {without_mpi}")
@@ -112,8 +112,8 @@ def check_copies_in_one_process(inventory: Inventory) -> Iterator[Finding]:
     if len(copies) > 1:
         yield finding(
             "ucx-version-mix",
-            summary=f"A Python process that imports more than one of {some(copies.values())} gets "
-            "two copies of UCX. Both hook the same calls, and it may hang or crash.",
+            summary=f"A Python process that imports more than one of {join_names(copies.values())} "
+            "gets two copies of UCX. Both hook the same calls, and it may hang or crash.",
             evidence=[f"{package}: {path}" for path, package in copies.items()],
             severity="warning",
             next_step="Keep them in separate processes, or build them all against one UCX. "

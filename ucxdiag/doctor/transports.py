@@ -8,7 +8,7 @@ from ucxdiag.findings.configuration import describe_origin, format_assignment
 from ucxdiag.model import releases, tls
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.stack import Host, Inventory
-from ucxdiag.text import some
+from ucxdiag.text import join_names
 
 _ENOUGH_MEMLOCK = 1 << 30
 #: UCX's queues take a few megabytes for each rank.
@@ -25,7 +25,7 @@ _PEERMEM_DETECTION = {
 def check_network_devices(inventory: Inventory) -> Iterator[Finding]:
     """Warn of names in UCX_NET_DEVICES that this release cannot use on this host."""
     host = inventory.host
-    setting, release = host.ucx.in_force("UCX_NET_DEVICES"), host.ucx.release
+    setting, release = host.ucx.effective_setting("UCX_NET_DEVICES"), host.ucx.release
     if not (setting and host.node.interfaces):
         return
     names = [name for name in setting.value.split(",") if name]
@@ -42,8 +42,8 @@ def check_network_devices(inventory: Inventory) -> Iterator[Finding]:
     )
     if faults.keys() < set(names):
         summary = (
-            f"UCX_NET_DEVICES names {some(faults, 4)}, which UCX cannot use here. Every job is "
-            "warned of it, and has only the other devices."
+            f"UCX_NET_DEVICES names {join_names(faults, 4)}, which UCX cannot use here. Every job "
+            "is warned of it, and has only the other devices."
         )
     present = [*(host.node.rdma_ports or host.node.rdma_names), *host.node.interfaces]
     usable = [name for name in present if not _why_unusable(name, host)]
@@ -53,7 +53,7 @@ def check_network_devices(inventory: Inventory) -> Iterator[Finding]:
         evidence=[
             describe_origin(setting),
             *[f"{name}: {why}" for name, why in faults.items()][:8],
-            f"usable here: {some(usable) or 'none'}",
+            f"usable here: {join_names(usable) or 'none'}",
         ],
         severity="warning",
         next_step="Correct the setting, or find out why the device is gone or down.",
@@ -96,7 +96,7 @@ def check_rdma_ports(inventory: Inventory) -> Iterator[Finding]:
         yield finding(
             "transport-unavailable",
             summary="No RDMA port is active, so UCX can reach other hosts by TCP only.",
-            evidence=[some(f"{port} is {state}" for port, state in node.rdma_ports.items())],
+            evidence=[join_names(f"{port} is {state}" for port, state in node.rdma_ports.items())],
             severity="info",
             layer="system",
             next_step="If one should be, check its cable and the subnet manager with `ibstat`.",
@@ -147,7 +147,7 @@ def check_gpudirect(inventory: Inventory) -> Iterator[Finding]:
 def check_gdr_copy(inventory: Inventory) -> Iterator[Finding]:
     """Warn where UCX_TLS asks for gdr_copy on an RDMA host that lacks its kernel module."""
     host = inventory.host
-    setting = host.ucx.in_force("UCX_TLS")
+    setting = host.ucx.effective_setting("UCX_TLS")
     if not setting or host.node.gdrdrv or not _may_send_gpu_data_by_rdma(host):
         return
     if "gdr_copy" in tls.bare_names(setting.value) and not setting.value.startswith("^"):

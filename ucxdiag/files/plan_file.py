@@ -19,9 +19,9 @@ from ucxdiag.files.reading import read_text
 from ucxdiag.files.report_file import holds_report
 from ucxdiag.files.versions import check_version
 from ucxdiag.model.cell import Verdict
-from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, KnownFailure, Plan, count_vary_changes
+from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, KnownFailure, Plan, count_vary_combinations
 from ucxdiag.names import choose, choose_all, is_variable, normalise_variable, parse_vary
-from ucxdiag.text import shortened, shown
+from ucxdiag.text import quote_value, shorten
 
 FAILING_VERDICTS = tuple(name for name in get_args(Verdict) if name not in ("pass", "skipped"))
 #: Other names for a plan's keys.
@@ -86,7 +86,7 @@ def read_plan(path: str | Path) -> Plan:
         cause = str(error)
     if holds_report(text):
         cause = "it is a report, and a plan is TOML; to finish its run, use --resume"
-    raise UserError(f"{path}: {shortened(cause, 2000)}")
+    raise UserError(f"{path}: {shorten(cause, 2000)}")
 
 
 def _build_plan(document: dict[str, Any]) -> Plan:
@@ -116,7 +116,9 @@ def _rename_keys(table: dict[str, Any], rename: Callable[[str], str]) -> dict[st
     original: dict[str, str] = {}
     for key in table:
         if (first := original.setdefault(rename(key), key)) != key:
-            raise InvalidValueError(f"{shown(first)} and {shown(key)} mean the same; keep one")
+            raise InvalidValueError(
+                f"{quote_value(first)} and {quote_value(key)} mean the same; keep one"
+            )
     return {name: table[key] for name, key in original.items()}
 
 
@@ -136,7 +138,7 @@ def _check_vary(written: dict[str, Any] | _Strings) -> dict[str, list[str]]:
         name: _check_values(name, _as_list(values))
         for name, values in _rename_keys(table, normalise_variable).items()
     }
-    if count_vary_changes(vary) >= MAX_CELLS:
+    if count_vary_combinations(vary) >= MAX_CELLS:
         raise InvalidValueError(f"vary: its combinations exceed the limit of {MAX_CELLS:,} cells")
     return vary
 
@@ -144,7 +146,9 @@ def _check_vary(written: dict[str, Any] | _Strings) -> dict[str, list[str]]:
 def _check_values(name: str, values: list[Any]) -> list[str]:
     """Return one variable's values as strings, without repeats."""
     if not is_variable(name):
-        raise InvalidValueError(f"vary: {shown(name)} is not the name of an environment variable")
+        raise InvalidValueError(
+            f"vary: {quote_value(name)} is not the name of an environment variable"
+        )
     # TOML gives every key below a [table] line to that table, which is easy to forget.
     if _normalise_plan_key(name) in Plan.__struct_fields__:
         raise InvalidValueError(f"{name} is a key of the plan; move it above the first [table]")
@@ -155,7 +159,7 @@ def _check_values(name: str, values: list[Any]) -> list[str]:
             word, wanted = ("true", "y") if value else ("false", "n")
             cause = f'a bare {word} is not a string, and UCX ignores "{word}"; write "{wanted}"'
         elif not isinstance(value, str | int):
-            cause = f"expected a string in quotes or a whole number, got {shown(value)}"
+            cause = f"expected a string in quotes or a whole number, got {quote_value(value)}"
         elif "\0" in str(value):
             cause = "an environment variable cannot hold a NUL character"
         else:
@@ -174,7 +178,7 @@ def _check_cell_pattern(pattern: str) -> str:
         parts[index] = "+".join(choose(axis, name, valid) for name in part.split("+"))
     if len(parts) != len(AXES) + 1 and "*" not in pattern:
         raise InvalidValueError(
-            f"{shown(pattern)} is no cell id; one has the form {'/'.join(AXES)}/site"
+            f"{quote_value(pattern)} is no cell id; one has the form {'/'.join(AXES)}/site"
         )
     # Only the part that names settings has letters whose case counts.
     return "/".join(part if re.search(r"=|UCX_", part) else part.lower() for part in parts)

@@ -17,7 +17,7 @@ from ucxdiag.model.cell import SITE_COLUMN, Cell, column_name
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.report import SCHEMA_VERSION, Report
 from ucxdiag.model.settings import CONTROL
-from ucxdiag.text import shortened, shown
+from ucxdiag.text import quote_value, shorten
 
 _NOT_A_REPORT = "not a report; `ucxdiag matrix --json FILE` writes one"
 #: How a report begins, and what stands before that on its line. A launcher repeats its label.
@@ -51,13 +51,13 @@ def read_report(path: str | Path) -> Report:
     except json.JSONDecodeError as error:
         raise UserError(f"{path}: {_describe_syntax_error(error)}") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise UserError(f"{path}: {shortened(str(error), 400)}") from None
+        raise UserError(f"{path}: {shorten(str(error), 400)}") from None
     for cell in chain(report.cells, *(pair.cells for pair in report.pairs)):
         _fill_in_column(cell)
     return report
 
 
-def report_in(path: Path) -> Report | None:
+def read_report_or_none(path: Path) -> Report | None:
     """Return the report in a file, or None if the file holds anything else."""
     with suppress(UserError):
         return read_report(path)
@@ -73,7 +73,7 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table = dict(pairs)
     if len(table) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise InvalidValueError(f"the key {shown(key)} appears twice in one object")
+        raise InvalidValueError(f"the key {quote_value(key)} appears twice in one object")
     return table
 
 
@@ -87,13 +87,13 @@ def _describe_syntax_error(error: json.JSONDecodeError) -> str:
         label = opening["label"].strip()
         if label and opening[0].count(label) > 1:
             return (
-                f"each line begins with {shown(label)}, as `srun -l` or `mpiexec --tag-output` "
-                "leaves it; remove that, or give --json a file instead of standard output"
+                f"each line begins with {quote_value(label)}, as `srun -l` or `mpiexec "
+                "--tag-output` leaves it; remove that, or give --json a file instead of standard output"
             )
         line = text.count("\n", 0, opening.start()) + 1
         return (
-            f"other text ({shown(before.splitlines()[0])}) comes before the report, which begins "
-            f"on line {line}; remove that text"
+            f"other text ({quote_value(before.splitlines()[0])}) comes before the report, which "
+            f"begins on line {line}; remove that text"
         )
     if not text.lstrip().startswith("{"):
         return f"not JSON, so {_NOT_A_REPORT}"
@@ -116,9 +116,8 @@ def _check_ids(cells: list[Cell]) -> None:
     first_index: dict[str, int] = {}
     for index, cell in enumerate(cells):
         if (first := first_index.setdefault(cell.id, index)) != index:
-            raise InvalidValueError(
-                f"cells[{index}].id: duplicate id {shown(cell.id)}, which cells[{first}] has too"
-            )
+            cause = f"duplicate id {quote_value(cell.id)}, which cells[{first}] has too"
+            raise InvalidValueError(f"cells[{index}].id: {cause}")
 
 
 def _fill_in_column(cell: Cell) -> None:

@@ -1,7 +1,7 @@
 """The `schema_version` that reports and plans carry."""
 
 from ucxdiag.errors import InvalidValueError
-from ucxdiag.text import shown
+from ucxdiag.text import quote_value
 
 
 def check_version(version: object, newest: int) -> None:
@@ -11,10 +11,10 @@ def check_version(version: object, newest: int) -> None:
     """
     if type(version) is not int or version < 1:
         raise InvalidValueError(
-            f"schema_version: expected a whole number such as {newest}, got {shown(version)}"
+            f"schema_version: expected a whole number such as {newest}, got {quote_value(version)}"
         )
     if version > newest:
         raise InvalidValueError(
-            f"schema_version: {shown(version)} is newer than this ucxdiag reads ({newest}); "
+            f"schema_version: {quote_value(version)} is newer than this ucxdiag reads ({newest}); "
             "upgrade ucxdiag"
         )

@@ -44,7 +44,7 @@ def write_atomic(path: str | Path, data: bytes) -> None:
             temporary.replace(target)
 
 
-def keep_old(path: Path, new: bytes, *, copy: Path | None = None) -> None:
+def back_up(path: Path, new: bytes, *, copy: Path | None = None) -> None:
     """Copy a file that `new` is about to replace to FILE~, which module systems pass over.
 
     An earlier FILE~ becomes FILE.~N~, since it may be the only copy of a hand-written original.

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model import releases, tls
-from ucxdiag.model.finding import Finding, Severity, most_severe_first
+from ucxdiag.model.finding import Finding, Severity, sort_by_severity
 from ucxdiag.model.stack import Inventory, Setting, Ucx, describe_source
-from ucxdiag.names import meant
+from ucxdiag.names import find_intended_name
 
 #: Module systems and build scripts name an installation with these.
 _NOT_A_SETTING = re.compile(
@@ -42,7 +42,7 @@ _ESSENTIAL_READERS = ("ucp", "cuda-copy", "cuda_copy")
 
 def check_settings(inventory: Inventory) -> list[Finding]:
     """Report misspelt names, ignored values and fatal values, most severe first."""
-    return most_severe_first(
+    return sort_by_severity(
         found
         for setting in inventory.host.ucx.settings
         if not setting.shipped
@@ -59,7 +59,7 @@ def check_skipped_sections(inventory: Inventory) -> Iterator[Finding]:
     ucx = inventory.host.ucx
     for setting in inventory.skipped_settings:
         likely_the_sites = setting.name.startswith(("UCX_MEM", "UCX_TLS", "UCX_NET_DEVICES"))
-        if likely_the_sites and setting.shipped and not ucx.in_force(setting.name):
+        if likely_the_sites and setting.shipped and not ucx.effective_setting(setting.name):
             yield finding(
                 "env-var-unused",
                 summary=f"{format_assignment(setting)} is ignored: it is in a section of "
@@ -133,7 +133,7 @@ def _check_unknown_name(setting: Setting, inventory: Inventory) -> Iterator[Find
     elif module_is_absent(name, known):
         summary = f"{ignored} has not loaded the module that it belongs to on this host."
         yield _unused_finding(setting, summary, "Nothing, if other hosts use it.", "info")
-    elif intended := meant(name.removeprefix("export "), known, prefix="UCX_"):
+    elif intended := find_intended_name(name.removeprefix("export "), known, prefix="UCX_"):
         summary = f"{ignored} has no such setting. Did you mean {intended}?"
         yield _unused_finding(
             setting, summary, advise_replacement(setting, intended, setting.value)
@@ -181,7 +181,7 @@ def _advise_correction(setting: Setting) -> str:
     # UCX's help gives the syntax of an enumeration as <yes|no|try>.
     choices = re.findall(r"\w+", setting.expected) if "|" in setting.expected else []
     if choices and value not in choices:
-        value = _respell_boolean(value, choices) or meant(value, choices) or value
+        value = _respell_boolean(value, choices) or find_intended_name(value, choices) or value
     if value == setting.value:
         return "Correct the value, or remove the setting."
     return advise_replacement(setting, setting.name, value)
@@ -209,7 +209,7 @@ def _check_transport_names(setting: Setting, ucx: Ucx) -> Iterator[Finding]:
         )
         return
     for name in tls.bare_names(setting.value):
-        if name not in tls.KNOWN_NAMES and (intended := meant(name, tls.KNOWN_NAMES)):
+        if name not in tls.KNOWN_NAMES and (intended := find_intended_name(name, tls.KNOWN_NAMES)):
             summary = (
                 f"{name!r} in UCX_TLS is ignored: it is no transport. Did you mean {intended}?"
             )

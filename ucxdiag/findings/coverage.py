@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
-from ucxdiag.axes.presets import SUREST_ORDER
+from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.axes.records import EVERY_PRESET
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.hosts import find_partly_tested_hosts
@@ -14,8 +14,8 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
-from ucxdiag.model.stack import problem_of
-from ucxdiag.text import collapse, counted, some
+from ucxdiag.model.stack import get_problem
+from ucxdiag.text import format_count, format_hostlist, join_names
 
 #: The findings which say that a run tested less than it should have.
 _GAPS = ("not-tested", "control-passed", "stack-incomplete", "mpi-without-ucx", "stack-mismatch")
@@ -29,7 +29,7 @@ _BASIC_OPERATIONS = {
 _WITHIN, _BETWEEN = "within a host", "between hosts"
 
 
-def deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
+def list_deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
     """Return the site's cells that decide whether a run has a result.
 
     If the plan has MPI, those are MPI's cells, because no other transport can stand in for it.
@@ -38,16 +38,18 @@ def deciding_cells(cells: Iterable[Cell]) -> list[Cell]:
     return [cell for cell in site_cells if cell.transport == "mpi"] or site_cells
 
 
-def gives_answer(cells: Iterable[Cell]) -> bool:
+def has_tested_gpu_transfer(cells: Iterable[Cell]) -> bool:
     """Whether one of the deciding cells got as far as transferring GPU memory."""
-    return any(cell.on_gpu and cell.tested for cell in deciding_cells(cells))
+    return any(cell.on_gpu and cell.tested for cell in list_deciding_cells(cells))
 
 
 def ran_only_without_ucx(report: Report) -> bool:
     """Whether MPI could not be made to use UCX at all, but was tested on its default path."""
     mpi = report.site_mpi
-    was_tested = mpi is not None and mpi.uses_ucx is False and gives_answer(mpi.cells)
-    return was_tested and all(cell.verdict == "skipped" for cell in deciding_cells(report.cells))
+    was_tested = mpi is not None and mpi.uses_ucx is False and has_tested_gpu_transfer(mpi.cells)
+    return was_tested and all(
+        cell.verdict == "skipped" for cell in list_deciding_cells(report.cells)
+    )
 
 
 def has_gaps(report: Report) -> bool:
@@ -63,7 +65,7 @@ def find_gaps(report: Report) -> Iterator[Finding]:
     if report.complete and (skips := _collect_skips(report)):
         yield finding(
             "not-tested",
-            summary=f"Could not run: {some(skips)}. The result does not cover that.",
+            summary=f"Could not run: {join_names(skips)}. The result does not cover that.",
             evidence=[f"{name}: {cell.reason}" for name, cell in skips.items()][:10],
             next_step="Provide what is missing, or name only what this site has, in the options "
             "or a plan.",
@@ -76,7 +78,7 @@ def find_gaps(report: Report) -> Iterator[Finding]:
 
 def _build_no_ucx_finding(report: Report) -> Finding:
     assert report.site_mpi
-    cells, reason = report.site_mpi.cells, deciding_cells(report.cells)[0].reason
+    cells, reason = report.site_mpi.cells, list_deciding_cells(report.cells)[0].reason
     ran = [cell for cell in cells if cell.verdict != "skipped"]
     passing = sum(cell.verdict == "pass" for cell in ran)
     sample = " Only one pair of each kind ran them, so no host is cleared." if report.pairs else ""
@@ -95,7 +97,7 @@ def _collect_skips(report: Report) -> dict[str, Cell]:
     Cells within a host do not stand in for those between hosts, and cells over UCX do not stand
     in for those on MPI's default path.
     """
-    skips = skips_that_matter(report.plan, report.cells)
+    skips = find_significant_skips(report.plan, report.cells)
     parts: dict[str, list[Cell]] = {}
     # If a host is the reason for a skip, another finding names that host.
     if report.pairs and not find_partly_tested_hosts(report.pairs):
@@ -105,7 +107,7 @@ def _collect_skips(report: Report) -> dict[str, Cell]:
         parts["on the path that users' jobs take"] = mpi.cells
     plan = replace(report.plan, transports=[])
     for part, cells in parts.items():
-        in_part = skips_that_matter(plan, cells)
+        in_part = find_significant_skips(plan, cells)
         skips |= {f"{name} {part}": cell for name, cell in in_part.items() if name not in skips}
     return skips
 
@@ -121,10 +123,10 @@ def _group_by_locality(report: Report) -> dict[str, list[Cell]]:
     return groups
 
 
-def skips_that_matter(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
+def find_significant_skips(plan: Plan, cells: Iterable[Cell]) -> dict[str, Cell]:
     """Return the names on any axis that should have run and never did, each with a skipped cell."""
     site_cells = [cell for cell in cells if cell.site]
-    deciding = deciding_cells(site_cells)
+    deciding = list_deciding_cells(site_cells)
     # Another operation, or host memory, does not stand in for what the user asked about.
     sends = [cell for cell in deciding if cell.plain] or deciding
     relevant = [cell for cell in deciding if cell.on_gpu or OPERATIONS[cell.operation].allocator]
@@ -166,7 +168,7 @@ def is_narrowed(plan: Plan) -> bool:
     axes = [
         (plan.allocators, basic_allocators),
         (plan.operations, {"get", "put"} if plan.transports == ["nixl"] else _BASIC_OPERATIONS),
-        (plan.orders, {SUREST_ORDER}),
+        (plan.orders, {MOST_REVEALING_ORDER}),
     ]
     return any(named and not basic <= set(named) for named, basic in axes)
 
@@ -174,7 +176,7 @@ def is_narrowed(plan: Plan) -> bool:
 def describe_not_covered(report: Report) -> str:
     """Return a sentence about all that a pass does not vouch for, or "" if there is nothing."""
     site_cells = [cell for cell in report.cells if cell.site]
-    deciding = deciding_cells(site_cells)
+    deciding = list_deciding_cells(site_cells)
     skipped = [
         *_find_never_run(deciding, "allocator"),
         *_find_never_run(site_cells, "transport"),
@@ -190,23 +192,23 @@ def describe_not_covered(report: Report) -> str:
         for name, operation in OPERATIONS.items()
         if name not in planned and transports.intersection(operation.transports)
     ]
-    parts = [f"{some(skipped)} (could not run)"] if skipped else []
+    parts = [f"{join_names(skipped)} (could not run)"] if skipped else []
     if "mpi" not in transports and not report.plan.transports:
         parts.append("MPI (none was found)")
     by_locality = _group_by_locality(report)
     for locality in (_WITHIN, _BETWEEN):
-        if not gives_answer(by_locality.get(locality, [])):
+        if not has_tested_gpu_transfer(by_locality.get(locality, [])):
             parts.append(f"traffic {locality}")
     has_slurm = any(host.node.slurm for host in report.stack.hosts)
     if has_slurm and "mpi" in transports and not any(start.starts for start in report.srun):
         parts.append("start-up by srun")
-    if SUREST_ORDER not in {cell.order for cell in site_cells}:
-        parts.append(f"the order {SUREST_ORDER}, which fails most readily")
+    if MOST_REVEALING_ORDER not in {cell.order for cell in site_cells}:
+        parts.append(f"the order {MOST_REVEALING_ORDER}, which fails most readily")
     if allocators:
         noun = "allocators" if len(allocators) > 1 else "allocator"
-        parts.append(f"the {noun} {some(allocators, 5)}")
+        parts.append(f"the {noun} {join_names(allocators, 5)}")
     if operations:
-        parts.append(f"{counted(len(operations), 'operation')} ({some(operations, 3)})")
+        parts.append(f"{format_count(len(operations), 'operation')} ({join_names(operations, 3)})")
     return f"Not covered: {'; '.join(parts)}." if parts else ""
 
 
@@ -219,8 +221,8 @@ def _find_never_run(cells: list[Cell], axis: str) -> dict[str, Cell]:
 def _find_unread_settings(report: Report) -> Iterator[Finding]:
     """Yield a finding if UCX loads, so that cells run, but reading its settings failed."""
     hosts = [host for host in report.stack.hosts if host.ucx.path and host.ucx.problem]
-    if hosts and (problem := problem_of(hosts[0].ucx)):
-        names = collapse(host.name for host in hosts)
+    if hosts and (problem := get_problem(hosts[0].ucx)):
+        names = format_hostlist(host.name for host in hosts)
         yield finding(
             "stack-incomplete",
             summary=f"The site's UCX settings could not be read on {names}. None of them was "
@@ -234,7 +236,7 @@ def _find_unread_settings(report: Report) -> Iterator[Finding]:
 def _check_control(cells: list[Cell]) -> Iterator[Finding]:
     """Yield a finding if the control, which provokes the bug on purpose, did not fail."""
     # UCXX and ucx-py turn UCX's cache off for themselves, so their cells need not fail.
-    transports = {cell.transport for cell in deciding_cells(cells)} - {"ucxx", "ucx-py"}
+    transports = {cell.transport for cell in list_deciding_cells(cells)} - {"ucxx", "ucx-py"}
     controls = [
         cell for cell in cells if cell.purpose == "control" and cell.transport in transports
     ]
@@ -243,7 +245,7 @@ def _check_control(cells: list[Cell]) -> Iterator[Finding]:
     must_fail = [
         cell
         for cell in controls
-        if cell.order == SUREST_ORDER and ALLOCATORS[cell.allocator].missed_by_reloc
+        if cell.order == MOST_REVEALING_ORDER and ALLOCATORS[cell.allocator].missed_by_reloc
     ]
     if must_fail and not any(cell.failed and cell.tested for cell in must_fail):
         evidence = [f"{cell.id}: {cell.verdict}" for cell in must_fail]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import HostResult, Report
-from ucxdiag.text import collapse, shortened, some
+from ucxdiag.text import format_hostlist, join_names, shorten
 
 #: The finding that reports the hosts in each of these states.
 _FINDING_FOR_STATE = {"lost": "host-lost", "untested": "not-tested"}
@@ -45,7 +45,7 @@ def group_by_hosts_at_fault(report: Report, cells: Iterable[Cell]) -> dict[str, 
 
 def on_hosts(names: list[str]) -> str:
     """Return a phrase such as " on gpu[001-004]", or an empty one if there are no hosts."""
-    return f" on {shortened(collapse(names), 200)}" if names else ""
+    return f" on {shorten(format_hostlist(names), 200)}" if names else ""
 
 
 def list_unsafe_hosts(report: Report) -> list[str]:
@@ -89,10 +89,10 @@ def is_cured_by_draining(report: Report) -> bool:
 def describe_repair(report: Report, names: list[str]) -> str:
     """Return the advice to drain these hosts, with any way in which their stack differs."""
     differing = [host for host in report.host_results if host.name in names and host.differences]
-    action = f"Drain {shortened(collapse(names), 200)}"
+    action = f"Drain {shorten(format_hostlist(names), 200)}"
     if not differing:
         return f"{action}, and look for the fault there."
     all_differ = len(differing) == len(names)
     where = " there" if all_differ else on_hosts([host.name for host in differing])
     phrases = (phrase for host in differing for phrase in host.differences)
-    return f"{action}. The stack{where} differs: {some(phrases, 2)}."
+    return f"{action}. The stack{where} differs: {join_names(phrases, 2)}."

@@ -14,7 +14,11 @@ def find_default_path_faults(report: Report) -> Iterator[Finding]:
     mpi = report.site_mpi
     if mpi is None or mpi.uses_ucx or not mpi.cells:
         return
-    failing = [cell for cell in mpi.cells if cell.failed and not report.plan.excuse_for(cell)]
+    failing = [
+        cell
+        for cell in mpi.cells
+        if cell.failed and not report.plan.find_known_failure_reason(cell)
+    ]
     if failing:
         cause = failing[0].finding or "cell-failed"
         yield finding(

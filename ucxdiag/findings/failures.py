@@ -17,7 +17,7 @@ from ucxdiag.model.cell import THREAD_LEVEL, Cell, name_allocators
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.releases import OpenMpiNeedsSmcuda
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 
 _MAX_EXAMPLES = 2
 _MAX_FRAMES = 4
@@ -89,7 +89,7 @@ def _build_finding(cause: str, cells: list[Cell], severity: Severity, report: Re
     also = "also in " if any(cell.plain for cell in cells) else ""
     conditions = f" ({also}{', '.join(operations)})" if operations else ""
     if not cells[0].site:
-        conditions += f", but only with {describe(cells[0].settings)}"
+        conditions += f", but only with {describe_variables(cells[0].settings)}"
     evidence = [line for cell in examples[:_MAX_EXAMPLES] for line in list_evidence(cell)]
     if cause in _PACKAGING_CAUSES:
         problems = (host.ucx_for(cells[0].transport).cuda_problem for host in report.stack.hosts)
@@ -186,9 +186,11 @@ def _choose_advice(cause: str, cells: list[Cell], report: Report) -> str | None:
             rest = " The rest of it is for failures that remain after that."
             return "Repair UCX_TLS as the fix shows." + (rest if len(fix.variables) > 1 else "")
         whom = " to those programs only" if fix.scope == "affected-jobs" else ""
-        return f"Apply the verified fix{whom}: `{describe(fix.variables)}`."
+        return f"Apply the verified fix{whom}: `{describe_variables(fix.variables)}`."
     if fix and not ids.isdisjoint(fix.fixes):
-        return f"Apply the verified fix, which cures only some: `{describe(fix.variables)}`."
+        return (
+            f"Apply the verified fix, which cures only some: `{describe_variables(fix.variables)}`."
+        )
     if cause == "mpi-not-cuda-aware" and _cuda_switch_did_not_help(cells, report):
         return _REBUILD_OPEN_MPI
     if cause == "ucx-no-cuda" and all(report.on_nixls_own_ucx(cell) for cell in cells):

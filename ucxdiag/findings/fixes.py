@@ -49,7 +49,7 @@ def is_guard_worth_trying(report: Report) -> bool:
     return fix.change.includes(CACHE_OFF) and is_expensive(fix.recommendation)
 
 
-class GuardComparison(Enum):
+class GuardMerit(Enum):
     """How a proved guard compares with the fix that consists of variables alone."""
 
     ONLY_CURE = auto()
@@ -63,27 +63,27 @@ class GuardComparison(Enum):
     def favours_guard(self) -> bool:
         """Whether the guard comes first, because it cures more or is known to cost less."""
         return self in (
-            GuardComparison.ONLY_CURE,
-            GuardComparison.CURES_MORE,
-            GuardComparison.COSTS_LESS,
+            GuardMerit.ONLY_CURE,
+            GuardMerit.CURES_MORE,
+            GuardMerit.COSTS_LESS,
         )
 
 
-def compare_guard_with_fix(report: Report) -> GuardComparison | None:
+def compare_guard_with_fix(report: Report) -> GuardMerit | None:
     """Return how the guard compares with the fix, or None if the guard was not proved."""
     guard, settings_fix = report.verified_guard, get_settings_fix(report)
     if guard is None:
         return None
     if settings_fix is None:
-        return GuardComparison.ONLY_CURE
+        return GuardMerit.ONLY_CURE
     fix = settings_fix.recommendation
     if not set(guard.fixes) <= set(fix.fixes):
-        return GuardComparison.CURES_MORE
+        return GuardMerit.CURES_MORE
     if fix.is_cheap:
-        return GuardComparison.FIX_IS_CHEAP
+        return GuardMerit.FIX_IS_CHEAP
     if not guard.is_cheap:
-        return GuardComparison.GUARD_IS_NOT_CHEAP
-    return GuardComparison.COSTS_LESS if is_expensive(fix) else GuardComparison.FIX_WAS_NOT_TIMED
+        return GuardMerit.GUARD_IS_NOT_CHEAP
+    return GuardMerit.COSTS_LESS if is_expensive(fix) else GuardMerit.FIX_WAS_NOT_TIMED
 
 
 class Audience(Enum):

@@ -8,7 +8,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import HostResult, Pair, Report
 from ucxdiag.model.stack import Host, Stack
-from ucxdiag.text import collapse, host_words
+from ucxdiag.text import format_hostlist, format_hosts
 
 #: The traits by which a stack is named.
 VERSION_TRAITS = ("UCX", "MPI", "driver", "GPU")
@@ -23,7 +23,7 @@ def _map_ranks_to_hosts(pairs: Iterable[Pair]) -> dict[int, str]:
     return {rank: host for pair in pairs for rank, host in zip(pair.ranks, pair.hosts, strict=True)}
 
 
-def cross_checks(pairs: list[Pair]) -> list[tuple[int, int]]:
+def plan_cross_checks(pairs: list[Pair]) -> list[tuple[int, int]]:
     """Return the further pairs of ranks that would show which side of a failing pair is at fault.
 
     Each rank of a pair that fails where other pairs pass gets a partner on a healthy host.
@@ -109,10 +109,10 @@ def find_partly_tested_hosts(pairs: list[Pair]) -> dict[str, str]:
     }
 
 
-def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) -> list[HostResult]:
+def judge_hosts(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) -> list[HostResult]:
     """Return a result for each host of a sweep. `unfit` holds the hosts that could run no cell."""
     blamed = _assign_blame(report.pairs, report.known_failures)
-    differing = differences(report.stack.hosts)
+    differing = describe_differences(report.stack.hosts)
     lost_hosts, partly_tested = set(lost), find_partly_tested_hosts(report.pairs)
     tested: set[str] = set()
     slow: set[str] = set()
@@ -143,7 +143,7 @@ def host_results(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) 
     return results
 
 
-def traits(host: Host) -> dict[str, str]:
+def collect_traits(host: Host) -> dict[str, str]:
     """Return, by name, what has to be alike for two hosts or two runs to have the same stack."""
     driver = host.cuda.driver or "missing"
     return {
@@ -161,12 +161,12 @@ def traits(host: Host) -> dict[str, str]:
     }
 
 
-def differences(hosts: list[Host], only: Iterable[str] = ()) -> dict[str, list[str]]:
+def describe_differences(hosts: list[Host], only: Iterable[str] = ()) -> dict[str, list[str]]:
     """Return, by host name, a phrase for each trait that a host does not share with most hosts.
 
     `only` names the traits to compare. By default all of them are compared.
     """
-    described = [(host.name, traits(host)) for host in hosts]
+    described = [(host.name, collect_traits(host)) for host in hosts]
     phrases: dict[str, list[str]] = defaultdict(list)
     for trait in only or dict.fromkeys(trait for _, values in described for trait in values):
         counts = Counter(values.get(trait, "unset") for _, values in described)
@@ -180,14 +180,14 @@ def differences(hosts: list[Host], only: Iterable[str] = ()) -> dict[str, list[s
 
 def find_usual_stack(stack: Stack) -> Stack:
     """Return the libraries that most hosts have, as a stack that lists no hosts."""
-    differing = differences(stack.hosts, VERSION_TRAITS)
+    differing = describe_differences(stack.hosts, VERSION_TRAITS)
     usual = next((host for host in stack.hosts if differing and host.name not in differing), stack)
     return Stack(ucx=usual.ucx, mpi=usual.mpi, cuda=usual.cuda)
 
 
 def find_differing_hosts(hosts: list[Host], unsafe: Iterable[str]) -> Iterator[Finding]:
     """Yield a finding if some hosts' stack differs. It is a note unless one of them is `unsafe`."""
-    differing = differences(hosts)
+    differing = describe_differences(hosts)
     alike: dict[str, list[str]] = defaultdict(list)
     for name, phrases in differing.items():
         alike["; ".join(phrases)].append(name)
@@ -196,6 +196,8 @@ def find_differing_hosts(hosts: list[Host], unsafe: Iterable[str]) -> Iterator[F
             "host-differs",
             # Hosts may rightly differ, for example in UCX_NET_DEVICES.
             severity="info" if differing.keys().isdisjoint(unsafe) else "warning",
-            summary=f"The stack on {host_words(list(differing))} is not that of the other hosts.",
-            evidence=[f"{collapse(names)}: {phrases}" for phrases, names in alike.items()][:10],
+            summary=f"The stack on {format_hosts(list(differing))} is not that of the other hosts.",
+            evidence=[f"{format_hostlist(names)}: {phrases}" for phrases, names in alike.items()][
+                :10
+            ],
         )

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from ucxdiag.model.stack import Cuda, Host, Mpi, Ucx, problem_of
+from ucxdiag.model.stack import Cuda, Host, Mpi, Ucx, get_problem
 
 _WITHOUT_MPI = "To test without MPI, use --transport ucp."
 
 
-def obstacle(host: Host, transports: Collection[str]) -> str | None:
+def find_obstacle(host: Host, transports: Collection[str]) -> str | None:
     """Return what the host lacks for these transports and how to get it, or None if nothing."""
     if not host.cuda.gpus:
         return _describe_problem(host.cuda, "No GPU is visible.")
@@ -50,5 +50,5 @@ def why_mpi_lacks_ucx(host: Host) -> str | None:
 
 
 def _describe_problem(part: Ucx | Mpi | Cuda, fallback: str) -> str:
-    problem = problem_of(part)
+    problem = get_problem(part)
     return problem.sentences if problem else fallback

@@ -8,9 +8,9 @@ from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.model.cell import ROUTE_KINDS, Cell, Route
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.model.stack import Setting
-from ucxdiag.text import collapse
+from ucxdiag.text import format_hostlist
 
 #: The share by which two medians have to differ. Runs differ more from each other than the rounds
 #: of one run do, so it is not enough that their ranges do not overlap.
@@ -229,7 +229,7 @@ def _describe_stack(report: Report) -> Facts:
         "GPUs": ", ".join(gpu.name for gpu in cuda.gpus) or None,
         "Peer memory module": report.stack.hosts[0].node.peermem if report.stack.hosts else None,
         "Emulated driver": "yes" if report.emulated else "no",
-        "Hosts": collapse(host.name for host in report.stack.hosts) or None,
+        "Hosts": format_hostlist(host.name for host in report.stack.hosts) or None,
     }
 
 
@@ -265,7 +265,7 @@ def _describe_advice(report: Report) -> Facts:
     if fix and not fix.variables:
         words = "nothing to change"
     elif fix and fix.verified:
-        words = describe(dict(sorted(fix.variables.items())))
+        words = describe_variables(dict(sorted(fix.variables.items())))
         words += ", for the affected jobs only" if fix.scope == "affected-jobs" else ""
     else:
         words = "no verified fix"

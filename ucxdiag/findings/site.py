@@ -11,7 +11,7 @@ from ucxdiag.findings.culprits import list_unsafe_hosts
 from ucxdiag.findings.hosts import find_differing_hosts, find_partly_tested_hosts
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
-from ucxdiag.text import collapse
+from ucxdiag.text import format_hostlist
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Circumstances:
     #: Why a host could run no cell.
     unfit: dict[str, str] = field(default_factory=dict)
     #: The variables of rank 0 that the launcher did not pass on to a host, so that ucxdiag had to.
-    adopted: dict[str, list[str]] = field(default_factory=dict)
+    variables_from_rank_0: dict[str, list[str]] = field(default_factory=dict)
     #: Why the run ended early, as a sentence.
     ending: str | None = None
     #: Whether the run had more than two ranks.
@@ -35,7 +35,7 @@ class Circumstances:
 def find_missing_hosts(report: Report, circumstances: Circumstances) -> Iterator[Finding]:
     """Yield findings about the hosts that were lost, and those that could test nothing."""
     if circumstances.lost:
-        hosts = collapse(circumstances.lost)
+        hosts = format_hostlist(circumstances.lost)
         summary = f"Lost during the run: {hosts}. Unfinished cells there have no verdict."
         yield finding("host-lost", summary=summary, evidence=_list_reasons(circumstances.lost))
     untested = [host.name for host in report.host_results if host.state == "untested"]
@@ -43,7 +43,7 @@ def find_missing_hosts(report: Report, circumstances: Circumstances) -> Iterator
         yield finding(
             "not-tested",
             severity="critical" if circumstances.unfit else "warning",
-            summary=f"No GPU transfer could be tested on {collapse(untested)}.",
+            summary=f"No GPU transfer could be tested on {format_hostlist(untested)}.",
             evidence=_list_reasons(circumstances.unfit),
         )
 
@@ -53,7 +53,7 @@ def _list_reasons(reason_by_host: dict[str, str]) -> list[str]:
     hosts: dict[str, list[str]] = defaultdict(list)
     for host, reason in reason_by_host.items():
         hosts[reason].append(host)
-    return [f"{collapse(names)}: {reason}" for reason, names in hosts.items()][:10]
+    return [f"{format_hostlist(names)}: {reason}" for reason, names in hosts.items()][:10]
 
 
 def find_site_faults(report: Report, circumstances: Circumstances) -> Iterator[Finding]:
@@ -69,13 +69,16 @@ def find_site_faults(report: Report, circumstances: Circumstances) -> Iterator[F
                 summary=f"{setting.name}={setting.value} is harmful. {setting.reason}",
                 evidence=[f"set in {source}"],
             )
-    if circumstances.adopted:
-        variables = sorted({name for names in circumstances.adopted.values() for name in names})
-        evidence = f"{collapse(circumstances.adopted)} did not get {', '.join(variables)}"
+    if circumstances.variables_from_rank_0:
+        variables = sorted(
+            {name for names in circumstances.variables_from_rank_0.values() for name in names}
+        )
+        hosts = format_hostlist(circumstances.variables_from_rank_0)
+        evidence = f"{hosts} did not get {', '.join(variables)}"
         yield finding("settings-not-forwarded", evidence=[evidence])
     yield from find_differing_hosts(report.stack.hosts, list_unsafe_hosts(report))
     if partly_tested := find_partly_tested_hosts(report.pairs):
-        summary = f"Cells that ran elsewhere could not run on {collapse(partly_tested)}."
+        summary = f"Cells that ran elsewhere could not run on {format_hostlist(partly_tested)}."
         yield finding("not-tested", summary=summary, evidence=_list_reasons(partly_tested))
     yield from _find_missing_hooks(report)
 
@@ -85,7 +88,11 @@ def _find_missing_hooks(report: Report) -> Iterator[Finding]:
     ucx = report.stack.ucx
     cells = [cell for cell in report.cells if cell.site and cell.transport == "mpi"]
     had_no_cache = any(cell.cache_active is False for cell in cells)
-    if had_no_cache and ucx.cuda_hooks_install is False and not any(map(ucx.in_force, switches)):
+    if (
+        had_no_cache
+        and ucx.cuda_hooks_install is False
+        and not any(map(ucx.effective_setting, switches))
+    ):
         yield finding(
             "mem-hooks-unavailable",
             evidence=["UCX ran without its memory type cache, though nothing turns it off"],

@@ -10,8 +10,8 @@ from ucxdiag.model.cell import Cell, is_much_slower, name_allocators
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.releases import OneSidedPipeline, parse_release
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Change, describe
-from ucxdiag.text import some
+from ucxdiag.model.settings import Change, describe_variables
+from ucxdiag.text import join_names
 
 _USE_CUDA_MALLOC = (
     "allocate message buffers with cudaMalloc (PyTorch: "
@@ -32,7 +32,7 @@ def _is_slow_for_site(cell: Cell) -> bool:
     return cell.site and cell.has_slow_route
 
 
-def speed_findings(report: Report) -> Iterator[Finding]:
+def find_slow_transfers(report: Report) -> Iterator[Finding]:
     """Yield findings about slow routes, and about cells that are far slower than similar ones."""
     if slow_cells := list_slow_cells(report):
         yield _build_route_finding(slow_cells, report)
@@ -43,7 +43,7 @@ def speed_findings(report: Report) -> Iterator[Finding]:
             "slow-path",
             severity="info",
             summary="Between hosts that have no RDMA, GPU buffers are sent in pieces over "
-            f"{some(lane for route in unavoidable for lane in route.lanes)}.",
+            f"{join_names(lane for route in unavoidable for lane in route.lanes)}.",
             next_step="Nothing, if these hosts have no faster network.",
         )
 
@@ -52,7 +52,7 @@ def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     by_transfer: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         by_transfer[f"{cell.transport} {cell.operation}"].append(cell)
-    lanes = some(lane for cell in cells if cell.route for lane in cell.route.lanes)
+    lanes = join_names(lane for cell in cells if cell.route for lane in cell.route.lanes)
     affected = "; ".join(
         f"{transfer} of {name_allocators(group)}"
         for transfer, group in list(by_transfer.items())[:4]
@@ -87,7 +87,7 @@ def _choose_advice(cells: list[Cell], report: Report) -> str:
     fix, variables = report.recommendation, report.verified_variables
     sped_up = set(fix.sped_up) if fix and variables else set()
     still_slow = [cell for cell in cells if cell.id not in sped_up]
-    apply_fix = f"Apply the verified fix: `{describe(variables)}`."
+    apply_fix = f"Apply the verified fix: `{describe_variables(variables)}`."
     if not still_slow:
         return apply_fix
     if not report.complete:
@@ -159,15 +159,15 @@ def _compare_bandwidths(cells: list[Cell]) -> Iterator[Finding]:
         if is_much_slower(cell.bandwidth, other_settings.bandwidth):
             slow["slow-path", cell.site].append((cell, other_settings))
         elif cell.site and is_much_slower(cell.bandwidth, other_allocator.bandwidth):
-            slow[ALLOCATORS[cell.allocator].if_slow, True].append((cell, other_allocator))
+            slow[ALLOCATORS[cell.allocator].slow_finding, True].append((cell, other_allocator))
     for (cause, is_site), comparisons in slow.items():
         slow_cells = [cell for cell, _ in comparisons]
         change_allocator = f"Where bandwidth matters, {_USE_CUDA_MALLOC}"
         yield finding(
             cause,
             severity="warning" if is_site else "info",
-            summary=f"With {describe(slow_cells[0].settings)}, {name_allocators(slow_cells)} "
-            "buffers arrive intact but off the fast path. UCX logs nothing about it.",
+            summary=f"With {describe_variables(slow_cells[0].settings)}, "
+            f"{name_allocators(slow_cells)} buffers arrive intact but off the fast path. UCX logs nothing about it.",
             evidence=[
                 f"{_describe_bandwidth(cell)}, against {_describe_bandwidth(best)}"
                 for cell, best in comparisons[:4]
@@ -183,4 +183,4 @@ def _get_median_bandwidth(cell: Cell) -> float:
 
 def _describe_bandwidth(cell: Cell) -> str:
     speed = _get_median_bandwidth(cell)
-    return f"{speed:.1f} GB/s for {cell.allocator} with {describe(cell.settings)}"
+    return f"{speed:.1f} GB/s for {cell.allocator} with {describe_variables(cell.settings)}"

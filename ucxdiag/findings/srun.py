@@ -7,7 +7,7 @@ from ucxdiag.findings.failures import list_evidence, name_programs
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report, SrunStart
-from ucxdiag.text import shortened
+from ucxdiag.text import shorten
 
 
 def find_srun_faults(report: Report) -> Iterator[Finding]:
@@ -65,7 +65,7 @@ def _check_start_up(starts: list[SrunStart]) -> Iterator[Finding]:
 
 def _describe_error(cell: Cell) -> str:
     error_line = next((line for line in cell.log.splitlines() if "error" in line.lower()), "")
-    return shortened(" ".join(f"{cell.reason}. {error_line}".split()), 300)
+    return shorten(" ".join(f"{cell.reason}. {error_line}".split()), 300)
 
 
 def _check_transfers(
@@ -84,7 +84,9 @@ def _check_transfers(
     failing = [
         cell
         for cell in start.cells
-        if cell.failed and not report.plan.excuse_for(cell) and fails_only_under_srun(cell)
+        if cell.failed
+        and not report.plan.find_known_failure_reason(cell)
+        and fails_only_under_srun(cell)
     ]
     cells = [cell for cell in failing if cell.site] or failing
     if cells:

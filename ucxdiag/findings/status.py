@@ -10,20 +10,20 @@ from enum import Enum, auto
 from ucxdiag.findings.action import decide_next_step
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.coverage import (
-    deciding_cells,
     find_gaps,
-    gives_answer,
     has_gaps,
+    has_tested_gpu_transfer,
+    list_deciding_cells,
     ran_only_without_ucx,
 )
 from ucxdiag.findings.default_path import find_default_path_faults
 from ucxdiag.findings.failures import find_failures
-from ucxdiag.findings.hosts import host_results
+from ucxdiag.findings.hosts import judge_hosts
 from ucxdiag.findings.site import Circumstances, find_missing_hosts, find_site_faults
-from ucxdiag.findings.speed import speed_findings
+from ucxdiag.findings.speed import find_slow_transfers
 from ucxdiag.findings.srun import find_srun_faults
 from ucxdiag.findings.summary import write_summary
-from ucxdiag.model.finding import most_severe_first, status_of
+from ucxdiag.model.finding import derive_status, sort_by_severity
 from ucxdiag.model.report import Report
 
 
@@ -52,22 +52,22 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     """Fill in the report's hosts' results, findings, status, summary and next step."""
     report.known_failures = _find_known_failures(report)
     if circumstances.sweep:
-        report.host_results = host_results(report, circumstances.lost, circumstances.unfit)
+        report.host_results = judge_hosts(report, circumstances.lost, circumstances.unfit)
     findings = [
         *find_failures(report),
         *find_default_path_faults(report),
         *find_srun_faults(report),
-        *speed_findings(report),
+        *find_slow_transfers(report),
         *find_site_faults(report, circumstances),
     ]
     missing_hosts = list(find_missing_hosts(report, circumstances))
-    if gives_answer(report.cells) or ran_only_without_ucx(report):
+    if has_tested_gpu_transfer(report.cells) or ran_only_without_ucx(report):
         findings += find_gaps(report)
         # If the whole run was cut short, the hosts that went first are not to blame.
         if not circumstances.ending:
             findings += missing_hosts
-        report.findings = most_severe_first(findings)
-        report.status = status_of(report.findings)
+        report.findings = sort_by_severity(findings)
+        report.status = derive_status(report.findings)
         if report.complete or report.status == "critical":
             report.summary = write_summary(report)
         else:
@@ -76,14 +76,16 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     else:
         report.status, report.summary = "unknown", _explain_untested(report, circumstances)
         not_tested = finding("not-tested", summary=report.summary)
-        report.findings = [*most_severe_first(findings), *missing_hosts, not_tested]
+        report.findings = [*sort_by_severity(findings), *missing_hosts, not_tested]
     report.next_step = decide_next_step(report)
 
 
 def _find_known_failures(report: Report) -> dict[str, str]:
     """Return the plan's reason for each cell id whose failure it accepts on every pair."""
     cells = [*report.cells, *(cell for pair in report.pairs for cell in pair.cells)]
-    excuses = [(cell.id, report.plan.excuse_for(cell)) for cell in cells if cell.failures]
+    excuses = [
+        (cell.id, report.plan.find_known_failure_reason(cell)) for cell in cells if cell.failures
+    ]
     unexcused = {cell_id for cell_id, excuse in excuses if excuse is None}
     return {
         cell_id: excuse
@@ -99,7 +101,7 @@ def _explain_untested(report: Report, circumstances: Circumstances) -> str:
         return reason if is_one_host else f"{name}: {reason}"
     if circumstances.ending:
         return circumstances.ending
-    cells = deciding_cells(report.cells)
+    cells = list_deciding_cells(report.cells)
     if failed := next((cell for cell in cells if cell.failed), None):
         cause = CATALOGUE[failed.finding or "cell-failed"]
         return f"{cause.title}. Before any transfer over {failed.transport}, {failed.reason}."

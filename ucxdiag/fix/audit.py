@@ -12,7 +12,7 @@ from ucxdiag.fix.comparison import Effect
 from ucxdiag.model.cell import name_allocators
 from ucxdiag.model.settings import Change, Standing, Workaround
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.tls import names_rdma, same_network
+from ucxdiag.model.tls import mentions_rdma, selects_same_network
 
 _DETECTION = re.compile(r"UCX_(MEMTYPE_CACHE|MEM_\w+)")
 _WITHIN_HOST = re.compile(r"UCX_CUDA_IPC_\w+")
@@ -43,8 +43,8 @@ def may_try(change: Change, site: Iterable[Setting], coverage: Coverage) -> bool
     """Whether a change may be a fix. A UCX_TLS that alters the network needs a run that used it."""
     old = next((setting.value for setting in site if setting.name == "UCX_TLS"), "all")
     new = change.variables.get("UCX_TLS") or old
-    tested = coverage.rdma if names_rdma(old) or names_rdma(new) else coverage.across_hosts
-    return tested or same_network(old, new)
+    tested = coverage.rdma if mentions_rdma(old) or mentions_rdma(new) else coverage.across_hosts
+    return tested or selects_same_network(old, new)
 
 
 def make_judgement(setting: Setting, standing: Standing, reason: str) -> Workaround:
@@ -117,5 +117,7 @@ def _why_unused(setting: Setting, coverage: Coverage) -> str | None:
         return None if coverage.within_host else "No pair of ranks was within one host."
     if not coverage.across_hosts:
         return "It bears on the network, and this run stayed within one host."
-    rdma = names_rdma(setting.value) if setting.name == "UCX_TLS" else _RDMA.fullmatch(setting.name)
+    rdma = (
+        mentions_rdma(setting.value) if setting.name == "UCX_TLS" else _RDMA.fullmatch(setting.name)
+    )
     return "It bears on RDMA, which these hosts lack." if rdma and not coverage.rdma else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, Variables
 from ucxdiag.model.stack import Setting
-from ucxdiag.model.tls import allowing
+from ucxdiag.model.tls import allow_transport
 
 #: By finding id, what has cured that failure for others. A UCX_TLS here replaces the site's.
 REMEDIES: dict[str, list[Change]] = {
@@ -93,7 +93,7 @@ def add_transport(setting: Setting, transport: str = "cuda_copy") -> Change:
     """Return the change that adds a CUDA transport to a UCX_TLS. It is empty if there is none."""
     if setting.name != "UCX_TLS" or not has_effect(setting):
         return Change()
-    value = allowing(setting.value, transport)
+    value = allow_transport(setting.value, transport)
     if value is None:
         return Change({setting.name: "all" if setting.in_file else None})
     return Change() if value == setting.value else Change({setting.name: value})

@@ -85,7 +85,7 @@ async def confirm_by_observation(
     return result if saw_cause_removed() else None
 
 
-def turns_for(repeat: int) -> int:
+def count_runs_per_side(repeat: int) -> int:
     """Return how many confirmation runs each side gets for this value of `--repeat`."""
     return max(MIN_RUNS_PER_SIDE, _RUNS_PER_REPEAT * repeat)
 

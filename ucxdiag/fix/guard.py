@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from ucxdiag.fix.search import Workload, find_fix
 from ucxdiag.model.report import GuardOutcome
-from ucxdiag.model.settings import Change, describe
+from ucxdiag.model.settings import Change, describe_variables
 
 
 class GuardComparison(NamedTuple):
@@ -87,7 +87,7 @@ async def try_guard(
         return GuardResult(failure.outcome, trial.with_notice(failure.summary), change)
     summary = "The guard was verified on fresh processes."
     if replaced:
-        variables = describe({name: fix.variables[name] for name in replaced})
+        variables = describe_variables({name: fix.variables[name] for name in replaced})
         summary = f"In place of {variables}, the guard was verified to cure the same failures."
     return GuardResult("proved", trial.with_notice(summary), change, proved_on)
 

@@ -17,7 +17,7 @@ from msgspec import convert
 from ucxdiag.axes.transports.nixl import NIXL_PACKAGES
 from ucxdiag.inventory.node import describe_system, read_node
 from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Nixl, Problem, Setting, Ucx, set_problem
-from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, by_line, first_of
+from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, split_into_lines, wait_for_any
 
 #: Without persistence mode, waking eight GPUs can take a good part of this.
 TIMEOUT = 30.0
@@ -127,11 +127,11 @@ async def _run_probe(name: str, environment: Mapping[str, str], timeout: float) 
         [*PYTHON, "-m", "ucxdiag.inventory.probes", name, CHANNEL],
         environment,
         on_output=output.add,
-        on_message=by_line(lines.append),
+        on_message=split_into_lines(lines.append),
         attached=True,
     )
     try:
-        in_time = await first_of(child.channel.ended, seconds=timeout)
+        in_time = await wait_for_any(child.channel.ended, seconds=timeout)
         status = await child.wait(_SECONDS_TO_DIE) if in_time else None
     finally:
         child.kill()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ucxdiag.model.stack import Problem
-from ucxdiag.process.ancestors import launcher_process
+from ucxdiag.process.ancestors import find_launcher_process
 
 LIBUCP = "libucp.so.0"
 #: Several MPIs can share these, and a library there does not come from a loaded module.
@@ -64,7 +64,7 @@ def choose_libmpi() -> str | None:
     return _find_file(library_path(), _ANY_MPI) or (found[-1].library if found else None)
 
 
-def mpi_is_about() -> bool:
+def mpi_is_present() -> bool:
     """Whether there is any sign of an MPI: a library that is named or found, or a program."""
     return bool(os.environ.get("MPI4PY_LIBMPI") or _find_mpi_installations() or choose_libmpi())
 
@@ -115,7 +115,7 @@ def in_same_folder(first: str, second: str) -> bool:
 
 
 def _find_mpi_installations() -> list[Installation]:
-    launcher = launcher_process()
+    launcher = find_launcher_process()
     found = [
         _find_installation("the mpicc on PATH", shutil.which("mpicc")),
         _find_installation("the mpiexec on PATH", shutil.which("mpiexec")),

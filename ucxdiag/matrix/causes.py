@@ -84,13 +84,13 @@ def _by_detection(cell: Cell, installations: list[Ucx]) -> str | None:
 
 
 def _effective_tls(cell: Cell, ucx: Ucx) -> str:
-    site = ucx.in_force("UCX_TLS")
+    site = ucx.effective_setting("UCX_TLS")
     return cell.settings.get("UCX_TLS", site.value if site else None) or "all"
 
 
 def _by_operation(cell: Cell) -> str | None:
     """Return the cause if the cell failed in the way that its operation is there to provoke."""
-    suspect = OPERATIONS[cell.operation].suspect
+    suspect = OPERATIONS[cell.operation].failure_signature
     if (
         not suspect
         or cell.plain

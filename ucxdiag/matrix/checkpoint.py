@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ucxdiag.errors import UserError
-from ucxdiag.files.report_file import encode_report, report_in
-from ucxdiag.files.writing import check_writable, is_stream, keep_old, write_atomic
+from ucxdiag.files.report_file import encode_report, read_report_or_none
+from ucxdiag.files.writing import back_up, check_writable, is_stream, write_atomic
 from ucxdiag.model.report import Report
 from ucxdiag.process.stopping import default_signals
 
@@ -92,7 +92,7 @@ class Checkpoint:
             with default_signals():  # The reader may keep this process waiting for ever.
                 write_atomic(self._path, encode_report(report))
             return
-        other = None if self._is_unchanged_by_others() else report_in(self._path)
+        other = None if self._is_unchanged_by_others() else read_report_or_none(self._path)
         nothing_learnt = report.status == "unknown" and not any(
             cell.tested for cell in report.cells
         )
@@ -121,7 +121,7 @@ class Checkpoint:
             write_atomic(self._path, self._backup.read_bytes())
             shutil.copystat(self._backup, self._path)
             self._discard_backup()
-        elif (other := report_in(self._path)) and other.complete:
+        elif (other := read_report_or_none(self._path)) and other.complete:
             self._retire_backup()
         self._mention_backup()
 
@@ -147,8 +147,8 @@ class Checkpoint:
 
     def _retire_backup(self) -> None:
         """Delete the copy if it is a report, which this run supersedes. Keep anything else."""
-        if self._backup and self._backup.exists() and report_in(self._backup) is None:
-            keep_old(self._path, b"", copy=self._backup)
+        if self._backup and self._backup.exists() and read_report_or_none(self._backup) is None:
+            back_up(self._path, b"", copy=self._backup)
         self._discard_backup()
 
     def _discard_backup(self) -> None:
@@ -160,7 +160,7 @@ class Checkpoint:
         """Delete the copies that an interrupted run left, once it has been resumed and finished."""
         pattern = f"{glob.escape(self._path.name[:200])}.{'[0-9]' * 19}.previous"
         for path in self._path.parent.glob(pattern) if self._resumed else []:
-            if (earlier := report_in(path)) and earlier.started <= report.started:
+            if (earlier := read_report_or_none(path)) and earlier.started <= report.started:
                 with suppress(OSError):
                     path.unlink()
 

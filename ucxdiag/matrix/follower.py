@@ -7,23 +7,23 @@ import sys
 
 from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
-from ucxdiag.cluster.ranks import Place
+from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.cluster.torchrun import join_master
 from ucxdiag.errors import UserError
 from ucxdiag.matrix.survey import Surveyor
 from ucxdiag.model.finding import EXIT_CODES, Status
 from ucxdiag.process.janitor import Janitor
-from ucxdiag.process.stopping import until_stopped
+from ucxdiag.process.stopping import run_until_stopped
 
 
-async def follow(place: Place) -> int:
+async def follow(place: RankInfo) -> int:
     """Serve rank 0 until it is done, and return this rank's exit status.
 
     Under an MPI launcher that is 0, because any other status would replace rank 0's verdict.
     """
     verdicts: list[Status] = []
     try:
-        await until_stopped(_serve(place, verdicts), launched=True)
+        await run_until_stopped(_serve(place, verdicts), launched=True)
     except Exception as error:
         # Rank 0 will report this rank as lost, but cannot know why.
         cause = error if isinstance(error, UserError) else repr(error)
@@ -44,24 +44,24 @@ class _NoLeader(UserError):
     """Rank 0 cannot be reached, so no rank will give a verdict."""
 
 
-async def _serve(place: Place, verdicts: list[Status]) -> None:
+async def _serve(place: RankInfo, verdicts: list[Status]) -> None:
     line = await (join_master(place.master) if place.master else _join_job(place))
     try:
         with Janitor() as janitor:
             agent = Agent(place.rank, line, janitor, Surveyor())
             await agent.run()
-            verdicts += filter(None, [agent.verdict])
+            verdicts += filter(None, [agent.final_status])
     finally:
         line.close()
 
 
-async def _join_job(place: Place) -> link.Link:
+async def _join_job(place: RankInfo) -> link.Link:
     try:
-        waiting = rendezvous.spread(None, place, os.environ)
-        text = await asyncio.wait_for(waiting, 2 * rendezvous.PATIENCE_SECONDS)
+        waiting = rendezvous.broadcast_address(None, place, os.environ)
+        text = await asyncio.wait_for(waiting, 2 * rendezvous.JOIN_SECONDS)
     except TimeoutError:
         raise _NoLeader("rank 0 never said where to reach it") from None
     except UserError as error:
         raise _NoLeader(error) from None
-    invitation = link.Invitation.parse(text)
+    invitation = link.HubAddress.parse(text)
     return await link.connect(invitation, same_host=invitation.addresses[0] == socket.gethostname())

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, PRESETS, TRANSPORTS
-from ucxdiag.axes.presets import SUREST_ORDER
+from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.axes.records import Record
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import (
@@ -17,7 +17,7 @@ from ucxdiag.model.cell import (
     cell_id,
     column_name,
 )
-from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_changes, vary_changes
+from ucxdiag.model.plan import MAX_CELLS, Plan, count_vary_combinations, list_vary_combinations
 from ucxdiag.model.settings import COMBINATIONS, CONTROL, Change
 
 
@@ -95,7 +95,8 @@ def lay_out(
         absent.extend(
             record.name
             for record in wanted
-            if record.needs and not any(map(installed, [record.needs, *record.or_needs]))
+            if record.required_module
+            and not any(map(installed, [record.required_module, *record.alternative_modules]))
         )
         return [record.name for record in wanted if record.name not in absent]
 
@@ -109,21 +110,22 @@ def lay_out(
         raise UserError("the plan has no cells")
 
     columns = [SITE]
-    if PRESETS[plan.preset].explores:
+    if PRESETS[plan.preset].runs_combinations:
         columns += [
             *(Column(change, "combination") for change in COMBINATIONS),
             Column(CONTROL, "control"),
         ]
     layout = Layout(cases, columns, [f"{name}: not installed." for name in absent])
     fixed = sum(len(layout.cases_for(column)) for column in columns)
-    if fixed + len(cases) * count_vary_changes(plan.vary) > MAX_CELLS:
+    if fixed + len(cases) * count_vary_combinations(plan.vary) > MAX_CELLS:
         raise UserError(
             f"the plan has more than {MAX_CELLS:,} cells, which is the limit; "
             "vary fewer settings or name fewer allocators"
         )
     names = {column.name for column in columns}
     varied = (
-        Column(Change.from_settings(settings), "vary") for settings in vary_changes(plan.vary)
+        Column(Change.from_settings(settings), "vary")
+        for settings in list_vary_combinations(plan.vary)
     )
     columns += [column for column in varied if column.name not in names]
     if any(column.change.guard for column in columns):
@@ -132,7 +134,7 @@ def lay_out(
 
 
 def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
-    preset, plain = PRESETS[plan.preset], TRANSPORTS[transport].plain
+    preset, plain = PRESETS[plan.preset], TRANSPORTS[transport].basic_operations
 
     def offers(operation: str) -> bool:
         # An operation that was asked for by name is shown as skipped, and not left out.
@@ -140,7 +142,11 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
         return OPERATIONS[operation].runs_over(transport) or bool(named)
 
     usual_orders = [name for name, record in ORDERS.items() if plan.preset in record.presets]
-    surest = [SUREST_ORDER] if SUREST_ORDER in plan.orders or not plan.orders else plan.orders[-1:]
+    surest = (
+        [MOST_REVEALING_ORDER]
+        if MOST_REVEALING_ORDER in plan.orders or not plan.orders
+        else plan.orders[-1:]
+    )
     for operation in filter(offers, plan.operations or plain):
         # These run one at a time, and the start-up order does not affect them.
         slow = OPERATIONS[operation].exclusive or OPERATIONS[operation].measures
@@ -156,7 +162,7 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
             if allocator != peer:
                 yield Case(transport, allocator, peer, order, plain[0], explored=False)
     if not plan.operations:
-        side_allocators = plan.allocators or preset.side_allocators
+        side_allocators = plan.allocators or preset.other_operation_allocators
         others = [name for name, record in OPERATIONS.items() if plan.preset in record.presets]
         others = [name for name in others if name not in plain]
         for operation, order in product(filter(offers, others), surest):

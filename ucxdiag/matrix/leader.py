@@ -12,8 +12,8 @@ from functools import partial
 from ucxdiag.cluster import link, rendezvous, torchrun
 from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.hub import Hub
-from ucxdiag.cluster.messages import Welcome
-from ucxdiag.cluster.ranks import Place
+from ucxdiag.cluster.messages import SurveyRequest
+from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.errors import UserError
 from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.matrix.progress import show_progress
@@ -24,15 +24,15 @@ from ucxdiag.matrix.run import MatrixRun
 from ucxdiag.matrix.survey import Surveyor, unforwarded_settings
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS
-from ucxdiag.model.worker_protocol import ROUTE_SETTING
+from ucxdiag.model.worker_protocol import PROTO_INFO_VARIABLE
 from ucxdiag.process.janitor import Janitor
-from ucxdiag.process.stopping import until_stopped
+from ucxdiag.process.stopping import run_until_stopped
 
 #: How long to wait for the other ranks when rank 0 already knows that nothing can be run.
 _SHORT_WAIT_SECONDS = 4
 
 
-async def dismiss_other_ranks(place: Place) -> None:
+async def dismiss_other_ranks(place: RankInfo) -> None:
     """Tell the other ranks to exit, after bad input that only rank 0 can see.
 
     Not every launcher ends the other ranks when one fails.
@@ -53,7 +53,9 @@ async def dismiss_other_ranks(place: Place) -> None:
         server, invitation = await link.listen(
             dismiss, loopback=place.one_host, master=place.master
         )
-        announcing = asyncio.create_task(rendezvous.spread(str(invitation), place, os.environ))
+        announcing = asyncio.create_task(
+            rendezvous.broadcast_address(str(invitation), place, os.environ)
+        )
         with closing(server):
             await asyncio.wait_for(all_dismissed.wait(), 2 * _SHORT_WAIT_SECONDS)
         announcing.cancel()
@@ -62,7 +64,7 @@ async def dismiss_other_ranks(place: Place) -> None:
 class Leader:
     """Rank 0 of `ucxdiag matrix`."""
 
-    def __init__(self, request: Request, place: Place) -> None:
+    def __init__(self, request: Request, place: RankInfo) -> None:
         self._request, self._place = request, place
         self._hub = Hub(max(place.size, 2), _welcome(request))
         self._run = MatrixRun(request.plan, request.layout, self._hub)
@@ -79,7 +81,7 @@ class Leader:
         try:
             with Janitor() as janitor:
                 try:
-                    cause = await until_stopped(
+                    cause = await run_until_stopped(
                         self._connect_and_run(janitor), launched=self._place.size > 1
                     )
                     return self._finish(cause, publish)
@@ -101,7 +103,7 @@ class Leader:
         server, invitation = await link.listen(
             hub.serve, loopback=place.one_host, master=place.master, refused=refused.set
         )
-        self._background_tasks.append(asyncio.create_task(hub.watch()))
+        self._background_tasks.append(asyncio.create_task(hub.monitor_heartbeats()))
         with closing(server):
             surveyor = Surveyor()
             for rank in sorted(self._local_ranks):
@@ -125,11 +127,11 @@ class Leader:
                 self._request.checkpoint.finish(report, interrupted=bool(cause))
         finally:
             publish(report)
-        self._hub.announce(report.status)
+        self._hub.broadcast_status(report.status)
         return report
 
     async def _dismiss(self) -> None:
-        await self._hub.dismiss(keep=self._local_ranks)
+        await self._hub.shut_down(keep=self._local_ranks)
         for task in self._background_tasks:
             task.cancel()
         for ended in await asyncio.gather(*self._background_tasks, return_exceptions=True):
@@ -138,25 +140,31 @@ class Leader:
 
 
 async def _wait_for_ranks(
-    run: MatrixRun, place: Place, invitation: link.Invitation, refused: asyncio.Event
+    run: MatrixRun, place: RankInfo, invitation: link.HubAddress, refused: asyncio.Event
 ) -> None:
     """Wait for the other ranks, unless this one already knows that there is nothing to do."""
     hub = run.hub
 
     async def wait_for_surveys() -> None:
-        await hub.surveyed(0)
+        await hub.wait_for_survey(0)
         if master := place.master:
-            why = partial(torchrun.absence, master)
-            await hub.assemble(master.patience, lambda: why(wrong_token=refused.is_set()))
+            why = partial(torchrun.describe_absence, master)
+            await hub.wait_for_all_surveys(
+                master.join_seconds, lambda: why(wrong_token=refused.is_set())
+            )
             return
         run.choose_transports()
         cannot_run = place.size == 2 and 0 in hub.surveys and run.why_unusable(0)
-        await hub.assemble(_SHORT_WAIT_SECONDS if cannot_run else rendezvous.PATIENCE_SECONDS)
+        await hub.wait_for_all_surveys(
+            _SHORT_WAIT_SECONDS if cannot_run else rendezvous.JOIN_SECONDS
+        )
 
     waiting = asyncio.create_task(wait_for_surveys())
     tasks: list[asyncio.Task[object]] = [waiting]
     if place.size > 1:
-        tasks.append(asyncio.create_task(rendezvous.spread(str(invitation), place, os.environ)))
+        tasks.append(
+            asyncio.create_task(rendezvous.broadcast_address(str(invitation), place, os.environ))
+        )
     try:
         for finished in asyncio.as_completed(tasks):
             await finished
@@ -167,15 +175,15 @@ async def _wait_for_ranks(
             task.cancel()
 
 
-def _welcome(request: Request) -> Welcome:
+def _welcome(request: Request) -> SurveyRequest:
     """Return what each rank is told when it joins, including which settings to look for."""
     planned = (column.change for column in request.layout.columns)
     changes = [*COMBINATIONS, *REMEDIES["slow-path"], *planned]
     wanted = {name for change in changes for name in change.variables if name.startswith("UCX_")}
-    return Welcome(
+    return SurveyRequest(
         socket.gethostname(),
         unforwarded_settings(os.environ),
-        sorted({*wanted, ROUTE_SETTING}),
+        sorted({*wanted, PROTO_INFO_VARIABLE}),
         only_nixl=request.plan.transports == ["nixl"],
     )
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
-from ucxdiag.cluster.hub import Hooks, Hub
+from ucxdiag.cluster.hub import Hub, PairCallbacks
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.matrix.attempts import (
     CONTENTION_VERDICTS,
@@ -34,7 +34,7 @@ from ucxdiag.model.cell import (
     skipped_cell,
 )
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import ROUTE_SETTING, Step, Task, WorkOrder
+from ucxdiag.model.worker_protocol import PROTO_INFO_VARIABLE, SlurmStep, Task, WorkOrder
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class _Reservation(NamedTuple):
 
     #: Whether no other pair runs on its hosts.
     exclusive: bool
-    hooks: Hooks
+    hooks: PairCallbacks
     timed: bool = False
 
 
@@ -118,14 +118,14 @@ class PairRunner:
         # A run that other pairs left without processes or descriptors is repeated without them.
         for exclusive in (OPERATIONS[spec.operation].exclusive, True):
             async with self.context.slots.hold(self.ranks, exclusive=exclusive) as wait_until_idle:
-                reservation = _Reservation(exclusive, Hooks(wait_until_idle), timed)
+                reservation = _Reservation(exclusive, PairCallbacks(wait_until_idle), timed)
                 result = await self._start_pair([spec], reservation)
             if not result.out_of_resources:
                 break
         return result.cells[0]
 
     def _may_share_processes(self, spec: CellSpec) -> bool:
-        allowed = ALLOCATORS[spec.allocator].may_share and spec.plain
+        allowed = ALLOCATORS[spec.allocator].may_share_process and spec.plain
         # With two allocators, the sides would disagree on which buffers are safe to share.
         return allowed and not (spec.peer_allocator or self.context.isolate)
 
@@ -139,14 +139,14 @@ class PairRunner:
             if forces_ucx and (reason := why_mpi_lacks_ucx(survey.host)):
                 return reason
             ucx = survey.host.ucx_for(spec.transport)
-            if TRANSPORTS[spec.transport].direct and not ucx.path:
+            if TRANSPORTS[spec.transport].calls_libucp and not ucx.path:
                 return ucx.problem or "no UCX loads"
             if ucx.path != survey.host.ucx.path:  # The survey knows only the site's UCX's settings.
                 continue
             for name in to_set:
                 if name in survey.absent_modules:
                     return f"UCX has not loaded the module that reads {name} here"
-                if name in survey.lacking:
+                if name in survey.unsupported_settings:
                     return f"UCX {survey.host.ucx.version} has no setting {name}"
         return None
 
@@ -219,7 +219,7 @@ class PairRunner:
         first, slots = specs[0], self.context.slots
         background = first.purpose in EXPLORATORY_PURPOSES
         async with slots.hold(self.ranks, exclusive=exclusive, background=background) as until_idle:
-            reservation = _Reservation(exclusive, Hooks(until_idle, on_deferred))
+            reservation = _Reservation(exclusive, PairCallbacks(until_idle, on_deferred))
             if reason := self._failed_start_ups.reason_to_skip(first):
                 return PairResult([skipped_cell(spec, reason) for spec in specs])
             result = await self._start_pair(specs, reservation)
@@ -262,8 +262,11 @@ class PairRunner:
         context, seed, began = self.context, secrets.token_hex(8), time.monotonic()
         orders = (self._work_order(specs, 0, seed), self._work_order(specs, 1, seed))
         for order in orders:
-            order.timed, order.ask_route = reservation.timed, order.ask_route and ask_route
-            order.crowded = not (reservation.exclusive or context.isolate or order.measures)
+            order.timed, order.print_protocols = (
+                reservation.timed,
+                order.print_protocols and ask_route,
+            )
+            order.shares_gpu = not (reservation.exclusive or context.isolate or order.measures)
         records = await context.hub.run(
             self.ranks, orders, specs[0].change, context.timeout, reservation.hooks
         )
@@ -300,8 +303,8 @@ class PairRunner:
             libucp=survey.host.ucx.path if same_libraries and not own_ucx else None,
             require_ucx=context.require_ucx,
             # A UCX that lacks the setting would warn about it.
-            ask_route=own_ucx or ROUTE_SETTING not in survey.lacking,
-            step=Step(context.srun, nodes) if context.srun else None,
+            print_protocols=own_ucx or PROTO_INFO_VARIABLE not in survey.unsupported_settings,
+            step=SlurmStep(context.srun, nodes) if context.srun else None,
         )
 
     def _explain_and_record(self, cells: list[Cell]) -> None:

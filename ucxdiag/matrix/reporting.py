@@ -13,7 +13,7 @@ from ucxdiag import __version__
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.findings.culprits import on_hosts
-from ucxdiag.findings.hosts import traits
+from ucxdiag.findings.hosts import collect_traits
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.status import conclude
 from ucxdiag.matrix.run import MatrixRun
@@ -27,7 +27,7 @@ def collect_stack(hub: Hub) -> Stack:
     """Return the stack of every host. Ranks that share a host and a stack share an entry."""
     hosts: dict[object, Host] = {}
     for rank, survey in sorted(hub.surveys.items()):
-        key = survey.host.name, tuple(traits(survey.host).items())
+        key = survey.host.name, tuple(collect_traits(survey.host).items())
         hosts.setdefault(key, replace(survey.host, ranks=[])).ranks.append(rank)
     first = next(iter(hosts.values()), Host(name=""))
     return Stack(ucx=first.ucx, mpi=first.mpi, cuda=first.cuda, hosts=list(hosts.values()))
@@ -79,18 +79,18 @@ class Reporter:
 
     def _circumstances(self, ending: str | None) -> Circumstances:
         hub = self._run.hub
-        lost = {hub.host_of(rank): why for rank, why in sorted(hub.lost.items())}
+        lost = {hub.get_host_name(rank): why for rank, why in sorted(hub.lost.items())}
         if lost and ending is None and not self._run.finished:
             name, why = next(iter(lost.items()))
             ending = f"The run was cut short by the loss of {name}: {why}."
         return Circumstances(
             configuration=_merge_host_findings(hub.surveys.values()),
             lost=lost,
-            unfit={hub.host_of(rank): why for rank, why in self._run.unusable.items()},
-            adopted={
-                survey.host.name: list(survey.adopted)
+            unfit={hub.get_host_name(rank): why for rank, why in self._run.unusable.items()},
+            variables_from_rank_0={
+                survey.host.name: list(survey.variables_from_rank_0)
                 for survey in hub.surveys.values()
-                if survey.adopted
+                if survey.variables_from_rank_0
             },
             ending=ending,
             sweep=hub.size > 2,

@@ -49,7 +49,7 @@ def read_request(
     plan = read_plan(plan_path) if plan_path else Plan()
     if earlier and not plan_path and not any(given.values()):
         plan = earlier[1].plan
-    plan = plan.overridden({**given, "timeout": timeout, "guard": guard})
+    plan = plan.with_overrides({**given, "timeout": timeout, "guard": guard})
     return Request(plan, lay_out(plan), jobs, isolate, resume=earlier)
 
 

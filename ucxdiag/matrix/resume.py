@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from ucxdiag.errors import UserError
-from ucxdiag.findings.hosts import traits
+from ucxdiag.findings.hosts import collect_traits
 from ucxdiag.matrix.run import DEFAULT_TIMEOUT, MatrixRun
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
@@ -64,7 +64,9 @@ def restore(path: Path, earlier: Report, run: MatrixRun, stack: Stack) -> None:
 def _find_stack_difference(earlier: Report, stack: Stack, size: int) -> str | None:
     def by_rank(stack: Stack) -> dict[int, dict[str, str]]:
         return {
-            rank: {"host": host.name, **traits(host)} for host in stack.hosts for rank in host.ranks
+            rank: {"host": host.name, **collect_traits(host)}
+            for host in stack.hosts
+            for rank in host.ranks
         }
 
     old, new = by_rank(earlier.stack), by_rank(stack)

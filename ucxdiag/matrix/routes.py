@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ucxdiag.model.cell import ROUTE_KINDS, CellSpec, Route, RouteKind
 from ucxdiag.model.releases import ProtocolTables
-from ucxdiag.model.worker_protocol import Record, Row, Table, Traffic
+from ucxdiag.model.worker_protocol import ProtocolRow, ProtocolTable, Traffic, WorkerRecord
 
 _TITLES = {"put": "remote memory write", "get": "remote memory read"}
 _SEND, _FETCH, _DATA = "tagged message", "rendezvous data fetch", "rendezvous data send"
@@ -28,11 +28,11 @@ class _WorkerTables(NamedTuple):
 
     traffic: Traffic
     #: The tables that UCX had printed by the end of the cell.
-    tables: list[Table]
+    tables: list[ProtocolTable]
     #: The cells that had the same kind of memory, and whose keys the same transports took.
     similar_cells: set[str]
 
-    def matching(self, title: str, *, to_self: bool) -> list[Table]:
+    def matching(self, title: str, *, to_self: bool) -> list[ProtocolTable]:
         """Return the tables for this operation and this worker's type of memory."""
         return [
             table
@@ -41,7 +41,7 @@ class _WorkerTables(NamedTuple):
             if (memory := _LOCAL_MEMORY.search(table.title)) and memory[1] == self.traffic.memory
         ]
 
-    def probably_used(self, title: str, *, to_self: bool) -> list[Table]:
+    def probably_used(self, title: str, *, to_self: bool) -> list[ProtocolTable]:
         """Return the matching tables that the cell may have used, the likeliest last."""
         matching = self.matching(title, to_self=to_self)
         if used := [table for table in matching if table.cell in self.similar_cells]:
@@ -52,7 +52,7 @@ class _WorkerTables(NamedTuple):
         return sorted(earlier, key=lambda table: not re.search(r"\(\w", table.title))
 
 
-def find_route(spec: CellSpec, records: list[Record]) -> Route | str:
+def find_route(spec: CellSpec, records: list[WorkerRecord]) -> Route | str:
     """Return the route of the slower of the two directions, or a clause that says why not."""
     first, second = (_tables_for_cell(spec.id, record) for record in records)
     if not (first and second):
@@ -70,12 +70,12 @@ def find_route(spec: CellSpec, records: list[Record]) -> Route | str:
     return _slowest(routes) or "UCX's protocol tables do not show which one it took"
 
 
-def crashed_printing_routes(record: Record) -> bool:
+def crashed_printing_routes(record: WorkerRecord) -> bool:
     """Whether UCX crashed while printing its tables. We caused that, so it is no verdict."""
     return any(_PRINTING.search(frame) for frame in record.frames)
 
 
-def _tables_for_cell(cell: str, record: Record) -> _WorkerTables | None:
+def _tables_for_cell(cell: str, record: WorkerRecord) -> _WorkerTables | None:
     cells = [traffic.cell for traffic in record.traffic]
     if cell not in cells:
         return None
@@ -83,7 +83,9 @@ def _tables_for_cell(cell: str, record: Record) -> _WorkerTables | None:
     own = so_far[-1]
     earlier = {None, *cells[: len(so_far)]}
     similar_cells = {
-        other.cell for other in so_far if (other.memory, other.keys) == (own.memory, own.keys)
+        other.cell
+        for other in so_far
+        if (other.memory, other.rkey_masks) == (own.memory, own.rkey_masks)
     }
     return _WorkerTables(
         own, [table for table in record.tables if table.cell in earlier], similar_cells
@@ -95,10 +97,11 @@ def _find_one_way_route(
 ) -> Route | None:
     size, title = initiator.traffic.size, _TITLES.get(spec.operation, _SEND)
 
-    def rows(tables: list[Table]) -> list[Row]:
+    def rows(tables: list[ProtocolTable]) -> list[ProtocolRow]:
         """Return each table's row for a message of this size."""
         large_enough = (
-            [row for row in table.rows if row.most is None or size <= row.most] for table in tables
+            [row for row in table.rows if row.max_size is None or size <= row.max_size]
+            for table in tables
         )
         return [found[0] for found in large_enough if found]
 
@@ -132,7 +135,7 @@ def _slowest(routes: list[Route | None]) -> Route | None:
     return max(known, key=lambda route: ROUTE_KINDS.index(route.kind), default=None)
 
 
-def _parse_row(row: Row, *, one_sided: bool) -> Route | None:
+def _parse_row(row: ProtocolRow, *, one_sided: bool) -> Route | None:
     protocol = _RENDEZVOUS.sub("", row.protocol).removeprefix(_GUESS)
     lanes = _LANE.findall(row.lanes)
     kind = _classify(protocol, lanes, one_sided=one_sided)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.errors import UserError
-from ucxdiag.findings.hosts import cross_checks
-from ucxdiag.findings.obstacles import obstacle
+from ucxdiag.findings.hosts import plan_cross_checks
+from ucxdiag.findings.obstacles import find_obstacle
 from ucxdiag.matrix.advice.default_path import find_default_paths, worst_default_path
 from ucxdiag.matrix.advice.site_fix import start_cache_off_early
 from ucxdiag.matrix.advice.srun import run_under_srun
@@ -65,7 +65,7 @@ class MatrixRun:
     def why_unusable(self, rank: int) -> str | None:
         """Return why a rank cannot run any cell of this run, or None if it can."""
         transports = {case.transport for case in self.layout.cases}
-        return obstacle(self.hub.surveys[rank].host, transports)
+        return find_obstacle(self.hub.surveys[rank].host, transports)
 
     def pairs(self) -> list[Pair]:
         """Return each pair of ranks with the cells that it has finished."""
@@ -73,7 +73,7 @@ class MatrixRun:
         return [
             Pair(
                 ranks=ranks,
-                hosts=(self.hub.host_of(ranks[0]), self.hub.host_of(ranks[1])),
+                hosts=(self.hub.get_host_name(ranks[0]), self.hub.get_host_name(ranks[1])),
                 cross_check=ranks in cross_checked,
                 cells=list(cells.values()),
             )
@@ -119,15 +119,17 @@ class MatrixRun:
     async def _run_site_column(self, columns: ColumnRunner) -> None:
         """Run the site's cells on every pair, then on any new pairs that the results call for."""
         await columns.run(SITE)
-        if new_pairs := replace_lost(columns.pairs, set(self.hub.lost), self.hub.host_of):
+        if new_pairs := replace_lost(columns.pairs, set(self.hub.lost), self.hub.get_host_name):
             columns.pairs = new_pairs
             await columns.run(SITE)
         planned = set(columns.pairs)
-        self.cross_checked = cross_checks([pair for pair in self.pairs() if pair.ranks in planned])
+        self.cross_checked = plan_cross_checks(
+            [pair for pair in self.pairs() if pair.ranks in planned]
+        )
         if self.cross_checked:
             await columns.run(SITE, pairs=self.cross_checked)
 
     async def _rerun_without_mpi(self, context: RunContext) -> None:
         site = self.results.site_column.values()
-        counted = [cell for cell in site if not self.plan.excuse_for(cell)]
+        counted = [cell for cell in site if not self.plan.find_known_failure_reason(cell)]
         self.without_mpi = await rerun_without_mpi(context, counted)

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from ucxdiag.cluster.messages import Survey, Welcome
-from ucxdiag.cluster.preload import guard_here
+from ucxdiag.cluster.messages import Survey, SurveyRequest
+from ucxdiag.cluster.preload import check_guard_availability
 from ucxdiag.findings.configuration import check_settings, module_is_absent
 from ucxdiag.findings.gpus import check_gpus
 from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.inventory.installations import mpi_is_about
+from ucxdiag.inventory.installations import mpi_is_present
 
 #: These describe one host's installation or hardware, so they are never passed to another.
 _PER_HOST_SETTINGS = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
@@ -38,22 +38,22 @@ class Surveyor:
     def __init__(self) -> None:
         self._task: asyncio.Future[Survey] | None = None
 
-    async def __call__(self, environment: dict[str, str], welcome: Welcome) -> Survey:
+    async def __call__(self, environment: dict[str, str], welcome: SurveyRequest) -> Survey:
         """Return a copy of the survey, for one rank to fill in further."""
         if self._task is None:
             self._task = asyncio.create_task(_survey(environment, welcome))
         return replace(await self._task)
 
 
-async def _survey(environment: dict[str, str], welcome: Welcome) -> Survey:
+async def _survey(environment: dict[str, str], welcome: SurveyRequest) -> Survey:
     inventory = await take_inventory(environment, for_nixl=welcome.only_nixl)
-    known, wanted = inventory.ucx_defaults, welcome.wanted
+    known, wanted = inventory.ucx_defaults, welcome.settings_to_check
     named = [*wanted, *(setting.name for setting in inventory.host.ucx.settings)]
     return Survey(
         host=inventory.host,
-        no_mpi=not (inventory.host.mpi.path or mpi_is_about()),
-        lacking=[name for name in wanted if known and name not in known],
+        no_mpi=not (inventory.host.mpi.path or mpi_is_present()),
+        unsupported_settings=[name for name in wanted if known and name not in known],
         absent_modules=[name for name in named if known and module_is_absent(name, known)],
         findings=[*check_settings(inventory), *check_libraries(inventory), *check_gpus(inventory)],
-        guard=guard_here(environment),
+        guard=check_guard_availability(environment),
     )

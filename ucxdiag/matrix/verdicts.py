@@ -10,7 +10,7 @@ from ucxdiag.axes import OPERATIONS
 from ucxdiag.matrix.routes import find_route
 from ucxdiag.model.cell import NIXL_REFUSAL, Cell, CellSpec, Crash, Verdict, skipped_cell
 from ucxdiag.model.frames import is_ucx_module, owner_of_crash_frame, parse_crash_frame
-from ucxdiag.model.worker_protocol import Allocation, Outcome, Record
+from ucxdiag.model.worker_protocol import Allocation, Outcome, WorkerRecord
 from ucxdiag.text import signal_name
 
 _MEMORY_FAULTS = (signal.SIGSEGV, signal.SIGBUS)
@@ -28,17 +28,19 @@ class PairResult(NamedTuple):
     out_of_resources: bool = False
 
 
-def judge_records(specs: list[CellSpec], records: list[Record], timeout: float) -> PairResult:
+def judge_records(specs: list[CellSpec], records: list[WorkerRecord], timeout: float) -> PairResult:
     """Return the verdicts that two workers' records support, for the cells that they were given."""
-    if reason := next((record.problem for record in records if record.starved), None):
+    if reason := next((record.problem for record in records if record.lacked_resources), None):
         return PairResult([skipped_cell(spec, reason) for spec in specs], out_of_resources=True)
     shortage = any(_SHORTAGE.search(record.log) for record in records)
     return _judge(specs, records, timeout)._replace(out_of_resources=shortage)
 
 
-def _judge(specs: list[CellSpec], records: list[Record], timeout: float) -> PairResult:
+def _judge(specs: list[CellSpec], records: list[WorkerRecord], timeout: float) -> PairResult:
     failed = [
-        record for record in records if not record.clean and (record.signal or not record.stopped)
+        record
+        for record in records
+        if not record.ended_cleanly and (record.signal or not record.stopped_for_peer)
     ]
     if not failed:
         deferred = {cell for record in records for cell in record.deferred}
@@ -60,7 +62,7 @@ def _judge(specs: list[CellSpec], records: list[Record], timeout: float) -> Pair
     return PairResult([failure]) if running or len(specs) == 1 else PairResult([], failure)
 
 
-def _find_culprit(failed: list[Record], timeout: float) -> Record:
+def _find_culprit(failed: list[WorkerRecord], timeout: float) -> WorkerRecord:
     """Return the record of the worker whose failure caused the other's.
 
     That is usually the first to be reported. But a peer can die of a crash and be reported sooner,
@@ -73,7 +75,7 @@ def _find_culprit(failed: list[Record], timeout: float) -> Record:
     return (suspects or failed)[0]
 
 
-def _judge_after_clean_exit(spec: CellSpec, records: list[Record]) -> Cell:
+def _judge_after_clean_exit(spec: CellSpec, records: list[WorkerRecord]) -> Cell:
     outcomes = [
         outcome for record in records for outcome in record.outcomes if outcome.cell == spec.id
     ]
@@ -87,13 +89,13 @@ def _judge_after_clean_exit(spec: CellSpec, records: list[Record]) -> Cell:
     return cell
 
 
-def _fatal_signal(record: Record) -> int | None:
+def _fatal_signal(record: WorkerRecord) -> int | None:
     if record.signal:
         return record.signal.number
     return -record.exit_code if record.exit_code and record.exit_code < 0 else None
 
 
-def _judge_ending(record: Record, timeout: float) -> tuple[Verdict, str]:
+def _judge_ending(record: WorkerRecord, timeout: float) -> tuple[Verdict, str]:
     """Return the verdict and the reason for a worker that did not exit cleanly."""
     number, who = _fatal_signal(record), f"rank {record.rank}"
     last = record.outcomes[-1] if record.outcomes else None
@@ -119,7 +121,11 @@ def _judge_ending(record: Record, timeout: float) -> tuple[Verdict, str]:
 
 
 def _make_failed_cell(
-    spec: CellSpec, records: list[Record], culprit: Record, verdict: Verdict, reason: str
+    spec: CellSpec,
+    records: list[WorkerRecord],
+    culprit: WorkerRecord,
+    verdict: Verdict,
+    reason: str,
 ) -> Cell:
     records = [culprit, *(record for record in records if record is not culprit)]
     cell = _make_cell(spec, records, verdict, reason, culprit.stage.name)
@@ -150,7 +156,11 @@ def _is_in_ucx_core(frames: list[str]) -> bool:
 
 
 def _make_cell(
-    spec: CellSpec, records: list[Record], verdict: Verdict, reason: str, stage: str | None = None
+    spec: CellSpec,
+    records: list[WorkerRecord],
+    verdict: Verdict,
+    reason: str,
+    stage: str | None = None,
 ) -> Cell:
     cell = Cell(**asdict(spec), verdict=verdict, reason=reason, stage=stage)
     cell.failures = int(cell.failed)

@@ -31,12 +31,12 @@ class Finding(Struct, kw_only=True):
     confidence: str | None = None
 
 
-def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:
+def sort_by_severity(findings: Iterable[Finding]) -> list[Finding]:
     """Return the findings sorted by severity. Those of equal severity keep their order."""
     return sorted(findings, key=lambda finding: _SEVERITY_ORDER[finding.severity])
 
 
-def status_of(findings: Iterable[Finding]) -> Status:
+def derive_status(findings: Iterable[Finding]) -> Status:
     """Return the status that the most severe of the findings calls for."""
     severities = {finding.severity for finding in findings}
     if "critical" in severities:

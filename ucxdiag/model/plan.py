@@ -58,12 +58,12 @@ class Plan(Struct, kw_only=True):
     timeout: float | None = None
     known_failures: list[KnownFailure] = []
 
-    def overridden(self, fields: Mapping[str, Any]) -> Self:
+    def with_overrides(self, fields: Mapping[str, Any]) -> Self:
         """Return a copy with the fields that are given and not empty. `vary` is merged by name."""
         given = {name: value for name, value in fields.items() if value}
         return replace(self, **{**given, "vary": {**self.vary, **given.get("vary", {})}})
 
-    def excuse_for(self, cell: Cell) -> str | None:
+    def find_known_failure_reason(self, cell: Cell) -> str | None:
         """Return the reason for which the plan accepts a failing cell of the site's, if it does."""
         if not (cell.site and cell.failures):
             return None
@@ -76,18 +76,18 @@ class Plan(Struct, kw_only=True):
         return next((entry.reason for entry in entries if entry.covers(cell)), None)
 
 
-def count_vary_changes(vary: Mapping[str, Sequence[str]]) -> int:
+def count_vary_combinations(vary: Mapping[str, Sequence[str]]) -> int:
     """Count the combinations of varied settings. Above MAX_CELLS, the count may be too low."""
     counts = [len(values) + 1 for values in vary.values() if values]
     return prod(counts[: MAX_CELLS.bit_length() + 1]) - 1
 
 
-def vary_changes(vary: Mapping[str, Sequence[str]]) -> list[Variables]:
+def list_vary_combinations(vary: Mapping[str, Sequence[str]]) -> list[Variables]:
     """Return every combination in which each variable has one of its values or is left alone.
 
     The smallest come first, and the one that changes nothing is left out.
     """
-    if count_vary_changes(vary) > MAX_CELLS:
+    if count_vary_combinations(vary) > MAX_CELLS:
         raise UserError(f"the varied settings make more than {MAX_CELLS:,} combinations")
     choices = [
         [None, *((name, value) for value in values)] for name, values in vary.items() if values

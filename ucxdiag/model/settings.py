@@ -195,7 +195,7 @@ def find_test_aids(variables: Mapping[str, str | None]) -> list[str]:
     return [name for name, value in variables.items() if value and _TEST_AID.fullmatch(name)]
 
 
-def verified_fix(variables: Variables, reasons: dict[str, str]) -> Recommendation:
+def make_verified_fix(variables: Variables, reasons: dict[str, str]) -> Recommendation:
     """Return the recommendation of variables that the search has verified."""
     return Recommendation(
         set={name: value for name, value in variables.items() if value is not None},
@@ -205,7 +205,7 @@ def verified_fix(variables: Variables, reasons: dict[str, str]) -> Recommendatio
     )
 
 
-def describe(variables: Mapping[str, str | None]) -> str:
+def describe_variables(variables: Mapping[str, str | None]) -> str:
     """Return variables as a phrase: `UCX_MEMTYPE_CACHE=n, UCX_TLS unset`."""
     words = (
         f"{name} unset" if value is None else f"{name}={value}" for name, value in variables.items()

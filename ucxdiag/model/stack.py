@@ -105,10 +105,10 @@ class Ucx(Struct, kw_only=True):
 
     def turns_off(self, name: str) -> bool:
         """Whether the site sets that variable to a value which UCX reads as off."""
-        setting = self.in_force(name)
+        setting = self.effective_setting(name)
         return setting is not None and setting.value.lower() in ("n", "no", "0", "off")
 
-    def in_force(self, name: str) -> Setting | None:
+    def effective_setting(self, name: str) -> Setting | None:
         """Return the site's setting of that name, provided that UCX honours it."""
         effective = (setting for setting in self.settings if setting.state == "effective")
         return next((setting for setting in effective if setting.name == name), None)
@@ -277,7 +277,7 @@ def set_problem(part: Ucx | Mpi | Cuda, problem: Problem) -> None:
     part.problem_parts = problem
 
 
-def problem_of(part: Ucx | Mpi | Cuda) -> Problem | None:
+def get_problem(part: Ucx | Mpi | Cuda) -> Problem | None:
     """Return why a library cannot be used, or None if it can.
 
     A saved report may have the text without `problem_parts`. The whole text is then the cause.

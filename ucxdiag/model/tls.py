@@ -23,7 +23,7 @@ def allows_cuda_copy(value: str) -> bool:
     return _allows(value, "cuda_copy")
 
 
-def allowing(value: str, transport: str) -> str | None:
+def allow_transport(value: str, transport: str) -> str | None:
     """Return the value, changed to allow one CUDA transport and to leave the others as they are.
 
     None means that UCX_TLS should be unset, which allows every transport.
@@ -40,12 +40,12 @@ def allowing(value: str, transport: str) -> str | None:
     return f"^{','.join(kept)}" if kept else None
 
 
-def names_rdma(value: str) -> bool:
+def mentions_rdma(value: str) -> bool:
     """Whether the value allows or excludes a transport that needs an RDMA device."""
     return any(name.partition("_")[0] in _RDMA for name in bare_names(value))
 
 
-def same_network(first: str, second: str) -> bool:
+def selects_same_network(first: str, second: str) -> bool:
     """Whether two values differ only in transports that never leave the host."""
 
     def network_choice(value: str) -> tuple[bool, set[str]]:

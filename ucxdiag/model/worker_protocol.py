@@ -14,7 +14,7 @@ from ucxdiag.model.cell import Bandwidth, Verdict
 
 StageName: TypeAlias = Literal["start", "context", "init", "allocate", "transfer", "teardown"]
 #: The variable that makes UCX print its protocol tables.
-ROUTE_SETTING = "UCX_PROTO_INFO"
+PROTO_INFO_VARIABLE = "UCX_PROTO_INFO"
 #: The worker prints this and a cell's id among UCX's tables, where that cell's transfers begin.
 CELL_MARK = b"UCXDIAG_CELL "
 
@@ -26,7 +26,7 @@ class Task(Struct):
     allocator: str
 
 
-class Step(Struct):
+class SlurmStep(Struct):
     """A Slurm step: srun's MPI plug-in, and each side's node."""
 
     plugin: str
@@ -54,15 +54,15 @@ class WorkOrder(Struct, kw_only=True):
     #: False where MPI is left to choose its own path.
     require_ucx: bool = True
     #: Whether other pairs may be starting on the same GPU.
-    crowded: bool = False
+    shares_gpu: bool = False
     #: Whether to run the operation's `timing` in place of its usual code.
     timed: bool = False
     #: Whether UCX is to print its protocols.
-    ask_route: bool = False
+    print_protocols: bool = False
     #: The worker's descriptor for its rank's shared exporter, if it is to use that.
     exporter: int | None = None
     #: The Slurm step to start the pair in. With None, mpiexec starts it.
-    step: Step | None = None
+    step: SlurmStep | None = None
 
     @property
     def measures(self) -> str | None:
@@ -116,25 +116,25 @@ class Traffic(Struct, tag=True):
     #: What UCX takes the largest buffer for.
     memory: MemoryType | None
     #: For each of the last messages, a bit for each transport that took a memory key.
-    keys: list[int]
+    rkey_masks: list[int]
 
 
-class Row(Struct, array_like=True):
+class ProtocolRow(Struct, array_like=True):
     """One row of a protocol table: the protocol and lanes for a range of message sizes."""
 
     #: The upper end of the range; None for no limit.
-    most: int | None
+    max_size: int | None
     protocol: str
     lanes: str
 
 
-class Table(Struct, array_like=True):
+class ProtocolTable(Struct, array_like=True):
     """The protocols that UCX has chosen for one operation and kind of memory."""
 
     #: The cell that was running when it was printed.
     cell: str | None
     title: str
-    rows: list[Row]
+    rows: list[ProtocolRow]
 
 
 class Outcome(Struct, tag=True):
@@ -192,7 +192,7 @@ Event: TypeAlias = (
 )
 
 
-class Record(Struct, kw_only=True):
+class WorkerRecord(Struct, kw_only=True):
     """All that a supervisor learnt about one worker: its events, its output and its end."""
 
     rank: int
@@ -200,7 +200,7 @@ class Record(Struct, kw_only=True):
     connected: Connected | None = None
     allocations: list[Allocation] = []
     traffic: list[Traffic] = []
-    tables: list[Table] = []
+    tables: list[ProtocolTable] = []
     outcomes: list[Outcome] = []
     deferred: list[str] = []
     signal: Signal | None = None
@@ -209,18 +209,18 @@ class Record(Struct, kw_only=True):
     exit_code: int | None = None
     timed_out: bool = False
     #: Whether the supervisor ended it because of its peer.
-    stopped: bool = False
+    stopped_for_peer: bool = False
     #: Why the worker could not be started, or could not go on.
     problem: str | None = None
     #: Whether that was the supervisor's own lack of processes, descriptors or space.
-    starved: bool = False
+    lacked_resources: bool = False
     #: The message that the guard printed, if any.
     guard_said: str = ""
     #: The output of the worker and its launcher. It is kept only after a failure.
     log: str = ""
 
     @property
-    def clean(self) -> bool:
+    def ended_cleanly(self) -> bool:
         """Whether the worker got as far as its teardown, and exited with status 0."""
         return self.exit_code == 0 and self.stage.name == "teardown"
 

@@ -27,7 +27,7 @@ def join_ld_preload(values: Iterable[str | None]) -> str:
     return ":".join(dict.fromkeys(path for value in values for path in split_ld_preload(value)))
 
 
-def preloading(name: str, current: str | None = None) -> str:
+def build_ld_preload(name: str, current: str | None = None) -> str:
     """Return a value for LD_PRELOAD that has one of our C libraries in front of `current`."""
     path = library_path(name)
     if re.search(r"[\s:$]", path):
@@ -38,7 +38,7 @@ def preloading(name: str, current: str | None = None) -> str:
 
 
 @lru_cache
-def native_library(name: str) -> ctypes.CDLL:
+def load_native_library(name: str) -> ctypes.CDLL:
     """Load one of our C libraries, and return it."""
     return ctypes.CDLL(library_path(name))
 
@@ -61,14 +61,14 @@ def prepare_mpi4py() -> None:
         preload("alias_mpich")
 
 
-def mapped_files() -> list[str]:
+def list_mapped_files() -> list[str]:
     """Return the path of each file that this process has mapped and that still exists."""
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = (line[line.index("/") :].rstrip("\n") for line in maps if "/" in line)
         return [path for path in dict.fromkeys(paths) if not path.endswith(" (deleted)")]
 
 
-def mapped_libraries(name: str) -> list[str]:
+def find_mapped_libraries(name: str) -> list[str]:
     """Return each mapped copy of lib<name>.so, also if a wheel renamed it. `name` is a regex."""
     library = re.compile(rf"/lib{name}(-[0-9a-f]+)?\.so[.\d]*$")
-    return [path for path in mapped_files() if library.search(path)]
+    return [path for path in list_mapped_files() if library.search(path)]

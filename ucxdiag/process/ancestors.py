@@ -31,7 +31,7 @@ def _walk_ancestors() -> Iterator[Ancestor]:
             pid = int(after_name.split()[1])  # The state comes first, then the parent.
 
 
-def launcher_process(names: tuple[str, ...] = (*FRONT_ENDS, *_DAEMONS)) -> Ancestor | None:
+def find_launcher_process(names: tuple[str, ...] = (*FRONT_ENDS, *_DAEMONS)) -> Ancestor | None:
     """Return the nearest ancestor that runs one of these programs, if there is one."""
     for ancestor in _walk_ancestors():
         if os.path.basename(ancestor.program) in names:

@@ -90,7 +90,7 @@ class Child:
 
     async def wait(self, seconds: float | None = None) -> int | None:
         """Wait for the child to end, and return its status; None if the time ran out."""
-        await first_of(self.ended, seconds=seconds)
+        await wait_for_any(self.ended, seconds=seconds)
         return self.status
 
     def join(self, seconds: float | None = None) -> None:
@@ -104,7 +104,9 @@ class Child:
             if self.status is None:
                 self._signal(signal.SIGTERM)
             # A wrapper script can end before its launcher, or its `tee`, has.
-            await first_of(self.ended if self._own_streams else self.output.ended, seconds=grace)
+            await wait_for_any(
+                self.ended if self._own_streams else self.output.ended, seconds=grace
+            )
         finally:
             self.kill()
 
@@ -244,7 +246,7 @@ class Output:
         return gap.encode() + self.tail
 
 
-def by_line(consume: Consumer) -> Consumer:
+def split_into_lines(consume: Consumer) -> Consumer:
     """Return a consumer that passes each complete line to `consume`, without its newline."""
     pending = b""
 
@@ -257,7 +259,7 @@ def by_line(consume: Consumer) -> Consumer:
     return feed
 
 
-async def first_of(*events: asyncio.Event, seconds: float | None = None) -> bool:
+async def wait_for_any(*events: asyncio.Event, seconds: float | None = None) -> bool:
     """Wait until any of the events is set, and return whether that happened in time."""
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:
@@ -268,7 +270,7 @@ async def first_of(*events: asyncio.Event, seconds: float | None = None) -> bool
     return any(event.is_set() for event in events)
 
 
-async def ready(descriptor: int, *, to_write: bool = False) -> None:
+async def wait_until_ready(descriptor: int, *, to_write: bool = False) -> None:
     """Wait until a read, or a write, would not block."""
     loop, event = asyncio.get_running_loop(), asyncio.Event()
     try:

@@ -67,7 +67,7 @@ class Janitor:
             )
         os.close(read_end)
 
-    def shared_folder(self) -> Path:
+    def create_shared_folder(self) -> Path:
         """Create and return a folder that ranks on other hosts can probably write to.
 
         It is in UCXDIAG_SHARED_DIR, or else in the working directory, which a job's hosts usually

@@ -40,7 +40,7 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def marked(name: str, value: str) -> list[int]:
+def find_processes_with(name: str, value: str) -> list[int]:
     """Return the pids of the processes whose environment has this variable with this value."""
     # The /proc of another PID namespace has numbers that mean other processes here.
     if not _read("/proc/self/stat").startswith(b"%d " % os.getpid()):
@@ -58,10 +58,10 @@ def _has_ended(pid: int) -> bool:
     return False
 
 
-def kill_marked(name: str, value: str) -> None:
+def kill_processes_with(name: str, value: str) -> None:
     """Kill every process that has this variable, whatever session it has moved to."""
     deadline = time.monotonic() + 5
-    while time.monotonic() < deadline and (pids := marked(name, value)):
+    while time.monotonic() < deadline and (pids := find_processes_with(name, value)):
         for pid in pids:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -139,7 +139,7 @@ class Leftovers:
                 recent = status.st_uid == os.getuid() and status.st_ctime >= self._since
                 if recent and self._segments.get(name) != _make_file_id(status):
                     unclaimed[_make_file_id(status)] = name
-        for pid in marked(RUN_VARIABLE, self._token) if unclaimed else []:
+        for pid in find_processes_with(RUN_VARIABLE, self._token) if unclaimed else []:
             for file_id in unclaimed.keys() & _list_held_files(pid):
                 name = unclaimed.pop(file_id)
                 self._segments[name], self._holders[name] = file_id, pid
@@ -155,7 +155,7 @@ class Leftovers:
     def remove(self) -> None:
         """Kill the run's processes, and remove its segments and its directories."""
         self.claim(_list_shm())
-        kill_marked(RUN_VARIABLE, self._token)
+        kill_processes_with(RUN_VARIABLE, self._token)
         left = list(self._segments.items())
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_USERS
         while left := [segment for segment in left if not _unlink_if_unused(*segment)]:

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO, TypeVar
 
 from ucxdiag.errors import UserError
 from ucxdiag.model.trial import Ending
-from ucxdiag.process.children import Child, Consumer, Output, first_of
+from ucxdiag.process.children import Child, Consumer, Output, wait_for_any
 from ucxdiag.process.janitor import Janitor
-from ucxdiag.process.leftovers import kill_marked, marked
-from ucxdiag.process.stopping import run_loop, until_stopped
+from ucxdiag.process.leftovers import find_processes_with, kill_processes_with
+from ucxdiag.process.stopping import run_loop, run_until_stopped
 
 #: Time for a launcher to stop its ranks on other hosts, which nothing here can reach.
 _GRACE_SECONDS = 3.0
@@ -42,7 +42,7 @@ def run_supervised(experiment: Callable[["Runner"], Awaitable[_T]], timeout: flo
 
     async def run_until_interrupted() -> _T:
         task = asyncio.create_task(run_with_janitor())
-        await until_stopped(task, interactive=True)
+        await run_until_stopped(task, interactive=True)
         if task.cancelled():
             raise UserError("interrupted before any conclusion")
         return task.result()
@@ -68,7 +68,7 @@ class Runner:
         From then on, a run that times out gets a moment to write there before it is stopped.
         """
         self._seconds_for_stacks = _SECONDS_FOR_STACKS
-        return self._janitor.shared_folder()
+        return self._janitor.create_shared_folder()
 
     async def run(
         self,
@@ -110,7 +110,7 @@ class Runner:
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
-            in_time = await first_of(child.ended, *stops, seconds=self.timeout)
+            in_time = await wait_for_any(child.ended, *stops, seconds=self.timeout)
             ending = Ending(status=child.status, seconds=clock() - started)
             await child.wait(0 if in_time else self._seconds_for_stacks)
         finally:
@@ -118,7 +118,7 @@ class Runner:
             await child.stop(_GRACE_SECONDS)
             if attached:
                 await self._wait_for_descendants(terminate=stopped)
-            kill_marked(_RUN_MARKER, str(self.scratch))
+            kill_processes_with(_RUN_MARKER, str(self.scratch))
             await child.wait()
         return ending
 
@@ -126,12 +126,12 @@ class Runner:
         """Give a launcher or a `tee` that has outlived the user's script some time to finish."""
         if terminate:
             # An attached command shares our process group, so there is no group to signal.
-            for pid in marked(_RUN_MARKER, str(self.scratch)):
+            for pid in find_processes_with(_RUN_MARKER, str(self.scratch)):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGTERM)
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
-                while marked(_RUN_MARKER, str(self.scratch)):
+                while find_processes_with(_RUN_MARKER, str(self.scratch)):
                     await asyncio.sleep(0.05)
 
 

@@ -44,7 +44,7 @@ def default_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-async def until_stopped(
+async def run_until_stopped(
     work: Awaitable[object], *, launched: bool = False, interactive: bool = False
 ) -> str | None:
     """Run `work` until it ends or a signal cancels it. Return what stopped it, if anything did.

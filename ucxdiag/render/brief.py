@@ -7,7 +7,7 @@ from ucxdiag.render.cells import summarise_cells
 from ucxdiag.render.document import Section, limit_items
 from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.sections import list_host_results, list_workarounds
-from ucxdiag.text import first_sentence, shortened
+from ucxdiag.text import first_sentence, shorten
 
 _MAX_ITEMS = 4
 _MAX_ITEM_LENGTH = 150
@@ -35,6 +35,6 @@ def build_brief_sections(report: Report) -> list[Section]:
     sections = []
     for title, lines in lists.items():
         if lines:
-            short_lines = [shortened(line, _MAX_ITEM_LENGTH) for line in lines]
+            short_lines = [shorten(line, _MAX_ITEM_LENGTH) for line in lines]
             sections.append(Section(title, [limit_items(short_lines, _MAX_ITEMS)]))
     return [*sections, *build_fix_sections(report, brief=True)]

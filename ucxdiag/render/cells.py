@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from ucxdiag.model.cell import Cell
-from ucxdiag.text import some
+from ucxdiag.text import join_names
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -37,11 +37,11 @@ def summarise_cells(
     by_operation = group_by(cells, lambda cell: (cell.transport, cell.operation))
     for (transport, operation), group in by_operation.items():
         results = "; ".join(
-            f"{some(map(name_row, alike))} ({result})"
+            f"{join_names(map(name_row, alike))} ({result})"
             for result, alike in group_by(group, name_result).items()
         )
         operations.setdefault((transport, results), []).append(operation)
     return [
-        f"{transport} {some(names)}: {results}"
+        f"{transport} {join_names(names)}: {results}"
         for (transport, results), names in operations.items()
     ]

@@ -6,13 +6,13 @@ from ucxdiag.findings.regressions import Diff, Difference
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.render.cells import describe_outcome, group_by, summarise_cells
 from ucxdiag.render.document import Page, Section, limit_items
 from ucxdiag.render.stack import describe_run
 from ucxdiag.render.terminal import render_page_as_text
 from ucxdiag.render.verdict import format_caveats, format_headline
-from ucxdiag.text import counted, some
+from ucxdiag.text import format_count, join_names
 
 _HEADLINES: dict[Status, str] = {
     "ok": "no regression",
@@ -57,7 +57,7 @@ def render_diff_as_text(diff: Diff, old: Report, new: Report, *, colour: bool = 
         lambda cell: rerouted[cell.id],
     )
     if others := sum(not after[cell_id].site for cell_id in rerouted):
-        routes.append(f"{counted(others, 'cell')} under other settings, which the JSON lists")
+        routes.append(f"{format_count(others, 'cell')} under other settings, which the JSON lists")
     sections = [
         *list_changed("Newly broken", diff.broken),
         *list_changed("Fixed", diff.fixed),
@@ -89,7 +89,7 @@ def _split_by_settings(title: str, site_lines: list[str], cells: Iterable[Cell])
     """Return a section with each of the site's cells, and one that sums up the other cells."""
     others = [cell for cell in cells if not cell.site]
     other_lines = [
-        f"With {describe(group[0].settings)}: {some(summarise_cells(group), 4)}"
+        f"With {describe_variables(group[0].settings)}: {join_names(summarise_cells(group), 4)}"
         for group in group_by(others, lambda cell: cell.column).values()
     ]
     return [

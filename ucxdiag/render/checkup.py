@@ -16,10 +16,14 @@ from ucxdiag.model.stack import (
     Stack,
     Ucx,
     describe_source,
-    problem_of,
+    get_problem,
 )
-from ucxdiag.render.findings import findings_json, findings_text, verdict_line
-from ucxdiag.text import collapse, printable, size_words, wrap
+from ucxdiag.render.findings import (
+    format_verdict_line,
+    render_findings_as_json,
+    render_findings_as_text,
+)
+from ucxdiag.text import format_hostlist, format_size, printable, wrap
 
 #: A label and its text. With no label it continues the row above; with no text it is left out.
 Row: TypeAlias = tuple[str, str]
@@ -41,14 +45,14 @@ def doctor_text(checkups: Sequence[Checkup]) -> str:
     blocks = [_status_line(checkups)]
     if len(checkups) > 1:
         blocks += ["\n".join(_host_lines(checkups)), printable(f"== {_host_label(worst.host)} ==")]
-    blocks.append(findings_text(worst.findings))
+    blocks.append(render_findings_as_text(worst.findings))
     if worst.host.name:
-        blocks += ["\n".join(stack_lines(worst.host)), "\n".join(settings_lines(worst.host.ucx))]
+        blocks += ["\n".join(format_stack(worst.host)), "\n".join(format_settings(worst.host.ucx))]
     launcher = "mpiexec -n 2 " if worst.host.mpi.vendor else ""
     step = f"To test transfers, run `{launcher}ucxdiag matrix`."
     if worst.status != "ok":
         step = worst.findings[0].next_step
-    verdict = verdict_line(f"{worst.status.upper()}: {worst.summary}. Nothing was sent.")
+    verdict = format_verdict_line(f"{worst.status.upper()}: {worst.summary}. Nothing was sent.")
     blocks.append("\n".join([*wrap(verdict), *wrap(f"Next: {step}", keep_commands=True)]))
     return "\n\n".join(filter(None, blocks))
 
@@ -58,7 +62,7 @@ def doctor_json(checkups: Sequence[Checkup]) -> str:
     worst = checkups[0]
     reported = [checkup for checkup in checkups if checkup.host.name]
     hosts = [checkup.host for checkup in reported]
-    return findings_json(
+    return render_findings_as_json(
         worst.findings,
         status=worst.status,
         summary=worst.summary,
@@ -76,7 +80,7 @@ def _status_line(checkups: Sequence[Checkup]) -> str:
     worst = checkups[0]
     alike = [checkup.host.name for checkup in checkups if checkup.summary == worst.summary]
     emulated = any(checkup.host.cuda.emulated for checkup in checkups)
-    where = ", ".join(filter(None, [collapse(alike), "emulated GPU" if emulated else None]))
+    where = ", ".join(filter(None, [format_hostlist(alike), "emulated GPU" if emulated else None]))
     text = printable(f"{worst.summary} ({where})" if where else worst.summary).replace("|", r"\x7c")
     gpus = sum(len(checkup.host.cuda.gpus) for checkup in checkups)
     return f"{worst.status.upper()}: {text} | gpus={gpus}"
@@ -89,14 +93,14 @@ def _host_lines(checkups: Sequence[Checkup]) -> Iterator[str]:
         groups.setdefault(key, []).append(_host_label(checkup.host))
     for (status, summary, version), names in groups.items():
         release = f" (UCX {version})" if version else ""
-        yield from _format_row(status.upper(), f"{collapse(names)}{release}: {summary}")
+        yield from _format_row(status.upper(), f"{format_hostlist(names)}{release}: {summary}")
 
 
 def _host_label(host: Host) -> str:
     return host.name or "missing hosts"
 
 
-def stack_lines(host: Host) -> list[str]:
+def format_stack(host: Host) -> list[str]:
     """Return the table of a host's libraries and devices, without its settings."""
     rows = [
         *_ucx_rows(host.ucx),
@@ -109,7 +113,7 @@ def stack_lines(host: Host) -> list[str]:
     return [line for label, text in rows for line in _format_row(label, text)]
 
 
-def settings_lines(ucx: Ucx) -> Iterator[str]:
+def format_settings(ucx: Ucx) -> Iterator[str]:
     """Yield the site's UCX settings by source, from the highest priority down."""
     if not ucx.version:
         return
@@ -194,7 +198,7 @@ def _node_rows(node: Node) -> Iterator[Row]:
     dmabuf = "; the driver offers dma-buf" if node.dmabuf else ""
     yield "peermem", f"{node.peermem} is loaded" if node.peermem else f"not loaded{dmabuf}"
     yield "gdrdrv", "loaded" if node.gdrdrv else "not loaded"
-    yield "memlock", "unlimited" if node.memlock is None else size_words(node.memlock)
+    yield "memlock", "unlimited" if node.memlock is None else format_size(node.memlock)
     if not node.shm_writable:
         yield "/dev/shm", "missing or read-only"
     elif node.shm_total is None or node.shm_free is None:
@@ -205,7 +209,7 @@ def _node_rows(node: Node) -> Iterator[Row]:
 
 def _why_missing(part: Ucx | Mpi | Cuda) -> str:
     """Return why a library is missing, without the remedy, which the findings give."""
-    problem = problem_of(part)
+    problem = get_problem(part)
     return problem.cause if problem else "none"
 
 

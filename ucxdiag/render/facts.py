@@ -5,8 +5,8 @@ from enum import StrEnum
 from ucxdiag.findings.culprits import find_hosts_at_fault
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe
-from ucxdiag.text import collapse, size_words
+from ucxdiag.model.settings import describe_variables
+from ucxdiag.text import format_hostlist, format_size
 
 
 class Fact(StrEnum):
@@ -36,22 +36,24 @@ class Fact(StrEnum):
     OUTPUT = "Output"
 
 
-def facts_of(cell: Cell, report: Report) -> dict[Fact, str]:
+def collect_facts(cell: Cell, report: Report) -> dict[Fact, str]:
     """Return the facts that are known about a cell. A value may have several lines."""
     crash = cell.crash
     facts: dict[Fact, str | None] = {
         Fact.VERDICT: cell.verdict,
         Fact.REASON: cell.reason,
         Fact.FINDING: cell.finding,
-        Fact.HOSTS: collapse(find_hosts_at_fault(report, [cell.id])) if cell.failed else None,
+        Fact.HOSTS: format_hostlist(find_hosts_at_fault(report, [cell.id]))
+        if cell.failed
+        else None,
         Fact.KNOWN_FAILURE: report.known_failures.get(cell.id),
-        Fact.SETTINGS: describe(cell.settings),
+        Fact.SETTINGS: describe_variables(cell.settings),
         Fact.FAILED_RUNS: f"{cell.failures} of {cell.runs}" if cell.failures else None,
         Fact.DETECTED: cell.detected,
         Fact.ACTUAL: cell.actual,
         Fact.CACHE: {True: "on", False: "off", None: None}[cell.cache_active],
         Fact.STAGE: cell.stage,
-        Fact.SIZE: None if cell.size is None else size_words(cell.size),
+        Fact.SIZE: None if cell.size is None else format_size(cell.size),
         Fact.SIGNAL: f"{crash.signal}, first on rank {crash.rank}" if crash else None,
         Fact.FAULT_ADDRESS: _describe_fault_address(cell),
         Fact.FRAMES: "\n".join(crash.frames) if crash else None,

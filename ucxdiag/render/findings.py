@@ -19,12 +19,12 @@ _BLAME = {
 }
 
 
-def findings_text(findings: Sequence[Finding]) -> str:
+def render_findings_as_text(findings: Sequence[Finding]) -> str:
     """Return a block of text for each finding, in the order given, without a final newline."""
     return "\n\n".join(_format_finding(finding) for finding in findings)
 
 
-def explanation_text(findings: Sequence[Finding]) -> str:
+def render_explanation_as_text(findings: Sequence[Finding]) -> str:
     """Return what `explain` found: the likeliest cause, what else it could be, and any warnings."""
     best, *others = findings
     alternatives = [other for other in others if other.confidence == "low"]
@@ -41,16 +41,16 @@ def explanation_text(findings: Sequence[Finding]) -> str:
         unseen = [item for item in alternative.evidence if item not in best.evidence]
         blocks.append(_format_finding(msgspec.structs.replace(alternative, evidence=unseen)))
     if warnings:
-        blocks += ["Also in the log:", findings_text(warnings)]
+        blocks += ["Also in the log:", render_findings_as_text(warnings)]
     return "\n\n".join(blocks)
 
 
-def verdict_line(headline: str) -> str:
+def format_verdict_line(headline: str) -> str:
     """Return the first line again for the end of a screen, spelt so that grep finds it once."""
     return f"Verdict: {headline.replace(': ', ', ', 1)}"
 
 
-def findings_json(findings: Sequence[Finding], **extra: Any) -> str:
+def render_findings_as_json(findings: Sequence[Finding], **extra: Any) -> str:
     """Return `{"findings": [...]}` with the extra fields, without a final newline."""
     return msgspec.json.format(msgspec.json.encode({"findings": findings, **extra})).decode()
 

@@ -13,7 +13,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
 from ucxdiag.render.cells import summarise_cells
-from ucxdiag.text import some
+from ucxdiag.text import join_names
 
 GUARD_UPKEEP = "It relies on UCX's internals: run `matrix --guard` again after each upgrade."
 _NO_FIX_REASONS = {
@@ -52,7 +52,9 @@ _NO_FIX_REASONS = {
 def explain_no_fix(report: Report) -> str:
     """Return why a report has no variables to recommend."""
     proposed = report.recommendation.variables if report.recommendation else {}
-    return _NO_FIX_REASONS[find_why_no_fix(report)].format(test_aids=some(find_test_aids(proposed)))
+    return _NO_FIX_REASONS[find_why_no_fix(report)].format(
+        test_aids=join_names(find_test_aids(proposed))
+    )
 
 
 def describe_proof(fix: VerifiedFix, report: Report) -> list[str]:
@@ -137,8 +139,8 @@ def describe_audience(fix: VerifiedFix, report: Report) -> list[str]:
             ]
         case Audience.EVERY_JOB_IN_PART:
             return [
-                f"Only edge allocators need {some(fix.recommendation.edge_only)}. To spare other "
-                "jobs its cost, move it to an opt-in module, and keep the rest as the site's "
+                f"Only edge allocators need {join_names(fix.recommendation.edge_only)}. To spare "
+                "other jobs its cost, move it to an opt-in module, and keep the rest as the site's "
                 "default."
             ]
         case Audience.SOME_HOSTS:
@@ -171,17 +173,17 @@ def _describe_what_remains(
         if now.verdict == "corrupt" and was.verdict != "corrupt":
             newly_corrupt.append(now)
     names = summarise_cells(failing) + [cell_id for cell_id in remaining if cell_id not in cells]
-    sentences = [f"Still failing with it: {some(names, 6)}."] if names else []
+    sentences = [f"Still failing with it: {join_names(names, 6)}."] if names else []
     if slow := [cells[cell_id] for cell_id in still_slow if cell_id in cells]:
         if list_slow_cells(report):
             steps = suggest_fast_allocators(slow, fix.change, report)
         else:  # Without the fix these cells fail, so no cure for their route was looked for.
             steps = ["Apply it, and run the matrix again to look for a cure for that."]
         groups = summarise_cells(slow, lambda _: "software route")
-        sentences.append(" ".join([f"Slow even with it: {some(groups, 4)}.", *steps]))
+        sentences.append(" ".join([f"Slow even with it: {join_names(groups, 4)}.", *steps]))
     if newly_corrupt:
         groups = summarise_cells(newly_corrupt)
-        sentences.append(f"Beware: it turns a crash into wrong data in {some(groups)}.")
+        sentences.append(f"Beware: it turns a crash into wrong data in {join_names(groups)}.")
     return sentences
 
 

@@ -1,7 +1,7 @@
 """The sections of a report about its fix and about the guard, in full or in brief."""
 
 from ucxdiag.findings.fixes import (
-    GuardComparison,
+    GuardMerit,
     VerifiedFix,
     compare_guard_with_fix,
     get_guard_fix,
@@ -9,7 +9,7 @@ from ucxdiag.findings.fixes import (
     is_guard_worth_trying,
 )
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.render.document import Block, Code, Items, Section, limit_items
 from ucxdiag.render.fix_notes import (
     GUARD_UPKEEP,
@@ -23,10 +23,10 @@ from ucxdiag.render.snippet_formats import format_sh_command
 from ucxdiag.text import printable
 
 #: The other results of the comparison need no remark beyond the two costs.
-_COMPARISONS: dict[GuardComparison | None, str] = {
-    GuardComparison.CURES_MORE: "It cures cells that the fix leaves.",
-    GuardComparison.FIX_IS_CHEAP: "The fix costs little, and needs no library, so prefer that.",
-    GuardComparison.GUARD_IS_NOT_CHEAP: "It was not seen to be cheap here, so prefer the fix.",
+_COMPARISONS: dict[GuardMerit | None, str] = {
+    GuardMerit.CURES_MORE: "It cures cells that the fix leaves.",
+    GuardMerit.FIX_IS_CHEAP: "The fix costs little, and needs no library, so prefer that.",
+    GuardMerit.GUARD_IS_NOT_CHEAP: "It was not seen to be cheap here, so prefer the fix.",
 }
 
 
@@ -87,7 +87,7 @@ def _suggest_guard(report: Report) -> list[str]:
 def _list_guard_notes(fix: VerifiedFix, report: Report, *, brief: bool) -> list[str]:
     assert report.guard
     variables = fix.change.variables
-    notes = [f"It needs {describe(variables)} as well."] if variables else []
+    notes = [f"It needs {describe_variables(variables)} as well."] if variables else []
     if not brief:
         notes += describe_proof(fix, report)
     if brief and report.verified_variables:

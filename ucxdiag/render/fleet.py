@@ -13,13 +13,13 @@ from ucxdiag.findings.fixes import get_settings_fix
 from ucxdiag.findings.hosts import find_usual_stack
 from ucxdiag.model.finding import WORST_FIRST, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Recommendation, describe
+from ucxdiag.model.settings import Recommendation, describe_variables
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.cells import name_row
 from ucxdiag.render.document import Items, Page, Section, Table
 from ucxdiag.render.next_step import describe_next_step, list_draining_limits
 from ucxdiag.render.verdict import format_caveats, format_headline, list_caveats
-from ucxdiag.text import collapse, counted, some
+from ucxdiag.text import format_count, format_hostlist, join_names
 
 #: Several reports, each under a name of its own.
 Fleet: TypeAlias = Mapping[str, Report]
@@ -80,7 +80,7 @@ def build_fleet_page(fleet: Fleet) -> Page:
     status = worst.effective_status
     counts = Counter(report.effective_status for report in ranked.values())
     head = f"{status.upper()}: {', '.join(f'{count} {word}' for word, count in counts.items())}"
-    head += f" of {counted(len(fleet), 'stack')}{format_caveats(*fleet.values())}"
+    head += f" of {format_count(len(fleet), 'stack')}{format_caveats(*fleet.values())}"
     rows = [_build_table_row(name, report) for name, report in ranked.items()]
     notes = [f"{name}: {_write_note(report)}" for name, report in ranked.items()]
     sections = [Section("Stacks", [Table(_HEADS, rows)]), Section("Notes", [Items(notes)])]
@@ -111,16 +111,16 @@ def _build_table_row(name: str, report: Report) -> list[str]:
 def _write_note(report: Report) -> str:
     parts = [f"{format_headline(report)}, {report.started[:10] or 'undated'}."]
     if failing := [name_row(cell) for cell in list_site_failures(report)]:
-        parts.append(f"Failing: {some(failing, 6)}.")
+        parts.append(f"Failing: {join_names(failing, 6)}.")
     elif report.effective_status != "ok":
         parts.append(report.summary)
     if drain := list_hosts_to_drain(report):
-        parts.append(f"At fault: {collapse(drain)}.")
+        parts.append(f"At fault: {format_hostlist(drain)}.")
     if fix := get_settings_fix(report):
         ratio = fix.recommendation.latency_ratio
         cost = f"{ratio:.1f} times the latency" if ratio else "a cost that was not measured"
         left = ", for some of them" if fix.recommendation.remaining else ""
-        parts.append(f"Fix{left}: {describe(fix.change.variables)}, at {cost}.")
+        parts.append(f"Fix{left}: {describe_variables(fix.change.variables)}, at {cost}.")
     return " ".join(parts)
 
 
@@ -141,4 +141,4 @@ def format_hosts_to_drain(reports: Iterable[Report]) -> tuple[str, list[str]]:
             cautions.append(f"{format_headline(report)}, but no host stands out from the rest")
         if drain:
             cautions += [*list_caveats(report), *list_draining_limits(report)]
-    return f"{collapse(names)}\n" if names else "", list(dict.fromkeys(cautions))
+    return f"{format_hostlist(names)}\n" if names else "", list(dict.fromkeys(cautions))

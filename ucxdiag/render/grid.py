@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ucxdiag.findings.failures import counts_against_site
 from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import COMBINATIONS, Variables, describe
+from ucxdiag.model.settings import COMBINATIONS, Variables, describe_variables
 from ucxdiag.render.cells import group_by, name_row
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
@@ -247,7 +247,9 @@ def explain_columns(columns: list[Column]) -> list[str]:
 
 def abbreviate_settings(change: Mapping[str, str | None]) -> str:
     """Return settings for a legend, with short names that nobody would try to export."""
-    return describe({_abbreviate_name(name, value): value for name, value in change.items()})
+    return describe_variables(
+        {_abbreviate_name(name, value): value for name, value in change.items()}
+    )
 
 
 def _abbreviate_name(name: str, value: str | None) -> str:

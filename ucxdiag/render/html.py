@@ -11,7 +11,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
-from ucxdiag.render.facts import facts_of
+from ucxdiag.render.facts import collect_facts
 from ucxdiag.render.findings import list_finding_paragraphs
 from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.grid import Entry, Grid, Tone
@@ -50,7 +50,7 @@ _PAGE = """<!DOCTYPE html>
 """
 
 
-def report_html(report: Report) -> str:
+def render_report_as_html(report: Report) -> str:
     """Return a report as an HTML document, with the fix first."""
     sections = [*build_fix_sections(report), *build_body_sections(report, compact=False)]
     return render_page_as_html(build_report_page(report, sections), report)
@@ -137,7 +137,7 @@ class _Layout:
         assert self.report
         facts = "".join(
             f"<dt>{label}</dt><dd>{escape(printable_lines(value))}</dd>"
-            for label, value in facts_of(cell, self.report).items()
+            for label, value in collect_facts(cell, self.report).items()
         )
         return f"<h3>{_escape(cell.id)}</h3><dl>{facts}</dl>\n"
 

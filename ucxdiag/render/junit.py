@@ -13,9 +13,9 @@ from ucxdiag.findings.fixes import get_settings_fix
 from ucxdiag.findings.status import Decision, decide_go
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import HostResult, Report
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.render.cells import describe_outcome, group_by
-from ucxdiag.render.facts import facts_of
+from ucxdiag.render.facts import collect_facts
 from ucxdiag.render.fix_notes import describe_cost
 from ucxdiag.render.sections import describe_host_result
 from ucxdiag.render.stack import describe_stack
@@ -26,7 +26,7 @@ from ucxdiag.text import printable, printable_lines
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def report_junit(report: Report) -> str:
+def render_report_as_junit(report: Report) -> str:
     """Return a report as JUnit XML."""
     return _format_document(f"ucxdiag {format_headline(report)}", {"ucxdiag": report})
 
@@ -66,7 +66,7 @@ def _add_suite(root: Element, name: str, cases: list[Element], report: Report) -
         "stack": describe_stack(report.stack),
     }
     if fix := get_settings_fix(report):
-        facts["recommendation"] = describe(fix.change.variables)
+        facts["recommendation"] = describe_variables(fix.change.variables)
         facts["scope"] = fix.recommendation.scope
         facts["cost"] = describe_cost(fix.recommendation)
     properties = SubElement(suite, "properties")
@@ -115,7 +115,7 @@ def _build_cell_case(cell: Cell, report: Report) -> Element:
         where = printable(on_hosts(find_hosts_at_fault(report, [cell.id])))
         message = f"{outcome} (only{where})" if where else outcome
         failure = SubElement(case, "failure", type=cell.verdict, message=message)
-        facts = (f"{label}: {value}" for label, value in facts_of(cell, report).items())
+        facts = (f"{label}: {value}" for label, value in collect_facts(cell, report).items())
         failure.text = printable_lines("\n".join(facts))
     elif cell.failed:
         known = report.known_failures.get(cell.id)

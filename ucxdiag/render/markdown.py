@@ -18,7 +18,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
-def report_markdown(report: Report) -> str:
+def render_report_as_markdown(report: Report) -> str:
     """Return a report as Markdown, with the fix first."""
     sections = [*build_fix_sections(report), *build_body_sections(report, compact=True)]
     return render_page_as_markdown(build_report_page(report, sections))
@@ -39,7 +39,7 @@ def _format_block(block: Block) -> str:
         case Items(items):
             return "\n".join(f"- {_escape(item)}" for item in items)
         case Code(lines):
-            return fenced(lines)
+            return format_code_block(lines)
         case Findings(findings):
             return "\n\n".join(map(_format_finding, findings))
         case Grid():
@@ -52,7 +52,7 @@ def _format_finding(finding: Finding) -> str:
     parts = [f"### {finding.severity.upper()}: {_escape(finding.id)}"]
     parts += map(_escape, list_finding_paragraphs(finding))
     if finding.evidence:
-        parts.append(fenced(map(printable, finding.evidence)))
+        parts.append(format_code_block(map(printable, finding.evidence)))
     return "\n\n".join(parts)
 
 
@@ -74,7 +74,7 @@ def _format_entry(entry: Entry | None) -> str:
     )
 
 
-def fenced(lines: Iterable[str], language: str = "") -> str:
+def format_code_block(lines: Iterable[str], language: str = "") -> str:
     """Return the lines as a code block whose fence is longer than any run of backticks in them."""
     code = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])

@@ -2,8 +2,8 @@
 
 from ucxdiag.findings.culprits import describe_repair, list_left_by_draining
 from ucxdiag.model.report import NextStep, Report
-from ucxdiag.model.settings import describe
-from ucxdiag.text import some
+from ucxdiag.model.settings import describe_variables
+from ucxdiag.text import join_names
 
 
 def describe_next_step(report: Report) -> str:
@@ -34,14 +34,14 @@ def describe_next_step(report: Report) -> str:
 def list_draining_limits(report: Report) -> list[str]:
     """Return a sentence about any critical findings that draining may not cure."""
     left = list_left_by_draining(report)
-    return [f"Draining may leave {some(left)} on the other hosts."] if left else []
+    return [f"Draining may leave {join_names(left)} on the other hosts."] if left else []
 
 
 def _describe_preloading(step: NextStep, report: Report) -> str:
     fix = report.verified_guard
     assert fix
     jobs = "the affected jobs" if fix.scope == "affected-jobs" else "GPU jobs"
-    variables = f", with {describe(fix.variables)}" if fix.variables else ""
+    variables = f", with {describe_variables(fix.variables)}" if fix.variables else ""
     if step.via == "guard-command":
         how = "Start each rank with `ucxdiag guard --`"
     else:

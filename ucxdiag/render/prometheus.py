@@ -26,7 +26,7 @@ class Gauge(NamedTuple):
     samples: Iterable[Sample]
 
 
-def report_prometheus(report: Report) -> str:
+def render_report_as_prometheus(report: Report) -> str:
     """Return a report in Prometheus's text format."""
     return render_fleet_as_prometheus({"": report})
 

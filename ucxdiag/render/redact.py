@@ -48,7 +48,7 @@ _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|
 _NUMBER = r"(?:\d{1,64}|\[[\d,-]+\])"
 
 
-def redacted(report: Report) -> Report:
+def redact_report(report: Report) -> Report:
     """Return a copy of the report with stand-ins for its private names."""
     if report.redacted:
         return report

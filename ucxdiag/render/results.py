@@ -18,7 +18,7 @@ from ucxdiag.render.grid import (
     build_verdict_grids,
     explain_columns,
 )
-from ucxdiag.text import counted, size_words, some
+from ucxdiag.text import format_count, format_size, join_names
 
 #: Naming a group of skipped cells takes a pass over the report, and a page shows no more groups.
 _MAX_SKIPS_NAMED = 40
@@ -73,7 +73,7 @@ def build_routes_section(report: Report, *, compact: bool) -> Section:
         (cell for cell in cells if cell.route_reason), lambda cell: cell.route_reason
     )
     notes += [
-        f"No route for {counted(len(group), 'cell')}: {why}." for why, group in unknown.items()
+        f"No route for {format_count(len(group), 'cell')}: {why}." for why, group in unknown.items()
     ]
     return Section("Routes", [*blocks, limit_items(notes)] if notes else [])
 
@@ -85,7 +85,7 @@ def _fold_to_slowest_route(cells: list[Cell]) -> Entry:
 
 
 def _name_lanes(cells: list[Cell]) -> str:
-    lanes = some(lane for cell in cells if cell.route for lane in cell.route.lanes)
+    lanes = join_names(lane for cell in cells if cell.route for lane in cell.route.lanes)
     return f"; here over {lanes}" if lanes else ""
 
 
@@ -97,7 +97,7 @@ def build_bandwidth_section(report: Report) -> Section:
     columns = build_columns(report)
     grids = [
         build_grid(
-            f"{transport}, GB/s with messages of {size_words(size)}",
+            f"{transport}, GB/s with messages of {format_size(size)}",
             cells,
             columns,
             _fold_to_bandwidth,
@@ -150,7 +150,7 @@ def _list_site_notes(grid: Grid) -> list[str]:
     for row, entry in failing.items():
         if ORDERS_DISAGREE in entry.marks:
             rows.setdefault(_describe_by_order(entry), []).append(row)
-    notes = [f"{some(names)}: {orders}" for orders, names in rows.items()]
+    notes = [f"{join_names(names)}: {orders}" for orders, names in rows.items()]
     return notes + [
         f"{row}, {cell.order}: failed in {cell.failures} of {cell.runs} runs"
         for row, entry in failing.items()
@@ -162,7 +162,8 @@ def _list_site_notes(grid: Grid) -> list[str]:
 def _describe_by_order(entry: Entry) -> str:
     verdicts = group_by(entry.cells, lambda cell: cell.verdict)
     return "; ".join(
-        f"{verdict} in {some(cell.order for cell in cells)}" for verdict, cells in verdicts.items()
+        f"{verdict} in {join_names(cell.order for cell in cells)}"
+        for verdict, cells in verdicts.items()
     )
 
 
@@ -211,7 +212,7 @@ def list_skips(report: Report) -> list[str]:
     lines: list[str] = []
     for reason, cells in group_by(skipped, lambda cell: cell.reason).items():
         which = _name_distinctly(cells, ran) if len(lines) < _MAX_SKIPS_NAMED else []
-        count = f"{counted(len(cells), 'cell')} skipped"
+        count = f"{format_count(len(cells), 'cell')} skipped"
         what = f"{'; '.join(which)} ({count})" if which else count
         lines.append(f"{what}: {reason or 'no reason recorded'}")
     return lines
@@ -228,6 +229,6 @@ def _name_distinctly(cells: list[Cell], ran: set[tuple[str, ...]]) -> list[str]:
         distinct = set(names)
         alike = {place for place in ran if place[index] in distinct}
         if alike != ran:
-            phrases.append(some(names))
+            phrases.append(join_names(names))
         ran = alike
     return phrases

@@ -15,7 +15,7 @@ from ucxdiag.render.results import (
 )
 from ucxdiag.render.stack import describe_run
 from ucxdiag.render.verdict import format_headline, list_caveats
-from ucxdiag.text import counted, host_words, some
+from ucxdiag.text import format_count, format_hosts, join_names
 
 #: The site's settings are listed in this order.
 _STANDINGS: dict[Standing, str] = {
@@ -120,7 +120,7 @@ def list_host_results(results: list[HostResult]) -> list[str]:
     """Return a line for each group of hosts with the same result, with the unusual ones first."""
     groups = group_by(results, describe_host_result).values()
     return [
-        f"{host_words([host.name for host in hosts])}: {describe_host_result(hosts[0])}"
+        f"{format_hosts([host.name for host in hosts])}: {describe_host_result(hosts[0])}"
         for hosts in sorted(groups, key=lambda hosts: (_is_fine(hosts[0]), len(hosts)))
     ]
 
@@ -133,8 +133,8 @@ def describe_host_result(host: HostResult) -> str:
     """Return a host's status, how its stack differs, and the cells that it fails."""
     parts = [_STATES.get(host.state, host.status), *host.differences]
     if host.failures:
-        cells = some(
+        cells = join_names(
             (f"{cell_id} ({verdict})" for cell_id, verdict in sorted(host.failures.items())), 3
         )
-        parts.append(f"fails {counted(len(host.failures), 'cell')}: {cells}")
+        parts.append(f"fails {format_count(len(host.failures), 'cell')}: {cells}")
     return "; ".join(parts)

@@ -19,14 +19,14 @@ from ucxdiag.render.fix_notes import (
 from ucxdiag.render.snippet_formats import FORMATS, Format, Request
 from ucxdiag.render.stack import describe_run
 from ucxdiag.render.verdict import list_caveats
-from ucxdiag.text import printable, shortened, shown, wrap
+from ucxdiag.text import printable, quote_value, shorten, wrap
 
 #: No environment holds a NUL, and a surrogate stands for a byte that is not text.
 _NEVER_ALLOWED = re.compile("[\x00\ud800-\udfff]")
 _WHY_THE_GUARD = "guard: Makes UCX ask the driver about the driver's own addresses, and no others."
 
 
-def snippet(
+def render_snippet(
     report: Report, format_name: str, *, pushenv: bool | None = None, guard: bool = False
 ) -> str:
     """Return a snippet that applies the report's verified fix, or with `guard` preloads the guard.
@@ -42,7 +42,9 @@ def snippet(
     else:
         for name, value in fix.change.variables.items():
             if not is_variable(name):
-                raise UserError(f"recommendation: {shown(name)} is not the name of a variable")
+                raise UserError(
+                    f"recommendation: {quote_value(name)} is not the name of a variable"
+                )
             if value is not None:
                 _check_value(format_name, name, value, f"recommendation.set.{name}")
         steps = [f"TO DO: {step}" for step in _list_manual_steps(fix, report, form)]
@@ -83,7 +85,7 @@ def _get_guard_path(report: Report, format_name: str) -> str:
         )
     # The loader would split the path at a space or a colon, and expand a $ in it.
     if not re.fullmatch(r"/[^\s:$]+", path):
-        raise UserError(f"guard.paths: LD_PRELOAD cannot hold {shown(path)}")
+        raise UserError(f"guard.paths: LD_PRELOAD cannot hold {quote_value(path)}")
     _check_value(format_name, "LD_PRELOAD", path, "guard.paths")
     return path
 
@@ -138,7 +140,7 @@ def _explain_fix(fix: VerifiedFix, report: Report) -> list[str]:
 def _wrap_as_comments(form: Format, sentences: Iterable[str]) -> Iterator[str]:
     for sentence in sentences:
         # ASCII keeps a line within ucx.conf's buffer, and readable in any locale.
-        plain = shortened(sentence, 4000).encode("ascii", "backslashreplace").decode()
+        plain = shorten(sentence, 4000).encode("ascii", "backslashreplace").decode()
         for line in wrap(plain, "", "  ", width=76, break_words=True):
             # In Tcl and csh, a backslash at the end would swallow the next line.
             ending = "." if line.endswith("\\") else ""

@@ -1,16 +1,16 @@
 """The stack that a report is about, in one line."""
 
 from ucxdiag.findings.culprits import on_hosts
-from ucxdiag.findings.hosts import VERSION_TRAITS, differences, find_usual_stack
+from ucxdiag.findings.hosts import VERSION_TRAITS, describe_differences, find_usual_stack
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Cuda, Mpi, Stack, Ucx
-from ucxdiag.text import host_words, some
+from ucxdiag.text import format_hosts, join_names
 
 
 def describe_run(report: Report) -> str:
     """Return the stack, and where and when it was tested."""
-    hosts = host_words([host.name for host in report.stack.hosts])
-    if differing := differences(report.stack.hosts, VERSION_TRAITS):
+    hosts = format_hosts([host.name for host in report.stack.hosts])
+    if differing := describe_differences(report.stack.hosts, VERSION_TRAITS):
         hosts += f" but for other versions{on_hosts(list(differing))}"
     parts = [describe_stack(report.stack), f"on {hosts}" if hosts else "", report.started[:10]]
     return ", ".join(filter(None, parts))
@@ -47,5 +47,5 @@ def _name_mpi(mpi: Mpi) -> str:
 def _name_gpus(cuda: Cuda) -> str:
     if not cuda.gpus:
         return "no GPU" if cuda.problem else ""
-    models = some(gpu.name for gpu in cuda.gpus)
+    models = join_names(gpu.name for gpu in cuda.gpus)
     return f"{len(cuda.gpus)} x {models}" if len(cuda.gpus) > 1 else models

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ucxdiag.model.finding import Finding, status_of
-from ucxdiag.model.settings import Change, Variables, describe
+from ucxdiag.model.finding import Finding, derive_status
+from ucxdiag.model.settings import Change, Variables, describe_variables
 from ucxdiag.model.trial import (
     DuplicateLibrary,
     Effect,
@@ -15,7 +15,7 @@ from ucxdiag.model.trial import (
     Tally,
     Trial,
 )
-from ucxdiag.render.findings import findings_json, findings_text
+from ucxdiag.render.findings import render_findings_as_json, render_findings_as_text
 from ucxdiag.render.watched import render_stacks
 from ucxdiag.text import WIDTH, printable, wrap
 
@@ -48,7 +48,7 @@ def render_trial_text(trial: Trial) -> str:
     blocks = [
         _render_verdict(trial.findings, trial.summary),
         _render_table("Settings", rows),
-        findings_text(trial.findings),
+        render_findings_as_text(trial.findings),
         render_stacks(trial.stacks),
         _render_guard(trial),
         _render_remedy(trial),
@@ -70,7 +70,7 @@ def render_trial_json(trial: Trial) -> str:
         }
         for tally in trial.runs
     ]
-    return findings_json(
+    return render_findings_as_json(
         trial.findings,
         recommendation=trial.recommendation,
         summary=trial.summary,
@@ -92,7 +92,7 @@ def render_imports_text(trial: ImportTrial) -> str:
         _render_verdict(trial.findings, trial.summary),
         _render_table("Imports", rows),
         "" if trial.every_order else _SOME_ORDERS,
-        findings_text(trial.findings),
+        render_findings_as_text(trial.findings),
         _render_duplicates(trial.duplicates),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -104,7 +104,7 @@ def render_imports_json(trial: ImportTrial) -> str:
         {**_encode_counts(tally), "modules": tally.modules, "faults": dict(tally.faults)}
         for tally in trial.runs
     ]
-    return findings_json(
+    return render_findings_as_json(
         trial.findings,
         summary=trial.summary,
         safe_order=trial.safe_order,
@@ -125,8 +125,8 @@ def _encode_counts(tally: Tally[Any]) -> dict[str, object]:
 
 def _describe_change(change: Change) -> str:
     if not change.guard:
-        return describe(change.variables)
-    return f"{describe(change.variables)}, the guard" if change.variables else "the guard"
+        return describe_variables(change.variables)
+    return f"{describe_variables(change.variables)}, the guard" if change.variables else "the guard"
 
 
 def _describe_effect(tally: SettingsTally, baseline: SettingsTally) -> str:
@@ -192,7 +192,7 @@ def _render_duplicates(libraries: list[DuplicateLibrary]) -> str:
 
 
 def _render_verdict(findings: Sequence[Finding], summary: str) -> str:
-    return "\n".join(wrap(f"{status_of(findings).upper()}: {summary}"))
+    return "\n".join(wrap(f"{derive_status(findings).upper()}: {summary}"))
 
 
 def _render_table(heading: str, rows: Sequence[_Row]) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from ucxdiag.model.report import Report
 from ucxdiag.render.brief import build_brief_sections
 from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
-from ucxdiag.render.findings import findings_text, verdict_line
+from ucxdiag.render.findings import format_verdict_line, render_findings_as_text
 from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.grid import Column, Grid
 from ucxdiag.render.sections import build_body_sections, build_report_page
-from ucxdiag.text import WIDTH, printable, shortened, wrap
+from ucxdiag.text import WIDTH, printable, shorten, wrap
 
 _MAX_ROW_NAME = 30
 #: ANSI codes, by status or tone.
@@ -27,7 +27,7 @@ _STYLES = {
 }
 
 
-def report_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
+def render_report_as_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
     """Return a report with every section, or as about one screen. The text ends in a newline."""
     if verbose:
         sections = [*build_body_sections(report, compact=True), *build_fix_sections(report)]
@@ -48,8 +48,10 @@ def render_page_as_text(page: Page, colour: bool) -> str:
                 lines.append("")
             lines += _format_block(block, colour)
     if page.next_step:
-        verdict = [_paint(line, page.status, colour) for line in _wrap(verdict_line(page.headline))]
-        step = shortened(f"Next: {page.next_step}", 1000)
+        verdict = [
+            _paint(line, page.status, colour) for line in _wrap(format_verdict_line(page.headline))
+        ]
+        step = shorten(f"Next: {page.next_step}", 1000)
         lines += ["", *verdict, *wrap(step, break_words=True, keep_commands=True)]
     return "\n".join(lines) + "\n"
 
@@ -63,7 +65,7 @@ def _format_block(block: Block, colour: bool) -> Iterable[str]:
         case Code(code):
             return (f"    {line}" for line in code)
         case Findings(findings):
-            return [findings_text(findings)]
+            return [render_findings_as_text(findings)]
         case Grid():
             return _format_grid(block, colour)
         case Table(heads, rows):
@@ -114,4 +116,4 @@ def _paint(text: str, style: str, colour: bool) -> str:
 
 def _wrap(text: str, first: str = "", rest: str = "") -> list[str]:
     # Breaking one enormous word takes quadratic time, and nobody reads that much in a line.
-    return wrap(shortened(text, 4000), first, rest, break_words=True)
+    return wrap(shorten(text, 4000), first, rest, break_words=True)

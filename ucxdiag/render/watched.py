@@ -5,8 +5,8 @@ from collections import defaultdict
 import msgspec
 
 from ucxdiag.model.watch import RankStack, WatchResult
-from ucxdiag.render.findings import findings_json, findings_text
-from ucxdiag.text import printable, rank_words, shortened, wrap
+from ucxdiag.render.findings import render_findings_as_json, render_findings_as_text
+from ucxdiag.text import format_ranks, printable, shorten, wrap
 
 _MAX_STACKS = 4
 _MAX_FRAMES = 24
@@ -20,7 +20,11 @@ def render_watch_text(result: WatchResult) -> str:
         closing = wrap(f"Verdict: {status}. {result.headline}")
         for step in result.advice:
             closing += wrap(step, keep_commands=True)
-        blocks += [findings_text(result.findings), render_stacks(result.stacks), "\n".join(closing)]
+        blocks += [
+            render_findings_as_text(result.findings),
+            render_stacks(result.stacks),
+            "\n".join(closing),
+        ]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -28,7 +32,7 @@ def render_watch_json(result: WatchResult) -> str:
     """Return the result in the form that docs/watch.md describes."""
     fields = msgspec.structs.asdict(result)
     del fields["headline"]
-    return findings_json(**fields)
+    return render_findings_as_json(**fields)
 
 
 def render_stacks(stacks: list[RankStack]) -> str:
@@ -43,8 +47,8 @@ def render_stacks(stacks: list[RankStack]) -> str:
     for group in sorted(groups.values(), key=len)[:_MAX_STACKS]:
         shown = group[0]
         whose = f" (the stack of rank {shown.rank})" if len(group) > 1 else ""
-        lines += wrap(f"When time ran out, {rank_words(stack.rank for stack in group)}{whose}:")
-        lines += (f"  {shortened(printable(frame), 75)}" for frame in shown.stack[:_MAX_FRAMES])
+        lines += wrap(f"When time ran out, {format_ranks(stack.rank for stack in group)}{whose}:")
+        lines += (f"  {shorten(printable(frame), 75)}" for frame in shown.stack[:_MAX_FRAMES])
     if len(groups) > _MAX_STACKS:
         lines.append("The JSON has every rank's stack.")
     return "\n".join(lines)

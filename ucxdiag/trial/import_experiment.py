@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import permutations
 
 from ucxdiag.errors import UserError
-from ucxdiag.fix.confirmation import confirm, repeat_needed, turns_for
+from ucxdiag.fix.confirmation import confirm, count_runs_per_side, repeat_needed
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import Confirmation
 from ucxdiag.model.trial import (
@@ -78,7 +78,7 @@ class ImportExperiment:
         async def passes(is_candidate: bool, _turn: object) -> bool:
             return await self._run_and_count(candidate if is_candidate else worst) is None
 
-        confirmation = await confirm(passes, turns_for(self._repeat))
+        confirmation = await confirm(passes, count_runs_per_side(self._repeat))
         if confirmation.verdict == "inconclusive":
             confirmation.repeat_needed = repeat_needed(self._repeat, worst.rate)
         return confirmation

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.model.finding import Finding, most_severe_first
+from ucxdiag.model.finding import Finding, sort_by_severity
 from ucxdiag.model.trial import (
     DuplicateLibrary,
     ImportFailure,
@@ -71,7 +71,7 @@ def conclude_imports(
         findings.append(finding("no-fault", summary=summary, next_step=step))
     return ImportTrial(
         summary=summary,
-        findings=most_severe_first(findings),
+        findings=sort_by_severity(findings),
         safe_order=safe.modules if safe else None,
         every_order=every_order,
         runs=tallies,

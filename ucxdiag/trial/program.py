@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ucxdiag.errors import UserError
-from ucxdiag.model.settings import Variables, describe
+from ucxdiag.model.settings import Variables, describe_variables
 from ucxdiag.model.trial import Ending, names_a_cause
 from ucxdiag.process import delivery
-from ucxdiag.process.children import by_line
+from ucxdiag.process.children import split_into_lines
 from ucxdiag.process.runner import Runner
 from ucxdiag.trial.output import explain_failed_run, read_last_line, search_log
 from ucxdiag.trial.replay import StdinReplay
@@ -91,7 +91,7 @@ class Program:
         recording = await self._watcher.collect() if self._watcher else Recording([])
         run = assess_run(ending, log, recording, matched_line)
         if variables:
-            name = describe(variables)
+            name = describe_variables(variables)
         else:
             name = "with UCX told the truth" if probes == CORRECT_UCX else "as it is"
         outcome = run.failure or "pass"
@@ -117,7 +117,7 @@ class Program:
                 matched_line = text
 
         # Lines are matched as they come, since the log keeps only the start and the end.
-        on_output = by_line(match_line) if self._fail_on else None
+        on_output = split_into_lines(match_line) if self._fail_on else None
         async with self._stdin.open_from_start() as stdin:
             ending = await self._runner.run(
                 launch.command, launch.environment, log, stdin, on_output

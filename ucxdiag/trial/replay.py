@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ucxdiag.process.children import ready
+from ucxdiag.process.children import wait_until_ready
 
 _STDIN = 0
 _CHUNK_BYTES = 1 << 16
@@ -52,10 +52,10 @@ class StdinReplay:
             saved.seek(0)
             while True:
                 if not (data := saved.read(_CHUNK_BYTES)):
-                    await ready(_STDIN)
+                    await wait_until_ready(_STDIN)
                     if not (data := os.read(_STDIN, _CHUNK_BYTES)):
                         return
                     saved.write(data)
                 while data:
-                    await ready(pipe.fileno(), to_write=True)
+                    await wait_until_ready(pipe.fileno(), to_write=True)
                     data = data[os.write(pipe.fileno(), data) :]

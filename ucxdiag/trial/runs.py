@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.trial import Ending, RunFailure, names_a_cause
-from ucxdiag.text import shortened
+from ucxdiag.text import shorten
 from ucxdiag.trial.output import explain_failed_run, search_log
 from ucxdiag.watch.checks import diagnose
 from ucxdiag.watch.checks.memory_type import MISDETECT
@@ -81,7 +81,7 @@ class Run(NamedTuple):
         return finding(
             "unrecognised-failure",
             summary="The program ended well, but its output matches --fail-on.",
-            evidence=[shortened(self.matched_line or "", 300)],
+            evidence=[shorten(self.matched_line or "", 300)],
             next_step="Check that each buffer is ready before it is sent, and left alone until "
             "done.",
         )

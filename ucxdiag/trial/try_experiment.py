@@ -11,7 +11,7 @@ from ucxdiag.inventory.host import take_inventory
 from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Variables
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.trial import GuardTrial, Trial, names_a_cause
-from ucxdiag.native import preloading
+from ucxdiag.native import build_ld_preload
 from ucxdiag.process.delivery import find_rank_programs
 from ucxdiag.trial.own_settings import find_assignments, find_site_settings
 from ucxdiag.trial.program import NotRepeatable, Program
@@ -59,7 +59,7 @@ async def run_try(
     `varied` has the user's own changes to try, and each change gets at least `repeat` runs.
     """
     # This comes first, so that a missing library is reported before any run.
-    guard_library = preloading("guard", None) if guard else None
+    guard_library = build_ld_preload("guard", None) if guard else None
     guard_result = not_tried("no failure was shown to come from UCX's memory type cache")
     runs, changes = CountedRuns(program, repeat), list(map(Change, varied))
     baseline, inspection = runs.baseline, None

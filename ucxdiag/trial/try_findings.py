@@ -15,13 +15,13 @@ from ucxdiag.model.settings import (
     Confirmation,
     Recommendation,
     Variables,
-    describe,
+    describe_variables,
     find_test_aids,
-    verified_fix,
+    make_verified_fix,
 )
 from ucxdiag.model.stack import Setting, Ucx
 from ucxdiag.model.trial import SettingsTally, Trial
-from ucxdiag.text import some
+from ucxdiag.text import join_names
 from ucxdiag.trial.own_settings import Assignment, find_place
 from ucxdiag.trial.reporting import report_inconclusive
 from ucxdiag.trial.try_causes import find_cured_causes, find_uncured_causes
@@ -55,7 +55,8 @@ def conclude_passing(command: list[str], tallies: list[SettingsTally]) -> Trial:
         "no-fault",
         summary="The command exits with 0, and its output shows no crash.",
         evidence=[
-            f"With {describe(tally.settings)} it failed {tally.score} ({tally.findings[0].id})."
+            f"With {describe_variables(tally.settings)} it failed {tally.score} "
+            f"({tally.findings[0].id})."
             for tally in tallies
             if tally.failures
         ],
@@ -93,7 +94,8 @@ def conclude_own_fault(command: list[str], tallies: list[SettingsTally]) -> Tria
     summary += "The fault is the program's own, and no UCX setting cures it."
     passing = [tally for tally in varied if not tally.failures]
     if passing:
-        summary += f" {some((describe(tally.settings) for tally in passing), 3)} only hides it."
+        changes = (describe_variables(tally.settings) for tally in passing)
+        summary += f" {join_names(changes, 3)} only hides it."
     return Trial(
         command=command,
         summary=summary,
@@ -110,12 +112,12 @@ def conclude_search(command: list[str], observations: Observations) -> Trial:
     if not (candidate and candidate.confirmation):
         verdict, findings = _report_no_cure(observations)
     elif candidate.confirmation.verdict == "confirmed":
-        verdict = f"{describe(candidate.settings)} cures it ({candidate.score} failed)."
+        verdict = f"{describe_variables(candidate.settings)} cures it ({candidate.score} failed)."
         findings = _report_cure(observations, candidate, candidate.confirmation)
         recommendation = _recommend(candidate, baseline)
     else:
         verdict = "That is too seldom to tell whether any setting cures it."
-        observed = f"It never failed with {describe(candidate.settings)}"
+        observed = f"It never failed with {describe_variables(candidate.settings)}"
         findings = [
             *find_uncured_causes([baseline], observations.ucx),
             report_inconclusive(observed, candidate.confirmation, "the change", "the original"),
@@ -159,7 +161,7 @@ def _report_cure(
 
 def _recommend(cure: SettingsTally, baseline: SettingsTally) -> Recommendation:
     reason = f"The command failed {baseline.score} as it is, and {cure.score} with this change."
-    fix = verified_fix(cure.settings, dict.fromkeys(cure.settings, reason))
+    fix = make_verified_fix(cure.settings, dict.fromkeys(cure.settings, reason))
     return replace(fix, scope="affected-jobs", confirmation=cure.confirmation)
 
 
@@ -199,7 +201,9 @@ def _report_no_cure(observations: Observations) -> tuple[str, list[Finding]]:
         causes = find_uncured_causes(failing, observations.ucx, fully_watched=fully_watched)
     passing = [tally for tally in tallies if not tally.failures]
     if aids := [name for tally in passing for name in find_test_aids(tally.settings)]:
-        verdict += f" It passed with {some(aids)}, a test aid that breaks programs' local rank."
+        verdict += (
+            f" It passed with {join_names(aids)}, a test aid that breaks programs' local rank."
+        )
     causes[0].evidence.append(
         f"It also failed under each of the {len(failing) - 1} changes that were tried."
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.model.trial import SettingsTally
 from ucxdiag.trial.own_settings import Assignment
 
@@ -25,7 +25,8 @@ def warn_of_hidden_deadlock(
     if not (passing and baseline.usual_ending.timed_out):
         return
     evidence = [
-        f"It hangs as it is, and passes with {describe(tally.settings)}." for tally in passing
+        f"It hangs as it is, and passes with {describe_variables(tally.settings)}."
+        for tally in passing
     ]
     was_seen = baseline.findings[0].id == "send-deadlock"
     summary = (
@@ -38,7 +39,9 @@ def warn_of_bypass(baseline: SettingsTally, cure: SettingsTally) -> Iterator[Fin
     """Warn if Open MPI uses UCX for the unchanged command, and something else with the cure."""
     if "ucx" in baseline.pmls and (others := cure.pmls - {"ucx"}):
         chosen = " or ".join(sorted(others))
-        evidence = f"Open MPI selects ucx as it is, and {chosen} with {describe(cure.settings)}."
+        evidence = (
+            f"Open MPI selects ucx as it is, and {chosen} with {describe_variables(cure.settings)}."
+        )
         yield finding("cure-bypasses-ucx", evidence=[evidence])
 
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ucxdiag.fix.confirmation import repeat_needed, turns_for
+from ucxdiag.fix.confirmation import count_runs_per_side, repeat_needed
 from ucxdiag.fix.guard import GuardComparison
 from ucxdiag.fix.search import Score
 from ucxdiag.model.settings import CACHE_OFF, Change, Confirmation, Variables
 from ucxdiag.model.trial import SettingsTally
-from ucxdiag.native import preloading
+from ucxdiag.native import build_ld_preload
 from ucxdiag.process.delivery import PRELOAD
 from ucxdiag.trial.output import search_log
 from ucxdiag.trial.program import Program
@@ -75,7 +75,7 @@ def _to_variables(change: Change) -> Variables:
     """Return the variables that make a change. The guard goes at the front of LD_PRELOAD."""
     if not change.guard:
         return dict(change.variables)
-    return {**change.variables, PRELOAD: preloading("guard", change.variables.get(PRELOAD))}
+    return {**change.variables, PRELOAD: build_ld_preload("guard", change.variables.get(PRELOAD))}
 
 
 class CommandWorkload:
@@ -86,7 +86,7 @@ class CommandWorkload:
     def __init__(self, runs: CountedRuns, *, saw_misdetection: bool) -> None:
         self._runs = runs
         self._saw_misdetection = saw_misdetection
-        self.runs_per_side = turns_for(runs.repeat)
+        self.runs_per_side = count_runs_per_side(runs.repeat)
 
     async def score(self, change: Change) -> Score:
         """Return whether a change seems to cure the command, running it first if need be."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ucxdiag.model.watch import NamedBuffer, Problem
-from ucxdiag.text import counted, rank_words, size_words
+from ucxdiag.text import format_count, format_ranks, format_size
 from ucxdiag.watch.evidence import describe_locations
 from ucxdiag.watch.frames import find_api_call, find_user_locations, format_stack
 from ucxdiag.watch.recording import Event
@@ -57,7 +57,7 @@ def _describe_memory(record: Record, problem: Problem) -> str:
         return "managed memory"
     if problem == "overrun":
         room = record.base + record.allocated - record.address
-        return f"a GPU allocation that has {size_words(room)} from there"
+        return f"a GPU allocation that has {format_size(room)} from there"
     if record.start_is_cached:
         return "GPU memory beyond what UCX noted of its allocation, as in a pitched array"
     return "stream-ordered GPU memory" if record.pooled else "GPU memory"
@@ -79,15 +79,15 @@ def describe_buffers(buffers: list[NamedBuffer]) -> list[str]:
         groups[key].append(buffer)
     lines = [_describe_group(group) for group in groups.values()]
     if len(lines) > _MAX_LINES:
-        lines[_MAX_LINES:] = [f"And {counted(len(lines) - _MAX_LINES, 'more place')}."]
+        lines[_MAX_LINES:] = [f"And {format_count(len(lines) - _MAX_LINES, 'more place')}."]
     return lines
 
 
 def _describe_group(buffers: list[NamedBuffer]) -> str:
     first, ranks = buffers[0], {buffer.rank for buffer in buffers}
     text = (
-        f"{rank_words(ranks).capitalize()} gave {first.call}, "
-        f"{describe_locations(first.used_at)}, {size_words(first.size)} of {first.kind}"
+        f"{format_ranks(ranks).capitalize()} gave {first.call}, "
+        f"{describe_locations(first.used_at)}, {format_size(first.size)} of {first.kind}"
     )
     # For an overrun on the GPU, the kind already says how much room there is.
     if first.problem != "overrun" or first.actual == "host":

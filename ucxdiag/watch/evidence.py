@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ucxdiag.text import rank_words
+from ucxdiag.text import format_ranks
 
 _MAX_LINES = 8
 
@@ -22,7 +22,7 @@ def describe_by_rank(observations: Iterable[tuple[int, str]]) -> list[str]:
     for rank, phrase in observations:
         ranks[phrase].add(rank)
     rarest_first = sorted(ranks, key=lambda phrase: len(ranks[phrase]))
-    lines = [f"{rank_words(ranks[phrase]).capitalize()}: {phrase}." for phrase in rarest_first]
+    lines = [f"{format_ranks(ranks[phrase]).capitalize()}: {phrase}." for phrase in rarest_first]
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"And {len(lines) - _MAX_LINES:,} more."]
     return lines

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ucxdiag.model.settings import Variables, describe
+from ucxdiag.model.settings import Variables, describe_variables
 from ucxdiag.model.trial import Ending, RunFailure
 from ucxdiag.watch.records import Process, Record, RecordType
 
@@ -94,7 +94,7 @@ class Recording(NamedTuple):
         sentences: dict[str, str] = {}
         for process, ucx in self.find("ucx"):
             for name, value in _find_overrides(ucx, variables):
-                given = describe({name: variables[name]})
+                given = describe_variables({name: variables[name]})
                 read = f"no {name}" if value is None else f"{name}={value}"
                 sentence = f"With {given}, the UCX of rank {process.rank} read {read}."
                 sentences.setdefault(name, sentence)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from ucxdiag.axes.cuda import MemoryType
-from ucxdiag.cluster.ranks import Place, place_in_job
+from ucxdiag.cluster.ranks import RankInfo, read_rank_info
 from ucxdiag.errors import UserError
 from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.watch.frames import Frame
@@ -144,7 +144,7 @@ class Record(Struct, kw_only=True):
 class Process(NamedTuple):
     """One watched process, with its records in the order in which it wrote them."""
 
-    place: Place
+    place: RankInfo
     host: str
     started: int
     records: list[Record]
@@ -216,11 +216,11 @@ def _parse_python_frame(text: str) -> list[Frame]:
     return [Frame(file=file, line=int(match["line"]), function=match["function"])]
 
 
-def _find_place_in_job(variables: dict[str, str]) -> Place:
+def _find_place_in_job(variables: dict[str, str]) -> RankInfo:
     with suppress(UserError, KeyError, ValueError):
         started_by_mpi = variables.keys() & {"OMPI_COMM_WORLD_RANK", "PMI_RANK"}
         # torchrun's variables win over Slurm's, since srun may have started torchrun.
         if "RANK" in variables and not started_by_mpi:
-            return Place(int(variables["RANK"]), int(variables["WORLD_SIZE"]))
-        return place_in_job(variables)
-    return Place()
+            return RankInfo(int(variables["RANK"]), int(variables["WORLD_SIZE"]))
+        return read_rank_info(variables)
+    return RankInfo()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ucxdiag.model.frames import is_cuda_header
-from ucxdiag.process.children import Child, first_of
+from ucxdiag.process.children import Child, wait_for_any
 from ucxdiag.watch.frames import Frame
 
 _FILE_AND_LINE = re.compile(r"(.+):([1-9]\d*)( \(discriminator \d+\))?")
@@ -61,7 +61,7 @@ async def _run_addr2line(library: str, offsets: list[int]) -> dict[int, list[_Sy
         command = ["addr2line", "-a", "-i", "-f", "-C", "-e", library, *map(hex, offsets)]
         child = Child(command, os.environ, on_output=output.extend, attached=True)
         try:
-            await first_of(child.output.ended, seconds=_ADDR2LINE_SECONDS)
+            await wait_for_any(child.output.ended, seconds=_ADDR2LINE_SECONDS)
         finally:
             child.kill()
     text = re.sub("(?m)^addr2line: .*\n", "", output.decode(errors="replace"))

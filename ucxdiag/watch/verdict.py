@@ -4,7 +4,7 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.trial import Ending
 from ucxdiag.model.watch import NamedBuffer, RankStack, WatchResult
-from ucxdiag.text import counted, rank_words, some
+from ucxdiag.text import format_count, format_ranks, join_names
 from ucxdiag.watch.checks import diagnose
 from ucxdiag.watch.checks.memory_type import (
     MISDETECT,
@@ -96,10 +96,10 @@ def _report_coverage_gap(recording: Recording) -> Finding | None:
         summary = "UCX started, but was given no buffer: the messages, if any, went another way."
         step = "To make Open MPI use UCX, `export OMPI_MCA_pml=ucx`."
     elif ranks := recording.unwatched_ranks:
-        summary = f"Nothing was heard from {rank_words(ranks)}."
+        summary = f"Nothing was heard from {format_ranks(ranks)}."
         step = _HOW_TO_REACH_RANKS
     elif releases := recording.unknown_releases:
-        summary = f"What UCX {some(releases)} takes a buffer for cannot be watched."
+        summary = f"What UCX {join_names(releases)} takes a buffer for cannot be watched."
         step = "`ucxdiag try -- COMMAND` works on any release."
     else:
         return None
@@ -117,10 +117,12 @@ def _summarise(
         return "Nothing was checked: no buffer was seen to reach UCX.", [f"The program {outcome}."]
     details = _describe_counts(recording, cut_short=bool(failure or stopped))
     if misdetected := find_misdetected_buffers(recording):
-        headline = f"UCX took {counted(len(misdetected), 'buffer')} for the wrong type of memory."
+        headline = (
+            f"UCX took {format_count(len(misdetected), 'buffer')} for the wrong type of memory."
+        )
         details.insert(0, f"It was told the truth, and the program {outcome}.")
     elif buffers:
-        headline = f"The program {outcome}, with {counted(len(buffers), 'buffer')} at fault."
+        headline = f"The program {outcome}, with {format_count(len(buffers), 'buffer')} at fault."
     elif recording.is_complete:
         headline = f"The program {outcome}, and UCX took no buffer for the wrong type."
     else:
@@ -129,10 +131,10 @@ def _summarise(
 
 
 def _describe_counts(recording: Recording, *, cut_short: bool) -> list[str]:
-    buffers = counted(recording.buffer_count, "buffer")
+    buffers = format_count(recording.buffer_count, "buffer")
     if cut_short:
         buffers = f"at least {buffers}"
-    ranks = counted(len(recording.watched_ranks), "rank")
+    ranks = format_count(len(recording.watched_ranks), "rank")
     on_gpu = f"{recording.gpu_buffer_count:,}" if recording.gpu_buffer_count else "none"
     sentences = [f"Checked: {buffers} of {ranks}, {on_gpu} of them on a GPU."]
     if opaque := recording.opaque_buffer_count:

@@ -8,7 +8,7 @@ from ucxdiag.axes.cuda import CudaError
 from ucxdiag.errors import Corrupt, Unavailable
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.worker_protocol import Outcome
-from ucxdiag.native import native_library, preload
+from ucxdiag.native import load_native_library, preload
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.session import Session
 
@@ -21,7 +21,7 @@ def main(descriptor: int, supervisor_pid: int) -> None:
     channel = Channel(descriptor)
     session = Session(channel.read_order(), channel)
     try:
-        native_library("crash").ucxdiag_die_with_parent()
+        load_native_library("crash").ucxdiag_die_with_parent()
         if os.getppid() != supervisor_pid:  # The supervisor died before that call.
             return
         channel.install_crash_handler()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from ucxdiag.model.worker_protocol import Event, PeerData, Ready, WorkOrder
-from ucxdiag.native import native_library
+from ucxdiag.native import load_native_library
 
 
 class Channel:
@@ -30,7 +30,7 @@ class Channel:
 
         Call it again after any library may have installed signal handlers of its own.
         """
-        native_library("crash").ucxdiag_report_crashes(self._descriptor)
+        load_native_library("crash").ucxdiag_report_crashes(self._descriptor)
 
     def send(self, event: Event) -> None:
         """Send an event to the supervisor."""

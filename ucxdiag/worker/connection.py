@@ -6,11 +6,16 @@ from collections.abc import Sequence
 
 from ucxdiag.axes import OPERATIONS, TRANSPORTS
 from ucxdiag.axes.buffer import Buffer
-from ucxdiag.axes.transports import Transport, import_layer
+from ucxdiag.axes.transports import Transport, import_transport_package
 from ucxdiag.axes.transports.ucp import load_libucp
 from ucxdiag.errors import Unavailable
 from ucxdiag.model.worker_protocol import Connected, Segments, WorkOrder
-from ucxdiag.native import mapped_files, mapped_libraries, native_library, prepare_mpi4py
+from ucxdiag.native import (
+    find_mapped_libraries,
+    list_mapped_files,
+    load_native_library,
+    prepare_mpi4py,
+)
 from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.detection import Detection
 
@@ -24,7 +29,7 @@ class Tap:
 
     def __init__(self, direct_libucp: str | None) -> None:
         self._direct_libucp, self._largest_watched = direct_libucp, 0
-        self._library = native_library("tap")
+        self._library = load_native_library("tap")
         self._library.ucxdiag_tap_libucp.restype = ctypes.c_char_p
         self._library.ucxdiag_tap_longest.restype = ctypes.c_ulong
         self._library.ucxdiag_tap_take_keys.restype = ctypes.c_ulong
@@ -74,20 +79,22 @@ class Connection:
         options = OPERATIONS[order.operation].transport_options
         if order.timed:
             options["timed"] = True
-        if record.launched:
+        if record.needs_launcher:
             prepare_mpi4py()
-        if record.direct:
+        if record.calls_libucp:
             load_libucp(order.libucp)
-        if record.needs and not record.own_ucx:
-            import_layer(record.needs)
-            other_copies = [path for path in mapped_libraries("ucp") if path != order.libucp]
+        if record.required_module and not record.own_ucx:
+            import_transport_package(record.required_module)
+            other_copies = [path for path in find_mapped_libraries("ucp") if path != order.libucp]
             if order.libucp and other_copies:
                 raise Unavailable(
-                    f"{record.needs} loads {other_copies[0]} instead of the site's UCX"
+                    f"{record.required_module} loads {other_copies[0]} instead of the site's UCX"
                 )
         self.transport: Transport = record.code(order.side, channel, **options)
-        channel.send(Segments([path for path in mapped_files() if path.startswith("/dev/shm/")]))
-        self.tap = Tap(mapped_libraries("ucp")[0] if record.direct else None)
+        channel.send(
+            Segments([path for path in list_mapped_files() if path.startswith("/dev/shm/")])
+        )
+        self.tap = Tap(find_mapped_libraries("ucp")[0] if record.calls_libucp else None)
         self.detection = Detection(self.tap.libucp) if self.tap.libucp else None
 
     def prove_path(self) -> None:
@@ -97,7 +104,7 @@ class Connection:
         Raises Unavailable if the order requires the site's UCX and something else carried them.
         """
         self.tap.restart()
-        self.transport.trade_host_messages(self._order.seed)
+        self.transport.exchange_host_messages(self._order.seed)
         environment = {
             name: os.fsencode(value).decode(errors="replace")
             for name, value in sorted(os.environ.items())
@@ -105,7 +112,7 @@ class Connection:
         }
         if not (self.tap.saw_messages and self.detection):
             self._close_detection()
-            path = self.transport.other_path()
+            path = self.transport.describe_non_ucx_path()
             self._channel.send(Connected(path=path, environment=environment))
             if self._order.require_ucx:
                 raise Unavailable(f"the messages went through {path}, not through UCX")
@@ -117,7 +124,7 @@ class Connection:
                 libucp=self.tap.libucp,
                 ucx_version=ucx.version_text,
                 cache_active=ucx.cache_exists(),
-                cuda_transports=bool(mapped_libraries("uct_cuda")),
+                cuda_transports=bool(find_mapped_libraries("uct_cuda")),
                 environment=environment,
             )
         )

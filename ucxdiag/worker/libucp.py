@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
-from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, Words
+from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, UcpParams
 from ucxdiag.model.releases import GlobalMemtypeCache, InvertedCacheTest
 from ucxdiag.worker import libguard
 
@@ -109,7 +109,7 @@ class ProbeContext:
 
     def __init__(self, ucx: UcxLibrary) -> None:
         self._ucx, self._context = ucx, c_void_p()
-        parameters = Words(FEATURES_FIELD, TAG_FEATURE)
+        parameters = UcpParams(FEATURES_FIELD, TAG_FEATURE)
         if ucx.call("ucp_init_version", *ucx.release[:2], parameters, None, byref(self._context)):
             self._context = c_void_p()
 
@@ -124,10 +124,10 @@ class ProbeContext:
         """Return the type that ucp_mem_query reports for the buffer; None if a call fails."""
         if not self._context:
             return None
-        handle, parameters = c_void_p(), Words(_ADDRESS_AND_LENGTH_FIELDS, address, size)
+        handle, parameters = c_void_p(), UcpParams(_ADDRESS_AND_LENGTH_FIELDS, address, size)
         if self._ucx.call("ucp_mem_map", self._context, parameters, byref(handle)):
             return None
-        attributes = Words(_MEMORY_TYPE_FIELD)
+        attributes = UcpParams(_MEMORY_TYPE_FIELD)
         failed = self._ucx.call("ucp_mem_query", handle, attributes)
         self._ucx.call("ucp_mem_unmap", self._context, handle)
         return None if failed else MEMORY_TYPES.get(attributes[3])

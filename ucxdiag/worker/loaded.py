@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from operator import attrgetter
 
 from ucxdiag.model.tls import allows_cuda_copy
-from ucxdiag.native import mapped_libraries
+from ucxdiag.native import find_mapped_libraries
 from ucxdiag.worker.libucp import UcxLibrary
 
 #: What a call may raise if a library has libucp's name but not its symbols.
@@ -29,10 +29,10 @@ class LoadedLibraries:
     """A snapshot of the CUDA and UCX libraries that this process has mapped."""
 
     def __init__(self) -> None:
-        self.has_driver = bool(mapped_libraries("cuda"))
-        self.libucp_paths = mapped_libraries("ucp")
+        self.has_driver = bool(find_mapped_libraries("cuda"))
+        self.libucp_paths = find_mapped_libraries("ucp")
         # UCX loads its transport modules when it starts.
-        self.ucx_started = bool(mapped_libraries(r"uct_\w+"))
+        self.ucx_started = bool(find_mapped_libraries(r"uct_\w+"))
 
     @cached_property
     def ucx_libraries(self) -> list[UcxLibrary]:
@@ -42,7 +42,7 @@ class LoadedLibraries:
     @cached_property
     def why_no_gpu_support(self) -> str | None:
         """Why the started UCX recognises no GPU memory at all; None if it can recognise some."""
-        if not mapped_libraries("uct_cuda"):
+        if not find_mapped_libraries("uct_cuda"):
             return "This UCX has no CUDA transport, so it takes everything for host memory."
         for ucx in self.ucx_libraries:
             transports = ucx.configuration.get("UCX_TLS", "all")

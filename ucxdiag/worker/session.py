@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, TRANSPORTS, cuda
-from ucxdiag.axes.buffer import Buffer, Request
+from ucxdiag.axes.buffer import AllocationRequest, Buffer
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.exercise import Exercise
 from ucxdiag.errors import Unavailable
@@ -37,7 +37,9 @@ class Session:
     def __init__(self, order: WorkOrder, channel: Channel) -> None:
         self._order, self._channel = order, channel
         self._operation = OPERATIONS[order.operation]
-        self._sizes = self._operation.sizes_over(TRANSPORTS[order.transport], timed=order.timed)
+        self._sizes = self._operation.get_buffer_sizes(
+            TRANSPORTS[order.transport], timed=order.timed
+        )
         self._buffers: dict[str, list[Buffer]] = {}
         self._runnable: list[str] = []
         #: The cell that an exception belongs to. With None, it belongs to all of them.
@@ -85,7 +87,7 @@ class Session:
 
     def _send_host_messages(self) -> None:
         self._enter(Stage("init"))
-        self._connection.transport.trade_host_messages(self._order.seed)
+        self._connection.transport.exchange_host_messages(self._order.seed)
 
     def _allocate_buffers(self) -> None:
         """Allocate for every cell, and defer those that the other cells' buffers could affect."""
@@ -98,7 +100,9 @@ class Session:
             buffers = self._buffers[task.cell] = []
             try:
                 for size in self._sizes:
-                    request = Request(size, self._gpu.ordinal, order.cudart, order.exporter)
+                    request = AllocationRequest(
+                        size, self._gpu.ordinal, order.cudart, order.exporter
+                    )
                     buffers.append(ALLOCATORS[task.allocator].code(request))
                     if detection and not detection.is_independent_of_history(buffers[-1]):
                         self._channel.send(Deferred(task.cell))

@@ -49,14 +49,16 @@ def _send_around_ring(world: Any) -> None:
 
 def _has_context() -> bool:
     try:
-        devices = range(cuda.result_of("cuDeviceGetCount"))
-        return bool(cuda.result_of("cuCtxGetCurrent")) or any(map(_has_primary_context, devices))
+        devices = range(cuda.call_for_result("cuDeviceGetCount"))
+        return bool(cuda.call_for_result("cuCtxGetCurrent")) or any(
+            map(_has_primary_context, devices)
+        )
     except (Unavailable, cuda.CudaError):
         # The driver is loaded, but has not been started.
         return False
 
 
 def _has_primary_context(ordinal: int) -> bool:
-    device, active = cuda.result_of("cuDeviceGet", ordinal), c_int()
+    device, active = cuda.call_for_result("cuDeviceGet", ordinal), c_int()
     cuda.call("cuDevicePrimaryCtxGetState", device, byref(c_uint()), byref(active))
     return bool(active.value)

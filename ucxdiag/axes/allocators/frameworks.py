@@ -4,7 +4,7 @@ import os
 from ctypes import byref, c_size_t
 from typing import Any
 
-from ucxdiag.axes.buffer import Buffer, Request
+from ucxdiag.axes.buffer import AllocationRequest, Buffer
 from ucxdiag.axes.cuda import check_status
 from ucxdiag.axes.libraries import load_nvidia_library, require
 from ucxdiag.axes.records import FULL_ONLY, Allocator
@@ -17,7 +17,7 @@ from ucxdiag.errors import Unavailable
     programs="cuda-python programs",
     optional=True,
 )
-def allocate_cuda_python(request: Request) -> Buffer:
+def allocate_cuda_python(request: AllocationRequest) -> Buffer:
     """Allocate with cuda-python's binding of cuMemAlloc."""
     driver = require("cuda.bindings.driver")
     status, pointer = driver.cuMemAlloc(request.size)
@@ -26,7 +26,7 @@ def allocate_cuda_python(request: Request) -> Buffer:
 
 
 @Allocator("cupy", "An array from CuPy's pool", programs="CuPy programs", optional=True)
-def allocate_cupy(request: Request) -> Buffer:
+def allocate_cupy(request: AllocationRequest) -> Buffer:
     """Allocate an array from CuPy's memory pool."""
     cupy = require("cupy")
     try:
@@ -47,11 +47,11 @@ def allocate_cupy(request: Request) -> Buffer:
     "An RMM `DeviceBuffer`",
     programs="RAPIDS programs",
     presets=FULL_ONLY,
-    needs="rmm",
+    required_module="rmm",
     optional=True,
-    may_share=False,
+    may_share_process=False,
 )
-def allocate_rmm(request: Request) -> Buffer:
+def allocate_rmm(request: AllocationRequest) -> Buffer:
     """Allocate a DeviceBuffer from RMM's current memory resource."""
     rmm = require("rmm")
     try:
@@ -66,11 +66,11 @@ def allocate_rmm(request: Request) -> Buffer:
     "A tensor from PyTorch's caching allocator",
     programs="PyTorch programs",
     presets=FULL_ONLY,
-    needs="torch",
+    required_module="torch",
     optional=True,
-    may_share=False,
+    may_share_process=False,
 )
-def allocate_torch(request: Request) -> Buffer:
+def allocate_torch(request: AllocationRequest) -> Buffer:
     """Allocate a PyTorch tensor, with the site's own allocator settings."""
     return _allocate_tensor(request)
 
@@ -80,12 +80,12 @@ def allocate_torch(request: Request) -> Buffer:
     "A PyTorch tensor, with `expandable_segments:True`",
     programs="PyTorch programs with expandable segments",
     presets=FULL_ONLY,
-    needs="torch",
+    required_module="torch",
     optional=True,
-    may_share=False,
-    if_slow="async-vmm-ipc",
+    may_share_process=False,
+    slow_finding="async-vmm-ipc",
 )
-def allocate_torch_expandable(request: Request) -> Buffer:
+def allocate_torch_expandable(request: AllocationRequest) -> Buffer:
     """Allocate a PyTorch tensor in an expandable segment."""
     buffer = _allocate_tensor(request, "expandable_segments:True")
     segments = require("torch").cuda.memory_snapshot()
@@ -99,12 +99,12 @@ def allocate_torch_expandable(request: Request) -> Buffer:
     "A PyTorch tensor, with `backend:cudaMallocAsync`",
     programs="PyTorch programs with the cudaMallocAsync backend",
     presets=FULL_ONLY,
-    needs="torch",
+    required_module="torch",
     optional=True,
-    may_share=False,
-    if_slow="async-vmm-ipc",
+    may_share_process=False,
+    slow_finding="async-vmm-ipc",
 )
-def allocate_torch_async(request: Request) -> Buffer:
+def allocate_torch_async(request: AllocationRequest) -> Buffer:
     """Allocate a PyTorch tensor from the cudaMallocAsync backend."""
     buffer = _allocate_tensor(request, "backend:cudaMallocAsync")
     if require("torch").cuda.get_allocator_backend() != "cudaMallocAsync":
@@ -112,7 +112,7 @@ def allocate_torch_async(request: Request) -> Buffer:
     return buffer
 
 
-def _allocate_tensor(request: Request, setting: str = "") -> Buffer:
+def _allocate_tensor(request: AllocationRequest, setting: str = "") -> Buffer:
     """Allocate a tensor. A `setting` replaces the site's configuration of PyTorch's allocator."""
     # PyTorch reads these variables only once, so they are changed before it is imported.
     if setting:
@@ -137,12 +137,12 @@ def _allocate_tensor(request: Request, setting: str = "") -> Buffer:
     "An array from JAX's default allocator, without preallocation",
     programs="JAX programs",
     presets=FULL_ONLY,
-    needs="jax",
+    required_module="jax",
     optional=True,
-    may_share=False,
-    if_slow="async-vmm-ipc",
+    may_share_process=False,
+    slow_finding="async-vmm-ipc",
 )
-def allocate_jax(request: Request) -> Buffer:
+def allocate_jax(request: AllocationRequest) -> Buffer:
     """Allocate an array from JAX's default allocator."""
     # With preallocation, JAX would take 75% of every GPU instead of growing as needed.
     os.environ.pop("XLA_PYTHON_CLIENT_ALLOCATOR", None)
@@ -163,10 +163,10 @@ def allocate_jax(request: Request) -> Buffer:
     programs="programs that call ncclMemAlloc",
     presets=FULL_ONLY,
     optional=True,
-    may_share=False,
-    if_slow="async-vmm-ipc",
+    may_share_process=False,
+    slow_finding="async-vmm-ipc",
 )
-def allocate_nccl(request: Request) -> Buffer:
+def allocate_nccl(request: AllocationRequest) -> Buffer:
     """Allocate with ncclMemAlloc."""
     try:
         nccl = load_nvidia_library("libnccl.so.2")
@@ -186,11 +186,11 @@ def allocate_nccl(request: Request) -> Buffer:
     "A Numba device array",
     programs="Numba programs",
     presets=FULL_ONLY,
-    needs="numba",
+    required_module="numba",
     optional=True,
-    may_share=False,
+    may_share_process=False,
 )
-def allocate_numba(request: Request) -> Buffer:
+def allocate_numba(request: AllocationRequest) -> Buffer:
     """Allocate a Numba device array."""
     numba = require("numba.cuda")
     if not numba.is_available():

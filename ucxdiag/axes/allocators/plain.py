@@ -3,11 +3,11 @@
 import ctypes
 from ctypes import byref, c_size_t
 
-from ucxdiag.axes.buffer import Buffer, Request, host_buffer, round_up
-from ucxdiag.axes.cuda import call, check_status, result_of
+from ucxdiag.axes.buffer import AllocationRequest, Buffer, host_buffer, round_up
+from ucxdiag.axes.cuda import call, call_for_result, check_status
 from ucxdiag.axes.records import FULL_ONLY, WHEN_NAMED, Allocator
 from ucxdiag.errors import Unavailable
-from ucxdiag.native import native_library
+from ucxdiag.native import load_native_library
 
 #: CU_MEM_ATTACH_GLOBAL.
 _ATTACH_GLOBAL = 1
@@ -23,7 +23,7 @@ _grids: list[list[int]] = []
     programs="programs that send host memory",
     on_gpu=False,
 )
-def allocate_host(request: Request) -> Buffer:
+def allocate_host(request: AllocationRequest) -> Buffer:
     """Allocate ordinary host memory."""
     return host_buffer(request.size)
 
@@ -33,7 +33,7 @@ def allocate_host(request: Request) -> Buffer:
     "`cudaMalloc` through a C library's import table",
     programs="programs linked to a shared cudart that call cudaMalloc",
 )
-def allocate_runtime(request: Request) -> Buffer:
+def allocate_runtime(request: AllocationRequest) -> Buffer:
     """Call cudaMalloc from a C library that imports it, as a linked program does."""
     _load_runtime(request)
     return _allocate_through_import_table("alloc_runtime", "cudaMalloc", request.size)
@@ -44,14 +44,14 @@ def allocate_runtime(request: Request) -> Buffer:
     "`cuMemAlloc` through a C library's import table",
     programs="programs linked to the driver that call cuMemAlloc",
 )
-def allocate_driver(request: Request) -> Buffer:
+def allocate_driver(request: AllocationRequest) -> Buffer:
     """Call cuMemAlloc from a C library that imports it, as a linked program does."""
     return _allocate_through_import_table("alloc_driver", "cuMemAlloc", request.size)
 
 
 def _allocate_through_import_table(name: str, function: str, size: int) -> Buffer:
     """Allocate through a C library's import table, which even UCX's `reloc` hooks can rewrite."""
-    library, address = native_library(name), c_size_t()
+    library, address = load_native_library(name), c_size_t()
     check_status(function, library.ucxdiag_allocate(byref(address), c_size_t(size)))
     return Buffer(address.value, size, lambda: library.ucxdiag_free(address))
 
@@ -62,14 +62,14 @@ def _allocate_through_import_table(name: str, function: str, size: int) -> Buffe
     programs="programs that look cudaMalloc up at run time, as ctypes does",
     missed_by_reloc=True,
 )
-def allocate_runtime_dlsym(request: Request) -> Buffer:
+def allocate_runtime_dlsym(request: AllocationRequest) -> Buffer:
     """Call cudaMalloc through a pointer from dlsym, which bypasses every import table."""
     runtime, address = _load_runtime(request), c_size_t()
     check_status("cudaMalloc", runtime.cudaMalloc(byref(address), c_size_t(request.size)))
     return Buffer(address.value, request.size, lambda: runtime.cudaFree(address))
 
 
-def _load_runtime(request: Request) -> ctypes.CDLL:
+def _load_runtime(request: AllocationRequest) -> ctypes.CDLL:
     """Load the CUDA runtime, which will use the context that is already current."""
     if request.cudart is None:
         raise Unavailable("no libcudart was found; load the site's CUDA module")
@@ -85,9 +85,9 @@ def _load_runtime(request: Request) -> ctypes.CDLL:
     programs="Julia programs and those built with nvcc's default static cudart",
     missed_by_reloc=True,
 )
-def allocate_driver_dlsym(request: Request) -> Buffer:
+def allocate_driver_dlsym(request: AllocationRequest) -> Buffer:
     """Call cuMemAlloc through a pointer from dlsym, which bypasses every import table."""
-    address = result_of("cuMemAlloc_v2", request.size)
+    address = call_for_result("cuMemAlloc_v2", request.size)
     return Buffer(address, request.size, lambda: call("cuMemFree_v2", address))
 
 
@@ -97,7 +97,7 @@ def allocate_driver_dlsym(request: Request) -> Buffer:
     programs="stencil codes that send the top planes of a cudaMalloc3D grid",
     edge=True,
 )
-def allocate_pitched(request: Request) -> Buffer:
+def allocate_pitched(request: AllocationRequest) -> Buffer:
     """Return a buffer at the top of a pitched allocation for a 258^3 grid of doubles.
 
     Buffers share a grid while it has room, and each lies just below the one before.
@@ -107,7 +107,9 @@ def allocate_pitched(request: Request) -> Buffer:
         grid, top = _grids[-1], _grids[-1][-1]
     else:
         pitch, rows = c_size_t(), _GRID_POINTS**2
-        base = result_of("cuMemAllocPitch_v2", byref(pitch), _GRID_POINTS * _SIZEOF_DOUBLE, rows, 4)
+        base = call_for_result(
+            "cuMemAllocPitch_v2", byref(pitch), _GRID_POINTS * _SIZEOF_DOUBLE, rows, 4
+        )
         grid, top = [base], base + rows * pitch.value
         _grids.append(grid)
     address = top - size
@@ -128,11 +130,11 @@ def allocate_pitched(request: Request) -> Buffer:
     programs="programs that send page-locked host memory",
     presets=FULL_ONLY,
     on_gpu=False,
-    may_share=False,
+    may_share_process=False,
 )
-def allocate_pinned(request: Request) -> Buffer:
+def allocate_pinned(request: AllocationRequest) -> Buffer:
     """Allocate page-locked host memory."""
-    address = result_of("cuMemAllocHost_v2", request.size)
+    address = call_for_result("cuMemAllocHost_v2", request.size)
     return Buffer(address, request.size, lambda: call("cuMemFreeHost", address), device=False)
 
 
@@ -141,10 +143,10 @@ def allocate_pinned(request: Request) -> Buffer:
     "`cuMemAllocManaged`, which can hang a GPU",
     programs="programs that call cudaMallocManaged",
     presets=WHEN_NAMED,
-    may_share=False,
-    if_slow="managed-memory",
+    may_share_process=False,
+    slow_finding="managed-memory",
 )
-def allocate_managed(request: Request) -> Buffer:
+def allocate_managed(request: AllocationRequest) -> Buffer:
     """Allocate managed memory, which both the CPU and the GPU can reach."""
-    address = result_of("cuMemAllocManaged", request.size, _ATTACH_GLOBAL)
+    address = call_for_result("cuMemAllocManaged", request.size, _ATTACH_GLOBAL)
     return Buffer(address, request.size, lambda: call("cuMemFree_v2", address))

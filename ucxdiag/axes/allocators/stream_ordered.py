@@ -3,8 +3,8 @@
 from ctypes import Structure, byref, c_char, c_int, c_size_t, c_void_p
 from functools import lru_cache
 
-from ucxdiag.axes.buffer import Buffer, Request
-from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, device_attribute, result_of
+from ucxdiag.axes.buffer import AllocationRequest, Buffer
+from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, call_for_result, device_attribute
 from ucxdiag.axes.records import FULL_ONLY, Allocator
 from ucxdiag.errors import Unavailable
 
@@ -41,9 +41,9 @@ class _AllocationNode(Structure):
     "async",
     "`cuMemAllocAsync`",
     programs="programs that call cudaMallocAsync",
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_async(request: Request) -> Buffer:
+def allocate_async(request: AllocationRequest) -> Buffer:
     """Allocate from the GPU's default pool, on the default stream."""
     return _allocate_on_stream("cuMemAllocAsync", "", request.size)
 
@@ -53,9 +53,9 @@ def allocate_async(request: Request) -> Buffer:
     "`cuMemAllocAsync_ptsz`",
     programs="programs built with per-thread streams that call cudaMallocAsync",
     edge=True,
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_async_ptsz(request: Request) -> Buffer:
+def allocate_async_ptsz(request: AllocationRequest) -> Buffer:
     """Allocate from the default pool, as code built with `--default-stream per-thread` does."""
     return _allocate_on_stream("cuMemAllocAsync", "_ptsz", request.size)
 
@@ -65,9 +65,9 @@ def allocate_async_ptsz(request: Request) -> Buffer:
     "`cuMemAllocFromPoolAsync`, from a pool with POSIX file descriptor handles",
     programs="programs that call cudaMallocFromPoolAsync",
     presets=FULL_ONLY,
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_pool(request: Request) -> Buffer:
+def allocate_pool(request: AllocationRequest) -> Buffer:
     """Allocate from a pool that the program has created."""
     pool = _get_pool(request.device, "")
     return _allocate_on_stream("cuMemAllocFromPoolAsync", "", request.size, pool)
@@ -78,9 +78,9 @@ def allocate_pool(request: Request) -> Buffer:
     "`cuMemAllocFromPoolAsync_ptsz`, from a pool with POSIX file descriptor handles",
     programs="programs built with per-thread streams that call cudaMallocFromPoolAsync",
     edge=True,
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_pool_ptsz(request: Request) -> Buffer:
+def allocate_pool_ptsz(request: AllocationRequest) -> Buffer:
     """Allocate from the program's own pool, as code with per-thread default streams does."""
     pool = _get_pool(request.device, "_ptsz")
     return _allocate_on_stream("cuMemAllocFromPoolAsync", "_ptsz", request.size, pool)
@@ -95,11 +95,13 @@ def _get_pool(device: int, suffix: str) -> int:
     """
     if not device_attribute(_POOL_HANDLE_TYPES, device) & POSIX_FD:
         raise Unavailable("this driver or GPU has no memory pools that can be exported")
-    return result_of("cuMemPoolCreate", byref(_PoolProperties(PINNED, POSIX_FD, ON_DEVICE, device)))
+    return call_for_result(
+        "cuMemPoolCreate", byref(_PoolProperties(PINNED, POSIX_FD, ON_DEVICE, device))
+    )
 
 
 def _allocate_on_stream(function: str, suffix: str, size: int, *pool: int) -> Buffer:
-    address = result_of(function + suffix, size, *pool, None)
+    address = call_for_result(function + suffix, size, *pool, None)
     call("cuCtxSynchronize")
 
     def free() -> None:
@@ -114,16 +116,16 @@ def _allocate_on_stream(function: str, suffix: str, size: int, *pool: int) -> Bu
     "`cuGraphAddMemAllocNode`, then a launch",
     programs="programs whose CUDA graphs have allocation nodes",
     edge=True,
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_graph(request: Request) -> Buffer:
+def allocate_graph(request: AllocationRequest) -> Buffer:
     """Launch a graph that has one allocation node, and return the memory that it allocated."""
     if not device_attribute(_HAS_POOLS, request.device):
         raise Unavailable("this driver or GPU has no memory pools, which allocation nodes need")
     node = _AllocationNode(_PoolProperties(PINNED, 0, ON_DEVICE, request.device), size=request.size)
-    graph = result_of("cuGraphCreate", 0)
-    result_of("cuGraphAddMemAllocNode", graph, None, 0, byref(node))
-    executable = result_of("cuGraphInstantiateWithFlags", graph, 0)
+    graph = call_for_result("cuGraphCreate", 0)
+    call_for_result("cuGraphAddMemAllocNode", graph, None, 0, byref(node))
+    executable = call_for_result("cuGraphInstantiateWithFlags", graph, 0)
     call("cuGraphLaunch", executable, None)
     call("cuCtxSynchronize")
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from ctypes import Structure, c_size_t, c_ubyte, c_void_p
 from functools import lru_cache
 
-from ucxdiag.axes.buffer import Buffer, Request, round_up
-from ucxdiag.axes.cuda import CudaError, call, check_status, result_of
+from ucxdiag.axes.buffer import AllocationRequest, Buffer, round_up
+from ucxdiag.axes.cuda import CudaError, call, call_for_result, check_status
 from ucxdiag.axes.records import Allocator
 from ucxdiag.errors import Unavailable
 
@@ -80,19 +80,19 @@ _LAZY_PEER_ACCESS = 1
     programs="programs that send a __device__ array",
     edge=True,
 )
-def allocate_variable(request: Request) -> Buffer:
+def allocate_variable(request: AllocationRequest) -> Buffer:
     """Return a `__device__` array, whose address comes from a kernel and from no driver call."""
     try:
-        module = result_of("cuModuleLoadData", (_PTX % request.size).encode())
+        module = call_for_result("cuModuleLoadData", (_PTX % request.size).encode())
     except (CudaError, Unavailable) as error:
         if isinstance(error, CudaError) and error.code not in _NO_JIT:
             raise
         raise Unavailable(f"it needs a kernel, and none loads: {error}") from None
-    kernel = result_of("cuModuleGetFunction", module, b"locate")
-    slot = c_size_t(result_of("cuMemAlloc_v2", 8))
+    kernel = call_for_result("cuModuleGetFunction", module, b"locate")
+    slot = c_size_t(call_for_result("cuMemAlloc_v2", 8))
     arguments = (c_void_p * 1)(ctypes.addressof(slot))
     call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, arguments, None)
-    address = result_of("cuMemcpyDtoH_v2", slot, 8)
+    address = call_for_result("cuMemcpyDtoH_v2", slot, 8)
     call("cuMemFree_v2", slot)
     return Buffer(address, request.size, lambda: call("cuModuleUnload", module))
 
@@ -108,9 +108,9 @@ class _IpcHandle(Structure):
     "`cuIpcOpenMemHandle`, of a buffer that a helper process allocates",
     programs="processes that send a buffer which another handed them by CUDA IPC",
     edge=True,
-    imported=True,
+    needs_exporter=True,
 )
-def allocate_ipc_import(request: Request) -> Buffer:
+def allocate_ipc_import(request: AllocationRequest) -> Buffer:
     """Have the exporter allocate a buffer, and import that through its CUDA IPC handle."""
     exporter, answer = request.exporter or _start_exporter(request.device), b""
     # If the exporter has failed, its last answer can still be read, and gives the reason.
@@ -126,7 +126,7 @@ def allocate_ipc_import(request: Request) -> Buffer:
     except CudaError as error:
         raise Unavailable(f"a second process cannot export memory here: {error}") from None
     handle = _IpcHandle.from_buffer_copy(bytes.fromhex(text))
-    address = result_of("cuIpcOpenMemHandle", handle, _LAZY_PEER_ACCESS)
+    address = call_for_result("cuIpcOpenMemHandle", handle, _LAZY_PEER_ACCESS)
     return Buffer(address, request.size, lambda: call("cuIpcCloseMemHandle", address))
 
 

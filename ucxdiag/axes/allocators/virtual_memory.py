@@ -2,8 +2,8 @@
 
 from ctypes import Structure, byref, c_int, c_ubyte, c_void_p
 
-from ucxdiag.axes.buffer import Buffer, Request, round_up
-from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, device_attribute, result_of
+from ucxdiag.axes.buffer import AllocationRequest, Buffer, round_up
+from ucxdiag.axes.cuda import ON_DEVICE, PINNED, POSIX_FD, call, call_for_result, device_attribute
 from ucxdiag.axes.records import FULL_ONLY, Allocator
 from ucxdiag.errors import Unavailable
 
@@ -32,9 +32,9 @@ class _AllocationProperties(Structure):
     "vmm",
     "`cuMemCreate` and `cuMemMap`, with `gpuDirectRDMACapable` where the GPU has it",
     programs="programs that map GPU memory with cuMemMap",
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_vmm(request: Request) -> Buffer:
+def allocate_vmm(request: AllocationRequest) -> Buffer:
     """Map one physical allocation into a reserved address range."""
     return _create_and_map(request)
 
@@ -44,9 +44,9 @@ def allocate_vmm(request: Request) -> Buffer:
     "The same as `vmm`, as one range over many 2 MiB allocations",
     programs="programs that grow a buffer piece by piece with cuMemMap",
     presets=FULL_ONLY,
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_vmm_pieces(request: Request) -> Buffer:
+def allocate_vmm_pieces(request: AllocationRequest) -> Buffer:
     """Map many physical allocations of the smallest size side by side into one address range."""
     return _create_and_map(request, in_pieces=True)
 
@@ -56,25 +56,27 @@ def allocate_vmm_pieces(request: Request) -> Buffer:
     "The same as `vmm`, with POSIX file descriptor handles",
     programs="programs that map GPU memory which other processes can import",
     presets=FULL_ONLY,
-    if_slow="async-vmm-ipc",
+    slow_finding="async-vmm-ipc",
 )
-def allocate_vmm_fd(request: Request) -> Buffer:
+def allocate_vmm_fd(request: AllocationRequest) -> Buffer:
     """Map one physical allocation that can be exported as a file descriptor."""
     if not device_attribute(_HAS_FD_HANDLES, request.device):
         raise Unavailable("this driver or GPU cannot export memory as a file descriptor")
     return _create_and_map(request, handle_types=POSIX_FD)
 
 
-def _create_and_map(request: Request, *, handle_types: int = 0, in_pieces: bool = False) -> Buffer:
+def _create_and_map(
+    request: AllocationRequest, *, handle_types: int = 0, in_pieces: bool = False
+) -> Buffer:
     properties = _AllocationProperties(PINNED, handle_types, ON_DEVICE, request.device)
     properties.gpu_direct_rdma_capable = device_attribute(_HAS_VMM_RDMA, request.device)
-    granularity = result_of("cuMemGetAllocationGranularity", byref(properties), 0)
+    granularity = call_for_result("cuMemGetAllocationGranularity", byref(properties), 0)
     length = round_up(request.size, granularity)
     piece = granularity if in_pieces else length
-    address = result_of("cuMemAddressReserve", length, 0, 0, 0)
+    address = call_for_result("cuMemAddressReserve", length, 0, 0, 0)
     handles = {}
     for start in range(address, address + length, piece):
-        handles[start] = result_of("cuMemCreate", piece, byref(properties), 0)
+        handles[start] = call_for_result("cuMemCreate", piece, byref(properties), 0)
         call("cuMemMap", start, piece, 0, handles[start], 0)
     # The three integers are one CUmemAccessDesc.
     call("cuMemSetAccess", address, length, (c_int * 3)(ON_DEVICE, request.device, _READ_WRITE), 1)

@@ -73,7 +73,7 @@ class Transport(ABC):
         """Open the buffer to the peer's puts and gets, in a transport that has those."""
         raise NotImplementedError
 
-    def other_path(self) -> str:
+    def describe_non_ucx_path(self) -> str:
         """Describe what carried the messages, for a run in which they did not reach UCX."""
         return "a path that does not call libucp"
 
@@ -82,7 +82,7 @@ class Transport(ABC):
         action = self.send if self.side == sender else self.receive
         action(buffer)
 
-    def trade_host_messages(self, seed: str = "") -> None:
+    def exchange_host_messages(self, seed: str = "") -> None:
         """Send a message from host memory in each direction, and check every byte."""
         buffer = host_buffer(_HOST_MESSAGE_BYTES)
         for sender in (0, 1):
@@ -131,7 +131,7 @@ class Transport(ABC):
         self.wait_until(poll)
 
 
-def import_layer(package: str) -> None:
+def import_transport_package(package: str) -> None:
     """Import a transport's package, and undo its changes to UCX_* variables that were already set.
 
     Variables that the package adds are kept, since its users get those too.

@@ -7,7 +7,7 @@ from ucxdiag.axes.buffer import Buffer
 from ucxdiag.axes.libraries import require
 from ucxdiag.axes.records import TransportRecord
 from ucxdiag.axes.transports import Transport, Window
-from ucxdiag.native import mapped_libraries, native_library
+from ucxdiag.native import find_mapped_libraries, load_native_library
 
 #: The offset of the component's name in Open MPI's mca_base_component_t.
 _COMPONENT_NAME_OFFSET = 84
@@ -17,7 +17,7 @@ _COMPONENT_NAME_OFFSET = 84
     "mpi",
     "mpi4py, with its MPI library forced onto UCX",
     programs="MPI programs",
-    launched=True,
+    needs_launcher=True,
     timed_in_c=True,
 )
 class Mpi(Transport):
@@ -65,7 +65,7 @@ class Mpi(Transport):
         extension = ctypes.CDLL(self.api.__file__)
         libmpi = extension if hasattr(extension, "MPI_Send") else ctypes.CDLL(None)
         arguments = map(ctypes.c_size_t, (self.world.handle, self.api.BYTE.handle, buffer.address))
-        error = native_library("ping_pong").ucxdiag_ping_pong(
+        error = load_native_library("ping_pong").ucxdiag_ping_pong(
             libmpi.MPI_Send, libmpi.MPI_Recv, *arguments, buffer.size, self.side, trips
         )
         if error:
@@ -80,10 +80,10 @@ class Mpi(Transport):
     def close(self) -> None:
         self.api.Finalize()
 
-    def other_path(self) -> str:
+    def describe_non_ucx_path(self) -> str:
         """Name the PML that Open MPI selected, or describe another MPI's own path."""
         vendor = self.api.get_vendor()[0]
-        for path in mapped_libraries("mpi"):
+        for path in find_mapped_libraries("mpi"):
             component = getattr(ctypes.CDLL(path), "mca_pml_base_selected_component", None)
             if component is not None:
                 start = ctypes.cast(component, ctypes.c_void_p).value or 0

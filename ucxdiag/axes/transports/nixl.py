@@ -34,9 +34,9 @@ def import_nixl() -> Any:
     "nixl",
     "NIXL's Python package, on the UCX inside its wheel. `get` is its READ, and `put` its WRITE",
     programs="NIXL programs, such as vLLM, SGLang and Dynamo",
-    needs=NIXL_PACKAGES[0],
-    or_needs=NIXL_PACKAGES[1:],
-    plain=("get", "put"),
+    required_module=NIXL_PACKAGES[0],
+    alternative_modules=NIXL_PACKAGES[1:],
+    basic_operations=("get", "put"),
     # NIXL has no rendezvous threshold to cross, and large messages are slow on a software route.
     # The last size spans two GPU pages.
     sizes=(8, 4 * KIB, 64 * KIB, 2 * MIB + 24),

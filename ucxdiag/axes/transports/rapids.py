@@ -27,8 +27,8 @@ def _as_array(buffer: Buffer) -> Any:
     "ucx-py",
     "ucx-py, which UCXX succeeds",
     programs="ucx-py programs",
-    needs="ucp",
-    site_ucx=_PREFER_SITE_UCX,
+    required_module="ucp",
+    site_ucx_variables=_PREFER_SITE_UCX,
 )
 class UcxPy(Transport):
     """A ucx-py worker, with an endpoint to the peer."""
@@ -70,7 +70,13 @@ class UcxPy(Transport):
         self._context.close()
 
 
-@TransportRecord("ucxx", "UCXX", programs="UCXX programs", needs="ucxx", site_ucx=_PREFER_SITE_UCX)
+@TransportRecord(
+    "ucxx",
+    "UCXX",
+    programs="UCXX programs",
+    required_module="ucxx",
+    site_ucx_variables=_PREFER_SITE_UCX,
+)
 class Ucxx(Transport):
     """A UCXX worker, with an endpoint to the peer."""
 

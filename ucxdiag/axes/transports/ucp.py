@@ -9,11 +9,11 @@ from ucxdiag.axes.buffer import Buffer
 from ucxdiag.axes.records import WHEN_NAMED, TransportRecord
 from ucxdiag.axes.transports import Transport
 from ucxdiag.errors import Unavailable
-from ucxdiag.native import native_library
+from ucxdiag.native import load_native_library
 
 #: Any of UCP's parameter structs. Each starts with a mask of the fields in use and grows at the
 #: end, so a long zeroed array of 64-bit words serves for every release.
-Words = c_uint64 * 64
+UcpParams = c_uint64 * 64
 #: UCP_PARAM_FIELD_FEATURES and UCP_FEATURE_TAG.
 FEATURES_FIELD, TAG_FEATURE = 1, 1
 #: UCP_WORKER_PARAM_FIELD_THREAD_MODE, UCS_THREAD_MODE_SINGLE and UCS_THREAD_MODE_MULTI.
@@ -40,7 +40,7 @@ def load_libucp(path: str | None = None) -> ctypes.CDLL:
     "libucp itself, with no MPI and no other package",
     programs="programs that call UCX directly",
     presets=WHEN_NAMED,
-    direct=True,
+    calls_libucp=True,
     timed_in_c=True,
 )
 class Ucp(Transport):
@@ -51,9 +51,9 @@ class Ucp(Transport):
         self._context, self._worker, self._endpoint = c_void_p(), c_void_p(), c_void_p()
         version = [c_uint(), c_uint(), c_uint()]
         self._api.ucp_get_version(*map(byref, version))
-        features = Words(FEATURES_FIELD, TAG_FEATURE)
+        features = UcpParams(FEATURES_FIELD, TAG_FEATURE)
         self._call("ucp_init_version", *version[:2], features, None, byref(self._context))
-        mode = Words(_THREAD_MODE_FIELD, _MULTI if self._threads else _SINGLE)
+        mode = UcpParams(_THREAD_MODE_FIELD, _MULTI if self._threads else _SINGLE)
         self._call("ucp_worker_create", self._context, mode, byref(self._worker))
         address, length = c_void_p(), c_size_t()
         self._call("ucp_worker_get_address", self._worker, byref(address), byref(length))
@@ -61,7 +61,7 @@ class Ucp(Transport):
             self.line.swap(ctypes.string_at(address, length.value))
         )
         self._api.ucp_worker_release_address(self._worker, address)
-        parameters = Words(_ADDRESS_FIELD, ctypes.addressof(peer_address))
+        parameters = UcpParams(_ADDRESS_FIELD, ctypes.addressof(peer_address))
         self._call("ucp_ep_create", self._worker, parameters, byref(self._endpoint))
 
     def _call(self, name: str, *arguments: Any) -> None:
@@ -90,18 +90,18 @@ class Ucp(Transport):
 
     def send(self, buffer: Buffer) -> None:
         address, size, tag = map(c_size_t, (buffer.address, buffer.size, 0))
-        self._call_and_wait("ucp_tag_send_nbx", self._endpoint, address, size, tag, Words())
+        self._call_and_wait("ucp_tag_send_nbx", self._endpoint, address, size, tag, UcpParams())
 
     def receive(self, buffer: Buffer) -> None:
         address, size, tag, mask = map(c_size_t, (buffer.address, buffer.size, 0, 0))
-        self._call_and_wait("ucp_tag_recv_nbx", self._worker, address, size, tag, mask, Words())
+        self._call_and_wait("ucp_tag_recv_nbx", self._worker, address, size, tag, mask, UcpParams())
 
     def ping_pong(self, buffer: Buffer, trips: int) -> None:
         """Make the round trips in C, so that Python's own time is not measured."""
         names = ("tag_send_nbx", "tag_recv_nbx", "worker_progress", "request_check_status")
         calls = [self._api["ucp_" + name] for name in (*names, "request_free")]
         arguments = self._worker, self._endpoint, c_size_t(buffer.address), c_size_t(buffer.size)
-        status = native_library("ping_pong").ucxdiag_ucp_ping_pong(
+        status = load_native_library("ping_pong").ucxdiag_ucp_ping_pong(
             *calls, *arguments, self.side, trips
         )
         self._check("a small message", status)

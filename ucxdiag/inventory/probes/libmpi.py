@@ -167,13 +167,13 @@ def _find_prefixes(libmpi: str) -> Iterator[Path]:
 def _prints_banner(mpiexec: str, banner: str) -> bool:
     """Whether the output of `mpiexec --version` matches the pattern `banner`."""
     # Imported late: most probes never get here, and asyncio is slow to import.
-    from ucxdiag.process.children import Child, Output, first_of
+    from ucxdiag.process.children import Child, Output, wait_for_any
     from ucxdiag.process.stopping import run_loop
 
     async def ask() -> bool:
         output = Output()
         child = Child([mpiexec, "--version"], os.environ, on_output=output.add, attached=True)
-        in_time = await first_of(child.output.ended, seconds=5)
+        in_time = await wait_for_any(child.output.ended, seconds=5)
         child.kill()
         await child.wait()
         return in_time and re.search(banner, str(output)) is not None

@@ -15,7 +15,7 @@ from ucxdiag.inventory.installations import LIBUCP, in_same_folder, library_path
 from ucxdiag.inventory.probes import Answers, describe_load_error, linker
 from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
 from ucxdiag.model.stack import Ucx, set_problem
-from ucxdiag.native import mapped_files
+from ucxdiag.native import list_mapped_files
 
 #: Set while the probe loads UCX. The site's own values are judged from a copy of the environment.
 PROBE_SETTINGS = {
@@ -122,7 +122,9 @@ def _load_modules(library: ctypes.CDLL, ucx: Ucx, values: Mapping[str, str]) -> 
     status = library.ucm_set_event_handler(
         _MEM_TYPE_EVENTS, 0, library.ucp_get_version_string, None
     )
-    ucx.libraries = sorted(path for path in mapped_files() if _UCX_FILE.fullmatch(Path(path).name))
+    ucx.libraries = sorted(
+        path for path in list_mapped_files() if _UCX_FILE.fullmatch(Path(path).name)
+    )
     loaded = {re.split("[-.]", Path(path).name)[0] for path in ucx.libraries}
     ucx.cuda_transports, ucx.cuda_hooks = "libuct_cuda" in loaded, "libucm_cuda" in loaded
     if ucx.cuda_hooks:

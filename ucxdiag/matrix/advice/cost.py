@@ -8,9 +8,9 @@ from statistics import median_low
 from msgspec.structs import replace
 
 from ucxdiag.axes import TRANSPORTS
-from ucxdiag.axes.presets import SUREST_ORDER
+from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.cluster.hub import RankLost
-from ucxdiag.findings.coverage import deciding_cells, gives_answer
+from ucxdiag.findings.coverage import has_tested_gpu_transfer, list_deciding_cells
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.layout import Case, Column, make_spec
 from ucxdiag.matrix.pair import PairRunner, RunContext
@@ -53,8 +53,8 @@ class LatencyMeter:
         if not (ranks := _choose_pair(context, self._columns.pairs)):
             return None
         latencies = []
-        if gives_answer(site):
-            transport = next(cell.transport for cell in deciding_cells(site) if cell.tested)
+        if has_tested_gpu_transfer(site):
+            transport = next(cell.transport for cell in list_deciding_cells(site) if cell.tested)
             latencies.append(await _measure_latency(context, ranks, transport, change))
         if self._also_off_ucx:
             unforced = dataclasses.replace(context, require_ucx=False)
@@ -90,7 +90,7 @@ async def _measure_latency(
 ) -> Latency | None:
     """Time fresh pairs without the change and with it, in turn, and take each side's median."""
     runner = PairRunner(context, ranks, record=lambda _: None, finished={})
-    case = Case(transport, "host", None, SUREST_ORDER, "latency")
+    case = Case(transport, "host", None, MOST_REVEALING_ORDER, "latency")
     specs = [make_spec(case, Column(side, "fix"), side) for side in (Change(), change)]
     cells: list[Cell] = []
     for rounds in (2, 1):

@@ -9,7 +9,7 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from ucxdiag.cluster.launchers import launcher_for
+from ucxdiag.cluster.launchers import get_launcher
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.fix.search import find_fix
 from ucxdiag.matrix.advice.sampling import sample_layout, sample_pairs
@@ -74,7 +74,7 @@ async def find_default_paths(
 async def _find_path(cells: SiteCells, location: str) -> DefaultPath | None:
     mpis = [survey.host.mpi for survey in cells.columns.surveys]
     has_ucx = not any(why_mpi_lacks_ucx(survey.host) for survey in cells.columns.surveys)
-    forced = launcher_for(mpis[0]).force_ucx if has_ucx else {}
+    forced = get_launcher(mpis[0]).force_ucx if has_ucx else {}
     select_ucx = Change(
         {
             name: value

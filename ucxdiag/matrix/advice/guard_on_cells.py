@@ -16,7 +16,7 @@ from ucxdiag.model.cell import Cell, name_allocators
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Guard
 from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, Recommendation
-from ucxdiag.text import some
+from ucxdiag.text import join_names
 
 #: The guard stands in for these only. A site should repair a harmful hook setting in any case.
 _CACHE_SWITCHES = (CACHE_OFF | EVENTS_OFF).variables
@@ -130,8 +130,8 @@ async def _why_not_to_try(main: _CellsTest, fix: Change, replaced: list[str]) ->
     ]
     if turned_off:
         return not_tried(
-            f"the site turns UCX's cache off with {some(turned_off)}. To see whether the guard can "
-            "replace that, run again without it"
+            f"the site turns UCX's cache off with {join_names(turned_off)}. To see whether the "
+            "guard can replace that, run again without it"
         )
     which = "cell that the fix leaves" if fix else "cell that ran"
     summary = f"The guard was not needed by any {which}, known failures aside."
@@ -156,4 +156,4 @@ def _name_cells(cells: list[Cell]) -> str:
         return ""
     if all(cell.plain for cell in cells):
         return name_allocators(cells)
-    return f"{name_allocators(cells)} ({some(cell.operation for cell in cells)})"
+    return f"{name_allocators(cells)} ({join_names(cell.operation for cell in cells)})"

@@ -16,7 +16,7 @@ from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.layout import SITE, Case, Column
 from ucxdiag.model.cell import Cell, CellKey, Purpose, is_much_slower
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import Change, Confirmation, Recommendation, verified_fix
+from ucxdiag.model.settings import Change, Confirmation, Recommendation, make_verified_fix
 
 #: How often a cell that a cure seems to break is run before the blame stands.
 _MAX_RUNS_OF_BROKEN_CELL = 4 * MIN_RUNS_PER_SIDE
@@ -72,7 +72,11 @@ class SiteCells:
 
     def without_known_failures(self, cells: ColumnCells) -> ColumnCells:
         """Return a column without the failures that the plan accepts."""
-        return {key: cell for key, cell in cells.items() if not self._plan.excuse_for(cell)}
+        return {
+            key: cell
+            for key, cell in cells.items()
+            if not self._plan.find_known_failure_reason(cell)
+        }
 
     async def run(self, change: Change, purpose: Purpose = "fix") -> ColumnCells:
         """Return the cells under a change, running those that have not been run yet."""
@@ -97,7 +101,7 @@ class SiteCells:
         after, effect = await self.run(change), await self.effect(change)
         site = self.baseline
         return replace(
-            verified_fix(self.columns.without_site_values(change).variables, reasons),
+            make_verified_fix(self.columns.without_site_values(change).variables, reasons),
             fixes=_ids(effect.cured),
             remaining=_ids(effect.remaining),
             sped_up=_ids(cell for cell in effect.sped_up if cell.has_slow_route),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ucxdiag.axes import ALLOCATORS, PRESETS
-from ucxdiag.findings.coverage import gives_answer
+from ucxdiag.findings.coverage import has_tested_gpu_transfer
 from ucxdiag.fix import audit
 from ucxdiag.fix.candidates import (
     REMEDIES,
@@ -71,7 +71,7 @@ def select_cells(
     if not _can_enable_cuda_support(columns):
         incurable.append("mpi-not-cuda-aware")
     start_up_case = None
-    if not gives_answer(columns.results.site_column.values()):
+    if not has_tested_gpu_transfer(columns.results.site_column.values()):
         site = SiteCells(columns, plan).baseline.values()
         failing = {cell.case for cell in site if cell.failed and cell.ended_at_start_up}
         start_up_case = next((case for case in columns.layout.cases if case.name in failing), None)
@@ -80,8 +80,10 @@ def select_cells(
 
 async def find_site_fix(plan: Plan, cells: SiteCells, settings: SiteSettings) -> SiteFix:
     """Search for the smallest change that cures the cells, and deals with harmful settings."""
-    site, explores = cells.baseline.values(), PRESETS[plan.preset].explores
-    if not (gives_answer(cells.columns.results.site_column.values()) or cells.start_up_case):
+    site, explores = cells.baseline.values(), PRESETS[plan.preset].runs_combinations
+    if not (
+        has_tested_gpu_transfer(cells.columns.results.site_column.values()) or cells.start_up_case
+    ):
         return SiteFix(None, searched=False, failing=[])
     may_improve = any(cell.failures or cell.bandwidth or cell.has_slow_route for cell in site)
     if not (explores or may_improve):
@@ -132,7 +134,7 @@ async def _find_double_cure(cells: SiteCells) -> Change:
     if not (missed and for_speed):
         return Change()
     failing = min(missed, key=lambda cell: not cell.core)
-    slow = min(cells.slow, key=lambda cell: ALLOCATORS[cell.allocator].if_slow != "slow-path")
+    slow = min(cells.slow, key=lambda cell: ALLOCATORS[cell.allocator].slow_finding != "slow-path")
     both = CACHE_OFF | for_speed
     effect, *helps_alone = await asyncio.gather(
         cells.effect(both), cells.helps(for_speed, failing), cells.helps(CACHE_OFF, slow)

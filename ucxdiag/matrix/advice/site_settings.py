@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ucxdiag.findings.coverage import is_narrowed, skips_that_matter
+from ucxdiag.findings.coverage import find_significant_skips, is_narrowed
 from ucxdiag.fix import audit
 from ucxdiag.fix.candidates import has_effect, is_suspect, remove_setting
 from ucxdiag.fix.comparison import compare_columns
@@ -40,7 +40,7 @@ class SiteSettings:
             within_host=len(across) < len(pairs),
             across_hosts=bool(across),
             rdma=any(all(host.node.has_rdma for host in pair) for pair in across),
-            usual_cells=not (cut_short or skips_that_matter(self._plan, site)),
+            usual_cells=not (cut_short or find_significant_skips(self._plan, site)),
         )
 
     def judge_ignored(self) -> list[Workaround]:

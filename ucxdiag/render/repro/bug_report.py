@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.model.stack import Host
-from ucxdiag.render.checkup import settings_lines, stack_lines
-from ucxdiag.render.facts import Fact, facts_of
-from ucxdiag.render.markdown import fenced
+from ucxdiag.render.checkup import format_settings, format_stack
+from ucxdiag.render.facts import Fact, collect_facts
+from ucxdiag.render.markdown import format_code_block
 from ucxdiag.render.repro.command import SCRIPT_FILE, find_hosts, is_launched
 from ucxdiag.render.repro.script import can_show_verdict
 from ucxdiag.text import printable_lines
@@ -47,7 +47,7 @@ UCX_LOG_LEVEL=data sh run.sh   # needs a UCX built with --enable-logging"""
 
 def format_bug_report(cell: Cell, report: Report, script: str, command: str) -> str:
     """Return the bug report for a cell, in Markdown, with its script and command line."""
-    facts = facts_of(cell, report)
+    facts = collect_facts(cell, report)
     parts = [
         f"# {_format_title(cell, report)}",
         "### Describe the bug",
@@ -92,7 +92,7 @@ def _describe_bug(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterato
 def _list_other_settings(cell: Cell, report: Report) -> list[str]:
     others = [other for other in report.cells if other.case == cell.case and other.id != cell.id]
     ran = [other for other in others if other.verdict != "skipped"][:_MOST_OTHER_SETTINGS]
-    return [f"{other.verdict:14}{describe(other.settings)}" for other in ran]
+    return [f"{other.verdict:14}{describe_variables(other.settings)}" for other in ran]
 
 
 def _describe_steps(cell: Cell, report: Report, script: str, command: str) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _describe_setup(cell: Cell, report: Report) -> Iterator[str]:
     stack = report.stack
     unnamed = Host(name="", ucx=stack.ucx, mpi=stack.mpi, cuda=stack.cuda)
     for host in find_hosts(cell, report) or [unnamed]:
-        yield _code_block([*stack_lines(host), *settings_lines(host.ucx)])
+        yield _code_block([*format_stack(host), *format_settings(host.ucx)])
 
 
 def _describe_additional(facts: dict[Fact, str]) -> Iterator[str]:
@@ -125,4 +125,4 @@ def _describe_additional(facts: dict[Fact, str]) -> Iterator[str]:
 
 
 def _code_block(lines: Iterable[str], language: str = "") -> str:
-    return fenced([printable_lines("\n".join(lines))], language)
+    return format_code_block([printable_lines("\n".join(lines))], language)

@@ -10,7 +10,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Variables
 from ucxdiag.model.stack import Host, Mpi
-from ucxdiag.model.worker_protocol import ROUTE_SETTING
+from ucxdiag.model.worker_protocol import PROTO_INFO_VARIABLE
 from ucxdiag.names import is_variable
 
 SCRIPT_FILE, COMMAND_FILE = "repro.py", "run.sh"
@@ -26,10 +26,10 @@ def find_hosts(cell: Cell, report: Report) -> list[Host]:
 
 def is_launched(cell: Cell) -> bool:
     """Whether the cell's ranks are started by an MPI launcher."""
-    return cell.transport not in TRANSPORTS or TRANSPORTS[cell.transport].launched
+    return cell.transport not in TRANSPORTS or TRANSPORTS[cell.transport].needs_launcher
 
 
-def command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
+def build_command_line(cell: Cell, report: Report, force_ucx: Mapping[str, str]) -> str:
     """Return the shell command that runs the script with the cell's settings.
 
     `env` comes after the launcher, which would not pass every variable to another host.
@@ -76,8 +76,10 @@ def _collect_variables(cell: Cell, report: Report, force_ucx: Mapping[str, str])
     if stack.mpi.searched and stack.mpi.path:
         for_transport["MPI4PY_LIBMPI"] = stack.mpi.path
     if not is_launched(cell):
-        for_transport = {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx
-    diagnostics = {**_DIAGNOSTICS, **({ROUTE_SETTING: "y"} if cell.has_slow_route else {})}
+        for_transport = (
+            {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx_variables
+        )
+    diagnostics = {**_DIAGNOSTICS, **({PROTO_INFO_VARIABLE: "y"} if cell.has_slow_route else {})}
     return {**site, **diagnostics, **for_transport, **cell.change.variables}
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from importlib.resources import files
 
 from ucxdiag.axes import ALLOCATORS, AXES, OPERATIONS, ORDERS, TRANSPORTS
-from ucxdiag.axes.buffer import Request
+from ucxdiag.axes.buffer import AllocationRequest
 from ucxdiag.axes.cuda import Context
 from ucxdiag.axes.exercise import Exercise
-from ucxdiag.axes.transports import Transport, import_layer
+from ucxdiag.axes.transports import Transport, import_transport_package
 from ucxdiag.axes.transports.ucp import load_libucp
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import Cell
@@ -21,12 +21,12 @@ from ucxdiag.text import printable
 _SECONDS_TO_HANG = 60
 
 
-def script(cell: Cell, report: Report) -> str:
+def build_script(cell: Cell, report: Report) -> str:
     """Return the source of a cell's reproducer. Raise UserError for a cell we do not know."""
     _check_axes(cell)
     cut = Cut()
     steps = list(_write_steps(cell, report, cut))
-    runner = "run_rank" if TRANSPORTS[cell.transport].launched else "run_pair"
+    runner = "run_rank" if TRANSPORTS[cell.transport].needs_launcher else "run_pair"
     cut.use("\n".join([*steps, runner]))
     cut.finish()
     # The code names each C library that it loads in a string.
@@ -85,25 +85,25 @@ def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     cudart = "None"
     if "cudart" in cut.attributes:
         cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
-    request = f"{_include(cut, Request)}(size, gpu.ordinal, {cudart})"
-    channel = "MpiChannel()" if transport.launched else "PipeChannel()"
+    request = f"{_include(cut, AllocationRequest)}(size, gpu.ordinal, {cudart})"
+    channel = "MpiChannel()" if transport.needs_launcher else "PipeChannel()"
     timing = operation.timing if cell.has_slow_route else None
     timed = bool(timing)
-    sizes = operation.sizes_over(transport, timed=timed)
+    sizes = operation.get_buffer_sizes(transport, timed=timed)
     keywords = {**operation.transport_options, **({"timed": True} if timed else {})}
     options = "".join(f", {name}={value!r}" for name, value in keywords.items())
     lines = {
         "init": [f"transport = {_include(cut, transport.code)}(rank(), {channel}{options})"],
-        "traffic": [f"transport.{Transport.trade_host_messages.__name__}()"],
+        "traffic": [f"transport.{Transport.exchange_host_messages.__name__}()"],
         "context": [f"gpu = {_include(cut, Context)}(rank())"],
         "allocate": [f"buffers = [{allocate}({request}) for size in {sizes}]"],
     }
-    if transport.direct:
+    if transport.calls_libucp:
         load = _include(cut, load_libucp)
         lines["init"].insert(0, f"{load}({cell.libucp or report.stack.ucx.path!a})")
-    if transport.needs and not transport.own_ucx:
-        load = _include(cut, import_layer)
-        lines["init"].insert(0, f"{load}({transport.needs!r})")
+    if transport.required_module and not transport.own_ucx:
+        load = _include(cut, import_transport_package)
+        lines["init"].insert(0, f"{load}({transport.required_module!r})")
     yield "# The order matters: UCX builds its memory type cache from what exists at the time."
     for step in (*ORDERS[cell.order].steps, "traffic"):
         yield from lines[step]

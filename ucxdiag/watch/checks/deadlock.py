@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.text import size_words
+from ucxdiag.text import format_size
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
 from ucxdiag.watch.frames import find_api_call
 from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks, find_stuck_ranks
@@ -19,7 +19,7 @@ def check_deadlock(run: CheckedRun) -> Iterator[Fault]:
         return
     smallest_send = min(record.sending for record in waiting)
     if smallest_send > max(record.largest_receive for record in waiting):
-        size = size_words(smallest_send)
+        size = format_size(smallest_send)
         evidence = [
             *describe_rank_stacks(find_rank_stacks(recording)),
             f"Each is sending {size} or more, and no rank has posted a receive that large.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.watch import NamedBuffer
-from ucxdiag.text import some
+from ucxdiag.text import join_names
 from ucxdiag.watch.buffers import describe_buffers, drop_repeats, name_buffer
 from ucxdiag.watch.checks.crashes import crashed_in_ucx
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
@@ -45,7 +45,10 @@ def advise_on_misdetection(recording: Recording, *, passed: bool) -> list[str]:
     """
     if not (buffers := find_misdetected_buffers(recording)):
         return []
-    places = some((buffer.used_at[0] for buffer in buffers if buffer.used_at), 4) or "its first use"
+    places = (
+        join_names((buffer.used_at[0] for buffer in buffers if buffer.used_at), 4)
+        or "its first use"
+    )
     in_python = any(
         frame.file.endswith(".py")
         for _, record in recording.find("missed", "stale")
