@@ -8,6 +8,10 @@ from matrix_support import MPIEXEC, NEW, OLD, RECENT, SEND, matrix, no_search, o
 from rig.cache import require
 from rig.names import UCX_BUILDS
 
+from ucxdiag.model.releases import KnownInternals, parse_release
+
+#: The minor number of the newest UCX that the guard knows.
+NEWEST_KNOWN = parse_release(KnownInternals.through)[1]
 GUARD = ["ucxdiag", "guard", "--"]
 #: A libucp and a libucs of a release to come, whose cache knows nothing.
 FUTURE_UCX = """
@@ -75,8 +79,12 @@ def test_it_cures_short_messages_where_ucx_has_no_hooks(stack, tmp_path):
 @pytest.mark.parametrize(
     ("minor", "answers", "stderr"),
     [
-        (23, "-22 -22 -12", ""),
-        (24, "-12 -12 -12", "ucxdiag guard: UCX 1.24.0 is not known to it, so it does nothing\n"),
+        (NEWEST_KNOWN, "-22 -22 -12", ""),
+        (
+            NEWEST_KNOWN + 1,
+            "-12 -12 -12",
+            f"ucxdiag guard: UCX 1.{NEWEST_KNOWN + 1}.0 is not known to it, so it does nothing\n",
+        ),
     ],
 )
 def test_it_asks_about_the_drivers_memory_only_and_only_of_a_known_ucx(

@@ -65,7 +65,7 @@ def test_the_cost_of_a_fix_is_measured(stack, tmp_path):
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
     assert 0.05 < run.report["recommendation"]["bandwidth_ratio"] < 20
     assert 0.3 < run.report["recommendation"]["latency_ratio"] < 30
-    assert "the latency of small host messages is" in run.text
+    assert "small host messages take" in run.text
 
 
 def test_mixed_allocators_fail_on_the_side_that_is_misdetected(stack, tmp_path):

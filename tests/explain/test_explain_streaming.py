@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings, strategies
 from log_samples import SAMPLES, explain, line_numbers, sample
 
-from ucxdiag.explain import explain_file, explain_output, sampling
+from ucxdiag.explain import explain_output, sampling
 from ucxdiag.explain.decoding import BLOCK_SIZE
 from ucxdiag.explain.keywords import find_keyword_lines
 from ucxdiag.explain.knowledge import MESSAGES
@@ -70,7 +70,7 @@ def test_one_failure_among_like_successes_is_found():
 def test_captured_output_is_read_from_a_file_whatever_it_holds(tmp_path):
     path = tmp_path / "output"
     path.write_bytes(random.Random(2).randbytes(50_000) + sample("dev-shm-full.log").encode())
-    assert explain_file(path, status=1)[0].id == "shm-too-small"
+    assert explain_output(path, status=1).findings[0].id == "shm-too-small"
 
 
 @pytest.mark.parametrize(("text", "quoted"), [("step 1\n", False), ("ValueError: no\n", True)])

@@ -38,7 +38,7 @@ def command(
     if path == bool(words):
         raise UserError("give either a command, as in `ucxdiag guard -- ./app`, or --path")
     try:
-        library = build_ld_preload("guard", None)
+        library = build_ld_preload("guard")
     except Unavailable as error:
         raise UserError(str(error)) from None
     if not words:

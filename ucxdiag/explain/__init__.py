@@ -17,7 +17,7 @@ from ucxdiag.explain.ranking import Explanation, explain_log
 from ucxdiag.explain.sampling import select_passages
 from ucxdiag.model.finding import Finding
 
-__all__ = ["Explanation", "LogReader", "explain_file", "explain_output", "explain_text"]
+__all__ = ["Explanation", "LogReader", "explain_output", "explain_text"]
 
 
 class LogReader:
@@ -63,13 +63,6 @@ def explain_text(text: str, *, status: int | None = None, timed_out: bool = Fals
     reader = LogReader()
     reader.read_captured(io.BytesIO(text.encode(errors="replace")), "output")
     return reader.explain(status=status, timed_out=timed_out).findings
-
-
-def explain_file(
-    path: Path | str, *, name: str = "output", status: int | None = None, timed_out: bool = False
-) -> list[Finding]:
-    """Return only the findings of `explain_output`."""
-    return explain_output(path, name=name, status=status, timed_out=timed_out).findings
 
 
 def explain_output(

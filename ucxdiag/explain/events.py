@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from ucxdiag.model.frames import Owner as Owner
+from ucxdiag.model.frames import Owner
 
 #: Why the kernel sent a signal. A device pointer is mapped but "forbidden" to the CPU.
 #: "protection" is a pointer that cannot be an address; "unbacked" is a mapped file with no space.

@@ -78,7 +78,6 @@ _STYLES = [
 _NAMELESS = re.compile(r"|\?+|Unknown|\(unknown\)|unknown function.*|0x\w+")
 #: A stack is not continued after this many lines of something else.
 _MAX_GAP = 2000
-owner_of = owner_of_logged_frame
 
 
 def parse_frame(line: Line) -> Frame | None:

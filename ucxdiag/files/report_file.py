@@ -87,8 +87,9 @@ def _describe_syntax_error(error: json.JSONDecodeError) -> str:
         label = opening["label"].strip()
         if label and opening[0].count(label) > 1:
             return (
-                f"each line begins with {quote_value(label)}, as `srun -l` or `mpiexec "
-                "--tag-output` leaves it; remove that, or give --json a file instead of standard output"
+                f"each line begins with {quote_value(label)}, as `srun -l` or "
+                "`mpiexec --tag-output` leaves it; remove that, or give --json a file instead of "
+                "standard output"
             )
         line = text.count("\n", 0, opening.start()) + 1
         return (

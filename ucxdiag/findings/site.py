@@ -11,6 +11,7 @@ from ucxdiag.findings.culprits import list_unsafe_hosts
 from ucxdiag.findings.hosts import find_differing_hosts, find_partly_tested_hosts
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
+from ucxdiag.model.stack import describe_source
 from ucxdiag.text import format_hostlist
 
 
@@ -63,11 +64,10 @@ def find_site_faults(report: Report, circumstances: Circumstances) -> Iterator[F
         yield replace(found, severity="warning") if found.severity == "critical" else found
     for setting in report.workarounds:
         if setting.standing == "harmful":
-            source = "the environment" if setting.source == "environment" else setting.source
             yield finding(
                 "harmful-setting",
                 summary=f"{setting.name}={setting.value} is harmful. {setting.reason}",
-                evidence=[f"set in {source}"],
+                evidence=[f"set in {describe_source(setting.source)}"],
             )
     if circumstances.variables_from_rank_0:
         variables = sorted(

@@ -167,7 +167,8 @@ def _compare_bandwidths(cells: list[Cell]) -> Iterator[Finding]:
             cause,
             severity="warning" if is_site else "info",
             summary=f"With {describe_variables(slow_cells[0].settings)}, "
-            f"{name_allocators(slow_cells)} buffers arrive intact but off the fast path. UCX logs nothing about it.",
+            f"{name_allocators(slow_cells)} buffers arrive intact but off the fast path. "
+            "UCX logs nothing about it.",
             evidence=[
                 f"{_describe_bandwidth(cell)}, against {_describe_bandwidth(best)}"
                 for cell, best in comparisons[:4]

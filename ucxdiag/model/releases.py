@@ -173,12 +173,6 @@ class DetectsEfaPeermem(ReleaseFact):
 # What UCX tells about itself
 
 
-class ContextMemoryTypes(ReleaseFact):
-    """ucp_context_query reports which memory types the context supports."""
-
-    since = "1.10"
-
-
 class MemQueryMemoryType(ReleaseFact):
     """ucp_mem_query reports the memory type of a mapped buffer."""
 
@@ -189,12 +183,6 @@ class ProtocolTables(ReleaseFact):
     """UCX_PROTO_INFO prints the protocol that UCX chooses for each message size."""
 
     since = "1.16"
-
-
-class NoBacktraceByDefault(ReleaseFact):
-    """UCX prints a backtrace for a crash only if UCX_HANDLE_ERRORS asks for one."""
-
-    since = "1.20"
 
 
 # Settings

@@ -12,6 +12,7 @@ from ucxdiag.findings.speed import list_slow_cells, suggest_fast_allocators
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
+from ucxdiag.model.stack import ENVIRONMENT
 from ucxdiag.render.cells import summarise_cells
 from ucxdiag.text import join_names
 
@@ -114,10 +115,7 @@ def describe_cost(recommendation: Recommendation) -> str:
         figures = (
             f" ({times.fix_ns:,} ns against {times.site_ns:,}, over {times.path})" if times else ""
         )
-        cost = (
-            f"Cost: the latency of small host messages is {ratio:.1f} times that "
-            f"without it{figures}."
-        )
+        cost = f"Cost: small host messages take {ratio:.1f} times as long{figures}."
         if times and times.in_python:
             cost += " That was timed from Python: compiled programs may pay several times more."
     if recommendation.bandwidth_ratio is not None and not recommendation.sped_up:
@@ -201,5 +199,5 @@ def list_ucx_conf_edits(variables: Variables, report: Report) -> list[str]:
     return [
         f"Delete {name} from {sources[name]}: unsetting the variable does not undo that."
         for name, value in variables.items()
-        if value is None and sources.get(name, "environment") != "environment"
+        if value is None and sources.get(name, ENVIRONMENT) != ENVIRONMENT
     ]

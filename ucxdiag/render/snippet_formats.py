@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ucxdiag.model.releases import ReadsUcxConf
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Variables
+from ucxdiag.model.stack import ENVIRONMENT
 from ucxdiag.render.fix_notes import find_setting_sources
 
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
@@ -205,11 +206,11 @@ def _list_ucx_conf_steps(variables: Variables, report: Report) -> list[str]:
     for name, value in variables.items():
         source = sources.get(name)
         if value is None:
-            if source in (None, "environment"):
+            if source in (None, ENVIRONMENT):
                 steps.append(f"Unset {name} where the site sets it: a ucx.conf cannot do that.")
         elif not name.startswith("UCX_"):
             steps.append(f"Set {name}={value} in the environment: a ucx.conf holds only UCX_*.")
-        elif source == "environment":
+        elif source == ENVIRONMENT:
             steps.append(f"Remove {name} from the environment, which overrides every ucx.conf.")
         elif source:
             steps.append(f"Delete {name} from {source}, which may override this file.")
@@ -327,7 +328,7 @@ def _list_unset_steps(variables: Variables, report: Report) -> list[str]:
         f"Remove {name} from the image or spec that sets it, or unset it in the entrypoint. This "
         "format cannot unset it, and an empty value is not the same."
         for name, value in variables.items()
-        if value is None and sources.get(name, "environment") == "environment"
+        if value is None and sources.get(name, ENVIRONMENT) == ENVIRONMENT
     ]
 
 

@@ -59,7 +59,7 @@ async def run_try(
     `varied` has the user's own changes to try, and each change gets at least `repeat` runs.
     """
     # This comes first, so that a missing library is reported before any run.
-    guard_library = build_ld_preload("guard", None) if guard else None
+    guard_library = build_ld_preload("guard") if guard else None
     guard_result = not_tried("no failure was shown to come from UCX's memory type cache")
     runs, changes = CountedRuns(program, repeat), list(map(Change, varied))
     baseline, inspection = runs.baseline, None

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from ucxdiag.model.settings import Variables
-from ucxdiag.native import build_ld_preload
+from ucxdiag.native import build_ld_preload, join_ld_preload
 from ucxdiag.process.delivery import PRELOAD
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.records import read_processes
@@ -33,9 +33,9 @@ class Watcher:
         self._run_number += 1
         self._run_folder.mkdir(parents=True)
         # A guard that is being tested goes first, so that UCX calls its code and not libwatch's.
-        libraries = [variables.get(PRELOAD), build_ld_preload("watch", None)]
+        libraries = [variables.get(PRELOAD), build_ld_preload("watch")]
         watching: Variables = {
-            PRELOAD: ":".join(filter(None, libraries)),
+            PRELOAD: join_ld_preload(libraries),
             "UCXDIAG_WATCH_DIR": str(self._run_folder),
         }
         if timeout:
