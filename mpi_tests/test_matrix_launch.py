@@ -94,7 +94,8 @@ def test_what_is_missing_is_named_quickly(stack, name, site, words, tmp_path):
     [
         (["--allocator", "cudamalloc"], "driver-dlsym"),
         (["--alocator", "driver"], "--allocator"),
-        (["--plan", "missing.toml"], "missing.toml"),
+        # Only rank 0 sees this fault, and it allows MPI only a few seconds to tell the others.
+        pytest.param(["--plan", "missing.toml"], "missing.toml", marks=pytest.mark.alone),
     ],
 )
 def test_bad_usage_gets_one_line(stack, name, options, words, tmp_path):

@@ -31,6 +31,13 @@ def reproduce(stack, name, run, cell):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.quick
+def test_nixls_route_is_read_from_ucxs_tables(stack, tmp_path):
+    """UCX never flushes its tables, so they arrive only if the worker's output is unbuffered."""
+    run = without_launcher(stack, "nixl", tmp_path, "--allocator", "driver", "--operation", "put")
+    assert routes(run, site=True) == {("driver", "put"): ("zero-copy", "cuda_ipc/cuda")}
+
+
 @pytest.fixture(scope="module")
 def nixl(stack, run_folder):
     """One run for all workers. It measures bandwidth, so the tests that use it run alone."""
@@ -45,7 +52,6 @@ def nixl(stack, run_folder):
     return pickle.loads((build_once(run_folder / "nixl", run_into) / "run.pickle").read_bytes())
 
 
-@pytest.mark.quick
 @pytest.mark.alone
 def test_nixls_slow_read_is_found_by_its_route(nixl):
     slow, fast = ("software", "tcp/lo"), ("zero-copy", "cuda_ipc/cuda")
@@ -60,7 +66,6 @@ def test_nixls_slow_read_is_found_by_its_route(nixl):
     assert "tested the UCX 1.23.0 inside its wheel" in nixl.text
 
 
-@pytest.mark.quick
 @pytest.mark.alone
 def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     assert nixl.change == {**READ_THROUGH_IPC, "UCX_MEMTYPE_CACHE": "n"}
@@ -77,7 +82,6 @@ def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     assert "expandable_segments:False" in nixl.findings["slow-path"]["next_step"]
 
 
-@pytest.mark.quick
 @pytest.mark.alone
 def test_a_refusal_that_ends_with_the_cache_is_a_missed_allocation(nixl):
     refused = nixl.cells(site=True, allocator="async-ptsz")
