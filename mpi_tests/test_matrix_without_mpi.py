@@ -33,9 +33,11 @@ def reproduce(stack, name, run, cell):
 
 @pytest.mark.quick
 def test_nixls_route_is_read_from_ucxs_tables(stack, tmp_path):
-    """UCX never flushes its tables, so they arrive only if the worker's output is unbuffered."""
-    run = without_launcher(stack, "nixl", tmp_path, "--allocator", "driver", "--operation", "put")
-    assert routes(run, site=True) == {("driver", "put"): ("zero-copy", "cuda_ipc/cuda")}
+    """UCX never flushes its tables, so buffered output would lose the first cell's route."""
+    options = [*each("--allocator", "driver", "runtime"), "--operation", "put"]
+    run = without_launcher(stack, "nixl", tmp_path, *options)
+    fast = ("zero-copy", "cuda_ipc/cuda")
+    assert routes(run, site=True) == {("driver", "put"): fast, ("runtime", "put"): fast}
 
 
 @pytest.fixture(scope="module")

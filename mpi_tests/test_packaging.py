@@ -25,6 +25,7 @@ def source(tmp_path):
 
 
 def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, source, tmp_path):
+    stack.prepare(OLD)
     # Without options, build makes the sdist first and the wheel from it.
     build = [sys.executable, "-m", "build", source]
     subprocess.run(build, check=True, capture_output=True, env=build_environment())
@@ -57,6 +58,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_matrix(stack, source, tmp_path):
 
 
 def test_the_manuals_line_for_uv_installs_it(stack, source, tmp_path):
+    stack.prepare(RECENT)
     (line,) = re.findall("^.*uv tool install.*$", (ROOT / "docs/install.md").read_text(), re.M)
     line = line.replace("/opt/ucxdiag", str(tmp_path)).replace("[cuda12]", "")
     env = build_environment() | {"PATH": f"{pypi.packages('uv', 'uv')}/bin:{os.environ['PATH']}"}
@@ -65,6 +67,7 @@ def test_the_manuals_line_for_uv_installs_it(stack, source, tmp_path):
 
 
 def test_the_container_recipes_commands_install_it(stack, source, tmp_path):
+    stack.prepare(RECENT)
     recipe = (ROOT / "contrib/Containerfile").read_text().replace("/tmp/ucxdiag", str(source))
     steps = re.findall("^(ENV|RUN) (.*)", recipe.replace("/opt/ucxdiag", str(tmp_path)), re.M)
     script = "\n".join(f"export {text}" if kind == "ENV" else text for kind, text in steps)

@@ -59,8 +59,9 @@ def test_a_disconnected_host_cannot_be_reached(hosts):
 
 
 def test_an_unknown_host_is_refused(hosts):
+    cluster = hosts(1, "pip")
     with pytest.raises(RigError, match="no host is called 'gpu002'; there are gpu001"):
-        hosts(1, "pip").mpiexec("gpu002")
+        cluster.mpiexec("gpu002")
 
 
 @pytest.mark.parametrize(("mpi", "pmi"), [("ompi4", "pmix"), ("ompi5", "pmix"), ("mpich", "pmi2")])
