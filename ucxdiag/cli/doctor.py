@@ -28,13 +28,13 @@ def command(
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     if not 0 < timeout <= 3600:
         raise UserError("--timeout must be more than 0 and at most 3600 seconds")
-    place = read_rank_info(os.environ)
-    if place.rank and place.one_host:
+    rank_info = read_rank_info(os.environ)
+    if rank_info.rank and rank_info.one_host:
         return 0
-    return run_loop(_check_and_report(place, timeout, as_json=as_json))
+    return run_loop(_check_and_report(rank_info, timeout, as_json=as_json))
 
 
-async def _check_and_report(place: RankInfo, timeout: float, *, as_json: bool) -> int:
+async def _check_and_report(rank_info: RankInfo, timeout: float, *, as_json: bool) -> int:
     """Check this host, print the report on rank 0, and return the exit status."""
     import asyncio
 
@@ -53,15 +53,17 @@ async def _check_and_report(place: RankInfo, timeout: float, *, as_json: bool) -
     findings = check_host(inventory)
     results = [(inventory.host, findings)]
     missing_ranks = 0
-    if place.size > 1 and not place.one_host:
+    if rank_info.size > 1 and not rank_info.one_host:
         from ucxdiag.cluster.gather import gather
 
-        inventory.host.ranks = [place.rank]
+        inventory.host.ranks = [rank_info.rank]
         # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
-        results = await gather(inventory.host, findings, place, os.environ, patience=3 * timeout)
-        missing_ranks = place.size - len(results)
+        results = await gather(
+            inventory.host, findings, rank_info, os.environ, wait_seconds=3 * timeout
+        )
+        missing_ranks = rank_info.size - len(results)
     # If another rank exited with a failure, Open MPI would kill rank 0 before it has printed.
-    if place.rank:
+    if rank_info.rank:
         return 0
     checkups = merge_ranks(compare_hosts(results), missing_ranks)
     print(doctor_json(checkups) if as_json else doctor_text(checkups))

@@ -82,7 +82,7 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.process.stopping import run_loop
 
-    place = read_rank_info_with_torchrun(os.environ)
+    rank_info = read_rank_info_with_torchrun(os.environ)
     given = {
         "preset": None if preset is None else choose("preset", preset, axes.PRESETS),
         "allocators": choose_all("allocator", allocators, axes.ALLOCATORS),
@@ -95,8 +95,8 @@ def command(
         raise UserError(f"--timeout takes a positive number of seconds, not {timeout:g}")
     if isolate and (jobs or 1) > 1:
         raise UserError("--isolate runs one cell at a time, so it does not go with --jobs")
-    if place.rank:
-        return 0 if dry_run else run_loop(follow(place))
+    if rank_info.rank:
+        return 0 if dry_run else run_loop(follow(rank_info))
 
     try:
         request = read_request(
@@ -116,10 +116,10 @@ def command(
         request.checkpoint = open_checkpoint(json_path, resume, plan_path)
     except UserError:
         if not dry_run:
-            run_loop(dismiss_other_ranks(place))
+            run_loop(dismiss_other_ranks(rank_info))
         raise
     return EXIT_CODES[
-        run_loop(Leader(request, place).lead(partial(_print, verbose=verbose))).status
+        run_loop(Leader(request, rank_info).lead(partial(_print, verbose=verbose))).status
     ]
 
 

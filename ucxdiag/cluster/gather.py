@@ -17,26 +17,26 @@ from ucxdiag.process.children import wait_for_any
 async def gather(
     host: Host,
     findings: list[Finding],
-    place: RankInfo,
+    rank_info: RankInfo,
     environment: Mapping[str, str],
-    patience: float,
+    wait_seconds: float,
 ) -> list[tuple[Host, list[Finding]]]:
     """Collect every rank's host and findings on rank 0, as MPI_Gather would.
 
-    Rank 0 gets those that came within `patience` seconds, its own first. The others get none.
+    Rank 0 gets those that came within `wait_seconds` seconds, its own first. The others get none.
     """
     own = Survey(host=host, findings=findings)
-    if place.rank == 0:
-        surveys = await _collect(own, place, environment, patience)
+    if rank_info.rank == 0:
+        surveys = await _collect(own, rank_info, environment, wait_seconds)
         return [(survey.host, survey.findings) for survey in surveys]
     # Rank 0 reports the ranks that it has not heard from.
     with suppress(OSError, UserError):
-        await asyncio.wait_for(_send_to_rank_0(own, place, environment), patience)
+        await asyncio.wait_for(_send_to_rank_0(own, rank_info, environment), wait_seconds)
     return []
 
 
 async def _collect(
-    own: Survey, place: RankInfo, environment: Mapping[str, str], patience: float
+    own: Survey, rank_info: RankInfo, environment: Mapping[str, str], wait_seconds: float
 ) -> list[Survey]:
     surveys, complete = [own], asyncio.Event()
 
@@ -44,21 +44,23 @@ async def _collect(
         if isinstance(survey := await link.receive(), Survey):
             surveys.append(survey)
         link.close()
-        if len(surveys) == place.size:
+        if len(surveys) == rank_info.size:
             complete.set()
 
-    server, invitation = await listen(serve, loopback=place.one_host)
-    broadcasting = asyncio.create_task(broadcast_address(str(invitation), place, environment))
-    await wait_for_any(complete, seconds=patience)
+    server, hub_address = await listen(serve, loopback=rank_info.one_host)
+    broadcasting = asyncio.create_task(broadcast_address(str(hub_address), rank_info, environment))
+    await wait_for_any(complete, seconds=wait_seconds)
     server.close()
     broadcasting.cancel()
     await asyncio.gather(broadcasting, return_exceptions=True)
     return surveys
 
 
-async def _send_to_rank_0(survey: Survey, place: RankInfo, environment: Mapping[str, str]) -> None:
-    invitation = HubAddress.parse(await broadcast_address(None, place, environment))
-    link = await connect(invitation, same_host=place.one_host)
+async def _send_to_rank_0(
+    survey: Survey, rank_info: RankInfo, environment: Mapping[str, str]
+) -> None:
+    hub_address = HubAddress.parse(await broadcast_address(None, rank_info, environment))
+    link = await connect(hub_address, same_host=rank_info.one_host)
     link.send(survey)
     # Rank 0 closes the link once it has the survey.
     await link.receive()

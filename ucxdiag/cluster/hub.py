@@ -25,7 +25,7 @@ from ucxdiag.model.settings import Change
 from ucxdiag.model.worker_protocol import Deferred, WorkerRecord, WorkOrder
 
 #: Silence is counted in heartbeats and not by the clock, so a pause of rank 0 loses no rank.
-_MOST_MISSED_HEARTBEATS = 10
+_MAX_MISSED_HEARTBEATS = 10
 _SECONDS_TO_LEAVE = 8
 
 
@@ -68,12 +68,12 @@ class _RunningPair:
 class Hub:
     """Keeps track of all ranks' agents, and runs pairs of workers on them."""
 
-    def __init__(self, size: int, welcome: SurveyRequest) -> None:
+    def __init__(self, size: int, request: SurveyRequest) -> None:
         self.size = size
         self.surveys: dict[int, Survey] = {}
         #: Why each lost rank counts as lost.
         self.lost: dict[int, str] = {}
-        self._welcome = welcome
+        self._survey_request = request
         self._members: dict[int, _Member] = {}
         self._pairs: dict[str, _RunningPair] = {}
         self._pair_ids = itertools.count()
@@ -93,7 +93,7 @@ class Hub:
             link.close()
             return
         member = self._members[hello.rank] = _Member(link, hello)
-        link.send(self._welcome)
+        link.send(self._survey_request)
         while message := await link.receive():
             member.missed_heartbeats = 0
             match message:
@@ -139,8 +139,8 @@ class Hub:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             for rank, member in self._members.items():
                 member.missed_heartbeats += 1
-                if member.missed_heartbeats > _MOST_MISSED_HEARTBEATS:
-                    seconds = _MOST_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+                if member.missed_heartbeats > _MAX_MISSED_HEARTBEATS:
+                    seconds = _MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
                     self._mark_lost(rank, f"it was silent for {seconds} s")
 
     def _mark_lost(self, rank: int, reason: str) -> None:

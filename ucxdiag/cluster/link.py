@@ -157,7 +157,7 @@ def _list_interface_addresses() -> list[str]:
     return [address for address in addresses if not address.startswith("127.")][:16]
 
 
-async def connect(invitation: HubAddress, *, same_host: bool) -> Link:
+async def connect(hub_address: HubAddress, *, same_host: bool) -> Link:
     """Connect to rank 0, trying its addresses concurrently since some may be unreachable.
 
     Raises WrongToken if something answered with another token, and otherwise UserError.
@@ -167,14 +167,14 @@ async def connect(invitation: HubAddress, *, same_host: bool) -> Link:
     async def attempt(index: int, address: str) -> Link | None:
         await asyncio.sleep(index * _SECONDS_BETWEEN_ADDRESSES)
         with suppress(OSError, UnicodeError):  # UnicodeError means an invalid host name.
-            opening = asyncio.open_connection(address, invitation.port)
+            opening = asyncio.open_connection(address, hub_address.port)
             link = Link(*await asyncio.wait_for(opening, _HANDSHAKE_SECONDS))
-            if proven := await link.authenticate(invitation.token, b"rank", b"hub"):
+            if proven := await link.authenticate(hub_address.token, b"rank", b"hub"):
                 return link
             proofs.append(proven)
         return None
 
-    addresses = ("127.0.0.1",) if same_host else invitation.addresses
+    addresses = ("127.0.0.1",) if same_host else hub_address.addresses
     attempts = [asyncio.create_task(attempt(*numbered)) for numbered in enumerate(addresses)]
     try:
         for finished in asyncio.as_completed(attempts):
@@ -184,7 +184,7 @@ async def connect(invitation: HubAddress, *, same_host: bool) -> Link:
         for task in attempts:
             task.cancel()
     failure = WrongToken if False in proofs else UserError
-    raise failure(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {invitation.port}")
+    raise failure(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {hub_address.port}")
 
 
 def is_same_user(connection: socket.socket) -> bool:

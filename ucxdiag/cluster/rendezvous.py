@@ -39,7 +39,7 @@ if MPI.COMM_WORLD.size == size:
 
 
 async def broadcast_address(
-    message: str | None, place: RankInfo, environment: Mapping[str, str]
+    message: str | None, rank_info: RankInfo, environment: Mapping[str, str]
 ) -> str:
     """Broadcast a line of text from rank 0, and return it. The other ranks pass None.
 
@@ -47,14 +47,14 @@ async def broadcast_address(
     on one host, MPI in a child process, and a file in the home directory. On rank 0 it may go on
     until it is cancelled, which the caller does once all ranks have connected.
     """
-    if place.master and message:  # The other ranks have MASTER_ADDR and MASTER_PORT.
+    if rank_info.master and message:  # The other ranks have MASTER_ADDR and MASTER_PORT.
         return message
     if "PMI_FD" in environment:
         return await _share_by_pmi(message, int(environment["PMI_FD"]))
     job = _make_job_name(environment)
-    if place.one_host:
+    if rank_info.one_host:
         return await _share_by_local_socket(message, job)
-    if "PMIX_RANK" in environment and (text := await _share_by_mpi(message, place.size)):
+    if "PMIX_RANK" in environment and (text := await _share_by_mpi(message, rank_info.size)):
         return text
     return await _share_by_home_file(message, job)
 

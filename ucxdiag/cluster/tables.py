@@ -10,7 +10,7 @@ _TABLE_LINE = re.compile(rb"\[[\d.]+\] \[[^]]*\] +([+|].*[+|]) *")
 #: A row's message sizes, such as "0..8184" or "8K..inf". The groups are the upper end.
 _SIZE_RANGE = re.compile(r"(?:\w+\.\.)?(?:inf|(\d+)([KMGTPE]?))")
 _UNITS = {unit: 1024**power for power, unit in enumerate(["", *"KMGTPE"])}
-_LONGEST_LINE, _MOST_TABLES = 4096, 500
+_LONGEST_LINE, _MAX_TABLES = 4096, 500
 
 
 class TableFilter:
@@ -52,7 +52,7 @@ class TableFilter:
     def _read_table_line(self, fields: list[str]) -> None:
         # A site that varies UCX_PROTO_INFO may get a column of counts in front.
         if len(fields) >= 3 and (sizes := _SIZE_RANGE.fullmatch(fields[-3])):
-            if self._heading and len(self._tables) < _MOST_TABLES:
+            if self._heading and len(self._tables) < _MAX_TABLES:
                 self._rows = []
                 self._tables.append(
                     ProtocolTable(self._cell, " | ".join(self._heading), self._rows)

@@ -61,12 +61,12 @@ def _read_number(environment: Mapping[str, str], name: str, least: int, most: in
 async def join_master(master: Master) -> Link:
     """Connect to rank 0, and keep trying: it may start later, and have no DNS name until then."""
     where = f"{master.address}, TCP port {master.port}"
-    invitation = HubAddress(master.token, master.port, (master.address,))
+    hub_address = HubAddress(master.token, master.port, (master.address,))
     with suppress(TimeoutError):
         async with asyncio.timeout(master.join_seconds):
             while True:
                 try:
-                    return await connect(invitation, same_host=False)
+                    return await connect(hub_address, same_host=False)
                 except WrongToken:
                     raise UserError(
                         f"what answers at {where} does not have this {_TOKEN}. Give every rank the "

@@ -16,27 +16,27 @@ from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import run_until_stopped
 
 
-async def follow(place: RankInfo) -> int:
+async def follow(rank_info: RankInfo) -> int:
     """Serve rank 0 until it is done, and return this rank's exit status.
 
     Under an MPI launcher that is 0, because any other status would replace rank 0's verdict.
     """
     verdicts: list[Status] = []
     try:
-        await run_until_stopped(_serve(place, verdicts), launched=True)
+        await run_until_stopped(_serve(rank_info, verdicts), launched=True)
     except Exception as error:
         # Rank 0 will report this rank as lost, but cannot know why.
         cause = error if isinstance(error, UserError) else repr(error)
-        print(f"ucxdiag: rank {place.rank}: {cause}", file=sys.stderr)
-        return EXIT_CODES["unknown"] if place.master or isinstance(error, _NoLeader) else 0
-    if not place.master:
+        print(f"ucxdiag: rank {rank_info.rank}: {cause}", file=sys.stderr)
+        return EXIT_CODES["unknown"] if rank_info.master or isinstance(error, _NoLeader) else 0
+    if not rank_info.master:
         return 0
     # Under torchrun each pod is judged by its own exit status, so each repeats the verdict.
     status: Status = verdicts[0] if verdicts else "unknown"
     message = (
         f"rank 0's verdict is {status.upper()}" if verdicts else "rank 0 ended with no verdict"
     )
-    print(f"ucxdiag: rank {place.rank}: {message}", file=sys.stderr)
+    print(f"ucxdiag: rank {rank_info.rank}: {message}", file=sys.stderr)
     return EXIT_CODES[status]
 
 
@@ -44,24 +44,26 @@ class _NoLeader(UserError):
     """Rank 0 cannot be reached, so no rank will give a verdict."""
 
 
-async def _serve(place: RankInfo, verdicts: list[Status]) -> None:
-    line = await (join_master(place.master) if place.master else _join_job(place))
+async def _serve(rank_info: RankInfo, verdicts: list[Status]) -> None:
+    line = await (join_master(rank_info.master) if rank_info.master else _join_job(rank_info))
     try:
         with Janitor() as janitor:
-            agent = Agent(place.rank, line, janitor, Surveyor())
+            agent = Agent(rank_info.rank, line, janitor, Surveyor())
             await agent.run()
             verdicts += filter(None, [agent.final_status])
     finally:
         line.close()
 
 
-async def _join_job(place: RankInfo) -> link.Link:
+async def _join_job(rank_info: RankInfo) -> link.Link:
     try:
-        waiting = rendezvous.broadcast_address(None, place, os.environ)
+        waiting = rendezvous.broadcast_address(None, rank_info, os.environ)
         text = await asyncio.wait_for(waiting, 2 * rendezvous.JOIN_SECONDS)
     except TimeoutError:
         raise _NoLeader("rank 0 never said where to reach it") from None
     except UserError as error:
         raise _NoLeader(error) from None
-    invitation = link.HubAddress.parse(text)
-    return await link.connect(invitation, same_host=invitation.addresses[0] == socket.gethostname())
+    hub_address = link.HubAddress.parse(text)
+    return await link.connect(
+        hub_address, same_host=hub_address.addresses[0] == socket.gethostname()
+    )

@@ -32,12 +32,12 @@ from ucxdiag.process.stopping import run_until_stopped
 _SHORT_WAIT_SECONDS = 4
 
 
-async def dismiss_other_ranks(place: RankInfo) -> None:
+async def dismiss_other_ranks(rank_info: RankInfo) -> None:
     """Tell the other ranks to exit, after bad input that only rank 0 can see.
 
     Not every launcher ends the other ranks when one fails.
     """
-    if place.size == 1:
+    if rank_info.size == 1:
         return
     all_dismissed, count = asyncio.Event(), 1
 
@@ -46,15 +46,15 @@ async def dismiss_other_ranks(place: RankInfo) -> None:
         await line.receive()
         line.close()
         count += 1
-        if count == place.size:
+        if count == rank_info.size:
             all_dismissed.set()
 
     with suppress(UserError, TimeoutError):
-        server, invitation = await link.listen(
-            dismiss, loopback=place.one_host, master=place.master
+        server, hub_address = await link.listen(
+            dismiss, loopback=rank_info.one_host, master=rank_info.master
         )
         announcing = asyncio.create_task(
-            rendezvous.broadcast_address(str(invitation), place, os.environ)
+            rendezvous.broadcast_address(str(hub_address), rank_info, os.environ)
         )
         with closing(server):
             await asyncio.wait_for(all_dismissed.wait(), 2 * _SHORT_WAIT_SECONDS)
@@ -64,13 +64,13 @@ async def dismiss_other_ranks(place: RankInfo) -> None:
 class Leader:
     """Rank 0 of `ucxdiag matrix`."""
 
-    def __init__(self, request: Request, place: RankInfo) -> None:
-        self._request, self._place = request, place
-        self._hub = Hub(max(place.size, 2), _welcome(request))
+    def __init__(self, request: Request, rank_info: RankInfo) -> None:
+        self._request, self._rank_info = request, rank_info
+        self._hub = Hub(max(rank_info.size, 2), _build_survey_request(request))
         self._run = MatrixRun(request.plan, request.layout, self._hub)
         self._reporter = Reporter(self._run, request.resume[1].started if request.resume else "")
         #: Without a second rank, this process acts as both.
-        self._local_ranks = {0, 1} if place.size == 1 else {0}
+        self._local_ranks = {0, 1} if rank_info.size == 1 else {0}
         self._background_tasks: list[asyncio.Task[None]] = []
 
     async def lead(self, publish: Callable[[Report], None]) -> Report:
@@ -82,14 +82,14 @@ class Leader:
             with Janitor() as janitor:
                 try:
                     cause = await run_until_stopped(
-                        self._connect_and_run(janitor), launched=self._place.size > 1
+                        self._connect_and_run(janitor), launched=self._rank_info.size > 1
                     )
                     return self._finish(cause, publish)
                 finally:
                     await self._dismiss()
         except UserError:
             if not self._background_tasks:
-                await dismiss_other_ranks(self._place)
+                await dismiss_other_ranks(self._rank_info)
             if self._request.checkpoint and not self._run.results.finished:
                 self._request.checkpoint.abandon()
             raise
@@ -99,19 +99,19 @@ class Leader:
         _allow_many_connections(hub.size)
         if checkpoint := request.checkpoint:
             checkpoint.begin(self._reporter.snapshot())
-        place, refused = self._place, asyncio.Event()
-        server, invitation = await link.listen(
-            hub.serve, loopback=place.one_host, master=place.master, refused=refused.set
+        rank_info, refused = self._rank_info, asyncio.Event()
+        server, hub_address = await link.listen(
+            hub.serve, loopback=rank_info.one_host, master=rank_info.master, refused=refused.set
         )
         self._background_tasks.append(asyncio.create_task(hub.monitor_heartbeats()))
         with closing(server):
             surveyor = Surveyor()
             for rank in sorted(self._local_ranks):
-                line = await link.connect(invitation, same_host=True)
+                line = await link.connect(hub_address, same_host=True)
                 self._background_tasks.append(
                     asyncio.create_task(Agent(rank, line, janitor, surveyor).run())
                 )
-            await _wait_for_ranks(run, place, invitation, refused)
+            await _wait_for_ranks(run, rank_info, hub_address, refused)
         run.choose_transports()
         if request.resume:
             restore(*request.resume, run, collect_stack(hub))
@@ -140,30 +140,32 @@ class Leader:
 
 
 async def _wait_for_ranks(
-    run: MatrixRun, place: RankInfo, invitation: link.HubAddress, refused: asyncio.Event
+    run: MatrixRun, rank_info: RankInfo, hub_address: link.HubAddress, refused: asyncio.Event
 ) -> None:
     """Wait for the other ranks, unless this one already knows that there is nothing to do."""
     hub = run.hub
 
     async def wait_for_surveys() -> None:
         await hub.wait_for_survey(0)
-        if master := place.master:
+        if master := rank_info.master:
             why = partial(torchrun.describe_absence, master)
             await hub.wait_for_all_surveys(
                 master.join_seconds, lambda: why(wrong_token=refused.is_set())
             )
             return
         run.choose_transports()
-        cannot_run = place.size == 2 and 0 in hub.surveys and run.why_unusable(0)
+        cannot_run = rank_info.size == 2 and 0 in hub.surveys and run.why_unusable(0)
         await hub.wait_for_all_surveys(
             _SHORT_WAIT_SECONDS if cannot_run else rendezvous.JOIN_SECONDS
         )
 
     waiting = asyncio.create_task(wait_for_surveys())
     tasks: list[asyncio.Task[object]] = [waiting]
-    if place.size > 1:
+    if rank_info.size > 1:
         tasks.append(
-            asyncio.create_task(rendezvous.broadcast_address(str(invitation), place, os.environ))
+            asyncio.create_task(
+                rendezvous.broadcast_address(str(hub_address), rank_info, os.environ)
+            )
         )
     try:
         for finished in asyncio.as_completed(tasks):
@@ -175,7 +177,7 @@ async def _wait_for_ranks(
             task.cancel()
 
 
-def _welcome(request: Request) -> SurveyRequest:
+def _build_survey_request(request: Request) -> SurveyRequest:
     """Return what each rank is told when it joins, including which settings to look for."""
     planned = (column.change for column in request.layout.columns)
     changes = [*COMBINATIONS, *REMEDIES["slow-path"], *planned]

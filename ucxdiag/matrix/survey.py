@@ -38,16 +38,16 @@ class Surveyor:
     def __init__(self) -> None:
         self._task: asyncio.Future[Survey] | None = None
 
-    async def __call__(self, environment: dict[str, str], welcome: SurveyRequest) -> Survey:
+    async def __call__(self, environment: dict[str, str], request: SurveyRequest) -> Survey:
         """Return a copy of the survey, for one rank to fill in further."""
         if self._task is None:
-            self._task = asyncio.create_task(_survey(environment, welcome))
+            self._task = asyncio.create_task(_survey(environment, request))
         return replace(await self._task)
 
 
-async def _survey(environment: dict[str, str], welcome: SurveyRequest) -> Survey:
-    inventory = await take_inventory(environment, for_nixl=welcome.only_nixl)
-    known, wanted = inventory.ucx_defaults, welcome.settings_to_check
+async def _survey(environment: dict[str, str], request: SurveyRequest) -> Survey:
+    inventory = await take_inventory(environment, for_nixl=request.only_nixl)
+    known, wanted = inventory.ucx_defaults, request.settings_to_check
     named = [*wanted, *(setting.name for setting in inventory.host.ucx.settings)]
     return Survey(
         host=inventory.host,

@@ -11,7 +11,7 @@ FRONT_ENDS = ("mpiexec", "mpirun", "orterun", "prterun", "prte", "mpiexec.hydra"
 #: The daemons that start the ranks on each host.
 _DAEMONS = ("orted", "prted", "hydra_pmi_proxy")
 #: This leaves room for a probe, its supervisor and some wrapper scripts.
-_MOST_GENERATIONS = 6
+_MAX_GENERATIONS = 6
 
 
 class Ancestor(NamedTuple):
@@ -25,7 +25,7 @@ def _walk_ancestors() -> Iterator[Ancestor]:
     """Yield the ancestors, nearest first, for as long as they are this user's."""
     pid = os.getppid()
     with suppress(OSError, ValueError):
-        for _ in range(_MOST_GENERATIONS):
+        for _ in range(_MAX_GENERATIONS):
             yield Ancestor(pid, os.readlink(f"/proc/{pid}/exe"))
             after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2]
             pid = int(after_name.split()[1])  # The state comes first, then the parent.

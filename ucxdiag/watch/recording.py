@@ -35,7 +35,7 @@ class Recording(NamedTuple):
     def unwatched_ranks(self) -> list[int]:
         """The other ranks of the job, whose size is known from the watched ones."""
         size = max(
-            (process.place.size for process in self.processes if process.uses_ucx), default=0
+            (process.rank_info.size for process in self.processes if process.uses_ucx), default=0
         )
         return sorted(set(range(size)) - self.watched_ranks)
 

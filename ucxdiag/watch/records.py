@@ -144,7 +144,7 @@ class Record(Struct, kw_only=True):
 class Process(NamedTuple):
     """One watched process, with its records in the order in which it wrote them."""
 
-    place: RankInfo
+    rank_info: RankInfo
     host: str
     started: int
     records: list[Record]
@@ -152,7 +152,7 @@ class Process(NamedTuple):
     @property
     def rank(self) -> int:
         """The process's rank in its job. A wrapper script has the same rank as its child."""
-        return self.place.rank
+        return self.rank_info.rank
 
     @property
     def uses_ucx(self) -> bool:
@@ -172,8 +172,8 @@ def read_processes(folder: Path) -> list[Process]:
             *texts, _unfinished = path.read_text(errors="replace").split("\n\n")
             if records := [record for text in texts if (record := _parse_record(text))]:
                 first = next((record for record in records if record.host), records[0])
-                place = _find_place_in_job(first.variable)
-                processes.append(Process(place, first.host, first.started, records))
+                rank_info = _read_rank_info(first.variable)
+                processes.append(Process(rank_info, first.host, first.started, records))
     return sorted(processes, key=lambda process: (process.rank, process.started))
 
 
@@ -216,7 +216,7 @@ def _parse_python_frame(text: str) -> list[Frame]:
     return [Frame(file=file, line=int(match["line"]), function=match["function"])]
 
 
-def _find_place_in_job(variables: dict[str, str]) -> RankInfo:
+def _read_rank_info(variables: dict[str, str]) -> RankInfo:
     with suppress(UserError, KeyError, ValueError):
         started_by_mpi = variables.keys() & {"OMPI_COMM_WORLD_RANK", "PMI_RANK"}
         # torchrun's variables win over Slurm's, since srun may have started torchrun.

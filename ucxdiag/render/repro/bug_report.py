@@ -33,7 +33,7 @@ _LONG_FACTS = {
     Fact.OUTPUT: "Output",
     Fact.ENVIRONMENT: "UCX variables in the first process, once it had started",
 }
-_MOST_OTHER_SETTINGS = 12
+_MAX_OTHER_SETTINGS = 12
 #: Commands for what UCX's template asks for and a report does not hold.
 _NOT_COLLECTED = """\
 ucx_info -v                 # version and configure flags
@@ -91,7 +91,7 @@ def _describe_bug(cell: Cell, report: Report, facts: dict[Fact, str]) -> Iterato
 
 def _list_other_settings(cell: Cell, report: Report) -> list[str]:
     others = [other for other in report.cells if other.case == cell.case and other.id != cell.id]
-    ran = [other for other in others if other.verdict != "skipped"][:_MOST_OTHER_SETTINGS]
+    ran = [other for other in others if other.verdict != "skipped"][:_MAX_OTHER_SETTINGS]
     return [f"{other.verdict:14}{describe_variables(other.settings)}" for other in ran]
 
 

@@ -9,7 +9,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.text import printable
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 #: How alike a typed part must be to a part of an id, to count as a misspelling of it.
 _LEAST_SIMILARITY = 0.8
 
@@ -95,7 +95,7 @@ def _most_wanted_first(cell: Cell) -> tuple[bool, bool, bool]:
 
 
 def _format_list(cells: Sequence[Cell]) -> str:
-    lines = [printable(f"{cell.id}  ({cell.verdict})") for cell in cells[:_MOST_LISTED]]
-    if len(cells) > _MOST_LISTED:
-        lines.append(f"and {len(cells) - _MOST_LISTED:,} more")
+    lines = [printable(f"{cell.id}  ({cell.verdict})") for cell in cells[:_MAX_LISTED]]
+    if len(cells) > _MAX_LISTED:
+        lines.append(f"and {len(cells) - _MAX_LISTED:,} more")
     return "".join(f"\n  {line}" for line in lines)
