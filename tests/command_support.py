@@ -9,7 +9,7 @@ UCXDIAG = [sys.executable, "-m", "ucxdiag"]
 
 
 def environment(**changes):
-    return {k: v for k, v in os.environ.items() if not k.startswith("UCX_")} | changes
+    return os.environ | changes
 
 
 def ucxdiag(*arguments, cwd, env=None, **options):

@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 import tempfile
-from functools import cache
-from pathlib import Path
 
+from rig import conda
+from rig.cache import cached
 from support import skip_outside_ci
 
 _LMOD = "/usr/share/lmod/lmod/libexec/lmod"
@@ -26,16 +26,14 @@ def lmod():
     return require(_LMOD, "Debian's lmod")
 
 
-@cache
 def environment_modules():
-    """Debian's package conflicts with Lmod's, so conda-forge's is kept in the user's cache."""
+    """Debian's package conflicts with Lmod's, so conda-forge's is kept in the rig's cache."""
     if installed := next(filter(os.path.exists, _MODULES), None):
         return installed
-    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    prefix = caches / "ucxdiag" / "environment-modules"
-    if not (prefix / "bin" / "modulecmd").exists():
-        create = [require("micromamba", "micromamba"), "create", "-qy", "-c", "conda-forge"]
-        subprocess.run([*create, "-p", prefix, "environment-modules"], check=True, timeout=300)
+    prefix = cached(
+        "environment-modules",
+        lambda folder: conda.install(folder, "environment-modules", dependencies=True),
+    )
     return str(prefix / "bin" / "modulecmd")
 
 
@@ -63,6 +61,8 @@ def load_and_unload(program, file_name, snippet, folder, before):
 
 def in_container(folder, dockerfile="", env_file=""):
     """Builds an empty image, and creates a container of it that is never started."""
+    if os.getuid():
+        skip_outside_ci("building a container image needs root")
     (folder / "Dockerfile").write_text(f"FROM scratch\nLABEL a=b\n{dockerfile}", encoding="utf-8")
     (folder / "variables").write_text(env_file, encoding="utf-8")
 

@@ -35,11 +35,10 @@ def released(name):
 
 def ucxdiag(*arguments, cwd, stdin="", env=None):
     """Run the command in a new process, as one that starts children or reads its input needs."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("UCX_")}
     return subprocess.run(
         [sys.executable, "-m", "ucxdiag", *map(str, arguments)],
         cwd=cwd,
-        env=inherited | (env or {}),
+        env=os.environ | (env or {}),
         input=stdin,
         capture_output=True,
         text=True,

@@ -4,6 +4,8 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from support import skip_outside_ci
+
 SOURCES = Path(__file__).with_name("modules")
 
 
@@ -15,8 +17,11 @@ def build_library(path, version=0):
 
 
 def build_module(directory, name, *libraries, behaviour=None):
+    headers = sysconfig.get_path("include")
+    if not Path(headers, "Python.h").exists():
+        skip_outside_ci("Python.h is missing: install Debian's python3-dev")
     flags = [f"-DNAME={name}", f"-DBEHAVIOUR={behaviour or name}", "-Wl,--no-as-needed"]
-    flags += [f"-I{sysconfig.get_path('include')}"]
+    flags += [f"-I{headers}"]
     flags += [f"-Wl,-rpath,{library.parent}" for library in libraries]
     _compile(directory / f"{name}.so", SOURCES / "modules.c", *flags, *libraries)
 
