@@ -16,7 +16,7 @@ from support import skip_outside_ci
 _REAL_STACK_TESTS = Path(__file__).with_name("mpi_tests")
 
 #: One test starts many processes, so more workers than this would only crowd each other.
-_MOST_WORKERS, _MOST_WORKERS_ON_A_GPU = 8, 2
+_MAX_WORKERS, _MAX_WORKERS_ON_A_GPU = 8, 2
 
 _RUN_FOLDER = pytest.StashKey[Path]()
 
@@ -47,7 +47,7 @@ def _default_worker_count(config: pytest.Config) -> int:
         return 0
     cores = len(os.sched_getaffinity(0))
     # The spare worker uses the time in which the others wait for their processes.
-    return min(cores + 1, _MOST_WORKERS_ON_A_GPU if cuda.has_gpu() else _MOST_WORKERS)
+    return min(cores + 1, _MAX_WORKERS_ON_A_GPU if cuda.has_gpu() else _MAX_WORKERS)
 
 
 @pytest.hookimpl(wrapper=True)

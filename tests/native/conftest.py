@@ -5,9 +5,8 @@ from native_support import Build, Fakes, read_records
 
 
 @pytest.fixture(scope="session")
-def build_folder(request, tmp_path_factory):
-    own = tmp_path_factory.getbasetemp()
-    return (own.parent if hasattr(request.config, "workerinput") else own) / "native"
+def build_folder(run_folder):
+    return run_folder / "native"
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Building the C libraries, the fakes and the test programs, and running those programs."""
 
-import fcntl
 import os
 import re
 import runpy
@@ -11,6 +10,7 @@ from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
+from rig.cache import build_once
 from support import skip_outside_ci
 
 from ucxdiag.model.releases import parse_release
@@ -53,14 +53,14 @@ def gcc(*arguments, **options):
     run_build_step("gcc", "-D_GNU_SOURCE", *WARNINGS, *arguments, **options)
 
 
-def build_once(path, build):
-    """Return the path, after calling `build` unless this or another pytest process has done so."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{path}.lock", "a+") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not os.fstat(lock.fileno()).st_size:
-            build()
-            lock.write("built")
+def compile_once(path, *arguments):
+    """Return the path, after gcc has written it, unless some pytest process has done that."""
+
+    def build(stamp_folder):
+        stamp_folder.mkdir()
+        gcc(*arguments, "-o", path)
+
+    build_once(Path(f"{path}.stamp"), build)
     return path
 
 
@@ -72,8 +72,8 @@ class Fakes:
 
     def _build(self, name, source, *options):
         path = self._folder / name
-        flags = ["-shared", "-fPIC", "-fno-builtin", f"-Wl,-soname,{path.name}", "-o", path]
-        return build_once(path, lambda: gcc(*flags, HERE / "fakes" / source, *options))
+        flags = ["-shared", "-fPIC", "-fno-builtin", f"-Wl,-soname,{path.name}"]
+        return compile_once(path, *flags, HERE / "fakes" / source, *options)
 
     def libcuda(self, *, imports_mmap=True):
         if imports_mmap:
@@ -105,7 +105,7 @@ class Build:
         self._sanitizers = SANITIZERS if is_sanitized else []
         build_once(folder / "libraries", self._build_libraries)
 
-    def _build_libraries(self):
+    def _build_libraries(self, libraries):
         probe = self._folder / "probe"
         try:
             gcc(*self._sanitizers, "-xc", "-", "-o", probe, input="int main(void) { return 0; }")
@@ -115,7 +115,7 @@ class Build:
         # The two builds also differ in optimization, as users' builds do.
         flags = [*WARNINGS, *self._sanitizers, "-O0" if self.is_sanitized else "-O2"]
         variables = {"CC": "gcc", "CFLAGS": " ".join(flags), "PATH": os.environ["PATH"]}
-        folders = ["-b", self._folder / "libraries", "-t", self._folder / "objects"]
+        folders = ["-b", libraries, "-t", self._folder / "objects"]
         command = [sys.executable, "setup.py", "build_ext", "--force", *folders]
         run_build_step(*command, cwd=CHECKOUT, env=variables)
 
@@ -129,18 +129,9 @@ class Build:
             linked += [*objects.glob("guard/*.o"), *objects.glob("watch/*.o")]
         elif name != "late":
             linked += [self._fakes.libcuda(), self._fakes.libucp(NEWEST)]
-        path = self._folder / name
-        flags = [
-            "-rdynamic",
-            "-pthread",
-            "-fPIE",
-            "-pie",
-            f"-I{CHECKOUT}/ucxdiag/native",
-            "-o",
-            path,
-        ]
+        flags = ["-rdynamic", "-pthread", "-fPIE", "-pie", f"-I{CHECKOUT}/ucxdiag/native"]
         source = HERE / f"programs/{name}.c"
-        return build_once(path, lambda: gcc(*flags, *self._sanitizers, source, *linked, "-ldl"))
+        return compile_once(self._folder / name, *flags, *self._sanitizers, source, *linked, "-ldl")
 
     def run(self, program, *arguments, preload=(), ucx=NEWEST, libcuda=None, env=None, status=0):
         """Run a case or scene on the fakes, check its exit status, and return the process."""
