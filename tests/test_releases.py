@@ -10,7 +10,7 @@ import pytest
 
 from ucxdiag.model import releases
 from ucxdiag.model.releases import FACTS, insert_numbers, parse_release
-from ucxdiag.render.repro.cutting import Cut
+from ucxdiag.render.repro.cutting import ScriptDefinitions
 
 PACKAGE = Path(releases.__file__).parents[1]
 #: UCX 1.8 and later. Smaller numbers are more often something else.
@@ -62,12 +62,12 @@ def test_the_file_loads_with_the_standard_library_alone():
 
 
 def test_a_reproducer_gets_only_the_facts_that_it_uses():
-    cut = Cut()
-    cut.need(releases.__name__, "GlobalMemtypeCache")
-    cut.use("fact.holds_for(release)")
-    ast.parse(cut.text(), feature_version=(3, 8))
+    definitions = ScriptDefinitions()
+    definitions.add_global(releases.__name__, "GlobalMemtypeCache")
+    definitions.use("fact.holds_for(release)")
+    ast.parse(definitions.text(), feature_version=(3, 8))
     script = {}
-    exec(cut.text(), script)
+    exec(definitions.text(), script)
     assert script["GlobalMemtypeCache"].holds_for((1, 12, 0))
     assert script.keys() & FACTS.keys() == {"GlobalMemtypeCache"}
 

@@ -19,7 +19,7 @@ from ucxdiag.model.stack import (
     get_problem,
     set_problem,
 )
-from ucxdiag.render.checkup import doctor_json, doctor_text, format_stack
+from ucxdiag.render.checkup import format_stack, render_checkups_as_json, render_checkups_as_text
 
 KNOWN = ("TLS", "MEMTYPE_CACHE", "RNDV_THRESH", "NET_DEVICES", "RC_TIMEOUT", "RC_VERBS_TIMEOUT")
 RDMA = {"rdma_devices": ["mlx5_0 (MT4123)"], "interfaces": ["lo"], "peermem": "nvidia_peermem"}
@@ -193,7 +193,7 @@ def test_the_node_is_read_from_sysfs(tmp_path):
 
 
 def test_a_value_cannot_forge_a_line_or_performance_data():
-    text = doctor_text([checkup(setting("UCX_TLS", "a|gpus=9\nOK: \x1b[2J"))])
+    text = render_checkups_as_text([checkup(setting("UCX_TLS", "a|gpus=9\nOK: \x1b[2J"))])
     assert text.startswith("CRITICAL: ")
     assert text.splitlines()[0].count("|") == 1
     assert "\x1b" not in text
@@ -202,7 +202,7 @@ def test_a_value_cannot_forge_a_line_or_performance_data():
 
 def test_the_worst_rank_speaks_for_its_host_and_the_worst_host_for_all():
     ranks = [checkup(), checkup(name="gpu002"), checkup(name="gpu002", cuda_hooks=False)]
-    result = json.loads(doctor_json(merge_ranks(ranks)))
+    result = json.loads(render_checkups_as_json(merge_ranks(ranks)))
     assert result["status"] == "critical"
     listed = [(found["name"], found["status"]) for found in result["host_results"]]
     assert listed == [("gpu002", "critical"), ("gpu001", "ok")]
@@ -266,7 +266,7 @@ def test_gpudirect_is_looked_for_where_this_release_looks(version, node, works):
 def test_a_host_with_another_ucx_is_a_warning_and_one_with_another_setting_is_not():
     def text(odd):
         hosts = [checkup().host, odd.host, checkup(name="gpu003").host]
-        return doctor_text(merge_ranks(compare_hosts([(host, []) for host in hosts])))
+        return render_checkups_as_text(merge_ranks(compare_hosts([(host, []) for host in hosts])))
 
     first_line = text(checkup(name="gpu002", version="1.20.0")).splitlines()[0]
     assert first_line.startswith("WARNING") and "UCX 1.20.0 (others: 1.22.0) (gpu002)" in first_line

@@ -45,6 +45,15 @@ def test_every_cause_is_in_the_catalogue():
     assert {*(rule.cause for rule in RULES.rules), *ADVICE.steps, *checked} <= set(CATALOGUE)
 
 
+def test_each_rule_knows_when_its_next_step_names_a_command():
+    for rule in RULES.rules:
+        steps = ADVICE.steps.get(rule.cause, [])
+        if rule.next_step or not steps:
+            steps = [("", rule.next_step or CATALOGUE[rule.cause].next_step)]
+        naming = [when for when, text in steps if "`ucxdiag " in text]
+        assert (naming or [None]) == [rule.names_command_when], rule.cause
+
+
 @pytest.mark.parametrize(
     ("pattern", "text"),
     [

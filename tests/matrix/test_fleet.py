@@ -4,6 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from simulated import Site, cache_costs, crashes_off_ucx, findings, misses, off_ucx
 
@@ -130,6 +131,13 @@ def test_several_reports_make_one_table_with_the_worst_first(stacks, cli):
     ]
     assert lines[0] == "CRITICAL: 1 critical, 1 warning, 1 ok of 3 stacks"
     assert max(map(len, lines)) <= 80
+
+
+def test_the_table_ends_with_the_worst_reports_own_next_step(stacks, cli):
+    healthy, with_fix, _ = stacks
+    assert cli("report", healthy, Site().matrix()).words.endswith("Next: Nothing to change.")
+    ok_with_fix = replace(with_fix, status="ok")
+    assert "Next: report1: Put the fix in" in cli("report", ok_with_fix, healthy).words
 
 
 @pytest.mark.parametrize("name", [name for name in report.FORMATS if name != "hosts"])

@@ -42,7 +42,7 @@ class Exercise(NamedTuple):
 
     def wait_for_peer(self) -> None:
         """Wait until the other side gets here, without using the transport that is under test."""
-        self.transport.line.swap()
+        self.transport.channel.swap()
 
     def begin_message(self, size: int) -> None:
         """Wait for the other side, and then record that a message of this size comes next."""

@@ -60,7 +60,7 @@ class Record:
 class Allocator(Record):
     """A way to allocate a buffer.
 
-    Its code takes a `AllocationRequest`, and returns a `Buffer` or raises `Unavailable`.
+    Its code takes an `AllocationRequest`, and returns a `Buffer` or raises `Unavailable`.
     """
 
     #: Whether a failure is only a warning, since no UCX hooks it properly and few programs use it.

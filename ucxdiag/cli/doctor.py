@@ -46,7 +46,7 @@ async def _check_and_report(rank_info: RankInfo, timeout: float, *, as_json: boo
     await asyncio.sleep(0.001)
     from ucxdiag.doctor import check_host, compare_hosts, merge_ranks
     from ucxdiag.model.finding import EXIT_CODES
-    from ucxdiag.render.checkup import doctor_json, doctor_text
+    from ucxdiag.render.checkup import render_checkups_as_json, render_checkups_as_text
 
     inventory = await probing
     inventory.host.python_ucx = await copies
@@ -66,5 +66,5 @@ async def _check_and_report(rank_info: RankInfo, timeout: float, *, as_json: boo
     if rank_info.rank:
         return 0
     checkups = merge_ranks(compare_hosts(results), missing_ranks)
-    print(doctor_json(checkups) if as_json else doctor_text(checkups))
+    print(render_checkups_as_json(checkups) if as_json else render_checkups_as_text(checkups))
     return EXIT_CODES[checkups[0].status]

@@ -43,7 +43,7 @@ class HubAddress(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Return the value that `str` gave this text for."""
+        """Parse `token,port,address,...`, which is what `str` gives."""
         token, port, *addresses = text.split(",")
         return cls(token, int(port), tuple(addresses))
 

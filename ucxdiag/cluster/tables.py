@@ -10,7 +10,7 @@ _TABLE_LINE = re.compile(rb"\[[\d.]+\] \[[^]]*\] +([+|].*[+|]) *")
 #: A row's message sizes, such as "0..8184" or "8K..inf". The groups are the upper end.
 _SIZE_RANGE = re.compile(r"(?:\w+\.\.)?(?:inf|(\d+)([KMGTPE]?))")
 _UNITS = {unit: 1024**power for power, unit in enumerate(["", *"KMGTPE"])}
-_LONGEST_LINE, _MAX_TABLES = 4096, 500
+_MAX_LINE_BYTES, _MAX_TABLES = 4096, 500
 
 
 class TableFilter:
@@ -41,7 +41,7 @@ class TableFilter:
                 self._read_table_line([column.strip() for column in columns])
             else:
                 self._on_output(line + b"\n")
-        if len(self._pending) > _LONGEST_LINE:
+        if len(self._pending) > _MAX_LINE_BYTES:
             self.finish()
 
     def finish(self) -> None:

@@ -17,7 +17,7 @@ def check_host(inventory: Inventory) -> list[Finding]:
 
 
 def make_checkup(host: Host, findings: list[Finding]) -> Checkup:
-    """Return a host's status and summary, with the finding that decides them first."""
+    """Return a host's status, summary and next step, with the finding that decides them first."""
     findings = sort_by_severity(findings)
     status = derive_status(findings)
     gaps = [
@@ -28,11 +28,13 @@ def make_checkup(host: Host, findings: list[Finding]) -> Checkup:
         status = "unknown"
         findings = gaps + [found for found in findings if found not in gaps]
     summary = "no fault in the installation or the settings"
+    launcher = "mpiexec -n 2 " if host.mpi.vendor else ""
+    step = f"To test transfers, run `{launcher}ucxdiag matrix`."
     if status != "ok":
-        summary = first_sentence(findings[0].summary)
+        summary, step = first_sentence(findings[0].summary), findings[0].next_step
     elif any(found.id == "version-risky" for found in findings):
         summary += f", but UCX {host.ucx.version} may miss some GPU allocations"
-    return Checkup(status=status, summary=summary, findings=findings, host=host)
+    return Checkup(status=status, summary=summary, next_step=step, findings=findings, host=host)
 
 
 def compare_hosts(results: list[tuple[Host, list[Finding]]]) -> list[Checkup]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import dropwhile, takewhile
 
 from ucxdiag.explain.events import Frame, Line, Log, Signal, Trace
-from ucxdiag.model.frames import Owner
+from ucxdiag.model.frames import Owner, is_libucs
 
 _HANDLER = re.compile(
     r"<signal handler called>|(?:ucs|mxm)_(?:handle_error|debug_handle_error_signal"
@@ -89,7 +89,7 @@ class Crash:
         return any((self.signal.address or 0) in image for image in _PROGRAM_IMAGES)
 
     @property
-    def is_called_by_libc(self) -> bool:
+    def looks_like_exit_handler(self) -> bool:
         """Whether the stack looks like that of an exit handler in a stripped libc.
 
         `exit` then shows only as more of libc's frames below the program's than `main` has.
@@ -185,7 +185,7 @@ def _infer_signal(trace: Trace, signals: list[Signal], log: Log) -> Signal | Non
         # A debugger also takes stacks of stuck processes, and those are in MPI or UCX.
         if log.timed_out or log.has("hang", "watchdog", "time-limit") or len(frames) < 2:
             return None
-        from_debugger = frames[0].style in ("gdb", "py-spy") and "libucs" not in frames[0].place
+        from_debugger = frames[0].style in ("gdb", "py-spy") and not is_libucs(frames[0].place)
         in_communication = any(
             frame.owner in ("ucx", "mpi") for other in log.traces for frame in other.frames
         )
@@ -213,7 +213,7 @@ def _strip_handler(frames: list[Frame]) -> list[Frame]:
         index for index, frame in enumerate(frames[:8]) if _TRAMPOLINE.search(frame.function)
     ]
     frames = frames[max(handler + trampoline, default=-1) + 1 :]
-    frames = list(dropwhile(lambda frame: "libucs" in frame.place and not frame.function, frames))
+    frames = list(dropwhile(lambda frame: is_libucs(frame.place) and not frame.function, frames))
     if trampoline or not frames or frames[0].owner == "system" or frames[0].style != "glibc":
         return frames
     # A stripped handler is a nameless frame or two above a nameless frame of libc. The bottom of

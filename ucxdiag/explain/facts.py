@@ -8,7 +8,7 @@ from ucxdiag.explain.complaints import LIBRARY_ERRORS
 from ucxdiag.explain.crash import Crash, is_idle
 from ucxdiag.explain.events import Frame, Line, Log, Message
 from ucxdiag.explain.knowledge import MESSAGES, RULES
-from ucxdiag.model.frames import Owner
+from ucxdiag.model.frames import Owner, is_libucs
 from ucxdiag.model.tls import allows_cuda_copy
 
 _FAILURES = (
@@ -204,7 +204,7 @@ def _in_cuda(frame: Frame) -> bool:
 
 def _in_communication(frame: Frame) -> bool:
     """Whether a frame is in UCX or MPI. libucs is left out, as its handler tops any crash."""
-    return frame.owner in ("ucx", "mpi") and "libucs" not in frame.place
+    return frame.owner in ("ucx", "mpi") and not is_libucs(frame.place)
 
 
 def _owned_by(owner: Owner) -> Callable[[Crash], FactResult]:
@@ -262,5 +262,5 @@ CRASH_FACTS: dict[str, Callable[[Crash], FactResult]] = {
     "through-ucx": lambda crash: crash.passes_through("ucx"),
     "through-mpi": lambda crash: crash.passes_through("mpi"),
     "two-copies": lambda crash: crash.find_second_ucx(),
-    "called-by-libc": lambda crash: crash.is_called_by_libc,
+    "called-by-libc": lambda crash: crash.looks_like_exit_handler,
 }

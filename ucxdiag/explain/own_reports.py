@@ -1,4 +1,7 @@
-"""Recognising ucxdiag's own reports in a job's log, so that the failures they quote are skipped."""
+"""Recognising ucxdiag's own reports in a job's log, so that the failures they quote are skipped.
+
+A log may hold the output of any release, so the patterns here do not come from today's renderers.
+"""
 
 import re
 

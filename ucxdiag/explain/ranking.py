@@ -15,13 +15,11 @@ from ucxdiag.explain.events import Log
 from ucxdiag.explain.facts import Evidence, Facts
 from ucxdiag.explain.knowledge import RULES, Rule
 from ucxdiag.explain.wording import build_finding
-from ucxdiag.model.finding import Finding
+from ucxdiag.model.finding import NAMING_NO_CAUSE, Finding
 
 #: The weights of rules.toml, best first. "stated" outdoes "clue" only in its confidence.
 _RANKS = (("stated", "clue"), ("usual",), ("guess",), ("place",), ("last_resort",), ("possible",))
 _RANK = {weight: rank for rank, weights in enumerate(_RANKS) for weight in weights}
-#: These findings name no cause.
-_VAGUE = ("not-ucx", "unrecognised-failure")
 _MAX_CAUSES, _MAX_CRASHES = 3, 8
 
 
@@ -77,7 +75,10 @@ def _rank_causes(facts: Facts, later_crashes: list[Crash]) -> list[_Candidate]:
     candidates = list(_find_candidates(facts, *_RANK)) if facts.fact("failed") else []
     for crash in later_crashes:
         for candidate in _find_candidates(Facts(facts.log, crash), "stated", "clue", "usual"):
-            if candidate.evidence.order == crash.order and candidate.rule.cause not in _VAGUE:
+            if (
+                candidate.evidence.order == crash.order
+                and candidate.rule.cause not in NAMING_NO_CAUSE
+            ):
                 candidates.append(candidate._replace(weight="guess"))
     candidates.sort(key=lambda candidate: (candidate.rank, candidate.evidence.order))
     return _keep_first_per_cause(candidates)
@@ -102,7 +103,7 @@ def _keep_first_per_cause(candidates: Iterable[_Candidate]) -> list[_Candidate]:
 
 def _is_rival(other: _Candidate, best: _Candidate) -> bool:
     """Whether a cause is likely enough to be listed after the best one."""
-    if other.rule.cause in _VAGUE:
+    if other.rule.cause in NAMING_NO_CAUSE:
         return other.rank <= _RANK["usual"] and other.rank == best.rank
     return best.weight != "stated" or other.rank <= _RANK["usual"]
 

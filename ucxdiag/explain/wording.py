@@ -22,7 +22,8 @@ def build_finding(
     entry, placeholders = CATALOGUE[rule.cause], _fill_placeholders(facts)
     steps = [text for when, text in ADVICE.steps.get(rule.cause, []) if facts.test(when)]
     step = rule.next_step or " ".join(steps) or entry.next_step
-    if confidence != "high" and "`ucxdiag " not in step:
+    names_command = rule.names_command_when is not None and facts.test(rule.names_command_when)
+    if confidence != "high" and not names_command:
         checks = (
             check for check in ADVICE.checks if rule.cause in check.causes or not check.causes
         )

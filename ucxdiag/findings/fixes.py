@@ -7,6 +7,7 @@ from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.findings.culprits import find_hosts_at_fault, list_left_by_draining, list_unsafe_hosts
 from ucxdiag.findings.failures import list_site_failures
 from ucxdiag.findings.speed import list_slow_cells
+from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, find_test_aids
 
@@ -23,6 +24,11 @@ class VerifiedFix:
         """The change to the environment with which the fix was verified."""
         return Change(self.recommendation.variables, guard=True if self.has_guard else None)
 
+    def get_cells_by_case(self, report: Report) -> dict[str, Cell]:
+        """Return the report's cells that ran with this fix."""
+        change = self.change
+        return {cell.case: cell for cell in report.cells if cell.change == change}
+
 
 def get_settings_fix(report: Report) -> VerifiedFix | None:
     """Return the verified fix that consists of variables alone, if the report has one."""
@@ -34,6 +40,26 @@ def get_guard_fix(report: Report) -> VerifiedFix | None:
     """Return the verified fix that preloads the guard, if the report has one."""
     recommendation = report.verified_guard
     return VerifiedFix(recommendation, has_guard=True) if recommendation else None
+
+
+def count_cured(recommendation: Recommendation, report: Report) -> tuple[int, int]:
+    """Return how many of the site's failing cells the recommendation cures, and how many fail."""
+    passing = {cell.id for cell in report.cells if not (cell.failed or cell.failures)}
+    cured = len(set(recommendation.fixes) - set(recommendation.remaining))
+    return cured, cured + len(set(recommendation.remaining) - passing)
+
+
+def list_remaining_failures(fix: VerifiedFix, report: Report) -> tuple[list[Cell], list[Cell]]:
+    """Return the cells that still fail with the fix, and those of them that now corrupt data."""
+    cells = {cell.id: cell for cell in report.cells}
+    with_fix = fix.get_cells_by_case(report)
+    failing, newly_corrupt = [], []
+    for was in (cells[cell_id] for cell_id in fix.recommendation.remaining if cell_id in cells):
+        now = with_fix.get(was.case, was)
+        failing.append(now if now.failed else was)
+        if now.verdict == "corrupt" and was.verdict != "corrupt":
+            newly_corrupt.append(now)
+    return failing, newly_corrupt
 
 
 def is_expensive(recommendation: Recommendation) -> bool:
@@ -95,7 +121,7 @@ class Audience(Enum):
     EVERY_JOB_IN_PART = auto()
     #: Only some hosts have the failures that the fix cures.
     SOME_HOSTS = auto()
-    #: It cannot be told until the hosts on which core allocators fail have been repaired.
+    #: Who needs it is unknown until the hosts on which core allocators fail have been repaired.
     UNKNOWN_UNTIL_REPAIR = auto()
     #: Some hosts are at fault, but not every failure was traced to them.
     PERHAPS_OTHER_HOSTS = auto()

@@ -109,8 +109,10 @@ def find_partly_tested_hosts(pairs: list[Pair]) -> dict[str, str]:
     }
 
 
-def judge_hosts(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) -> list[HostResult]:
-    """Return a result for each host of a sweep. `unfit` holds the hosts that could run no cell."""
+def judge_hosts(
+    report: Report, lost: Iterable[str], unusable: Mapping[str, str]
+) -> list[HostResult]:
+    """Return a result for each host of a sweep. `unusable` has those that could run no cell."""
     blamed = _assign_blame(report.pairs, report.known_failures)
     differing = describe_differences(report.stack.hosts)
     lost_hosts, partly_tested = set(lost), find_partly_tested_hosts(report.pairs)
@@ -127,7 +129,7 @@ def judge_hosts(report: Report, lost: Iterable[str], unfit: Mapping[str, str]) -
     results = []
     for name in dict.fromkeys([*(host.name for host in report.stack.hosts), *sorted(lost_hosts)]):
         failures = blamed.get(name, {})
-        is_untested = name in unfit or name not in tested
+        is_untested = name in unusable or name not in tested
         status: Status = "warning" if failures or name in partly_tested or name in slow else "ok"
         if any(cell.core for cell in failures.values()):
             status = "critical"

@@ -24,7 +24,7 @@ class Circumstances:
     #: Why a host was lost during the run.
     lost: dict[str, str] = field(default_factory=dict)
     #: Why a host could run no cell.
-    unfit: dict[str, str] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
     #: The variables of rank 0 that the launcher did not pass on to a host, so that ucxdiag had to.
     variables_from_rank_0: dict[str, list[str]] = field(default_factory=dict)
     #: Why the run ended early, as a sentence.
@@ -43,9 +43,9 @@ def find_missing_hosts(report: Report, circumstances: Circumstances) -> Iterator
     if untested and len(untested) < len(report.host_results):
         yield finding(
             "not-tested",
-            severity="critical" if circumstances.unfit else "warning",
+            severity="critical" if circumstances.unusable else "warning",
             summary=f"No GPU transfer could be tested on {format_hostlist(untested)}.",
-            evidence=_list_reasons(circumstances.unfit),
+            evidence=_list_reasons(circumstances.unusable),
         )
 
 

@@ -52,7 +52,7 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
     """Fill in the report's hosts' results, findings, status, summary and next step."""
     report.known_failures = _find_known_failures(report)
     if circumstances.sweep:
-        report.host_results = judge_hosts(report, circumstances.lost, circumstances.unfit)
+        report.host_results = judge_hosts(report, circumstances.lost, circumstances.unusable)
     findings = [
         *find_failures(report),
         *find_default_path_faults(report),
@@ -95,8 +95,8 @@ def _find_known_failures(report: Report) -> dict[str, str]:
 
 
 def _explain_untested(report: Report, circumstances: Circumstances) -> str:
-    if circumstances.unfit:
-        name, reason = next(iter(circumstances.unfit.items()))
+    if circumstances.unusable:
+        name, reason = next(iter(circumstances.unusable.items()))
         is_one_host = len({host.name for host in report.stack.hosts}) == 1
         return reason if is_one_host else f"{name}: {reason}"
     if circumstances.ending:

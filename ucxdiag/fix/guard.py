@@ -29,7 +29,7 @@ class GuardTest(Protocol):
 
     @property
     def workload(self) -> Workload:
-        """What is run."""
+        """The workload on which the guard is compared with the fix."""
 
     @property
     def location(self) -> str:
@@ -116,7 +116,9 @@ class _Trial:
             )
         if test is self._main and not await test.guard_adds_cure(self._change):
             if self._first_notice:
-                raise _NotProved("stood-aside", "The guard stood aside, and cured nothing.")
+                raise _NotProved(
+                    "stood-aside", "The guard could not work as usual, and cured nothing."
+                )
             raise _NotProved("no-cure", "The guard was not seen to cure anything.")
         if result.left_unfixed:
             gap = f"it leaves {result.left_unfixed}{test.location}"

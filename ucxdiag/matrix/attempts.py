@@ -63,9 +63,9 @@ class FailedStartUps:
     """The start-ups that are known not to work, so that the cells which need them are skipped."""
 
     def __init__(self) -> None:
-        #: By transport, order and column.
+        #: Why each start-up failed, keyed by transport, order and column.
         self._reasons: dict[tuple[str, str, str], str] = {}
-        #: By transport, for the site's column.
+        #: The same for the site's column, keyed by transport alone.
         self._site_reasons: dict[str, str] = {}
 
     def add(self, spec: CellSpec, reason: str) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Collection
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.explain import explain_text
 from ucxdiag.model.cell import THREAD_LEVEL, Cell
-from ucxdiag.model.frames import owner_of_crash_frame
+from ucxdiag.model.finding import NAMING_NO_CAUSE
+from ucxdiag.model.frames import innermost_communication_layer, owner_of_crash_frame
 from ucxdiag.model.stack import Ucx
 from ucxdiag.model.tls import allows_cuda_copy
 
 _DRIVER_ERROR = re.compile(r"UCX +ERROR +cu[A-Z]")
 #: Findings of `explain` that name no cause for a cell. A cell's "application" is our own worker.
-_NOT_A_CAUSE = ("no-fault", "not-ucx", "unrecognised-failure", "env-var-unused")
+_NOT_A_CAUSE = (*NAMING_NO_CAUSE, "env-var-unused")
 _BY_VERDICT = {"corrupt": "transfer-corrupt", "hang": "transfer-hang", "out-of-memory": "pool-oom"}
 
 
@@ -60,8 +61,7 @@ def _mpi_touched_device_buffer(cell: Cell) -> bool:
     if not (cell.transport == "mpi" and cell.crash and cell.crash.in_device_buffer):
         return False
     owners = map(owner_of_crash_frame, cell.crash.frames)
-    innermost = next((owner for owner in owners if owner in ("mpi", "ucx")), None)
-    return innermost == "mpi" or cell.path != "UCX"
+    return innermost_communication_layer(owners) == "mpi" or cell.path != "UCX"
 
 
 def _by_detection(cell: Cell, installations: list[Ucx]) -> str | None:

@@ -34,7 +34,7 @@ class Case(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The part of their ids that all its cells share."""
+        """The prefix that the ids of this case's cells share."""
         return cell_id(*self[:5], SITE_COLUMN).rpartition("/")[0]
 
 
@@ -142,7 +142,7 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
         return OPERATIONS[operation].runs_over(transport) or bool(named)
 
     usual_orders = [name for name, record in ORDERS.items() if plan.preset in record.presets]
-    surest = (
+    revealing_orders = (
         [MOST_REVEALING_ORDER]
         if MOST_REVEALING_ORDER in plan.orders or not plan.orders
         else plan.orders[-1:]
@@ -150,7 +150,7 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
     for operation in filter(offers, plan.operations or plain):
         # These run one at a time, and the start-up order does not affect them.
         slow = OPERATIONS[operation].exclusive or OPERATIONS[operation].measures
-        orders = plan.orders or (surest if slow else usual_orders)
+        orders = plan.orders or (revealing_orders if slow else usual_orders)
         for order, allocator in product(orders, _allocators_for(operation, allocators)):
             # Detection is the same for each of a transport's plain operations.
             explored = not slow and (bool(plan.operations) or operation == plain[0])
@@ -158,14 +158,14 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
     if plain[0] in (plan.operations or plain):
         peers = [name for name in preset.peers if name in allocators]
         mixed = [name for name in allocators if ALLOCATORS[name].on_gpu]
-        for order, peer, allocator in product(surest, peers, mixed):
+        for order, peer, allocator in product(revealing_orders, peers, mixed):
             if allocator != peer:
                 yield Case(transport, allocator, peer, order, plain[0], explored=False)
     if not plan.operations:
         side_allocators = plan.allocators or preset.other_operation_allocators
         others = [name for name, record in OPERATIONS.items() if plan.preset in record.presets]
         others = [name for name in others if name not in plain]
-        for operation, order in product(filter(offers, others), surest):
+        for operation, order in product(filter(offers, others), revealing_orders):
             for allocator in _allocators_for(operation, side_allocators):
                 yield Case(transport, allocator, None, order, operation, explored=False)
 

@@ -64,7 +64,7 @@ class _Reservation(NamedTuple):
 
     #: Whether no other pair runs on its hosts.
     exclusive: bool
-    hooks: PairCallbacks
+    callbacks: PairCallbacks
     timed: bool = False
 
 
@@ -268,7 +268,7 @@ class PairRunner:
             )
             order.shares_gpu = not (reservation.exclusive or context.isolate or order.measures)
         records = await context.hub.run(
-            self.ranks, orders, specs[0].change, context.timeout, reservation.hooks
+            self.ranks, orders, specs[0].change, context.timeout, reservation.callbacks
         )
         if ask_route and any(map(crashed_printing_routes, records)):
             return await self._run_workers(specs, reservation, ask_route=False)

@@ -86,7 +86,7 @@ class Reporter:
         return Circumstances(
             configuration=_merge_host_findings(hub.surveys.values()),
             lost=lost,
-            unfit={hub.get_host_name(rank): why for rank, why in self._run.unusable.items()},
+            unusable={hub.get_host_name(rank): why for rank, why in self._run.unusable.items()},
             variables_from_rank_0={
                 survey.host.name: list(survey.variables_from_rank_0)
                 for survey in hub.surveys.values()

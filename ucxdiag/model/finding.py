@@ -11,6 +11,8 @@ Status: TypeAlias = Literal["ok", "warning", "critical", "unknown"]
 WORST_FIRST: tuple[Status, ...] = ("critical", "unknown", "warning", "ok")
 #: These are the exit statuses of monitoring plugins, such as those of Nagios.
 EXIT_CODES: dict[Status, int] = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
+#: The ids of the findings that name no particular cause.
+NAMING_NO_CAUSE = ("no-fault", "not-ucx", "unrecognised-failure")
 _SEVERITY_ORDER: dict[Severity, int] = {"critical": 0, "warning": 1, "info": 2}
 
 

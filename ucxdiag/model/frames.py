@@ -131,6 +131,15 @@ def innermost_owner(owners: Iterable[Owner]) -> Owner:
     return next((owner for owner in owners if owner != "system"), "unknown")
 
 
+def innermost_communication_layer(owners: Iterable[Owner]) -> Owner:
+    """Return "mpi" or "ucx", whichever comes first from the inside out, or else "unknown".
+
+    This suits a stack that has no user's code above those layers, as a worker's has not. Any other
+    library there was called by one of them, even if it is not one that we know.
+    """
+    return innermost_owner(owner for owner in owners if owner in ("mpi", "ucx"))
+
+
 def is_users_code(library: str, function: str = "", source_file: str = "") -> bool:
     """Whether the user wrote a frame's code, as opposed to installing it in a package.
 
@@ -146,6 +155,11 @@ def is_users_code(library: str, function: str = "", source_file: str = "") -> bo
 def is_hook_library(library: str) -> bool:
     """Whether it is one of the libraries that ucxdiag loads into a process to wrap its calls."""
     return bool(_HOOK_LIBRARY.search(library))
+
+
+def is_libucs(library: str) -> bool:
+    """Whether it is libucs, which has UCX's signal handler and so is at the top of most crashes."""
+    return "libucs" in library
 
 
 def is_ucx_module(library: str) -> bool:

@@ -186,6 +186,8 @@ class Checkup(Struct, kw_only=True):
     status: Status
     #: One sentence that says why the status is what it is.
     summary: str
+    #: What to do about it, in a sentence or two.
+    next_step: str
     #: Most severe first.
     findings: list[Finding]
     host: Host

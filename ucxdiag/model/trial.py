@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from ucxdiag.model.finding import Finding
+from ucxdiag.model.finding import NAMING_NO_CAUSE, Finding
 from ucxdiag.model.report import GuardOutcome
 from ucxdiag.model.settings import Change, Confirmation, Recommendation, Variables
 from ucxdiag.model.watch import NamedBuffer, RankStack
@@ -28,19 +28,17 @@ Effect: TypeAlias = Literal[
 #: What `try` tells the user to do.
 Remedy: TypeAlias = Literal["change-nothing", "settings", "guard", "none-found"]
 
-#: The findings that name no particular cause.
-_VAGUE_FINDINGS = ("not-ucx", "unrecognised-failure", "no-fault")
 _Failure = TypeVar("_Failure")
 
 
 def is_guess(finding: Finding) -> bool:
     """Whether a finding names no cause, and had next to no evidence."""
-    return finding.id in _VAGUE_FINDINGS and finding.confidence == "low"
+    return finding.id in NAMING_NO_CAUSE and finding.confidence == "low"
 
 
 def names_a_cause(finding: Finding) -> bool:
     """Whether a finding gives a particular cause that could make a run fail."""
-    return finding.id not in _VAGUE_FINDINGS and finding.severity == "critical"
+    return finding.id not in NAMING_NO_CAUSE and finding.severity == "critical"
 
 
 def _describe_status(status: int | None) -> str:

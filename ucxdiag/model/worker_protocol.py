@@ -140,7 +140,7 @@ class ProtocolTable(Struct, array_like=True):
 class Outcome(Struct, tag=True):
     """One side's own verdict on a cell."""
 
-    #: None for every cell of the order.
+    #: The cell's id, or None if the verdict applies to every cell in the work order.
     cell: str | None
     verdict: Verdict
     reason: str = ""

@@ -23,7 +23,7 @@ CHANNEL = "\0channel"
 #: so its other output would otherwise arrive late, or be lost in a crash or a kill.
 PYTHON = (sys.executable, "-P", "-u")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_LONGEST_LINE = 1 << 20
+_MAX_LINE_BYTES = 1 << 20
 _prctl = ctypes.CDLL(None).prctl
 _running: dict[int, "Child"] = {}
 
@@ -160,7 +160,7 @@ class Stream:
     """This process's end of a child's pipe or socket. It feeds what arrives to a function."""
 
     def __init__(self) -> None:
-        #: Set once no more can come.
+        #: Set when no more output can arrive.
         self.ended = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._descriptor = -1
@@ -252,7 +252,7 @@ def split_into_lines(consume: Consumer) -> Consumer:
 
     def feed(chunk: bytes) -> None:
         nonlocal pending
-        *lines, pending = (pending[-_LONGEST_LINE:] + chunk).split(b"\n")
+        *lines, pending = (pending[-_MAX_LINE_BYTES:] + chunk).split(b"\n")
         for line in lines:
             consume(line)
 

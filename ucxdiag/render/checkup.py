@@ -39,7 +39,7 @@ _ORIGINS = {
 _STATES = {"unknown": "no effect", "invalid": "IGNORED", "fatal": "REJECTED"}
 
 
-def doctor_text(checkups: Sequence[Checkup]) -> str:
+def render_checkups_as_text(checkups: Sequence[Checkup]) -> str:
     """Return a line for each group of hosts, then the details of the first, which is the worst."""
     worst = checkups[0]
     blocks = [_status_line(checkups)]
@@ -48,16 +48,13 @@ def doctor_text(checkups: Sequence[Checkup]) -> str:
     blocks.append(render_findings_as_text(worst.findings))
     if worst.host.name:
         blocks += ["\n".join(format_stack(worst.host)), "\n".join(format_settings(worst.host.ucx))]
-    launcher = "mpiexec -n 2 " if worst.host.mpi.vendor else ""
-    step = f"To test transfers, run `{launcher}ucxdiag matrix`."
-    if worst.status != "ok":
-        step = worst.findings[0].next_step
     verdict = format_verdict_line(f"{worst.status.upper()}: {worst.summary}. Nothing was sent.")
-    blocks.append("\n".join([*wrap(verdict), *wrap(f"Next: {step}", keep_commands=True)]))
+    step = wrap(f"Next: {worst.next_step}", keep_commands=True)
+    blocks.append("\n".join([*wrap(verdict), *step]))
     return "\n\n".join(filter(None, blocks))
 
 
-def doctor_json(checkups: Sequence[Checkup]) -> str:
+def render_checkups_as_json(checkups: Sequence[Checkup]) -> str:
     """Return every host's result as JSON. The top-level fields are those of the first and worst."""
     worst = checkups[0]
     reported = [checkup for checkup in checkups if checkup.host.name]

@@ -5,11 +5,12 @@ from ucxdiag.findings.fixes import (
     Audience,
     NoFixReason,
     VerifiedFix,
+    count_cured,
     decide_audience,
     find_why_no_fix,
+    list_remaining_failures,
 )
 from ucxdiag.findings.speed import list_slow_cells, suggest_fast_allocators
-from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
 from ucxdiag.model.stack import ENVIRONMENT
@@ -61,9 +62,7 @@ def explain_no_fix(report: Report) -> str:
 def describe_proof(fix: VerifiedFix, report: Report) -> list[str]:
     """Return sentences about how many cells the fix cures, and the runs that confirmed it."""
     recommendation = fix.recommendation
-    passing = {cell.id for cell in report.cells if not (cell.failed or cell.failures)}
-    cured = len(set(recommendation.fixes) - set(recommendation.remaining))
-    total = cured + len(set(recommendation.remaining) - passing)
+    cured, total = count_cured(recommendation, report)
     sentences = []
     if cured:
         share = f"the {total:,}" if cured == total else f"{cured:,} of the {total:,}"
@@ -82,20 +81,20 @@ def describe_proof(fix: VerifiedFix, report: Report) -> list[str]:
 
 def describe_trade_offs(fix: VerifiedFix, report: Report) -> list[str]:
     """Return sentences about what the fix gains and costs, who needs it, and what it leaves."""
-    with_fix = {cell.case: cell for cell in report.cells if cell.change == fix.change}
     sentences = [
-        *_describe_gain(fix, with_fix, report),
+        *_describe_gain(fix, report),
         describe_cost(fix.recommendation),
         *describe_audience(fix, report),
     ]
     mpi = report.site_mpi
     if mpi and mpi.uses_ucx is False and not mpi.cured_by_fix:
         sentences.append(f"It helps only jobs that use UCX. By default, MPI uses {mpi.path}.")
-    return sentences + _describe_what_remains(fix, with_fix, report)
+    return sentences + _describe_what_remains(fix, report)
 
 
-def _describe_gain(fix: VerifiedFix, with_fix: dict[str, Cell], report: Report) -> list[str]:
+def _describe_gain(fix: VerifiedFix, report: Report) -> list[str]:
     """Return a sentence about the first cell that was timed on a software route and off it."""
+    with_fix = fix.get_cells_by_case(report)
     for was in (cell for cell in report.cells if cell.id in fix.recommendation.sped_up):
         now = with_fix.get(was.case)
         if was.bandwidth and now and now.bandwidth:
@@ -158,18 +157,11 @@ def describe_audience(fix: VerifiedFix, report: Report) -> list[str]:
             ]
 
 
-def _describe_what_remains(
-    fix: VerifiedFix, with_fix: dict[str, Cell], report: Report
-) -> list[str]:
+def _describe_what_remains(fix: VerifiedFix, report: Report) -> list[str]:
     """Return sentences about the cells that still fail or are slow with the fix, or get worse."""
     cells = {cell.id: cell for cell in report.cells}
     remaining, still_slow = fix.recommendation.remaining, fix.recommendation.still_slow
-    failing, newly_corrupt = [], []
-    for was in (cells[cell_id] for cell_id in remaining if cell_id in cells):
-        now = with_fix.get(was.case, was)
-        failing.append(now if now.failed else was)
-        if now.verdict == "corrupt" and was.verdict != "corrupt":
-            newly_corrupt.append(now)
+    failing, newly_corrupt = list_remaining_failures(fix, report)
     names = summarise_cells(failing) + [cell_id for cell_id in remaining if cell_id not in cells]
     sentences = [f"Still failing with it: {join_names(names, 6)}."] if names else []
     if slow := [cells[cell_id] for cell_id in still_slow if cell_id in cells]:

@@ -84,7 +84,9 @@ def build_fleet_page(fleet: Fleet) -> Page:
     rows = [_build_table_row(name, report) for name, report in ranked.items()]
     notes = [f"{name}: {_write_note(report)}" for name, report in ranked.items()]
     sections = [Section("Stacks", [Table(_HEADS, rows)]), Section("Notes", [Items(notes)])]
-    step = "Nothing to change." if status == "ok" else f"{worst_name}: {describe_next_step(worst)}"
+    step = f"{worst_name}: {describe_next_step(worst)}"
+    if worst.next_step and worst.next_step.kind == "keep-report":
+        step = "Nothing to change."
     return Page(status, head, [], sections, step)
 
 

@@ -44,7 +44,7 @@ _HOME = re.compile(
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
 _SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
-#: Matches a number in a host's name, or a range of them as `text.collapse` writes it.
+#: Matches a number in a host's name, or a range of them as `format_hostlist` writes it.
 _NUMBER = r"(?:\d{1,64}|\[[\d,-]+\])"
 
 

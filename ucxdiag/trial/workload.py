@@ -110,7 +110,7 @@ class CommandWorkload:
             control.append(first)
         variables = self._runs.get_tally(change).settings
         return all(run.failure and died_of_misdetection(run.recording) for run in control) and all(
-            _passed_with_no_miss(run, variables) for run in self._runs.get_runs(change)
+            _passed_without_misdetection(run, variables) for run in self._runs.get_runs(change)
         )
 
     def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
@@ -120,7 +120,7 @@ class CommandWorkload:
             confirmation.repeat_needed = repeat_needed(self._runs.repeat, self._runs.baseline.rate)
 
 
-def _passed_with_no_miss(run: Run, variables: Variables) -> bool:
+def _passed_without_misdetection(run: Run, variables: Variables) -> bool:
     recording = run.recording
     if run.failure or not (recording.is_complete and recording.gpu_buffer_count):
         return False

@@ -131,14 +131,14 @@ class Record(Struct, kw_only=True):
         return address is not None and 0 <= address - self.address < self.size
 
     @property
-    def tls_allows_cuda(self) -> bool:
+    def tls_allows_cuda_copy(self) -> bool:
         """Whether this UCX's UCX_TLS includes cuda_copy."""
         return allows_cuda_copy(self.setting.get("UCX_TLS", "all"))
 
     @property
     def supports_cuda(self) -> bool:
         """Whether this UCX can recognise GPU memory. If not, it takes everything for the host's."""
-        return self.has_cuda_module and self.tls_allows_cuda and self.takes_cuda is not False
+        return self.has_cuda_module and self.tls_allows_cuda_copy and self.takes_cuda is not False
 
 
 class Process(NamedTuple):

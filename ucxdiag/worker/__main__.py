@@ -13,7 +13,7 @@ from ucxdiag.worker.channel import Channel
 from ucxdiag.worker.session import Session
 
 _CUDA_ERROR_DEVICE_UNAVAILABLE = 46
-_LONGEST_REASON = 500
+_MAX_REASON_LENGTH = 500
 
 
 def main(descriptor: int, supervisor_pid: int) -> None:
@@ -39,7 +39,7 @@ def main(descriptor: int, supervisor_pid: int) -> None:
 
 def _classify_error(error: Exception) -> tuple[Verdict, str]:
     """Return the verdict that an exception means, and the reason to report with it."""
-    text = " ".join(str(error).split())[:_LONGEST_REASON].encode(errors="replace").decode()
+    text = " ".join(str(error).split())[:_MAX_REASON_LENGTH].encode(errors="replace").decode()
     if isinstance(error, Unavailable):
         return "skipped", text
     if isinstance(error, Corrupt):

@@ -43,11 +43,11 @@ class Transport(ABC):
     """
 
     def __init__(
-        self, side: int, line: ControlChannel, *, timed: bool = False, threads: bool = False
+        self, side: int, channel: ControlChannel, *, timed: bool = False, threads: bool = False
     ) -> None:
-        self.side, self.line, self._timed, self._threads = side, line, timed, threads
+        self.side, self.channel, self._timed, self._threads = side, channel, timed, threads
         self.connect()
-        line.idle = self.progress
+        channel.idle = self.progress
 
     @abstractmethod
     def connect(self) -> None:
@@ -101,12 +101,12 @@ class Transport(ABC):
 
         Closing an endpoint needs this.
         """
-        self.line.idle = self.progress
+        self.channel.idle = self.progress
         for side in (0, 1):
             if side == self.side:
                 action()
-            self.line.swap()
-        self.line.idle = None
+            self.channel.swap()
+        self.channel.idle = None
 
     def wait_until(self, done: Callable[[], object]) -> None:
         """Poll until `done` returns a true value.

@@ -61,7 +61,7 @@ class Nixl(Transport):
         if "UCX" not in self.agent.backends:
             raise Unavailable("this NIXL has no UCX plug-in that loads")
         self.peer = f"side{1 - self.side}"
-        self.agent.add_remote_agent(self.line.swap(self.agent.get_agent_metadata()))
+        self.agent.add_remote_agent(self.channel.swap(self.agent.get_agent_metadata()))
         self._inbox: list[bytes] = []
 
     def send(self, buffer: Buffer) -> None:
@@ -98,9 +98,11 @@ class NixlWindow(Window):
         kind = "VRAM" if buffer.device else "DRAM"
         self._registered = agent.register_memory([(buffer.address, buffer.size, 0, "")], kind)
         self._local = self._registered.trim()
-        agent.add_remote_agent(nixl.line.swap(agent.get_partial_agent_metadata(self._registered)))
+        agent.add_remote_agent(
+            nixl.channel.swap(agent.get_partial_agent_metadata(self._registered))
+        )
         self._remote = agent.deserialize_descs(
-            nixl.line.swap(agent.get_serialized_descs(self._local))
+            nixl.channel.swap(agent.get_serialized_descs(self._local))
         )
 
     def copy(self, sender: int, *, use_put: bool) -> None:

@@ -38,7 +38,7 @@ class UcxPy(Transport):
         self._context = self._api.UCXContext()
         self._worker = self._api.UCXWorker(self._context)
         address = self._api.UCXAddress.from_buffer(
-            self.line.swap(bytes(self._worker.get_address()))
+            self.channel.swap(bytes(self._worker.get_address()))
         )
         self._endpoint = self._api.UCXEndpoint.create_from_worker_address(
             self._worker, address, _ERROR_HANDLING
@@ -84,7 +84,7 @@ class Ucxx(Transport):
         api, self._array = require("ucxx._lib.libucxx"), require("ucxx._lib.arr").Array
         self._tag = api.UCXXTag(_TAG)
         self._worker = api.UCXWorker(api.UCXContext())
-        address = api.UCXAddress.create_from_buffer(self.line.swap(bytes(self._worker.address)))
+        address = api.UCXAddress.create_from_buffer(self.channel.swap(bytes(self._worker.address)))
         self._endpoint = self._worker.create_endpoint_from_worker_address(address, _ERROR_HANDLING)
 
     def send(self, buffer: Buffer) -> None:

@@ -58,7 +58,7 @@ class Ucp(Transport):
         address, length = c_void_p(), c_size_t()
         self._call("ucp_worker_get_address", self._worker, byref(address), byref(length))
         peer_address = ctypes.create_string_buffer(
-            self.line.swap(ctypes.string_at(address, length.value))
+            self.channel.swap(ctypes.string_at(address, length.value))
         )
         self._api.ucp_worker_release_address(self._worker, address)
         parameters = UcpParams(_ADDRESS_FIELD, ctypes.addressof(peer_address))

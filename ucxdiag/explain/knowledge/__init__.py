@@ -54,6 +54,7 @@ class Rule(Struct, forbid_unknown_fields=True):
     summary: str | None = None
     next_step: str | None = None
     layer: str | None = None
+    names_command_when: str | None = None
 
 
 class Rules(Struct, forbid_unknown_fields=True):

@@ -147,7 +147,7 @@ def _why_not_loaded(
     files = _module_files(library, module, values)
     if not files:
         return f"there is no {module} in {' or '.join(_module_directories(library, values))}", None
-    if not _allows_cuda(values.get("UCX_MODULES", "all")):
+    if not _modules_setting_allows_cuda(values.get("UCX_MODULES", "all")):
         remedy = "Remove UCX_MODULES, or let it allow cuda."
         return f"UCX_MODULES={values['UCX_MODULES']} keeps {module} out", remedy
     try:
@@ -161,7 +161,7 @@ def _why_not_loaded(
     return f"UCX does not look for {files[0]}, as happens when it was built without CUDA", None
 
 
-def _allows_cuda(modules: str) -> bool:
+def _modules_setting_allows_cuda(modules: str) -> bool:
     patterns = modules.removeprefix("^").split(",")
     listed = any(fnmatchcase("cuda", pattern) for pattern in patterns)
     return patterns == ["all"] or listed != modules.startswith("^")

@@ -91,7 +91,10 @@ async def _find_path(cells: SiteCells, location: str) -> DefaultPath | None:
 async def _test_path(
     columns: ColumnRunner, *, has_ucx: bool, site_selects_ucx: bool
 ) -> SiteMpi | None:
-    """Returns None if a rank is lost. Where the path is UCX, the matrix's own cells test it."""
+    """Find MPI's default path and test it. Return None if a rank is lost.
+
+    Where the path is UCX, the matrix's own cells test it.
+    """
     on_ucx = SiteMpi(path="UCX", uses_ucx=True, works=None)
     if has_ucx and site_selects_ucx:
         return on_ucx

@@ -152,7 +152,8 @@ class SiteCells:
             if changed:
                 return is_much_slower(before.bandwidth, run.bandwidth)
             return not is_much_slower(run.bandwidth, after.bandwidth)
-        # These runs compete for the host, and a new failure that this explains is no recurrence.
+        # These runs share the host, so a new kind of failure that contention can cause does not
+        # count as the original one.
         from_contention = run.verdict in CONTENTION_VERDICTS and run.verdict != before.verdict
         return not run.failed or (from_contention and not changed)
 

@@ -25,7 +25,7 @@ class SiteSettings:
         ]
         by_name = {setting.name: setting for setting in self._on_any_host}
         suspects = list(filter(is_suspect, by_name.values()))
-        #: Those that UCX acts on.
+        #: The suspect settings that UCX acts on.
         self.effective = [setting for setting in suspects if has_effect(setting)]
         self._ignored = [setting for setting in suspects if not has_effect(setting)]
 

@@ -52,7 +52,7 @@ async def run_under_srun(context: RunContext, pairs: list[Ranks], layout: Layout
 async def _try_plugin(
     start: SrunStart, context: RunContext, ranks: Ranks, layout: Layout
 ) -> SrunRun | None:
-    """Returns None if a rank is lost."""
+    """Run the cells under one of srun's MPI plug-ins. Return None if a rank is lost."""
     context = dataclasses.replace(context, require_ucx=False, srun=start.plugin)
     seconds = context.timeout if start.own else min(context.timeout, _SECONDS_FOR_OTHER_PLUGIN)
     probing = ColumnRunner(layout, dataclasses.replace(context, timeout=seconds), [ranks])

@@ -14,8 +14,8 @@ _ROOT = Path(__file__).parents[3]
 _STANDALONE = "ucxdiag.worker.standalone"
 
 
-class Cut:
-    """The definitions that one script needs, collected with `need` and `use`."""
+class ScriptDefinitions:
+    """The definitions that one script needs, collected with `add_global` and `use`."""
 
     def __init__(self) -> None:
         #: Each name that the script defines or imports, with its statement.
@@ -29,14 +29,14 @@ class Cut:
         #: The methods that nothing is known to call yet, and the module of each.
         self._unused: dict[ast.FunctionDef, str] = {}
 
-    def need(self, module: str, name: str) -> str:
+    def add_global(self, module: str, name: str) -> str:
         """Add a module's global to the script, with all that it uses, and return its name."""
         replacement = _parse_globals(_STANDALONE).get(name)
         if replacement and not _is_import(replacement):
             module = _STANDALONE
         statement = _parse_globals(module).get(name)
         if isinstance(statement, ast.ImportFrom) and str(statement.module).startswith("ucxdiag"):
-            return self.need(str(statement.module), name)
+            return self.add_global(str(statement.module), name)
         if statement is None:
             return name
         if name in self._modules:
@@ -75,7 +75,7 @@ class Cut:
     def _follow(self, module: str, node: ast.AST) -> None:
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
-                self.need(module, name)
+                self.add_global(module, name)
             case ast.Attribute(attr=name):
                 self.attributes.add(name)
             case ast.Constant(value=str(text)):

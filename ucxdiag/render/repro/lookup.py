@@ -11,7 +11,7 @@ from ucxdiag.text import printable
 
 _MAX_LISTED = 8
 #: How alike a typed part must be to a part of an id, to count as a misspelling of it.
-_LEAST_SIMILARITY = 0.8
+_MIN_SIMILARITY = 0.8
 
 
 def list_all_cells(report: Report) -> list[Cell]:
@@ -86,7 +86,7 @@ def _guess_parts(typed: str, known: set[str]) -> set[str]:
     return {
         part
         for part in known
-        if SequenceMatcher(None, typed[:200], part[:200]).ratio() > _LEAST_SIMILARITY
+        if SequenceMatcher(None, typed[:200], part[:200]).ratio() > _MIN_SIMILARITY
     }
 
 

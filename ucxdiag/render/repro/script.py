@@ -15,7 +15,7 @@ from ucxdiag.model.releases import GlobalMemtypeCache
 from ucxdiag.model.report import Report
 from ucxdiag.native import preload
 from ucxdiag.render.repro.command import COMMAND_FILE
-from ucxdiag.render.repro.cutting import Cut
+from ucxdiag.render.repro.cutting import ScriptDefinitions
 from ucxdiag.text import printable
 
 _SECONDS_TO_HANG = 60
@@ -24,18 +24,18 @@ _SECONDS_TO_HANG = 60
 def build_script(cell: Cell, report: Report) -> str:
     """Return the source of a cell's reproducer. Raise UserError for a cell we do not know."""
     _check_axes(cell)
-    cut = Cut()
-    steps = list(_write_steps(cell, report, cut))
+    definitions = ScriptDefinitions()
+    steps = list(_write_steps(cell, report, definitions))
     runner = "run_rank" if TRANSPORTS[cell.transport].needs_launcher else "run_pair"
-    cut.use("\n".join([*steps, runner]))
-    cut.finish()
+    definitions.use("\n".join([*steps, runner]))
+    definitions.finish()
     # The code names each C library that it loads in a string.
     sources = {
         source.name.removesuffix(".c"): source.read_text("utf-8")
         for source in sorted(files("ucxdiag.native").iterdir(), key=str)
-        if source.name.endswith(".c") and source.name.removesuffix(".c") in cut.strings
+        if source.name.endswith(".c") and source.name.removesuffix(".c") in definitions.strings
     }
-    preloads = [f"{_include(cut, preload)}({name!r})" for name in sources]
+    preloads = [f"{_include(definitions, preload)}({name!r})" for name in sources]
     header = [
         # A fixed first line keeps a cell's id from being read as the file's encoding.
         "Needs Python 3.8.",
@@ -47,7 +47,7 @@ def build_script(cell: Cell, report: Report) -> str:
     ]
     blocks = [
         "\n".join(["#!/usr/bin/env python3", *(f"# {printable(line)}" for line in header)]),
-        cut.text(),
+        definitions.text(),
         *(f'C_SOURCES[{name!r}] = r"""{text}"""' for name, text in sources.items()),
         "\n    ".join(["def main():", *preloads, *steps]),
         f"{runner}(main)\n",
@@ -67,15 +67,17 @@ def _check_axes(cell: Cell) -> None:
             raise UserError(f"this ucxdiag cannot write a script for {name!r}; try a newer one")
 
 
-def _include(cut: Cut, definition: Callable[..., object]) -> str:
+def _include(definitions: ScriptDefinitions, definition: Callable[..., object]) -> str:
     """Add a function or a class to the script, and return its name there."""
-    return cut.need(definition.__module__, definition.__name__)
+    return definitions.add_global(definition.__module__, definition.__name__)
 
 
-def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
+def _write_steps(cell: Cell, report: Report, definitions: ScriptDefinitions) -> Iterator[str]:
     """Yield the lines of the script's `main`, which does what worker/session.py does."""
     transport, operation = TRANSPORTS[cell.transport], OPERATIONS[cell.operation]
-    allocate, peer_allocate = (_include(cut, ALLOCATORS[name].code) for name in cell.allocators)
+    allocate, peer_allocate = (
+        _include(definitions, ALLOCATORS[name].code) for name in cell.allocators
+    )
     if allocate != peer_allocate:
         yield f"allocate = {peer_allocate} if rank() else {allocate}"
         allocate = "allocate"
@@ -83,9 +85,9 @@ def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
         yield "import faulthandler"
         yield f"faulthandler.dump_traceback_later({_SECONDS_TO_HANG}, exit=True)"
     cudart = "None"
-    if "cudart" in cut.attributes:
+    if "cudart" in definitions.attributes:
         cudart = f"find_cudart({report.stack.cuda.runtime_path or ''!a})"
-    request = f"{_include(cut, AllocationRequest)}(size, gpu.ordinal, {cudart})"
+    request = f"{_include(definitions, AllocationRequest)}(size, gpu.ordinal, {cudart})"
     channel = "MpiChannel()" if transport.needs_launcher else "PipeChannel()"
     timing = operation.timing if cell.has_slow_route else None
     timed = bool(timing)
@@ -93,27 +95,29 @@ def _write_steps(cell: Cell, report: Report, cut: Cut) -> Iterator[str]:
     keywords = {**operation.transport_options, **({"timed": True} if timed else {})}
     options = "".join(f", {name}={value!r}" for name, value in keywords.items())
     lines = {
-        "init": [f"transport = {_include(cut, transport.code)}(rank(), {channel}{options})"],
+        "init": [
+            f"transport = {_include(definitions, transport.code)}(rank(), {channel}{options})"
+        ],
         "traffic": [f"transport.{Transport.exchange_host_messages.__name__}()"],
-        "context": [f"gpu = {_include(cut, Context)}(rank())"],
+        "context": [f"gpu = {_include(definitions, Context)}(rank())"],
         "allocate": [f"buffers = [{allocate}({request}) for size in {sizes}]"],
     }
     if transport.calls_libucp:
-        load = _include(cut, load_libucp)
+        load = _include(definitions, load_libucp)
         lines["init"].insert(0, f"{load}({cell.libucp or report.stack.ucx.path!a})")
     if transport.required_module and not transport.own_ucx:
-        load = _include(cut, import_transport_package)
+        load = _include(definitions, import_transport_package)
         lines["init"].insert(0, f"{load}({transport.required_module!r})")
     yield "# The order matters: UCX builds its memory type cache from what exists at the time."
     for step in (*ORDERS[cell.order].steps, "traffic"):
         yield from lines[step]
-    exercise = _include(cut, Exercise)
-    function = _include(cut, timing or operation.code)
+    exercise = _include(definitions, Exercise)
+    function = _include(definitions, timing or operation.code)
     run = f"{function}({exercise}(transport, gpu, buffers))"
     yield f"print_timing({sizes[-1]}, {run})" if operation.measures or timed else run
     if cell.verdict == "misdetected" and can_show_verdict(cell, report):
         yield "check_detection(buffers)"
-    yield "transport.line.swap()"
+    yield "transport.channel.swap()"
     if operation.resets_context:
         yield "gpu.reset()  # CUDA goes first, with buffers in use."
     else:

@@ -105,7 +105,7 @@ def _lacks_cuda_support(process: Process) -> bool:
 
 def _report_missing_cuda_support(recording: Recording, buffers: list[NamedBuffer]) -> Finding:
     ucx = next(ucx for process, ucx in recording.find("ucx") if process.rank == buffers[0].rank)
-    if not ucx.tls_allows_cuda:
+    if not ucx.tls_allows_cuda_copy:
         kind, reason = "cuda-copy-missing", f"Its UCX read UCX_TLS={ucx.setting['UCX_TLS']}."
     elif ucx.has_cuda_module:
         kind, reason = "ucx-no-cuda", f"{ucx.library} has CUDA modules, but they did not start."
