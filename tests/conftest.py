@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from ucxdiag.cli.main import run
-from ucxdiag.files.report_file import encode_report
+from ucxdiag.files.report_file import encode_json
 from ucxdiag.model.report import Report
 
 
@@ -30,7 +30,7 @@ def cli(tmp_path, capsys):
         if not isinstance(argument, Report):
             return str(argument)
         path = tmp_path / f"report{index}.json"
-        path.write_bytes(encode_report(argument))
+        path.write_bytes(encode_json(argument))
         return str(path)
 
     def call(*arguments):

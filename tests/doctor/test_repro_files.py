@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from ucxdiag import axes
-from ucxdiag.files.report_file import encode_report
+from ucxdiag.files.report_file import encode_json
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Mpi, Setting, Stack, Ucx
@@ -62,7 +62,7 @@ def repro(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments, of=USUAL):
-        Path("report.json").write_bytes(encode_report(of))
+        Path("report.json").write_bytes(encode_json(of))
         done = cli("repro", "report.json", *arguments)
         return done.status, done.out + done.err
 

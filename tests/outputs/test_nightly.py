@@ -12,7 +12,7 @@ from made_up import cell, report, with_fix
 
 from ucxdiag.errors import UserError
 from ucxdiag.files import writing
-from ucxdiag.files.report_file import encode_report, read_report
+from ucxdiag.files.report_file import encode_json, read_report
 from ucxdiag.matrix.checkpoint import Checkpoint
 from ucxdiag.model.report import NextStep
 
@@ -36,13 +36,13 @@ def passing(day):
 
 @pytest.fixture
 def path(tmp_path):
-    (tmp_path / "site.json").write_bytes(encode_report(passing(1)))
+    (tmp_path / "site.json").write_bytes(encode_json(passing(1)))
     return tmp_path / "site.json"
 
 
 @pytest.fixture
 def shell(path):
-    (path.parent / "bad.json").write_bytes(encode_report(on(2, with_fix())))
+    (path.parent / "bad.json").write_bytes(encode_json(on(2, with_fix())))
     (path.parent / "crash.log").write_text(CRASH)
 
     def run(script, **variables):
@@ -110,7 +110,7 @@ def test_resuming_to_the_end_removes_the_interrupted_runs_copy(path):
 )
 def test_no_output_destroys_a_report(script, shell, path):
     shell(script)
-    assert encode_report(passing(1)) in [one.read_bytes() for one in path.parent.glob("site.*")]
+    assert encode_json(passing(1)) in [one.read_bytes() for one in path.parent.glob("site.*")]
 
 
 def test_only_a_later_report_replaces_one_without_a_copy(cli, path):

@@ -18,10 +18,10 @@ from made_up import MINIMAL, examples, saying, with_fix
 from ucxdiag.cli.main import run
 from ucxdiag.cli.report import FORMATS
 from ucxdiag.errors import UserError
-from ucxdiag.files.report_file import encode_report, read_report
+from ucxdiag.files.report_file import encode_json, read_report
 from ucxdiag.files.writing import check_writable, write_atomic
 
-CLEAN = encode_report(with_fix(summary="Prüfung")).decode()
+CLEAN = encode_json(with_fix(summary="Prüfung")).decode()
 
 
 def read(folder, content):
@@ -75,7 +75,7 @@ def test_a_minimal_reports_settings_get_a_column_of_their_own(tmp_path):
 
 def test_bytes_that_are_not_text_survive(tmp_path):
     made = saying(os.fsdecode(b"caf\xe9"))
-    assert read(tmp_path, encode_report(made)).summary == made.summary
+    assert read(tmp_path, encode_json(made)).summary == made.summary
 
 
 def test_a_report_cut_anywhere_is_called_truncated(tmp_path):

@@ -140,7 +140,7 @@ class Operation(Record):
         """Return the sizes of the buffers to allocate for this operation over a transport."""
         if timed:
             return self.sizes[-1:]
-        if transport.sizes and self.name in transport.basic_operations:
+        if transport.sizes and self.name in transport.plain_operations:
             return transport.sizes
         return self.sizes
 
@@ -155,7 +155,7 @@ class TransportRecord(Record):
 
     #: The operations that its users ordinarily run. These are tested with every allocator, and
     #: their cells may share processes.
-    basic_operations: tuple[str, ...] = ("send",)
+    plain_operations: tuple[str, ...] = ("send",)
     #: Buffer sizes for those operations, where the usual sizes would take too long. Timed runs
     #: keep the usual sizes.
     sizes: tuple[int, ...] = ()

@@ -24,13 +24,8 @@ _NOT_A_REPORT = "not a report; `ucxdiag matrix --json FILE` writes one"
 _OPENING = re.compile(r'^(?P<label>[^{\n]{0,200})\{\s*(?:(?P=label) *)?"schema_version"', re.M)
 
 
-def encode_report(report: Report) -> bytes:
-    """Return a report as it is saved."""
-    return encode_json(report)
-
-
 def encode_json(struct: msgspec.Struct) -> bytes:
-    """Return a struct as indented JSON, with a final newline."""
+    """Return a report, or any other struct, as indented JSON with a final newline."""
     try:
         return msgspec.json.format(msgspec.json.encode(struct), indent=1) + b"\n"
     except UnicodeEncodeError:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ucxdiag.errors import UserError
-from ucxdiag.files.report_file import encode_report, read_report_or_none
+from ucxdiag.files.report_file import encode_json, read_report_or_none
 from ucxdiag.files.writing import back_up, check_writable, is_stream, write_atomic
 from ucxdiag.model.report import Report
 from ucxdiag.process.stopping import default_signals
@@ -90,7 +90,7 @@ class Checkpoint:
         self._takes_snapshots = False
         if not self._is_file:
             with default_signals():  # The reader may keep this process waiting for ever.
-                write_atomic(self._path, encode_report(report))
+                write_atomic(self._path, encode_json(report))
             return
         other = None if self._is_unchanged_by_others() else read_report_or_none(self._path)
         nothing_learnt = report.status == "unknown" and not any(
@@ -103,7 +103,7 @@ class Checkpoint:
         try:
             if other and _should_keep(other, report):
                 other_path = self._backup_path(time.time_ns())
-                write_atomic(other_path, encode_report(report))
+                write_atomic(other_path, encode_json(report))
                 _notify(f"another run has saved {self._path}, so this run's report is {other_path}")
             else:
                 self._save(report)
@@ -126,7 +126,7 @@ class Checkpoint:
         self._mention_backup()
 
     def _save(self, report: Report) -> None:
-        data = encode_report(report)
+        data = encode_json(report)
         write_atomic(self._path, data)
         self._expected = data
 

@@ -134,7 +134,7 @@ def lay_out(
 
 
 def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
-    preset, plain = PRESETS[plan.preset], TRANSPORTS[transport].basic_operations
+    preset, plain = PRESETS[plan.preset], TRANSPORTS[transport].plain_operations
 
     def offers(operation: str) -> bool:
         # An operation that was asked for by name is shown as skipped, and not left out.

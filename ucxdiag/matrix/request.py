@@ -9,7 +9,7 @@ from pathlib import Path
 from ucxdiag import __version__
 from ucxdiag.errors import UserError
 from ucxdiag.files.plan_file import read_plan
-from ucxdiag.files.report_file import encode_report, read_report
+from ucxdiag.files.report_file import encode_json, read_report
 from ucxdiag.files.writing import write_atomic
 from ucxdiag.matrix.checkpoint import Checkpoint
 from ucxdiag.matrix.layout import Layout, lay_out, make_spec
@@ -77,7 +77,7 @@ def list_cells(plan: Plan, layout: Layout, json_path: Path | None) -> None:
     if json_path and json_path.is_file() and json_path.stat().st_size:
         notes.append(f"{json_path} is left as it is.")
     elif json_path:
-        write_atomic(json_path, encode_report(report))
+        write_atomic(json_path, encode_json(report))
     print(*notes, sep="\n", file=sys.stderr)
 
 

@@ -135,7 +135,7 @@ class CellSpec(Struct, kw_only=True):
     def plain(self) -> bool:
         """Whether its operation is the transport's ordinary one, such as a send for MPI."""
         record = TRANSPORTS.get(self.transport)
-        return self.operation in (record.basic_operations if record else ("send",))
+        return self.operation in (record.plain_operations if record else ("send",))
 
     @property
     def unsupported(self) -> bool:

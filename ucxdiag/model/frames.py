@@ -134,8 +134,8 @@ def innermost_owner(owners: Iterable[Owner]) -> Owner:
 def innermost_communication_layer(owners: Iterable[Owner]) -> Owner:
     """Return "mpi" or "ucx", whichever comes first from the inside out, or else "unknown".
 
-    This suits a stack that has no user's code above those layers, as a worker's has not. Any other
-    library there was called by one of them, even if it is not one that we know.
+    Use it for a worker's stack. MPI and UCX never call back into a worker's code, so any other
+    library that is further in was working for one of them.
     """
     return innermost_owner(owner for owner in owners if owner in ("mpi", "ucx"))
 

@@ -18,6 +18,7 @@ from ucxdiag.model.stack import (
     describe_source,
     get_problem,
 )
+from ucxdiag.render.cells import group_by
 from ucxdiag.render.findings import (
     format_verdict_line,
     render_findings_as_json,
@@ -84,11 +85,11 @@ def _status_line(checkups: Sequence[Checkup]) -> str:
 
 
 def _host_lines(checkups: Sequence[Checkup]) -> Iterator[str]:
-    groups: dict[tuple[str, str, str | None], list[str]] = {}
-    for checkup in checkups:
-        key = (checkup.status, checkup.summary, checkup.host.ucx.version)
-        groups.setdefault(key, []).append(_host_label(checkup.host))
-    for (status, summary, version), names in groups.items():
+    groups = group_by(
+        checkups, lambda checkup: (checkup.status, checkup.summary, checkup.host.ucx.version)
+    )
+    for (status, summary, version), alike in groups.items():
+        names = [_host_label(checkup.host) for checkup in alike]
         release = f" (UCX {version})" if version else ""
         yield from _format_row(status.upper(), f"{format_hostlist(names)}{release}: {summary}")
 

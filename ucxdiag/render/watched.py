@@ -1,10 +1,9 @@
 """The result of `watch`, as text and as JSON."""
 
-from collections import defaultdict
-
 import msgspec
 
 from ucxdiag.model.watch import RankStack, WatchResult
+from ucxdiag.render.cells import group_by
 from ucxdiag.render.findings import render_findings_as_json, render_findings_as_text
 from ucxdiag.text import format_ranks, printable, shorten, wrap
 
@@ -40,9 +39,7 @@ def render_stacks(stacks: list[RankStack]) -> str:
 
     The rarest places come first, as the likeliest culprits.
     """
-    groups: dict[object, list[RankStack]] = defaultdict(list)
-    for stack in stacks:
-        groups[stack.call, *stack.at].append(stack)
+    groups = group_by(stacks, lambda stack: (stack.call, *stack.at))
     lines = []
     for group in sorted(groups.values(), key=len)[:_MAX_STACKS]:
         shown = group[0]

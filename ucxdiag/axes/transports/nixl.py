@@ -36,7 +36,7 @@ def import_nixl() -> Any:
     programs="NIXL programs, such as vLLM, SGLang and Dynamo",
     required_module=NIXL_PACKAGES[0],
     alternative_modules=NIXL_PACKAGES[1:],
-    basic_operations=("get", "put"),
+    plain_operations=("get", "put"),
     # NIXL has no rendezvous threshold to cross, and large messages are slow on a software route.
     # The last size spans two GPU pages.
     sizes=(8, 4 * KIB, 64 * KIB, 2 * MIB + 24),
