@@ -31,6 +31,11 @@ def complement(data: bytes) -> bytes:
     return data.translate(_COMPLEMENT)
 
 
+def halve_bytes(data: bytes) -> bytes:
+    """Return the bytes with each halved, so that no sum of two such numbers overflows."""
+    return data.translate(bytes(byte >> 1 for byte in range(256)))
+
+
 class AllocationRequest(NamedTuple):
     """What an allocator is asked for, and what it may need to allocate that."""
 

@@ -71,16 +71,20 @@ def device_attribute(attribute: int, device: int) -> int:
 
 
 class Context:
-    """The primary context of one GPU. Creating it makes it current on the calling thread.
+    """A context on one GPU. Creating it makes it current on the calling thread.
 
-    `wanted` is the GPU's ordinal, which wraps around where there are fewer GPUs.
+    `wanted` is the GPU's ordinal, which wraps around where there are fewer GPUs. The context is
+    the GPU's primary one, unless `own` asks for a new one from cuCtxCreate.
     """
 
-    def __init__(self, wanted: int) -> None:
+    def __init__(self, wanted: int, own: bool = False) -> None:
         call("cuInit", 0)
         self.ordinal = wanted % call_for_result("cuDeviceGetCount")
         self._device = call_for_result("cuDeviceGet", self.ordinal)
-        self._handle = call_for_result("cuDevicePrimaryCtxRetain", self._device)
+        if own:
+            self._handle = call_for_result("cuCtxCreate_v2", 0, self._device)
+        else:
+            self._handle = call_for_result("cuDevicePrimaryCtxRetain", self._device)
         self.make_current()
 
     def make_current(self) -> None:

@@ -16,6 +16,8 @@ class Exercise(NamedTuple):
     context: Context
     #: An operation that frees or replaces a buffer updates this list, and calls `replaced`.
     buffers: list[Buffer]
+    #: This allocates a buffer of the given size with the cell's allocator.
+    allocate: Callable[[int], Buffer]
     #: The seed makes this cell's bytes differ from those of every other cell.
     seed: str = ""
     #: This is called with the size of each message before it is sent, so that a crash can name it.

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
-from ucxdiag.axes.buffer import Buffer, complement
+from ucxdiag.axes.buffer import Buffer, complement, halve_bytes
 from ucxdiag.axes.cuda import call, call_for_result
 from ucxdiag.axes.exercise import Exercise
 from ucxdiag.axes.records import EVERY_PRESET, MIB, SIZES, WHEN_NAMED, FailureSignature, Operation
-from ucxdiag.axes.timing import time_gets, time_puts, time_sends
+from ucxdiag.axes.timing import time_gets, time_plain_transfers, time_puts, time_sends
 from ucxdiag.errors import Unavailable
 
 _MPI, _ONE_SIDED = ("mpi",), ("mpi", "nixl")
@@ -85,7 +85,11 @@ def strided(exercise: Exercise) -> None:
 
 
 @Operation(
-    "bcast", "`MPI_Bcast`", programs="programs that call MPI_Bcast on GPU buffers", transports=_MPI
+    "bcast",
+    "`MPI_Bcast`",
+    programs="programs that call MPI_Bcast on GPU buffers",
+    transports=_MPI,
+    mpi_call="MPI_Bcast",
 )
 def bcast(exercise: Exercise) -> None:
     """Broadcast each buffer from each rank in turn."""
@@ -102,6 +106,7 @@ def bcast(exercise: Exercise) -> None:
     "alltoall",
     "`MPI_Alltoall`",
     programs="programs that call MPI_Alltoall on GPU buffers",
+    mpi_call="MPI_Alltoall",
     sizes=_PAIRED_SIZES,
     transports=_MPI,
 )
@@ -125,6 +130,7 @@ def alltoall(exercise: Exercise) -> None:
     "allreduce",
     "`MPI_Allreduce`",
     programs="programs that call MPI_Allreduce on GPU buffers",
+    mpi_call="MPI_Allreduce",
     presets=EVERY_PRESET,
     sizes=_PAIRED_SIZES,
     transports=_MPI,
@@ -138,6 +144,7 @@ def allreduce(exercise: Exercise) -> None:
     "iallreduce",
     "`MPI_Iallreduce`",
     programs="programs that call MPI_Iallreduce on GPU buffers",
+    mpi_call="MPI_Iallreduce",
     sizes=_PAIRED_SIZES,
     transports=_MPI,
     unsupported=True,
@@ -151,11 +158,9 @@ def iallreduce(exercise: Exercise) -> None:
 
 def _check_sums(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> None:
     mpi = exercise.mpi
-    # Every byte of a term is halved, so that no sum overflows. Some of Open MPI's implementations
-    # of the sum would saturate instead of wrapping around.
-    halve = bytes(byte >> 1 for byte in range(256))
     for source, target in exercise.sources_and_targets:
-        terms = [exercise.make_payload(source.size, side).translate(halve) for side in (0, 1)]
+        # On overflow, some of Open MPI's sums would saturate instead of wrapping around.
+        terms = [halve_bytes(exercise.make_payload(source.size, side)) for side in (0, 1)]
         total = sum(int.from_bytes(term, "little") for term in terms)
         expected = total.to_bytes(source.size, "little")
         source.write(terms[exercise.side])
@@ -169,6 +174,7 @@ def _check_sums(exercise: Exercise, reduce: Callable[[Any, Any], object]) -> Non
     "put",
     "`MPI_Put`, or NIXL's WRITE",
     programs="programs that put into another's GPU buffers",
+    mpi_call="MPI_Put",
     transports=_ONE_SIDED,
     unsupported=True,
     one_sided=True,
@@ -184,6 +190,7 @@ def put(exercise: Exercise) -> None:
     "get",
     "`MPI_Get`, or NIXL's READ",
     programs="programs that get from another's GPU buffers",
+    mpi_call="MPI_Get",
     transports=_ONE_SIDED,
     unsupported=True,
     one_sided=True,
@@ -247,6 +254,29 @@ def _map_host_memory_at(address: int, size: int) -> Buffer:
 
 
 @Operation(
+    "renew",
+    "Sends 64 MiB, frees it, and sends new GPU memory that has the same address. Skipped where "
+    "the allocator gives another address",
+    programs="programs that free a GPU buffer and send the next one that they allocate",
+    sizes=(64 * MIB,),
+    failure_signature=FailureSignature("ipc-stale-handle"),
+)
+def renew(exercise: Exercise) -> None:
+    """Send a GPU buffer, free it, and then send a new one that has the same address."""
+    (old,) = exercise.buffers
+    if not old.device:
+        raise Unavailable("renew needs a device buffer")
+    exercise.round_trip(old)
+    exercise.wait_for_peer()
+    old.free()
+    new = exercise.buffers[0] = exercise.allocate(old.size)
+    exercise.replaced()
+    if new.address != old.address:
+        raise Unavailable("this allocator gave the new buffer another address")
+    exercise.round_trip(new, "renewed")
+
+
+@Operation(
     "no-context",
     "Sends with no current CUDA context",
     programs="programs that send with no current CUDA context",
@@ -288,6 +318,20 @@ def send_from_thread(exercise: Exercise) -> None:
 
 
 @Operation(
+    "own-context",
+    "Sends in a context from `cuCtxCreate`, with the GPU's primary context never started",
+    programs="programs that make their own CUDA context with cuCtxCreate, as OSU 5.3 does",
+    presets=EVERY_PRESET,
+    plain_memory_only=True,
+    own_context=True,
+    failure_signature=FailureSignature("primary-context-needed", verdict="error"),
+)
+def send_in_own_context(exercise: Exercise) -> None:
+    """Send as `send` does. The worker has made the context that the record asks for."""
+    send(exercise)
+
+
+@Operation(
     "teardown",
     "Resets the context before the transport shuts down",
     programs="programs that reset the GPU before MPI_Finalize",
@@ -324,15 +368,18 @@ def send_under_pressure(exercise: Exercise) -> None:
 
 @Operation(
     "bandwidth",
-    "Times 32 MiB round trips",
+    "Times 32 MiB messages, or NIXL's READ",
     programs="programs that send large GPU buffers",
+    presets=EVERY_PRESET,
+    plain_memory_only=True,
+    transports=("mpi", "ucx-py", "ucxx", "ucp", "nixl"),
     sizes=(32 * MIB,),
     measures="bandwidth",
-    timing=time_sends,
+    timing=time_plain_transfers,
 )
 def bandwidth(exercise: Exercise) -> list[float]:
-    """Time sends of one large buffer, and return each round's seconds per message."""
-    return time_sends(exercise)
+    """Time transfers of one large buffer, and return each round's seconds per message."""
+    return time_plain_transfers(exercise)
 
 
 @Operation(

@@ -33,18 +33,23 @@ class Preset(NamedTuple):
 
     #: Whether it runs the combinations of UCX_MEM_EVENTS and UCX_MEMTYPE_CACHE, and the control.
     runs_combinations: bool
+    #: Whether a few runs may confirm a fix, where they show it removing the failure's cause.
+    confirms_by_observation: bool = False
     #: Operations other than `send` run only with these allocators, in `MOST_REVEALING_ORDER`.
     other_operation_allocators: tuple[str, ...] = ("driver", "async")
+    #: Whether `bandwidth` runs with those too, and not only with plain GPU memory.
+    times_several_allocators: bool = False
     #: Every GPU allocator is also run with each of these allocators on the other rank.
     peers: tuple[str, ...] = ()
 
 
 PRESETS = {
-    "quick": Preset(runs_combinations=False),
+    "quick": Preset(runs_combinations=False, confirms_by_observation=True),
     "default": Preset(runs_combinations=True),
     "full": Preset(
         runs_combinations=True,
         other_operation_allocators=("host", "driver", "driver-dlsym", "async"),
+        times_several_allocators=True,
         peers=("host", "driver"),
     ),
 }

@@ -67,6 +67,8 @@ class Allocator(Record):
     edge: bool = False
     #: Whether it returns GPU memory. A pass on host memory says nothing about the GPU.
     on_gpu: bool = True
+    #: Whether its memory is always that of a plain cuMemAlloc, which CUDA IPC can share.
+    plain_memory: bool = False
     #: Whether it needs a package that many sites lack. A run without it is still fully tested.
     optional: bool = False
     #: Whether UCX's `reloc` hooks are sure to miss it, so that it must fail in the control column.
@@ -108,10 +110,16 @@ class Operation(Record):
     sizes: tuple[int, ...] = SIZES
     #: The only allocator that it runs with, whatever the plan names; None for the plan's.
     allocator: str | None = None
+    #: Whether the presets run it with plain GPU memory alone, and not with several allocators.
+    plain_memory_only: bool = False
+    #: The MPI call that it tests, for the report's table of calls.
+    mpi_call: str = ""
+    #: Whether it sends no message, so that it need not reach UCX.
+    local: bool = False
     #: The transports that can carry it out.
     transports: tuple[str, ...] = ("mpi", "ucx-py", "ucxx", "ucp")
-    #: Whether MPI libraries document it as unsupported on GPU buffers, so that a failure over MPI
-    #: is only a warning.
+    #: Whether some CUDA-aware MPI libraries do not promise it on GPU buffers, so that a failure
+    #: over MPI is only a warning.
     unsupported: bool = False
     #: Whether it is a put or a get. For those, UCX may copy with the CPU although it knows that
     #: the memory is on a GPU, so a crash does not show which memory type it detected.
@@ -125,6 +133,8 @@ class Operation(Record):
     timing: Callable[..., list[float]] | None = None
     #: Whether CUDA is shut down before the transport, with the buffers still allocated.
     resets_context: bool = False
+    #: Whether its CUDA context comes from cuCtxCreate, and the primary one is never started.
+    own_context: bool = False
     #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
     threads: bool = False
     #: The failure that points to a cause of this operation's own, if it has one.

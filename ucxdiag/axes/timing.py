@@ -6,6 +6,13 @@ from collections.abc import Callable
 from ucxdiag.axes.exercise import Exercise
 
 _ROUNDS, _MESSAGES_PER_ROUND = 7, 6
+#: Where one message takes this long, a few single messages give as good a figure.
+_SLOW_MESSAGE_SECONDS, _SLOW_ROUNDS = 0.05, 3
+
+
+def time_plain_transfers(exercise: Exercise) -> list[float]:
+    """Time sends, or gets where the transport cannot send GPU memory."""
+    return time_sends(exercise) if exercise.transport.sends_gpu_memory else time_gets(exercise)
 
 
 def time_sends(exercise: Exercise) -> list[float]:
@@ -38,12 +45,18 @@ def _time_rounds(exercise: Exercise, transfer: Callable[[int], object]) -> list[
     (buffer,) = exercise.buffers
     expected = exercise.prepare_buffer(buffer, 0, "timed")
     exercise.begin_message(buffer.size)
-    seconds = []
-    for _ in range(_ROUNDS):
+
+    def time_messages(numbers: range) -> float:
         start = time.perf_counter()
-        for number in range(_MESSAGES_PER_ROUND):
+        for number in numbers:
             transfer(number)
-        seconds.append((time.perf_counter() - start) / _MESSAGES_PER_ROUND)
+        return (time.perf_counter() - start) / len(numbers)
+
+    trial = time_messages(range(1))
+    if min(trial, float(exercise.transport.channel.swap(b"%f" % trial))) > _SLOW_MESSAGE_SECONDS:
+        seconds = [time_messages(range(number, number + 1)) for number in range(_SLOW_ROUNDS)]
+    else:
+        # The first round includes the wait for the other side to start.
+        seconds = [time_messages(range(_MESSAGES_PER_ROUND)) for _ in range(_ROUNDS)][1:]
     buffer.verify(expected)
-    # The first round includes the wait for the other side to start.
-    return seconds[1:]
+    return seconds

@@ -14,12 +14,13 @@ from ucxdiag.names import choose
 def command(
     format_name: TextOrJson = "text",
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long a library may take to load.")
+        float, typer.Option(metavar="SECONDS", help="How long a library may take to load or start.")
     ] = 10,
 ) -> int:
-    """Check this host's UCX, MPI, CUDA and settings, without sending anything.
+    """Check this host's UCX, MPI, CUDA and settings, without using the GPU.
 
-    Shows the libraries that a job would really load, and each UCX setting with its source. The
+    Shows the libraries that a job would really load, and each UCX setting with its source. Starts
+    UCX and MPI, and names the setting that is to blame if they do not start. The
     first line and the exit status suit a node health check; no GPU is exit 3. Under mpiexec or
     srun it checks every host, and rank 0 prints one report.
     """
@@ -45,10 +46,13 @@ async def _check_and_report(rank_info: RankInfo, timeout: float, *, as_json: boo
     # Let the probes start, so that the rest is imported while they run.
     await asyncio.sleep(0.001)
     from ucxdiag.doctor import check_host, compare_hosts, merge_ranks
+    from ucxdiag.doctor.start_up import try_start_up
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.render.checkup import render_checkups_as_json, render_checkups_as_text
 
     inventory = await probing
+    if inventory.host.cuda.gpus:
+        inventory.start_up = await try_start_up(inventory.host, os.environ, timeout)
     inventory.host.python_ucx = await copies
     findings = check_host(inventory)
     results = [(inventory.host, findings)]
@@ -57,7 +61,7 @@ async def _check_and_report(rank_info: RankInfo, timeout: float, *, as_json: boo
         from ucxdiag.cluster.gather import gather
 
         inventory.host.ranks = [rank_info.rank]
-        # A rank whose MPI hangs goes on to try UCX alone, so it may need the time twice over.
+        # A rank may need the time to load each library, to start them, and to look for a cure.
         results = await gather(
             inventory.host, findings, rank_info, os.environ, wait_seconds=3 * timeout
         )

@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import re
 import resource
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import TypeAlias
 
@@ -26,6 +25,7 @@ from ucxdiag.cluster.messages import (
 from ucxdiag.cluster.srun import find_slurm_task
 from ucxdiag.cluster.supervised_worker import RankResources, SupervisedWorker
 from ucxdiag.model.finding import Status
+from ucxdiag.model.variables import remove_outer_job
 from ucxdiag.process.janitor import Janitor
 
 HEARTBEAT_SECONDS = 2
@@ -34,16 +34,6 @@ _SECONDS_EARLY = 30
 
 #: Surveys the host as a process with the given environment would see it.
 Surveyor: TypeAlias = Callable[[dict[str, str], SurveyRequest], Awaitable[Survey]]
-#: The variables of the job that ucxdiag itself runs in, which must not reach a nested one. The
-#: user's own MCA parameters stay, except those about launching and placing ranks.
-_OUTER_JOB = re.compile(
-    r"OMPI_(?!MCA_|ALLOW_RUN_AS_ROOT)"
-    r"|(OMPI|PRTE)_MCA_(orte_|ess|pmix$|plm|ras|routed|rmaps|hwloc_base_(binding|cpu)|initial_wdir"
-    r"|num_procs|cpu_type|PREFIXES|mpi_oversubscribe|shmem_RUNTIME)"
-    r"|(PMIX|PRTE)_(?!MCA_|PREFIX|INSTALL_PREFIX)|OPAL_USER_PARAMS_GIVEN"
-    r"|PMI_|HYDI_|HYDRA_(?!IFACE)|MPI_LOCAL|SLURM|PBS_|LSB_"
-    r"|I_MPI_(PIN_|INFO_|HYDRA_UUID|RETURN_WIN)"
-)
 
 
 class Agent:
@@ -82,7 +72,7 @@ class Agent:
 
     async def _send_survey(self, request: SurveyRequest) -> RankResources:
         """Survey the host for the hub, and return what this rank's workers will share."""
-        environment = {**_remove_outer_job(os.environ), **self._janitor.environment}
+        environment = {**remove_outer_job(os.environ), **self._janitor.environment}
         on_other_host = request.host != socket.gethostname()
         missing = {
             name: value
@@ -132,7 +122,3 @@ class Agent:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             self._link.send(Heartbeat())
-
-
-def _remove_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if not _OUTER_JOB.match(name)}

@@ -99,6 +99,11 @@ def _build_intel_options(mpi: Mpi, hosts: tuple[str, str]) -> list[str]:
 INTEL = Launcher(_build_intel_options, _parse_ssh_request, force_ucx={"I_MPI_FABRICS": "ofi"})
 
 
+def selects_ucx(name: str, value: str) -> bool:
+    """Whether a setting is one of those with which the matrix itself makes an MPI use UCX."""
+    return any(launcher.force_ucx.get(name) == value for launcher in (OPEN_MPI, HYDRA, INTEL))
+
+
 def get_launcher(mpi: Mpi) -> Launcher:
     """Return the launcher of an MPI. All but Open MPI and Intel MPI come with MPICH's Hydra."""
     return {"Open MPI": OPEN_MPI, "Intel MPI": INTEL}.get(mpi.vendor or "", HYDRA)

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.settings import Change
-from ucxdiag.model.stack import Host
+from ucxdiag.model.stack import Host, Setting
+from ucxdiag.model.variables import merge_settings
 from ucxdiag.model.worker_protocol import Deferred, Ready, WorkerRecord, WorkOrder
 
 
@@ -57,6 +58,10 @@ class Survey(Struct, tag=True, kw_only=True):
     """What one rank found on its host."""
 
     host: Host
+    #: The site's variables in the rank's environment. They are not saved in the report.
+    variables: dict[str, str] = {}
+    #: The identity of the rank's PID namespace and of its IPC namespace.
+    namespaces: dict[str, int] = {}
     #: The cores that the rank is bound to, and those that the job has on its host.
     cpus: list[int] = []
     job_cpus: list[int] = []
@@ -73,6 +78,12 @@ class Survey(Struct, tag=True, kw_only=True):
     guard: GuardAvailability = GuardAvailability()
     #: The variables that this rank took from rank 0, since the launcher had not forwarded them.
     variables_from_rank_0: dict[str, str] = {}
+
+    def list_settings(self) -> list[Setting]:
+        """Return the site's settings, as NIXL's own UCX reads them and then as the site's does."""
+        installations = (self.host.ucx_for("nixl"), self.host.ucx)
+        merged = (merge_settings(ucx.settings, self.variables) for ucx in installations)
+        return [setting for settings in merged for setting in settings.values()]
 
 
 class Start(Struct, tag=True, kw_only=True):

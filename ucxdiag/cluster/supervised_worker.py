@@ -20,8 +20,11 @@ from ucxdiag.cluster.messages import Ended, ForPeer, Message, Start, UrgentEvent
 from ucxdiag.cluster.nested_launch import NestedLaunch
 from ucxdiag.cluster.preload import apply_change, quote_guard_message
 from ucxdiag.cluster.tables import TableFilter
+from ucxdiag.model.settings import apply_variables
 from ucxdiag.model.stack import Host
+from ucxdiag.model.variables import is_site_variable
 from ucxdiag.model.worker_protocol import (
+    HOOK_WAIT_VARIABLE,
     PROTO_INFO_VARIABLE,
     Deferred,
     Event,
@@ -88,8 +91,11 @@ class SupervisedWorker:
         self._launcher_ended = asyncio.Event()
         #: What the peer sent before this worker had started.
         self._early_data: list[bytes] = []
+        # mpiexec reads the site's settings too, and would hand them on to the worker.
+        changed = request.change.variables
+        settings = {name: value for name, value in changed.items() if is_site_variable(name)}
         scratch = resources.janitor.scratch / f"{request.pair}-{request.order.side}"
-        self._launch = NestedLaunch(resources.environment, scratch)
+        self._launch = NestedLaunch(apply_variables(resources.environment, settings), scratch)
 
     def accept_handoff(self, handoff: Handoff) -> None:
         """Take the MPI rank that the worker is to have. Any later handoff is refused."""
@@ -186,11 +192,9 @@ class SupervisedWorker:
             ALLOCATORS[task.allocator].needs_exporter for task in order.tasks
         )
         # The exporter has the site's environment, so it cannot serve a cell that changes CUDA's.
-        changes_only_ucx = change.guard is None and all(
-            name.startswith("UCX_") for name in change.variables
-        )
+        leaves_cuda_alone = change.guard is None and all(map(is_site_variable, change.variables))
         # It also makes its context at once, and would take an exclusive GPU from the worker.
-        if needed and changes_only_ucx and not self._resources.host.cuda.exclusive:
+        if needed and leaves_cuda_alone and not self._resources.host.cuda.exclusive:
             return self._resources.exporter.connect(order.device)
         return nullcontext()
 
@@ -256,7 +260,8 @@ def _build_environment(
     # Only the MPI job's variables come from the placeholder: CUDA_VISIBLE_DEVICES stays the rank's.
     handed_over = handoff.environment if handoff else {}
     nested = {name: value for name, value in handed_over.items() if name.startswith(_NESTED_JOB)}
-    environment = {**nested, **resources.environment, **_FOR_EVERY_WORKER}
+    site = apply_change({**nested, **resources.environment}, request.change)
+    environment = site | _FOR_EVERY_WORKER
     if mpi.path and not any(name.startswith("LD_LIBRARY") for name in request.change.variables):
         environment["MPI4PY_LIBMPI"] = mpi.path  # This is the library that the survey found.
     for transport in TRANSPORTS.values():  # An allocator's package may load any of them too.
@@ -266,10 +271,15 @@ def _build_environment(
     if order.shares_gpu:
         # The driver makes contexts one at a time, and one with a single work queue much sooner.
         environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+    if order.shortens_hook_wait:
+        # A recent UCX's waits add up to a second for each worker. Older releases wait this long.
+        environment[HOOK_WAIT_VARIABLE] = "5ms"
     if order.print_protocols:
         environment.update({PROTO_INFO_VARIABLE: "y", "UCX_LOG_FILE": ""})
     if handoff and order.require_ucx:
         environment.update(get_launcher(mpi).force_ucx)
     if handoff and handoff.descriptors:
         environment["PMI_FD"] = str(handoff.descriptors[0])
-    return apply_change(environment, request.change)
+    # Unsetting a variable removes the site's value, but not the one that every worker needs.
+    changed = request.change.variables
+    return environment | {name: value for name, value in changed.items() if value is not None}

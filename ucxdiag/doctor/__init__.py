@@ -1,4 +1,4 @@
-"""`ucxdiag doctor`: judging each host from its inventory alone."""
+"""`ucxdiag doctor`: judging each host from its inventory, and by whether UCX and MPI start."""
 
 from collections.abc import Iterable
 

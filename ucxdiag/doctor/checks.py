@@ -3,7 +3,7 @@
 A warning may drain a node. What is normal somewhere, or only might matter, is `info`.
 """
 
-from ucxdiag.doctor import detection, installation, transports
+from ucxdiag.doctor import detection, installation, start_up, transports
 from ucxdiag.findings.configuration import check_settings, check_skipped_sections
 from ucxdiag.findings.gpus import check_gpus
 from ucxdiag.findings.libraries import check_libraries
@@ -13,6 +13,7 @@ CHECKS = (
     installation.check_missing_parts,
     detection.check_cuda_support,
     check_settings,
+    start_up.check_start_up,
     detection.check_cuda_copy,
     detection.check_hooks,
     detection.check_risky_settings,
@@ -25,6 +26,7 @@ CHECKS = (
     check_gpus,
     transports.check_network_devices,
     transports.check_rdma_ports,
+    transports.check_rdma_access,
     transports.check_memlock,
     transports.check_gpudirect,
     transports.check_gdr_copy,

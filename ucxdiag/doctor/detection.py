@@ -44,10 +44,12 @@ def check_cuda_copy(inventory: Inventory) -> Iterator[Finding]:
     setting = ucx.effective_setting("UCX_TLS")
     if not setting or tls.allows_cuda_copy(setting.value):
         return
+    if "UCX_TLS" in inventory.start_up.cure:  # Adding to it would not even let UCX start.
+        return
     lists_all = "all" in tls.bare_names(setting.value)
     if lists_all and not releases.TlsAllStandsAlone.holds_for(ucx.release):
         return
-    repaired = tls.allow_transport(intended_value(setting), "cuda_copy")
+    repaired = tls.allow_gpu_transports(intended_value(setting))
     yield finding(
         "cuda-copy-missing",
         summary=f"{format_assignment(setting)} leaves out cuda_copy. Without it UCX cannot "

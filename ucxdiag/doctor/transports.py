@@ -26,7 +26,7 @@ def check_network_devices(inventory: Inventory) -> Iterator[Finding]:
     """Warn of names in UCX_NET_DEVICES that this release cannot use on this host."""
     host = inventory.host
     setting, release = host.ucx.effective_setting("UCX_NET_DEVICES"), host.ucx.release
-    if not (setting and host.node.interfaces):
+    if not (setting and (host.node.interfaces or host.ucx.net_devices)):
         return
     names = [name for name in setting.value.split(",") if name]
     excludes = setting.value.startswith("^") and releases.NetDeviceExclusion.holds_for(release)
@@ -69,6 +69,17 @@ def _expand_range(name: str) -> list[str]:
 
 
 def _why_unusable(name: str, host: Host) -> str | None:
+    """UCX's own list of devices decides. What the kernel shows only explains an absence from it."""
+    devices = host.ucx.net_devices
+    if devices is None:
+        return _explain_from_sysfs(name, host)
+    without_port = releases.NetDeviceWithoutPort.holds_for(host.ucx.release)
+    if name in devices or (without_port and name in (port.partition(":")[0] for port in devices)):
+        return None
+    return _explain_from_sysfs(name, host) or "it exists, but UCX does not or cannot open it"
+
+
+def _explain_from_sysfs(name: str, host: Host) -> str | None:
     node, ucx = host.node, host.ucx
     if name == "lo" and not releases.LoopbackDevice.holds_for(ucx.release):
         return f"UCX {ucx.version} does not use loopback"
@@ -100,6 +111,27 @@ def check_rdma_ports(inventory: Inventory) -> Iterator[Finding]:
             severity="info",
             layer="system",
             next_step="If one should be, check its cable and the subnet manager with `ibstat`.",
+        )
+
+
+def check_rdma_access(inventory: Inventory) -> Iterator[Finding]:
+    """Warn where the kernel shows an active RDMA port, and UCX can open none."""
+    node, devices = inventory.host.node, inventory.host.ucx.net_devices
+    if not node.has_rdma or devices is None:
+        return
+    if not any(device.partition(":")[0] in node.rdma_names for device in devices):
+        yield finding(
+            "transport-unavailable",
+            summary="UCX cannot open this host's RDMA devices, so it can reach other hosts by TCP "
+            "only.",
+            evidence=[
+                _describe_rdma_devices(inventory.host),
+                f"usable here: {join_names(devices) or 'none'}",
+            ],
+            severity="warning",
+            layer="system",
+            next_step="See that /dev/infiniband is there (Docker: `--device /dev/infiniband`), "
+            "that rdma-core is installed, and that this UCX was built `--with-verbs`.",
         )
 
 

@@ -8,7 +8,7 @@ from ucxdiag.explain.facts import Evidence, Facts
 from ucxdiag.explain.knowledge import ADVICE, Rule
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.model.finding import Finding, Severity
-from ucxdiag.model.tls import allow_transport
+from ucxdiag.model.tls import allow_gpu_transports
 from ucxdiag.text import signal_name
 
 _MAX_QUOTES, _MAX_QUOTE_LENGTH = 6, 260
@@ -55,7 +55,7 @@ def _fill_placeholders(facts: Facts) -> dict[str, str]:
         crashed = "UCX"
     else:
         crashed = "MPI"
-    repaired = allow_transport(log.settings.get("UCX_TLS", ("all",))[0] or "all", "cuda_copy")
+    repaired = allow_gpu_transports(log.settings.get("UCX_TLS", ("all",))[0] or "all")
     return {
         "library": min(first_error_at, key=first_error_at.__getitem__, default=""),
         "crashed": crashed,

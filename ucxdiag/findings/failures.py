@@ -13,9 +13,14 @@ from ucxdiag.findings.culprits import (
     group_by_hosts_at_fault,
     list_unsafe_hosts,
 )
-from ucxdiag.model.cell import THREAD_LEVEL, Cell, name_allocators
+from ucxdiag.model.cell import THREAD_LEVEL, Cell, name_allocators, turns_into_wrong_data
 from ucxdiag.model.finding import Finding, Severity
-from ucxdiag.model.releases import OpenMpiNeedsSmcuda
+from ucxdiag.model.releases import (
+    FindsCudaContext,
+    NeedsPrimaryContext,
+    OpenMpiNeedsSmcuda,
+    parse_release,
+)
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe_variables
 
@@ -173,6 +178,35 @@ def _cuda_switch_did_not_help(cells: list[Cell], report: Report) -> bool:
     return bool(tried) and not any(cell.verdict == "pass" for cell in tried)
 
 
+def describe_unsafe_cure(failures: list[Cell], report: Report) -> str:
+    """Return why a change that cures some of these failures is not offered, or "" if none is."""
+    fix = report.recommendation
+    cured = set(fix.fixes) - set(fix.remaining) if fix else set()
+    uncured = {cell.case for cell in failures if cell.id not in cured}
+    site = {cell.case: cell for cell in report.cells if cell.site}
+    tried = [cell for cell in report.cells if cell.case in site and cell.purpose != "bare"]
+    cures = {cell.column for cell in tried if cell.case in uncured and cell.verdict == "pass"}
+    for cell in sorted(tried, key=lambda cell: len(cell.settings)):
+        if cell.column in cures and turns_into_wrong_data(site[cell.case], cell):
+            change, programs = describe_variables(cell.settings), name_programs([cell], [cell])
+            return (
+                f"{advise_upgrade(cell)} Do not set `{change}`: it stops this crash, but "
+                f"{programs} then get wrong data with no error."
+            )
+    return ""
+
+
+def advise_upgrade(corrupt: Cell) -> str:
+    """Return the sentence that names a release in which a cell would not deliver wrong data."""
+    finds_context = FindsCudaContext.holds_for(parse_release(corrupt.ucx_version))
+    if corrupt.finding != "no-cuda-context" or finds_context:
+        return "Try a newer UCX."
+    return (
+        f"Upgrade to UCX {FindsCudaContext.since} or later "
+        f"({NeedsPrimaryContext.fixed_in} or later for programs that call cuCtxCreate)."
+    )
+
+
 def _choose_advice(cause: str, cells: list[Cell], report: Report) -> str | None:
     """Return advice that rests on what the run tried, or None to keep the catalogue's."""
     if not cells[0].site:
@@ -187,6 +221,8 @@ def _choose_advice(cause: str, cells: list[Cell], report: Report) -> str | None:
             return "Repair UCX_TLS as the fix shows." + (rest if len(fix.variables) > 1 else "")
         whom = " to those programs only" if fix.scope == "affected-jobs" else ""
         return f"Apply the verified fix{whom}: `{describe_variables(fix.variables)}`."
+    if refusal := describe_unsafe_cure(cells, report):
+        return refusal
     if fix and not ids.isdisjoint(fix.fixes):
         return (
             f"Apply the verified fix, which cures only some: `{describe_variables(fix.variables)}`."

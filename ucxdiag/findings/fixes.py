@@ -5,9 +5,9 @@ from enum import Enum, auto
 
 from ucxdiag.findings.coverage import has_gaps
 from ucxdiag.findings.culprits import find_hosts_at_fault, list_left_by_draining, list_unsafe_hosts
-from ucxdiag.findings.failures import list_site_failures
-from ucxdiag.findings.speed import list_slow_cells
-from ucxdiag.model.cell import Cell
+from ucxdiag.findings.failures import describe_unsafe_cure, list_site_failures
+from ucxdiag.findings.speed import is_slow_site
+from ucxdiag.model.cell import Cell, turns_into_wrong_data
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, find_test_aids
 
@@ -57,7 +57,7 @@ def list_remaining_failures(fix: VerifiedFix, report: Report) -> tuple[list[Cell
     for was in (cells[cell_id] for cell_id in fix.recommendation.remaining if cell_id in cells):
         now = with_fix.get(was.case, was)
         failing.append(now if now.failed else was)
-        if now.verdict == "corrupt" and was.verdict != "corrupt":
+        if turns_into_wrong_data(was, now):
             newly_corrupt.append(now)
     return failing, newly_corrupt
 
@@ -153,6 +153,7 @@ class NoFixReason(Enum):
     RUN_UNFINISHED = auto()
     NOTHING_TESTED = auto()
     ONLY_GUARD_HELPS = auto()
+    CURE_CORRUPTS_DATA = auto()
     FAILURE_IS_INTERMITTENT = auto()
     NOTHING_HELPS = auto()
     ONLY_WARNINGS_REMAIN = auto()
@@ -175,13 +176,15 @@ def find_why_no_fix(report: Report) -> NoFixReason:
         return NoFixReason.NOTHING_TESTED
     if report.verified_guard:
         return NoFixReason.ONLY_GUARD_HELPS
+    if describe_unsafe_cure(failures, report):
+        return NoFixReason.CURE_CORRUPTS_DATA
     if recommendation is None and failures and all(cell.intermittent for cell in failures):
         return NoFixReason.FAILURE_IS_INTERMITTENT
     if report.status == "critical" or (recommendation is None and failures):
         return NoFixReason.NOTHING_HELPS
     if failures:
         return NoFixReason.ONLY_WARNINGS_REMAIN
-    if list_slow_cells(report):
+    if any(map(is_slow_site, report.findings)):
         return NoFixReason.NOTHING_SPEEDS_UP
     if recommendation is None:
         return NoFixReason.NONE_RECORDED

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.culprits import on_hosts
-from ucxdiag.model.cell import Cell, is_much_slower, name_allocators
+from ucxdiag.model.cell import Cell, describe_settings, is_much_slower, name_allocators
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.releases import OneSidedPipeline, parse_release
 from ucxdiag.model.report import Report
@@ -18,14 +18,17 @@ _USE_CUDA_MALLOC = (
     "`export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False,backend:native`; "
     "CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`)."
 )
-#: The allocators whose memory is of the kind that a program gets by following that advice.
-_CUDA_MALLOC_ALLOCATORS = {"runtime", "driver", "runtime-dlsym", "driver-dlsym", "cupy", "torch"}
 _PIPELINE_SWITCH = "UCX_RMA_PPLN_ENABLE"
 
 
 def list_slow_cells(report: Report) -> list[Cell]:
-    """Return the cells whose GPU memory takes a software route with the site's settings."""
+    """Return the cells whose GPU memory takes a slow route with the site's settings."""
     return [cell for cell in report.cells if _is_slow_for_site(cell)]
+
+
+def is_slow_site(found: Finding) -> bool:
+    """Whether a finding says that transfers are slow with the site's settings."""
+    return found.id == "slow-path" and found.severity == "warning"
 
 
 def _is_slow_for_site(cell: Cell) -> bool:
@@ -36,7 +39,8 @@ def find_slow_transfers(report: Report) -> Iterator[Finding]:
     """Yield findings about slow routes, and about cells that are far slower than similar ones."""
     if slow_cells := list_slow_cells(report):
         yield _build_route_finding(slow_cells, report)
-    yield from _compare_bandwidths([cell for cell in report.cells if not _is_slow_for_site(cell)])
+    yield from _compare_bandwidths(report)
+    yield from _compare_default_path(report)
     routes = [cell.route for cell in report.cells if cell.site and cell.on_gpu and cell.route]
     if unavoidable := [route for route in routes if route.unavoidable]:
         yield finding(
@@ -51,8 +55,16 @@ def find_slow_transfers(report: Report) -> Iterator[Finding]:
 def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     by_transfer: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
-        by_transfer[f"{cell.transport} {cell.operation}"].append(cell)
-    lanes = join_names(lane for cell in cells if cell.route for lane in cell.route.lanes)
+        by_transfer[f"{cell.transport} {cell.transfer}"].append(cell)
+    routes = [cell.route for cell in cells if cell.route]
+    lanes = join_names(lane for route in routes for lane in route.lanes)
+    how = "does without CUDA IPC"
+    if any(route.kind == "software" for route in routes):
+        how = f"takes a slow software route, over {lanes}"
+    elif any(route.kind == "staged" for route in routes):
+        how = "is copied through UCX's own buffers, and not sent directly"
+    obstacle = next((route.ipc_obstacle for route in routes if route.ipc_obstacle), "")
+    cause = f" CUDA IPC may not work because {obstacle}." if obstacle else ""
     affected = "; ".join(
         f"{transfer} of {name_allocators(group)}"
         for transfer, group in list(by_transfer.items())[:4]
@@ -60,7 +72,7 @@ def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     timed_first = sorted(cells, key=lambda cell: not cell.bandwidth)
     return finding(
         "slow-path",
-        summary=f"GPU memory takes a slow software route, over {lanes}{_name_slow_hosts(report)}. "
+        summary=f"GPU memory {how}{_name_slow_hosts(report)}.{cause} "
         f"The data is right, and UCX logs nothing. It affects {affected}.",
         evidence=[_describe_route(cell) for cell in timed_first[:4]],
         next_step=_choose_advice(cells, report),
@@ -87,7 +99,7 @@ def _choose_advice(cells: list[Cell], report: Report) -> str:
     fix, variables = report.recommendation, report.verified_variables
     sped_up = set(fix.sped_up) if fix and variables else set()
     still_slow = [cell for cell in cells if cell.id not in sped_up]
-    apply_fix = f"Apply the verified fix: `{describe_variables(variables)}`."
+    apply_fix = _advise_fix(report)
     if not still_slow:
         return apply_fix
     if not report.complete:
@@ -96,7 +108,7 @@ def _choose_advice(cells: list[Cell], report: Report) -> str:
     steps.append(f"No setting that was tried helps {name_allocators(still_slow)}.")
     if alternatives := suggest_fast_allocators(still_slow, Change(variables), report):
         steps += alternatives
-    elif any(cell.allocator in _CUDA_MALLOC_ALLOCATORS for cell in still_slow):
+    elif any(cell.plain_memory for cell in still_slow):
         steps.append(
             "Nor is any allocator fast. Within a host, UCX needs cuda_ipc, and each process has to "
             "see its peer's GPU and share its IPC and PID namespaces. Between hosts it needs RDMA."
@@ -110,13 +122,17 @@ def _choose_advice(cells: list[Cell], report: Report) -> str:
     return " ".join(steps)
 
 
+def _advise_fix(report: Report) -> str:
+    return f"Apply the verified fix: `{describe_variables(report.verified_variables)}`."
+
+
 def suggest_fast_allocators(slow_cells: list[Cell], change: Change, report: Report) -> list[str]:
     """Return sentences that name the allocators with which `change` makes these transfers fast."""
-    transfers = {(cell.transport, cell.operation) for cell in slow_cells}
+    transfers = {(cell.transport, cell.transfer) for cell in slow_cells}
     similar = [
         cell
         for cell in report.cells
-        if cell.change == change and (cell.transport, cell.operation) in transfers and cell.on_gpu
+        if cell.change == change and (cell.transport, cell.transfer) in transfers and cell.on_gpu
     ]
     not_fast = {
         cell.allocator for cell in similar if cell.failed or cell.has_slow_route or not cell.route
@@ -125,7 +141,7 @@ def suggest_fast_allocators(slow_cells: list[Cell], change: Change, report: Repo
     if not fast:
         return []
     sentences = [f"Fast here{' with the fix' if change else ''}: {name_allocators(fast)}."]
-    if any(cell.allocator in _CUDA_MALLOC_ALLOCATORS for cell in fast):
+    if any(cell.plain_memory for cell in fast):
         sentences.append(f"So {_USE_CUDA_MALLOC}")
     return sentences
 
@@ -141,10 +157,13 @@ def _might_gain_from_pipeline(cell: Cell, report: Report) -> bool:
     return OPERATIONS[cell.operation].one_sided and is_available and not was_tried
 
 
-def _compare_bandwidths(cells: list[Cell]) -> Iterator[Finding]:
+def _compare_bandwidths(report: Report) -> Iterator[Finding]:
     """Yield findings for cells that are far slower than with other settings or allocators."""
     measured = [
-        cell for cell in cells if cell.on_gpu and cell.operation == "bandwidth" and cell.bandwidth
+        cell
+        for cell in report.cells
+        if cell.on_gpu and cell.operation == "bandwidth" and cell.bandwidth
+        if not _is_slow_for_site(cell)
     ]
     best_in_column: dict[tuple[str, str], Cell] = {}
     best_of_case: dict[str, Cell] = {}
@@ -154,6 +173,8 @@ def _compare_bandwidths(cells: list[Cell]) -> Iterator[Finding]:
     # Each slow cell is paired with a fast one, and filed by its cause and whether it is the site's.
     slow: dict[tuple[str, bool], list[tuple[Cell, Cell]]] = defaultdict(list)
     for cell in measured:
+        if cell.purpose not in ("site", "vary"):
+            continue
         other_settings = best_of_case[cell.case]
         other_allocator = best_in_column[cell.transport, cell.column]
         if is_much_slower(cell.bandwidth, other_settings.bandwidth):
@@ -162,7 +183,10 @@ def _compare_bandwidths(cells: list[Cell]) -> Iterator[Finding]:
             slow[ALLOCATORS[cell.allocator].slow_finding, True].append((cell, other_allocator))
     for (cause, is_site), comparisons in slow.items():
         slow_cells = [cell for cell, _ in comparisons]
-        change_allocator = f"Where bandwidth matters, {_USE_CUDA_MALLOC}"
+        advice = None if cause == "slow-path" else f"Where bandwidth matters, {_USE_CUDA_MALLOC}"
+        fix = report.recommendation
+        if fix and report.verified_variables and slow_cells[0].id in fix.sped_up:
+            advice = _advise_fix(report)
         yield finding(
             cause,
             severity="warning" if is_site else "info",
@@ -173,9 +197,28 @@ def _compare_bandwidths(cells: list[Cell]) -> Iterator[Finding]:
                 f"{_describe_bandwidth(cell)}, against {_describe_bandwidth(best)}"
                 for cell, best in comparisons[:4]
             ],
-            next_step=None if cause == "slow-path" else change_allocator,
+            next_step=advice,
             cells=[cell.id for cell in slow_cells],
         )
+
+
+def _compare_default_path(report: Report) -> Iterator[Finding]:
+    """Yield a finding if MPI's default path is far slower than on the bare stack."""
+    if not (mpi := report.site_mpi):
+        return
+    bare = {cell.case: cell for cell in mpi.bare_cells}
+    for cell in mpi.cells:
+        if cell.case in bare and is_much_slower(cell.bandwidth, bare[cell.case].bandwidth):
+            yield finding(
+                "slow-path",
+                summary=f"GPU messages are slow on the path that users' jobs take{mpi.where}, "
+                f"which is {mpi.path}.",
+                evidence=[
+                    f"{_describe_bandwidth(cell)}, against {_describe_bandwidth(bare[cell.case])}"
+                ],
+                next_step=_advise_fix(report) if mpi.cured_by_fix else None,
+            )
+            return
 
 
 def _get_median_bandwidth(cell: Cell) -> float:
@@ -184,4 +227,4 @@ def _get_median_bandwidth(cell: Cell) -> float:
 
 def _describe_bandwidth(cell: Cell) -> str:
     speed = _get_median_bandwidth(cell)
-    return f"{speed:.1f} GB/s for {cell.allocator} with {describe_variables(cell.settings)}"
+    return f"{speed:.1f} GB/s for {cell.allocator} with {describe_settings(cell)}"

@@ -17,12 +17,13 @@ from ucxdiag.findings.coverage import (
     ran_only_without_ucx,
 )
 from ucxdiag.findings.default_path import find_default_path_faults
-from ucxdiag.findings.failures import find_failures
+from ucxdiag.findings.failures import find_failures, list_site_failures
 from ucxdiag.findings.hosts import judge_hosts
 from ucxdiag.findings.site import Circumstances, find_missing_hosts, find_site_faults
 from ucxdiag.findings.speed import find_slow_transfers
 from ucxdiag.findings.srun import find_srun_faults
-from ucxdiag.findings.summary import write_summary
+from ucxdiag.findings.summary import describe_failed_start, write_summary
+from ucxdiag.model.cell import BARE_COLUMN
 from ucxdiag.model.finding import derive_status, sort_by_severity
 from ucxdiag.model.report import Report
 
@@ -73,11 +74,25 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
         else:
             report.status = "unknown"
             report.summary = circumstances.ending or "The run has not finished."
+    elif _settings_prevent_start(report):
+        report.status, report.summary = "critical", describe_failed_start(report)
+        report.findings = sort_by_severity([*findings, *missing_hosts])
     else:
         report.status, report.summary = "unknown", _explain_untested(report, circumstances)
         not_tested = finding("not-tested", summary=report.summary)
         report.findings = [*sort_by_severity(findings), *missing_hosts, not_tested]
     report.next_step = decide_next_step(report)
+
+
+def _settings_prevent_start(report: Report) -> bool:
+    """Whether a cell that cannot start with the site's settings was seen to pass without them."""
+    failing = {cell.case for cell in list_site_failures(report) if cell.ended_at_start_up}
+    return any(
+        cell.case in failing and cell.verdict == "pass"
+        for cell in report.cells
+        if cell.column == BARE_COLUMN
+        or (cell.settings and cell.settings == report.verified_variables)
+    )
 
 
 def _find_known_failures(report: Report) -> dict[str, str]:

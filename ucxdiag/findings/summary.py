@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+from ucxdiag.axes import TRANSPORTS
 from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.findings.coverage import describe_not_covered, ran_only_without_ucx
 from ucxdiag.findings.culprits import group_by_hosts_at_fault
 from ucxdiag.findings.failures import list_site_failures, name_programs
+from ucxdiag.findings.speed import is_slow_site
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
+from ucxdiag.model.settings import describe_variables
 from ucxdiag.text import first_sentence
 
 _MAX_CAUSES = 3
@@ -36,6 +39,21 @@ def write_summary(report: Report) -> str:
     return " ".join(filter(None, sentences))
 
 
+def describe_failed_start(report: Report) -> str:
+    """Return the summary of a run in which the site's settings kept the transport from starting."""
+    failed = next(cell for cell in list_site_failures(report) if cell.ended_at_start_up)
+    harmful = {
+        setting.name: setting.value
+        for setting in report.workarounds
+        if setting.standing == "harmful"
+    }
+    programs = TRANSPORTS[failed.transport].programs
+    return (
+        f"With {describe_variables(harmful)}, {programs} cannot start: {failed.reason}. "
+        "They start once the settings are changed."
+    )
+
+
 def _describe_nixls_ucx(report: Report, ran: list[Cell]) -> str:
     for cell in ran:
         if cell.transport == "nixl" and cell.ucx_version and report.on_nixls_own_ucx(cell):
@@ -60,8 +78,7 @@ def _describe_what_breaks(report: Report) -> Iterator[str]:
 
 
 def _is_always_mentioned(finding: Finding) -> bool:
-    is_slow_site = finding.id == "slow-path" and finding.severity == "warning"
-    return finding.severity == "critical" or is_slow_site
+    return finding.severity == "critical" or is_slow_site(finding)
 
 
 def _quote_briefly(finding: Finding) -> str:

@@ -14,6 +14,12 @@ from ucxdiag.model.settings import Change, Standing, Workaround
 from ucxdiag.model.stack import Setting
 from ucxdiag.model.tls import mentions_rdma, selects_same_network
 
+#: Settings that decide how memory is recognised, registered or moved. Any other can still be
+#: blamed for a fault, but a run that does as well without it does not make it obsolete.
+_AFFECTS_TRANSFERS = re.compile(
+    r"UCX_(TLS|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
+    r"|PROTO_ENABLE|ZCOPY_THRESH|MAX_RNDV_RAILS|IB_GPU_DIRECT_RDMA)"
+)
 _DETECTION = re.compile(r"UCX_(MEMTYPE_CACHE|MEM_\w+)")
 _WITHIN_HOST = re.compile(r"UCX_CUDA_IPC_\w+")
 _RDMA = re.compile(
@@ -33,18 +39,17 @@ class Coverage(NamedTuple):
     usual_cells: bool
 
 
-def may_remove(setting: Setting, coverage: Coverage) -> bool:
-    """Whether a fix may remove a setting. One that chooses the network needs a run that used it."""
-    chooses_network = setting.name == "UCX_TLS" or _RDMA.fullmatch(setting.name)
-    return setting.state == "fatal" or not (chooses_network and _why_unused(setting, coverage))
+def is_audited(setting: Setting) -> bool:
+    """Whether the matrix could show that a setting is needed, so that it is worth judging."""
+    return bool(_AFFECTS_TRANSFERS.fullmatch(setting.name)) or setting.state == "fatal"
 
 
 def may_try(change: Change, site: Iterable[Setting], coverage: Coverage) -> bool:
-    """Whether a change may be a fix. A UCX_TLS that alters the network needs a run that used it."""
+    """Whether a change may be a fix. To limit the networks, it needs a run that used them."""
     old = next((setting.value for setting in site if setting.name == "UCX_TLS"), "all")
     new = change.variables.get("UCX_TLS") or old
     tested = coverage.rdma if mentions_rdma(old) or mentions_rdma(new) else coverage.across_hosts
-    return tested or selects_same_network(old, new)
+    return tested or new == "all" or selects_same_network(old, new)
 
 
 def make_judgement(setting: Setting, standing: Standing, reason: str) -> Workaround:

@@ -1,25 +1,32 @@
-"""The changes that are worth trying as a fix, and the order in which to try them."""
+"""The changes that may cure one fault, in the order in which to try them.
 
-import re
-from collections.abc import Iterable, Iterator
+`matrix`, `try` and `doctor` share this order:
 
-from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, Variables
-from ucxdiag.model.stack import Setting
-from ucxdiag.model.tls import allow_transport
+1. If the fault goes away on a bare stack, the smallest set of the site's settings that is to blame.
+2. The cures that are known for its cause.
+3. Each of the site's settings alone, since a bare stack can fail for a reason of its own.
+4. Leaving out one component of MPI, one device or one transport.
+5. The first two together with turning UCX's cache off, for a site that has two faults.
+"""
 
-#: By finding id, what has cured that failure for others. A UCX_TLS here replaces the site's.
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from ucxdiag.fix.suspects import Suspects
+from ucxdiag.model.settings import CACHE_OFF, Change, find_test_aids
+from ucxdiag.model.variables import chooses_interface
+
+#: By finding id, what has cured that failure for others. Each adds a setting, because
+#: the search itself takes settings away and leaves transports out.
 REMEDIES: dict[str, list[Change]] = {
     "signal-handler-clash": [
         Change({"UCX_ERROR_SIGNALS": "SIGILL,SIGBUS,SIGFPE"}),
         Change({"UCX_ERROR_SIGNALS": ""}),
     ],
-    "transport-unavailable": [Change({"UCX_NET_DEVICES": None}), Change({"UCX_TLS": None})],
-    "container-namespace": [Change({"UCX_POSIX_USE_PROC_LINK": "n"}), Change({"UCX_TLS": "^cma"})],
+    "container-namespace": [Change({"UCX_POSIX_USE_PROC_LINK": "n"})],
     "ipc-cache-oom": [Change({"UCX_CUDA_IPC_CACHE": "n"})],
     "ipc-stale-handle": [Change({"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"})],
-    "async-vmm-ipc": [Change({"UCX_TLS": "^cuda_ipc"})],
-    "cuda-ipc-hang": [Change({"UCX_TLS": "^cuda_ipc"})],
-    "gdr-copy-pin": [Change({"UCX_TLS": "^gdr_copy"})],
     "managed-memory": [Change({"UCX_CUDA_COPY_DMABUF": "no"})],
     "gpudirect-reg-failed": [
         Change({"UCX_CUDA_COPY_DMABUF": "no"}),
@@ -34,85 +41,86 @@ REMEDIES: dict[str, list[Change]] = {
         Change({"OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"})
     ],
 }
-#: Settings that decide how memory is recognised, registered or moved.
-_AFFECTS_TRANSFERS = re.compile(
-    r"UCX_(TLS|MODULES|MEMTYPE_\w+|MEM_(?!LOG_)\w+|(CUDA|GDR|RNDV|RCACHE)_\w+"
-    r"|PROTO_ENABLE|ZCOPY_THRESH|MAX_RNDV_RAILS|IB_GPU_DIRECT_RDMA)"
-)
 
 
-def order_candidates(cures: list[Change], undo_all: Change, base: Change) -> Iterator[Change]:
-    """Yield the changes to try, the smallest first, each on top of `base`.
+class Fault(NamedTuple):
+    """A failure or a slow transfer, and the means to see whether a change takes it away."""
 
-    After each of the `cures` alone comes `undo_all`, which takes back all the site's settings,
-    because two harmful ones hide each other. Last, for a site that has two faults, each cure is
-    combined with turning the cache off.
+    #: Makes one run under a change, unless that has been done. It is a screening, not a proof.
+    goes_away: Callable[[Change], Awaitable[bool]]
+    #: The change that leaves a bare stack.
+    bare: Change
+    known_cures: Sequence[Change] = ()
+    #: Leaving things out can cure a failure, but makes nothing faster.
+    is_failure: bool = True
+    #: False where the fault has shown a cause that no choice of device or transport changes.
+    may_involve_network: bool = True
+    allows_parallel_runs: bool = False
+
+
+async def propose_changes(fault: Fault, suspects: Suspects) -> AsyncIterator[Change]:
+    """Yield changes for a fault, the best first. Runs are made only as more are asked for.
+
+    The fault went away under each, except that the known cures are offered untried.
     """
-    changes = [Change(), *sorted(cures, key=lambda cure: len(cure.variables)), undo_all]
-    if CACHE_OFF in cures:
-        switches = (CACHE_OFF | EVENTS_OFF).variables.keys()
-        others = [cure for cure in cures if switches.isdisjoint(cure.variables)]
-        changes += [change | CACHE_OFF for change in [*others, undo_all]]
-    return filter(None, (base | change for change in changes))
+    known_cures = [cure for cure in fault.known_cures if not find_test_aids(cure.variables)]
+    async for change in blame_settings(fault, suspects):
+        yield change
+    for cure in known_cures:
+        can_shrink = len(cure.variables) > 1 and await fault.goes_away(cure)
+        yield await _shrink(fault, cure) if can_shrink else cure
 
-
-def is_suspect(setting: Setting) -> bool:
-    """Whether a setting is the site's or the user's own, and could break or slow a transfer.
-
-    The tuning that UCX itself ships for some processors is part of UCX, and is never suspected.
-    """
-    matters = bool(_AFFECTS_TRANSFERS.fullmatch(setting.name)) or setting.state == "fatal"
-    return matters and not setting.shipped
-
-
-def has_effect(setting: Setting) -> bool:
-    """Whether UCX acts on a setting, be it by obeying it or by refusing to start."""
-    return setting.state in ("effective", "fatal")
-
-
-def remove_setting(setting: Setting) -> Change:
-    """Return the change that has the effect of deleting a setting, and no other.
-
-    Unsetting a variable cannot undo a line of a ucx.conf, so the variable is instead given the
-    value that it would have without that line.
-    """
-    if not setting.from_file:
-        return Change({setting.name: None})
-    value = setting.default if setting.underneath is None else setting.underneath
-    return Change({setting.name: value})
-
-
-def reset_to_default(setting: Setting) -> Change:
-    """Return the change that forces UCX's default, if removal would expose a ucx.conf's value."""
-    if setting.default is None or setting.underneath in (None, setting.default):
-        return Change()
-    return Change({setting.name: setting.default})
-
-
-def add_transport(setting: Setting, transport: str = "cuda_copy") -> Change:
-    """Return the change that adds a CUDA transport to a UCX_TLS. It is empty if there is none."""
-    if setting.name != "UCX_TLS" or not has_effect(setting):
-        return Change()
-    value = allow_transport(setting.value, transport)
-    if value is None:
-        return Change({setting.name: "all" if setting.in_file else None})
-    return Change() if value == setting.value else Change({setting.name: value})
-
-
-def list_repairs(settings: Iterable[Setting]) -> list[Change]:
-    """Return each way to correct or remove each suspect setting, the mildest way first."""
-    return [
-        change
-        for setting in filter(is_suspect, settings)
-        for change in (add_transport(setting), remove_setting(setting), reset_to_default(setting))
-        if change
+    names = [
+        name
+        for name in suspects.settings
+        if fault.may_involve_network or not chooses_interface(name)
     ]
+    stages = [suspects.list_repairs(names)]
+    if fault.is_failure:
+        stages.append(list(suspects.leave_out_mpi_components()))
+    if fault.is_failure and fault.may_involve_network:
+        stages.append(list(suspects.leave_out_ucx_parts()))
+    for changes in stages:
+        async for change in _screen(fault, changes):
+            yield change
+
+    if CACHE_OFF in known_cures:
+        without_cache = fault._replace(goes_away=lambda change: fault.goes_away(change | CACHE_OFF))
+        async for change in blame_settings(without_cache, suspects):
+            yield change | CACHE_OFF
+        others = [cure for cure in known_cures if "UCX_MEMTYPE_CACHE" not in cure.variables]
+        async for change in _screen(without_cache, others):
+            yield change | CACHE_OFF
 
 
-def combine_changes(changes: Iterable[Change]) -> Change:
-    """Return one change with the variables of all. Of two values for a variable, the first wins."""
-    variables: Variables = {}
+async def blame_settings(fault: Fault, suspects: Suspects) -> AsyncIterator[Change]:
+    """If a bare stack lacks the fault, yield the smallest repairs of the site's settings that do.
+
+    One setting is usually the whole fault. Otherwise each of the set that is yielded is needed.
+    """
+    if not (fault.bare and await fault.goes_away(fault.bare)):
+        return
+    async for repair in _screen(fault, suspects.list_repairs(fault.bare.variables)):
+        yield repair
+    culprits = await _shrink(fault, fault.bare)
+    for name in culprits.variables:
+        milder = [culprits | repair for repair in suspects.list_repairs([name])]
+        culprits = await anext(_screen(fault, milder), culprits)
+    yield culprits
+
+
+async def _shrink(fault: Fault, change: Change) -> Change:
+    """Remove from a change, one at a time, the variables without which it still helps."""
+    for name in change.variables:
+        if (smaller := change.without(name)) and await fault.goes_away(smaller):
+            change = smaller
+    return change
+
+
+async def _screen(fault: Fault, changes: list[Change]) -> AsyncIterator[Change]:
+    """Yield, in order, those of the changes under which the fault goes away."""
+    if fault.allows_parallel_runs:
+        await asyncio.gather(*map(fault.goes_away, changes))
     for change in changes:
-        for name, value in change.variables.items():
-            variables.setdefault(name, value)
-    return Change(variables)
+        if await fault.goes_away(change):
+            yield change

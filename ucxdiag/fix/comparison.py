@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple, TypeAlias
 
 from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
-from ucxdiag.model.cell import Cell, CellKey, is_much_slower
+from ucxdiag.model.cell import Cell, CellKey, is_much_slower, turns_into_wrong_data
 
 #: The cells of one column, on every pair of ranks.
 ColumnCells: TypeAlias = Mapping[CellKey, Cell]
@@ -57,14 +57,14 @@ def compare_columns(before: ColumnCells, after: ColumnCells) -> Effect:
             effect.cured.append(old)
         elif old.failures or new.failed:
             effect.remaining.append(old)
-            if new.verdict == "corrupt" and old.verdict != "corrupt":
+            if turns_into_wrong_data(old, new):
                 effect.corrupted.append(old)
     return effect
 
 
 def _is_much_faster(cell: Cell, other: Cell) -> bool:
-    if cell.route and other.route and cell.has_slow_route != other.has_slow_route:
-        return other.has_slow_route
+    if cell.route and other.route and (cell.has_slow_route or other.has_slow_route):
+        return other.has_slow_route and cell.route.is_better_than(other.route)
     return cell.operation == "bandwidth" and is_much_slower(other.bandwidth, cell.bandwidth)
 
 

@@ -4,7 +4,7 @@
 guard has to do as well as the fix.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ucxdiag.fix.search import Workload, find_fix
@@ -132,7 +132,7 @@ class _Trial:
         )
         for test in tests:
             if test.needs_confirmation and (await test.workload.score(change)).cured:
-                found = await find_fix(test.workload, [change], keep=change.variables)
+                found = await find_fix(test.workload, self._offer_guard)
                 # The confirmation runs count too, and one failure among them withdraws a cure.
                 await self.require_as_good_as_fix(test)
                 if not (found and found.verified):
@@ -141,6 +141,9 @@ class _Trial:
         if not confirmed:
             raise unconfirmed
         return confirmed[0]
+
+    async def _offer_guard(self) -> AsyncIterator[Change]:
+        yield self._change
 
     def with_notice(self, summary: str) -> str:
         return f'{summary} It said: "{self._first_notice}"' if self._first_notice else summary

@@ -5,11 +5,12 @@ which it is said to cure came back without it and stopped with it, in interleave
 """
 
 import asyncio
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Mapping
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from ucxdiag.fix.confirmation import confirm, confirm_by_observation
-from ucxdiag.model.settings import Change, Confirmation, find_test_aids
+from ucxdiag.model.settings import Change, Confirmation
 
 
 class Score(NamedTuple):
@@ -19,8 +20,6 @@ class Score(NamedTuple):
     cured: Mapping[Hashable, object]
     #: Counts of the problems that it leaves, the most serious kind first. Less is better.
     shortfall: tuple[int, ...] = ()
-    #: Whether it leaves nothing that another setting might cure, so that the search can stop.
-    complete: bool = True
 
 
 class Workload(Protocol):
@@ -37,8 +36,8 @@ class Workload(Protocol):
     async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
         """Run what had this failure once more, with the change or without. Return if it passed."""
 
-    def saw_cause_removed(self, change: Change) -> bool:
-        """Whether the failure's cause was seen in every run without the change, and none with."""
+    def saw_cause_removed(self, change: Change, failures: Collection[Hashable]) -> bool:
+        """Whether the failures' cause was seen in every run without the change, and none with."""
 
     def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
         """Keep the result of a change's confirmation runs, for the report."""
@@ -53,20 +52,18 @@ class SearchResult(NamedTuple):
 
 
 async def find_fix(
-    workload: Workload, candidates: Iterable[Change], keep: Collection[str] = ()
+    workload: Workload, propose: Callable[[], AsyncIterator[Change]]
 ) -> SearchResult | None:
-    """Find the candidate that cures most, remove the variables it does not need, and confirm it.
+    """Find the candidate that cures most, and confirm it. Return None if no candidate helps.
 
-    Candidates are given in order of preference. Variables in `keep` are never removed.
-    Returns None if no candidate helps.
+    `propose` yields the candidates in order of preference. It is called again whenever the
+    confirmation runs have overturned what the earlier runs seemed to show.
     """
-    allowed = [change for change in candidates if not find_test_aids(change.variables)]
     rejections = 0
     while True:
-        best, scores = await _find_best(workload, allowed)
-        if best is None:
+        change, scores = await _find_best(workload, propose())
+        if change is None:
             return None
-        change = await _minimise(workload, best, keep)
         claimed = (await workload.score(change)).cured
         groups = _group_failures(claimed, scores)
         confirmed = await _confirm_groups(workload, change, groups, rejections)
@@ -80,28 +77,17 @@ async def find_fix(
 
 
 async def _find_best(
-    workload: Workload, candidates: list[Change]
+    workload: Workload, candidates: AsyncIterator[Change]
 ) -> tuple[Change | None, list[Score]]:
     """Return the first complete cure, or else the best partial one, and every score computed."""
     best, least_shortfall, scores = None, None, []
-    for change in candidates:
+    async for change in candidates:
         scores.append(score := await workload.score(change))
         if score.cured and (least_shortfall is None or score.shortfall < least_shortfall):
             best, least_shortfall = change, score.shortfall
-            if score.complete:
+            if not any(score.shortfall):
                 break
     return best, scores
-
-
-async def _minimise(workload: Workload, change: Change, keep: Collection[str]) -> Change:
-    """Remove, one at a time, the variables without which the change does just as well."""
-    goal = (await workload.score(change)).shortfall
-    for name in [name for name in change.variables if name not in keep]:
-        if smaller := change.without(name):
-            score = await workload.score(smaller)
-            if score.cured and score.shortfall <= goal:
-                change = smaller
-    return change
 
 
 def _group_failures(cured: Mapping[Hashable, object], scores: list[Score]) -> list[list[Hashable]]:
@@ -124,11 +110,13 @@ async def _confirm_groups(
         async def passes(changed: bool, number: int) -> bool:
             return await workload.rerun(change, group[number % len(group)], changed=changed)
 
-        result = await confirm_by_observation(passes, lambda: workload.saw_cause_removed(change))
+        in_parallel = workload.allows_parallel_runs
+        saw_cause_removed = partial(workload.saw_cause_removed, change, group)
+        result = await confirm_by_observation(passes, saw_cause_removed, in_parallel=in_parallel)
         result = result or await confirm(
             passes,
             max(workload.runs_per_side, len(group)),
-            in_parallel=workload.allows_parallel_runs,
+            in_parallel=in_parallel,
             rejections=rejections,
         )
         workload.record_confirmation(change, result)

@@ -5,6 +5,7 @@ crashes or hangs becomes a `problem` in the result.
 """
 
 import asyncio
+import re
 import signal
 import socket
 from collections.abc import Mapping
@@ -16,7 +17,18 @@ from msgspec import convert
 
 from ucxdiag.axes.transports.nixl import NIXL_PACKAGES
 from ucxdiag.inventory.node import describe_system, read_node
-from ucxdiag.model.stack import Cuda, Host, Inventory, Mpi, Nixl, Problem, Setting, Ucx, set_problem
+from ucxdiag.model.stack import (
+    Cuda,
+    Host,
+    Inventory,
+    Mpi,
+    Nixl,
+    Problem,
+    Setting,
+    StartUp,
+    Ucx,
+    set_problem,
+)
 from ucxdiag.process.children import CHANNEL, PYTHON, Child, Output, split_into_lines, wait_for_any
 
 #: Without persistence mode, waking eight GPUs can take a good part of this.
@@ -30,6 +42,8 @@ class _ProbeResult(NamedTuple):
     answers: dict[str, Any]
     #: Empty if it finished. Otherwise how it ended, to follow a subject: "crashed (...)".
     failure: str = ""
+    #: The end of what it printed, if it did not finish.
+    output: str = ""
 
 
 async def take_inventory(
@@ -64,6 +78,31 @@ async def take_inventory(
         ucx_defaults=ucx_probe.answers.get("defaults", {}),
         skipped_settings=convert(ucx_probe.answers.get("skipped", []), list[Setting]),
     )
+
+
+async def start_libraries(host: Host, environment: Mapping[str, str], timeout: float) -> StartUp:
+    """Start UCX in one child and MPI in another, as far as the inventory shows that they load."""
+
+    async def start(name: str, part: Ucx | Mpi) -> _ProbeResult | None:
+        if not part.path or part.problem:
+            return None
+        return await _run_probe(name, environment, timeout, part.path)
+
+    ucx, mpi = await asyncio.gather(start("start-ucx", host.ucx), start("start-mpi", host.mpi))
+    if ucx and "started" not in ucx.answers:
+        return StartUp(failed="UCX", errors=_quote_errors(ucx))
+    if mpi and "started" not in mpi.answers:
+        return StartUp(failed="MPI", errors=_quote_errors(mpi))
+    return StartUp(mpi_supports_cuda=mpi.answers["supports_cuda"] if mpi else None)
+
+
+def _quote_errors(probe: _ProbeResult) -> list[str]:
+    """Return the first errors that UCX logged, or else the start of MPI's own message."""
+    logged = re.findall(r"UCX +(?:ERROR|WARN) +(.{1,300})", probe.output)
+    # Open MPI frames its messages with rows of dashes.
+    framed = re.findall(r"-{20,}\n((?:[^-\n].*\n){1,4})", probe.output)
+    quoted = list(dict.fromkeys(" ".join(text.split()) for text in logged or framed[:1]))
+    return quoted[:3] or [f"it {probe.failure}"]
 
 
 async def find_ucx_in_wheels(environment: Mapping[str, str], timeout: float) -> dict[str, str]:
@@ -106,6 +145,8 @@ def _decode_ucx(probe: _ProbeResult) -> Ucx:
     ucx = convert(probe.answers.get("ucx", {}), Ucx)
     if probe.failure:
         step = "loading UCX" if ucx.cuda_hooks is None else "reading UCX's settings"
+        if "defaults" in probe.answers:
+            step = "opening UCX's devices"
         remedy = "See whether `ucx_info -d` works, and that only one UCX is on LD_LIBRARY_PATH"
         set_problem(ucx, Problem(f"{step} {probe.failure}", remedy))
     return ucx
@@ -119,12 +160,14 @@ def _decode_cuda(probe: _ProbeResult) -> Cuda:
     return cuda
 
 
-async def _run_probe(name: str, environment: Mapping[str, str], timeout: float) -> _ProbeResult:
+async def _run_probe(
+    name: str, environment: Mapping[str, str], timeout: float, library: str = ""
+) -> _ProbeResult:
     """Run the named probe in a child process, and collect its answers."""
     lines: list[bytes] = []
-    output = Output(head=0, tail=4096)
+    output = Output(head=0, tail=16384)
     child = Child(
-        [*PYTHON, "-m", "ucxdiag.inventory.probes", name, CHANNEL],
+        [*PYTHON, "-m", "ucxdiag.inventory.probes", name, CHANNEL, library],
         environment,
         on_output=output.add,
         on_message=split_into_lines(lines.append),
@@ -143,5 +186,6 @@ async def _run_probe(name: str, environment: Mapping[str, str], timeout: float) 
     if status is None:
         return _ProbeResult(answers, f"did not finish within {timeout:g} s")
     failure = f"crashed ({signal.strsignal(-status)})" if status < 0 else "failed"
-    last_line = output.tail.decode(errors="replace").strip().rpartition("\n")[2].strip()
-    return _ProbeResult(answers, f"{failure}: {last_line[:300]}" if last_line else failure)
+    printed = output.tail.decode(errors="replace")
+    last_line = printed.strip().rpartition("\n")[2].strip()
+    return _ProbeResult(answers, f"{failure}: {last_line[:300]}" if last_line else failure, printed)

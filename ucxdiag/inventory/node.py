@@ -28,6 +28,12 @@ def describe_system() -> str:
     return described
 
 
+def read_namespaces() -> dict[str, int]:
+    """Return the identities of the namespaces that two ranks must share to use CUDA IPC."""
+    paths = {kind: Path("/proc/self/ns", kind.lower()) for kind in ("PID", "IPC")}
+    return {kind: path.stat().st_ino for kind, path in paths.items() if path.exists()}
+
+
 def read_node(root: Path = Path("/")) -> Node:
     """Return what the kernel offers to UCX. Tests give a `root` with a made-up /sys."""
     modules = root / "sys/module"

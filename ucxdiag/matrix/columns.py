@@ -3,14 +3,15 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cached_property, partial
 
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.fix.comparison import ColumnCells
+from ucxdiag.fix.suspects import Suspects
 from ucxdiag.matrix.layout import Case, Column, Layout, make_spec
 from ucxdiag.matrix.pair import PairRunner, RunContext
-from ucxdiag.model.cell import SITE_COLUMN, Cell, CellKey, Ranks
+from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell, CellKey, Ranks
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.settings import CACHE_AND_EVENTS_ON, Change
 
@@ -33,9 +34,29 @@ class Results:
             cell.ranks = list(ranks)
             self.finished += cell.id not in self.by_pair[ranks]
             self.by_pair[ranks][cell.id] = self._by_column[cell.column][cell.key] = cell
+            self._compare_with_bare(cell)
         if cells:
             for listener in self.listeners:
                 listener()
+
+    def _compare_with_bare(self, added: Cell) -> None:
+        """Mark each route of a cell's case that is not direct, if the bare stack's is."""
+        bare = self._by_column[BARE_COLUMN].get(added.key)
+        if not (bare and bare.route and bare.route.kind == "zero-copy"):
+            return
+        columns = self._by_column.values() if added is bare else [self._by_column[added.column]]
+        for column in columns:
+            if (cell := column.get(added.key)) and cell.route and cell.route.kind != "zero-copy":
+                cell.route.direct_possible = True
+
+    async def wait_until(self, condition: Callable[[], object], work: asyncio.Task[None]) -> None:
+        """Wait until cells have been added that make a condition true, or the work has ended."""
+        progress = asyncio.Event()
+        self.listeners.append(progress.set)
+        work.add_done_callback(lambda _: progress.set())
+        while not (work.done() or condition()):
+            await progress.wait()
+            progress.clear()
 
     def column(self, name: str) -> ColumnCells:
         """Return a live view of one column's finished cells."""
@@ -78,10 +99,10 @@ class ColumnRunner:
         #: By name. A column keeps the purpose for which it was first run.
         self._columns = {column.name: column for column in layout.columns}
         installations = [survey.host.ucx for survey in self.surveys]
-        #: Each distinct set of UCX settings among the hosts.
+        #: Each distinct set of settings among the hosts.
         self._site_settings = {
-            frozenset((setting.name, setting.value) for setting in ucx.settings)
-            for ucx in installations
+            frozenset((setting.name, setting.value) for setting in survey.list_settings())
+            for survey in self.surveys
         }
         # With no cache, or with the guard, there would be no bug for the control to provoke.
         switched_off = {
@@ -96,6 +117,22 @@ class ColumnRunner:
     def surveys(self) -> list[Survey]:
         """What the ranks of the pairs found on their hosts."""
         return [self.context.hub.surveys[rank] for pair in self.pairs for rank in pair]
+
+    @cached_property
+    def suspects(self) -> Suspects:
+        """What may be to blame for a fault on the pairs' hosts."""
+        settings = (setting for survey in self.surveys for setting in survey.list_settings())
+        return Suspects(settings, [survey.host for survey in self.surveys])
+
+    @cached_property
+    def bare(self) -> Column:
+        """The column with none of the site's variables.
+
+        It keeps the site's network devices unless no message gets through with the site's settings.
+        So ask for it only once one has, or the site's column has ended.
+        """
+        site_works = any(cell.tested for cell in self.results.site_column.values())
+        return Column(self.suspects.bare(keep_network=site_works), "bare")
 
     @property
     def lost_a_rank(self) -> bool:
@@ -121,13 +158,16 @@ class ColumnRunner:
         change = self.without_site_values(column.change)
         if column.purpose == "control":
             change |= self._undo_workarounds
-        if column.change and not change:  # The site has made this change already.
-            return self.results.site_column
+        if column.change and not change and column.purpose != "bare":
+            return self.results.site_column  # The site has made this change already.
         is_new = column.name not in self._columns
         if is_new and (len(self._columns) + 1) * len(self.layout.cases) > MAX_CELLS:
             return {}  # A larger report could not be read back.
         column = self._columns.setdefault(column.name, column)
-        specs = [make_spec(case, column, change) for case in cases or self.layout.cases]
+        specs = [
+            make_spec(case, column, change)
+            for case in (self.layout.cases if cases is None else cases)
+        ]
         async with self._locks[column.name], asyncio.TaskGroup() as group:
             for ranks in pairs or self.pairs:
                 done = self.results.by_pair[ranks]
@@ -136,13 +176,24 @@ class ColumnRunner:
                     group.create_task(_ignore_lost_rank(self._runner(ranks).run(missing)))
         return self.results.column(column.name)
 
-    async def rerun(self, column: Column, key: CellKey, *, timed: bool = False) -> Cell | None:
+    async def rerun(self, cell: Cell, *, timed: bool = False) -> Cell | None:
         """Run a finished cell again on fresh processes. Return that run; None if a rank is lost."""
-        cell = self.results.column(column.name)[key]
         try:
             return await self._runner(cell.pair).rerun(cell, timed=timed)
         except RankLost:
             return None
+
+    async def try_once(self, change: Change, cell: Cell) -> Cell | None:
+        """Run a cell's case under a change, without recording it. Return None if a rank is lost."""
+        spec = make_spec(self.get_case(cell), Column(change, "fix"), change)
+        try:
+            return await self._runner(cell.pair).run_fresh(spec)
+        except RankLost:
+            return None
+
+    def get_case(self, cell: Cell) -> Case:
+        """Return the case that a cell belongs to."""
+        return next(case for case in self.layout.cases if case.name == cell.case)
 
     def _runner(self, ranks: Ranks) -> PairRunner:
         if ranks not in self._runners:

@@ -10,6 +10,7 @@ from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.axes.records import Record
 from ucxdiag.errors import UserError
 from ucxdiag.model.cell import (
+    BARE_COLUMN,
     EXPLORATORY_PURPOSES,
     SITE_COLUMN,
     CellSpec,
@@ -33,6 +34,18 @@ class Case(NamedTuple):
     explored: bool = True
 
     @property
+    def is_timed(self) -> bool:
+        """Whether its bandwidth is measured."""
+        return self.operation == "bandwidth"
+
+    @property
+    def shows_speed(self) -> bool:
+        """Whether it is timed, or is an ordinary transfer of a core allocator's GPU memory."""
+        allocator = ALLOCATORS[self.allocator]
+        is_plain = self.operation in TRANSPORTS[self.transport].plain_operations
+        return allocator.on_gpu and not allocator.edge and (is_plain or self.is_timed)
+
+    @property
     def name(self) -> str:
         """The prefix that the ids of this case's cells share."""
         return cell_id(*self[:5], SITE_COLUMN).rpartition("/")[0]
@@ -47,7 +60,7 @@ class Column(NamedTuple):
     @property
     def name(self) -> str:
         """The last part of its cells' ids."""
-        return column_name(self.change.as_settings())
+        return BARE_COLUMN if self.purpose == "bare" else column_name(self.change.as_settings())
 
 
 SITE = Column(Change(), "site")
@@ -63,7 +76,15 @@ class Layout(NamedTuple):
     left_out: list[str]
 
     def cases_for(self, column: Column) -> list[Case]:
-        """Return the cases to run in a column. The exploratory columns get only some."""
+        """Return the cases to run in a column. The exploratory columns get only some.
+
+        Without the combinations, the bare column gets only the cases whose speed is compared. The
+        search for a fix adds those that fail.
+        """
+        if column.purpose == "bare" and not any(
+            other.purpose == "control" for other in self.columns
+        ):
+            return [case for case in self.cases if case.shows_speed]
         return [
             case
             for case in self.cases
@@ -109,7 +130,8 @@ def lay_out(
     if not cases:
         raise UserError("the plan has no cells")
 
-    columns = [SITE]
+    # What the bare column has to change is known only once the hosts have been surveyed.
+    columns = [SITE, Column(Change(), "bare")]
     if PRESETS[plan.preset].runs_combinations:
         columns += [
             *(Column(change, "combination") for change in COMBINATIONS),
@@ -166,8 +188,17 @@ def _cases(plan: Plan, transport: str, allocators: list[str]) -> Iterator[Case]:
         others = [name for name, record in OPERATIONS.items() if plan.preset in record.presets]
         others = [name for name in others if name not in plain]
         for operation, order in product(filter(offers, others), revealing_orders):
-            for allocator in _allocators_for(operation, side_allocators):
+            on_all = operation == "bandwidth" and preset.times_several_allocators
+            only_plain = OPERATIONS[operation].plain_memory_only and not on_all
+            chosen = _choose_plain_allocator(side_allocators) if only_plain else side_allocators
+            for allocator in _allocators_for(operation, chosen):
                 yield Case(transport, allocator, None, order, operation, explored=False)
+
+
+def _choose_plain_allocator(allocators: Sequence[str]) -> list[str]:
+    """Return one of the allocators that gives plain GPU memory, or none if none does."""
+    plain = (name for name in allocators if ALLOCATORS[name].plain_memory)
+    return sorted(plain, key=lambda name: name != "driver")[:1]
 
 
 def _allocators_for(operation: str, allocators: Sequence[str]) -> Sequence[str]:

@@ -24,7 +24,7 @@ from ucxdiag.matrix.run import MatrixRun
 from ucxdiag.matrix.survey import Surveyor, unforwarded_settings
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS
-from ucxdiag.model.worker_protocol import PROTO_INFO_VARIABLE
+from ucxdiag.model.worker_protocol import HOOK_WAIT_VARIABLE, PROTO_INFO_VARIABLE
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import run_until_stopped
 
@@ -185,7 +185,7 @@ def _build_survey_request(request: Request) -> SurveyRequest:
     return SurveyRequest(
         socket.gethostname(),
         unforwarded_settings(os.environ),
-        sorted({*wanted, PROTO_INFO_VARIABLE}),
+        sorted({*wanted, PROTO_INFO_VARIABLE, HOOK_WAIT_VARIABLE}),
         only_nixl=request.plan.transports == ["nixl"],
     )
 

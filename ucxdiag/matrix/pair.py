@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from ucxdiag.matrix.attempts import (
     is_settled,
 )
 from ucxdiag.matrix.causes import find_cause
+from ucxdiag.matrix.ipc import note_unused_ipc
 from ucxdiag.matrix.routes import crashed_printing_routes
 from ucxdiag.matrix.slots import Slots
 from ucxdiag.matrix.verdicts import PairResult, judge_records
@@ -28,13 +30,20 @@ from ucxdiag.model.cell import (
     EXPLORATORY_PURPOSES,
     START_UP_STAGES,
     THREAD_LEVEL,
+    Bandwidth,
     Cell,
     CellSpec,
     Ranks,
     skipped_cell,
 )
 from ucxdiag.model.stack import Host
-from ucxdiag.model.worker_protocol import PROTO_INFO_VARIABLE, SlurmStep, Task, WorkOrder
+from ucxdiag.model.worker_protocol import (
+    HOOK_WAIT_VARIABLE,
+    PROTO_INFO_VARIABLE,
+    SlurmStep,
+    Task,
+    WorkOrder,
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,8 @@ class PairRunner:
     #: The cells that have been recorded so far, by id.
     finished: Mapping[str, Cell]
     _failed_start_ups: FailedStartUps = field(default_factory=FailedStartUps)
+    #: Every timing of each cell that has been run again, by id. The median one is recorded.
+    _timings: dict[str, list[Bandwidth]] = field(default_factory=dict)
 
     async def run(self, specs: list[CellSpec]) -> None:
         """Run and record these cells, several in one pair of processes where that is allowed."""
@@ -108,8 +119,10 @@ class PairRunner:
         # Look the cell up again, because other runs of it may have ended meanwhile.
         so_far = self.finished[cell.id]
         total = combine_attempts([Attempt(so_far, exclusive=True), Attempt(fresh, exclusive)])
-        if total.verdict == "pass":
-            total.bandwidth = total.bandwidth or so_far.bandwidth
+        timings = self._timings.setdefault(cell.id, [so_far.bandwidth] if so_far.bandwidth else [])
+        timings += filter(None, [fresh.bandwidth])
+        if total.verdict == "pass" and timings:
+            total.bandwidth = sorted(timings, key=attrgetter("median"))[len(timings) // 2]
         self._explain_and_record([total])
         return fresh
 
@@ -273,13 +286,15 @@ class PairRunner:
         if ask_route and any(map(crashed_printing_routes, records)):
             return await self._run_workers(specs, reservation, ask_route=False)
         result = judge_records(specs, records, context.timeout)
+        surveys = [context.hub.surveys[rank] for rank in self.ranks]
         first, second = context.hosts_of(self.ranks)
         no_rdma = first.name != second.name and not (first.node.has_rdma and second.node.has_rdma)
         for cell in filter(None, [*result.cells, result.unattributed]):
             if not ask_route:
                 cell.route_reason = "UCX crashed when it was asked, so the cell ran again unasked"
             if cell.route and cell.route.kind == "software":
-                cell.route.unavoidable = no_rdma and not OPERATIONS[cell.operation].one_sided
+                cell.route.unavoidable = no_rdma and not OPERATIONS[cell.transfer].one_sided
+            note_unused_ipc(cell, surveys, [context.gpus[rank] for rank in self.ranks])
             cell.isolated = len(specs) == 1
             cell.seconds = round((time.monotonic() - began) / len(specs), 3)
         return result
@@ -304,6 +319,8 @@ class PairRunner:
             require_ucx=context.require_ucx,
             # A UCX that lacks the setting would warn about it.
             print_protocols=own_ucx or PROTO_INFO_VARIABLE not in survey.unsupported_settings,
+            shortens_hook_wait=(own_ucx or HOOK_WAIT_VARIABLE not in survey.unsupported_settings)
+            and not (context.isolate or survey.host.ucx.effective_setting(HOOK_WAIT_VARIABLE)),
             step=SlurmStep(context.srun, nodes) if context.srun else None,
         )
 

@@ -95,7 +95,7 @@ def _tables_for_cell(cell: str, record: WorkerRecord) -> _WorkerTables | None:
 def _find_one_way_route(
     spec: CellSpec, initiator: _WorkerTables, other: _WorkerTables, to_self: bool
 ) -> Route | None:
-    size, title = initiator.traffic.size, _TITLES.get(spec.operation, _SEND)
+    size, title = initiator.traffic.size, _TITLES.get(spec.transfer, _SEND)
 
     def rows(tables: list[ProtocolTable]) -> list[ProtocolRow]:
         """Return each table's row for a message of this size."""
@@ -110,7 +110,7 @@ def _find_one_way_route(
         return None
     if not _RENDEZVOUS.match(chosen[0].protocol):
         return _parse_row(chosen[0], one_sided=title != _SEND)
-    sender, receiver = (other, initiator) if spec.operation == "get" else (initiator, other)
+    sender, receiver = (other, initiator) if spec.transfer == "get" else (initiator, other)
     fetched = rows(receiver.probably_used(_FETCH, to_self=to_self)[-1:])
     # If the receiver printed no table, then the sender's guess held or another cell's table was
     # used. The route is known only if all of those agree.

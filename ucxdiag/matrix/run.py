@@ -8,6 +8,7 @@ from ucxdiag.cluster.hub import Hub
 from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import plan_cross_checks
 from ucxdiag.findings.obstacles import find_obstacle
+from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
 from ucxdiag.matrix.advice.default_path import find_default_paths, worst_default_path
 from ucxdiag.matrix.advice.site_fix import start_cache_off_early
 from ucxdiag.matrix.advice.srun import run_under_srun
@@ -18,7 +19,7 @@ from ucxdiag.matrix.pair import RunContext
 from ucxdiag.matrix.pairing import assign_gpus, pair_ranks, replace_lost
 from ucxdiag.matrix.slots import Slots
 from ucxdiag.matrix.without_mpi import rerun_without_mpi
-from ucxdiag.model.cell import Cell, Ranks
+from ucxdiag.model.cell import BARE_COLUMN, Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair
 
@@ -97,7 +98,8 @@ class MatrixRun:
         async with asyncio.TaskGroup() as group:
             # The site's column is first in the queue, because the advice waits for it.
             for column in self.layout.columns:
-                group.create_task(columns.run(column, self.layout.cases_for(column)))
+                if column.purpose != "bare":
+                    group.create_task(columns.run(column, self.layout.cases_for(column)))
             group.create_task(self._test_site_and_advise(columns))
         self.finished = any(self.hub.lost.keys().isdisjoint(pair) for pair in columns.pairs)
 
@@ -107,6 +109,7 @@ class MatrixRun:
         paths, srun, *_ = await asyncio.gather(
             find_default_paths(context, columns.pairs, self.layout, plan),
             run_under_srun(context, columns.pairs, self.layout),
+            self._run_bare_column(columns, site_run),
             start_cache_off_early(plan, columns, site_run),
             site_run,
         )
@@ -128,6 +131,14 @@ class MatrixRun:
         )
         if self.cross_checked:
             await columns.run(SITE, pairs=self.cross_checked)
+
+    async def _run_bare_column(self, columns: ColumnRunner, site_run: asyncio.Task[None]) -> None:
+        """Run the stack with none of the site's variables, and compare the two bandwidths."""
+        site = self.results.site_column.values()
+        await self.results.wait_until(lambda: any(cell.tested for cell in site), site_run)
+        await columns.run(columns.bare, self.layout.cases_for(columns.bare))
+        await site_run
+        await settle_bandwidths(columns, BARE_COLUMN)
 
     async def _rerun_without_mpi(self, context: RunContext) -> None:
         site = self.results.site_column.values()

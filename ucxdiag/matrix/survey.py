@@ -1,7 +1,6 @@
 """What each rank finds out about its own host before any cell is run."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -13,6 +12,8 @@ from ucxdiag.findings.gpus import check_gpus
 from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.inventory.host import take_inventory
 from ucxdiag.inventory.installations import mpi_is_present
+from ucxdiag.inventory.node import read_namespaces
+from ucxdiag.model.variables import select_site_variables
 
 #: These describe one host's installation or hardware, so they are never passed to another.
 _PER_HOST_SETTINGS = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
@@ -26,9 +27,9 @@ def unforwarded_settings(environment: Mapping[str, str]) -> dict[str, str]:
     if "OMPI_COMM_WORLD_RANK" not in environment:
         return {}
     return {
-        name: os.fsencode(value).decode(errors="replace")
-        for name, value in environment.items()
-        if name.startswith("UCX_") and name.isascii() and name not in _PER_HOST_SETTINGS
+        name: value
+        for name, value in select_site_variables(environment).items()
+        if name.startswith("UCX_") and name not in _PER_HOST_SETTINGS
     }
 
 
@@ -51,6 +52,8 @@ async def _survey(environment: dict[str, str], request: SurveyRequest) -> Survey
     named = [*wanted, *(setting.name for setting in inventory.host.ucx.settings)]
     return Survey(
         host=inventory.host,
+        variables=select_site_variables(environment),
+        namespaces=read_namespaces(),
         no_mpi=not (inventory.host.mpi.path or mpi_is_present()),
         unsupported_settings=[name for name in wanted if known and name not in known],
         absent_modules=[name for name in named if known and module_is_absent(name, known)],

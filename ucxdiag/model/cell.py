@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.cuda import MemoryType
-from ucxdiag.model.settings import Change, Variables
+from ucxdiag.model.settings import Change, Variables, describe_variables
 
 Verdict: TypeAlias = Literal[
     "pass",
@@ -22,12 +22,12 @@ Verdict: TypeAlias = Literal[
     "out-of-memory",
     "skipped",
 ]
-#: Why a column of settings is in the matrix: the site's own, one of the four cache and events
-#: combinations, the positive control, the user's, a site setting left out, or a candidate fix.
-Purpose: TypeAlias = Literal["site", "combination", "control", "vary", "drop", "fix"]
+#: Why a column of settings is in the matrix: the site's own, none of those, one of the four cache
+#: and events combinations, the positive control, the user's, one setting left out, or a fix to try.
+Purpose: TypeAlias = Literal["site", "bare", "combination", "control", "vary", "drop", "fix"]
 #: These columns only show how UCX behaves, so the site's verdict does not wait for them.
 EXPLORATORY_PURPOSES = ("combination", "control")
-SITE_COLUMN = "site"
+SITE_COLUMN, BARE_COLUMN = "site", "bare"
 #: The stage of a cell that fails to start only because it asks for MPI_THREAD_MULTIPLE.
 THREAD_LEVEL = "thread-level"
 #: The stages that come before a cell's allocator or operation is used.
@@ -79,6 +79,22 @@ class Route(Struct, kw_only=True):
     protocol: str = ""
     #: Whether it is a send between hosts that have no RDMA, for which there is no other route.
     unavoidable: bool = False
+    #: Whether the message could have gone straight from buffer to buffer, and did not. Either the
+    #: bare stack sends it so, or it is plain GPU memory within a host that allows CUDA IPC.
+    direct_possible: bool = False
+    #: What was seen to be in the way of CUDA IPC there, as a clause.
+    ipc_obstacle: str = ""
+
+    @property
+    def uses_ipc(self) -> bool:
+        """Whether one of its lanes is CUDA IPC."""
+        return any(lane.startswith("cuda_ipc/") for lane in self.lanes)
+
+    def is_better_than(self, other: "Route") -> bool:
+        """Whether it is of a faster kind, or is as direct but by CUDA IPC and not a network."""
+        if self.kind == other.kind:
+            return self.kind == "zero-copy" and self.uses_ipc and not other.uses_ipc
+        return ROUTE_KINDS.index(self.kind) < ROUTE_KINDS.index(other.kind)
 
     def __str__(self) -> str:
         return f"{self.kind} over {', '.join(self.lanes)}" if self.lanes else self.kind
@@ -130,6 +146,17 @@ class CellSpec(Struct, kw_only=True):
     def edge(self) -> bool:
         """Whether either rank uses an edge allocator, which is one that few programs use."""
         return any(name in ALLOCATORS and ALLOCATORS[name].edge for name in self.allocators)
+
+    @property
+    def plain_memory(self) -> bool:
+        """Whether both ranks' buffers are plain GPU memory, as from cudaMalloc."""
+        return all(name in ALLOCATORS and ALLOCATORS[name].plain_memory for name in self.allocators)
+
+    @property
+    def transfer(self) -> str:
+        """The operation that moves its data. `bandwidth` times the transport's ordinary one."""
+        is_timing = self.operation == "bandwidth" and self.transport in TRANSPORTS
+        return TRANSPORTS[self.transport].plain_operations[0] if is_timing else self.operation
 
     @property
     def plain(self) -> bool:
@@ -237,9 +264,11 @@ class Cell(CellSpec, kw_only=True):
 
     @property
     def has_slow_route(self) -> bool:
-        """Whether its GPU data arrives intact, but by a software route that could be avoided."""
-        software = self.route and self.route.kind == "software" and not self.route.unavoidable
-        return bool(software) and self.verdict == "pass" and self.actual not in (None, "host")
+        """Whether its GPU data arrives intact, but by a slow route that could be avoided."""
+        if not (self.route and self.verdict == "pass" and self.actual not in (None, "host")):
+            return False
+        is_software = self.route.kind == "software" and not self.route.unavoidable
+        return is_software or self.route.direct_possible
 
     @property
     def intermittent(self) -> bool:
@@ -282,10 +311,21 @@ def is_much_slower(slow: Bandwidth | None, fast: Bandwidth | None) -> bool:
     return slow.median * _CLEAR_SLOWDOWN < fast.median and slow.high < fast.low
 
 
+def turns_into_wrong_data(before: Cell, after: Cell) -> bool:
+    """Whether a transfer that failed visibly before now delivers wrong data, with no error."""
+    return before.failed and before.tested and after.verdict == "corrupt" != before.verdict
+
+
 def gpu_transfers_work(cells: Iterable[Cell]) -> bool | None:
     """Whether all the core GPU cells that reached a transfer pass. None if none reached one."""
     tested = [cell for cell in cells if cell.on_gpu and cell.core and cell.tested]
     return not any(cell.failed for cell in tested) if tested else None
+
+
+def describe_settings(cell: CellSpec) -> str:
+    """Return a cell's settings as a phrase that follows "with"."""
+    is_bare = cell.column == BARE_COLUMN
+    return "none of the site's variables" if is_bare else describe_variables(cell.settings)
 
 
 def name_allocators(cells: Iterable[Cell]) -> str:

@@ -131,6 +131,13 @@ class FindsCudaContext(ReleaseFact):
     since = "1.19"
 
 
+class NeedsPrimaryContext(ReleaseFact):
+    """UCX copies GPU memory only in the primary context, and aborts if the program has none."""
+
+    since, through = "1.19", "1.20"
+    fixed_in = "1.21"
+
+
 class IpcRemapFix(ReleaseFact):
     """cuda_ipc copes with a buffer that was allocated again, or whose handle is already open."""
 

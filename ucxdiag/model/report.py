@@ -50,6 +50,8 @@ class SiteMpi(Struct, kw_only=True):
     cured_by_fix: bool = False
     #: Transfers that did not go through UCX. They say nothing of UCX, so they are kept apart.
     cells: list[Cell] = []
+    #: The timed ones among those again, with none of the site's variables.
+    bare_cells: list[Cell] = []
 
 
 class SrunStart(Struct, kw_only=True):

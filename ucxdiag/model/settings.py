@@ -72,7 +72,11 @@ EVENTS_OFF = Change({"UCX_MEM_EVENTS": "no"})
 #: A pass counts as a cure only where luck would give the same counts at most this often.
 SIGNIFICANCE = 0.002
 #: A fix that slows other jobs by no more than this factor may be the default for all of them.
-_MAX_CHEAP_SLOWDOWN = 1.2
+MAX_CHEAP_SLOWDOWN = 1.2
+#: Bandwidths that differ by more than this factor are timed again until the difference is sure.
+#: A smaller difference may rest on one run of each, and decides nothing.
+DOUBTFUL_SLOWDOWN = 2
+
 #: MPICH's switches that make ranks on one host look remote, under each prefix that it reads.
 #: They exist for MPI's own tests, and give programs a wrong local rank. Intel's only slows them.
 _TEST_AID = re.compile(
@@ -137,6 +141,14 @@ class Latency(Struct, kw_only=True):
     path: str
     #: Whether the timed loop was Python's, whose own time hides a cost of a microsecond or two.
     in_python: bool = False
+    #: The least and the greatest ratio that the runs allow, apart from outliers.
+    ratio_range: tuple[float, float] | None = None
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the runs agree on which side of the limit for a cheap fix the ratio lies."""
+        low, high = self.ratio_range or (self.ratio, self.ratio)
+        return not low <= MAX_CHEAP_SLOWDOWN < high
 
     @property
     def ratio(self) -> float:
@@ -156,7 +168,7 @@ class Recommendation(Struct, kw_only=True):
     #: Ids of the site's failing cells that the change cures, and of those that it does not.
     fixes: list[str] = []
     remaining: list[str] = []
-    #: Ids of the site's cells that it takes off a software route, and of those on one with it.
+    #: Ids of the site's cells that it speeds up, and of those that have a slow route with it.
     sped_up: list[str] = []
     still_slow: list[str] = []
     #: Bandwidth with the change over bandwidth without it, where both were measured.
@@ -174,10 +186,14 @@ class Recommendation(Struct, kw_only=True):
     @property
     def is_cheap(self) -> bool:
         """Whether it is known to cost little enough for jobs that do not need it."""
-        slowdowns = (self.latency_ratio or inf, 1 / (self.bandwidth_ratio or 1))
-        return max(slowdowns) <= _MAX_CHEAP_SLOWDOWN and not (
-            self.latency and self.latency.in_python
-        )
+        in_doubt = self.latency and (self.latency.in_python or not self.latency.is_clear)
+        adds_little = (self.latency_ratio or inf) <= MAX_CHEAP_SLOWDOWN
+        return adds_little and not (in_doubt or self.lowers_bandwidth)
+
+    @property
+    def lowers_bandwidth(self) -> bool:
+        """Whether it was measured to lower the bandwidth by more than noise explains."""
+        return (self.bandwidth_ratio or 1) * DOUBTFUL_SLOWDOWN < 1
 
     @property
     def variables(self) -> Variables:

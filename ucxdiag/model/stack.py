@@ -34,7 +34,7 @@ class Problem(Struct, frozen=True):
 
 
 class Setting(Struct, kw_only=True):
-    """A UCX_* variable that the site has set."""
+    """A variable that the site has set. Only for UCX's is more known than the value."""
 
     name: str
     value: str
@@ -51,6 +51,8 @@ class Setting(Struct, kw_only=True):
     underneath: str | None = None
     #: Whether it is tuning for this CPU from the ucx.conf that comes with UCX, and not the site's.
     shipped: bool = False
+    #: The value that such tuning would give it, if the site did not override that.
+    shipped_value: str | None = None
     #: UCX's name for the part of it that reads the setting: "UCP context", "TCP transport".
     reader: str = ""
     #: For a value that UCX rejects, the syntax that it wants.
@@ -62,6 +64,11 @@ class Setting(Struct, kw_only=True):
     def from_file(self) -> bool:
         """Whether the value comes from a ucx.conf, and not from the environment."""
         return self.source != ENVIRONMENT
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether UCX acts on it, be it by obeying it or by refusing to start."""
+        return self.state in ("effective", "fatal")
 
     @property
     def is_deprecated(self) -> bool:
@@ -97,6 +104,9 @@ class Ucx(Struct, kw_only=True):
     wheel_copy: str | None = None
     settings: list[Setting] = []
     config_files: list[str] = []
+    #: The transports and the network devices that it can open here; None if it was not asked.
+    transports: list[str] | None = None
+    net_devices: list[str] | None = None
 
     @property
     def release(self) -> Release:
@@ -160,6 +170,13 @@ class Gpu(Struct, kw_only=True):
     uuid: str = ""
     #: In "exclusive-process" mode only one process at a time gets a context, unless MPS is on.
     compute_mode: ComputeMode = "default"
+    #: The positions, among the visible GPUs, of those whose memory it can access.
+    peers: list[int] = []
+
+    @property
+    def is_mig(self) -> bool:
+        """Whether it is a MIG instance, which cannot share memory with another."""
+        return "MIG" in self.name
 
 
 class Cuda(Struct, kw_only=True):
@@ -247,6 +264,19 @@ class Host(Struct, kw_only=True):
         return self.ucx
 
 
+class StartUp(Struct, kw_only=True):
+    """What happened when `doctor` started UCX and MPI. It is empty if they were not started."""
+
+    #: The first library that did not start, if any, and what it printed.
+    failed: Literal["UCX", "MPI"] | None = None
+    errors: list[str] = []
+    #: Variables with which both start, where None unsets one, and the site's settings among those.
+    cure: dict[str, str | None] = {}
+    culprits: list[Setting] = []
+    #: None where MPI did not start, or has no way to be asked.
+    mpi_supports_cuda: bool | None = None
+
+
 class Inventory(Struct, kw_only=True):
     """A host, with what is needed to plan a run on it but too bulky to report."""
 
@@ -255,6 +285,7 @@ class Inventory(Struct, kw_only=True):
     ucx_defaults: dict[str, str] = {}
     #: Lines of a ucx.conf that sit in a section for other hardware.
     skipped_settings: list[Setting] = []
+    start_up: StartUp = field(default_factory=StartUp)
 
 
 class Stack(Struct, kw_only=True):

@@ -1,7 +1,13 @@
 """What a value of UCX_TLS allows. cuda_copy is the one transport that recognises GPU memory."""
 
+from collections.abc import Collection
+from itertools import chain
+
 #: What the alias `cuda` stands for.
 _CUDA = ("cuda_copy", "cuda_ipc", "gdr_copy")
+_MAPPED = ("posix", "sysv", "xpmem")
+_SHARED_MEMORY = (*_MAPPED, "knem", "cma")
+_ALIASES = {"cuda": _CUDA, "mm": _MAPPED, "sm": _SHARED_MEMORY, "shm": _SHARED_MEMORY}
 #: The first words of the transports that need an RDMA device, and of those that stay on the host.
 _RDMA = ("ib", "rc", "dc", "ud", "gga", "srd", "rdmacm", "cm", "gdr")
 _LOCAL = ("self", "sm", "shm", "mm", "posix", "sysv", "xpmem", "knem", "cma", "cuda", "gdr")
@@ -23,7 +29,16 @@ def allows_cuda_copy(value: str) -> bool:
     return _allows(value, "cuda_copy")
 
 
-def allow_transport(value: str, transport: str) -> str | None:
+def allow_gpu_transports(value: str) -> str | None:
+    """Return the value, changed to allow cuda_copy and cuda_ipc, or None to unset UCX_TLS.
+
+    With cuda_copy alone, GPU messages would arrive, but would be copied through the host.
+    """
+    with_copy = _allow_transport(value, "cuda_copy")
+    return with_copy and _allow_transport(with_copy, "cuda_ipc")
+
+
+def _allow_transport(value: str, transport: str) -> str | None:
     """Return the value, changed to allow one CUDA transport and to leave the others as they are.
 
     None means that UCX_TLS should be unset, which allows every transport.
@@ -38,6 +53,32 @@ def allow_transport(value: str, transport: str) -> str | None:
     if "cuda" in names:
         kept += [name for name in _CUDA if name not in (*kept, transport)]
     return f"^{','.join(kept)}" if kept else None
+
+
+def list_allows(value: str, name: str) -> bool:
+    """Whether a list such as UCX_NET_DEVICES, which may be `all` or begin with ^, allows a name."""
+    names = _split_names(value)
+    return names == ["all"] or (name in names) != value.startswith("^")
+
+
+def exclude_name(value: str, name: str) -> str | None:
+    """Return such a list, changed to leave a name out. None if it does, or nothing would remain."""
+    if not list_allows(value, name):
+        return None
+    if value == "all":
+        return f"^{name}"
+    if value.startswith("^"):
+        return f"{value},{name}"
+    return ",".join(other for other in _split_names(value) if other != name) or None
+
+
+def expand_local_aliases(value: str, available: Collection[str]) -> str:
+    """Return the value with `sm`, `cuda` and the like spelt out as the available transports."""
+    names = (
+        [member for member in _ALIASES[name] if member in available] if name in _ALIASES else [name]
+        for name in _split_names(value)
+    )
+    return value if value.startswith("^") else ",".join(chain.from_iterable(names))
 
 
 def mentions_rdma(value: str) -> bool:

@@ -15,6 +15,8 @@ from ucxdiag.model.cell import Bandwidth, Verdict
 StageName: TypeAlias = Literal["start", "context", "init", "allocate", "transfer", "teardown"]
 #: The variable that makes UCX print its protocol tables.
 PROTO_INFO_VARIABLE = "UCX_PROTO_INFO"
+#: How long UCX waits for other threads as it patches each function that it hooks.
+HOOK_WAIT_VARIABLE = "UCX_MEM_BISTRO_GRACE_DURATION"
 #: The worker prints this and a cell's id among UCX's tables, where that cell's transfers begin.
 CELL_MARK = b"UCXDIAG_CELL "
 
@@ -59,6 +61,8 @@ class WorkOrder(Struct, kw_only=True):
     timed: bool = False
     #: Whether UCX is to print its protocols.
     print_protocols: bool = False
+    #: Whether to shorten UCX's waits as it installs its hooks.
+    shortens_hook_wait: bool = False
     #: The worker's descriptor for its rank's shared exporter, if it is to use that.
     exporter: int | None = None
     #: The Slurm step to start the pair in. With None, mpiexec starts it.

@@ -6,7 +6,9 @@ from ucxdiag.model.report import Report
 from ucxdiag.render.cells import summarise_cells
 from ucxdiag.render.document import Section, limit_items
 from ucxdiag.render.fix_sections import build_fix_sections
+from ucxdiag.render.results import build_calls_section
 from ucxdiag.render.sections import list_host_results, list_workarounds
+from ucxdiag.render.speed import list_speeds
 from ucxdiag.text import first_sentence, shorten
 
 _MAX_ITEMS = 4
@@ -26,6 +28,7 @@ def build_brief_sections(report: Report) -> list[Section]:
         "Slow as the site is set": summarise_cells(
             list_slow_cells(report), lambda cell: str(cell.route)
         ),
+        "Speed of plain GPU memory": list_speeds(report),
         "Findings": findings,
         "The site's own settings": list_workarounds(
             [setting for setting in report.workarounds if setting.standing != "untested"]
@@ -37,4 +40,6 @@ def build_brief_sections(report: Report) -> list[Section]:
         if lines:
             short_lines = [shorten(line, _MAX_ITEM_LENGTH) for line in lines]
             sections.append(Section(title, [limit_items(short_lines, _MAX_ITEMS)]))
+    if (calls := build_calls_section(report)).blocks:
+        sections.append(calls)
     return [*sections, *build_fix_sections(report, brief=True)]

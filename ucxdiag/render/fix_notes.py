@@ -1,6 +1,7 @@
 """What every format says about a fix: what it cures, costs and leaves, or why there is none."""
 
 from ucxdiag.findings.culprits import on_hosts
+from ucxdiag.findings.failures import advise_upgrade
 from ucxdiag.findings.fixes import (
     Audience,
     NoFixReason,
@@ -15,6 +16,7 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
 from ucxdiag.model.stack import ENVIRONMENT
 from ucxdiag.render.cells import summarise_cells
+from ucxdiag.render.speed import describe_speed
 from ucxdiag.text import join_names
 
 GUARD_UPKEEP = "It relies on UCX's internals: run `matrix --guard` again after each upgrade."
@@ -31,6 +33,9 @@ _NO_FIX_REASONS = {
         "No recommendation: nothing could be tested. The findings say what is missing."
     ),
     NoFixReason.ONLY_GUARD_HELPS: "No setting that was tried helps, but the guard does.",
+    NoFixReason.CURE_CORRUPTS_DATA: (
+        "No fix: the setting that stops the crash would make other transfers deliver wrong data."
+    ),
     NoFixReason.FAILURE_IS_INTERMITTENT: (
         "No fix: the failure comes and goes, so a pass with other settings may be luck."
     ),
@@ -41,7 +46,7 @@ _NO_FIX_REASONS = {
         "Nothing to change in the settings. The failures that remain are only warnings."
     ),
     NoFixReason.NOTHING_SPEEDS_UP: (
-        "No fix: no setting that was tried takes the slow cells off the software route."
+        "No fix: no setting that was tried makes the slow transfers faster."
     ),
     NoFixReason.NONE_RECORDED: "No recommendation: this report holds none.",
     NoFixReason.NOT_NEEDED_WHERE_TESTED: (
@@ -93,15 +98,14 @@ def describe_trade_offs(fix: VerifiedFix, report: Report) -> list[str]:
 
 
 def _describe_gain(fix: VerifiedFix, report: Report) -> list[str]:
-    """Return a sentence about the first cell that was timed on a software route and off it."""
+    """Return a sentence about the first cell that was timed both without the fix and with it."""
     with_fix = fix.get_cells_by_case(report)
     for was in (cell for cell in report.cells if cell.id in fix.recommendation.sped_up):
         now = with_fix.get(was.case)
         if was.bandwidth and now and now.bandwidth:
             return [
-                f"Gain: {was.transport} {was.operation} of {was.allocator} goes from {was.route} "
-                f"({was.bandwidth.median:.2f} GB/s) to {now.route} "
-                f"({now.bandwidth.median:.1f} GB/s)."
+                f"Gain: {was.transport} {was.transfer} of {was.allocator} goes from "
+                f"{describe_speed(was)}, to {describe_speed(now)}."
             ]
     return []
 
@@ -115,9 +119,12 @@ def describe_cost(recommendation: Recommendation) -> str:
             f" ({times.fix_ns:,} ns against {times.site_ns:,}, over {times.path})" if times else ""
         )
         cost = f"Cost: small host messages take {ratio:.1f} times as long{figures}."
+        if times and times.ratio_range and not times.is_clear:
+            low, high = times.ratio_range
+            cost += f" That is not clear: the runs allow anything from {low:.1f} to {high:.1f}."
         if times and times.in_python:
             cost += " That was timed from Python: compiled programs may pay several times more."
-    if recommendation.bandwidth_ratio is not None and not recommendation.sped_up:
+    if recommendation.lowers_bandwidth:
         cost += f" Bandwidth with it is {recommendation.bandwidth_ratio:.0%} of that without it."
     return cost
 
@@ -130,6 +137,8 @@ def describe_audience(fix: VerifiedFix, report: Report) -> list[str]:
             return []
         case Audience.AFFECTED_JOBS:
             cost = "" if fix.has_guard else ", and every job that loads it pays"
+            if (latency := fix.recommendation.latency) and not latency.is_clear:
+                cost = ", and it is not clear that it costs the others nothing"
             return [
                 f"Only the affected jobs need it{cost}. Make it an opt-in module for those "
                 "programs, not the site's default."
@@ -169,11 +178,14 @@ def _describe_what_remains(fix: VerifiedFix, report: Report) -> list[str]:
             steps = suggest_fast_allocators(slow, fix.change, report)
         else:  # Without the fix these cells fail, so no cure for their route was looked for.
             steps = ["Apply it, and run the matrix again to look for a cure for that."]
-        groups = summarise_cells(slow, lambda _: "software route")
+        groups = summarise_cells(slow, lambda cell: f"{cell.route and cell.route.kind} route")
         sentences.append(" ".join([f"Slow even with it: {join_names(groups, 4)}.", *steps]))
     if newly_corrupt:
         groups = summarise_cells(newly_corrupt)
-        sentences.append(f"Beware: it turns a crash into wrong data in {join_names(groups)}.")
+        sentences.append(
+            f"Beware: this UCX can deliver wrong data with no error, in {join_names(groups)}. "
+            f"{advise_upgrade(newly_corrupt[0])}"
+        )
     return sentences
 
 

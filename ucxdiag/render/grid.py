@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from ucxdiag.findings.failures import counts_against_site
-from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name
+from ucxdiag.model.cell import SITE_COLUMN, Cell, Purpose, Verdict, column_name, describe_settings
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import COMBINATIONS, Variables, describe_variables
 from ucxdiag.render.cells import group_by, name_row
@@ -19,6 +19,7 @@ _SWITCHES = ("y", "yes", "n", "no")
 #: The columns stand in this order.
 _PURPOSES: dict[Purpose, tuple[str, str]] = {
     "site": ("site", ""),
+    "bare": ("bare", ""),
     "fix": ("tried", ""),
     "combination": ("other", ""),
     "drop": ("drop", ", to see whether the site needs its own value"),
@@ -81,7 +82,7 @@ class Entry(NamedTuple):
     cells: Sequence[Cell]
     #: Whether some of its cells passed and the others were skipped.
     partly_run: bool = False
-    #: Whether all of its cells passed, but some by a software route.
+    #: Whether all of its cells passed, but some by a slow route.
     passed_slowly: bool = False
 
     @property
@@ -221,7 +222,7 @@ def build_columns(report: Report) -> dict[str, Column]:
         samples.values(),
         key=lambda cell: (
             cell.column != SITE_COLUMN,
-            cell.settings != fix_variables,
+            cell.purpose == "bare" or cell.settings != fix_variables,
             order.index(cell.purpose),
         ),
     )
@@ -261,6 +262,8 @@ def _build_column(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]
     column = partial(Column, cell.column, position)
     if cell.column == SITE_COLUMN:
         return column(("site",), "your settings. They alone decide the result", {})
+    if cell.purpose == "bare":
+        return column(("bare",), f"the same stack with {describe_settings(cell)}", {})
     settings = cell.settings
     if cell.change.guard:
         variables = cell.change.variables

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from ucxdiag.model.cell import ROUTE_KINDS, SITE_COLUMN, Cell, RouteKind
+from ucxdiag.axes import OPERATIONS
+from ucxdiag.model.cell import ROUTE_KINDS, SITE_COLUMN, Cell, RouteKind, describe_settings
 from ucxdiag.model.report import Report
 from ucxdiag.render.cells import group_by, name_row, summarise_cells
-from ucxdiag.render.document import Block, Items, Section, limit_items
+from ucxdiag.render.document import Block, Items, Section, Table, limit_items
 from ucxdiag.render.grid import (
     MARKS,
     ORDERS_DISAGREE,
@@ -49,12 +50,16 @@ def build_results_section(report: Report, *, compact: bool) -> Section:
 def build_routes_section(report: Report, *, compact: bool) -> Section:
     """Return the section with the routes that passing cells took.
 
-    A compact page has only the plain operations, with the site's settings and with the fix.
+    A compact page has only the plain operations, with the site's settings, none, and the fix.
     """
     fix = report.verified_variables
     cells = [cell for cell in report.cells if cell.verdict == "pass"]
     if compact:
-        cells = [cell for cell in cells if cell.site or (fix and cell.settings == fix)]
+        cells = [
+            cell
+            for cell in cells
+            if cell.purpose in ("site", "bare") or (fix and cell.settings == fix)
+        ]
         cells = [cell for cell in cells if cell.plain] or cells
     routed = [cell for cell in cells if cell.route]
     columns = build_columns(report)
@@ -106,6 +111,23 @@ def build_bandwidth_section(report: Report) -> Section:
         if isinstance(size, int)
     ]
     return Section("Bandwidth", grids)
+
+
+def build_calls_section(report: Report) -> Section:
+    """Return the table of which MPI calls work on plain GPU memory, if the run tried several."""
+    tried = (
+        cell
+        for cell in report.cells
+        if cell.site and cell.transport == "mpi" and cell.plain_memory
+        if cell.operation in OPERATIONS and OPERATIONS[cell.operation].mpi_call
+    )
+    by_call = group_by(tried, lambda cell: OPERATIONS[cell.operation].mpi_call)
+    rows = [
+        [call, join_names(cell.verdict for cell in cells)]
+        for call, cells in sorted(by_call.items())
+    ]
+    table = [Table(["Call", "Result"], rows)] if len(rows) > 1 else []
+    return Section("MPI calls on GPU memory", table)
 
 
 def build_latency_section(report: Report) -> Section:
@@ -181,7 +203,7 @@ def _explain_entries(grids: Sequence[Grid]) -> Iterator[str]:
     ):
         yield "2/5 fail: two of the five cells that ran failed."
     if any(entry.passed_slowly for entry in entries):
-        yield "slow: it passes, but GPU memory takes a software route."
+        yield "slow: it passes, but GPU memory takes a slower route than it could."
     if any(entry.partly_run for entry in entries):
         yield "partial: some of its cells passed and the others were skipped."
     if any(len(column) < len(grid.rows) for grid in grids for column in grid.entries.values()):
@@ -193,6 +215,8 @@ def _name_settings(cell: Cell) -> str:
         return "the control"
     if cell.column == SITE_COLUMN:
         return "as the site is set"
+    if cell.purpose == "bare":
+        return f"with {describe_settings(cell)}"
     return f"with {abbreviate_settings(cell.settings)}"
 
 

@@ -8,11 +8,13 @@ from ucxdiag.render.document import Block, Findings, Page, Section, limit_items
 from ucxdiag.render.next_step import describe_next_step
 from ucxdiag.render.results import (
     build_bandwidth_section,
+    build_calls_section,
     build_latency_section,
     build_results_section,
     build_routes_section,
     list_skips,
 )
+from ucxdiag.render.speed import list_speeds
 from ucxdiag.render.stack import describe_run
 from ucxdiag.render.verdict import format_headline, list_caveats
 from ucxdiag.text import format_count, format_hosts, join_names
@@ -40,6 +42,8 @@ def build_body_sections(report: Report, *, compact: bool) -> list[Section]:
     """Return the sections that have content, except the fix's, which each format places itself."""
     sections = [
         build_results_section(report, compact=compact),
+        build_calls_section(report),
+        _build_list_section("Speed of plain GPU memory", list_speeds(report)),
         build_routes_section(report, compact=compact),
         Section("Findings", [Findings(report.findings)] if report.findings else []),
         Section("What users' jobs get", [*_describe_default_path(report), *_describe_srun(report)]),

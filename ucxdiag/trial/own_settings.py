@@ -1,4 +1,4 @@
-"""The UCX settings that a command runs with: the site's, and those that it makes for itself."""
+"""The settings that a command runs with: the site's, and those that it makes for itself."""
 
 import os
 import re
@@ -6,19 +6,21 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from ucxdiag.model.stack import ENVIRONMENT, Setting, Ucx
+from ucxdiag.model.stack import Setting, Ucx
+from ucxdiag.model.variables import SITE_VARIABLE, merge_settings, select_site_variables
 
 _MAX_SCRIPT_BYTES = 256 << 10
+_NAME = f"(?P<name>{SITE_VARIABLE})"
 _VALUE = r"""["']?(?P<value>[^\s"';]*)"""
-#: The ways to set or unset a UCX variable in a command line or a script.
+#: The ways to set or unset one of the site's variables in a command line or a script.
 _FORMS = (
     # This one covers shells, -x, --export and Python's os.environ.
-    re.compile(rf"""(?<![\w${{])(?P<name>UCX_\w+)(=|["']\]\s*=\s*)(?!=){_VALUE}"""),
-    re.compile(rf"(-g?env|\bsetenv)\s+(?P<name>UCX_\w+)\s+{_VALUE}"),
-    re.compile(r"\bunset\s+(?P<name>UCX_\w+)"),
+    re.compile(rf"""(?<![\w${{]){_NAME}(=|["']\]\s*=\s*)(?!=){_VALUE}"""),
+    re.compile(rf"(-g?env|\bsetenv)\s+{_NAME}\s+{_VALUE}"),
+    re.compile(rf"\bunset\s+{_NAME}"),
 )
+#: Open MPI's own way to set a parameter, which reaches the ranks as a variable.
+_MCA_OPTION = re.compile(rf"(?<!\S)--?g?mca\s+(?P<name>\w+)\s+{_VALUE}")
 #: Options with which a launcher, a container or `env` withholds the environment.
 _CLEARS_ALL = re.compile(
     r"\s(-g?env(none|list)|--cleanenv|--containall|--export[= ](?!ALL))|\benv\s+-i\b"
@@ -26,7 +28,7 @@ _CLEARS_ALL = re.compile(
 
 
 class Assignment(NamedTuple):
-    """A place where the user's command changes a UCX variable."""
+    """A place where the user's command changes one of the site's variables."""
 
     #: None where the whole environment is withheld.
     name: str | None
@@ -58,11 +60,12 @@ def _is_inline_script(word: str) -> bool:
 def _parse_assignments(text: str, place: str, *, in_script: bool) -> Iterator[Assignment]:
     # srun's --export separates variables with commas.
     text = re.sub(r",(?=\w+=)", " ", text)
-    for form in _FORMS:
+    for form in (*_FORMS, _MCA_OPTION):
         for match in form.finditer(text):
             value = match.groupdict().get("value")
             literal = value and not re.search(r"[$`(]", value)
-            yield Assignment(match["name"], value if literal else None, place, in_script)
+            name = f"OMPI_MCA_{match['name']}" if form is _MCA_OPTION else match["name"]
+            yield Assignment(name, value if literal else None, place, in_script)
     if _CLEARS_ALL.search(text):
         yield Assignment(None, None, place, in_script)
 
@@ -85,20 +88,10 @@ def find_site_settings(
 ) -> dict[str, Setting]:
     """Return, by name, the settings that the site or the user has made for a command.
 
-    The command's own assignments count as the last word on the environment, which overrides
-    ucx.conf files. The tuning that UCX itself ships is nobody's setting: it appears only as the
-    value `underneath` a setting that overrides it.
+    The command's own assignments count as the last word on the environment.
     """
-    settings = {setting.name: setting for setting in ucx.settings}
-    assigned = [(assignment.name, assignment.value) for assignment in assignments]
-    for name, value in [*environment.items(), *assigned]:
-        if name and name.startswith("UCX_") and value is not None:
-            weaker = settings.get(name) or Setting(name=name, value=value, source=ENVIRONMENT)
-            underneath = weaker.value if weaker.from_file else weaker.underneath
-            settings[name] = replace(
-                weaker, value=value, source=ENVIRONMENT, underneath=underneath, shipped=False
-            )
-    return {name: setting for name, setting in settings.items() if not setting.shipped}
+    assigned = {name: value for name, value, *_ in assignments if name and value is not None}
+    return merge_settings(ucx.settings, select_site_variables(environment) | assigned)
 
 
 def find_place(setting: Setting, assignments: Sequence[Assignment]) -> str | None:

@@ -1,15 +1,16 @@
 """The steps of `try`: run the command unchanged, look closer at its failure, and seek a cure."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from ucxdiag.fix.candidates import REMEDIES, combine_changes, list_repairs, order_candidates
+from ucxdiag.fix.candidates import REMEDIES, Fault, propose_changes
 from ucxdiag.fix.guard import GuardResult, not_tried, try_guard
 from ucxdiag.fix.search import find_fix
+from ucxdiag.fix.suspects import Suspects
 from ucxdiag.inventory.host import take_inventory
-from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, Change, Variables
-from ucxdiag.model.stack import Setting
+from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, EVENTS_OFF, Change, Variables
 from ucxdiag.model.trial import GuardTrial, Trial, names_a_cause
 from ucxdiag.native import build_ld_preload
 from ucxdiag.process.delivery import find_rank_programs
@@ -145,11 +146,13 @@ async def _search_for_cure(
     runs: CountedRuns, inspection: _Inspection, varied: list[Change], *, with_guard: bool
 ) -> tuple[Trial, GuardResult | None]:
     """Return the result of the search for settings, and that of the guard's trial if it had one."""
-    ucx = (await take_inventory(os.environ)).host.ucx
+    host = (await take_inventory(os.environ)).host
     assignments = find_assignments(runs.program.command)
-    site = find_site_settings(ucx, os.environ, assignments)
+    site = find_site_settings(host.ucx, os.environ, assignments)
     workload = CommandWorkload(runs, saw_misdetection=inspection.saw(MISDETECT))
-    found = await find_fix(workload, await _prepare_candidates(runs, inspection, varied, site))
+    suspects = Suspects(site.values(), [host])
+    fault = await _describe_fault(runs, inspection, varied, suspects)
+    found = await find_fix(workload, partial(propose_changes, fault, suspects))
     cure = found.change if found else Change()
 
     # The guard stands in for a cure's cache settings. It is also tried where a missed buffer has
@@ -163,35 +166,32 @@ async def _search_for_cure(
         tallies=runs.tallies,
         candidate=runs.get_tally(cure) if found else None,
         site=site,
-        ucx=ucx,
+        ucx=host.ucx,
         assignments=assignments,
         fully_watched=inspection.run.recording.is_complete,
     )
     return conclude_search(runs.program.command, observations), guard_result
 
 
-async def _prepare_candidates(
-    runs: CountedRuns, inspection: _Inspection, varied: list[Change], site: Mapping[str, Setting]
-) -> Iterable[Change]:
-    """Return the changes for the search, having run those that the result should show anyway."""
+async def _describe_fault(
+    runs: CountedRuns, inspection: _Inspection, varied: list[Change], suspects: Suspects
+) -> Fault:
+    """Return the failure for the search, having run the changes that the result should show."""
+
+    async def goes_away(change: Change) -> bool:
+        return not (await runs.try_change(change)).failures
+
     causes = [found.id for found in inspection.causes.findings]
-    remedies = [
-        remedy
-        for cause in causes
-        for remedy in REMEDIES.get(cause, ())
-        # It is pointless to unset what nobody has set.
-        if all(value is not None or name in site for name, value in remedy.variables.items())
-    ]
-    # Undoing a harmful setting comes first, since it leaves fewer settings than adding one.
-    repairs = list_repairs(site.values())
-    cures = [*repairs, CACHE_OFF, *varied, *remedies, *COMBINATIONS]
+    remedies = [remedy for cause in causes for remedy in REMEDIES.get(cause, ())]
+    cures = [CACHE_OFF, *varied, *remedies, EVENTS_OFF]
     # Unless the recording has shown the cause, the pattern of passes and failures has to.
     for change in varied if inspection.saw(MISDETECT) else cures:
         await runs.try_change(change)
-    if "UCX_TLS" not in site and not CPU_ON_GPU_MEMORY.isdisjoint(causes):
+    if "UCX_TLS" not in suspects.settings and not CPU_ON_GPU_MEMORY.isdisjoint(causes):
         # Another host's login scripts may set a UCX_TLS that cannot be seen from here.
         cures.append(Change({"UCX_TLS": None}))
-    return order_candidates(cures, combine_changes(repairs), Change())
+    is_about_memory = causes[0] in CPU_ON_GPU_MEMORY
+    return Fault(goes_away, suspects.bare(), cures, may_involve_network=not is_about_memory)
 
 
 def _add_buffers_and_stacks(trial: Trial, inspection: _Inspection) -> None:

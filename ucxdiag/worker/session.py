@@ -79,7 +79,7 @@ class Session:
 
     def _create_context(self) -> None:
         self._enter(Stage("context"))
-        self._gpu = cuda.Context(self._order.device)
+        self._gpu = cuda.Context(self._order.device, self._operation.own_context)
 
     def _start_transport(self) -> None:
         self._enter(Stage("init"))
@@ -100,10 +100,7 @@ class Session:
             buffers = self._buffers[task.cell] = []
             try:
                 for size in self._sizes:
-                    request = AllocationRequest(
-                        size, self._gpu.ordinal, order.cudart, order.exporter
-                    )
-                    buffers.append(ALLOCATORS[task.allocator].code(request))
+                    buffers.append(self._allocate(task.cell, size))
                     if detection and not detection.is_independent_of_history(buffers[-1]):
                         self._channel.send(Deferred(task.cell))
                         break
@@ -111,6 +108,13 @@ class Session:
                     self._runnable.append(task.cell)
             except Unavailable as error:
                 self._channel.send(Outcome(task.cell, "skipped", str(error)))
+
+    def _allocate(self, cell: str, size: int) -> Buffer:
+        order = self._order
+        allocator = next(task.allocator for task in order.tasks if task.cell == cell)
+        request = AllocationRequest(size, self._gpu.ordinal, order.cudart, order.exporter)
+        buffer: Buffer = ALLOCATORS[allocator].code(request)
+        return buffer
 
     def _run_operation(self, cell: str) -> tuple[Traffic, list[float] | None]:
         """Run a cell's transfers. Return what UCX was given, and the times if they were timed."""
@@ -131,12 +135,13 @@ class Session:
                 self._connection.transport,
                 self._gpu,
                 buffers,
+                partial(self._allocate, cell),
                 seed=f"{self._order.seed} {cell}",
                 sending=before_message,
                 replaced=partial(self._report_buffers, cell),
             )
         )
-        if self._order.require_ucx and not tap.saw_messages:
+        if self._order.require_ucx and not (tap.saw_messages or self._operation.local):
             raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
         rkey_masks.append(tap.take_rkey_mask())
         return Traffic(cell, tap.largest_message, None, rkey_masks[-_LAST_MESSAGES:]), seconds

@@ -15,6 +15,7 @@ from ucxdiag.errors import Unavailable
     "cuda-python",
     "`cuMemAlloc` through the cuda-python package",
     programs="cuda-python programs",
+    plain_memory=True,
     optional=True,
 )
 def allocate_cuda_python(request: AllocationRequest) -> Buffer:

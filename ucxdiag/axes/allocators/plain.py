@@ -32,6 +32,7 @@ def allocate_host(request: AllocationRequest) -> Buffer:
     "runtime",
     "`cudaMalloc` through a C library's import table",
     programs="programs linked to a shared cudart that call cudaMalloc",
+    plain_memory=True,
 )
 def allocate_runtime(request: AllocationRequest) -> Buffer:
     """Call cudaMalloc from a C library that imports it, as a linked program does."""
@@ -43,6 +44,7 @@ def allocate_runtime(request: AllocationRequest) -> Buffer:
     "driver",
     "`cuMemAlloc` through a C library's import table",
     programs="programs linked to the driver that call cuMemAlloc",
+    plain_memory=True,
 )
 def allocate_driver(request: AllocationRequest) -> Buffer:
     """Call cuMemAlloc from a C library that imports it, as a linked program does."""
@@ -60,6 +62,7 @@ def _allocate_through_import_table(name: str, function: str, size: int) -> Buffe
     "runtime-dlsym",
     "`cudaMalloc` through a looked-up pointer",
     programs="programs that look cudaMalloc up at run time, as ctypes does",
+    plain_memory=True,
     missed_by_reloc=True,
 )
 def allocate_runtime_dlsym(request: AllocationRequest) -> Buffer:
@@ -83,6 +86,7 @@ def _load_runtime(request: AllocationRequest) -> ctypes.CDLL:
     "driver-dlsym",
     "`cuMemAlloc` through a looked-up pointer",
     programs="Julia programs and those built with nvcc's default static cudart",
+    plain_memory=True,
     missed_by_reloc=True,
 )
 def allocate_driver_dlsym(request: AllocationRequest) -> Buffer:

@@ -42,6 +42,9 @@ class Transport(ABC):
     `side` is 0 or 1. With `timed`, waiting never sleeps. With `threads`, any thread may send.
     """
 
+    #: False where GPU memory moves only by puts and gets, and `send` is for host messages.
+    sends_gpu_memory = True
+
     def __init__(
         self, side: int, channel: ControlChannel, *, timed: bool = False, threads: bool = False
     ) -> None:

@@ -45,6 +45,8 @@ def import_nixl() -> Any:
 class Nixl(Transport):
     """A NIXL agent. NIXL has no send or receive, so host messages travel as notifications."""
 
+    sends_gpu_memory = False
+
     def connect(self) -> None:
         api = import_nixl()
         create = api.nixlBind.nixlAgent

@@ -46,8 +46,12 @@ def load_libucp(path: str | None = None) -> ctypes.CDLL:
 class Ucp(Transport):
     """A UCP context and worker, with an endpoint to the peer."""
 
+    def load_library(self) -> ctypes.CDLL:
+        """Return the libucp to call."""
+        return load_libucp()
+
     def connect(self) -> None:
-        self._api = load_libucp()
+        self._api = self.load_library()
         self._context, self._worker, self._endpoint = c_void_p(), c_void_p(), c_void_p()
         version = [c_uint(), c_uint(), c_uint()]
         self._api.ucp_get_version(*map(byref, version))

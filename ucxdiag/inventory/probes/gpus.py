@@ -48,6 +48,8 @@ def probe_cuda() -> Answers:
         yield {"cuda": cuda}
         return
     cuda.gpus = [_describe_gpu(driver, ordinal) for ordinal in range(count.value)]
+    for ordinal, gpu in enumerate(cuda.gpus):
+        gpu.peers = [peer for peer in range(count.value) if _can_access(driver, ordinal, peer)]
     cuda.mps = _uses_mps(driver)
     yield {"cuda": cuda}
     cuda.runtime_path = _find_runtime(version.value // 1000)
@@ -102,6 +104,11 @@ def _describe_gpu(driver: ctypes.CDLL, ordinal: int) -> Gpu:
         uuid=str(uuid.UUID(bytes=identity.raw)),
         compute_mode=_MODES.get(_query_attribute(driver, _COMPUTE_MODE, device.value), "default"),
     )
+
+
+def _can_access(driver: ctypes.CDLL, device: int, peer: int) -> bool:
+    can = ctypes.c_int()
+    return not driver.cuDeviceCanAccessPeer(ctypes.byref(can), device, peer) and bool(can.value)
 
 
 def _query_attribute(driver: ctypes.CDLL, attribute: int, device: int) -> int | None:

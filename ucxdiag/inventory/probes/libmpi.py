@@ -135,6 +135,9 @@ def _load_ucx_component(libmpi: ctypes.CDLL, path: str) -> ctypes.CDLL | None:
             for common_cuda in Path(path).resolve().parent.glob("libmca_common_cuda.so.??"):
                 linker.load(str(common_cuda), os.RTLD_GLOBAL)
             return linker.load(component, os.RTLD_GLOBAL)
+    prefix = os.environ.get("OPAL_PREFIX")
+    if prefix and not Path(path).resolve().is_relative_to(Path(prefix).resolve()):
+        raise ValueError("OPAL_PREFIX has sent Open MPI to look in another installation")
     return None
 
 

@@ -13,23 +13,25 @@ from typing import Literal
 
 from ucxdiag.inventory.installations import LIBUCP, in_same_folder, library_path
 from ucxdiag.inventory.probes import Answers, describe_load_error, linker
+from ucxdiag.inventory.probes.ucx_devices import list_devices
 from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
 from ucxdiag.model.stack import Ucx, set_problem
 from ucxdiag.native import list_mapped_files
 
-#: Set while the probe loads UCX. The site's own values are judged from a copy of the environment.
-PROBE_SETTINGS = {
+#: Set while any probe loads UCX. The site's own values are judged from a copy of the environment.
+QUIET_SETTINGS = {
     # Loading would otherwise truncate the files that these name.
     "UCX_LOG_FILE": "",
     "UCX_MEMTRACK_DEST": "",
     "UCX_STATS_DEST": "",
-    "UCX_LOG_LEVEL": "fatal",
+    "UCX_LOG_LEVEL": "warn",
+    "UCX_WARN_UNUSED_ENV_VARS": "n",
     "UCX_HANDLE_ERRORS": "none",
     "UCX_VFS_ENABLE": "n",
-    # UCX looks for its hooks only when events are on.
-    "UCX_MEM_EVENTS": "y",
     "UCX_MEM_BISTRO_GRACE_DURATION": "0",
 }
+#: Set as well where UCX is only looked at. It looks for its hooks only when events are on.
+INVENTORY_SETTINGS = {"UCX_LOG_LEVEL": "fatal", "UCX_MEM_EVENTS": "y"}
 #: UCM_EVENT_MEM_TYPE_ALLOC and UCM_EVENT_MEM_TYPE_FREE.
 _MEM_TYPE_EVENTS = 1 << 20 | 1 << 21
 _UCX_FILE = re.compile(r"libuc[mpst]([-_][\w-]+)?\.so[.\d]*")
@@ -40,7 +42,7 @@ def probe_ucx(
     site_environment: Mapping[str, str],
     origin: Literal["mpi", "nixl"] = "mpi",
 ) -> Answers:
-    """Yield what is known of UCX after each step: its version, its modules, then its settings.
+    """Yield what is known of UCX after each step: its version, modules, settings and devices.
 
     `loaded` is a library through which `origin` reaches its libucp. With None, UCX is looked for.
     """
@@ -78,6 +80,9 @@ def probe_ucx(
     )
     defaults = {name: field.default for name, field in tables.items() if not field.deprecated}
     yield {"ucx": ucx, "defaults": defaults, "skipped": skipped}
+
+    list_devices(library, ucx)
+    yield {"ucx": ucx}
 
 
 def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:

@@ -80,6 +80,7 @@ def read_settings(
     hardware = _read_hardware(library)
     settings: dict[str, Setting] = {}
     skipped: dict[tuple[str, str], Setting] = {}
+    shipped_values: dict[str, str] = {}
     files: list[str] = []
     for path in [*installed, *ucx_conf.personal_files(release, environment)]:
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
@@ -100,6 +101,8 @@ def read_settings(
                     same_file = overridden.source == source
                     setting.underneath = overridden.underneath if same_file else overridden.value
                 settings[line.name] = setting
+                if setting.shipped:
+                    shipped_values[line.name] = line.value
     for name, value in environment.items():
         if name.startswith("UCX_"):
             overridden = settings.get(name)
@@ -110,6 +113,7 @@ def read_settings(
         # UCX reads this variable directly, so it is in no table.
         if not (setting.name == "UCX_CONFIG_DIR" and PersonalUcxConf.holds_for(release)):
             _judge(setting, tables.get(setting.name))
+        setting.shipped_value = shipped_values.get(setting.name)
     _mark_unread(settings, tables)
     return FoundSettings(
         settings=[settings[name] for name in sorted(settings)],

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -16,10 +16,13 @@ from ucxdiag.matrix.layout import Case, Column, make_spec
 from ucxdiag.matrix.pair import PairRunner, RunContext
 from ucxdiag.model.cell import Cell, Ranks
 from ucxdiag.model.report import SiteMpi
-from ucxdiag.model.settings import Change, Latency, Recommendation
+from ucxdiag.model.settings import MAX_CHEAP_SLOWDOWN, Change, Latency, Recommendation
 
-#: Two timings of one side that agree within this factor are enough. Otherwise a third is made.
-_AGREEMENT = 1.15
+#: The runs of each side after which the timing is looked at. A cost that is still in doubt after
+#: the last is reported as unclear.
+_RUNS_PER_SIDE = (2, 3, 5, 9)
+#: Two runs of each side are enough only for a cost that is at least this many times the limit.
+_OBVIOUS = 1.5
 
 
 class LatencyMeter:
@@ -31,35 +34,45 @@ class LatencyMeter:
     def __init__(self, columns: ColumnRunner, default_path: SiteMpi | None) -> None:
         self._columns = columns
         self._also_off_ucx = default_path is not None and default_path.uses_ucx is False
-        self._latest: tuple[Change, asyncio.Future[Latency | None]] | None = None
+        self._latest: tuple[Change, asyncio.Future[list[_Timing]]] | None = None
 
-    def measure(self, change: Change) -> Awaitable[Latency | None]:
-        """Start timing a change, unless that is under way, and abandon any other change's timing.
-
-        The result is the worst over UCX and MPI's default path, or None if neither can be timed.
-        """
+    def start(self, change: Change) -> Awaitable[list["_Timing"]]:
+        """Start timing a change, unless that is under way, and abandon any other change's."""
         if not self._latest or self._latest[0] != change:
             self.close()
-            self._latest = change, asyncio.ensure_future(self._measure_worst(change))
+            self._latest = change, asyncio.ensure_future(self._time_each_path(change))
         return self._latest[1]
+
+    async def measure(self, change: Change, *, until_clear: bool) -> Latency | None:
+        """Return the worse cost over UCX and MPI's default path; None if neither can be timed.
+
+        `until_clear` is for a cost that decides something, and adds runs while that is in doubt.
+        """
+        latencies = [
+            await timing.run(_RUNS_PER_SIDE if until_clear else _RUNS_PER_SIDE[:2])
+            for timing in await self.start(change)
+        ]
+        return max(filter(None, latencies), key=lambda latency: latency.ratio, default=None)
 
     def close(self) -> None:
         """Abandon a timing that is still under way."""
         if self._latest:
             self._latest[1].cancel()
 
-    async def _measure_worst(self, change: Change) -> Latency | None:
+    async def _time_each_path(self, change: Change) -> list["_Timing"]:
         context, site = self._columns.context, self._columns.results.site_column.values()
         if not (ranks := _choose_pair(context, self._columns.pairs)):
-            return None
-        latencies = []
+            return []
+        timings = []
         if has_tested_gpu_transfer(site):
             transport = next(cell.transport for cell in list_deciding_cells(site) if cell.tested)
-            latencies.append(await _measure_latency(context, ranks, transport, change))
+            timings.append(_Timing(context, ranks, transport, change))
         if self._also_off_ucx:
             unforced = dataclasses.replace(context, require_ucx=False)
-            latencies.append(await _measure_latency(unforced, ranks, "mpi", change))
-        return max(filter(None, latencies), key=lambda latency: latency.ratio, default=None)
+            timings.append(_Timing(unforced, ranks, "mpi", change))
+        for timing in timings:
+            await timing.run(_RUNS_PER_SIDE[:1])
+        return timings
 
 
 def with_cost(fix: Recommendation, latency: Latency | None) -> Recommendation:
@@ -85,28 +98,42 @@ def _choose_pair(context: RunContext, pairs: list[Ranks]) -> Ranks | None:
     return next(iter(within + across), None)
 
 
-async def _measure_latency(
-    context: RunContext, ranks: Ranks, transport: str, change: Change
-) -> Latency | None:
-    """Time fresh pairs without the change and with it, in turn, and take each side's median."""
-    runner = PairRunner(context, ranks, record=lambda _: None, finished={})
-    case = Case(transport, "host", None, MOST_REVEALING_ORDER, "latency")
-    specs = [make_spec(case, Column(side, "fix"), side) for side in (Change(), change)]
-    cells: list[Cell] = []
-    for rounds in (2, 1):
-        try:
-            cells += await asyncio.gather(*map(runner.run_fresh, specs * rounds))
-        except RankLost:
-            return None
-        times = [cell.latency_ns for cell in cells if cell.verdict == "pass" and cell.latency_ns]
-        if len(times) < len(cells):
-            return None
-        site_times, fix_times = times[::2], times[1::2]
-        if all(max(side) <= _AGREEMENT * min(side) for side in (site_times, fix_times)):
-            break
-    return Latency(
-        site_ns=median_low(site_times),
-        fix_ns=median_low(fix_times),
-        path=cells[-1].path or transport,
-        in_python=not TRANSPORTS[transport].timed_in_c,
-    )
+class _Timing:
+    """Fresh pairs that are timed on one path, without a change and with it in turn."""
+
+    def __init__(self, context: RunContext, ranks: Ranks, transport: str, change: Change) -> None:
+        self._runner = PairRunner(context, ranks, record=lambda _: None, finished={})
+        case = Case(transport, "host", None, MOST_REVEALING_ORDER, "latency")
+        self._specs = [make_spec(case, Column(side, "fix"), side) for side in (Change(), change)]
+        self._cells: list[Cell] = []
+
+    async def run(self, runs_per_side: Sequence[int]) -> Latency | None:
+        """Make more and more runs, until the cost is clear. Return None if one cannot be timed."""
+        latency = None
+        for runs in runs_per_side:
+            missing = self._specs * (runs - len(self._cells) // 2)
+            try:
+                self._cells += await asyncio.gather(*map(self._runner.run_fresh, missing))
+            except RankLost:
+                return None
+            if not all(cell.verdict == "pass" and cell.latency_ns for cell in self._cells):
+                return None
+            latency = self._summarise()
+            is_obvious = min(latency.ratio_range or [0]) > _OBVIOUS * MAX_CHEAP_SLOWDOWN
+            if is_obvious or (latency.is_clear and runs > _RUNS_PER_SIDE[0]):
+                break
+        return latency
+
+    def _summarise(self) -> Latency:
+        times, last = [cell.latency_ns or 0 for cell in self._cells], self._cells[-1]
+        site, fix = sorted(times[::2]), sorted(times[1::2])
+        # From five runs on, the fastest and the slowest quarter of each side count as outliers.
+        low = (len(site) - 1) // 4
+        high = -1 - low
+        return Latency(
+            site_ns=median_low(site),
+            fix_ns=median_low(fix),
+            path=last.path or last.transport,
+            in_python=not TRANSPORTS[last.transport].timed_in_c,
+            ratio_range=(round(fix[low] / site[high], 2), round(fix[high] / site[low], 2)),
+        )

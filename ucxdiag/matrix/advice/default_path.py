@@ -12,15 +12,24 @@ from msgspec.structs import replace
 from ucxdiag.cluster.launchers import get_launcher
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.fix.search import find_fix
+from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
+from ucxdiag.matrix.advice.fix_builder import FixBuilder
+from ucxdiag.matrix.advice.recommendation import describe_action, describe_benefit
 from ucxdiag.matrix.advice.sampling import sample_layout, sample_pairs
 from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.layout import SITE, Column, Layout
 from ucxdiag.matrix.pair import RunContext
-from ucxdiag.model.cell import Cell, Ranks, gpu_transfers_work
+from ucxdiag.model.cell import BARE_COLUMN, Ranks, gpu_transfers_work
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
-from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, find_test_aids
+from ucxdiag.model.settings import (
+    CACHE_OFF,
+    Change,
+    Recommendation,
+    find_test_aids,
+    make_verified_fix,
+)
 
 #: The matrix sets this too, but it affects only one-sided operations, and not MPI's path.
 _ONE_SIDED_ONLY = "OMPI_MCA_osc"
@@ -82,7 +91,10 @@ async def _find_path(cells: SiteCells, location: str) -> DefaultPath | None:
             if any(mpi.settings.get(name) != value for mpi in mpis)
         }
     ).without(_ONE_SIDED_ONLY)
-    result = await _test_path(cells.columns, has_ucx=has_ucx, site_selects_ucx=not select_ucx)
+    # Forcing UCX would hide a value of the site's own with which MPI does not start.
+    hides_a_value = not forced.keys().isdisjoint(cells.columns.suspects.settings)
+    site_selects_ucx = not (select_ucx or hides_a_value)
+    result = await _test_path(cells.columns, has_ucx=has_ucx, site_selects_ucx=site_selects_ucx)
     if result is None:
         return None
     return DefaultPath(location, result, cells, select_ucx, any(mpi.ucx_built_in for mpi in mpis))
@@ -107,8 +119,10 @@ async def _test_path(
     if path == "UCX" and has_ucx:
         return on_ucx
     await columns.run(SITE)
-    cells = _site_cells_in_order(columns)
-    return SiteMpi(path=path, uses_ucx=False, works=gpu_transfers_work(cells), cells=cells)
+    await columns.run(columns.bare, [case for case in columns.layout.cases if case.is_timed])
+    await settle_bandwidths(columns, BARE_COLUMN)
+    works = gpu_transfers_work(columns.results.site_column.values())
+    return _with_cells(SiteMpi(path=path, uses_ucx=False, works=works), columns)
 
 
 async def extend_fix(
@@ -138,28 +152,42 @@ async def _extend_for_path(
     if not await path.needs_own_cells(change):
         return fix, result
     breaks_path = bool(change and (await cells.effect(change)).broken)
-    if not (breaks_path or any(cell.failed for cell in cells.baseline.values())):
+    if not (breaks_path or await cells.find_faults(Change())):
         return fix, result
     remedy = path.select_ucx.without(*find_test_aids(path.select_ucx.variables))
     if path.ucx_built_in:
         remedy = CACHE_OFF
-    found = await find_fix(cells, filter(None, [change, change | remedy]), keep=change.variables)
+    builder = FixBuilder(cells, change, [remedy] if remedy else [], may_try=lambda _: True)
+    found = await find_fix(cells, builder.propose)
     if not result.uses_ucx:
-        result = replace(result, cells=_site_cells_in_order(cells.columns))
+        result = _with_cells(result, cells.columns)
     if not (found and found.verified):
         return (fix if change and not breaks_path else None), result
     effect = await cells.effect(found.change)
-    added = found.change.without(*change.variables).variables
+    added = {
+        name: value
+        for name, value in found.change.variables.items()
+        if not change.includes(Change({name: value}))
+    }
     reason = f"Sends MPI through UCX instead of {result.path}, which fails."
     if result.uses_ucx:
         reason = "Keeps MPI on UCX, which it would leave with the rest of the change."
     elif path.ucx_built_in:
         reason = "Makes the UCX that is built into MPI ask the driver about each buffer."
-    only_edges = all(cell.edge for cell in effect.cured)
+    site = cells.columns.suspects.settings
+    reasons = {
+        name: reason
+        if remedy.includes(Change({name: value}))
+        else f"{describe_action(name, value, site.get(name))}, which {describe_benefit(effect)}."
+        for name, value in added.items()
+    }
+    only_edges = all(cell.edge for cell in effect.cured + effect.sped_up)
+    whole = make_verified_fix(found.change.variables, fix.reasons | reasons)
     extended = replace(
         fix,
-        set=fix.set | {name: str(value) for name, value in added.items()},
-        reasons=fix.reasons | dict.fromkeys(added, reason),
+        set=whole.set,
+        unset=whole.unset,
+        reasons=whole.reasons,
         edge_only=[*fix.edge_only, *(added if only_edges else [])],
         confirmation=fix.confirmation or cells.confirmation_of(found.change),
     )
@@ -189,6 +217,13 @@ def worst_default_path(paths: list[DefaultPath]) -> SiteMpi | None:
     return replace(worst.result, where="" if all_alike else worst.location)
 
 
-def _site_cells_in_order(columns: ColumnRunner) -> list[Cell]:
+def _with_cells(result: SiteMpi, columns: ColumnRunner) -> SiteMpi:
+    """Return a path's result with its cells as they stand after all their runs so far."""
     by_case = {cell.case: cell for cell in columns.results.site_column.values()}
-    return [by_case[case.name] for case in columns.layout.cases if case.name in by_case]
+    return replace(
+        result,
+        cells=[by_case[case.name] for case in columns.layout.cases if case.name in by_case],
+        bare_cells=[
+            cell for cell in columns.results.column(BARE_COLUMN).values() if cell.bandwidth
+        ],
+    )

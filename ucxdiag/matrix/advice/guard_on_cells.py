@@ -37,7 +37,7 @@ class _CellsTest(NamedTuple):
         by_fix, by_guard = await cells.effect(self.fix), await cells.effect(change)
         after = await cells.run(change)
         slowed = compare_columns(await cells.run(self.fix), after).slowed
-        corrupted = [cell for cell in by_guard.corrupted if cell not in by_fix.corrupted]
+        corrupted = await cells.find_newly_corrupt(by_guard)
         helped = {cell.key for cell in by_guard.cured + by_guard.sped_up}
         left = [cell for cell in by_fix.cured + by_fix.sped_up if cell.key not in helped]
         return GuardComparison(
@@ -114,7 +114,7 @@ def _already_in_use(surveys: list[Survey]) -> Guard:
 async def _why_not_to_try(main: _CellsTest, fix: Change, replaced: list[str]) -> GuardResult | None:
     cells, surveys = main.workload, main.workload.columns.surveys
     site = cells.baseline
-    if cells.start_up_case or not any(cell.on_gpu and cell.tested for cell in site.values()):
+    if cells.nothing_starts or not any(cell.on_gpu and cell.tested for cell in site.values()):
         return not_tried("as the site is set, no GPU buffer was sent over its UCX")
     # Look at the cells with the fix, because a fault that it repairs may hide a misdetection.
     causes = {cell.finding for key, cell in (await cells.run(main.fix)).items() if key in site}
@@ -146,7 +146,7 @@ async def _recommend(
     only_edges = all(cell.edge for cell in (await cells.effect(change)).cured)
     # The guard relies on UCX's internals, so however cheap it is, only those who need it get it.
     return replace(
-        with_cost(recommendation, await meter.measure(change)),
+        with_cost(recommendation, await meter.measure(change, until_clear=True)),
         scope="affected-jobs" if only_edges and not change.variables else "site",
     )
 

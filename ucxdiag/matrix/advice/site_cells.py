@@ -1,20 +1,22 @@
 """The site's cells as a workload for the search: running them under a change, and scoring it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import cast
 
 from msgspec.structs import replace
 
-from ucxdiag.axes import OPERATIONS
-from ucxdiag.fix.candidates import REMEDIES
+from ucxdiag.axes import OPERATIONS, PRESETS
+from ucxdiag.findings.coverage import has_tested_gpu_transfer
 from ucxdiag.fix.comparison import ColumnCells, Effect, bandwidth_ratio, compare_columns
 from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
 from ucxdiag.fix.search import Score
+from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
 from ucxdiag.matrix.attempts import CONTENTION_VERDICTS
 from ucxdiag.matrix.columns import ColumnRunner
-from ucxdiag.matrix.layout import SITE, Case, Column
-from ucxdiag.model.cell import Cell, CellKey, Purpose, is_much_slower
+from ucxdiag.matrix.layout import Column
+from ucxdiag.model.cell import BARE_COLUMN, ROUTE_KINDS, Cell, CellKey, Purpose, is_much_slower
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Change, Confirmation, Recommendation, make_verified_fix
 
@@ -33,20 +35,14 @@ class SiteCells:
         self,
         columns: ColumnRunner,
         plan: Plan,
-        incurable: Collection[str] = (),
-        start_up_case: Case | None = None,
         on_confirming: Callable[[Change], object] = lambda change: None,
     ) -> None:
-        """The search does not go on for the sake of failures whose finding id is `incurable`.
-
-        `on_confirming` is called with each change that reaches its confirmation runs.
-        """
-        self.columns = columns
-        #: On a site where nothing starts, the one case on which changes are tried.
-        self.start_up_case = start_up_case
-        self._plan, self._incurable, self._on_confirming = plan, incurable, on_confirming
-        #: By change, transport and operation: whether leaving the software route was faster.
+        """`on_confirming` is called with each change that reaches its confirmation runs."""
+        self.columns, self._plan, self._on_confirming = columns, plan, on_confirming
+        #: By change, transport and operation: whether the better route was faster.
         self._speed_checks: dict[tuple[Change, str, str], asyncio.Future[bool]] = {}
+        #: The single runs with which changes have been screened.
+        self._screenings: dict[tuple[Change, CellKey], Cell | None] = {}
         self._confirmations: list[tuple[Change, Confirmation]] = []
 
     @property
@@ -60,15 +56,10 @@ class SiteCells:
         return any(cell.failures for cell in self.baseline.values())
 
     @property
-    def slow(self) -> list[Cell]:
-        """The cells that take a slow route with the site's settings."""
-        return [cell for cell in self.baseline.values() if cell.has_slow_route]
-
-    @property
-    def speed_remedies(self) -> list[Change]:
-        """The changes that might help the slow cells, other than those that the site has made."""
-        remedies = REMEDIES["slow-path"] if self.slow else []
-        return list(filter(None, map(self.columns.without_site_values, remedies)))
+    def nothing_starts(self) -> bool:
+        """Whether start-up fails with the site's settings, so that no GPU transfer was tested."""
+        fails = any(cell.failed and cell.ended_at_start_up for cell in self.baseline.values())
+        return fails and not has_tested_gpu_transfer(self.columns.results.site_column.values())
 
     def without_known_failures(self, cells: ColumnCells) -> ColumnCells:
         """Return a column without the failures that the plan accepts."""
@@ -80,8 +71,10 @@ class SiteCells:
 
     async def run(self, change: Change, purpose: Purpose = "fix") -> ColumnCells:
         """Return the cells under a change, running those that have not been run yet."""
-        cases = [self.start_up_case] if self.start_up_case else None
-        return await self.columns.run(Column(change, purpose), cases)
+        column = Column(change, purpose)
+        cells = await self.columns.run(column)
+        await settle_bandwidths(self.columns, column.name)
+        return cells
 
     async def effect(self, change: Change, purpose: Purpose = "fix") -> Effect:
         """Run the cells under a change, and compare them with the baseline."""
@@ -90,11 +83,54 @@ class SiteCells:
         sped_up = [cell for cell in effect.sped_up if not self._was_timed_no_faster(change, cell)]
         return effect._replace(sped_up=sped_up)
 
-    async def helps(self, change: Change, cell: Cell) -> bool:
-        """Whether a change cures or speeds up this cell. No other cell is run."""
-        case = next(case for case in self.columns.layout.cases if case.name == cell.case)
-        after = await self.columns.run(Column(change, "fix"), [case], [cell.pair])
-        return compare_columns({cell.key: cell}, after).improves
+    async def find_faults(self, change: Change) -> dict[Hashable, list[Cell]]:
+        """Return the cells that fail or are slow under a change, by kind, the worst kind first.
+
+        A failure counts only if the site's own cell got as far, or a cure could not be confirmed.
+        """
+        site, kinds = self.baseline, defaultdict[Hashable, list[Cell]](list)
+        faulty = [
+            cell
+            for key, cell in (await self.run(change)).items()
+            if key in site and not (cell.intermittent or site[key].intermittent)
+            if self._is_slow(cell) or (cell.failed and _got_as_far(site[key], cell))
+        ]
+        order = {case.name: index for index, case in enumerate(self.columns.layout.cases)}
+        faulty.sort(
+            key=lambda cell: (not cell.failed, cell.tested, not cell.core, order[cell.case])
+        )
+        for cell in faulty:
+            is_common = cell.core if cell.failed else cell.plain_memory
+            kinds[cell.transport, cell.finding, is_common].append(cell)
+        return kinds
+
+    def choose_sample(self, faulty: list[Cell]) -> Cell:
+        """Return the cell on which to screen changes: if possible, one that a bare stack helps."""
+
+        def preference(cell: Cell) -> tuple[bool, bool]:
+            bare = self._get_bare_cell(cell)
+            return not (bare and _improves(cell, bare)), bare is None
+
+        return min(faulty, key=preference)
+
+    async def screen(self, change: Change, cell: Cell) -> bool:
+        """Whether a faulty cell does better under a change, in one run of that cell alone."""
+        columns = self.columns
+        if change == columns.bare.change:
+            return _improves(cell, await self._run_bare_cell(cell))
+        if (change, cell.key) not in self._screenings:
+            finished = columns.results.column(Column(change, "fix").name).get(cell.key)
+            self._screenings[change, cell.key] = finished or await columns.try_once(change, cell)
+        return _improves(cell, self._screenings[change, cell.key])
+
+    async def helps_any(self, change: Change, faulty: list[Cell]) -> bool:
+        """Whether one of the faulty cells does better under a change. No other case is run."""
+        if any(_improves(cell, self._screenings.get((change, cell.key))) for cell in faulty):
+            return True
+        cases = list(dict.fromkeys(map(self.columns.get_case, faulty)))
+        pairs = list(dict.fromkeys(cell.pair for cell in faulty))
+        after = await self.columns.run(Column(change, "fix"), cases, pairs)
+        return any(_improves(cell, after.get(cell.key)) for cell in faulty)
 
     async def recommend(self, change: Change, reasons: dict[str, str]) -> Recommendation:
         """Return a verified change as a recommendation, with the cells that it helps and leaves."""
@@ -104,7 +140,7 @@ class SiteCells:
             make_verified_fix(self.columns.without_site_values(change).variables, reasons),
             fixes=_ids(effect.cured),
             remaining=_ids(effect.remaining),
-            sped_up=_ids(cell for cell in effect.sped_up if cell.has_slow_route),
+            sped_up=_ids(effect.sped_up),
             still_slow=_ids(
                 site[key] for key, cell in after.items() if cell.has_slow_route and key in site
             ),
@@ -114,8 +150,11 @@ class SiteCells:
     async def score(self, change: Change) -> Score:
         """Run the cells under a change, and say which failures and slow routes it cures."""
         effect = await self.effect(change)
-        while effect.cured and effect.broken and await self._recheck(change, effect.broken[0]):
+        while (effect.cured or effect.sped_up) and effect.broken:
+            if not await self._recheck(change, effect.broken[0]):
+                break
             effect = await self.effect(change)
+        harmed = effect.broken + await self.find_newly_corrupt(effect)
         faster = [cell for cell in effect.sped_up if OPERATIONS[cell.operation].timing]
         samples = {_failure_kind(cell): cell for cell in reversed(effect.cured + faster)}
         # Core cells decide who gets the fix, so they are confirmed apart from edge cells.
@@ -123,31 +162,45 @@ class SiteCells:
             cell.key: (cell.finding, cell.core) for cell in samples.values()
         }
         left = [cell for cell in effect.remaining if not cell.intermittent]
-        has_speed_remedies = all(map(change.includes, self.speed_remedies))
-        speeds_up_all = len(effect.sped_up) >= len(self.slow)
-        return Score(
-            cured={} if effect.broken else causes,
-            shortfall=(sum(cell.core for cell in left), len(left), -len(effect.sped_up)),
-            complete=all(cell.finding in self._incurable for cell in left)
-            and (has_speed_remedies or speeds_up_all),
+        after = await self.run(change)
+        # A cell whose better route was timed to be no faster is as slow as it was.
+        slowness = sum(
+            self._rate_slowness(cell if self._was_timed_no_faster(change, cell) else after[key])
+            for key, cell in self.baseline.items()
+            if key in after
         )
+        return Score(
+            cured={} if harmed else causes,
+            shortfall=(len(harmed), sum(cell.core for cell in left), len(left), slowness),
+        )
+
+    async def find_newly_corrupt(self, effect: Effect) -> list[Cell]:
+        """Return the cells whose crash a change turns into wrong data.
+
+        A change is not blamed for wrong data that the bare stack delivers too.
+        """
+        on_bare = await asyncio.gather(*map(self._run_bare_cell, effect.corrupted))
+        return [
+            cell
+            for cell, bare in zip(effect.corrupted, on_bare, strict=True)
+            if not (bare and bare.verdict == "corrupt")
+        ]
 
     async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
         """Run one cell again on fresh processes, and return whether it was free of its fault."""
         self._on_confirming(self.columns.without_site_values(change))
         key, column, results = cast(CellKey, failure), Column(change, "fix"), self.columns.results
         before, after = results.site_column[key], results.column(column.name)[key]
-        rerun = self.columns.rerun(column if changed else SITE, key)
+        rerun = self.columns.rerun(after if changed else before)
         if changed and before.has_slow_route:
-            run, is_faster = await asyncio.gather(rerun, self._check_speed(change, before))
-            passed = run is not None and run.verdict == "pass"
-            return bool(is_faster and passed and run and run.route and not run.has_slow_route)
+            run, is_faster = await asyncio.gather(rerun, self._check_speed(change, before, after))
+            return is_faster and _improves(before, run)
         run = await rerun
         if run is None or run.verdict == "skipped":
             # It shows neither the failure nor the cure, so it counts against the candidate.
             return not changed
         if before.has_slow_route:
-            return not run.has_slow_route
+            return _improves(before, run)
         if not before.failed:  # The cell's fault is its low bandwidth.
             if changed:
                 return is_much_slower(before.bandwidth, run.bandwidth)
@@ -157,9 +210,19 @@ class SiteCells:
         from_contention = run.verdict in CONTENTION_VERDICTS and run.verdict != before.verdict
         return not run.failed or (from_contention and not changed)
 
-    def saw_cause_removed(self, change: Change) -> bool:
-        """Return False. Cells are cheap to run, so they always get the full confirmation."""
-        return False
+    def saw_cause_removed(self, change: Change, failures: Collection[Hashable]) -> bool:
+        """Whether each cell always crashed in a missed buffer, and passes with no cache to miss it."""
+        if not PRESETS[self._plan.preset].confirms_by_observation:
+            return False
+        results = self.columns.results
+        site, changed = results.site_column, results.column(Column(change, "fix").name)
+        return all(
+            site[key].finding == "memtype-misdetect"
+            and site[key].shows_its_cause
+            and changed[key].cache_active is False
+            and _improves(site[key], changed[key])
+            for key in cast(Collection[CellKey], failures)
+        )
 
     def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
         """Keep the result of one group of failures' confirmation runs."""
@@ -178,6 +241,7 @@ class SiteCells:
             baseline_runs=sum(part.baseline_runs for part in parts),
             baseline_failures=sum(part.baseline_failures for part in parts),
             p_value=max(part.p_value for part in parts),
+            witnessed=all(part.witnessed for part in parts),
         )
 
     async def _recheck(self, change: Change, broken: Cell) -> bool:
@@ -191,16 +255,21 @@ class SiteCells:
         always_fails = cell.failures == cell.runs and cell.runs > MIN_RUNS_PER_SIDE
         if cell.verdict == "skipped" or always_fails or cell.runs > _MAX_RUNS_OF_BROKEN_CELL:
             return False
-        sides = [SITE, column] * MIN_RUNS_PER_SIDE
-        return all(await asyncio.gather(*(self.columns.rerun(side, broken.key) for side in sides)))
+        return all(
+            await asyncio.gather(*map(self.columns.rerun, [broken, cell] * MIN_RUNS_PER_SIDE))
+        )
 
-    async def _check_speed(self, change: Change, cell: Cell) -> bool:
-        """Whether a better route is really faster. One cell of each operation is timed to see."""
+    async def _check_speed(self, change: Change, cell: Cell, with_change: Cell) -> bool:
+        """Whether a better route is really faster. One cell of each operation is timed to see.
+
+        The bare stack's own route needs no timing, so noise cannot hide a setting that is to blame.
+        """
+        if _improves(cell, self._get_bare_cell(cell)):
+            return True
 
         async def time_both_sides() -> bool:
-            sides = SITE, Column(change, "fix")
             runs = await asyncio.gather(
-                *(self.columns.rerun(side, cell.key, timed=True) for side in sides)
+                *(self.columns.rerun(side, timed=True) for side in (cell, with_change))
             )
             before, after = (run and run.bandwidth for run in runs)
             return bool(before and after and after.median > _MIN_SPEED_UP * before.median)
@@ -213,6 +282,35 @@ class SiteCells:
     def _was_timed_no_faster(self, change: Change, cell: Cell) -> bool:
         check = self._speed_checks.get((change, cell.transport, cell.operation))
         return bool(cell.has_slow_route and check and check.done() and not check.result())
+
+    def _get_bare_cell(self, cell: Cell) -> Cell | None:
+        return self.columns.results.column(BARE_COLUMN).get(cell.key)
+
+    async def _run_bare_cell(self, cell: Cell) -> Cell | None:
+        columns = self.columns
+        return (await columns.run(columns.bare, [columns.get_case(cell)], [cell.pair])).get(
+            cell.key
+        )
+
+    def _is_slow(self, cell: Cell) -> bool:
+        return self._rate_slowness(cell) > 0
+
+    def _rate_slowness(self, cell: Cell) -> int:
+        """Return 0 for a cell that is as fast as it can be, and more for a slower kind of route."""
+        if cell.has_slow_route and cell.route:
+            return 1 + ROUTE_KINDS.index(cell.route.kind)
+        bare = self._get_bare_cell(cell)
+        is_timed = cell.on_gpu and cell.operation == "bandwidth"
+        return int(is_timed and is_much_slower(cell.bandwidth, bare.bandwidth if bare else None))
+
+
+def _improves(before: Cell, after: Cell | None) -> bool:
+    """Whether a run of the same case is free of a cell's failure, or is much faster."""
+    return after is not None and compare_columns({before.key: before}, {before.key: after}).improves
+
+
+def _got_as_far(site: Cell, other: Cell) -> bool:
+    return site.tested or (site.failed and not other.tested)
 
 
 def _failure_kind(cell: Cell) -> Hashable:

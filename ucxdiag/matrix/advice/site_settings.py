@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from ucxdiag.findings.coverage import find_significant_skips, is_narrowed
 from ucxdiag.fix import audit
-from ucxdiag.fix.candidates import has_effect, is_suspect, remove_setting
 from ucxdiag.fix.comparison import compare_columns
+from ucxdiag.fix.suspects import remove_setting
 from ucxdiag.matrix.advice.default_path import DefaultPath, breaks_a_default_path
 from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.settings import CACHE_OFF, Change, Workaround
+from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, Standing, Workaround
 from ucxdiag.model.stack import Setting
 
 
@@ -21,13 +21,18 @@ class SiteSettings:
     def __init__(self, plan: Plan, columns: ColumnRunner) -> None:
         self._plan, self._columns, self._surveys = plan, columns, columns.surveys
         self._on_any_host = [
-            setting for survey in self._surveys for setting in survey.host.ucx.settings
+            setting
+            for survey in self._surveys
+            for setting in survey.host.ucx.settings
+            if audit.is_audited(setting) and not setting.shipped
         ]
         by_name = {setting.name: setting for setting in self._on_any_host}
-        suspects = list(filter(is_suspect, by_name.values()))
-        #: The suspect settings that UCX acts on.
-        self.effective = [setting for setting in suspects if has_effect(setting)]
-        self._ignored = [setting for setting in suspects if not has_effect(setting)]
+        self._effective = [setting for setting in by_name.values() if setting.has_effect]
+        self._ignored = [setting for setting in by_name.values() if not setting.has_effect]
+
+    def may_try(self, cells: Iterable[Cell], change: Change) -> bool:
+        """Whether these cells exercised enough of the network for a change to be offered."""
+        return audit.may_try(change, self._effective, self.coverage_of(cells))
 
     def coverage_of(self, cells: Iterable[Cell]) -> audit.Coverage:
         """Return the kinds of GPU traffic that these cells exercised."""
@@ -51,29 +56,31 @@ class SiteSettings:
             for setting in self._ignored
         ]
 
-    async def judge_by_removal(
-        self, cells: SiteCells, fix: Change, paths: list[DefaultPath], *, opt_in: bool
-    ) -> list[Workaround]:
-        """Judge each setting that UCX acts on, by running the cells without it.
+    def judge_replaced(self, fix: Recommendation) -> list[Workaround]:
+        """Judge the settings that a verified fix changes, whatever they are called."""
+        standing: Standing = "harmful"
+        reason = "The verified fix has to change it."
+        if fix.scope == "affected-jobs":
+            standing, reason = "untested", "The fix replaces it, but only for the affected jobs."
+        return [
+            audit.make_judgement(setting, standing, reason)
+            for name, setting in self._columns.suspects.settings.items()
+            if name in fix.variables and setting not in self._ignored
+        ]
 
-        `opt_in` says that the fix is only for the affected jobs.
-        """
+    async def judge_by_removal(
+        self, cells: SiteCells, fix: Change, paths: list[DefaultPath]
+    ) -> list[Workaround]:
+        """Judge each other setting that UCX acts on, by running the cells without it."""
         judgements, obsolete = [], Change()
         # Of two settings that do the same job, the one judged last stays. That should be the
         # cache switch, which has the fewest side effects.
-        in_order = sorted(self.effective, key=lambda setting: setting.name in CACHE_OFF.variables)
+        in_order = sorted(self._effective, key=lambda setting: setting.name in CACHE_OFF.variables)
         for setting in in_order:
             if setting.name not in fix.variables:
-                judgement = await self._judge(setting, cells, obsolete, fix, paths)
-            elif opt_in:
-                reason = "The fix replaces it, but only for the affected jobs."
-                judgement = audit.make_judgement(setting, "untested", reason)
-            else:
-                reason = "The verified fix has to change it."
-                judgement = audit.make_judgement(setting, "harmful", reason)
-            if judgement.standing == "obsolete":
-                obsolete |= remove_setting(setting)
-            judgements.append(judgement)
+                judgements.append(await self._judge(setting, cells, obsolete, fix, paths))
+                if judgements[-1].standing == "obsolete":
+                    obsolete |= remove_setting(setting)
         return judgements
 
     async def _judge(

@@ -7,7 +7,7 @@ from ucxdiag.matrix.advice.cost import LatencyMeter, with_cost
 from ucxdiag.matrix.advice.default_path import DefaultPath, extend_fix, worst_default_path
 from ucxdiag.matrix.advice.guard_on_cells import judge_guard
 from ucxdiag.matrix.advice.site_cells import SiteCells
-from ucxdiag.matrix.advice.site_fix import SiteFix, find_site_fix, select_cells
+from ucxdiag.matrix.advice.site_fix import SiteFix, find_site_fix
 from ucxdiag.matrix.advice.site_settings import SiteSettings
 from ucxdiag.matrix.advice.srun import SrunRun, rerun_with_fix
 from ucxdiag.matrix.causes import correct_nixl_refusals
@@ -37,12 +37,13 @@ async def advise(
     """
     settings = SiteSettings(plan, columns)
     with closing(LatencyMeter(columns, worst_default_path(paths))) as meter:
-        cells = select_cells(plan, columns, on_confirming=meter.measure)
+        cells = SiteCells(columns, plan, on_confirming=meter.start)
         site_fix = await find_site_fix(plan, cells, settings)
         fix, paths = await _extend_to_default_paths(site_fix, cells, paths)
         if fix and fix.change:
             srun = await rerun_with_fix(srun, fix.change)
-            fix = with_cost(fix, await meter.measure(fix.change))
+            decides = bool(fix.edge_only or plan.guard)
+            fix = with_cost(fix, await meter.measure(fix.change, until_clear=decides))
         # The cells over UCX ran with this part of the fix. The rest only makes MPI select UCX.
         site_change = Change()
         if fix and site_fix.recommendation:
@@ -51,9 +52,10 @@ async def advise(
     for pair_cells in columns.results.by_pair.values():
         correct_nixl_refusals(pair_cells.values())
     workarounds = settings.judge_ignored()
+    if fix:
+        workarounds += settings.judge_replaced(fix)
     if site_fix.searched:
-        opt_in = bool(fix and fix.scope == "affected-jobs")
-        workarounds += await settings.judge_by_removal(cells, site_change, paths, opt_in=opt_in)
+        workarounds += await settings.judge_by_removal(cells, site_change, paths)
     starts = [run.start for run in srun]
     return Advice(worst_default_path(paths), starts, fix, guard, workarounds)
 
@@ -63,7 +65,7 @@ async def _extend_to_default_paths(
 ) -> tuple[Recommendation | None, list[DefaultPath]]:
     if site_fix.recommendation:
         return await extend_fix(site_fix.recommendation, paths)
-    if cells.start_up_case:
+    if cells.nothing_starts:
         return None, paths
     # Nothing helps the cells over UCX. Selecting UCX may still cure far more than it leaves.
     no_change = Recommendation(verified=True, remaining=site_fix.failing)

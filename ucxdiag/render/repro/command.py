@@ -72,6 +72,9 @@ def _collect_variables(cell: Cell, report: Report, force_ucx: Mapping[str, str])
         for setting in stack.ucx.settings
         if not setting.shipped and setting.state != "unknown"
     }
+    site |= {
+        judged.name: judged.value for judged in report.workarounds if judged.standing == "harmful"
+    }
     for_transport = {**stack.mpi.settings, **force_ucx}
     if stack.mpi.searched and stack.mpi.path:
         for_transport["MPI4PY_LIBMPI"] = stack.mpi.path
@@ -80,7 +83,13 @@ def _collect_variables(cell: Cell, report: Report, force_ucx: Mapping[str, str])
             {} if stack.ucx.origin == "wheel" else TRANSPORTS[cell.transport].site_ucx_variables
         )
     diagnostics = {**_DIAGNOSTICS, **({PROTO_INFO_VARIABLE: "y"} if cell.has_slow_route else {})}
-    return {**site, **diagnostics, **for_transport, **cell.change.variables}
+    # As in the cell itself, unsetting a variable does not take away what makes MPI use UCX.
+    forced = force_ucx if is_launched(cell) else {}
+    changed = {
+        name: forced.get(name) if value is None else value
+        for name, value in cell.change.variables.items()
+    }
+    return {**site, **diagnostics, **for_transport, **changed}
 
 
 def _build_launcher_command(mpi: Mpi, two_hosts: bool) -> list[str]:

@@ -99,8 +99,12 @@ def _write_steps(cell: Cell, report: Report, definitions: ScriptDefinitions) -> 
             f"transport = {_include(definitions, transport.code)}(rank(), {channel}{options})"
         ],
         "traffic": [f"transport.{Transport.exchange_host_messages.__name__}()"],
-        "context": [f"gpu = {_include(definitions, Context)}(rank())"],
-        "allocate": [f"buffers = [{allocate}({request}) for size in {sizes}]"],
+        "context": [f"gpu = {_include(definitions, Context)}(rank(), own={operation.own_context})"],
+        "allocate": [
+            "def allocate_buffer(size):",
+            f"    return {allocate}({request})",
+            f"buffers = [allocate_buffer(size) for size in {sizes}]",
+        ],
     }
     if transport.calls_libucp:
         load = _include(definitions, load_libucp)
@@ -113,7 +117,7 @@ def _write_steps(cell: Cell, report: Report, definitions: ScriptDefinitions) -> 
         yield from lines[step]
     exercise = _include(definitions, Exercise)
     function = _include(definitions, timing or operation.code)
-    run = f"{function}({exercise}(transport, gpu, buffers))"
+    run = f"{function}({exercise}(transport, gpu, buffers, allocate_buffer))"
     yield f"print_timing({sizes[-1]}, {run})" if operation.measures or timed else run
     if cell.verdict == "misdetected" and can_show_verdict(cell, report):
         yield "check_detection(buffers)"

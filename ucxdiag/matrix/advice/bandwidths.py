@@ -1,0 +1,54 @@
+"""Timing cells again until noise cannot explain a difference between their bandwidths."""
+
+import asyncio
+
+from ucxdiag.matrix.columns import ColumnRunner
+from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell
+from ucxdiag.model.settings import DOUBTFUL_SLOWDOWN
+
+#: The timings that each side of a comparison gets before a slowdown is believed.
+_TIMINGS = 5
+
+
+async def settle_bandwidths(columns: ColumnRunner, column: str) -> None:
+    """Time each doubtful cell of a column, and of the site's, in turn with the faster cell.
+
+    A cell's bandwidth is the median of its runs, so load that comes and goes affects both alike.
+    """
+    for name in dict.fromkeys([column, SITE_COLUMN]):
+        timed = [cell for cell in columns.results.column(name).values() if _is_timed(cell)]
+        await asyncio.gather(*(_settle(columns, cell) for cell in timed))
+
+
+async def _settle(columns: ColumnRunner, cell: Cell) -> None:
+    latest = columns.results.by_pair[cell.pair]
+    bare = latest.get(f"{cell.case}/{BARE_COLUMN}")
+    # With no route to go by, one unlucky timing of the bare stack would hide a slow site.
+    if cell.site and not cell.route and bare and bare.settings and bare.runs == 1:
+        await columns.rerun(bare)
+    for _ in range(_TIMINGS):
+        cell = latest[cell.id]
+        fastest = max(filter(_is_timed, _list_comparable(cell, columns)), key=_speed, default=cell)
+        is_doubtful = _is_timed(cell) and _speed(cell) * DOUBTFUL_SLOWDOWN < _speed(fastest)
+        if not is_doubtful or min(cell.runs, fastest.runs) >= _TIMINGS:
+            return
+        await asyncio.gather(columns.rerun(cell), columns.rerun(fastest))
+
+
+def _list_comparable(cell: Cell, columns: ColumnRunner) -> list[Cell]:
+    """Return the cells that a finding could compare it with, unless a better route explains it."""
+    return [
+        other
+        for other in columns.results.by_pair[cell.pair].values()
+        if other.case == cell.case or (cell.site and other.site)
+        if other.transport == cell.transport
+        if not (other.route and cell.route and other.route.is_better_than(cell.route))
+    ]
+
+
+def _is_timed(cell: Cell) -> bool:
+    return cell.operation == "bandwidth" and cell.on_gpu and cell.bandwidth is not None
+
+
+def _speed(cell: Cell) -> float:
+    return cell.bandwidth.median if cell.bandwidth else 0.0
