@@ -134,7 +134,9 @@ def test_strangers_on_the_link_have_no_effect(stack, tmp_path):
     path, go = tmp_path / "report.json", tmp_path / "go"
     late = f'[ $OMPI_COMM_WORLD_RANK = 0 ] || until [ -e {go} ]; do sleep 0.1; done; exec "$@"'
     command = [*MPIEXEC, "sh", "-c", late, "sh", "ucxdiag", "matrix", *only("driver")]
-    process = stack.popen(RECENT, *command, "--json", path, env={"LINKED": tmp_path})
+    process = stack.popen(
+        RECENT, *command, "--json", path, env={"LINKED": tmp_path}, preexec_fn=None
+    )
 
     def link():
         running = processes_with(f"LINKED={tmp_path}").items()

@@ -1,8 +1,12 @@
 """A set of Linux namespaces with no name, which ends with the process that made it."""
 
 import contextlib
+import ctypes
+import fcntl
 import os
 import signal
+import socket
+import struct
 import subprocess
 import time
 from functools import cache
@@ -12,6 +16,7 @@ from .cache import require
 from .errors import MissingPrerequisite, RigError
 
 _KINDS = ("--net", "--uts", "--ipc", "--mount")
+_CLONE_NEWNET, _SIOCSIFFLAGS, _IFF_UP = 0x40000000, 0x8914, 1
 
 
 @cache
@@ -21,6 +26,13 @@ def require_namespaces() -> None:
         require(program, "to make namespaces (Debian: util-linux and mount)")
     if subprocess.run(["unshare", *_KINDS, "true"], stderr=subprocess.DEVNULL).returncode:
         raise MissingPrerequisite("this test needs root, with the right to create namespaces")
+
+
+def enter_private_network() -> None:
+    """Give this process a network with loopback alone, if it has the right to."""
+    if ctypes.CDLL(None).unshare(_CLONE_NEWNET) == 0:
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
 class Namespaces:

@@ -10,6 +10,7 @@ from typing import Any
 
 from . import stacks
 from .cache import CHECKOUT
+from .namespaces import enter_private_network
 
 STACK_SCRIPT = CHECKOUT / "scripts/stack"
 
@@ -71,13 +72,18 @@ class Runner:
     def popen(
         self, name: str, *command: str | Path, env: Variables | None = None, **options: Any
     ) -> subprocess.Popen[str]:
-        """Start a command, by default with its output in pipes. Its pid is the command's own."""
+        """Start a command, by default with its output in pipes. Its pid is the command's own.
+
+        The command gets a network of its own, because the search for a fix may unset the
+        variable that keeps UCX on loopback. `preexec_fn=None` leaves it on the machine's.
+        """
         defaults: dict[str, Any] = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
             "text": True,
             "errors": "replace",
+            "preexec_fn": enter_private_network,
         }
         variables = stacks.environment(name, environment_with(env))
         process = subprocess.Popen(command, env=variables, **defaults | options)

@@ -82,7 +82,7 @@ def test_a_fix_is_worded_for_where_the_setting_is():
 
 def test_the_repair_of_a_quoted_list_drops_the_quotes():
     quoted = setting("UCX_TLS", '"sm,self"', source="/ucx.conf")
-    assert "`UCX_TLS=sm,self,cuda_copy`" in checkup(quoted).findings[0].next_step
+    assert "`UCX_TLS=sm,self,cuda_copy,cuda_ipc`" in checkup(quoted).findings[0].next_step
 
 
 def test_a_bad_value_for_a_transport_that_may_never_start_is_only_a_warning():

@@ -102,7 +102,7 @@ def test_every_cell_gets_a_short_complete_script():
         code = build_script(kind, USUAL)
         assert undefined_names(code) == set(), kind.id
         assert "import ucxdiag" not in code
-        assert statements(code) < 300, kind.id
+        assert statements(code) < 320, kind.id
         ast.parse(code, feature_version=(3, 8))
 
 

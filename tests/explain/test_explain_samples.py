@@ -26,7 +26,7 @@ def test_evidence_quotes_the_lines_that_it_names(name):
 def test_every_known_fault_has_a_sample():
     # The later groups hold verdicts, and what only other commands can find.
     known = {entry.id for group in GROUPS[:4] for entry in group.entries}
-    assert len(known) == 38
+    assert len(known) == 39
     assert known <= {row["finding"] for row in SAMPLES.values()}
 
 

@@ -101,14 +101,17 @@ class Site:
     guard_says: str = ""
     #: The frame in which a segfault happens.
     copier: str = "libuct.so.0(uct_mm_ep_am_short+0xd5)"
-    #: The allocators, operation and change of each pair that was started.
+    #: The allocators, operation and change of each pair that was started, but the bare stack's.
     launches: list[tuple[list[str], str, dict]] = field(default_factory=list)
 
     def __post_init__(self):
         self.size, self.lost = len(self.hosts), {}
         self.surveys = {
             rank: Survey(
-                host=self._host(name), cpus=[rank], guard=GuardAvailability(path=GUARD_PATH)
+                host=self._host(name),
+                variables={**self.environment, **self.mpi_settings},
+                cpus=[rank],
+                guard=GuardAvailability(path=GUARD_PATH),
             )
             for rank, name in enumerate(self.hosts)
         }
@@ -126,7 +129,10 @@ class Site:
 
     async def run(self, ranks, orders, change, timeout, hooks):
         order, change = orders[0], change.as_settings()
-        self.launches.append(([task.allocator for task in order.tasks], order.operation, change))
+        if not order.tasks[0].cell.endswith("/bare"):
+            self.launches.append(
+                ([task.allocator for task in order.tasks], order.operation, change)
+            )
         environment = apply_variables({**self.environment, **self.mpi_settings}, change)
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
@@ -149,7 +155,7 @@ class Site:
                 order.shares_gpu,
                 order.print_protocols,
             )
-            if not self._play(record, task.cell, run, number << 30, order.timed):
+            if not self._play(record, task.cell, run, number << 30, order.measures == "bandwidth"):
                 return [
                     record,
                     WorkerRecord(rank=ranks[1], stage=record.stage, stopped_for_peer=True),
@@ -202,11 +208,17 @@ class Site:
                 underneath=self.conf.get(variable) if variable in self.environment else None,
             )
             for variable, value in {**self.conf, **self.environment}.items()
+            if variable.startswith("UCX_")
         ]
         return Host(
             name=name,
             ucx=Ucx(
-                version="1.22.0", path="/opt/libucp.so", cuda_transports=True, settings=settings
+                version="1.22.0",
+                path="/opt/libucp.so",
+                cuda_transports=True,
+                settings=settings,
+                transports=["self", "tcp", "posix", "cma", "cuda_copy", "cuda_ipc"],
+                net_devices=["eth0", "eth1"],
             ),
             mpi=Mpi(
                 vendor=self.vendor,

@@ -41,13 +41,17 @@ def test_a_cure_that_breaks_something_else_is_passed_over():
     assert change_of(Site(outcome).matrix()) == {"UCX_MEM_EVENTS": "no"}
 
 
-def test_a_crash_that_becomes_wrong_data_is_pointed_out():
+def test_a_change_that_turns_a_crash_into_wrong_data_is_never_recommended():
     def outcome(run):
         if run.operation == "thread":
             return "segfault" if run.cached else "corrupt"
         return misses("vmm")(run)
 
-    assert "turns a crash into wrong data" in words(render_report_as_text(Site(outcome).matrix()))
+    report = Site(outcome).matrix()
+    assert change_of(report) is None and "export" not in render_snippet(report, "sh")
+    screen = words(render_report_as_text(report))
+    assert "Next: Upgrade to UCX 1.19 or later" in screen
+    assert "Do not set `UCX_MEMTYPE_CACHE=n`" in screen
 
 
 @pytest.mark.parametrize(
@@ -146,21 +150,21 @@ def test_a_narrowed_run_calls_nothing_obsolete(axes):
     assert standings(report) == {"UCX_MEMTYPE_CACHE": "untested"}
 
 
-def test_one_host_never_unsets_the_choice_of_network():
+def test_a_repair_keeps_the_choice_of_network_where_that_is_enough():
     site = Site(
         lambda run: "segfault" if run.settings["UCX_TLS"] == "rc,sm" else "pass",
         environment={"UCX_TLS": "rc,sm"},
     )
-    assert change_of(site.matrix()) == {"UCX_TLS": "rc,sm,cuda_copy"}
+    assert change_of(site.matrix()) == {"UCX_TLS": "rc,sm,cuda_copy,cuda_ipc"}
 
 
-def test_one_host_does_not_call_the_network_harmful():
+def test_a_choice_of_transports_is_unset_where_nothing_milder_helps():
     def outcome(run):
         limited = run.settings["UCX_TLS"] != "all"
         return "corrupt" if limited and run.allocator == "vmm" else "pass"
 
     report = Site(outcome, environment={"UCX_TLS": "rc,cuda"}).matrix()
-    assert (change_of(report), standings(report)) == (None, {"UCX_TLS": "untested"})
+    assert (change_of(report), standings(report)) == ({"UCX_TLS": None}, {"UCX_TLS": "harmful"})
 
 
 def test_a_setting_of_a_module_that_is_absent_is_untested():
@@ -259,7 +263,9 @@ def test_a_dear_repair_is_opt_in_too_and_the_setting_is_not_called_harmful():
 
 def test_one_host_does_not_offer_a_varied_value_that_has_no_network():
     def outcome(run):
-        return "corrupt" if "rc" in run.settings["UCX_TLS"] and run.allocator == "vmm" else "pass"
+        return (
+            "corrupt" if run.settings["UCX_TLS"] != "sm,cuda" and run.allocator == "vmm" else "pass"
+        )
 
     site = Site(outcome, environment={"UCX_TLS": "rc,sm,cuda"})
     assert change_of(site.matrix(vary={"UCX_TLS": ["sm,cuda"]})) is None

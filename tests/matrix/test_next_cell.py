@@ -17,7 +17,7 @@ def test_cells_that_pass_share_one_pair_of_processes():
     site = Site()
     report = site.matrix(**THREE)
     assert as_set(site) == [["driver", "vmm", "async"]]
-    assert [(cell.verdict, cell.isolated) for cell in report.cells] == [("pass", False)] * 3
+    assert [(cell.verdict, cell.isolated) for cell in report.cells] == [("pass", False)] * 6
 
 
 def test_isolate_gives_each_its_own():
@@ -56,7 +56,7 @@ def test_resume_runs_only_what_is_missing():
     site = Site(misses("driver"))
     report = site.matrix(resume=earlier, **THREE)
     assert as_set(site) == [["async"]]
-    assert (report.complete, len(report.cells)) == (True, 3)
+    assert (report.complete, len(report.cells)) == (True, 6)
 
 
 @pytest.mark.parametrize(("timeout", "again"), [(60, False), (120, True)])

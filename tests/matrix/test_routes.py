@@ -65,12 +65,10 @@ def test_no_allocator_is_advised_where_none_is_fast():
     assert "Nor is any allocator fast" in step and "cudaMalloc" not in step
 
 
-def test_a_slow_route_that_a_fix_uncovers_is_not_called_incurable():
+def test_a_slow_route_that_a_fix_uncovers_is_cured_too():
     site = Site(lambda run: "segfault" if run.cached else "pass", route=plain_memory_can_be_fast)
-    text = " ".join(
-        render_report_as_text(site.matrix(operations=["get"], allocators=["driver"])).split()
-    )
-    assert "Slow even with it" in text and "run the matrix again" in text
+    report = site.matrix(operations=["get"], allocators=["driver"])
+    assert change_of(report) == {"UCX_MEMTYPE_CACHE": "n", READ_THROUGH_IPC: "on"}
 
 
 @pytest.mark.parametrize(("rdma", "status"), [(False, "ok"), (True, "warning")])
@@ -83,6 +81,6 @@ def test_a_send_over_tcp_is_a_warning_only_where_there_is_a_better_network(rdma,
 def test_a_crash_that_only_the_question_causes_is_no_verdict():
     site = Site(lambda run: "segfault" if run.asked else "pass")
     site.copier = "libucp.so.0(ucp_proto_select_elem_trace+0x1c)"
-    (cell,) = site.matrix(operations=["send"], allocators=["driver"]).cells
+    cell, _bare = site.matrix(operations=["send"], allocators=["driver"]).cells
     assert (cell.verdict, cell.failures, cell.route) == ("pass", 0, None)
     assert "crashed when it was asked" in cell.route_reason

@@ -25,7 +25,8 @@ def test_a_crash_on_its_own_path_is_critical_and_selecting_ucx_is_not_advised():
     report = place.matrix()
     assert report.status == "critical" and "mpi-not-cuda-aware" in findings(report)
     assert report.summary.startswith("MPI as users get it breaks")
-    assert change_of(report) is None and not any(change for _, _, change in place.launches)
+    assert change_of(report) is None
+    assert not any("OMPI_MCA_pml" in change for _, _, change in place.launches)
 
 
 def test_a_built_in_ucx_gets_a_priced_fix_and_mpi_is_not_blamed():

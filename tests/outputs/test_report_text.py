@@ -116,7 +116,8 @@ def test_many_operations_are_counted_with_the_sites_failures_named():
     )
     assert rows(made, "put") + rows(made, "bcast") == [["1/2", "FAIL"], ["pass"]]
     assert "mpi put, get: vmm (hang)" in words(made)
-    assert len(render_report_as_text(made).splitlines()) < 45
+    # Each operation has one line, and so has each call in the table of MPI calls.
+    assert len(render_report_as_text(made).splitlines()) < 25 + 2 * len(OPERATIONS)
 
 
 def test_the_fix_comes_last_with_its_reasons_and_what_it_leaves():

@@ -9,7 +9,7 @@ import pytest
 from command_support import UCXDIAG, environment, ucxdiag, ucxdiag_json
 from support import running, wait_for
 
-from ucxdiag.fix.candidates import list_repairs
+from ucxdiag.fix.suspects import Suspects
 from ucxdiag.model.stack import Setting
 from ucxdiag.process.runner import HEAD_BYTES, TAIL_BYTES, LogFile
 from ucxdiag.trial.output import read_last_line
@@ -76,7 +76,7 @@ def test_a_harmful_setting_is_dropped(attempt):
 def test_a_repair_and_a_cure_together(attempt):
     script = f"case $UCX_TLS in *cuda*|'') {NEEDS_CACHE_OFF};; *) {CRASH};; esac"
     result = attempt(script, env={"UCX_TLS": "sm,self", "UCX_RNDV_THRESH": "8192"})
-    assert change(result) == {"UCX_TLS": "sm,self,cuda_copy", "UCX_MEMTYPE_CACHE": "n"}
+    assert change(result) == {"UCX_TLS": "sm,self,cuda_copy,cuda_ipc", "UCX_MEMTYPE_CACHE": "n"}
     assert result["ids"] == ["cuda-copy-missing", "memtype-misdetect"]
 
 
@@ -154,7 +154,7 @@ def test_a_ucx_conf_setting_is_replaced_by_its_default():
     setting = Setting(
         name="UCX_TLS", value="^cuda_copy", source="ucx.conf", default="all", in_file=True
     )
-    assert list_repairs([setting])[0].variables == {"UCX_TLS": "all"}
+    assert Suspects([setting], []).list_repairs(["UCX_TLS"])[0].variables == {"UCX_TLS": "all"}
 
 
 def test_a_hang_is_a_failure_and_leaves_no_process(attempt, tmp_path):

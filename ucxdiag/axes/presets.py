@@ -33,8 +33,6 @@ class Preset(NamedTuple):
 
     #: Whether it runs the combinations of UCX_MEM_EVENTS and UCX_MEMTYPE_CACHE, and the control.
     runs_combinations: bool
-    #: Whether a few runs may confirm a fix, where they show it removing the failure's cause.
-    confirms_by_observation: bool = False
     #: Operations other than `send` run only with these allocators, in `MOST_REVEALING_ORDER`.
     other_operation_allocators: tuple[str, ...] = ("driver", "async")
     #: Whether `bandwidth` runs with those too, and not only with plain GPU memory.
@@ -44,7 +42,7 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "quick": Preset(runs_combinations=False, confirms_by_observation=True),
+    "quick": Preset(runs_combinations=False),
     "default": Preset(runs_combinations=True),
     "full": Preset(
         runs_combinations=True,

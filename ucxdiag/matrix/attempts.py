@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ucxdiag.model.cell import EXPLORATORY_PURPOSES, Cell, CellSpec
+from ucxdiag.model.cell import EXPLORATORY_PURPOSES, Bandwidth, Cell, CellSpec
 
 #: Pairs that run side by side on a host can cause these verdicts in each other.
 CONTENTION_VERDICTS = ("hang", "out-of-memory")
 _RUNS_IF_INTERMITTENT = 3
+#: The timings that each side of a comparison gets before a slowdown is believed.
+TIMINGS_IF_SLOW = 5
 
 
 class Attempt(NamedTuple):
@@ -57,6 +59,16 @@ def combine_attempts(attempts: list[Attempt]) -> Cell:
     if failures and not result.failed:
         result.reason = f"passes by itself; beside other cells, {failures[0].reason}"
     return result
+
+
+def choose_bandwidth(timings: list[Bandwidth]) -> Bandwidth:
+    """Return the fastest of a cell's timings, since other load can only slow one down.
+
+    With many timings the first is left out. The rest were made in turn with another cell's, so
+    load that began after the first affects both cells alike.
+    """
+    counted = timings[1:] if len(timings) >= TIMINGS_IF_SLOW else timings
+    return max(counted, key=lambda timing: timing.median)
 
 
 class FailedStartUps:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import cached_property, partial
 
 from ucxdiag.cluster.hub import RankLost
@@ -11,7 +11,7 @@ from ucxdiag.fix.comparison import ColumnCells
 from ucxdiag.fix.suspects import Suspects
 from ucxdiag.matrix.layout import Case, Column, Layout, make_spec
 from ucxdiag.matrix.pair import PairRunner, RunContext
-from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell, CellKey, Ranks
+from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell, CellKey, CellSpec, Ranks
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.settings import CACHE_AND_EVENTS_ON, Change
 
@@ -95,7 +95,8 @@ class ColumnRunner:
         self.layout, self.context, self.pairs = layout, context, pairs
         self.results = results or Results()
         self._runners: dict[Ranks, PairRunner] = {}
-        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        #: For each cell that has been started on a pair, an event that is set when it has ended.
+        self._started: dict[tuple[Ranks, str], asyncio.Event] = {}
         #: By name. A column keeps the purpose for which it was first run.
         self._columns = {column.name: column for column in layout.columns}
         installations = [survey.host.ucx for survey in self.surveys]
@@ -168,13 +169,26 @@ class ColumnRunner:
             make_spec(case, column, change)
             for case in (self.layout.cases if cases is None else cases)
         ]
-        async with self._locks[column.name], asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() as group:
             for ranks in pairs or self.pairs:
-                done = self.results.by_pair[ranks]
-                if missing := [spec for spec in specs if spec.id not in done]:
-                    self.results.expected += len(missing)
-                    group.create_task(_ignore_lost_rank(self._runner(ranks).run(missing)))
+                group.create_task(self._run_missing(ranks, specs))
         return self.results.column(column.name)
+
+    async def _run_missing(self, ranks: Ranks, specs: list[CellSpec]) -> None:
+        """Run those of a pair's cells that nobody has started, and wait for the others."""
+        unfinished = [spec for spec in specs if spec.id not in self.results.by_pair[ranks]]
+        missing = [spec for spec in unfinished if (ranks, spec.id) not in self._started]
+        ended = asyncio.Event()
+        self._started |= {(ranks, spec.id): ended for spec in missing}
+        self.results.expected += len(missing)
+        try:
+            await self._runner(ranks).run(missing)
+        except* RankLost:
+            pass  # The hub has recorded the loss already, and the other pairs should go on.
+        finally:
+            ended.set()
+        for spec in unfinished:
+            await self._started[ranks, spec.id].wait()
 
     async def rerun(self, cell: Cell, *, timed: bool = False) -> Cell | None:
         """Run a finished cell again on fresh processes. Return that run; None if a rank is lost."""
@@ -200,11 +214,3 @@ class ColumnRunner:
             record, finished = partial(self.results.add, ranks), self.results.by_pair[ranks]
             self._runners[ranks] = PairRunner(self.context, ranks, record, finished)
         return self._runners[ranks]
-
-
-async def _ignore_lost_rank(work: Awaitable[None]) -> None:
-    """The hub has recorded the loss already, and the other pairs should go on."""
-    try:
-        await work
-    except* RankLost:
-        pass

@@ -70,21 +70,13 @@ class Layout(NamedTuple):
     """The cases and columns of a plan."""
 
     cases: list[Case]
-    #: The site's column comes first. Those for the audit and for fixes are added during the run.
+    #: The site's column comes first. The bare one, the audit's and the fixes' are added later.
     columns: list[Column]
     #: What the preset leaves out here, a sentence each.
     left_out: list[str]
 
     def cases_for(self, column: Column) -> list[Case]:
-        """Return the cases to run in a column. The exploratory columns get only some.
-
-        Without the combinations, the bare column gets only the cases whose speed is compared. The
-        search for a fix adds those that fail.
-        """
-        if column.purpose == "bare" and not any(
-            other.purpose == "control" for other in self.columns
-        ):
-            return [case for case in self.cases if case.shows_speed]
+        """Return the cases to run in a column. The exploratory columns get only some."""
         return [
             case
             for case in self.cases
@@ -130,8 +122,7 @@ def lay_out(
     if not cases:
         raise UserError("the plan has no cells")
 
-    # What the bare column has to change is known only once the hosts have been surveyed.
-    columns = [SITE, Column(Change(), "bare")]
+    columns = [SITE]
     if PRESETS[plan.preset].runs_combinations:
         columns += [
             *(Column(change, "combination") for change in COMBINATIONS),

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from ucxdiag.matrix.attempts import (
     CONTENTION_VERDICTS,
     Attempt,
     FailedStartUps,
+    choose_bandwidth,
     combine_attempts,
     is_settled,
 )
@@ -88,7 +88,7 @@ class PairRunner:
     #: The cells that have been recorded so far, by id.
     finished: Mapping[str, Cell]
     _failed_start_ups: FailedStartUps = field(default_factory=FailedStartUps)
-    #: Every timing of each cell that has been run again, by id. The median one is recorded.
+    #: Every timing of each cell that has been run again, by id.
     _timings: dict[str, list[Bandwidth]] = field(default_factory=dict)
 
     async def run(self, specs: list[CellSpec]) -> None:
@@ -122,7 +122,7 @@ class PairRunner:
         timings = self._timings.setdefault(cell.id, [so_far.bandwidth] if so_far.bandwidth else [])
         timings += filter(None, [fresh.bandwidth])
         if total.verdict == "pass" and timings:
-            total.bandwidth = sorted(timings, key=attrgetter("median"))[len(timings) // 2]
+            total.bandwidth = choose_bandwidth(timings)
         self._explain_and_record([total])
         return fresh
 

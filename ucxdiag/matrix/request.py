@@ -93,7 +93,7 @@ def dry_report(plan: Plan, layout: Layout) -> Report:
         complete=False,
         emulated=False,
         summary=f"Dry run: {len(cells)} cells, none of them run. A real run adds cells for the "
-        "site's own settings and for any fix.",
+        "bare stack, for the site's own settings and for any fix.",
         ucxdiag_version=__version__,
         plan=plan,
         cells=cells,

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ucxdiag.axes import PRESETS
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import plan_cross_checks
@@ -98,8 +99,7 @@ class MatrixRun:
         async with asyncio.TaskGroup() as group:
             # The site's column is first in the queue, because the advice waits for it.
             for column in self.layout.columns:
-                if column.purpose != "bare":
-                    group.create_task(columns.run(column, self.layout.cases_for(column)))
+                group.create_task(columns.run(column, self.layout.cases_for(column)))
             group.create_task(self._test_site_and_advise(columns))
         self.finished = any(self.hub.lost.keys().isdisjoint(pair) for pair in columns.pairs)
 
@@ -136,7 +136,10 @@ class MatrixRun:
         """Run the stack with none of the site's variables, and compare the two bandwidths."""
         site = self.results.site_column.values()
         await self.results.wait_until(lambda: any(cell.tested for cell in site), site_run)
-        await columns.run(columns.bare, self.layout.cases_for(columns.bare))
+        # Where only the speed is compared here, the search for a fix adds the cases that fail.
+        in_full = columns.bare.change and PRESETS[self.plan.preset].runs_combinations
+        cases = [case for case in self.layout.cases if in_full or case.shows_speed]
+        await columns.run(columns.bare, cases)
         await site_run
         await settle_bandwidths(columns, BARE_COLUMN)
 

@@ -193,7 +193,7 @@ class Recommendation(Struct, kw_only=True):
     @property
     def lowers_bandwidth(self) -> bool:
         """Whether it was measured to lower the bandwidth by more than noise explains."""
-        return (self.bandwidth_ratio or 1) * DOUBTFUL_SLOWDOWN < 1
+        return (self.bandwidth_ratio or 1) * DOUBTFUL_SLOWDOWN <= 1
 
     @property
     def variables(self) -> Variables:

@@ -11,7 +11,7 @@ from ucxdiag.findings.fixes import (
     find_why_no_fix,
     list_remaining_failures,
 )
-from ucxdiag.findings.speed import list_slow_cells, suggest_fast_allocators
+from ucxdiag.findings.speed import suggest_fast_allocators
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
 from ucxdiag.model.stack import ENVIRONMENT
@@ -124,7 +124,7 @@ def describe_cost(recommendation: Recommendation) -> str:
             cost += f" That is not clear: the runs allow anything from {low:.1f} to {high:.1f}."
         if times and times.in_python:
             cost += " That was timed from Python: compiled programs may pay several times more."
-    if recommendation.lowers_bandwidth:
+    if recommendation.lowers_bandwidth and recommendation.bandwidth_ratio:
         cost += f" Bandwidth with it is {recommendation.bandwidth_ratio:.0%} of that without it."
     return cost
 
@@ -174,10 +174,7 @@ def _describe_what_remains(fix: VerifiedFix, report: Report) -> list[str]:
     names = summarise_cells(failing) + [cell_id for cell_id in remaining if cell_id not in cells]
     sentences = [f"Still failing with it: {join_names(names, 6)}."] if names else []
     if slow := [cells[cell_id] for cell_id in still_slow if cell_id in cells]:
-        if list_slow_cells(report):
-            steps = suggest_fast_allocators(slow, fix.change, report)
-        else:  # Without the fix these cells fail, so no cure for their route was looked for.
-            steps = ["Apply it, and run the matrix again to look for a cure for that."]
+        steps = suggest_fast_allocators(slow, fix.change, report)
         groups = summarise_cells(slow, lambda cell: f"{cell.route and cell.route.kind} route")
         sentences.append(" ".join([f"Slow even with it: {join_names(groups, 4)}.", *steps]))
     if newly_corrupt:

@@ -2,19 +2,17 @@
 
 import asyncio
 
+from ucxdiag.matrix.attempts import TIMINGS_IF_SLOW
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell
 from ucxdiag.model.settings import DOUBTFUL_SLOWDOWN
 
-#: The timings that each side of a comparison gets before a slowdown is believed.
-_TIMINGS = 5
+#: How often the bare stack is timed where no route is known to go by.
+_BARE_TIMINGS = 3
 
 
 async def settle_bandwidths(columns: ColumnRunner, column: str) -> None:
-    """Time each doubtful cell of a column, and of the site's, in turn with the faster cell.
-
-    A cell's bandwidth is the median of its runs, so load that comes and goes affects both alike.
-    """
+    """Time each doubtful cell of a column, and of the site's, in turn with the faster cell."""
     for name in dict.fromkeys([column, SITE_COLUMN]):
         timed = [cell for cell in columns.results.column(name).values() if _is_timed(cell)]
         await asyncio.gather(*(_settle(columns, cell) for cell in timed))
@@ -23,14 +21,14 @@ async def settle_bandwidths(columns: ColumnRunner, column: str) -> None:
 async def _settle(columns: ColumnRunner, cell: Cell) -> None:
     latest = columns.results.by_pair[cell.pair]
     bare = latest.get(f"{cell.case}/{BARE_COLUMN}")
-    # With no route to go by, one unlucky timing of the bare stack would hide a slow site.
-    if cell.site and not cell.route and bare and bare.settings and bare.runs == 1:
-        await columns.rerun(bare)
-    for _ in range(_TIMINGS):
+    # One unlucky timing of the bare stack would hide a slow site.
+    if cell.site and not cell.route and bare and bare.settings and _is_timed(bare):
+        await asyncio.gather(*(columns.rerun(bare) for _ in range(bare.runs, _BARE_TIMINGS)))
+    for _ in range(TIMINGS_IF_SLOW):
         cell = latest[cell.id]
         fastest = max(filter(_is_timed, _list_comparable(cell, columns)), key=_speed, default=cell)
         is_doubtful = _is_timed(cell) and _speed(cell) * DOUBTFUL_SLOWDOWN < _speed(fastest)
-        if not is_doubtful or min(cell.runs, fastest.runs) >= _TIMINGS:
+        if not is_doubtful or min(cell.runs, fastest.runs) >= TIMINGS_IF_SLOW:
             return
         await asyncio.gather(columns.rerun(cell), columns.rerun(fastest))
 

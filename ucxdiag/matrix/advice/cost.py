@@ -22,7 +22,7 @@ from ucxdiag.model.settings import MAX_CHEAP_SLOWDOWN, Change, Latency, Recommen
 #: the last is reported as unclear.
 _RUNS_PER_SIDE = (2, 3, 5, 9)
 #: Two runs of each side are enough only for a cost that is at least this many times the limit.
-_OBVIOUS = 1.5
+_OBVIOUS = 2.5
 
 
 class LatencyMeter:

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import cast
 
 from msgspec.structs import replace
 
-from ucxdiag.axes import OPERATIONS, PRESETS
+from ucxdiag.axes import OPERATIONS
 from ucxdiag.findings.coverage import has_tested_gpu_transfer
 from ucxdiag.fix.comparison import ColumnCells, Effect, bandwidth_ratio, compare_columns
 from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
@@ -210,19 +210,9 @@ class SiteCells:
         from_contention = run.verdict in CONTENTION_VERDICTS and run.verdict != before.verdict
         return not run.failed or (from_contention and not changed)
 
-    def saw_cause_removed(self, change: Change, failures: Collection[Hashable]) -> bool:
-        """Whether each cell always crashed in a missed buffer, and passes with no cache to miss it."""
-        if not PRESETS[self._plan.preset].confirms_by_observation:
-            return False
-        results = self.columns.results
-        site, changed = results.site_column, results.column(Column(change, "fix").name)
-        return all(
-            site[key].finding == "memtype-misdetect"
-            and site[key].shows_its_cause
-            and changed[key].cache_active is False
-            and _improves(site[key], changed[key])
-            for key in cast(Collection[CellKey], failures)
-        )
+    def saw_cause_removed(self, change: Change) -> bool:
+        """Return False. Cells are cheap to run, so they always get the full confirmation."""
+        return False
 
     def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
         """Keep the result of one group of failures' confirmation runs."""
@@ -241,7 +231,6 @@ class SiteCells:
             baseline_runs=sum(part.baseline_runs for part in parts),
             baseline_failures=sum(part.baseline_failures for part in parts),
             p_value=max(part.p_value for part in parts),
-            witnessed=all(part.witnessed for part in parts),
         )
 
     async def _recheck(self, change: Change, broken: Cell) -> bool:

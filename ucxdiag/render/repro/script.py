@@ -101,8 +101,7 @@ def _write_steps(cell: Cell, report: Report, definitions: ScriptDefinitions) -> 
         "traffic": [f"transport.{Transport.exchange_host_messages.__name__}()"],
         "context": [f"gpu = {_include(definitions, Context)}(rank(), own={operation.own_context})"],
         "allocate": [
-            "def allocate_buffer(size):",
-            f"    return {allocate}({request})",
+            f"allocate_buffer = lambda size: {allocate}({request})",
             f"buffers = [allocate_buffer(size) for size in {sizes}]",
         ],
     }
