@@ -18,12 +18,12 @@ def seeded():
     random.seed(1)
 
 
-def flaky(rate, otherwise=None):
+def flaky(rate, otherwise=None, allocators=("driver",)):
     otherwise = otherwise or misses()
 
     def outcome(run):
         return (
-            "segfault" if run.allocator == "driver" and random.random() < rate else otherwise(run)
+            "segfault" if run.allocator in allocators and random.random() < rate else otherwise(run)
         )
 
     return Site(outcome)
@@ -37,6 +37,23 @@ def test_matrix_is_fooled_in_under_one_run_of_a_hundred(preset, allocators, repe
     reports = [flaky(rate).matrix(preset, allocators=allocators) for rate in RATES * repeats]
     assert sum(report.status != "ok" for report in reports) > len(reports) / 2
     assert sum(bool(change_of(report)) for report in reports) < len(reports) / 100
+
+
+def test_nor_is_the_short_confirmation_fooled_more_often():
+    allocators = ["pitched", "graph", "variable"]
+    sites = (flaky(rate, allocators=allocators) for rate in RATES * 60)
+    reports = [site.matrix(allocators=allocators, operations=["send"]) for site in sites]
+    assert sum(bool(change_of(report)) for report in reports) < len(reports) / 100
+
+
+@pytest.mark.parametrize(
+    ("preset", "missed", "runs"), [("quick", 3, 2), ("quick", 2, 6), ("default", 3, 6)]
+)
+def test_only_quick_confirms_briefly_and_only_where_several_cells_show_the_cause(
+    preset, missed, runs
+):
+    fix = Site(misses(*["pitched", "graph", "variable"][:missed])).matrix(preset).recommendation
+    assert (fix.variables, fix.confirmation.runs) == (NO_CACHE, runs)
 
 
 def test_a_crash_that_happens_once_has_no_fix():

@@ -24,6 +24,9 @@ class Exercise(NamedTuple):
     sending: Callable[[int], object] = lambda size: None
     #: This is called after `buffers` has changed.
     replaced: Callable[[], object] = lambda: None
+    #: A timed operation calls this before its timed rounds, to wait until its hosts are idle, and
+    #: again after them, to wait until other pairs have been timed.
+    wait_for_turn: Callable[[], object] = lambda: None
 
     @property
     def side(self) -> int:
@@ -50,6 +53,11 @@ class Exercise(NamedTuple):
         """Wait for the other side, and then record that a message of this size comes next."""
         self.wait_for_peer()
         self.sending(size)
+
+    def pause_for_timing(self) -> None:
+        """Meet the other side, and sleep until the timed rounds may begin, or other work resume."""
+        self.wait_for_peer()
+        self.wait_for_turn()
 
     def make_payload(self, size: int, sender: int, label: str = "") -> bytes:
         """Return the bytes that `sender` sends. A different label gives different bytes."""

@@ -399,6 +399,7 @@ def latency(exercise: Exercise) -> list[float]:
     (buffer,) = exercise.buffers
     exercise.round_trip(buffer, "warm-up")
     exercise.begin_message(buffer.size)
+    exercise.pause_for_timing()
     trips, seconds = 1, []
     for _ in range(_LATENCY_ROUNDS):
         # Side 0 chooses the number of trips in the next round, and sends it as the message.
@@ -410,5 +411,6 @@ def latency(exercise: Exercise) -> list[float]:
         seconds.append((time.perf_counter() - start) / (2 * trips))
         buffer.verify(message)
         trips = max(2, int(_SECONDS_PER_ROUND / (2 * min(seconds))))
+    exercise.pause_for_timing()
     # The first round has a single trip, and only serves to choose the length of the next.
     return seconds[1:]

@@ -7,7 +7,6 @@ equal. The commonest calls are in operations.py, which tests them with more size
 import re
 import tempfile
 from collections.abc import Iterator
-from typing import Any
 
 from ucxdiag.axes.buffer import Buffer, halve_bytes, host_buffer
 from ucxdiag.axes.exercise import Exercise
@@ -17,7 +16,7 @@ from ucxdiag.axes.transports.mpi import Mpi
 _DOUBLES = 4096
 
 
-def _mpi_call(name: str, call: str, *, unsupported: bool = False, **fields: Any) -> Operation:
+def _mpi_call(name: str, call: str, *, unsupported: bool = False) -> Operation:
     return Operation(
         name,
         re.sub(r"MPI_\w+", r"`\g<0>`", call),
@@ -26,9 +25,10 @@ def _mpi_call(name: str, call: str, *, unsupported: bool = False, **fields: Any)
         sizes=(8 * _DOUBLES, 8 * _DOUBLES),
         transports=("mpi",),
         plain_memory_only=True,
+        # In some of these calls, one side or both send nothing.
+        must_reach_ucx=False,
         unsupported=unsupported,
         failure_signature=FailureSignature("gpu-op-unsupported") if unsupported else None,
-        **fields,
     )
 
 
@@ -172,7 +172,7 @@ def _call_bsend(exercise: Exercise) -> None:
         mpi.api.Detach_buffer()
 
 
-@_mpi_call("accumulate", "MPI_Accumulate", unsupported=True, one_sided=True)
+@_mpi_call("accumulate", "MPI_Accumulate", unsupported=True)
 def _call_accumulate(exercise: Exercise) -> None:
     for mpi, source, target in _on_host_then_gpu(exercise):
         window = mpi.api.Win.Create(target.memory, comm=mpi.world)
@@ -182,19 +182,19 @@ def _call_accumulate(exercise: Exercise) -> None:
         window.Free()
 
 
-@_mpi_call("pack", "MPI_Pack", unsupported=True, local=True)
+@_mpi_call("pack", "MPI_Pack", unsupported=True)
 def _call_pack(exercise: Exercise) -> None:
     for mpi, source, target in _on_host_then_gpu(exercise):
         mpi.api.DOUBLE.Pack(source.memory, target.memory, 0, mpi.world)
 
 
-@_mpi_call("reduce-local", "MPI_Reduce_local", unsupported=True, local=True)
+@_mpi_call("reduce-local", "MPI_Reduce_local", unsupported=True)
 def _call_reduce_local(exercise: Exercise) -> None:
     for mpi, source, target in _on_host_then_gpu(exercise):
         mpi.api.SUM.Reduce_local(source.whole, target.whole)
 
 
-@_mpi_call("file-write", "MPI_File_write and MPI_File_read", unsupported=True, local=True)
+@_mpi_call("file-write", "MPI_File_write and MPI_File_read", unsupported=True)
 def _call_file_write(exercise: Exercise) -> None:
     for mpi, source, target in _on_host_then_gpu(exercise):
         # The file loses its name at once, so that a crash leaves nothing behind.

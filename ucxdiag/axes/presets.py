@@ -33,6 +33,8 @@ class Preset(NamedTuple):
 
     #: Whether it runs the combinations of UCX_MEM_EVENTS and UCX_MEMTYPE_CACHE, and the control.
     runs_combinations: bool
+    #: Whether a few runs may confirm a fix that is seen to remove the cause of several failures.
+    confirms_by_observation: bool = False
     #: Operations other than `send` run only with these allocators, in `MOST_REVEALING_ORDER`.
     other_operation_allocators: tuple[str, ...] = ("driver", "async")
     #: Whether `bandwidth` runs with those too, and not only with plain GPU memory.
@@ -42,7 +44,7 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "quick": Preset(runs_combinations=False),
+    "quick": Preset(runs_combinations=False, confirms_by_observation=True),
     "default": Preset(runs_combinations=True),
     "full": Preset(
         runs_combinations=True,

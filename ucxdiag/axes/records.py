@@ -114,8 +114,8 @@ class Operation(Record):
     plain_memory_only: bool = False
     #: The MPI call that it tests, for the report's table of calls.
     mpi_call: str = ""
-    #: Whether it sends no message, so that it need not reach UCX.
-    local: bool = False
+    #: Whether a pass counts only if each side was seen to give UCX a message during it.
+    must_reach_ucx: bool = True
     #: The transports that can carry it out.
     transports: tuple[str, ...] = ("mpi", "ucx-py", "ucxx", "ucp")
     #: Whether some CUDA-aware MPI libraries do not promise it on GPU buffers, so that a failure

@@ -52,11 +52,13 @@ def _time_rounds(exercise: Exercise, transfer: Callable[[int], object]) -> list[
             transfer(number)
         return (time.perf_counter() - start) / len(numbers)
 
+    exercise.pause_for_timing()
     trial = time_messages(range(1))
     if min(trial, float(exercise.transport.channel.swap(b"%f" % trial))) > _SLOW_MESSAGE_SECONDS:
         seconds = [time_messages(range(number, number + 1)) for number in range(_SLOW_ROUNDS)]
     else:
         # The first round includes the wait for the other side to start.
         seconds = [time_messages(range(_MESSAGES_PER_ROUND)) for _ in range(_ROUNDS)][1:]
+    exercise.pause_for_timing()
     buffer.verify(expected)
     return seconds

@@ -36,7 +36,7 @@ class RankLost(Exception):
 class PairCallbacks(NamedTuple):
     """The functions that the hub calls while a pair runs."""
 
-    #: Awaited when both workers are ready to be timed. They go on once it has returned.
+    #: Awaited when both workers begin their timed rounds, and end them. They go on once it returns.
     wait_for_turn: Callable[[], Awaitable[None]]
     #: Called with each cell that needs a pair of its own, once for each side that says so.
     on_deferred: Callable[[str], object] = lambda cell: None
@@ -185,11 +185,12 @@ class Hub:
             )
 
         async def wake_for_timing() -> None:
-            for _ in members:
-                await pair.ready.acquire()
-            await callbacks.wait_for_turn()
-            for member in members:
-                member.link.send(ForPeer(pair_id, data=b""))
+            while True:
+                for _ in members:
+                    await pair.ready.acquire()
+                await callbacks.wait_for_turn()
+                for member in members:
+                    member.link.send(ForPeer(pair_id, data=b""))
 
         waking = asyncio.create_task(wake_for_timing())
         records: list[WorkerRecord] = []

@@ -69,7 +69,7 @@ async def confirm(
 
 
 async def confirm_by_observation(
-    passes: RunOnce, saw_cause_removed: Callable[[], bool]
+    passes: RunOnce, saw_cause_removed: Callable[[], bool], *, in_parallel: bool = False
 ) -> Confirmation | None:
     """Confirm a candidate in a few runs, if it is seen to remove the cause of the failure.
 
@@ -78,7 +78,7 @@ async def confirm_by_observation(
     """
     if not saw_cause_removed():
         return None
-    result = await confirm(passes, _RUNS_PER_SIDE_IF_OBSERVED)
+    result = await confirm(passes, _RUNS_PER_SIDE_IF_OBSERVED, in_parallel=in_parallel)
     if result.verdict == "refuted":
         return result
     result.verdict, result.witnessed = "confirmed", True

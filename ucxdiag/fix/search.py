@@ -5,7 +5,8 @@ which it is said to cure came back without it and stopped with it, in interleave
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Mapping
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from ucxdiag.fix.confirmation import confirm, confirm_by_observation
@@ -35,8 +36,8 @@ class Workload(Protocol):
     async def rerun(self, change: Change, failure: Hashable, *, changed: bool) -> bool:
         """Run what had this failure once more, with the change or without. Return if it passed."""
 
-    def saw_cause_removed(self, change: Change) -> bool:
-        """Whether the failure's cause was seen in every run without the change, and none with."""
+    def saw_cause_removed(self, change: Change, failures: Collection[Hashable]) -> bool:
+        """Whether the failures' cause was seen in every run without the change, and none with."""
 
     def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
         """Keep the result of a change's confirmation runs, for the report."""
@@ -109,11 +110,13 @@ async def _confirm_groups(
         async def passes(changed: bool, number: int) -> bool:
             return await workload.rerun(change, group[number % len(group)], changed=changed)
 
-        result = await confirm_by_observation(passes, lambda: workload.saw_cause_removed(change))
+        in_parallel = workload.allows_parallel_runs
+        saw_cause_removed = partial(workload.saw_cause_removed, change, group)
+        result = await confirm_by_observation(passes, saw_cause_removed, in_parallel=in_parallel)
         result = result or await confirm(
             passes,
             max(workload.runs_per_side, len(group)),
-            in_parallel=workload.allows_parallel_runs,
+            in_parallel=in_parallel,
             rejections=rejections,
         )
         workload.record_confirmation(change, result)

@@ -23,10 +23,12 @@ class Results:
         #: For each pair of ranks, its cells by id.
         self.by_pair: dict[Ranks, dict[str, Cell]] = defaultdict(dict)
         self._by_column: dict[str, dict[CellKey, Cell]] = defaultdict(dict)
-        #: Each is called whenever cells are added.
+        #: Each is called whenever cells are added, or something else here changes.
         self.listeners: list[Callable[[], None]] = []
         #: How many cells have been asked for so far, and how many of those have finished.
         self.expected = self.finished = 0
+        #: Whether UCX's hooks have failed to report an allocation in one of the site's cells.
+        self.hooks_missed_allocation = False
 
     def add(self, ranks: Ranks, cells: list[Cell]) -> None:
         """Record cells that a pair has run. A later result for a cell replaces the earlier one."""
@@ -36,8 +38,17 @@ class Results:
             self.by_pair[ranks][cell.id] = self._by_column[cell.column][cell.key] = cell
             self._compare_with_bare(cell)
         if cells:
-            for listener in self.listeners:
-                listener()
+            self._notify()
+
+    def note_unseen_allocation(self, spec: CellSpec) -> None:
+        """Record that UCX's hooks did not report a cell's allocation."""
+        if spec.site and not self.hooks_missed_allocation:
+            self.hooks_missed_allocation = True
+            self._notify()
+
+    def _notify(self) -> None:
+        for listener in self.listeners:
+            listener()
 
     def _compare_with_bare(self, added: Cell) -> None:
         """Mark each route of a cell's case that is not direct, if the bare stack's is."""
@@ -50,7 +61,7 @@ class Results:
                 cell.route.direct_possible = True
 
     async def wait_until(self, condition: Callable[[], object], work: asyncio.Task[None]) -> None:
-        """Wait until cells have been added that make a condition true, or the work has ended."""
+        """Wait until the results make a condition true, or the work has ended."""
         progress = asyncio.Event()
         self.listeners.append(progress.set)
         work.add_done_callback(lambda _: progress.set())
@@ -212,5 +223,7 @@ class ColumnRunner:
     def _runner(self, ranks: Ranks) -> PairRunner:
         if ranks not in self._runners:
             record, finished = partial(self.results.add, ranks), self.results.by_pair[ranks]
-            self._runners[ranks] = PairRunner(self.context, ranks, record, finished)
+            self._runners[ranks] = PairRunner(
+                self.context, ranks, record, finished, self.results.note_unseen_allocation
+            )
         return self._runners[ranks]

@@ -87,6 +87,8 @@ class PairRunner:
     record: Callable[[list[Cell]], None]
     #: The cells that have been recorded so far, by id.
     finished: Mapping[str, Cell]
+    #: Is called with each cell whose allocation UCX's hooks did not report, before it has run.
+    on_unseen_allocation: Callable[[CellSpec], None] = lambda spec: None
     _failed_start_ups: FailedStartUps = field(default_factory=FailedStartUps)
     #: Every timing of each cell that has been run again, by id.
     _timings: dict[str, list[Bandwidth]] = field(default_factory=dict)
@@ -130,8 +132,8 @@ class PairRunner:
         """Run a cell once without recording it, even if its start-up is known to fail."""
         # A run that other pairs left without processes or descriptors is repeated without them.
         for exclusive in (OPERATIONS[spec.operation].exclusive, True):
-            async with self.context.slots.hold(self.ranks, exclusive=exclusive) as wait_until_idle:
-                reservation = _Reservation(exclusive, PairCallbacks(wait_until_idle), timed)
+            async with self.context.slots.hold(self.ranks, exclusive=exclusive) as take_turn:
+                reservation = _Reservation(exclusive, PairCallbacks(take_turn), timed)
                 result = await self._start_pair([spec], reservation)
             if not result.out_of_resources:
                 break
@@ -174,6 +176,7 @@ class PairRunner:
                 # A group that is being cancelled takes no more tasks.
                 if cell_id not in reruns and not (this_task and this_task.cancelling()):
                     reruns[cell_id] = group.create_task(self._run_alone(by_id[cell_id]))
+                    self.on_unseen_allocation(by_id[cell_id])
 
             result = await self._launch(specs, exclusive=False, on_deferred=on_deferred)
             judged = {cell.id: cell for cell in result.cells if cell.id not in reruns}
@@ -231,8 +234,8 @@ class PairRunner:
         """Wait for room, and start one pair. If start-up fails twice alike, remember that."""
         first, slots = specs[0], self.context.slots
         background = first.purpose in EXPLORATORY_PURPOSES
-        async with slots.hold(self.ranks, exclusive=exclusive, background=background) as until_idle:
-            reservation = _Reservation(exclusive, PairCallbacks(until_idle, on_deferred))
+        async with slots.hold(self.ranks, exclusive=exclusive, background=background) as take_turn:
+            reservation = _Reservation(exclusive, PairCallbacks(take_turn, on_deferred))
             if reason := self._failed_start_ups.reason_to_skip(first):
                 return PairResult([skipped_cell(spec, reason) for spec in specs])
             result = await self._start_pair(specs, reservation)

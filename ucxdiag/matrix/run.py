@@ -1,7 +1,7 @@
 """One run of the matrix: what rank 0 does between the ranks' surveys and the finished report."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from ucxdiag.axes import PRESETS
@@ -10,8 +10,9 @@ from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import plan_cross_checks
 from ucxdiag.findings.obstacles import find_obstacle
 from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
+from ucxdiag.matrix.advice.cost import LatencyMeter
 from ucxdiag.matrix.advice.default_path import find_default_paths, worst_default_path
-from ucxdiag.matrix.advice.site_fix import start_cache_off_early
+from ucxdiag.matrix.advice.site_fix import start_search_early
 from ucxdiag.matrix.advice.srun import run_under_srun
 from ucxdiag.matrix.advice.steps import Advice, advise
 from ucxdiag.matrix.columns import ColumnRunner, Results
@@ -96,27 +97,28 @@ class MatrixRun:
         slots = Slots(surveys, 1 if isolate else jobs)
         context = RunContext(self.hub, slots, gpus, self.plan.timeout or DEFAULT_TIMEOUT, isolate)
         columns = ColumnRunner(self.layout, context, pairs, self.results)
-        async with asyncio.TaskGroup() as group:
-            # The site's column is first in the queue, because the advice waits for it.
-            for column in self.layout.columns:
-                group.create_task(columns.run(column, self.layout.cases_for(column)))
-            group.create_task(self._test_site_and_advise(columns))
+        with closing(LatencyMeter(columns)) as meter:
+            async with asyncio.TaskGroup() as group:
+                # The site's column is first in the queue, because the advice waits for it.
+                for column in self.layout.columns:
+                    group.create_task(columns.run(column, self.layout.cases_for(column)))
+                group.create_task(self._test_site_and_advise(columns, meter))
         self.finished = any(self.hub.lost.keys().isdisjoint(pair) for pair in columns.pairs)
 
-    async def _test_site_and_advise(self, columns: ColumnRunner) -> None:
+    async def _test_site_and_advise(self, columns: ColumnRunner, meter: LatencyMeter) -> None:
         plan, context = self.plan, columns.context
         site_run = asyncio.create_task(self._run_site_column(columns))
         paths, srun, *_ = await asyncio.gather(
             find_default_paths(context, columns.pairs, self.layout, plan),
             run_under_srun(context, columns.pairs, self.layout),
             self._run_bare_column(columns, site_run),
-            start_cache_off_early(plan, columns, site_run),
+            start_search_early(plan, columns, site_run, meter),
             site_run,
         )
         # This much is reported even if the run is interrupted during the search.
         self.advice = Advice(worst_default_path(paths), [run.start for run in srun], None, None, [])
         self.advice, _ = await asyncio.gather(
-            advise(plan, columns, paths, srun), self._rerun_without_mpi(context)
+            advise(plan, columns, paths, srun, meter), self._rerun_without_mpi(context)
         )
 
     async def _run_site_column(self, columns: ColumnRunner) -> None:

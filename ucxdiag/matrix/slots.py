@@ -94,7 +94,8 @@ class Slots:
         """Wait for a slot on each rank of a pair, or for all of its hosts' if it is `exclusive`.
 
         The value is a function that a pair calls before it is timed, to wait until nothing else
-        works on its hosts. Only a few `background` pairs queue at a time, so others overtake them.
+        works on its hosts, and again afterwards, to share them once more. Only a few `background`
+        pairs queue at a time, so others overtake them.
         """
         # Everything is taken in sorted order, so that no two holders wait for each other.
         hosts = sorted({self._host_of[rank] for rank in ranks})
@@ -112,9 +113,15 @@ class Slots:
             for host in hosts:
                 await host_locks.enter_async_context(self._host_locks[host].shared())
 
-            async def wait_until_idle() -> None:
-                await host_locks.aclose()
-                for host in hosts:
-                    await host_locks.enter_async_context(self._host_locks[host].exclusive)
+            is_timed = False
 
-            yield wait_until_idle
+            async def take_turn() -> None:
+                nonlocal is_timed
+                is_timed = not is_timed
+                await host_locks.aclose()
+                for lock in map(self._host_locks.__getitem__, hosts):
+                    await host_locks.enter_async_context(
+                        lock.exclusive if is_timed else lock.shared()
+                    )
+
+            yield take_turn

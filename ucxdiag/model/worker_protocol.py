@@ -159,7 +159,7 @@ class Deferred(Struct, tag=True):
 
 
 class Ready(Struct, tag=True):
-    """The worker is about to be timed, and sleeps until it gets an empty PeerData."""
+    """The worker begins or ends its timed rounds, and sleeps until it gets an empty PeerData."""
 
 
 class PeerData(Struct, tag=True):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from ucxdiag.fix.confirmation import count_runs_per_side, repeat_needed
@@ -98,7 +98,7 @@ class CommandWorkload:
         run = await self._runs.run_once(change if changed else Change(), record_pml=True)
         return run.failure is None
 
-    def saw_cause_removed(self, change: Change) -> bool:
+    def saw_cause_removed(self, change: Change, failures: Collection[Hashable]) -> bool:
         """Whether the command was seen to die of a missed buffer, and to miss none when changed."""
         # A miss can come and go, so the change must be one that is known to prevent it.
         asks_the_driver = bool(change.guard) or change.includes(CACHE_OFF)

@@ -48,7 +48,7 @@ class Channel:
         return msgspec.json.decode(self._read_line(), type=PeerData).data
 
     def wait_for_turn(self) -> None:
-        """Sleep until no other pair would disturb this pair's timing.
+        """Sleep until no other pair would disturb this pair's timing, or be disturbed by it.
 
         Call it just after an exchange with the peer, which then needs no progress from this side.
         """

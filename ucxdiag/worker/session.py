@@ -59,8 +59,6 @@ class Session:
         self._enter(Stage("init"))
         self._connection.prove_path()
         peer_runnable = msgspec.json.decode(self._channel.swap(msgspec.json.encode(self._runnable)))
-        if self._order.measures:
-            self._channel.wait_for_turn()
         # Judging comes last, since asking UCX can change what it does with the next cell.
         transferred = [
             self._run_operation(cell) for cell in self._runnable if cell in peer_runnable
@@ -139,9 +137,10 @@ class Session:
                 seed=f"{self._order.seed} {cell}",
                 sending=before_message,
                 replaced=partial(self._report_buffers, cell),
+                wait_for_turn=self._channel.wait_for_turn,
             )
         )
-        if self._order.require_ucx and not (tap.saw_messages or self._operation.local):
+        if self._order.require_ucx and self._operation.must_reach_ucx and not tap.saw_messages:
             raise Unavailable(f"MPI carried out {self._order.operation} without UCX")
         rkey_masks.append(tap.take_rkey_mask())
         return Traffic(cell, tap.largest_message, None, rkey_masks[-_LAST_MESSAGES:]), seconds

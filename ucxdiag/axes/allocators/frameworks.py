@@ -26,7 +26,9 @@ def allocate_cuda_python(request: AllocationRequest) -> Buffer:
     return Buffer(int(pointer), request.size, lambda: driver.cuMemFree(pointer))
 
 
-@Allocator("cupy", "An array from CuPy's pool", programs="CuPy programs", optional=True)
+@Allocator(
+    "cupy", "An array from CuPy's pool", programs="CuPy programs", plain_memory=True, optional=True
+)
 def allocate_cupy(request: AllocationRequest) -> Buffer:
     """Allocate an array from CuPy's memory pool."""
     cupy = require("cupy")

@@ -54,6 +54,8 @@ def probe_ucx_start(libucp: str) -> Answers:
 def probe_mpi_start(libmpi: str) -> Answers:
     """Start MPI as a job of one process, and ask it whether it supports CUDA."""
     os.environ.update(MPI4PY_RC_INITIALIZE="0", MPI4PY_LIBMPI=libmpi)
+    # Open MPI 4 starts a daemon for a lone process, and would look for an ssh that it never runs.
+    os.environ.update(OMPI_MCA_plm="isolated")
     api = import_mpi()
     api.Init()
     yield {"started": True, "supports_cuda": _ask_cuda_support(api.__file__)}

@@ -15,7 +15,8 @@ async def settle_bandwidths(columns: ColumnRunner, column: str) -> None:
     """Time each doubtful cell of a column, and of the site's, in turn with the faster cell."""
     for name in dict.fromkeys([column, SITE_COLUMN]):
         timed = [cell for cell in columns.results.column(name).values() if _is_timed(cell)]
-        await asyncio.gather(*(_settle(columns, cell) for cell in timed))
+        # A slow route is a finding whatever the timings say.
+        await asyncio.gather(*(_settle(columns, cell) for cell in timed if not cell.has_slow_route))
 
 
 async def _settle(columns: ColumnRunner, cell: Cell) -> None:

@@ -28,30 +28,35 @@ _OBVIOUS = 2.5
 class LatencyMeter:
     """Times small host messages with a change and without, in the background.
 
-    The search starts it on each likely fix, so that the timing overlaps with the confirmation.
+    It is started on each likely fix, so that the timing overlaps with the search.
     """
 
-    def __init__(self, columns: ColumnRunner, default_path: SiteMpi | None) -> None:
+    def __init__(self, columns: ColumnRunner) -> None:
         self._columns = columns
-        self._also_off_ucx = default_path is not None and default_path.uses_ucx is False
-        self._latest: tuple[Change, asyncio.Future[list[_Timing]]] | None = None
+        self._latest: tuple[Change, asyncio.Future[_Timing | None]] | None = None
 
-    def start(self, change: Change) -> Awaitable[list["_Timing"]]:
-        """Start timing a change, unless that is under way, and abandon any other change's."""
+    def start(self, change: Change) -> Awaitable["_Timing | None"]:
+        """Start timing a change over UCX, unless that is under way. Abandon any other change's."""
         if not self._latest or self._latest[0] != change:
             self.close()
-            self._latest = change, asyncio.ensure_future(self._time_each_path(change))
+            self._latest = change, asyncio.ensure_future(self._begin_timing(change))
         return self._latest[1]
 
-    async def measure(self, change: Change, *, until_clear: bool) -> Latency | None:
+    async def measure(
+        self, change: Change, default_path: SiteMpi | None, *, until_clear: bool
+    ) -> Latency | None:
         """Return the worse cost over UCX and MPI's default path; None if neither can be timed.
 
         `until_clear` is for a cost that decides something, and adds runs while that is in doubt.
         """
-        latencies = [
-            await timing.run(_RUNS_PER_SIDE if until_clear else _RUNS_PER_SIDE[:2])
-            for timing in await self.start(change)
-        ]
+        context = self._columns.context
+        timings = [await self.start(change)]
+        ranks = _choose_pair(context, self._columns.pairs)
+        if ranks and default_path and default_path.uses_ucx is False:
+            unforced = dataclasses.replace(context, require_ucx=False)
+            timings.append(_Timing(unforced, ranks, "mpi", change))
+        runs_per_side = _RUNS_PER_SIDE if until_clear else _RUNS_PER_SIDE[:2]
+        latencies = [await timing.run(runs_per_side) for timing in timings if timing]
         return max(filter(None, latencies), key=lambda latency: latency.ratio, default=None)
 
     def close(self) -> None:
@@ -59,20 +64,15 @@ class LatencyMeter:
         if self._latest:
             self._latest[1].cancel()
 
-    async def _time_each_path(self, change: Change) -> list["_Timing"]:
+    async def _begin_timing(self, change: Change) -> "_Timing | None":
         context, site = self._columns.context, self._columns.results.site_column.values()
-        if not (ranks := _choose_pair(context, self._columns.pairs)):
-            return []
-        timings = []
-        if has_tested_gpu_transfer(site):
-            transport = next(cell.transport for cell in list_deciding_cells(site) if cell.tested)
-            timings.append(_Timing(context, ranks, transport, change))
-        if self._also_off_ucx:
-            unforced = dataclasses.replace(context, require_ucx=False)
-            timings.append(_Timing(unforced, ranks, "mpi", change))
-        for timing in timings:
-            await timing.run(_RUNS_PER_SIDE[:1])
-        return timings
+        ranks = _choose_pair(context, self._columns.pairs)
+        if not (ranks and has_tested_gpu_transfer(site)):
+            return None
+        transport = next(cell.transport for cell in list_deciding_cells(site) if cell.tested)
+        timing = _Timing(context, ranks, transport, change)
+        await timing.run(_RUNS_PER_SIDE[:1])
+        return timing
 
 
 def with_cost(fix: Recommendation, latency: Latency | None) -> Recommendation:
@@ -120,7 +120,7 @@ class _Timing:
                 return None
             latency = self._summarise()
             is_obvious = min(latency.ratio_range or [0]) > _OBVIOUS * MAX_CHEAP_SLOWDOWN
-            if is_obvious or (latency.is_clear and runs > _RUNS_PER_SIDE[0]):
+            if is_obvious or (latency.is_clear and len(self._cells) > 2 * _RUNS_PER_SIDE[0]):
                 break
         return latency
 

@@ -9,13 +9,13 @@ from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.fix.comparison import compare_columns
 from ucxdiag.fix.guard import GuardComparison, GuardResult, not_tried, try_guard
 from ucxdiag.matrix.advice.cost import LatencyMeter, with_cost
-from ucxdiag.matrix.advice.default_path import DefaultPath
+from ucxdiag.matrix.advice.default_path import DefaultPath, worst_default_path
 from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.advice.srun import SrunRun
 from ucxdiag.model.cell import Cell, name_allocators
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Guard
-from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, Recommendation
+from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, Latency, Recommendation
 from ucxdiag.text import join_names
 
 #: The guard stands in for these only. A site should repair a harmful hook setting in any case.
@@ -95,7 +95,8 @@ async def judge_guard(
     library_paths = sorted({survey.guard.path for survey in surveys if survey.guard.path})
     guard = Guard(outcome=result.outcome, summary=result.summary, paths=library_paths)
     if isinstance(result.proved_on, SiteCells):
-        guard.fix = await _recommend(cells, result.change, fix.reasons if fix else {}, meter)
+        latency = await meter.measure(result.change, worst_default_path(paths), until_clear=True)
+        guard.fix = await _recommend(cells, result.change, fix.reasons if fix else {}, latency)
         guard.fix.confirmation = result.proved_on.confirmation_of(result.change)
     return guard
 
@@ -139,14 +140,14 @@ async def _why_not_to_try(main: _CellsTest, fix: Change, replaced: list[str]) ->
 
 
 async def _recommend(
-    cells: SiteCells, change: Change, fix_reasons: dict[str, str], meter: LatencyMeter
+    cells: SiteCells, change: Change, fix_reasons: dict[str, str], latency: Latency | None
 ) -> Recommendation:
     reasons = {name: reason for name, reason in fix_reasons.items() if name in change.variables}
     recommendation = await cells.recommend(change, reasons)
     only_edges = all(cell.edge for cell in (await cells.effect(change)).cured)
     # The guard relies on UCX's internals, so however cheap it is, only those who need it get it.
     return replace(
-        with_cost(recommendation, await meter.measure(change, until_clear=True)),
+        with_cost(recommendation, latency),
         scope="affected-jobs" if only_edges and not change.variables else "site",
     )
 

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import cast
 
 from msgspec.structs import replace
 
-from ucxdiag.axes import OPERATIONS
+from ucxdiag.axes import OPERATIONS, PRESETS
 from ucxdiag.findings.coverage import has_tested_gpu_transfer
 from ucxdiag.fix.comparison import ColumnCells, Effect, bandwidth_ratio, compare_columns
 from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
@@ -24,6 +24,9 @@ from ucxdiag.model.settings import Change, Confirmation, Recommendation, make_ve
 _MAX_RUNS_OF_BROKEN_CELL = 4 * MIN_RUNS_PER_SIDE
 #: A change that gives a better route counts as a fix only if it is this much faster.
 _MIN_SPEED_UP = 1.2
+#: With this many cells that show one cause, luck passes the short confirmation as seldom as it
+#: passes the full one.
+_MIN_OBSERVED_CELLS = 3
 
 
 class SiteCells:
@@ -210,9 +213,20 @@ class SiteCells:
         from_contention = run.verdict in CONTENTION_VERDICTS and run.verdict != before.verdict
         return not run.failed or (from_contention and not changed)
 
-    def saw_cause_removed(self, change: Change) -> bool:
-        """Return False. Cells are cheap to run, so they always get the full confirmation."""
-        return False
+    def saw_cause_removed(self, change: Change, failures: Collection[Hashable]) -> bool:
+        """Whether several cells always crash in a missed buffer, and pass with the cache off."""
+        preset = PRESETS[self._plan.preset]
+        if not preset.confirms_by_observation or len(failures) < _MIN_OBSERVED_CELLS:
+            return False
+        results = self.columns.results
+        site, changed = results.site_column, results.column(Column(change, "fix").name)
+        return all(
+            site[key].finding == "memtype-misdetect"
+            and site[key].shows_its_cause
+            and changed[key].cache_active is False
+            and _improves(site[key], changed[key])
+            for key in cast(Collection[CellKey], failures)
+        )
 
     def record_confirmation(self, change: Change, confirmation: Confirmation) -> None:
         """Keep the result of one group of failures' confirmation runs."""
@@ -231,6 +245,7 @@ class SiteCells:
             baseline_runs=sum(part.baseline_runs for part in parts),
             baseline_failures=sum(part.baseline_failures for part in parts),
             p_value=max(part.p_value for part in parts),
+            witnessed=any(part.witnessed for part in parts),
         )
 
     async def _recheck(self, change: Change, broken: Cell) -> bool:
@@ -307,10 +322,11 @@ def _failure_kind(cell: Cell) -> Hashable:
 
     In a sweep, one pair stands for all that fail a case for one cause. Where a single run shows
     the cause, one start-up order stands for the others too. NIXL refuses a buffer before any
-    transfer, so there one operation stands for the others as well.
+    transfer, so there one operation stands for the others as well. An untimed cell stands for
+    the timed one of the same transfer.
     """
     order = None if cell.shows_its_cause or cell.has_slow_route else cell.order
-    operation = None if cell.refused_by_nixl else cell.operation
+    operation = None if cell.refused_by_nixl else cell.transfer
     return cell.transport, cell.allocators, order, operation, cell.finding
 
 

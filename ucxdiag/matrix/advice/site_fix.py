@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ucxdiag.axes import PRESETS
 from ucxdiag.findings.coverage import has_tested_gpu_transfer
 from ucxdiag.fix.search import find_fix
+from ucxdiag.matrix.advice.cost import LatencyMeter
 from ucxdiag.matrix.advice.fix_builder import FixBuilder
 from ucxdiag.matrix.advice.recommendation import build_recommendation
 from ucxdiag.matrix.advice.site_cells import SiteCells
@@ -28,21 +29,37 @@ class SiteFix(NamedTuple):
     failing: list[str]
 
 
-async def start_cache_off_early(
-    plan: Plan, columns: ColumnRunner, site_run: asyncio.Task[None]
+async def start_search_early(
+    plan: Plan, columns: ColumnRunner, site_run: asyncio.Task[None], meter: LatencyMeter
 ) -> None:
-    """Save time by starting the usual cure's column as soon as a misdetection crashes a cell."""
+    """Save time by starting the search's first runs as soon as UCX is seen to miss a buffer."""
     if len(columns.pairs) > 1:  # A sweep keeps the hosts busy already.
         return
-    cells = SiteCells(columns, plan)
+    cells, results = SiteCells(columns, plan), columns.results
+    site = results.site_column.values()
 
     def list_crashes() -> list[Cell]:
         crashed = (cell for cell in cells.baseline.values() if cell.crash)
         return [cell for cell in crashed if cell.finding == "memtype-misdetect"]
 
-    await columns.results.wait_until(list_crashes, site_run)
-    if crashes := list_crashes():
-        await asyncio.gather(cells.screen(columns.bare.change, crashes[0]), cells.run(CACHE_OFF))
+    def expects_crash() -> bool:
+        return bool(list_crashes() or (results.hooks_missed_allocation and not plan.known_failures))
+
+    async def run_usual_cure() -> None:
+        await results.wait_until(expects_crash, site_run)
+        if expects_crash():
+            await asyncio.gather(cells.run(CACHE_OFF), time_usual_cure())
+
+    async def time_usual_cure() -> None:
+        await results.wait_until(lambda: has_tested_gpu_transfer(site), site_run)
+        meter.start(CACHE_OFF)
+
+    async def try_bare_stack() -> None:
+        await results.wait_until(list_crashes, site_run)
+        if crashes := list_crashes():
+            await cells.screen(columns.bare.change, crashes[0])
+
+    await asyncio.gather(run_usual_cure(), try_bare_stack())
 
 
 async def find_site_fix(plan: Plan, cells: SiteCells, settings: SiteSettings) -> SiteFix:

@@ -1,6 +1,5 @@
 """The steps from the site's finished cells to the advice in the report, in order."""
 
-from contextlib import closing
 from typing import NamedTuple
 
 from ucxdiag.matrix.advice.cost import LatencyMeter, with_cost
@@ -28,7 +27,11 @@ class Advice(NamedTuple):
 
 
 async def advise(
-    plan: Plan, columns: ColumnRunner, paths: list[DefaultPath], srun: list[SrunRun]
+    plan: Plan,
+    columns: ColumnRunner,
+    paths: list[DefaultPath],
+    srun: list[SrunRun],
+    meter: LatencyMeter,
 ) -> Advice:
     """Find and prove a fix, measure its cost, try the guard, and audit the site's settings.
 
@@ -36,19 +39,20 @@ async def advise(
     under `srun`.
     """
     settings = SiteSettings(plan, columns)
-    with closing(LatencyMeter(columns, worst_default_path(paths))) as meter:
-        cells = SiteCells(columns, plan, on_confirming=meter.start)
-        site_fix = await find_site_fix(plan, cells, settings)
-        fix, paths = await _extend_to_default_paths(site_fix, cells, paths)
-        if fix and fix.change:
-            srun = await rerun_with_fix(srun, fix.change)
-            decides = bool(fix.edge_only or plan.guard)
-            fix = with_cost(fix, await meter.measure(fix.change, until_clear=decides))
-        # The cells over UCX ran with this part of the fix. The rest only makes MPI select UCX.
-        site_change = Change()
-        if fix and site_fix.recommendation:
-            site_change = site_fix.recommendation.change
-        guard = await judge_guard(plan, cells, fix, site_change, paths, srun, meter)
+    cells = SiteCells(columns, plan, on_confirming=meter.start)
+    site_fix = await find_site_fix(plan, cells, settings)
+    fix, paths = await _extend_to_default_paths(site_fix, cells, paths)
+    if fix and fix.change:
+        srun = await rerun_with_fix(srun, fix.change)
+        decides = bool(fix.edge_only or plan.guard)
+        fix = with_cost(
+            fix, await meter.measure(fix.change, worst_default_path(paths), until_clear=decides)
+        )
+    # The cells over UCX ran with this part of the fix. The rest only makes MPI select UCX.
+    site_change = Change()
+    if fix and site_fix.recommendation:
+        site_change = site_fix.recommendation.change
+    guard = await judge_guard(plan, cells, fix, site_change, paths, srun, meter)
     for pair_cells in columns.results.by_pair.values():
         correct_nixl_refusals(pair_cells.values())
     workarounds = settings.judge_ignored()
