@@ -44,7 +44,9 @@ def ucx_copy(stack, tmp_path):
 def test_a_healthy_stack_is_ok_and_its_libraries_are_named(stack, name):
     result = doctor(stack, name, UCX_HOME="/opt/ucx", UCX_IB_GPU_DIRECT_RDMA="yes")
     ucx, mpi, cuda = (result["stack"][part] for part in ("ucx", "mpi", "cuda"))
-    assert (result["status"], alarms(result)) == ("ok", [])
+    # conda-forge builds MPICH without CUDA.
+    assert alarms(result) == (["mpi-not-cuda-aware"] if name.startswith("mpich") else [])
+    assert {"self", "cuda_copy"} <= set(ucx["transports"])
     assert ucx["version"].startswith(name.partition("ucx")[2] + ".")
     assert ucx["path"].startswith(str(stack.ucx_prefix(name)))
     assert (ucx["origin"], ucx["cuda_transports"], ucx["cuda_hooks"]) == ("mpi", True, True)
@@ -312,3 +314,45 @@ def test_hosts_with_different_versions_are_not_ok_under_srun(slurm):
     cluster = slurm(3, NEW, ucx={"gpu002": "ompi4-ucx1.20"})
     done = cluster.run("srun", "-N3", "--mpi=pmi2", "ucxdiag", "doctor")
     assert done.returncode == 1 and re.match(r"WARNING: .* UCX 1.20.*gpu002", done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "library"),
+    [
+        ("UCX_KEEPALIVE_INTERVAL", "0", "UCX"),
+        ("UCX_TLS", "rc", "UCX"),
+        ("UCX_TLS", "self,cuda", "UCX"),
+        ("PMIX_MCA_psec", "munge", "MPI"),
+        ("OPAL_PREFIX", "/nowhere", "MPI"),
+    ],
+)
+def test_a_setting_that_stops_the_start_is_named_with_a_cure_that_starts(
+    stack, name, value, library
+):
+    result = doctor(stack, **{name: value})
+    assert (result["status"], alarms(result)) == ("critical", ["start-up-fails"])
+    assert result["summary"] == f"{library} does not start with {name}={value}"
+    assert f"`unset {name}`" in result["findings"][0]["next_step"]
+
+
+def test_a_host_with_no_ssh_can_still_start_mpi(stack, tmp_path):
+    script = f'ln -s "$(command -v ucxdiag)" {tmp_path}; PATH={tmp_path} exec ucxdiag doctor'
+    assert stack(NEW, "sh", "-c", script).stdout.startswith("OK")
+
+
+@pytest.mark.parametrize("name", [NEW, "ompi5-ucx1.22"])
+def test_an_mpi_whose_cuda_support_is_off_is_a_warning(stack, name):
+    result = doctor(stack, name, OMPI_MCA_opal_cuda_support="false")
+    assert (result["status"], alarms(result)) == ("warning", ["mpi-not-cuda-aware"])
+
+
+def test_a_bridge_is_no_device_for_ucx_though_sysfs_shows_it(hosts):
+    cluster = hosts(1, NEW)
+    cluster.host("gpu001").shell(
+        "ip link add br0 type bridge; ip link add v0 type veth peer name v1; "
+        "ip link set v0 master br0; ip addr add 10.9.9.1/24 dev br0; "
+        "for link in v0 v1 br0; do ip link set $link up; done"
+    )
+    done = cluster.run("ucxdiag", "doctor", "--format", "json", env={"UCX_NET_DEVICES": "br0"})
+    (found,) = json.loads(done.stdout)["findings"]
+    assert "br0: it exists, but UCX does not or cannot open it" in found["evidence"]

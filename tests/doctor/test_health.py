@@ -123,6 +123,12 @@ def test_the_kernel_s_side_warns_only_where_it_matters(node, status):
     assert checkup(node=node).status == status
 
 
+@pytest.mark.parametrize(("devices", "status"), [(["lo", "mlx5_0:1"], "ok"), (["lo"], "warning")])
+def test_rdma_devices_that_ucx_cannot_open_are_a_warning(devices, status):
+    node = RDMA | {"rdma_names": ["mlx5_0"], "rdma_ports": {"mlx5_0:1": "ACTIVE"}}
+    assert checkup(node=node, net_devices=devices).status == status
+
+
 def test_gdrdrv_matters_where_the_site_asks_for_it():
     asked = setting("UCX_TLS", "rc,cuda_copy,gdr_copy")
     nodes = [RDMA, RDMA | {"gdrdrv": True}, {}]
