@@ -210,6 +210,20 @@ def test_a_setting_that_slows_mpis_default_path_is_blamed():
     assert (report.status, change_of(report)) == ("warning", {"OMPI_MCA_btl": None})
 
 
+def test_a_cure_for_the_default_path_must_not_break_the_cells_over_ucx():
+    def outcome(run):
+        is_set = "OMPI_MCA_btl" in run.settings
+        return "corrupt" if is_set == (run.path == OB1) and run.allocator == "vmm" else "pass"
+
+    report = off_ucx(outcome, environment={"OMPI_MCA_btl": "self,tcp"}).matrix()
+    assert "OMPI_MCA_btl" not in (change_of(report) or {})
+
+
+def test_a_slow_operation_that_cannot_be_timed_still_gets_its_cure():
+    site = Site(route=staged_with("UCX_ANY"), environment={"UCX_ANY": "1"})
+    assert change_of(site.matrix("default", operations=["thread"])) == {"UCX_ANY": None}
+
+
 def test_a_value_that_forcing_ucx_would_hide_is_tested():
     site = Site(
         lambda run: "abort" if run.path != "UCX" else "pass",

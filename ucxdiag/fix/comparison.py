@@ -62,6 +62,11 @@ def compare_columns(before: ColumnCells, after: ColumnCells) -> Effect:
     return effect
 
 
+def does_better(before: Cell, after: Cell | None) -> bool:
+    """Whether another run of a cell's case is free of its failure, or is much faster."""
+    return after is not None and compare_columns({before.key: before}, {before.key: after}).improves
+
+
 def _is_much_faster(cell: Cell, other: Cell) -> bool:
     if cell.route and other.route and (cell.has_slow_route or other.has_slow_route):
         return other.has_slow_route and cell.route.is_better_than(other.route)

@@ -52,7 +52,7 @@ class Results:
 
     def _compare_with_bare(self, added: Cell) -> None:
         """Mark each route of a cell's case that is not direct, if the bare stack's is."""
-        bare = self._by_column[BARE_COLUMN].get(added.key)
+        bare = self.get_bare_cell(added)
         if not (bare and bare.route and bare.route.kind == "zero-copy"):
             return
         columns = self._by_column.values() if added is bare else [self._by_column[added.column]]
@@ -77,6 +77,10 @@ class Results:
     def site_column(self) -> ColumnCells:
         """A live view of the finished cells that have the site's settings."""
         return self.column(SITE_COLUMN)
+
+    def get_bare_cell(self, cell: Cell) -> Cell | None:
+        """Return the same case on the same pair with a bare stack, if that has been run."""
+        return self._by_column[BARE_COLUMN].get(cell.key)
 
     def worst(self) -> list[Cell]:
         """Return one cell for each id: the worst result that any pair had for it."""
@@ -207,6 +211,11 @@ class ColumnRunner:
             return await self._runner(cell.pair).rerun(cell, timed=timed)
         except RankLost:
             return None
+
+    async def run_bare_cell(self, cell: Cell) -> Cell | None:
+        """Return a cell's case with a bare stack, running it first if need be."""
+        await self.run(self.bare, [self.get_case(cell)], [cell.pair])
+        return self.results.get_bare_cell(cell)
 
     async def try_once(self, change: Change, cell: Cell) -> Cell | None:
         """Run a cell's case under a change, without recording it. Return None if a rank is lost."""

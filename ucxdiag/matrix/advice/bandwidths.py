@@ -4,7 +4,7 @@ import asyncio
 
 from ucxdiag.matrix.attempts import TIMINGS_IF_SLOW
 from ucxdiag.matrix.columns import ColumnRunner
-from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell
+from ucxdiag.model.cell import SITE_COLUMN, Cell
 from ucxdiag.model.settings import DOUBTFUL_SLOWDOWN
 
 #: How often the bare stack is timed where no route is known to go by.
@@ -21,7 +21,7 @@ async def settle_bandwidths(columns: ColumnRunner, column: str) -> None:
 
 async def _settle(columns: ColumnRunner, cell: Cell) -> None:
     latest = columns.results.by_pair[cell.pair]
-    bare = latest.get(f"{cell.case}/{BARE_COLUMN}")
+    bare = columns.results.get_bare_cell(cell)
     # One unlucky timing of the bare stack would hide a slow site.
     if cell.site and not cell.route and bare and bare.settings and _is_timed(bare):
         await asyncio.gather(*(columns.rerun(bare) for _ in range(bare.runs, _BARE_TIMINGS)))

@@ -126,15 +126,16 @@ async def _test_path(
 
 
 async def extend_fix(
-    fix: Recommendation, paths: list[DefaultPath]
+    fix: Recommendation, paths: list[DefaultPath], over_ucx: SiteCells
 ) -> tuple[Recommendation | None, list[DefaultPath]]:
-    """Make a fix suit every default path, adding what selects UCX where a path needs that.
+    """Make a fix suit every default path, adding what a path needs, such as selecting UCX.
 
     Returns the extended fix, or None if no fix suits them all, and the paths with what was learnt.
+    An addition must do no harm to the cells `over_ucx`.
     """
     updated: list[DefaultPath] = []
     for path in paths:
-        extended, result = await _extend_for_path(fix, path)
+        extended, result = await _extend_for_path(fix, path, over_ucx)
         updated.append(dataclasses.replace(path, result=result))
         if extended is None:
             return None, [
@@ -146,13 +147,13 @@ async def extend_fix(
 
 
 async def _extend_for_path(
-    fix: Recommendation, path: DefaultPath
+    fix: Recommendation, path: DefaultPath, over_ucx: SiteCells
 ) -> tuple[Recommendation | None, SiteMpi]:
     cells, result, change = path.cells, path.result, fix.change
     if not await path.needs_own_cells(change):
         return fix, result
     breaks_path = bool(change and (await cells.effect(change)).broken)
-    if not (breaks_path or await cells.find_faults(Change())):
+    if not (breaks_path or cells.has_faults):
         return fix, result
     remedy = path.select_ucx.without(*find_test_aids(path.select_ucx.variables))
     if path.ucx_built_in:
@@ -161,7 +162,7 @@ async def _extend_for_path(
     found = await find_fix(cells, builder.propose)
     if not result.uses_ucx:
         result = _with_cells(result, cells.columns)
-    if not (found and found.verified):
+    if not (found and found.verified) or await _harms(over_ucx, found.change, change | remedy):
         return (fix if change and not breaks_path else None), result
     effect = await cells.effect(found.change)
     added = {
@@ -169,7 +170,7 @@ async def _extend_for_path(
         for name, value in found.change.variables.items()
         if not change.includes(Change({name: value}))
     }
-    reason = f"Sends MPI through UCX instead of {result.path}, which fails."
+    reason = f"Sends MPI through UCX instead of {result.path}, which fails or is slow."
     if result.uses_ucx:
         reason = "Keeps MPI on UCX, which it would leave with the rest of the change."
     elif path.ucx_built_in:
@@ -192,6 +193,13 @@ async def _extend_for_path(
         confirmation=fix.confirmation or cells.confirmation_of(found.change),
     )
     return extended, replace(result, cured_by_fix=not (result.uses_ucx or effect.remaining))
+
+
+async def _harms(over_ucx: SiteCells, extended: Change, known_harmless: Change) -> bool:
+    if known_harmless.includes(extended):
+        return False
+    effect = await over_ucx.effect(extended)
+    return bool(effect.broken or await over_ucx.find_newly_corrupt(effect))
 
 
 async def breaks_a_default_path(change: Change, paths: list[DefaultPath]) -> bool:

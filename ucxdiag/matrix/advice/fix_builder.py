@@ -6,6 +6,7 @@ from operator import or_
 from typing import NamedTuple
 
 from ucxdiag.fix.candidates import REMEDIES, Fault, blame_settings, propose_changes
+from ucxdiag.matrix.advice.screening import Screening
 from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change
@@ -39,7 +40,7 @@ class FixBuilder:
         extra_cures: Sequence[Change],
         may_try: Callable[[Change], bool],
     ) -> None:
-        self._cells, self._base = cells, base
+        self._cells, self._screening, self._base = cells, Screening(cells), base
         self._extra_cures, self._may_try = extra_cures, may_try
         #: For each change that has been offered, the steps that it adds to `base`, in order.
         self.steps_of: dict[Change, list[Change]] = {base: []}
@@ -51,7 +52,7 @@ class FixBuilder:
         if change := self._base:
             yield change
         while True:
-            kinds = await self._cells.find_faults(change)
+            kinds = await self._screening.find_faults(change)
             kind = next((kind for kind in kinds if kind not in given_up), None)
             if kind is None:
                 return
@@ -68,12 +69,12 @@ class FixBuilder:
 
     async def _find_step(self, so_far: Change, faulty: list[Cell]) -> _Step | None:
         """Return the first cure for these cells that slows no others, or else the best cure."""
-        cells, sample = self._cells, self._cells.choose_sample(faulty)
+        cells, sample = self._cells, self._screening.choose_sample(faulty)
         propose = blame_settings if sample.finding in _INCURABLE else propose_changes
         best, least_shortfall = None, (await cells.score(so_far)).shortfall
         async for change in propose(self._describe_fault(so_far, sample), cells.columns.suspects):
             candidate = so_far | change
-            if candidate == so_far or not await cells.helps_any(candidate, faulty):
+            if candidate == so_far or not await self._screening.helps_any(candidate, faulty):
                 continue
             shortfall = (await cells.score(candidate)).shortfall
             if shortfall < least_shortfall:
@@ -90,7 +91,7 @@ class FixBuilder:
             return sample.ended_at_start_up or self._may_try(change)
 
         async def goes_away(change: Change) -> bool:
-            return may_try(change) and await self._cells.screen(so_far | change, sample)
+            return may_try(change) and await self._screening.screen(so_far | change, sample)
 
         cures = [*REMEDIES.get(sample.finding or "slow-path", []), *self._extra_cures]
         if sample.failed and not sample.ended_at_start_up:
@@ -114,7 +115,7 @@ class FixBuilder:
         for step in steps[:-1]:
             others = [other for other in steps if other is not step]
             smaller = self._combine(others)
-            may_do = await cells.screen(smaller, step.sample)
+            may_do = await self._screening.screen(smaller, step.sample)
             if may_do and (await cells.score(smaller)).shortfall <= goal:
                 steps = others
         return steps

@@ -1,7 +1,6 @@
 """The site's cells as a workload for the search: running them under a change, and scoring it."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import cast
 
@@ -9,14 +8,20 @@ from msgspec.structs import replace
 
 from ucxdiag.axes import OPERATIONS, PRESETS
 from ucxdiag.findings.coverage import has_tested_gpu_transfer
-from ucxdiag.fix.comparison import ColumnCells, Effect, bandwidth_ratio, compare_columns
+from ucxdiag.fix.comparison import (
+    ColumnCells,
+    Effect,
+    bandwidth_ratio,
+    compare_columns,
+    does_better,
+)
 from ucxdiag.fix.confirmation import MIN_RUNS_PER_SIDE
 from ucxdiag.fix.search import Score
 from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
 from ucxdiag.matrix.attempts import CONTENTION_VERDICTS
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.layout import Column
-from ucxdiag.model.cell import BARE_COLUMN, ROUTE_KINDS, Cell, CellKey, Purpose, is_much_slower
+from ucxdiag.model.cell import ROUTE_KINDS, Cell, CellKey, Purpose, is_much_slower
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Change, Confirmation, Recommendation, make_verified_fix
 
@@ -44,8 +49,6 @@ class SiteCells:
         self.columns, self._plan, self._on_confirming = columns, plan, on_confirming
         #: By change, transport and operation: whether the better route was faster.
         self._speed_checks: dict[tuple[Change, str, str], asyncio.Future[bool]] = {}
-        #: The single runs with which changes have been screened.
-        self._screenings: dict[tuple[Change, CellKey], Cell | None] = {}
         self._confirmations: list[tuple[Change, Confirmation]] = []
 
     @property
@@ -54,9 +57,9 @@ class SiteCells:
         return self.without_known_failures(self.columns.results.site_column)
 
     @property
-    def has_failures(self) -> bool:
-        """Whether any cell has failed with the site's settings, even once."""
-        return any(cell.failures for cell in self.baseline.values())
+    def has_faults(self) -> bool:
+        """Whether any cell is slow with the site's settings, or has failed, even once."""
+        return any(cell.failures or self.rate_slowness(cell) for cell in self.baseline.values())
 
     @property
     def nothing_starts(self) -> bool:
@@ -86,55 +89,6 @@ class SiteCells:
         sped_up = [cell for cell in effect.sped_up if not self._was_timed_no_faster(change, cell)]
         return effect._replace(sped_up=sped_up)
 
-    async def find_faults(self, change: Change) -> dict[Hashable, list[Cell]]:
-        """Return the cells that fail or are slow under a change, by kind, the worst kind first.
-
-        A failure counts only if the site's own cell got as far, or a cure could not be confirmed.
-        """
-        site, kinds = self.baseline, defaultdict[Hashable, list[Cell]](list)
-        faulty = [
-            cell
-            for key, cell in (await self.run(change)).items()
-            if key in site and not (cell.intermittent or site[key].intermittent)
-            if self._is_slow(cell) or (cell.failed and _got_as_far(site[key], cell))
-        ]
-        order = {case.name: index for index, case in enumerate(self.columns.layout.cases)}
-        faulty.sort(
-            key=lambda cell: (not cell.failed, cell.tested, not cell.core, order[cell.case])
-        )
-        for cell in faulty:
-            is_common = cell.core if cell.failed else cell.plain_memory
-            kinds[cell.transport, cell.finding, is_common].append(cell)
-        return kinds
-
-    def choose_sample(self, faulty: list[Cell]) -> Cell:
-        """Return the cell on which to screen changes: if possible, one that a bare stack helps."""
-
-        def preference(cell: Cell) -> tuple[bool, bool]:
-            bare = self._get_bare_cell(cell)
-            return not (bare and _improves(cell, bare)), bare is None
-
-        return min(faulty, key=preference)
-
-    async def screen(self, change: Change, cell: Cell) -> bool:
-        """Whether a faulty cell does better under a change, in one run of that cell alone."""
-        columns = self.columns
-        if change == columns.bare.change:
-            return _improves(cell, await self._run_bare_cell(cell))
-        if (change, cell.key) not in self._screenings:
-            finished = columns.results.column(Column(change, "fix").name).get(cell.key)
-            self._screenings[change, cell.key] = finished or await columns.try_once(change, cell)
-        return _improves(cell, self._screenings[change, cell.key])
-
-    async def helps_any(self, change: Change, faulty: list[Cell]) -> bool:
-        """Whether one of the faulty cells does better under a change. No other case is run."""
-        if any(_improves(cell, self._screenings.get((change, cell.key))) for cell in faulty):
-            return True
-        cases = list(dict.fromkeys(map(self.columns.get_case, faulty)))
-        pairs = list(dict.fromkeys(cell.pair for cell in faulty))
-        after = await self.columns.run(Column(change, "fix"), cases, pairs)
-        return any(_improves(cell, after.get(cell.key)) for cell in faulty)
-
     async def recommend(self, change: Change, reasons: dict[str, str]) -> Recommendation:
         """Return a verified change as a recommendation, with the cells that it helps and leaves."""
         after, effect = await self.run(change), await self.effect(change)
@@ -158,7 +112,9 @@ class SiteCells:
                 break
             effect = await self.effect(change)
         harmed = effect.broken + await self.find_newly_corrupt(effect)
+        # A better route has to be timed, unless it is the bare stack's.
         faster = [cell for cell in effect.sped_up if OPERATIONS[cell.operation].timing]
+        faster = faster or list(filter(self._is_faster_on_bare_stack, effect.sped_up))
         samples = {_failure_kind(cell): cell for cell in reversed(effect.cured + faster)}
         # Core cells decide who gets the fix, so they are confirmed apart from edge cells.
         causes: dict[Hashable, object] = {
@@ -168,7 +124,7 @@ class SiteCells:
         after = await self.run(change)
         # A cell whose better route was timed to be no faster is as slow as it was.
         slowness = sum(
-            self._rate_slowness(cell if self._was_timed_no_faster(change, cell) else after[key])
+            self.rate_slowness(cell if self._was_timed_no_faster(change, cell) else after[key])
             for key, cell in self.baseline.items()
             if key in after
         )
@@ -177,12 +133,20 @@ class SiteCells:
             shortfall=(len(harmed), sum(cell.core for cell in left), len(left), slowness),
         )
 
+    def rate_slowness(self, cell: Cell) -> int:
+        """Return 0 for a cell that is as fast as it can be, and more for a slower kind of route."""
+        if cell.has_slow_route and cell.route:
+            return 1 + ROUTE_KINDS.index(cell.route.kind)
+        bare = self.columns.results.get_bare_cell(cell)
+        is_timed = cell.on_gpu and cell.operation == "bandwidth"
+        return int(is_timed and is_much_slower(cell.bandwidth, bare.bandwidth if bare else None))
+
     async def find_newly_corrupt(self, effect: Effect) -> list[Cell]:
         """Return the cells whose crash a change turns into wrong data.
 
         A change is not blamed for wrong data that the bare stack delivers too.
         """
-        on_bare = await asyncio.gather(*map(self._run_bare_cell, effect.corrupted))
+        on_bare = await asyncio.gather(*map(self.columns.run_bare_cell, effect.corrupted))
         return [
             cell
             for cell, bare in zip(effect.corrupted, on_bare, strict=True)
@@ -197,13 +161,13 @@ class SiteCells:
         rerun = self.columns.rerun(after if changed else before)
         if changed and before.has_slow_route:
             run, is_faster = await asyncio.gather(rerun, self._check_speed(change, before, after))
-            return is_faster and _improves(before, run)
+            return is_faster and does_better(before, run)
         run = await rerun
         if run is None or run.verdict == "skipped":
             # It shows neither the failure nor the cure, so it counts against the candidate.
             return not changed
         if before.has_slow_route:
-            return _improves(before, run)
+            return does_better(before, run)
         if not before.failed:  # The cell's fault is its low bandwidth.
             if changed:
                 return is_much_slower(before.bandwidth, run.bandwidth)
@@ -224,7 +188,7 @@ class SiteCells:
             site[key].finding == "memtype-misdetect"
             and site[key].shows_its_cause
             and changed[key].cache_active is False
-            and _improves(site[key], changed[key])
+            and does_better(site[key], changed[key])
             for key in cast(Collection[CellKey], failures)
         )
 
@@ -268,7 +232,7 @@ class SiteCells:
 
         The bare stack's own route needs no timing, so noise cannot hide a setting that is to blame.
         """
-        if _improves(cell, self._get_bare_cell(cell)):
+        if self._is_faster_on_bare_stack(cell):
             return True
 
         async def time_both_sides() -> bool:
@@ -283,38 +247,12 @@ class SiteCells:
             self._speed_checks[key] = asyncio.ensure_future(time_both_sides())
         return await self._speed_checks[key]
 
+    def _is_faster_on_bare_stack(self, cell: Cell) -> bool:
+        return does_better(cell, self.columns.results.get_bare_cell(cell))
+
     def _was_timed_no_faster(self, change: Change, cell: Cell) -> bool:
         check = self._speed_checks.get((change, cell.transport, cell.operation))
         return bool(cell.has_slow_route and check and check.done() and not check.result())
-
-    def _get_bare_cell(self, cell: Cell) -> Cell | None:
-        return self.columns.results.column(BARE_COLUMN).get(cell.key)
-
-    async def _run_bare_cell(self, cell: Cell) -> Cell | None:
-        columns = self.columns
-        return (await columns.run(columns.bare, [columns.get_case(cell)], [cell.pair])).get(
-            cell.key
-        )
-
-    def _is_slow(self, cell: Cell) -> bool:
-        return self._rate_slowness(cell) > 0
-
-    def _rate_slowness(self, cell: Cell) -> int:
-        """Return 0 for a cell that is as fast as it can be, and more for a slower kind of route."""
-        if cell.has_slow_route and cell.route:
-            return 1 + ROUTE_KINDS.index(cell.route.kind)
-        bare = self._get_bare_cell(cell)
-        is_timed = cell.on_gpu and cell.operation == "bandwidth"
-        return int(is_timed and is_much_slower(cell.bandwidth, bare.bandwidth if bare else None))
-
-
-def _improves(before: Cell, after: Cell | None) -> bool:
-    """Whether a run of the same case is free of a cell's failure, or is much faster."""
-    return after is not None and compare_columns({before.key: before}, {before.key: after}).improves
-
-
-def _got_as_far(site: Cell, other: Cell) -> bool:
-    return site.tested or (site.failed and not other.tested)
 
 
 def _failure_kind(cell: Cell) -> Hashable:

@@ -57,7 +57,7 @@ async def start_search_early(
     async def try_bare_stack() -> None:
         await results.wait_until(list_crashes, site_run)
         if crashes := list_crashes():
-            await cells.screen(columns.bare.change, crashes[0])
+            await columns.run_bare_cell(crashes[0])
 
     await asyncio.gather(run_usual_cure(), try_bare_stack())
 
@@ -67,7 +67,7 @@ async def find_site_fix(plan: Plan, cells: SiteCells, settings: SiteSettings) ->
     columns, site = cells.columns, cells.baseline.values()
     if not (has_tested_gpu_transfer(columns.results.site_column.values()) or cells.nothing_starts):
         return SiteFix(None, searched=False, failing=[])
-    if not (cells.has_failures or await cells.find_faults(Change())):
+    if not cells.has_faults:
         explores = PRESETS[plan.preset].runs_combinations
         return SiteFix(Recommendation(verified=True), searched=explores, failing=[])
     varied = [column.change for column in columns.layout.columns if column.purpose == "vary"]

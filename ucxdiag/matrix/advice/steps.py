@@ -68,10 +68,10 @@ async def _extend_to_default_paths(
     site_fix: SiteFix, cells: SiteCells, paths: list[DefaultPath]
 ) -> tuple[Recommendation | None, list[DefaultPath]]:
     if site_fix.recommendation:
-        return await extend_fix(site_fix.recommendation, paths)
+        return await extend_fix(site_fix.recommendation, paths, cells)
     if cells.nothing_starts:
         return None, paths
     # Nothing helps the cells over UCX. Selecting UCX may still cure far more than it leaves.
     no_change = Recommendation(verified=True, remaining=site_fix.failing)
-    fix, paths = await extend_fix(no_change, paths)
+    fix, paths = await extend_fix(no_change, paths, cells)
     return (fix if fix and fix.change else None), paths
