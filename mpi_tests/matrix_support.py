@@ -84,11 +84,11 @@ class Run:
         return {cell[by]: cell["verdict"] for cell in self.cells(**fields)}
 
 
-def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300):
+def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300, **how):
     """Run `ucxdiag matrix` on the named stack, in `folder`."""
     path = folder / f"report-{time.monotonic_ns()}.json"
     command = [*launcher, "ucxdiag", "matrix", *options, "--verbose", "--json", path]
-    return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder), path)
+    return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder, **how), path)
 
 
 def on_hosts(cluster, folder, *options, launcher=None, env=None):

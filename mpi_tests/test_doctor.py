@@ -245,7 +245,7 @@ def test_several_hosts_give_one_report_that_names_the_odd_one(hosts, ucx_copy, n
     done = cluster.run(*cluster.mpiexec(), "ucxdiag", "doctor")
     assert done.returncode == 2
     assert re.match(r"CRITICAL: UCX 1.22.0 has no working CUDA support \(gpu002", done.stdout)
-    assert re.search(r"^OK +gpu\[001,003\]", done.stdout, re.M)
+    assert re.search(rf"^{'OK' if name == NEW else 'WARNING'} +gpu\[001,003\]", done.stdout, re.M)
     assert done.stdout.count("Nothing was sent") == 1
 
 
@@ -275,8 +275,8 @@ def test_the_distribution_s_own_ucx_is_critical_for_lack_of_cuda(stack):
     )
     variables = {"OPAL_DESTDIR": root, "MPI4PY_LIBMPI": "libmpi.so.40", "UCX_RC_TIMEOUT": "2ms"}
     result = json.loads(stack(NEW, "sh", "-c", script, env=variables).stdout)
-    # PATH still has the stack's own mpicc and ucx_info.
-    assert alarms(result) == ["ucx-no-cuda", "stack-mismatch", "stack-mismatch"]
+    # PATH still has the stack's own mpicc and ucx_info, and this Open MPI lacks the BTL smcuda.
+    assert alarms(result) == ["ucx-no-cuda", "start-up-fails", "stack-mismatch", "stack-mismatch"]
     assert result["stack"]["ucx"]["origin"] == "mpi"
     assert result["stack"]["mpi"]["mpiexec"] == str(root / "usr/bin/mpiexec.openmpi")
     assert settings(result)["UCX_RC_TIMEOUT"]["state"] == "effective"

@@ -65,14 +65,11 @@ def test_a_context_from_cuctxcreate(stack, tmp_path, name, finding):
     assert (run.status, run.cells(site=True)[0]["finding"]) == (2 if finding else 0, finding)
 
 
-def test_watch_and_explain_know_that_abort(stack, watch, tmp_path):
-    run = matrix(stack, RECENT, tmp_path, *only("driver", operations=["own-context"]))
-    stack(RECENT, "ucxdiag", "repro", run.path, "mpi/own-context/site", "-o", "repro", cwd=tmp_path)
-    watched = watch(RECENT, *MPIEXEC, "python", "repro/repro.py")
-    assert watched["ids"] == ["primary-context-needed"]
-    (tmp_path / "log").write_text(watched["process"].stderr)
-    explained = stack(RECENT, "ucxdiag", "explain", "--format", "json", tmp_path / "log")
-    assert json.loads(explained.stdout)["findings"][0]["id"] == "primary-context-needed"
+@pytest.mark.parametrize(("name", "ids"), [(RECENT, ["primary-context-needed"]), (NEW, [])])
+def test_watch_reports_such_a_context_where_ucx_cannot_use_it(stack, watch, tmp_path, name, ids):
+    run = matrix(stack, name, tmp_path, *only("driver", operations=["own-context"]))
+    stack(name, "ucxdiag", "repro", run.path, "mpi/own-context/site", "-o", "repro", cwd=tmp_path)
+    assert watch(name, *MPIEXEC, "python", "repro/repro.py")["ids"] == ids
 
 
 def test_the_table_of_calls_has_those_that_work_and_those_that_crash(stack, tmp_path):

@@ -1,7 +1,7 @@
 """Each verdict, provoked by a process that really misbehaves."""
 
 import pytest
-from matrix_support import RECENT, SENDS, each, matrix, misbehaving, only
+from matrix_support import NEW, RECENT, SENDS, each, matrix, misbehaving, only
 
 WAYS = {
     "drop-last-byte": "corrupt",
@@ -53,7 +53,7 @@ def test_a_crash_that_comes_and_goes_is_counted_and_not_cured(stack, tmp_path):
 
 def test_a_buffer_that_is_touched_once_gets_no_verified_fix(stack, tmp_path):
     env = misbehaving(tmp_path) | {"MISBEHAVE": "touch-once"}
-    run = matrix(stack, RECENT, tmp_path, *only("driver", operations=()), env=env)
+    run = matrix(stack, NEW, tmp_path, *only("driver", operations=()), env=env)
     (flaky,) = run.cells(verdict="segfault")
     assert flaky["crash"]["in_device_buffer"] and flaky["failures"] == 1 < flaky["runs"]
     assert run.status == 2 and run.report["recommendation"] is None
@@ -61,7 +61,7 @@ def test_a_buffer_that_is_touched_once_gets_no_verified_fix(stack, tmp_path):
 
 def test_a_ucx_without_thread_support_is_reported(stack, tmp_path):
     env = misbehaving(tmp_path) | {"MISBEHAVE": "no-threads"}
-    run = matrix(stack, RECENT, tmp_path, *only("driver", operations=()), env=env)
+    run = matrix(stack, NEW, tmp_path, *only("driver", operations=()), env=env)
     assert run.verdicts(by="operation", site=True)["send"] == "pass"
     assert run.status == 1 and list(run.findings) == ["no-thread-multiple"]
 

@@ -14,7 +14,7 @@ from rig.cache import require
 @pytest.mark.parametrize("launcher", [[], ["mpiexec", "-n", "1"]], ids=["alone", "one-rank"])
 def test_it_starts_two_ranks_itself(stack, name, launcher, tmp_path):
     run = matrix(stack, name, tmp_path, *only("driver"), launcher=launcher)
-    assert run.status == 0 and run.verdicts(by="id") == {
+    assert run.status == 0 and run.verdicts(by="id", site=True) == {
         "mpi/driver/after-traffic/send/site": "pass"
     }
 

@@ -44,7 +44,7 @@ def test_an_mpi_with_its_gpu_support_off_is_not_ucxs_fault(stack, tmp_path):
     options = only("driver", operations=["send", "allreduce"])
     run = matrix(stack, RECENT, tmp_path, *options, env={"OMPI_MCA_opal_cuda_support": "false"})
     assert results(run) == {"send": ("pass", None), "allreduce": ("segfault", "mpi-not-cuda-aware")}
-    assert run.change == {"OMPI_MCA_opal_cuda_support": "true"}
+    assert run.change == {"OMPI_MCA_opal_cuda_support": None}
 
 
 def test_a_send_to_oneself_shows_the_founding_bug(stack, tmp_path):
@@ -73,7 +73,7 @@ def test_mixed_allocators_fail_on_the_side_that_is_misdetected(stack, tmp_path):
     options += [*each("--allocator", "host", "pitched"), "--operation", "send"]
     run = matrix(stack, RECENT, tmp_path, *options, env={"UCX_MEMTYPE_CACHE": "n"})
     mixed = run.verdicts(by="purpose", allocator="pitched", peer_allocator="host")
-    assert mixed == {"site": "pass", "drop": "segfault"}
+    assert mixed == {"site": "pass", "bare": "segfault", "drop": "segfault"}
 
 
 def test_quick_is_no_go_where_only_a_collective_crashes(stack, tmp_path):

@@ -16,11 +16,12 @@ def kinds(run, **fields):
     }
 
 
-@pytest.mark.parametrize("name", ["ompi4-ucx1.16", WITH_TCP, "mpich-ucx1.22"])
+@pytest.mark.parametrize("name", ["ompi4-ucx1.16", WITH_TCP, "mpich-ucx1.22", "ompi5-ucx1.22"])
 def test_each_setting_gives_the_route_that_it_leaves(stack, name, tmp_path):
     others = each("--vary", "UCX_TLS=^cuda_ipc", f"UCX_TLS={OVER_TCP['UCX_TLS']}")
     run = matrix(stack, name, tmp_path, *only("driver"), *others)
-    direct, staged, software = (cell["route"] for cell in run.cells())
+    direct, staged, software, bare = (cell["route"] for cell in run.cells())
+    assert bare == direct
     assert (direct["kind"], direct["lanes"]) == ("zero-copy", ["cuda_ipc/cuda"])
     assert staged["kind"] == "staged"
     assert (software["kind"], software["lanes"]) == ("software", ["tcp/lo"])

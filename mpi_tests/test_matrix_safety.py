@@ -26,7 +26,7 @@ from matrix_support import (
     processes_with,
 )
 from rig.namespaces import require_namespaces
-from rig.runner import WITH_GRACE
+from rig.runner import ON_THIS_NETWORK, WITH_GRACE
 from support import wait_for
 
 ROOT = Path(__file__).parents[1]
@@ -88,7 +88,7 @@ def test_resume_runs_only_the_rest(stack, tmp_path):
         assert path.read_bytes() == saved
 
     run = Run(stack(NEW, *MPIEXEC, "ucxdiag", "matrix", "--resume", path), path)
-    assert run.status == 0 and run.report["complete"] and len(run.cells()) == 6
+    assert run.status == 0 and run.report["complete"] and len(run.cells(site=True)) == 6
     # A cell that had run again would have taken another time.
     assert run.cells()[: len(kept)] == kept
 
@@ -135,7 +135,7 @@ def test_strangers_on_the_link_have_no_effect(stack, tmp_path):
     late = f'[ $OMPI_COMM_WORLD_RANK = 0 ] || until [ -e {go} ]; do sleep 0.1; done; exec "$@"'
     command = [*MPIEXEC, "sh", "-c", late, "sh", "ucxdiag", "matrix", *only("driver")]
     process = stack.popen(
-        RECENT, *command, "--json", path, env={"LINKED": tmp_path}, preexec_fn=None
+        RECENT, *command, "--json", path, env={"LINKED": tmp_path}, **ON_THIS_NETWORK
     )
 
     def link():

@@ -6,6 +6,7 @@ import pytest
 from matrix_support import MPIEXEC, RECENT, matrix, no_search, on_hosts, only
 from rig import conda, mpi, names
 from rig.cache import cached, require
+from rig.runner import ON_THIS_NETWORK
 from support import wait_for
 
 PATH_ONLY = ["env", "-u", "MPI4PY_LIBMPI"]
@@ -47,7 +48,10 @@ def test_an_mpi_that_was_built_without_ucx_is_tested_on_its_own_path(stack, tmp_
         lambda folder: conda.install(folder, "mpich=3.3.2=h846660c_5", dependencies=True),
     )
     module = ["sh", "-c", f'PATH={prefix}/bin:$PATH exec "$@"', "sh", *PATH_ONLY]
-    run = matrix(stack, RECENT, tmp_path, *only("driver"), launcher=[*module, *MPIEXEC])
+    # This MPICH cannot look its host's name up with loopback alone.
+    run = matrix(
+        stack, RECENT, tmp_path, *only("driver"), launcher=[*module, *MPIEXEC], **ON_THIS_NETWORK
+    )
     assert "built without UCX" in run.findings["mpi-without-ucx"]["summary"]
     assert run.status == 2 and run.report["site_mpi"]["works"] is False
 
@@ -117,9 +121,9 @@ def test_two_exclusive_gpus_take_one_pair_at_a_time(stack, tmp_path):
 def test_an_exclusive_gpu_that_another_job_holds_fails_no_cell(stack, tmp_path):
     env = exclusive(tmp_path, 2)
     hold = "from ucxdiag.axes.cuda import Context; Context(1); print(flush=True); input()"
-    holder = stack.popen(RECENT, "python", "-c", hold, env=env, stdin=-1)
+    holder = stack.popen(RECENT, "python", "-c", hold, env=env, stdin=-1, **ON_THIS_NETWORK)
     assert holder.stdout.readline()
-    run = matrix(stack, RECENT, tmp_path, *only("driver"), env=env)
+    run = matrix(stack, RECENT, tmp_path, *only("driver"), env=env, **ON_THIS_NETWORK)
     holder.communicate("\n")
     assert run.status == 3 and "another process has it" in run.text
 

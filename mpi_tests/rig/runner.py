@@ -22,6 +22,8 @@ Variables = Mapping[str, str | Path | None]
 _GRACE_SECONDS = "OMPI_MCA_odls_base_sigkill_timeout"
 #: Restores that wait, for a test of signals or of clean-up.
 WITH_GRACE: Variables = {_GRACE_SECONDS: None}
+#: Options that leave a command on the machine's network, to be reached by another process.
+ON_THIS_NETWORK = {"preexec_fn": None}
 
 
 def environment_with(changes: Variables | None = None) -> dict[str, str]:
@@ -64,10 +66,10 @@ class Runner:
         *command: str | Path,
         env: Variables | None = None,
         timeout: float = 300,
-        cwd: str | Path | None = None,
+        **options: Any,
     ) -> subprocess.CompletedProcess[str]:
         """Run a command on the named stack, and return the finished process."""
-        return finish(self.popen(name, *command, env=env, cwd=cwd), timeout)
+        return finish(self.popen(name, *command, env=env, **options), timeout)
 
     def popen(
         self, name: str, *command: str | Path, env: Variables | None = None, **options: Any
@@ -75,7 +77,7 @@ class Runner:
         """Start a command, by default with its output in pipes. Its pid is the command's own.
 
         The command gets a network of its own, because the search for a fix may unset the
-        variable that keeps UCX on loopback. `preexec_fn=None` leaves it on the machine's.
+        variable that keeps UCX on loopback. ON_THIS_NETWORK leaves it on the machine's.
         """
         defaults: dict[str, Any] = {
             "stdin": subprocess.DEVNULL,

@@ -324,7 +324,7 @@ def send_from_thread(exercise: Exercise) -> None:
     presets=EVERY_PRESET,
     plain_memory_only=True,
     own_context=True,
-    failure_signature=FailureSignature("primary-context-needed", verdict="error"),
+    failure_signature=FailureSignature("primary-context-needed"),
 )
 def send_in_own_context(exercise: Exercise) -> None:
     """Send as `send` does. The worker has made the context that the record asks for."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.findings.configuration import describe_origin
+from ucxdiag.findings.configuration import describe_origin, is_rejected_at_start
 from ucxdiag.fix.candidates import Fault, propose_changes
 from ucxdiag.fix.suspects import Suspects
 from ucxdiag.inventory.host import start_libraries
@@ -43,6 +43,8 @@ async def try_start_up(host: Host, environment: Mapping[str, str], timeout: floa
 def check_start_up(inventory: Inventory) -> Iterator[Finding]:
     """Report a UCX or an MPI that does not start, and an MPI that says it lacks CUDA support."""
     start_up, mpi = inventory.start_up, inventory.host.mpi
+    if start_up.culprits and all(map(is_rejected_at_start, start_up.culprits)):
+        return  # The check of the settings has said so, and how to correct the value.
     if start_up.failed:
         culprits = {setting.name: setting.value for setting in start_up.culprits}
         cause = f" with {describe_variables(culprits)}" if culprits else " on this host"

@@ -162,6 +162,11 @@ def _ignored_value_finding(setting: Setting, ucx: Ucx) -> Finding:
     return _unused_finding(setting, summary, step)
 
 
+def is_rejected_at_start(setting: Setting) -> bool:
+    """Whether a part of UCX that every GPU transfer needs refuses to start with this value."""
+    return setting.state == "fatal" and setting.reader.lower().startswith(_ESSENTIAL_READERS)
+
+
 def _fatal_value_finding(setting: Setting, ucx: Ucx) -> Finding:
     reader = setting.reader.lower()
     affected = "UCX" if reader.startswith("ucp") else f"its {setting.reader}"
@@ -172,7 +177,7 @@ def _fatal_value_finding(setting: Setting, ucx: Ucx) -> Finding:
         f"With it, {affected} cannot start.",
         evidence=_list_evidence(setting),
         next_step=_advise_correction(setting),
-        severity="critical" if reader.startswith(_ESSENTIAL_READERS) else "warning",
+        severity="critical" if is_rejected_at_start(setting) else "warning",
     )
 
 

@@ -84,7 +84,7 @@ async def start_libraries(host: Host, environment: Mapping[str, str], timeout: f
     """Start UCX in one child and MPI in another, as far as the inventory shows that they load."""
 
     async def start(name: str, part: Ucx | Mpi) -> _ProbeResult | None:
-        if not part.path or part.problem:
+        if not part.path or part.problem or (part is host.mpi and host.mpi.ucx_problem):
             return None
         return await _run_probe(name, environment, timeout, part.path)
 

@@ -124,9 +124,11 @@ def _find_one_way_route(
         # The receiver asked for the whole message. Fragments always have the flag "multi".
         any_flag = "multi" in first[0].title or title != _SEND
         tables = sender.probably_used(_DATA, to_self=to_self)
-        chosen = (
-            rows([table for table in tables if any_flag or "multi" not in table.title]) or chosen
-        )
+        tables = [table for table in tables if any_flag or "multi" not in table.title]
+        # A table for another destination is for a smaller message, which the receiver staged.
+        destination = re.compile(rf" to {receiver.traffic.memory}\b")
+        to_buffer = [table for table in tables if destination.search(table.title)]
+        chosen = rows(to_buffer or tables) or chosen
     return _slowest([_parse_row(row, one_sided=False) for row in chosen])
 
 

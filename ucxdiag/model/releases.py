@@ -132,7 +132,7 @@ class FindsCudaContext(ReleaseFact):
 
 
 class NeedsPrimaryContext(ReleaseFact):
-    """UCX copies GPU memory only in the primary context, and aborts if the program has none."""
+    """UCX copies GPU memory only in the primary context, and fails if that is not active."""
 
     since, through = "1.19", "1.20"
     fixed_in = "1.21"

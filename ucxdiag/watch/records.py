@@ -31,6 +31,7 @@ RecordType: TypeAlias = Literal[
     "read-only",  # UCX is to write it, and the CPU can only read it.
     "overrun",  # It reaches beyond the end of its memory.
     "no-context",  # It is GPU memory, and the calling thread has no CUDA context.
+    "own-context",  # It is GPU memory, and the GPU's primary context is not active.
     "more",  # Further buffers were wrong, beyond libwatch's limits on records.
     # How the process ended.
     "exit",  # It called exit.

@@ -55,9 +55,11 @@ async def start_search_early(
         meter.start(CACHE_OFF)
 
     async def try_bare_stack() -> None:
-        await results.wait_until(list_crashes, site_run)
-        if crashes := list_crashes():
-            await columns.run_bare_cell(crashes[0])
+        # It waits for every untimed cell, so that the same one is tried in every run.
+        untimed = [case.name for case in columns.layout.cases if not case.is_timed]
+        await results.wait_until(lambda: {cell.case for cell in site}.issuperset(untimed), site_run)
+        if crashes := [cell for cell in list_crashes() if cell.case in untimed]:
+            await columns.run_bare_cell(min(crashes, key=lambda cell: untimed.index(cell.case)))
 
     await asyncio.gather(run_usual_cure(), try_bare_stack())
 

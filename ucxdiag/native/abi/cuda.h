@@ -8,6 +8,7 @@
 
 typedef int CUresult;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
+typedef int CUdevice;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
 typedef struct CUmemPoolHandle_st *CUmemoryPool;
@@ -37,6 +38,8 @@ typedef struct {
 } CUDA_MEM_ALLOC_NODE_PARAMS;
 
 CUresult cuCtxGetCurrent(CUcontext *pctx);
+CUresult cuCtxGetDevice(CUdevice *device);
+CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned *flags, int *active);
 CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
                                 void **data, CUdeviceptr ptr);
 CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream);

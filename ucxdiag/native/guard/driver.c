@@ -4,6 +4,8 @@
 static elf_object driver;
 static __typeof__(cuPointerGetAttributes) *get_attributes;
 static __typeof__(cuCtxGetCurrent) *get_current_context;
+static __typeof__(cuCtxGetDevice) *get_device;
+static __typeof__(cuDevicePrimaryCtxGetState) *get_primary_state;
 
 static void note_if_driver(elf_object object, void *unused)
 {
@@ -12,6 +14,8 @@ static void note_if_driver(elf_object object, void *unused)
         keep_loaded(object);
         get_attributes = FIND_FUNCTION(object, cuPointerGetAttributes);
         get_current_context = FIND_FUNCTION(object, cuCtxGetCurrent);
+        get_device = FIND_FUNCTION(object, cuCtxGetDevice);
+        get_primary_state = FIND_FUNCTION(object, cuDevicePrimaryCtxGetState);
         STORE(driver, get_attributes && get_current_context ? object : NULL);
     }
 }
@@ -65,4 +69,14 @@ bool has_current_context(void)
     CUcontext context = NULL;
 
     return find_driver() && !get_current_context(&context) && context;
+}
+
+bool has_only_own_context(void)
+{
+    CUdevice device;
+    unsigned flags;
+    int is_active;
+
+    return has_current_context() && get_device && get_primary_state && !get_device(&device) &&
+           !get_primary_state(device, &flags, &is_active) && !is_active;
 }

@@ -60,6 +60,8 @@ ucs_memory_type_t query_memory_type(uintptr_t address);
 struct allocation query_allocation(uintptr_t address);
 /* Returns whether the calling thread has a current CUDA context. */
 bool has_current_context(void);
+/* Returns whether the thread has a context although its GPU's primary context is not active. */
+bool has_only_own_context(void);
 
 /* libraries.c: a process can load several copies of UCX, and each caller must reach its own. */
 

@@ -144,7 +144,7 @@ static bool overruns_allocation(const struct buffer *buffer)
 
 static void check_gpu_memory(const struct buffer *buffer, bool is_new)
 {
-    static __thread bool has_reported_no_context;
+    static __thread bool has_reported_no_context, has_checked_primary_context;
 
     if (INCREMENT(on_gpu) == 0) {
         /* This comes first, because a UCX without CUDA support is about to crash on the buffer. */
@@ -159,6 +159,12 @@ static void check_gpu_memory(const struct buffer *buffer, bool is_new)
     if (buffer->use != USE_REGISTER && !has_reported_no_context && !has_current_context()) {
         has_reported_no_context = true;
         report("no-context", buffer, NULL);
+    }
+    if (buffer->use != USE_REGISTER && !has_checked_primary_context) {
+        has_checked_primary_context = true;
+        if (has_only_own_context()) {
+            report("own-context", buffer, NULL);
+        }
     }
 }
 

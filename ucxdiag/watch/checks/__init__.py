@@ -9,7 +9,7 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.watch import NamedBuffer
 from ucxdiag.watch.checks.bad_buffers import check_bad_buffers
 from ucxdiag.watch.checks.crashes import check_crashes
-from ucxdiag.watch.checks.cuda_context import check_cuda_context
+from ucxdiag.watch.checks.cuda_context import check_cuda_context, check_primary_context
 from ucxdiag.watch.checks.deadlock import check_deadlock
 from ucxdiag.watch.checks.interface import Check, CheckedRun
 from ucxdiag.watch.checks.memory_type import MISDETECT, check_memory_type
@@ -22,6 +22,7 @@ CHECKS: tuple[Check, ...] = (
     check_bad_buffers,
     check_memory_type,
     check_cuda_context,
+    check_primary_context,
     check_unsupported_calls,
     check_crashes,
     check_deadlock,

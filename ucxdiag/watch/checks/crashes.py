@@ -1,12 +1,10 @@
 """The check that says in whose code a process crashed."""
 
-import signal
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.model.releases import NeedsPrimaryContext, parse_release
 from ucxdiag.text import signal_name
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
 from ucxdiag.watch.evidence import describe_by_rank, describe_locations
@@ -36,15 +34,6 @@ _MPI_TOUCHED_GPU_MEMORY = _Cause(
     None,
     "medium",
 )
-_NO_PRIMARY_CONTEXT = _Cause(
-    "primary-context-needed",
-    "UCX aborted as it copied a GPU buffer. This release does that when the program's CUDA "
-    'context comes from cuCtxCreate, and then prints "No such device".',
-    None,
-    "medium",
-)
-#: The functions in which UCX copies GPU memory to and from its own buffers.
-_STAGING_FUNCTIONS = ("ucp_mem_type_pack", "ucp_mem_type_unpack")
 _UNKNOWN = _Cause(
     "unrecognised-failure",
     "The program crashed inside MPI, UCX or CUDA, and no buffer that was seen explains it.",
@@ -57,7 +46,7 @@ def check_crashes(run: CheckedRun) -> Iterator[Fault]:
     """Report crashes that are faults of their own, and others only if nothing explains them."""
     crashes: dict[_Cause, list[Event]] = defaultdict(list)
     for event in run.recording.find("crash"):
-        crashes[_find_cause(event)].append(event)
+        crashes[_find_cause(event.record)].append(event)
     # One rank's death often makes MPI or UCX abort another.
     if run.explained or crashes.keys() - {_UNKNOWN}:
         crashes.pop(_UNKNOWN, None)
@@ -92,13 +81,7 @@ def _is_in_ucx(crash: Record) -> bool:
     return find_responsible_owner(crash.frames) == "ucx"
 
 
-def _find_cause(event: Event) -> _Cause:
-    process, crash = event
-    in_staging_copy = any(frame.function in _STAGING_FUNCTIONS for frame in crash.frames)
-    releases = (parse_release(ucx.version) for ucx in process.find("ucx"))
-    has_bug = any(map(NeedsPrimaryContext.holds_for, releases))
-    if crash.number == signal.SIGABRT and in_staging_copy and has_bug:
-        return _NO_PRIMARY_CONTEXT
+def _find_cause(crash: Record) -> _Cause:
     if not any(frame.owner in ("mpi", "ucx", "cuda") for frame in crash.frames):
         return _IN_THE_PROGRAM
     if crash.fault_memory_type != "host" and find_responsible_owner(crash.frames) == "mpi":
