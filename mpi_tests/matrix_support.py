@@ -14,7 +14,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
 OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
-#: This stack has NEW's faults and starts twice as fast, for tests that need no particular UCX.
+#: This stack starts programs twice as fast as NEW, and has the same faults and `own-context`'s.
 RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
 QUICK = ["--preset", "quick", "--transport", "mpi"]

@@ -173,7 +173,7 @@ def test_a_wheels_ucx_never_stands_in(stack, tmp_path):
     options = ["--preset", "quick", "--transport", "ucxx", "--allocator", "driver", *SENDS]
     options += ["--vary", wheel]
     run = matrix(stack, NEW, tmp_path, *options)
-    assert run.verdicts(by="purpose") == {"site": "pass", "vary": "skipped"}
+    assert run.verdicts(by="purpose") == {"site": "pass", "bare": "pass", "vary": "skipped"}
     assert "instead of the site's UCX" in run.cells(purpose="vary")[0]["reason"]
 
 
@@ -213,7 +213,7 @@ def test_a_broken_path_around_ucx_is_critical_and_cured(stack, tmp_path):
     run = matrix(stack, RECENT, tmp_path, *options, env=site)
     assert run.status == 2 and run.report["site_mpi"]["works"] is False
     assert run.findings["mpi-not-cuda-aware"]["next_step"].startswith("Apply the fix")
-    assert run.change == {"OMPI_MCA_pml": "ucx"}
+    assert run.change == {"OMPI_MCA_pml": None}
     assert matrix(stack, RECENT, tmp_path, *options, env=site | run.change).status == 0
 
 

@@ -28,6 +28,8 @@ def test_baseline_module_upgrade_and_diff(stack, tmp_path):
 
     shell(NEW, f"{MATRIX} --json upgraded.json", 0)
     forward = json.loads(shell(NEW, "ucxdiag diff baseline.json upgraded.json --format json", 0))
-    assert forward["fixed"] == ["mpi/driver-dlsym/after-traffic/send/site"]
+    assert forward["fixed"] == [
+        f"mpi/driver-dlsym/after-traffic/send/{column}" for column in ("site", "bare")
+    ]
     assert {"name": "UCX", "old": "1.9.0", "new": "1.22.0"} in forward["stack"]
     assert "driver-dlsym" in shell(NEW, "ucxdiag diff upgraded.json baseline.json", 2)

@@ -81,7 +81,7 @@ def test_reframe_passes_a_go_and_nothing_else(stack, site, passes, tmp_path):
     reframe = ["env", f"PYTHONPATH={packages}", "python", packages / "bin/reframe"]
     options = ["-c", ROOT / "contrib/reframe_ucxdiag.py", "-r", "--report-file", "result.json"]
     env = {"UCX_MEMTYPE_CACHE": "n", "HOME": tmp_path, **site}
-    done = stack(RECENT, *reframe, *options, env=env, cwd=tmp_path, timeout=200)
+    done = stack(NEW, *reframe, *options, env=env, cwd=tmp_path, timeout=200)
     (case,) = json.loads((tmp_path / "result.json").read_text())["runs"][0]["testcases"]
     assert (case["result"], case["fail_phase"]) == (
         ("pass", None) if passes else ("fail", "sanity")

@@ -37,7 +37,7 @@ def test_the_commands_own_tls_is_mended_and_the_cache_switched_off(attempt):
     command = [*MPIEXEC, "-x", "UCX_TLS=sm,self", "python", SEND, "driver-dlsym"]
     _, ids, change = attempt("ompi4-ucx1.9", *command)
     assert ids == ["cuda-copy-missing", "memtype-misdetect"]
-    assert change == {"UCX_TLS": "sm,self,cuda_copy", "UCX_MEMTYPE_CACHE": "n"}
+    assert change == {"UCX_TLS": "sm,self,cuda_copy,cuda_ipc", "UCX_MEMTYPE_CACHE": "n"}
 
 
 def test_a_ucx_without_cuda_gets_no_cure(attempt, stack, tmp_path):

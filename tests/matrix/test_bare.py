@@ -86,6 +86,15 @@ def test_a_harmful_setting_and_a_missed_allocator_in_one_cell_are_both_cured():
     assert change_of(report) == {"UCX_ANY": None, "UCX_MEMTYPE_CACHE": "n"}
 
 
+def test_a_harmful_setting_is_repaired_even_where_another_cure_would_cover_for_it():
+    def outcome(run):
+        return misses("graph", *["vmm"] * ("UCX_ANY" in run.settings))(run)
+
+    report = Site(outcome, environment={"UCX_ANY": "1"}).matrix()
+    assert change_of(report) == {"UCX_ANY": None, "UCX_MEMTYPE_CACHE": "n"}
+    assert report.recommendation.edge_only == ["UCX_MEMTYPE_CACHE"]
+
+
 def test_the_bare_stack_drops_the_network_devices_only_if_nothing_gets_through():
     site = Site(
         lambda run: "abort" if "UCX_NET_DEVICES" in run.settings else "pass",

@@ -109,10 +109,13 @@ class FixBuilder:
         )
 
     async def _drop_needless_steps(self, steps: list[_Step]) -> list[_Step]:
-        """Remove each earlier step whose work the latest one does too."""
-        cells = self._cells
+        """Remove each earlier step whose work the latest one does too.
+
+        The repair of a harmful setting stays, even where a later step would cover for it.
+        """
+        cells, site = self._cells, self._cells.columns.suspects.settings
         goal = (await cells.score(self._combine(steps))).shortfall
-        for step in steps[:-1]:
+        for step in [step for step in steps[:-1] if site.keys().isdisjoint(step.change.variables)]:
             others = [other for other in steps if other is not step]
             smaller = self._combine(others)
             may_do = await self._screening.screen(smaller, step.sample)
