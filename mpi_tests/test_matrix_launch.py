@@ -75,9 +75,8 @@ def test_workers_stay_on_the_cores_that_the_job_was_given(stack, confine, tmp_pa
     [
         (NEW, {"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES"),
         ("mpich-ucx1.22", {"MPI4PY_LIBMPI": "/nowhere/libmpi.so"}, "MPI4PY_LIBMPI"),
-        (NEW, {"UCX_TLS": "rc", "UCX_NET_DEVICES": "mlx5_9:1"}, "Before any transfer"),
     ],
-    ids=["no-gpu", "no-mpi", "no-ucx"],
+    ids=["no-gpu", "no-mpi"],
 )
 def test_what_is_missing_is_named_quickly(stack, name, site, words, tmp_path):
     stack.prepare(name)

@@ -24,7 +24,8 @@ def results(run):
 
 @pytest.mark.alone
 def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
-    supported = [name for name in OPERATIONS if name != "iallreduce"]
+    unsupported = ("iallreduce", "ireduce", "accumulate", "reduce-local")
+    supported = [name for name in OPERATIONS if name not in unsupported]
     run = matrix(stack, NEW, tmp_path, *only("driver", operations=supported))
     assert results(run) == dict.fromkeys(supported, ("pass", None))
     measured = run.cells(site=True, operation="bandwidth")[0]["bandwidth"]

@@ -1,6 +1,7 @@
 """Routes, on stacks whose settings leave UCX only one choice."""
 
 import json
+import re
 
 import pytest
 from matrix_support import NEW, RECENT, each, matrix, only
@@ -41,12 +42,13 @@ def test_cells_that_share_processes_get_their_own_routes(stack, tmp_path):
 
 @pytest.mark.alone
 def test_a_site_where_every_cell_is_equally_slow_gets_a_fix_and_a_diff(stack, tmp_path):
-    slow = matrix(stack, WITH_TCP, tmp_path, *only("driver"), env=OVER_TCP)
+    timed = only("driver", operations=["bandwidth"])
+    slow = matrix(stack, WITH_TCP, tmp_path, *timed, env=OVER_TCP)
     assert (slow.status, slow.findings["slow-path"]["severity"]) == (1, "warning")
     assert slow.change == {"UCX_TLS": "tcp,cuda_copy,self,cuda_ipc"}
-    assert "from software over tcp/lo" in slow.text and "to zero-copy over cuda_ipc" in slow.text
+    assert re.search(r"GB/s, software over tcp/lo, to \S+ GB/s, zero-copy over cuda_ipc", slow.text)
 
-    fast = matrix(stack, WITH_TCP, tmp_path, *only("driver"))
+    fast = matrix(stack, WITH_TCP, tmp_path, *timed)
     back = stack(WITH_TCP, "ucxdiag", "diff", fast.path, slow.path, "--format", "json")
     (changed,) = json.loads(back.stdout)["routes"]
     assert (changed["old"]["kind"], changed["new"]["kind"]) == ("zero-copy", "software")

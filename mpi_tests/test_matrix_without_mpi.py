@@ -60,6 +60,7 @@ def test_nixls_slow_read_is_found_by_its_route(nixl):
     assert routes(nixl, site=True) == {
         ("driver", "get"): slow,
         ("driver", "put"): fast,
+        ("driver", "bandwidth"): slow,
         ("vmm", "get"): slow,
         ("vmm", "put"): slow,
     }
@@ -72,7 +73,9 @@ def test_nixls_slow_read_is_found_by_its_route(nixl):
 def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     assert nixl.change == {**READ_THROUGH_IPC, "UCX_MEMTYPE_CACHE": "n"}
     advice = nixl.report["recommendation"]
-    assert advice["sped_up"] == ["nixl/driver/after-traffic/get/site"]
+    assert advice["sped_up"] == [
+        f"nixl/driver/after-traffic/{operation}/site" for operation in ("get", "bandwidth")
+    ]
     assert advice["edge_only"] == ["UCX_MEMTYPE_CACHE"] and advice["latency"]["in_python"]
     before, after = (
         cell["bandwidth"]["median"]

@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from matrix_support import MPIEXEC, OLD, PROGRAMS, RECENT, Run, only
+from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, Run, only
 from rig import debian, mpi, names, pypi
 from rig.cache import build_environment, cached, require
 
@@ -119,7 +119,7 @@ def test_the_native_libraries_and_the_probe_work_on_aarch64(source):
     assert done.stdout.startswith("aarch64 0 True libucp.so"), done.stderr
     assert '"number":11,"address":4096' in done.stdout and "libffi" in done.stdout
     answers = map(
-        json.loads, python("-m", "ucxdiag.inventory.probes", "ucx", "1").stdout.splitlines()
+        json.loads, python("-m", "ucxdiag.inventory.probes", "ucx", "1", "").stdout.splitlines()
     )
     *_, ucx = (answer["ucx"] for answer in answers if "ucx" in answer)
     states = {setting["name"]: setting["state"] for setting in ucx["settings"]}

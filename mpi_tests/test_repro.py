@@ -95,10 +95,12 @@ def test_the_second_rank_has_its_own_allocator(run_cell):
 
 @pytest.mark.parametrize("operation", [name for name in OPERATIONS if name != "send"])
 def test_each_operation_delivers_its_data(run_cell, operation):
-    allocator = "host" if operation in ("iallreduce", "latency") else "driver-dlsym"
+    on_host = ("iallreduce", "ireduce", "accumulate", "reduce-local", "latency")
+    allocator = "host" if operation in on_host else "driver-dlsym"
+    name = NEW if operation == "own-context" else RECENT
     # Open MPI 4.1.1 starts its own CUDA support only with this BTL.
     smcuda = {"OMPI_MCA_btl": "self,smcuda"}
-    assert outcome(run_cell(RECENT, allocator, operation=operation, settings=smcuda)) == "pass"
+    assert outcome(run_cell(name, allocator, operation=operation, settings=smcuda)) == "pass"
 
 
 def test_ucxx_needs_no_launcher(run_cell):

@@ -31,6 +31,5 @@ def test_it_is_not_taken_for_a_setting_of_the_users(tried_values):
     assert tried_values("false") == []
 
 
-def test_the_users_own_value_is_removed_and_then_reset_to_the_default(tried_values):
-    removed, default, *_ = tried_values("env", f"{TUNED}=1MBs", "false")
-    assert removed is None and default not in (None, "1MBs", "12345MBs")
+def test_the_users_own_value_is_removed_which_leaves_the_tuning(tried_values):
+    assert set(tried_values("env", f"{TUNED}=1MBs", "false")) == {None}

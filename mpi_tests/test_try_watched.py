@@ -23,10 +23,10 @@ def attempt(stack, tmp_path):
     return run
 
 
-def test_a_hidden_crash_is_seen_named_and_cured_in_seven_runs(attempt, scene):
+def test_a_hidden_crash_is_seen_named_and_cured_in_eight_runs(attempt, scene):
     script = f"{shlex.join(scene(RECENT, 'several'))} >run.out 2>&1; echo done"
     result = attempt(RECENT, "sh", "-c", script)
-    assert (result["exit"], result["ids"], result["started"]) == (2, ["memtype-misdetect"], 7)
+    assert (result["exit"], result["ids"], result["started"]) == (2, ["memtype-misdetect"], 8)
     assert result["recommendation"]["set"] == CACHE_OFF and result["guard"] is None
     assert result["recommendation"]["confirmation"]["witnessed"]
     assert places(result) == on_both_ranks(*map(line_of, ("often", "beside", "afresh", "pitched")))
@@ -42,7 +42,7 @@ def test_a_cure_that_leaves_a_second_failure_is_none(attempt, scene):
 def test_the_guard_is_offered_beside_the_fix_with_both_costs(attempt, scene):
     result = attempt(RECENT, *scene(RECENT, "missed"), options=["--guard"])
     assert result["recommendation"]["set"] == CACHE_OFF and result["guard"]["verified"]
-    _, cache_off, guarded = result["runs"]
+    *_, cache_off, guarded = result["runs"]
     assert guarded["settings"] == {"LD_PRELOAD": result["guard"]["library"]}
     assert 0 < guarded["detection_ns"] < cache_off["detection_ns"]
 

@@ -68,9 +68,13 @@ def check_detection(buffers: list[Buffer]) -> None:
 class MpiChannel:
     """Synchronises ranks that an MPI launcher started."""
 
-    def swap(self) -> None:
-        """Wait for the other rank."""
-        sys.modules["mpi4py.MPI"].COMM_WORLD.Barrier()
+    def swap(self, data: bytes = b"") -> bytes:
+        """Send bytes to the other rank, and return its own."""
+        world = sys.modules["mpi4py.MPI"].COMM_WORLD
+        if not data:  # A barrier shows UCX no buffer, so it leaves the start-up order as it is.
+            world.Barrier()
+            return b""
+        return bytes(world.allgather(data)[1 - world.rank])
 
 
 class PipeChannel:
