@@ -351,7 +351,8 @@ def test_a_bridge_is_no_device_for_ucx_though_sysfs_shows_it(hosts):
     cluster.host("gpu001").shell(
         "ip link add br0 type bridge; ip link add v0 type veth peer name v1; "
         "ip link set v0 master br0; ip addr add 10.9.9.1/24 dev br0; "
-        "for link in v0 v1 br0; do ip link set $link up; done"
+        "for link in v0 v1 br0; do ip link set $link up; done; "
+        "until ip link show br0 | grep -q 'state UP'; do sleep 0.1; done"
     )
     done = cluster.run("ucxdiag", "doctor", "--format", "json", env={"UCX_NET_DEVICES": "br0"})
     (found,) = json.loads(done.stdout)["findings"]

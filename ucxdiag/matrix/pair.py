@@ -282,7 +282,7 @@ class PairRunner:
                 reservation.timed,
                 order.print_protocols and ask_route,
             )
-            order.shares_gpu = not (reservation.exclusive or context.isolate or order.measures)
+            order.shares_gpu = not (reservation.exclusive or context.isolate)
         records = await context.hub.run(
             self.ranks, orders, specs[0].change, context.timeout, reservation.callbacks
         )
