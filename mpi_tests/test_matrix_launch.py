@@ -93,10 +93,10 @@ def test_what_is_missing_is_named_quickly(stack, name, site, words, tmp_path):
     [
         (["--allocator", "cudamalloc"], "driver-dlsym"),
         (["--alocator", "driver"], "--allocator"),
-        # Only rank 0 sees this fault, and it allows MPI only a few seconds to tell the others.
-        pytest.param(["--plan", "missing.toml"], "missing.toml", marks=pytest.mark.alone),
+        (["--plan", "missing.toml"], "missing.toml"),  # Only rank 0 sees this fault.
     ],
 )
+@pytest.mark.alone  # The ranks wait only a few seconds for each other.
 def test_bad_usage_gets_one_line(stack, name, options, words, tmp_path):
     done = stack(name, *MPIEXEC, "ucxdiag", "matrix", *options, cwd=tmp_path, timeout=20)
     lines = [line for line in (done.stdout + done.stderr).splitlines() if "ucxdiag:" in line]
