@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from matrix_support import MPIEXEC, NEW, RECENT, SEND, matrix, only
+from matrix_support import MPIEXEC, NEW, RECENT, SEND, SENDS, matrix, only
 
 PLAIN_UCX = "ompi4-ucx1.18"
 
@@ -95,3 +95,11 @@ def test_try_drops_the_setting_that_is_the_whole_fault(stack, tmp_path, options,
     )
     fix = json.loads(done.stdout)["recommendation"]
     assert (fix["set"], fix["unset"]) == ({}, [name])
+
+
+def test_ranks_in_separate_pid_namespaces_are_told_why_they_are_slow(stack, tmp_path):
+    launcher = [*MPIEXEC, "unshare", "--pid", "--fork", "--mount-proc"]
+    options = ["--preset", "quick", "--transport", "ucp", "--allocator", "driver", *SENDS]
+    run = matrix(stack, NEW, tmp_path, *options, launcher=launcher)
+    assert (run.status, run.cells(site=True)[0]["route"]["kind"]) == (1, "staged")
+    assert "probably because the ranks are in separate PID namespaces" in run.text

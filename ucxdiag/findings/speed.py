@@ -64,7 +64,7 @@ def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     elif any(route.kind == "staged" for route in routes):
         how = "is copied through UCX's own buffers, and not sent directly"
     obstacle = next((route.ipc_obstacle for route in routes if route.ipc_obstacle), "")
-    cause = f" CUDA IPC may not work because {obstacle}." if obstacle else ""
+    cause = f", probably because {obstacle}" if obstacle else ""
     affected = "; ".join(
         f"{transfer} of {name_allocators(group)}"
         for transfer, group in list(by_transfer.items())[:4]
@@ -72,7 +72,7 @@ def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     timed_first = sorted(cells, key=lambda cell: not cell.bandwidth)
     return finding(
         "slow-path",
-        summary=f"GPU memory {how}{_name_slow_hosts(report)}.{cause} "
+        summary=f"GPU memory {how}{_name_slow_hosts(report)}{cause}. "
         f"The data is right, and UCX logs nothing. It affects {affected}.",
         evidence=[_describe_route(cell) for cell in timed_first[:4]],
         next_step=_choose_advice(cells, report),

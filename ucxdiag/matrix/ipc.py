@@ -6,13 +6,16 @@ from ucxdiag.model.stack import Gpu
 
 
 def note_unused_ipc(cell: Cell, surveys: list[Survey], devices: list[int]) -> None:
-    """Mark a cell's route as slow if plain GPU memory does without cuda_ipc where it need not.
+    """Mark a cell's route as slow if cuda_ipc could carry its plain GPU memory, and does not.
 
     `surveys` and `devices` have each rank's survey, and the index of the GPU that it used.
     """
     route, (first, second) = cell.route, surveys
     ordinary = cell.plain_memory and (cell.plain or cell.operation == "bandwidth")
-    if not (route and ordinary) or route.uses_ipc or first.host.name != second.host.name:
+    if not (route and ordinary) or first.host.name != second.host.name:
+        return
+    # Where UCX cannot map the peer's buffer, it may still use cuda_ipc for staging buffers.
+    if route.uses_ipc and route.kind == "zero-copy":
         return
     gpus = [survey.host.cuda.gpus[device] for survey, device in zip(surveys, devices, strict=True)]
     if _hardware_allows_ipc(first, *gpus):
