@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -97,6 +97,18 @@ def end(run):
     assert run.wait(30) == 0
 
 
+def kill_container(run):
+    """Stop its processes first, or the janitor may see the run end and clean up before it dies."""
+    namespace = os.readlink(f"/proc/{run.pid}/ns/pid_for_children")
+    assert namespace != os.readlink("/proc/self/ns/pid")
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.readlink(process / "ns/pid") == namespace:
+                os.kill(int(process.name), signal.SIGSTOP)
+    run.kill()
+    run.communicate()
+
+
 def test_a_job_in_another_pid_namespace_keeps_its_files(host):
     run = host.start(RUN, within=CONTAINER)
     host.start(HOLD, "ucx_shm_posix_live", "cuda.shm.shared", within=CONTAINER)
@@ -126,8 +138,7 @@ def test_the_next_run_finishes_for_a_dead_run_only(host):
     work(dead, HOLD, "mpich_shm_dead")
     work(living, HOLD, "mpich_shm_living")
     wait_for(lambda: host.claimed().count("\n") == 2)
-    dead.kill()  # And with it the whole namespace, janitor included.
-    dead.communicate()
+    kill_container(dead)
     wait_for(lambda: len(host.workers()) == 1)
     (host.shm / "mpich_shm_unknown").touch()
     assert len(host.files()) == 3
@@ -141,8 +152,7 @@ def test_a_run_on_another_kernel_is_left_alone_whatever_its_host_is_called(host,
     mount = f'mount --bind {tmp_path}/boot /proc/sys/kernel/random/boot_id; exec "$@"'
     elsewhere = host.start(RUN, within=[*CONTAINER, "sh", "-ec", mount, "sh"])
     # Its lock ends here, as one taken on another host may never have shown.
-    elsewhere.kill()
-    elsewhere.communicate()
+    kill_container(elsewhere)
     end(host.start(RUN, within=CONTAINER))
     assert len(list(tmp_path.glob("ucxdiag-*"))) == 1
 
