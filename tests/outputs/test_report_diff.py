@@ -102,6 +102,18 @@ def test_bandwidth_counts_only_beyond_noise(new, status, changes, cli):
     assert (found, len(result["bandwidth"])) == (status, changes)
 
 
+def test_two_runs_of_one_healthy_stack_do_not_differ_in_bandwidth(cli):
+    fastest, slowest = (
+        report(cell("driver", operation="bandwidth", bandwidth=speed))
+        for speed in (
+            Bandwidth(size=1 << 25, low=185, median=190, high=192),
+            Bandwidth(size=1 << 25, low=150, median=155, high=160),
+        )
+    )
+    status, result = diff(cli, fastest, slowest)
+    assert (status, result["bandwidth"]) == (0, [])
+
+
 def test_settings_that_changed_vanished_or_have_a_new_default_are_listed(cli):
     old, new = beside_a_pass(), beside_a_pass()
     old.stack.ucx.settings = [

@@ -13,8 +13,9 @@ from ucxdiag.model.stack import Setting
 from ucxdiag.text import format_hostlist
 
 #: The share by which two medians have to differ. Runs differ more from each other than the rounds
-#: of one run do, so it is not enough that their ranges do not overlap.
-_BANDWIDTH_NOISE = 0.15
+#: of one run do, so it is not enough that their ranges do not overlap. On an H200, 40 runs of one
+#: stack gave from 155 to 190 GB/s.
+_BANDWIDTH_NOISE = 0.25
 Facts = Mapping[str, str | None]
 #: Cells that ran in both reports, each as its old and its new result.
 CellPairs = list[tuple[Cell, Cell]]
