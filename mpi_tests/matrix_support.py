@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 from rig.gpu_packages import has_cupy
+from support import verdict_line
 
 PROGRAMS = Path(__file__).parent / "programs"
 SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
 OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
-#: This stack starts programs twice as fast as NEW, and has the same faults and `own-context`'s.
+#: For tests that need no particular UCX. It starts programs twice as fast as NEW, and has the
+#: same faults, except that it also fails the operation `own-context`.
 RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
 QUICK = ["--preset", "quick", "--transport", "mpi"]
@@ -58,6 +60,11 @@ class Run:
         return " ".join(self.process.stdout.split())
 
     @property
+    def verdict(self):
+        """The line of the screen that gives the verdict."""
+        return verdict_line(self.process.stdout)
+
+    @property
     def report(self):
         assert self.path.exists(), self.process.stderr
         return json.loads(self.path.read_text())
@@ -84,11 +91,11 @@ class Run:
         return {cell[by]: cell["verdict"] for cell in self.cells(**fields)}
 
 
-def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300, **how):
+def matrix(stack, name, folder, *options, launcher=MPIEXEC, env=None, timeout=300):
     """Run `ucxdiag matrix` on the named stack, in `folder`."""
     path = folder / f"report-{time.monotonic_ns()}.json"
     command = [*launcher, "ucxdiag", "matrix", *options, "--verbose", "--json", path]
-    return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder, **how), path)
+    return checked(stack(name, *command, env=env, timeout=timeout, cwd=folder), path)
 
 
 def on_hosts(cluster, folder, *options, launcher=None, env=None):

@@ -246,7 +246,7 @@ def test_several_hosts_give_one_report_that_names_the_odd_one(hosts, ucx_copy, n
     assert done.returncode == 2
     assert re.match(r"CRITICAL: UCX 1.22.0 has no working CUDA support \(gpu002", done.stdout)
     assert re.search(rf"^{'OK' if name == NEW else 'WARNING'} +gpu\[001,003\]", done.stdout, re.M)
-    assert done.stdout.count("Nothing was sent") == 1
+    assert " ".join(done.stdout.split()).count("No GPU buffer was sent") == 1
 
 
 def test_a_host_that_never_reports_is_not_taken_for_healthy(hosts):

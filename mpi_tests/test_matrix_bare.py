@@ -32,7 +32,7 @@ def test_quick_times_plain_memory_and_a_harmless_setting_raises_nothing(stack, t
     env = {"UCX_RNDV_THRESH": "8192"}
     run = matrix(stack, NEW, tmp_path, *only("driver", operations=()), env=env)
     assert (run.status, run.change) == (0, {})
-    assert "GB/s, zero-copy over cuda_ipc/cuda. With none of the site's variables:" in run.text
+    assert "GB/s, directly by CUDA IPC." in run.text
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_the_table_of_calls_has_those_that_work_and_those_that_crash(stack, tmp_
     run = matrix(stack, RECENT, tmp_path, *only("driver", operations=calls))
     verdicts = run.verdicts(by="operation", site=True)
     assert verdicts == dict.fromkeys(calls, "pass") | {"reduce-local": "segfault"}
-    assert run.status == 1 and "MPI_Reduce_local segfault MPI_Scan pass" in run.text
+    assert run.status == 2 and "MPI_Reduce_local segfault MPI_Scan pass" in run.text
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_crash_at_exit_is_not_blamed_on_a_cell_that_never_ran(stack, tmp_path)
     assert (driver["verdict"], driver["failures"], driver["isolated"]) == ("pass", 0, True)
     assert (cupy["verdict"], cupy["reason"]) == ("skipped", "cupy cannot be imported: no")
     assert "1 more could not run" in run.text
-    assert run.status == 1 and "cupy" in run.findings["not-tested"]["summary"]
+    assert run.status == 3 and "cupy" in run.findings["not-tested"]["summary"]
 
 
 def test_a_known_failure_does_not_excuse_an_mpi_that_cannot_start(stack, tmp_path):

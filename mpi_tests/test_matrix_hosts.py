@@ -19,7 +19,7 @@ from matrix_support import (
     only,
     processes_with,
 )
-from support import wait_for
+from support import rows_labelled, wait_for
 
 EXAMPLE = Path(__file__).parents[1] / "scripts/sweep.sbatch"
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
@@ -97,7 +97,7 @@ def test_srun_sweeps_within_and_across_nodes(slurm, name, plugin, tmp_path):
     assert run.status == 0, run.process
     pairs = {tuple(pair["ranks"]) for pair in run.report["pairs"]}
     assert pairs == {(0, 1), (2, 3), (0, 2), (1, 3)}
-    assert run.text.count("gpu[001-002]: ok") == 1
+    assert rows_labelled("Hosts", run.process.stdout) == "gpu[001-002]: ok"
 
 
 def test_the_sbatch_example_runs(slurm, tmp_path):

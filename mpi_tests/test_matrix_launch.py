@@ -83,7 +83,7 @@ def test_what_is_missing_is_named_quickly(stack, name, site, words, tmp_path):
     began = time.monotonic()
     run = matrix(stack, name, tmp_path, "--transport", "mpi", env=site)
     assert time.monotonic() - began < 15
-    assert run.status == 3 and run.text.startswith("UNKNOWN") and words in run.text
+    assert run.status == 3 and run.verdict.startswith("UNKNOWN") and words in run.text
     assert not run.cells(site=True, verdict="pass")
 
 
@@ -150,7 +150,7 @@ def test_a_terminal_gets_a_bar_and_colour(stack, launcher):
         while chunk := stream.read(4096):
             shown += chunk
     assert process.wait() == 0
-    assert "━".encode() in shown and b"\x1b[1;32mOK" in shown and b"cells done" not in shown
+    assert "━".encode() in shown and b"\x1b[1;32mOK" in shown and b"tests done" not in shown
 
 
 def test_it_runs_with_standard_input_closed(stack, tmp_path):

@@ -34,10 +34,10 @@ def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
     assert run.cells(operation="reuse")[0]["detected"] == "host"
 
 
-def test_a_non_blocking_reduction_is_a_warning_about_mpi(stack, tmp_path):
+def test_a_non_blocking_reduction_that_was_named_is_critical_and_mpis_fault(stack, tmp_path):
     run = matrix(stack, RECENT, tmp_path, *only("host", "driver", operations=["iallreduce"]))
     assert run.verdicts(site=True) == {"host": "pass", "driver": "segfault"}
-    assert run.status == 1 and run.findings["gpu-op-unsupported"]["layer"] == "MPI"
+    assert run.status == 2 and run.findings["gpu-op-unsupported"]["layer"] == "MPI"
     assert run.report["recommendation"] is None
 
 
@@ -66,7 +66,7 @@ def test_the_cost_of_a_fix_is_measured(stack, tmp_path):
     assert run.change == {"UCX_MEMTYPE_CACHE": "n"}
     assert 0.05 < run.report["recommendation"]["bandwidth_ratio"] < 20
     assert 0.3 < run.report["recommendation"]["latency_ratio"] < 30
-    assert "small host messages take" in run.text
+    assert f"({run.report['recommendation']['latency']['fix_ns']:,} ns instead of" in run.text
 
 
 def test_mixed_allocators_fail_on_the_side_that_is_misdetected(stack, tmp_path):
@@ -88,7 +88,8 @@ def test_a_thread_with_no_context_gets_wrong_data_from_ucx_1_16(stack, tmp_path)
     run = matrix(stack, "ompi4-ucx1.16", tmp_path, *only("driver", "async", operations=()))
     threaded = run.verdicts(site=True, operation="thread")
     assert threaded == {"driver": "segfault", "async": "corrupt"}
-    assert run.status == 2 and run.report["recommendation"] is None
+    assert run.status == 1 and run.report["recommendation"] is None
+    assert "UCX 1.16.0 cannot serve programs that send from a thread" in run.text
 
 
 @pytest.mark.alone

@@ -55,7 +55,7 @@ def test_torchrun_joins_two_hosts_and_nixl_is_slow_between_them(hosts, torchrun,
         for rank, name in enumerate(cluster.names)
     ]
     leader, follower = (finish(process, 200) for process in started)
-    assert "Verdict: WARNING" in leader.stdout and "verdict is WARNING" in follower.stderr
+    assert "\nWARNING: go" in leader.stdout and "verdict is WARNING" in follower.stderr
     assert leader.returncode and follower.returncode
     report = json.loads(path.read_text())
     (cell,) = (cell for cell in report["cells"] if cell["site"])
@@ -66,7 +66,7 @@ def test_torchrun_joins_two_hosts_and_nixl_is_slow_between_them(hosts, torchrun,
 def test_torchrun_on_one_host_gives_a_go(hosts, torchrun):
     command = [*torchrun, "--standalone", "--nproc-per-node=2", "ucxdiag", "matrix", *SEND]
     done = hosts(1, BARE).run(*command, "--allocator", "driver", env={"UCXDIAG_TOKEN": "shared"})
-    assert (done.returncode, done.stdout.count("Verdict: OK")) == (0, 1), done.stderr
+    assert (done.returncode, done.stdout.count("\nOK: go")) == (0, 1), done.stderr
 
 
 def test_a_wrong_token_is_named_on_both_sides(hosts):
@@ -85,3 +85,26 @@ def test_a_peer_that_never_comes_is_named_in_time(hosts):
     assert (leader.returncode, follower.returncode) == (3, 3)
     assert "did not join on TCP port 29500 within 2 s" in " ".join(leader.stdout.split())
     assert "rank 0 did not answer at gpu001, TCP port 29600 within 2 s" in follower.stderr
+
+
+def test_another_world_size_is_named_on_both_sides(hosts):
+    cluster, soon = hosts(2, BARE), {"UCXDIAG_JOIN_SECONDS": 5}
+    started = pod(cluster, 0, *SEND, **soon), pod(cluster, 1, *SEND, WORLD_SIZE=3)
+    leader, follower = (finish(process, 40) for process in started)
+    assert (leader.returncode, follower.returncode) == (3, 3)
+    reason = "because its WORLD_SIZE is 3, and that of rank 0 is 2"
+    assert reason in " ".join(leader.stdout.split()) and reason in follower.stderr
+
+
+def test_a_second_pod_with_the_same_rank_is_named(hosts):
+    cluster, job = hosts(3, BARE), {"UCXDIAG_JOIN_SECONDS": 8, "WORLD_SIZE": 3}
+    options = [*SEND, "--allocator", "driver"]
+    started = [pod(cluster, rank, *options, RANK=min(rank, 1), **job) for rank in range(3)]
+    leader, *others = (finish(process, 120) for process in started)
+    assert leader.returncode and "its RANK is 1, which gpu00" in leader.stderr
+    assert sum("turned this one away, because its RANK is 1" in one.stderr for one in others) == 1
+
+
+def test_a_second_rank_0_is_told_that_it_is_not_the_master(hosts):
+    done = finish(pod(hosts(2, BARE), 1, *SEND, RANK=0), 40)
+    assert done.returncode == 3 and "MASTER_ADDR (gpu001) is not an address of this" in done.stderr

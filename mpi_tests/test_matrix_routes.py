@@ -46,7 +46,9 @@ def test_a_site_where_every_cell_is_equally_slow_gets_a_fix_and_a_diff(stack, tm
     slow = matrix(stack, WITH_TCP, tmp_path, *timed, env=OVER_TCP)
     assert (slow.status, slow.findings["slow-path"]["severity"]) == (1, "warning")
     assert slow.change == {"UCX_TLS": "tcp,cuda_copy,self,cuda_ipc"}
-    assert re.search(r"GB/s, software over tcp/lo, to \S+ GB/s, zero-copy over cuda_ipc", slow.text)
+    assert re.search(
+        r"in small pieces over tcp/lo.* rises to \S+ GB/s, directly by CUDA", slow.text
+    )
 
     fast = matrix(stack, WITH_TCP, tmp_path, *timed)
     back = stack(WITH_TCP, "ucxdiag", "diff", fast.path, slow.path, "--format", "json")

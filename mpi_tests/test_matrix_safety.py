@@ -27,7 +27,7 @@ from matrix_support import (
 )
 from rig.namespaces import require_namespaces
 from rig.runner import ON_THIS_NETWORK, WITH_GRACE
-from support import wait_for
+from support import verdict_line, wait_for
 
 ROOT = Path(__file__).parents[1]
 SEVERAL = [*only("host", "driver", "runtime", "vmm", "async", "driver-dlsym"), "--isolate"]
@@ -76,7 +76,8 @@ def test_resume_runs_only_the_rest(stack, tmp_path):
     process = stack.popen(NEW, "ucxdiag", "matrix", *SEVERAL, "--json", path)
     wait_for(lambda: len(finished_cells(path)) >= 2)
     process.terminate()
-    assert process.communicate(timeout=30)[0].startswith("UNKNOWN") and process.returncode == 3
+    assert verdict_line(process.communicate(timeout=30)[0]).startswith("UNKNOWN")
+    assert process.returncode == 3
     kept, saved = finished_cells(path), path.read_bytes()
 
     for name, options, words in [
@@ -98,12 +99,11 @@ def test_an_earlier_report_survives_a_failed_run(stack, tmp_path):
     path.write_text("last month's")
     command = ["ucxdiag", "matrix", *only("driver"), "--json", path]
     assert stack(RECENT, *command, env={"CUDA_VISIBLE_DEVICES": ""}).returncode == 3
-    assert path.read_text() == "last month's" and os.listdir(tmp_path) == [path.name]
+    assert json.loads(path.read_text())["status"] == "unknown"
+    assert [kept.read_text() for kept in tmp_path.glob("*.json?*")] == ["last month's"]
     assert stack(RECENT, *command).returncode == 0
     assert json.loads(path.read_text())["status"] == "ok"
-    assert {path.name: path.read_text() for path in tmp_path.glob("*.json?*")} == {
-        "report.json~": "last month's"
-    }
+    assert [kept.read_text() for kept in tmp_path.glob("*.json?*")] == ["last month's"]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_disk_that_takes_no_report_is_named(stack, mount, words, tested, tmp_p
     command += ["--json", tmp_path / "report.json"]
     done = stack(RECENT, "unshare", "-m", "sh", "-c", script, tmp_path, *command)
     assert done.returncode == 3 and words in done.stderr and "Traceback" not in done.stderr
-    assert done.stdout.startswith("OK") == tested
+    assert ("\nOK: go" in done.stdout) == tested
 
 
 def listening_sockets(pid):
@@ -151,7 +151,7 @@ def test_strangers_on_the_link_have_no_effect(stack, tmp_path):
                 stranger.sendall(junk)
         go.touch()
         stdout, stderr = process.communicate(timeout=60)
-    assert process.returncode == 0 and stdout.startswith("OK") and "Traceback" not in stderr
+    assert process.returncode == 0 and "\nOK: go" in stdout and "Traceback" not in stderr
 
 
 def test_two_runs_at_once_do_not_meet(stack, tmp_path):
@@ -159,7 +159,7 @@ def test_two_runs_at_once_do_not_meet(stack, tmp_path):
     first = stack.popen(RECENT, *command)
     second = stack.popen(RECENT, *command, env={"UCX_MEMTYPE_CACHE": "n"})
     outputs = [process.communicate(timeout=90)[0] for process in (first, second)]
-    assert [output.partition(":")[0] for output in outputs] == ["WARNING", "OK"]
+    assert [verdict_line(output).partition(":")[0] for output in outputs] == ["CRITICAL", "OK"]
 
 
 def test_crashes_leave_no_core_files(stack, tmp_path):

@@ -1,12 +1,13 @@
 """Sites as they are: other MPIs, modules that set little, Slurm, exclusive GPUs, low limits."""
 
 import json
+from contextlib import closing
 
 import pytest
 from matrix_support import MPIEXEC, RECENT, matrix, no_search, on_hosts, only
 from rig import conda, mpi, names
 from rig.cache import cached, require
-from rig.runner import ON_THIS_NETWORK
+from rig.namespaces import Namespaces
 from support import wait_for
 
 PATH_ONLY = ["env", "-u", "MPI4PY_LIBMPI"]
@@ -42,16 +43,16 @@ def test_intel_mpi_is_tested_on_its_own_path(hosts, count, tmp_path):
     assert run.report["status"] == "critical"
 
 
-def test_an_mpi_that_was_built_without_ucx_is_tested_on_its_own_path(stack, tmp_path):
+def test_an_mpi_that_was_built_without_ucx_is_tested_on_its_own_path(stack, hosts, tmp_path):
     prefix = cached(
         "mpi/mpich3",
         lambda folder: conda.install(folder, "mpich=3.3.2=h846660c_5", dependencies=True),
     )
     module = ["sh", "-c", f'PATH={prefix}/bin:$PATH exec "$@"', "sh", *PATH_ONLY]
-    # This MPICH cannot look its host's name up with loopback alone.
-    run = matrix(
-        stack, RECENT, tmp_path, *only("driver"), launcher=[*module, *MPIEXEC], **ON_THIS_NETWORK
-    )
+    # This MPICH does not start with loopback alone, so it runs on a test host.
+    cluster = hosts(1, RECENT)
+    launcher = [*cluster.host("gpu001").enter, *module, *MPIEXEC]
+    run = matrix(stack, RECENT, tmp_path, *only("driver"), launcher=launcher)
     assert "built without UCX" in run.findings["mpi-without-ucx"]["summary"]
     assert run.status == 2 and run.report["site_mpi"]["works"] is False
 
@@ -68,7 +69,7 @@ def test_another_mpi_than_the_launchers_is_no_go(stack, tmp_path):
     stack.prepare(MPICH)
     env = {"MPI4PY_LIBMPI": mpi_prefix(MPICH) / "lib/libmpi.so.12", "MPIR_CVAR_NOLOCAL": "1"}
     run = matrix(stack, "ompi4-ucx1.22", tmp_path, *only("driver"), env=env)
-    assert run.status == 1 and run.text.startswith("WARNING: not fully tested")
+    assert run.status == 1 and run.verdict.startswith("WARNING: not fully tested")
     assert str(mpi_prefix("ompi4-ucx1.22")) in run.findings["stack-mismatch"]["summary"]
 
 
@@ -121,10 +122,14 @@ def test_two_exclusive_gpus_take_one_pair_at_a_time(stack, tmp_path):
 def test_an_exclusive_gpu_that_another_job_holds_fails_no_cell(stack, tmp_path):
     env = exclusive(tmp_path, 2)
     hold = "from ucxdiag.axes.cuda import Context; Context(1); print(flush=True); input()"
-    holder = stack.popen(RECENT, "python", "-c", hold, env=env, stdin=-1, **ON_THIS_NETWORK)
-    assert holder.stdout.readline()
-    run = matrix(stack, RECENT, tmp_path, *only("driver"), env=env, **ON_THIS_NETWORK)
-    holder.communicate("\n")
+    # The emulated driver sees another job's hold on a GPU only within one network namespace.
+    with closing(Namespaces()) as host:
+        host.shell("ip link set lo up")
+        holder = stack.popen(RECENT, *host.enter, "python", "-c", hold, env=env, stdin=-1)
+        assert holder.stdout.readline()
+        launcher = [*host.enter, *MPIEXEC]
+        run = matrix(stack, RECENT, tmp_path, *only("driver"), launcher=launcher, env=env)
+        holder.communicate("\n")
     assert run.status == 3 and "another process has it" in run.text
 
 
@@ -176,7 +181,7 @@ def test_steps_that_cannot_be_started_are_a_gap_and_no_fault(slurm, tmp_path):
     inside = ["sh", "-c", f'PATH={tmp_path}:$PATH exec "$@"', "sh"]
     launcher = [require("srun", "to start the job"), "--mpi=pmix", "--nodes=2", *inside]
     run = on_hosts(cluster, tmp_path, *only("driver"), launcher=launcher)
-    assert run.status == 1 and run.text.startswith("WARNING: not fully tested")
+    assert run.status == 1 and run.verdict.startswith("WARNING: not fully tested")
     assert "Step limit reached" in run.findings["not-tested"]["evidence"][0]
 
 

@@ -57,9 +57,9 @@ def test_the_founding_bug_is_found_and_cured(stack, tmp_path):
     assert not [cell for cell in run.cells(transport="ucxx") if cell["verdict"] != "skipped"]
 
     lines = run.process.stdout.splitlines()
-    assert lines[0].startswith("CRITICAL: no-go") and run.text.count("CRITICAL: no-go") == 1
+    assert run.verdict.startswith("CRITICAL: no-go") and run.text.count("CRITICAL: no-go") == 1
     assert max(map(len, lines)) <= 80 and "\x1b" not in run.process.stdout + run.process.stderr
-    assert ("emulated" in lines[0]) == run.report["emulated"]
+    assert ("emulated" in run.verdict) == run.report["emulated"]
     exports = stack(OLD, "ucxdiag", "recommend", run.path, "--format", "sh").stdout
     assert "export UCX_MEMTYPE_CACHE=n" in exports.splitlines()
 
@@ -188,7 +188,7 @@ def test_a_path_around_ucx_is_never_a_pass(stack, name, bypass, path, tmp_path):
     run = matrix(stack, name, tmp_path, *only("host"), *each("--vary", *bypass))
     (cell,) = run.cells(purpose="vary")
     assert cell["verdict"] == "skipped" and path in cell["reason"]
-    assert run.status == 3 and "no cell with a GPU buffer" in run.text
+    assert run.status == 3 and "no test with a GPU buffer" in run.text
 
 
 def test_another_transport_cannot_stand_in_for_mpi(stack, tmp_path):

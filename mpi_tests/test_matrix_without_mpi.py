@@ -65,7 +65,7 @@ def test_nixls_slow_read_is_found_by_its_route(nixl):
         ("vmm", "put"): slow,
     }
     assert routes(nixl, settings=nixl.change)["driver", "get"] == fast
-    assert (nixl.status, nixl.findings["slow-path"]["severity"]) == (1, "warning")
+    assert (nixl.status, nixl.findings["slow-path"]["severity"]) == (2, "warning")
     assert "tested the UCX 1.23.0 inside its wheel" in nixl.text
 
 
@@ -84,7 +84,7 @@ def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     )
     assert after > 2 * before
     assert "Fast here with the fix: driver. So" in nixl.text
-    assert "expandable_segments:False" in nixl.findings["slow-path"]["next_step"]
+    assert "expandable segments" in nixl.findings["slow-path"]["next_step"]
 
 
 @pytest.mark.alone
@@ -117,11 +117,13 @@ def test_the_same_refusal_from_a_ucx_without_cuda_is_told_apart(stack, tmp_path)
 
 @pytest.mark.parametrize(("env", "status"), [({}, 0), ({"UCX_TLS": "cuda_ipc,tcp"}, 2)])
 def test_the_manuals_line_lets_a_slow_pod_serve_and_stops_a_broken_one(stack, env, status):
-    (line,) = re.findall("^env -u .*", (CHECKOUT / "docs/containers.md").read_text(), re.MULTILINE)
+    (line,) = re.findall(
+        "^env -u .*-eq 1.*", (CHECKOUT / "docs/containers.md").read_text(), re.MULTILINE
+    )
     line = line.replace(" nixl ", " nixl --allocator async --operation put ")
     done = stack("nixl", "sh", "-c", f"{line}; echo serving", env={"WORLD_SIZE": 8, **env})
     assert (done.returncode, "serving" in done.stdout) == (status, not status)
-    assert ("Verdict: WARNING" in done.stdout) == (not status)
+    assert ("\nWARNING: go" in done.stdout) == (not status)
 
 
 def test_doctor_warns_of_mpis_ucx_beside_nixls(stack):

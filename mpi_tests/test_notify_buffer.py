@@ -76,15 +76,11 @@ def test_it_warns_of_a_release_that_it_does_not_know(tmp_path):
     assert done.stdout == "False\n" and "UCX 1.99.0 could not be told" in done.stderr
 
 
-def test_the_manuals_fortran(stack, tmp_path):
-    manual = (CHECKOUT / "docs/buffers.md").read_text()
-    module, call = re.findall(r"```fortran\n(.*?)```", manual, re.DOTALL)
-    (tmp_path / "ucxdiag.f90").write_text(module)
-    (tmp_path / "notify.inc").write_text(call)
+def test_the_fortran_example(stack, tmp_path):
     rpath = f"-Wl,-rpath,{Path(library_path('guard')).parent}"
-    inputs = ["ucxdiag.f90", PROGRAMS / "notify_then_send.f90", "-ldl", rpath]
+    inputs = [CHECKOUT / "examples/ucxdiag.f90", PROGRAMS / "notify_then_send.f90", "-ldl", rpath]
     compiler = {"OMPI_FC": require("gfortran", "to build the Fortran example")}
-    built = stack(NEW, "mpifort", "-I.", *inputs, "-lcuda", env=compiler, cwd=tmp_path)
+    built = stack(NEW, "mpifort", *inputs, "-lcuda", env=compiler, cwd=tmp_path)
     assert built.returncode == 0, built.stderr
     command = ["mpiexec", "-n", "1", tmp_path / "a.out"]
     assert "Segmentation fault" in stack(NEW, *command).stderr

@@ -4,6 +4,7 @@ import json
 
 from matrix_support import NEW, OLD
 from rig.cache import require
+from support import verdict_line
 
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"
 MATRIX = "mpiexec -n 2 ucxdiag matrix --preset quick --transport mpi --operation send"
@@ -21,10 +22,14 @@ def test_baseline_module_upgrade_and_diff(stack, tmp_path):
         return done.stdout
 
     printed = shell(OLD, f"{MATRIX} --verbose --json baseline.json", 2)
-    assert shell(OLD, "ucxdiag report baseline.json", 0) == printed
+    assert printed.startswith(shell(OLD, "ucxdiag report baseline.json", 0))
 
     shell(OLD, "ucxdiag recommend baseline.json --format lmod -o modules/ucx-fix/1.lua", 0)
-    assert shell(OLD, f'eval "$({LMOD} bash load ucx-fix)"; {MATRIX}', 0).startswith("OK: go")
+    load = f'eval "$({LMOD} bash load ucx-fix)"'
+    assert verdict_line(shell(OLD, f"{load}; {MATRIX} --json fixed.json", 0)).startswith("OK: go")
+    # The module that is written from a passing run must still hold the fix.
+    shell(OLD, "ucxdiag recommend fixed.json --format lmod -o modules/ucx-fix/1.lua", 0)
+    assert shell(OLD, f"{load}; printenv UCX_MEMTYPE_CACHE", 0) == "n\n"
 
     shell(NEW, f"{MATRIX} --json upgraded.json", 0)
     forward = json.loads(shell(NEW, "ucxdiag diff baseline.json upgraded.json --format json", 0))

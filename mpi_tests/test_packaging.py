@@ -11,9 +11,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, Run, only
+from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, Run, matrix, only
 from rig import debian, mpi, names, pypi
 from rig.cache import build_environment, cached, require
+from rig.stacks import nixl_wheel
 
 ROOT = Path(__file__).parents[1]
 
@@ -63,24 +64,52 @@ def test_the_manuals_line_for_uv_installs_it(stack, source, tmp_path):
     line = line.replace("/opt/ucxdiag", str(tmp_path)).replace("[cuda12]", "")
     env = build_environment() | {"PATH": f"{pypi.packages('uv', 'uv')}/bin:{os.environ['PATH']}"}
     subprocess.run(line, shell=True, check=True, cwd=source, env=env)
-    assert stack(RECENT, tmp_path / "bin/ucxdiag", "matrix", *only("driver")).returncode == 0
+    path = tmp_path / "report.json"
+    command = [tmp_path / "bin/ucxdiag", "matrix", *only("driver"), "--json", path]
+    run = Run(stack(RECENT, *command), path)
+    assert run.verdicts(site=True) == {"driver": "pass"}
+    # The stack's own Python, which is on PATH, has packages that this installation lacks.
+    assert run.status == 1 and "cuda-python" in run.findings["package-not-visible"]["summary"]
 
 
-def test_the_container_recipes_commands_install_it(stack, source, tmp_path):
-    stack.prepare(RECENT)
+def test_the_container_recipe_gives_a_ucxdiag_that_tests_the_images_nixl(stack, source, tmp_path):
+    image = tmp_path / "image"
+    subprocess.run([sys.executable, "-m", "venv", image], check=True)
+    (packages,) = image.glob("lib/python*/site-packages")
+    (packages / "nixl.pth").write_text(f"{nixl_wheel()}\n")
+    before = sorted(packages.iterdir())
     recipe = (ROOT / "contrib/Containerfile").read_text().replace("/tmp/ucxdiag", str(source))
     steps = re.findall("^(ENV|RUN) (.*)", recipe.replace("/opt/ucxdiag", str(tmp_path)), re.M)
     script = "\n".join(f"export {text}" if kind == "ENV" else text for kind, text in steps)
-    subprocess.run(["sh", "-ec", script], check=True, cwd=tmp_path, env=build_environment())
-    assert stack(RECENT, tmp_path / "bin/ucxdiag", "matrix", *only("driver")).returncode == 0
+    in_image = f"PATH={image}/bin:{os.defpath}"
+    build = ["env", in_image, "sh", "-ec", script]
+    subprocess.run(build, check=True, cwd=tmp_path, env=build_environment())
+    assert sorted(packages.iterdir()) == before
+
+    path = tmp_path / "report.json"
+    command = [tmp_path / "bin/ucxdiag", "matrix", "--preset", "quick", "--operation", "put"]
+    run = Run(stack("nixl", "env", in_image, *command, "--json", path), path)
+    assert run.status == 0 and run.verdicts("transport", site=True) == {"nixl": "pass"}
 
 
-@pytest.mark.parametrize(("site", "passes"), [({}, True), ({"CUDA_VISIBLE_DEVICES": ""}, False)])
-def test_reframe_passes_a_go_and_nothing_else(stack, site, passes, tmp_path):
+@pytest.mark.parametrize(
+    ("site", "has_baseline", "passes"),
+    [
+        ({"UCX_MEMTYPE_CACHE": "n"}, False, True),
+        ({}, False, False),
+        ({}, True, True),
+        ({"CUDA_VISIBLE_DEVICES": ""}, False, False),
+    ],
+    ids=["go", "warning", "accepted warning", "no GPU"],
+)
+def test_reframe_passes_what_exits_with_0(stack, site, has_baseline, passes, tmp_path):
     packages = pypi.packages("reframe", "reframe-hpc")
     reframe = ["env", f"PYTHONPATH={packages}", "python", packages / "bin/reframe"]
     options = ["-c", ROOT / "contrib/reframe_ucxdiag.py", "-r", "--report-file", "result.json"]
-    env = {"UCX_MEMTYPE_CACHE": "n", "HOME": tmp_path, **site}
+    if has_baseline:
+        baseline = matrix(stack, NEW, tmp_path, *only("driver", "graph"))
+        options += ["-S", f"baseline={baseline.path}"]
+    env = {"HOME": tmp_path, **site}
     done = stack(NEW, *reframe, *options, env=env, cwd=tmp_path, timeout=200)
     (case,) = json.loads((tmp_path / "result.json").read_text())["runs"][0]["testcases"]
     assert (case["result"], case["fail_phase"]) == (

@@ -174,7 +174,8 @@ def matrix(run, tmp_path):
 
 def test_matrix_proves_the_guard_and_recommend_writes_it(matrix, run, app, library):
     status, report = matrix("--preset", "quick", "--guard")
-    assert (status, report["recommendation"]["set"]) == (1, CACHE_OFF)
+    # The failure of a named allocator has been critical since 0.4.0, as the changelog says.
+    assert (status, report["recommendation"]["set"]) == (2, CACHE_OFF)
     case = "mpi/async-ptsz/after-traffic/send"
     fix = {"unset": [], "verified": True, "fixes": [f"{case}/site"], "scope": "affected-jobs"}
     assert_kept({"outcome": "proved", "paths": [library], "fix": fix}, report["guard"])

@@ -68,9 +68,9 @@ def test_an_unknown_host_is_refused(hosts):
 def test_srun_starts_one_mpi_job_on_two_nodes(slurm, mpi, pmi):
     cluster = slurm(2, f"{mpi}-ucx1.22")
     done = cluster.run("srun", f"--mpi={pmi}", "-N2", "-n2", "python", "-c", WHO, timeout=60)
-    assert (done.returncode, done.stdout) == (0, "ranks: gpu001=1.22.0 gpu002=1.22.0\n"), (
-        done.stderr
-    )
+    # UCX may also print that its peer closed the connection first, as MPI shuts down.
+    said = [line for line in done.stdout.splitlines() if line.startswith("ranks:")]
+    assert (done.returncode, said) == (0, ["ranks: gpu001=1.22.0 gpu002=1.22.0"]), done.stderr
 
 
 def test_sbatch_runs_a_job_and_closing_leaves_nothing(slurm, tmp_path):

@@ -1,5 +1,6 @@
 """`ucxdiag watch` on real UCX builds and launchers."""
 
+import os
 import shlex
 import shutil
 import signal
@@ -225,3 +226,35 @@ def test_a_wrapper_in_cudas_header_is_not_the_allocating_line(watch, scene, tmp_
     flags = ["-gdwarf-4", "-include", tmp_path / "cuda_runtime.h"]
     result = watch(RECENT, *scene(RECENT, "missed", *flags, source=source))
     assert result["buffers"][0]["allocated_at"] == [line_of("allocation", source)]
+
+
+def test_a_child_that_is_meant_to_abort_is_no_crash_of_the_rank(watch, scene):
+    assert watch(RECENT, *scene(RECENT, "host-death-test"))["exit"] == 0
+
+
+def test_a_small_signal_stack_is_not_overrun(watch, scene):
+    command = scene(RECENT, "host-small-signal-stack")
+    result = watch(RECENT, *command, env={"OMPI_MCA_opal_signal": ""})
+    assert result["program_exit"] == 128 + signal.SIGABRT
+    assert line_of("host-small-signal-stack") in str(result["findings"])
+
+
+def test_a_disk_that_fills_up_is_never_ok(watch, scene, hosts, tmp_path):
+    (small := tmp_path / "small").mkdir()
+    cluster = hosts(1, RECENT)
+    # Each rank gets one page, which holds its first records and no more.
+    cluster.host("gpu001").shell(f"mount -t tmpfs -o size=8k small {small}")
+    command = scene(RECENT, "several")
+    result = watch(RECENT, *command, env={"UCXDIAG_SHARED_DIR": small}, runner=cluster.run)
+    assert result["exit"] and "could not be written down" in result["findings"][-1]["summary"]
+
+
+def test_ctrl_c_lets_open_mpi_clean_up(stack, scene, tmp_path):
+    (scratch := tmp_path / "tmp").mkdir()
+    command = ["ucxdiag", "watch", "--", *scene(RECENT, "host-stall")]
+    env = {**WITH_GRACE, "TMPDIR": scratch}
+    process = stack.popen(RECENT, *command, env=env, cwd=tmp_path, start_new_session=True)
+    wait_for(lambda: sum("first" in path.read_text() for path in tmp_path.glob(".*/*/*")) == 2, 30)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "UNKNOWN: The program was stopped" in process.communicate(timeout=30)[1]
+    assert list(scratch.iterdir()) == []

@@ -1,6 +1,7 @@
 """What tests of any kind need, those in mpi_tests/ included."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -29,3 +30,15 @@ def running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def verdict_line(screen):
+    """Return the last line of a screen that begins with a status."""
+    (line,) = re.findall(r"^(?:OK|WARNING|CRITICAL|UNKNOWN): .*", screen, re.MULTILINE)[-1:]
+    return line
+
+
+def rows_labelled(label, screen):
+    """Return the text of a screen's rows with this label, without line breaks."""
+    found = re.findall(rf"^{label:<10}(.*(?:\n {{10}}.*)*)", screen.replace("\\\n", ""), re.M)
+    return " ".join(" ".join(found).split())

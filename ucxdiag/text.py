@@ -5,6 +5,7 @@ Any package may import this, workers included, so it imports nothing of ucxdiag'
 
 import re
 import signal
+import sys
 import textwrap
 import unicodedata
 from collections import defaultdict
@@ -61,6 +62,11 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line.expandtabs()) for line in re.split(r"\r?\n", text))
 
 
+def print_message(message: str) -> None:
+    """Print one of ucxdiag's own messages on standard error. It may quote any text of a user's."""
+    print(f"ucxdiag: {printable_lines(message)}", file=sys.stderr, flush=True)
+
+
 def shorten(text: str, limit: int) -> str:
     """Return at most `limit` characters of the text, with "..." where it was cut."""
     return text if len(text) <= limit else f"{text[:limit]}..."
@@ -69,6 +75,11 @@ def shorten(text: str, limit: int) -> str:
 def first_sentence(text: str) -> str:
     """Return the text's first sentence, without its full stop."""
     return re.split(r"\.(?: |$)", text)[0]
+
+
+def capitalise(text: str) -> str:
+    """Return the text with a capital first letter, and the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def quote_value(value: object) -> str:

@@ -1,5 +1,5 @@
 ! Send this process a buffer that UCX's hooks miss. With an argument, tell UCX about it first.
-! The module and notify.inc are cut from docs/buffers.md.
+! It is built with the module in examples/ucxdiag.f90.
 program notify_then_send
   use, intrinsic :: iso_c_binding
   use ucxdiag
@@ -55,7 +55,7 @@ program notify_then_send
   if (upload(halo, sent, bytes) /= 0) error stop "upload"
   if (synchronise() /= 0) error stop "synchronise"
   if (command_argument_count() > 0) then
-    include "notify.inc"
+    if (notify_buffer(halo, bytes) /= 0) print *, "UCX was not told about the halo"
   end if
   call c_f_pointer(halo, on_device, [count])
   call to_self(on_device)

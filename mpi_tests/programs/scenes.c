@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -165,6 +166,18 @@ static void on_host(const char *scene)
         MPI_Recv(pages, LARGE / 2, MPI_BYTE, !rank, 0, WORLD, MPI_STATUS_IGNORE);
     } else if (!strcmp(scene, "host-stall")) {
         rank ? (void)MOVE(host, 8, 0) : (void)(sleep(99), sleep(99)); /* host-stall */
+    } else if (!strcmp(scene, "host-death-test")) {
+        int status;
+        if (!fork()) {
+            close(STDERR_FILENO);
+            abort();
+        }
+        MUST(wait(&status) > 0 && WIFSIGNALED(status));
+    } else if (!strcmp(scene, "host-small-signal-stack")) {
+        /* The pages below the stack cannot be written, so an overrun turns this into SIGSEGV. */
+        stack_t small = {.ss_sp = pages + LARGE / 2 + LARGE, .ss_size = 8192};
+        MUST(!sigaltstack(&small, NULL));
+        abort(); /* host-small-signal-stack */
     }
 }
 

@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
+import time
 from pathlib import Path
 
 from . import cuda, names
@@ -26,8 +26,10 @@ def _report_option(arguments: list[str]) -> str | None:
     return path
 
 
-def _reported_status(report: Path) -> str | None:
+def _reported_status(report: Path, not_before: float) -> str | None:
     try:
+        if report.stat().st_mtime < not_before:
+            return None
         return str(json.loads(report.read_bytes())["status"])
     except (OSError, ValueError, KeyError):
         return None
@@ -47,16 +49,15 @@ def run_matrix(arguments: list[str], variables: dict[str, str]) -> int:
     device = "this machine's GPU" if cuda.has_gpu() else "an emulated CUDA driver (no GPU found)"
     _log(f"Open MPI 5 and UCX {names.PIP.ucx}, on {device}")
     _log(f"$ {shlex.join(command)}")
-    with tempfile.TemporaryDirectory() as folder:
-        # A launcher that fails also exits with 1, so only the report can confirm a find.
-        report = _report_option(arguments)
-        if report is None:
-            report = f"{folder}/report.json"
-            command += ["--json", report]
-        status = _run(command, variables)
-        found = status in _FOUND and _reported_status(Path(report)) == _FOUND[status]
+    state = variables.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    report = Path(_report_option(arguments) or Path(state, "ucxdiag/last.json"))
+    started = time.time()
+    status = _run(command, variables)
+    # A launcher that fails also exits with 1, so only the report can confirm a find.
+    found = status in _FOUND and _reported_status(report, started) == _FOUND[status]
     if found:
         _log(f"ucxdiag found this UCX's bug and exited with {status}, so the demo succeeded")
+        _log("to go on with this stack in a shell: scripts/stack pip -- bash")
         return 0
     if status:
         _log(f"the matrix did not finish (exit status {status})")

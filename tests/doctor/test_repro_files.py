@@ -20,7 +20,7 @@ from ucxdiag.files.report_file import encode_json
 from ucxdiag.model.cell import Cell, cell_id, column_name
 from ucxdiag.model.report import Report, SiteMpi
 from ucxdiag.model.stack import Host, Mpi, Setting, Stack, Ucx
-from ucxdiag.render.repro import build_repro_files, build_script
+from ucxdiag.render.repro import build_bug_report, build_repro_files, build_script
 from ucxdiag.render.repro.command import build_command_line, format_command_file
 
 CRASHED = "mpi/driver-dlsym/after-traffic/send/site"
@@ -186,13 +186,17 @@ def test_only_its_own_untouched_files_are_replaced(repro):
     assert repro("driver", "-o", "out", "--force")[0] == 0
 
 
-def test_redaction_covers_every_file(repro):
-    def written(*options):
-        repro(CRASHED, "-o", "out", *options)
-        return "".join(path.read_text() for path in Path("out").iterdir())
+def test_the_bug_report_is_always_redacted_and_the_scripts_on_request(cli, tmp_path):
+    private = Setting(name="UCX_MODULE_DIR", value="/home/ann/on-tiger1", source="environment")
+    made = report(cell("driver"), site=[private])
 
-    assert all(word in written() for word in ("tiger1", "/home/ann"))
-    assert not any(word in written("--redact") for word in ("tiger", "/home/ann"))
+    def list_files_with_names(*options):
+        assert cli("repro", made, "driver", "-o", tmp_path / "out", *options).status == 0
+        texts = {path.name: path.read_text() for path in (tmp_path / "out").iterdir()}
+        return [name for name, text in texts.items() if "tiger" in text or "/home/ann" in text]
+
+    assert list_files_with_names() == ["run.sh"]
+    assert list_files_with_names("--redact") == []
 
 
 def test_the_bug_report_has_ucx_s_headings_and_the_cure(repro):
@@ -224,7 +228,8 @@ def test_a_site_s_text_stays_text(tmp_path_factory, text):
         made = report(one, site=site)
         made.stack.cuda.runtime_path = words
         command = build_command_line(one, made, {})
-        return command, build_repro_files(one, made, command)
+        bug_report = {"bug-report.md": build_bug_report(one, made, command)}
+        return command, build_repro_files(one, made, command) | bug_report
 
     command, files = files_saying(text)
     folder = tmp_path_factory.mktemp("run")

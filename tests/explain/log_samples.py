@@ -5,6 +5,8 @@ import io
 from pathlib import Path
 
 from ucxdiag.explain import LogReader
+from ucxdiag.render.diagnosis import build_explanation_page
+from ucxdiag.render.terminal import render_page_as_text
 
 LOGS = Path(__file__).parent / "logs"
 with (LOGS / "index.tsv").open() as index:
@@ -32,3 +34,8 @@ def answer(data):
 
 def line_numbers(finding):
     return [int(item.split(":")[1]) for item in finding.evidence]
+
+
+def screen_for(findings):
+    """Return what `explain` prints for these findings."""
+    return render_page_as_text(build_explanation_page(findings, ["job.log"]), colour=False)

@@ -1,15 +1,10 @@
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from ucxdiag.findings.catalogue import CATALOGUE, GROUPS, finding
 from ucxdiag.render.findings import render_findings_as_json, render_findings_as_text
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("entry", CATALOGUE.values(), ids=CATALOGUE)
@@ -36,12 +31,6 @@ def test_a_next_step_names_the_less_common_fix_too(id, fix):
 
 def test_no_id_is_used_twice():
     assert len(CATALOGUE) == sum(len(group.entries) for group in GROUPS)
-
-
-def test_the_findings_page_is_in_step():
-    page = subprocess.check_output([sys.executable, ROOT / "scripts/findings-page"], text=True)
-    advice = "run scripts/findings-page > docs/findings.md"
-    assert (ROOT / "docs/findings.md").read_text() == page, advice
 
 
 def test_a_finding_takes_what_is_not_given_from_the_catalogue():

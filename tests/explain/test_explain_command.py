@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from log_samples import LOGS, sample
+from support import rows_labelled, verdict_line
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def command(cli, monkeypatch, tmp_path):
 def test_exit_status_and_heading(command, name, status, heading):
     actual, out, err = command(LOGS / name)
     assert (actual, err) == (status, "")
-    assert out.startswith(heading)
+    assert f"\n{heading}" in out
     assert max(map(len, out.splitlines())) <= 80
 
 
@@ -54,14 +55,14 @@ def test_the_files_of_one_job_are_read_together(command, tmp_path):
     (tmp_path / "job.err").write_text(sample("h100-ptsz-ucx1.22.log"))
     (tmp_path / "rank1.err").touch()
     _, out, _ = command("job.err", "rank1.err", "job.out")
-    assert out.startswith("CRITICAL: cuda-copy-missing")
+    assert verdict_line(out).startswith("CRITICAL: cuda-copy-missing")
     assert "job.out:2: UCX_TLS=sm,self" in out
     assert "job.err:2: " in out
 
 
 def test_an_ambiguous_log_says_not_sure(command):
     _, out, _ = command(stdin=sample("h100-dlsym-ucx1.9.log").splitlines()[0].encode())
-    assert out.startswith("Not sure. The candidates")
+    assert rows_labelled("Result", out).startswith("Not sure.") and rows_labelled("Or", out)
 
 
 @pytest.mark.parametrize(

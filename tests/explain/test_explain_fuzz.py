@@ -2,10 +2,10 @@ import random
 import time
 
 import pytest
-from log_samples import SAMPLES, explain, sample
+from log_samples import SAMPLES, explain, sample, screen_for
 
 from ucxdiag.errors import UserError
-from ucxdiag.render.findings import render_explanation_as_text, render_findings_as_json
+from ucxdiag.render.findings import render_findings_as_json
 
 LINES = [line.encode() for name in SAMPLES for line in sample(name).splitlines()]
 
@@ -27,7 +27,7 @@ def test_mangled_logs_get_an_answer_that_is_safe_to_print(seed):
     for _ in range(100):
         findings = explain(mangled(numbers))
         assert len({finding.id for finding in findings}) == len(findings) > 0
-        assert render_explanation_as_text(findings).replace("\n", "").isprintable()
+        assert screen_for(findings).replace("\n", "").isprintable()
         assert render_findings_as_json(findings)
 
 

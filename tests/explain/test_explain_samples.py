@@ -1,8 +1,7 @@
 import pytest
-from log_samples import SAMPLES, explain, line_numbers, sample
+from log_samples import SAMPLES, explain, line_numbers, sample, screen_for
 
 from ucxdiag.findings.catalogue import GROUPS
-from ucxdiag.render.findings import render_explanation_as_text
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -43,4 +42,4 @@ def test_every_known_fault_has_a_sample():
 def test_the_five_stories_blame_the_right_layer(name, cause, ucx_at_fault):
     best = explain(sample(name))[0]
     assert (best.id, best.layer == "UCX") == (cause, ucx_at_fault)
-    assert ("not UCX" in render_explanation_as_text([best])) != ucx_at_fault
+    assert ("not UCX" in " ".join(screen_for([best]).split())) != ucx_at_fault

@@ -1,5 +1,6 @@
 """Long logs are sampled, which must lose nothing that matters."""
 
+import json
 import random
 import string
 import subprocess
@@ -17,6 +18,11 @@ from ucxdiag.explain.knowledge import MESSAGES
 
 RULE = "~" * 999 + "\n"
 PADDING = RULE * (3 * BLOCK_SIZE // len(RULE))
+
+
+@pytest.fixture(autouse=True)
+def sample_even_short_logs(monkeypatch):
+    monkeypatch.setattr("ucxdiag.explain._MAX_BYTES_READ_WHOLE", 0)
 
 
 def aftermath(count):
@@ -87,3 +93,33 @@ def test_memory_stays_small_on_a_line_larger_than_the_limit():
     *_, memory, answer = subprocess.run(command, capture_output=True, text=True).stdout.split()
     assert answer == "memtype-misdetect"
     assert int(memory) < 200
+
+
+def varied_prose(size):
+    words = ["device", "stream", "free", "memory", "space", "rank", "pool", "remote", "of", "the"]
+    choices = random.Random(4).choices
+    return "".join(" ".join(choices(words, k=12)) + "\n" for _ in range(size // 68))
+
+
+@pytest.mark.slow
+def test_a_log_of_two_megabytes_is_read_whole(cli, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    prose = varied_prose(1_000_000)
+    (tmp_path / "log").write_text(prose + sample("host-oom-kill.log") + prose)
+    (best, *_) = json.loads(cli("explain", "--format", "json", tmp_path / "log").out)["findings"]
+    assert best["id"] == explain(sample("host-oom-kill.log"))[0].id != "no-fault"
+    assert int(best["evidence"][0].split(":")[1]) > prose.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("middle", "status"),
+    [(varied_prose(300_000), 3), ("rank 1: step 7\n" * 20_000, 0)],
+    ids=["varied", "repetitive"],
+)
+def test_no_fault_is_not_claimed_for_a_part_that_was_skipped(
+    middle, status, cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sampling, "_ALLOWANCE", 5000)
+    (tmp_path / "log").write_text(PADDING + middle + PADDING)
+    done = cli("explain", tmp_path / "log")
+    assert (done.status, "too long and varied" in done.err) == (status, bool(status))

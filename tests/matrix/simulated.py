@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cluster.hub import RankLost
 from ucxdiag.cluster.messages import GuardAvailability, Survey
+from ucxdiag.findings.baseline import BaselineFile
 from ucxdiag.matrix.layout import lay_out
 from ucxdiag.matrix.reporting import Reporter, collect_stack
 from ucxdiag.matrix.resume import restore
@@ -89,6 +90,7 @@ class Site:
     #: The host of each rank.
     hosts: str = "aa"
     rdma: bool = False
+    ucx: str = "1.22.0"
     vendor: str = "Open MPI"
     #: Other fields of the MPI library, and of the driver.
     mpi: dict = field(default_factory=dict)
@@ -101,7 +103,7 @@ class Site:
     guard_says: str = ""
     #: The frame in which a segfault happens.
     copier: str = "libuct.so.0(uct_mm_ep_am_short+0xd5)"
-    #: The allocators, operation and change of each pair that was started, but the bare stack's.
+    #: The allocators, operation and change of each pair that was started outside the bare column.
     launches: list[tuple[list[str], str, dict]] = field(default_factory=list)
 
     def __post_init__(self):
@@ -116,9 +118,9 @@ class Site:
             for rank, name in enumerate(self.hosts)
         }
 
-    def matrix(self, preset="quick", *, resume=None, isolate=False, **axes):
+    def matrix(self, preset="quick", *, resume=None, baseline=None, isolate=False, **axes):
         plan = Plan(preset=preset, transports=["mpi"], **axes)
-        run = MatrixRun(plan, lay_out(plan), self)
+        run = MatrixRun(plan, lay_out(plan), self, baseline and BaselineFile("old.json", baseline))
         if resume:
             restore("earlier.json", resume, run, collect_stack(self))
         asyncio.run(run.run(None, isolate=isolate))
@@ -176,7 +178,7 @@ class Site:
         if outcome == "abort":
             record.stage, record.exit_code = Stage("init"), 1
             return False
-        record.connected = Connected(path=run.path, cache_active=run.cached)
+        record.connected = Connected(path=run.path, cache_active=run.cached, ucx_version=self.ucx)
         actual = "cuda" if allocator.on_gpu else "host"
         detected = "host" if outcome == "segfault" else actual
         record.allocations.append(Allocation(cell, address, 8, actual, detected))
@@ -186,7 +188,7 @@ class Site:
             return False
         latency = self.latency(run) if run.operation == "latency" else None
         reason = "" if outcome == "pass" else "as simulated"
-        rate = self.bandwidth(run)
+        rate = self.bandwidth(run) if timed else 0
         speed = Bandwidth(size=8, median=rate, low=rate, high=rate) if timed else None
         record.outcomes.append(Outcome(cell, outcome, reason, bandwidth=speed, latency_ns=latency))
         if row := self.route(run):
@@ -213,7 +215,7 @@ class Site:
         return Host(
             name=name,
             ucx=Ucx(
-                version="1.22.0",
+                version=self.ucx,
                 path="/opt/libucp.so",
                 cuda_transports=True,
                 settings=settings,

@@ -146,7 +146,9 @@ def test_a_repair_that_only_restores_the_bare_stacks_wrong_data_is_offered_with_
         return "corrupt" if run.operation == "thread" else "pass"
 
     report = Site(outcome, environment={"UCX_ANY": "1"}).matrix()
-    assert change_of(report) == {"UCX_ANY": None} and "can deliver wrong data" in screen(report)
+    assert change_of(report) == {"UCX_ANY": None} and "gives wrong data with no error" in screen(
+        report
+    )
 
 
 def staged_with(name):
@@ -174,8 +176,8 @@ def test_the_screen_shows_the_speed_and_the_route_of_both():
         environment={"UCX_ANY": "1"},
     )
     assert (
-        "0.10 GB/s, staged over sysv/memory. With none of the site's variables: 200 GB/s, "
-        "zero-copy over cuda_ipc/cuda"
+        "0.10 GB/s, copied through UCX's buffers. With none of the site's variables: 200 GB/s, "
+        "directly by CUDA IPC"
     ) in screen(site.matrix())
 
 
@@ -276,7 +278,7 @@ def test_a_cost_near_the_limit_is_timed_again_and_then_called_unclear():
     times = itertools.cycle([300, 270, 300, 540, 300, 360])
     report = Site(misses("graph"), lambda run: next(times)).matrix()
     assert report.recommendation.scope == "affected-jobs"
-    assert "That is not clear: the runs allow anything from 0.9 to 1.8" in screen(report)
+    assert "the timings were noisy (0.9 to 1.8 times)" in screen(report)
 
 
 def test_one_noisy_timing_does_not_decide_who_gets_the_fix():

@@ -47,7 +47,7 @@ def test_a_change_that_turns_a_crash_into_wrong_data_is_never_recommended():
             return "segfault" if run.cached else "corrupt"
         return misses("vmm")(run)
 
-    report = Site(outcome).matrix()
+    report = Site(outcome, ucx="1.16.0").matrix()
     assert change_of(report) is None and "export" not in render_snippet(report, "sh")
     screen = words(render_report_as_text(report))
     assert "Next: Upgrade to UCX 1.19 or later" in screen

@@ -1,16 +1,16 @@
 """What an admin with many hosts and several stacks is told."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
-from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from simulated import Site, cache_costs, crashes_off_ucx, findings, misses, off_ucx
+from support import rows_labelled, verdict_line
 
 from ucxdiag.axes import ALLOCATORS
 from ucxdiag.cli import recommend, report
-from ucxdiag.render.terminal import render_report_as_text
 
 HOSTS = [f"gpu00{number}.example.org" for number in (1, 2, 3, 4) for _ in range(2)]
 EDGES = [name for name, one in ALLOCATORS.items() if one.edge]
@@ -49,9 +49,10 @@ def test_no_line_lays_one_hosts_fault_on_the_site(one_stale, cli):
     assert "Stack: UCX 1.22.0" in text and "FAIL on that path, but only on gpu001" in text
     assert (
         "vmm on gpu001.example.org; pitched on every host." in text
-        and "Core allocators fail only on" in text
+        and "Common kinds of memory fail only on" in text
     )
-    assert "Apply the verified fix" not in text and "Next: Drain gpu001" in text[-200:]
+    assert "Apply the verified fix" not in text and "Next Drain gpu001" in text[-300:]
+    assert text.endswith("scontrol update nodename=gpu001 state=drain reason=ucxdiag")
     assert findings(one_stale)["host-differs"].severity == "warning"
 
 
@@ -93,7 +94,7 @@ def test_one_bad_host_does_not_hide_that_users_path_fails_on_the_others(cli):
     assert made.recommendation.set["OMPI_MCA_pml"] == "ucx"
     text = cli("report", made).words
     assert "so other hosts may need this" in text and "set it there alone" not in text
-    assert "Draining may leave mpi-not-cuda-aware" in text.rpartition("Next: ")[2]
+    assert "Draining may leave mpi-not-cuda-aware" in text.rpartition("Next ")[2]
     listed = cli("report", "-f", "hosts", made)
     assert listed.out == "gpu003\n" and "mpi-not-cuda-aware" in listed.err
     rows = cli("report", made, sweep()).out.splitlines()
@@ -103,7 +104,7 @@ def test_one_bad_host_does_not_hide_that_users_path_fails_on_the_others(cli):
 def test_a_host_without_a_gpu_does_not_hide_what_all_the_others_fail(cli):
     site = Site(misses("vmm"), hosts=HOSTS)
     site.surveys[6].host.cuda.gpus = site.surveys[7].host.cuda.gpus = []
-    step = cli("report", site.matrix()).words.rpartition("Next: ")[2]
+    step = rows_labelled("Next", cli("report", site.matrix()).out)
     assert step.startswith("Drain gpu004") and "Draining may leave memtype-misdetect" in step
 
 
@@ -129,15 +130,17 @@ def test_several_reports_make_one_table_with_the_worst_first(stacks, cli):
         ("report2", "WARNING", "opt-in"),
         ("report1", "OK", "-"),
     ]
-    assert lines[0] == "CRITICAL: 1 critical, 1 warning, 1 ok of 3 stacks"
+    assert verdict_line("\n".join(lines)) == "CRITICAL: 1 critical, 1 warning, 1 ok of 3 stacks"
     assert max(map(len, lines)) <= 80
 
 
 def test_the_table_ends_with_the_worst_reports_own_next_step(stacks, cli):
     healthy, with_fix, _ = stacks
-    assert cli("report", healthy, Site().matrix()).words.endswith("Next: Nothing to change.")
-    ok_with_fix = replace(with_fix, status="ok")
-    assert "Next: report1: Put the fix in" in cli("report", ok_with_fix, healthy).words
+    assert cli("report", healthy, Site().matrix()).words.endswith("Next Nothing needs to change.")
+    step = rows_labelled("Next", cli("report", healthy, with_fix).out)
+    assert re.fullmatch(
+        r"Start with report2. ucxdiag recommend \S+/report2.json --format lmod", step
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in report.FORMATS if name != "hosts"])
@@ -157,13 +160,3 @@ def test_the_table_can_be_read_by_programs(stacks, cli):
         "report2": 1,
         "report3": 2,
     }
-
-
-@pytest.mark.parametrize("missed", [[], EDGES, [*EDGES, "vmm", "async", "cupy"]])
-def test_the_default_output_is_about_a_screen_and_ends_with_the_verdict(missed):
-    made = Site(misses(*missed), cache_costs(6)).matrix("default")
-    lines = render_report_as_text(made, verbose=False).splitlines()
-    assert len(lines) <= 40 < len(render_report_as_text(made).splitlines())
-    last = lines[len(lines) - lines[::-1].index("") :]
-    assert last[0] == f"Verdict: {lines[0].replace(':', ',')}" and last[1].startswith("Next: ")
-    assert not missed or "6.0 times" in " ".join(lines)

@@ -2,8 +2,9 @@
 
 import pytest
 from simulated import Site, crashes_off_ucx, findings, misses, off_ucx
+from support import verdict_line
 
-from ucxdiag.findings.regressions import compare_reports
+from ucxdiag.findings.differences import compare_reports
 from ucxdiag.model.plan import KnownFailure
 from ucxdiag.model.stack import Problem
 from ucxdiag.render.junit import render_report_as_junit
@@ -14,14 +15,14 @@ def skipping(skips):
     return Site(lambda run: "skipped" if skips(run) else "pass")
 
 
-def first_line(report):
-    return render_report_as_text(report).splitlines()[0]
+def verdict_of(report):
+    return verdict_line(render_report_as_text(report))
 
 
 @pytest.mark.parametrize("preset", ["quick", "default"])
 def test_a_healthy_site_is_a_go_that_says_what_it_does_not_cover(preset):
     report = Site().matrix(preset)
-    assert first_line(report) == "OK: go"
+    assert verdict_of(report) == "OK: go"
     assert "Not covered: traffic between hosts" in report.summary
 
 
@@ -38,16 +39,16 @@ def test_a_failure_that_plain_sends_miss_is_a_no_go(preset, operation, allocator
     assert f"({operation})" in report.summary
 
 
-def test_an_allocator_that_was_named_and_skipped_is_not_green():
+def test_an_allocator_that_was_named_and_skipped_leaves_no_result():
     report = skipping(lambda run: run.allocator == "cupy").matrix(allocators=["driver", "cupy"])
-    assert first_line(report) == "WARNING: not fully tested"
+    assert verdict_of(report) == "UNKNOWN: no-go, for lack of a result"
     assert "cupy" in findings(report)["not-tested"].summary
 
 
 def test_a_package_that_nobody_named_may_be_missing():
     report = skipping(lambda run: run.allocator == "cupy").matrix()
     assert report.status == "ok"
-    assert "cupy (could not run)" in report.summary
+    assert "what could not run (cupy)" in report.summary
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_a_package_that_nobody_named_may_be_missing():
 )
 def test_other_gaps_are_not_green(skips):
     report = off_ucx(lambda run: "skipped" if skips(run) else "pass", hosts="aabb").matrix()
-    assert first_line(report) == "WARNING: not fully tested"
+    assert verdict_of(report) == "WARNING: not fully tested"
     assert "<error " in render_report_as_junit(report)
 
 
@@ -97,7 +98,7 @@ def test_a_control_that_never_got_to_a_transfer_is_not_green(ending):
 
 def test_the_headline_has_users_path_even_after_another_cause():
     report = off_ucx(lambda run: misses("vmm")(run) if run.path == "UCX" else crashes_off_ucx(run))
-    assert "MPI as users get it" in report.matrix().summary
+    assert "MPI's default path" in report.matrix().summary
 
 
 def test_diff_sees_a_new_gap_and_a_users_path_that_newly_fails():
@@ -116,7 +117,7 @@ def test_settings_that_could_not_be_read_are_not_green():
     ucx.problem = ucx.problem_parts.sentences
     site.surveys[0].host.ucx = ucx
     report = site.matrix()
-    assert first_line(report) == "WARNING: not fully tested"
+    assert verdict_of(report) == "WARNING: not fully tested"
     assert "SIGSEGV" in findings(report)["stack-incomplete"].evidence[0]
 
 

@@ -15,11 +15,10 @@ from simulated import (
 )
 
 from ucxdiag.cluster.messages import GuardAvailability, SlurmTask
-from ucxdiag.findings.regressions import compare_reports
+from ucxdiag.findings.differences import compare_reports
 from ucxdiag.matrix.resume import check_plan
 from ucxdiag.render.html import render_report_as_html
 from ucxdiag.render.markdown import render_report_as_markdown
-from ucxdiag.render.next_step import describe_next_step
 from ucxdiag.render.redact import redact_report
 from ucxdiag.render.terminal import render_report_as_text
 
@@ -57,18 +56,18 @@ def test_every_page_shows_both_costs():
         render_report_as_html(report),
     ):
         words = " ".join(text.split())
-        assert "5.7 times" in words and "1.0 times" in words
-        assert "Preload the guard in the affected jobs" in words
-    assert len(render_report_as_text(report, verbose=False).splitlines()) < 45
+        assert "5.7 times" in words and "are no slower" in words
+        assert "Preload it only for the jobs that need it" in words
+    assert len(render_report_as_text(report, verbose=False).splitlines()) < 30
 
 
 def test_without_the_option_it_never_runs_and_only_a_dear_fix_mentions_it():
     site = Site(cured_by_guard("graph"), DEAR)
     report = site.matrix()
     assert report.guard is None and not any("guard" in change for *_, change in site.launches)
-    assert "`matrix --guard` tries" in screen(report)
+    assert "Add --guard" in screen(report)
     assert "guard" not in screen(Site(cured_by_guard("graph")).matrix())
-    assert "`matrix --guard` tries" not in screen(proved())
+    assert "Add --guard" not in screen(proved())
 
 
 @pytest.mark.parametrize(
@@ -78,8 +77,8 @@ def test_without_the_option_it_never_runs_and_only_a_dear_fix_mentions_it():
 )
 def test_the_fix_stays_first_unless_the_guard_costs_less(latency):
     report = Site(cured_by_guard("graph"), latency).matrix(guard=True)
-    assert report.verified_guard and describe_next_step(report).startswith("Put the fix in")
-    assert "so prefer" in screen(report) and "so prefer" not in screen(proved())
+    assert report.verified_guard and report.next_step.kind == "apply-fix"
+    assert "so prefer th" in screen(report) and "so prefer it" in screen(proved())
 
 
 def leaves_graph(run):
@@ -122,7 +121,7 @@ def fails_between_hosts(run):
 def test_any_other_outcome_is_said_and_offers_nothing(site, outcome, words, cli):
     report = site.matrix(guard=True)
     assert (report.guard.outcome, report.guard.fix) == (outcome, None)
-    assert words in screen(report) and "guard" not in describe_next_step(report)
+    assert words in screen(report) and report.next_step.kind != "preload-guard"
     refusal = cli("recommend", report, "--guard")
     assert (refusal.status, refusal.out) == (3, "") and words in refusal.err
 
@@ -146,7 +145,7 @@ def test_the_rest_of_the_fix_goes_with_it():
     report = Site(outcome, DEAR, environment={"UCX_TLS": "sm,self"}).matrix(guard=True)
     rest = report.verified_guard.variables
     assert rest.keys() == {"UCX_TLS"} and change_of(report) == rest | NO_CACHE
-    assert f"with UCX_TLS={rest['UCX_TLS']}" in describe_next_step(report)
+    assert f"It needs UCX_TLS={rest['UCX_TLS']} as well" in screen(report)
 
 
 def test_it_gets_no_credit_for_what_the_rest_of_the_fix_cures():
@@ -166,7 +165,7 @@ def test_it_can_help_where_no_setting_does():
     report = Site(outcome).matrix(guard=True)
     assert report.recommendation is None and report.verified_guard
     assert "nothing that was tried helps" not in screen(report)
-    assert describe_next_step(report).startswith("Preload the guard in GPU jobs")
+    assert screen(report).endswith("--guard --format lmod")
 
 
 def test_it_keeps_what_puts_users_on_ucx():
@@ -183,7 +182,7 @@ def test_it_must_not_break_users_own_path():
         return cured_by_guard("graph")(run)
 
     guard = off_ucx(outcome).matrix(guard=True).guard
-    assert guard.outcome == "breaks" and "the path that users' jobs take" in guard.summary
+    assert guard.outcome == "breaks" and "MPI's default path" in guard.summary
 
 
 def test_it_must_hold_under_srun_and_is_not_taken_for_the_fix_there():
@@ -205,7 +204,7 @@ def test_no_snippet_is_written_for_hosts_whose_paths_differ(cli):
     site = Site(cured_by_guard("graph"), DEAR, hosts="ab")
     site.surveys[1].guard = GuardAvailability(path="/elsewhere/libguard.abi3.so")
     report = site.matrix(guard=True)
-    assert "Start each rank with `ucxdiag guard --`" in describe_next_step(report)
+    assert screen(report).endswith("each rank's program: ucxdiag guard --")
     assert "differs between hosts" in cli("recommend", report, "--guard").err
 
 

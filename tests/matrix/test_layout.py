@@ -108,7 +108,7 @@ def test_too_many_cells_are_refused_quickly():
         (["--preset", "fast"], "quick, default, full"),
         (["--timeout", "nan"], "positive number"),
         (["--jobs", "0"], "--jobs"),
-        (["--isolate", "--jobs", "4"], "one cell at a time"),
+        (["--isolate", "--jobs", "4"], "one test at a time"),
         (["--json", "/nowhere/report.json"], "no directory"),
         (["--resume", "/nowhere/report.json"], "/nowhere/report.json"),
     ],

@@ -57,7 +57,7 @@ def test_where_no_setting_helps_the_fast_allocators_and_their_switch_are_named()
         **GETS
     )
     step = findings(report)["slow-path"].next_step
-    assert not change_of(report) and "Fast here: driver" in step and "expandable_segments" in step
+    assert not change_of(report) and "Fast here: driver" in step and "expandable segments" in step
 
 
 def test_no_allocator_is_advised_where_none_is_fast():

@@ -3,8 +3,7 @@
 from simulated import Site, findings, misses
 
 from ucxdiag.cluster.messages import SlurmTask
-from ucxdiag.findings.regressions import compare_reports
-from ucxdiag.render.next_step import describe_next_step
+from ucxdiag.findings.differences import compare_reports
 
 
 def under_srun(outcome, plugin="pmix"):
@@ -18,7 +17,7 @@ def test_a_start_that_breaks_is_a_regression_and_comes_before_a_lesser_fix():
     edge = misses("pitched")
     broken = under_srun(lambda run: "abort" if run.srun else edge(run))
     assert broken.status == "critical" and broken.recommendation.variables
-    assert "srun --mpi=list" in describe_next_step(broken)
+    assert "srun --mpi=list" in broken.findings[broken.next_step.finding_index].next_step
     assert compare_reports(under_srun(edge), broken).status == "critical"
 
 

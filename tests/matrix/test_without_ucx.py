@@ -24,7 +24,7 @@ def test_a_crash_on_its_own_path_is_critical_and_selecting_ucx_is_not_advised():
     place = site(crashes_off_ucx, LACKING, mpi_settings={})
     report = place.matrix()
     assert report.status == "critical" and "mpi-not-cuda-aware" in findings(report)
-    assert report.summary.startswith("MPI as users get it breaks")
+    assert report.summary.startswith("MPI's default path breaks")
     assert change_of(report) is None
     assert not any("OMPI_MCA_pml" in change for _, _, change in place.launches)
 

@@ -1,11 +1,13 @@
 """The next step is decided with the findings and saved, and decided on loading if need be."""
 
 import json
+import re
 from pathlib import Path
 
 import msgspec
 import pytest
 from made_up import NO_CACHE, cell, report, with_fix
+from support import rows_labelled
 
 from ucxdiag.cli.report import FORMATS
 from ucxdiag.files.report_file import read_report
@@ -19,6 +21,8 @@ from ucxdiag.render.redact import redact_report
 
 RELEASED = Path(__file__).parents[1] / "fixtures/report-v1.json"
 APPLY_FIX = NextStep(kind="apply-fix", via="module")
+WRITE_MODULE = "ucxdiag recommend FILE --format lmod"
+FINISH = "To finish the run: ucxdiag matrix --resume FILE"
 
 
 def finding(severity, next_step, **fields):
@@ -54,34 +58,49 @@ STEPS = [
     (
         with_fix(findings=[finding("critical", "Mend srun.")]),
         NextStep(kind="follow-finding", finding_index=0),
-        "Mend srun.",
+        "To see the evidence: ucxdiag report FILE",
     ),
-    (with_guard(), NextStep(kind="preload-guard", via="module"), "Preload the guard"),
+    (
+        with_guard(),
+        NextStep(kind="preload-guard", via="module"),
+        "ucxdiag recommend FILE --guard --format lmod",
+    ),
     (
         with_guard(paths=["/a", "/b"]),
         NextStep(kind="preload-guard", via="guard-command"),
-        "Preload the guard in GPU jobs. Start each rank",
+        "Put this in front of each rank's program: ucxdiag guard --",
     ),
-    (with_fix(), APPLY_FIX, "Put the fix in the site's module"),
+    (with_fix(), APPLY_FIX, WRITE_MODULE),
     (
         in_nixls_wheel(),
         NextStep(kind="apply-fix", via="environment"),
-        "Put the fix in the environment",
+        "ucxdiag recommend FILE --format dockerfile",
     ),
-    (report(cell("driver"), complete=False), NextStep(kind="resume"), "Finish the run"),
-    (report(cell("driver")), NextStep(kind="keep-report"), "Nothing to change"),
+    (report(cell("driver"), complete=False), NextStep(kind="resume"), FINISH),
     (
-        report(status="warning", findings=[finding("info", "Not me."), finding("warning", "Me.")]),
-        NextStep(kind="follow-finding", finding_index=1),
-        "Me.",
+        report(cell("driver")),
+        NextStep(kind="keep-report"),
+        "To compare later runs with this one: ucxdiag matrix --baseline FILE",
     ),
-    (report(status="unknown"), NextStep(kind="run-doctor"), "`ucxdiag doctor`"),
+    (
+        report(
+            status="warning",
+            findings=[finding("info", "Not me."), finding("warning", "To see: `ls`.")],
+        ),
+        NextStep(kind="follow-finding", finding_index=1),
+        "To see: ls",
+    ),
+    (
+        report(status="unknown"),
+        NextStep(kind="run-doctor"),
+        "To see what loads here and what is missing: ucxdiag doctor",
+    ),
 ]
 
 
 def next_line(result):
     assert result.status == 0, result.err
-    return result.words.rpartition("Next: ")[2]
+    return re.sub(r"\S+\.json", "FILE", rows_labelled("Next", result.out))
 
 
 @pytest.mark.parametrize(("made", "step", "words"), STEPS, ids=[step.kind for _, step, _ in STEPS])
@@ -93,9 +112,9 @@ def test_a_report_without_a_step_gets_the_most_urgent_one(made, step, words, cli
 
 def test_a_released_report_gets_a_step_alone_and_among_others(cli):
     assert read_report(RELEASED).next_step is None
-    assert next_line(cli("report", RELEASED)).startswith("Put the fix in")
+    assert next_line(cli("report", RELEASED)).startswith(WRITE_MODULE)
     fleet = cli("report", report(cell("driver")), RELEASED)
-    assert next_line(fleet).startswith("report-v1: Put the fix in")
+    assert next_line(fleet).startswith(f"Start with report-v1. {WRITE_MODULE}")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +134,7 @@ def test_the_saved_step_is_the_one_that_is_shown(cli):
     made = with_guard()
     assert decide_next_step(made) != APPLY_FIX
     made.next_step = APPLY_FIX
-    assert next_line(cli("report", made)).startswith("Put the fix in")
+    assert next_line(cli("report", made)).startswith(WRITE_MODULE)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +154,7 @@ def test_the_saved_step_is_the_one_that_is_shown(cli):
 def test_a_step_that_the_report_does_not_call_for_is_replaced(step, cli):
     unverified = Recommendation(set=NO_CACHE, verified=False)
     edited = report(cell("driver"), complete=False, recommendation=unverified, next_step=step)
-    assert next_line(cli("report", edited)).startswith("Finish the run")
+    assert next_line(cli("report", edited)).startswith(FINISH)
     assert [cli("report", edited, "-f", name).status for name in FORMATS] == [0] * len(FORMATS)
 
 
@@ -161,8 +180,8 @@ def test_a_user_named_like_one_of_our_words_leaves_a_valid_report(word):
 @pytest.mark.parametrize(
     ("facts", "kind", "remark"),
     [
-        ({}, "preload-guard", ""),
-        ({"fix_ratio": 1.0, "also_cures": ["more"]}, "preload-guard", "cells that the fix leaves"),
+        ({}, "preload-guard", "so prefer it"),
+        ({"fix_ratio": 1.0, "also_cures": ["more"]}, "preload-guard", "tests that the fix leaves"),
         ({"fix_ratio": 1.0}, "apply-fix", "so prefer that"),
         ({"guard_ratio": 5.0}, "apply-fix", "so prefer the fix"),
         ({"fix_ratio": None}, "apply-fix", ""),
@@ -171,5 +190,7 @@ def test_a_user_named_like_one_of_our_words_leaves_a_valid_report(word):
 def test_the_step_and_the_guards_section_agree_on_which_is_better(facts, kind, remark, cli):
     made = with_guard(**facts)
     assert decide_next_step(made).kind == kind
-    section = cli("report", made).words.partition("== The guard ==")[2]
+    section = (
+        cli("report", made).words.partition("== The guard ==")[2].partition("== In short ==")[0]
+    )
     assert remark in section if remark else "prefer" not in section

@@ -70,9 +70,9 @@ def test_a_run_that_tests_nothing_never_hides_a_fresh_result(
 
     def give_up():
         idle.update(lambda: unfinished(4))
-        idle.finish(unfinished(4), interrupted=False)
+        idle.finish(unfinished(4))
 
-    endings = [give_up, lambda: busy.finish(result, interrupted=False)]
+    endings = [give_up, lambda: busy.finish(result)]
     for end in endings if idle_ends_first else endings[::-1]:
         end()
     assert read_report(path) == result
@@ -80,23 +80,23 @@ def test_a_run_that_tests_nothing_never_hides_a_fresh_result(
 
 def test_a_slow_run_leaves_a_later_runs_result_in_place_and_keeps_its_own(path):
     slow, quick = begun(path, 2), begun(path, 3)
-    quick.finish(on(3, with_fix()), interrupted=False)
-    slow.finish(passing(2), interrupted=False)
+    quick.finish(on(3, with_fix()))
+    slow.finish(passing(2))
     assert read_report(path).status == "critical"
     assert [read_report(one) for one in path.parent.glob("*.previous")] == [passing(2)]
 
 
 def test_a_file_that_is_no_report_is_kept(path):
     path.write_text("my notes\n")
-    begun(path, 2).finish(passing(2), interrupted=False)
+    begun(path, 2).finish(passing(2))
     assert sorted(os.listdir(path.parent)) == ["site.json", "site.json~"]
     assert path.with_name("site.json~").read_text() == "my notes\n"
 
 
 def test_resuming_to_the_end_removes_the_interrupted_runs_copy(path):
-    begun(path, 2).finish(unfinished(2), interrupted=True)
+    begun(path, 2).finish(unfinished(2))
     assert len(list(path.parent.glob("*.previous"))) == 1
-    Checkpoint(path, resumed=True).finish(passing(2), interrupted=False)
+    Checkpoint(path, resumed=True).finish(passing(2))
     assert os.listdir(path.parent) == ["site.json"]
 
 
@@ -123,7 +123,7 @@ def test_only_a_later_report_replaces_one_without_a_copy(cli, path):
 @pytest.mark.parametrize("name", ["/dev/fd/1", "/proc/self/fd/1", "/proc/$$/fd/1", "link"])
 def test_a_log_reached_by_its_descriptor_is_appended_to(name, shell, path):
     shell(f"ln -s /dev/stdout link; echo old >log; exec >>log; ucxdiag report bad.json -o {name}")
-    assert path.with_name("log").read_text().startswith("old\nCRITICAL")
+    assert path.with_name("log").read_text().startswith("old\nucxdiag tested")
 
 
 @pytest.mark.parametrize("command", [["schema", "-o"], ["matrix", "--dry-run", "--json"]])

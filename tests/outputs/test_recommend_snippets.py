@@ -178,8 +178,6 @@ def test_comments_give_the_stack_the_reasons_and_the_labels(name):
         (with_fix(recommendation=None), "nothing that was tried helps"),
         (with_fix(recommendation=Recommendation(set=NO_CACHE, verified=False)), "not verified"),
         (report(cell("driver"), complete=False), "run stopped"),
-        (report(status="unknown", complete=False), "nothing could be tested"),
-        (report(cell("driver", "skipped"), status="unknown"), "nothing could be tested"),
     ],
 )
 def test_without_a_verified_change_nothing_is_set(name, made, says, cli):

@@ -24,8 +24,8 @@ def test_an_upgrade_fixes_and_the_way_back_breaks(cli):
     status, back = diff(cli, new, old)
     assert (status, back["fixed"], back["broken"]) == (2, [], ids)
     assert [finding["id"] for finding in back["findings"]] == ["memtype-misdetect"]
-    text = cli("diff", old, new).words
-    assert f"{ids[0]}: segfault -> pass" in text
+    text = cli("diff", old, new, "--verbose").words
+    assert "mpi send: driver-dlsym (segfault -> pass)" in text
     assert "UCX: 1.9.0 -> 1.22.0" in text
     assert "Recommendation: UCX_MEMTYPE_CACHE=n -> nothing to change" in text
 
@@ -57,7 +57,8 @@ def test_a_cell_that_one_side_did_not_run_is_neither_broken_nor_fixed(other, cli
         status, result = diff(cli, old, new)
         assert (status, result["broken"], result["fixed"]) == (expected, [], [])
         assert result[key] == [failing.cells[1].id]
-    assert "Ran only in the old report" in cli("diff", failing, without).out
+    assert "Ran only in the old report" in cli("diff", failing, without, "--verbose").out
+    assert "Only the old run tested vmm." in cli("diff", failing, without).out
 
 
 @pytest.mark.parametrize("cells", [[], [cell("host"), cell("driver", "skipped")], [cell("vmm")]])
@@ -67,9 +68,9 @@ def test_without_a_gpu_cell_in_common_there_is_nothing_to_compare(cells, cli):
 
 def test_no_regression_does_not_hide_that_both_sides_fail(cli):
     old, new = (beside_a_pass(cell("vmm", verdict)) for verdict in ("hang", "segfault"))
-    result = cli("diff", old, new)
+    result = cli("diff", old, new, "--verbose")
     assert result.status == 0
-    assert "still not safe" in result.words
+    assert "still critical" in result.words
     assert "Failing in another way" in result.words
 
 
@@ -77,9 +78,9 @@ def test_emulated_and_incomplete_reports_are_labelled(cli):
     old, new = beside_a_pass(emulated=True), beside_a_pass(complete=False)
     status, result = diff(cli, old, new)
     assert (status, result["old"]["emulated"], result["new"]["complete"]) == (1, True, False)
-    text = cli("diff", old, new).words
+    text = cli("diff", old, new, "--verbose").words
     assert "Old: OK: go (emulated GPU)" in text
-    assert text.startswith("WARNING: needs a look (emulated GPU, incomplete)")
+    assert "WARNING: needs a look (emulated GPU, incomplete)" in text
 
 
 @pytest.mark.parametrize(
@@ -137,4 +138,7 @@ def test_a_slower_route_is_a_warning_and_an_unknown_one_is_no_change(cli):
     )
     results = [diff(cli, *two) for two in [(fast, slow), (slow, fast), (fast, unknown)]]
     assert [(status, len(one["routes"])) for status, one in results] == [(1, 1), (0, 1), (0, 0)]
-    assert "zero-copy over cuda_ipc/cuda -> software over tcp/lo" in cli("diff", fast, slow).words
+    assert (
+        "zero-copy over cuda_ipc/cuda -> software over tcp/lo"
+        in cli("diff", fast, slow, "-v").words
+    )

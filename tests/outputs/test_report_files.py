@@ -165,7 +165,7 @@ def test_a_report_can_come_from_a_pipe_and_go_to_an_appended_log(tmp_path):
     with log.open("a") as stream:
         command = [sys.executable, "-m", "ucxdiag", "report", "-", "-o", "/dev/stdout"]
         subprocess.run(command, input=CLEAN.encode(), stdout=stream, check=True)
-    assert log.read_text().startswith("earlier\nCRITICAL")
+    assert log.read_text().startswith("earlier\nucxdiag tested")
 
 
 def test_writing_keeps_the_mode_and_the_link(tmp_path):

@@ -99,14 +99,21 @@ def test_prometheus_has_the_labels_as_gauges():
     assert (found["emulated",], found["complete",]) == (1, 0)
 
 
-def test_markdown_has_the_fix_first_and_the_grid_as_a_table():
+def test_markdown_has_the_grid_as_a_table_and_then_the_fix():
     tokens = markdown_tokens(with_fix())
     kinds = [token.type for token in tokens]
     assert tokens[kinds.index("fence")].content == "export UCX_MEMTYPE_CACHE=n\n"
     table = tokens[kinds.index("table_open") : kinds.index("table_close")]
-    assert kinds.index("fence") < kinds.index("table_open")
+    assert kinds.index("table_open") < kinds.index("fence")
     texts = [token.content for token in table if token.type == "text" and token.content]
-    assert texts == ["allocator", "site", "driver", "pass", "driver-dlsym", "SEGFAULT"]
+    assert texts == [
+        "GPU memory from",
+        "as set",
+        "driver (cudaMalloc)",
+        "ok",
+        "driver-dlsym (Julia, nvcc)",
+        "CRASH",
+    ]
 
 
 @examples(80)
@@ -125,4 +132,5 @@ def test_text_stays_text(text):
     assert [token.type for token in tokens] == [
         token.type for token in markdown_tokens(saying("x"))
     ]
-    assert tokens[6].content == printable(text).strip()
+    texts = [token.content for token in tokens if token.type == "text"]
+    assert texts[texts.index("Summary") + 1] == printable(text).strip()

@@ -6,6 +6,7 @@ from made_up import RELOC, cell, saying, with_fix
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.cell import Crash, Route
 from ucxdiag.render.html import render_report_as_html
 
@@ -47,11 +48,11 @@ def visible(page):
     return page.find_element(By.TAG_NAME, "body").text
 
 
-def test_the_verdict_and_the_fix_are_on_top_and_nothing_is_fetched(show):
+def test_the_grid_the_verdict_and_the_fix_are_on_top_and_nothing_is_fetched(show):
     page = show(with_fix())
     text = visible(page)
-    assert text.startswith("CRITICAL: no-go")
-    assert text.index("export UCX_MEMTYPE_CACHE=n") < text.index("driver-dlsym")
+    places = map(text.index, ["CRASH", "CRITICAL: no-go", "export UCX_MEMTYPE_CACHE=n", "Summary"])
+    assert (found := list(places)) == sorted(found)
     assert page.execute_script("return performance.getEntriesByType('resource')") == []
     assert page.find_elements(By.CSS_SELECTOR, "script, [src], [href]:not([href^='#'])") == []
     assert page.get_log("browser") == []
@@ -60,7 +61,7 @@ def test_the_verdict_and_the_fix_are_on_top_and_nothing_is_fetched(show):
 def test_results_differ_in_text_as_well_as_in_colour(show):
     made = with_fix()
     made.cells += [cell("cupy", "skipped"), cell("driver", "segfault", RELOC)]
-    entries = show(made).find_elements(By.CSS_SELECTOR, "td[class]")
+    entries = show(made).find_elements(By.CSS_SELECTOR, "section td[class]")
     assert [entry.text for entry in entries] == ["✓ pass", "! segfault", "✗ SEGFAULT", "? skipped"]
     assert len({entry.value_of_css_property("background") for entry in entries}) == 4
 
@@ -93,6 +94,12 @@ def test_a_software_route_is_shown_as_slow_and_its_lanes_stay_text(show):
     made.cells[0].actual = "cuda"
     made.cells[0].route = Route(kind="software", lanes=["tcp/lo", HOSTILE], protocol=HOSTILE)
     page = show(made)
-    assert "slow" in page.find_element(By.TAG_NAME, "table").text
+    assert "SLOW" in page.find_element(By.TAG_NAME, "table").text
     assert "Routes" in visible(page) and "here over tcp/lo" in visible(page)
     assert page.title != "pwned" and not page.find_elements(By.ID, "injected")
+
+
+def test_commands_are_shown_as_code_without_backticks(show):
+    page = show(with_fix(findings=[finding("memtype-misdetect"), finding("ucx-no-cuda")]))
+    codes = [element.text for element in page.find_elements(By.TAG_NAME, "code")]
+    assert "ucx_info -d | grep cuda_copy" in codes and "`" not in visible(page)

@@ -4,6 +4,7 @@ import time
 import pytest
 from hypothesis import given
 from made_up import NO_CACHE, RELOC, awkward, cell, examples, report, saying, with_fix
+from support import verdict_line
 
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.model.cell import Bandwidth
@@ -22,13 +23,13 @@ def words(made):
 def rows(made, name):
     return [
         line.split()[1:]
-        for line in render_report_as_text(made).splitlines()
+        for line in render_report_as_text(made).partition("== In short ==")[0].splitlines()
         if line.startswith(f"{name}  ")
     ]
 
 
 @pytest.mark.parametrize(
-    ("fields", "first"),
+    ("fields", "verdict"),
     [
         ({}, "OK: go"),
         ({"status": "warning"}, "WARNING: go, with warnings"),
@@ -41,14 +42,13 @@ def rows(made, name):
         ),
     ],
 )
-def test_the_first_lines_say_go_or_no_go_and_why(fields, first):
-    made = report(cell("driver"), summary="Because.", **fields)
-    assert render_report_as_text(made).splitlines()[:2] == [first, "Because."]
+def test_the_verdict_says_go_or_no_go(fields, verdict):
+    assert verdict_line(render_report_as_text(report(cell("driver"), **fields))) == verdict
 
 
 def test_only_the_sites_failures_are_in_capitals_and_the_control_is_explained():
     made = report(cell("vmm", "segfault", RELOC, purpose="control"), cell("vmm", "hang"))
-    assert rows(made, "allocator") == [["site", "control"]]
+    assert rows(made, "allocator") == [["as", "set", "control"]]
     assert rows(made, "vmm") == [["HANG", "segfault"]]
     assert "crashes are expected" in words(made)
 
@@ -84,8 +84,8 @@ def test_a_column_in_which_nothing_ran_is_only_listed_as_not_tested():
     other = cell("driver", "skipped", transport="ucxx", reason="No UCXX.")
     made = report(cell("driver"), cell("driver", change=NO_CACHE), control, other)
     assert rows(made, "driver") == [["pass", "pass"]]
-    assert "- the control (1 cell skipped): No such setting." in words(made)
-    assert "- ucxx (1 cell skipped): No UCXX." in words(made)
+    assert "- the control (1 test skipped): No such setting." in words(made)
+    assert "- ucxx (1 test skipped): No UCXX." in words(made)
 
 
 def test_a_column_that_ran_some_rows_leaves_the_others_blank():
@@ -97,7 +97,7 @@ def test_any_number_of_columns_fits_and_none_is_lost():
     made = report(*(cell("vmm", "out-of-memory", {"UCX_A": str(n)}) for n in range(30)))
     assert max(map(len, render_report_as_text(made).splitlines())) <= 80
     assert sum(map(len, rows(made, "vmm"))) == 30
-    assert "vary 30: UCX_A=29." in words(made)
+    assert "change 30: UCX_A=29." in words(made)
 
 
 def test_a_combination_is_headed_by_all_of_its_settings():
@@ -117,7 +117,9 @@ def test_many_operations_are_counted_with_the_sites_failures_named():
     assert rows(made, "put") + rows(made, "bcast") == [["1/2", "FAIL"], ["pass"]]
     assert "mpi put, get: vmm (hang)" in words(made)
     # Each operation has one line, and so has each call in the table of MPI calls.
-    assert len(render_report_as_text(made).splitlines()) < 25 + 2 * len(OPERATIONS)
+    assert len(
+        render_report_as_text(made).partition("== In short ==")[0].splitlines()
+    ) < 30 + 2 * len(OPERATIONS)
 
 
 def test_the_fix_comes_last_with_its_reasons_and_what_it_leaves():
@@ -159,7 +161,7 @@ def test_the_users_path_the_workarounds_and_the_bandwidth_are_told():
     )
     assert "do not use UCX: they go through ob1. GPU transfers FAIL on that path" in words(made)
     assert "UCX_A=1 (environment): ignored by this UCX. Why." in words(made)
-    assert "GB/s with messages of 32 MiB allocator site driver 368.0" in words(made)
+    assert "GB/s with messages of 32 MiB allocator as set driver 368.0" in words(made)
 
 
 def test_a_thousand_hosts_collapse_quickly_with_the_odd_ones_named():

@@ -68,7 +68,13 @@ def test_a_real_report_of_version_1_still_gives_its_fix(cli):
     )
 
 
-def test_the_manuals_tables_are_those_of_the_records():
+def test_the_schema_describes_fields_in_the_words_of_the_source():
+    cell = validator("report").schema["$defs"]["Cell"]["properties"]
+    assert cell["id"]["description"].startswith("TRANSPORT/ALLOCATOR/")
+    assert cell["actual"]["description"] == "What the driver says that the buffer is."
+
+
+def test_the_generated_parts_of_the_manual_are_current():
     check = [sys.executable, DOCS.parent / "scripts/update-docs", "--check"]
     done = subprocess.run(check, capture_output=True, text=True)
     assert done.returncode == 0, f"run scripts/update-docs for {done.stdout}{done.stderr}"

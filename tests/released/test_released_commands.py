@@ -144,6 +144,8 @@ def test_a_preset_keeps_its_cells(run, preset, capture):
     # Each row stands for the product of its five lists. Packages that may be absent are left out.
     rows = ([words.split() for words in row] for row in released(f"{capture}/cells")[preset])
     ids = {"/".join(parts) for row in rows for parts in product(*row)}
+    if preset == "quick":  # For NIXL it now has only the memory that servers use.
+        ids = {one for one in ids if not one.startswith("nixl/") or one.startswith("nixl/driver/")}
     transports = " ".join(f"--transport {name}" for name in AXES["transport"].split())
     assert not ids - planned(run, f"--preset {preset} {transports}")
 

@@ -13,7 +13,8 @@ from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.stack import Host, Setting, Ucx
 from ucxdiag.model.trial import Ending, RunFailure
-from ucxdiag.render.tallies import render_trial_text
+from ucxdiag.render.tallies import build_trial_page
+from ucxdiag.render.terminal import render_page_as_text
 from ucxdiag.trial import try_experiment
 from ucxdiag.trial.runs import Causes, Run
 from ucxdiag.watch.frames import Frame
@@ -115,7 +116,9 @@ def test_the_table_names_the_guard_apart_from_a_library_of_the_users(tried):
 
     trial = tried(fails, obeys=True, varied=[{"LD_PRELOAD": "libmine.so"}], guard=True)
     assert trial.guard.verified
-    assert "  LD_PRELOAD=libmine.so, the guard" in render_trial_text(trial)
+    assert "  LD_PRELOAD=libmine.so, the guard" in render_page_as_text(
+        build_trial_page(trial), colour=False
+    )
 
 
 def test_the_tuning_that_ucx_ships_is_never_tried_without(tried):
@@ -128,7 +131,7 @@ def test_a_cure_that_overrides_shipped_tuning_does_not_blame_ucxs_file(tried):
     cure = {SHIPPED.name: "2e-6"}
     trial = tried(lambda change: not cure.items() <= change.items(), varied=[cure])
     assert change_of(trial) == cure
-    assert SHIPPED.source not in render_trial_text(trial)
+    assert SHIPPED.source not in render_page_as_text(build_trial_page(trial), colour=False)
 
 
 def test_a_value_that_overrides_shipped_tuning_is_the_users(tried):

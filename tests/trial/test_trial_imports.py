@@ -51,7 +51,7 @@ def test_a_freed_memory_resource_crashes_the_next_import(built):
     assert done.returncode == 2
     assert "crash at import of frames (SIGSEGV)" in text
     assert "Safe order: `import frames, recommender`" in text
-    assert "CRITICAL: not-ucx" in text
+    assert "[not-ucx" in text
     assert "at exit" not in text
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert not list(built.glob("core*"))
@@ -142,7 +142,7 @@ def test_an_unloaded_or_identical_copy_is_no_second_build(tmp_path):
     [
         (["json", "no_such_module"], "No module named 'no_such_module'"),
         (["os; print(1)"], "is not a module name"),
-        (["--timeout", "nan", "os"], "--timeout must be a positive number"),
+        (["--timeout", "nan", "os"], "--timeout takes a positive number"),
         (["--python", "/bin/true", "os"], "did not get as far as an import"),
         ([f"m{number}" for number in range(13)], "the limit is 12"),
     ],

@@ -236,7 +236,7 @@ def test_a_flood_keeps_its_start_and_end(tmp_path):
 def test_the_text_is_safe_for_a_terminal(tmp_path):
     script = f"printf 'error: \\033[2J\\033]0;x\\007\\377'; {NEEDS_CACHE_OFF}"
     done = ucxdiag("try", "--vary", "UCX_ODD=\x1b[2J", "--", "sh", "-c", script, cwd=tmp_path)
-    assert done.stdout.endswith("Recommendation:\n  export UCX_MEMTYPE_CACHE=n\n")
+    assert "\nFix       export UCX_MEMTYPE_CACHE=n\n" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
     assert max(map(len, done.stdout.splitlines())) <= 80
 

@@ -8,7 +8,7 @@ import pytest
 
 from ucxdiag import native
 from ucxdiag.model.trial import Ending
-from ucxdiag.render.watched import render_watch_text
+from ucxdiag.render.watched import build_watch_page
 from ucxdiag.watch.checks import diagnose
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.records import RecordType, read_processes
@@ -102,7 +102,7 @@ def test_the_advice_is_in_the_programs_language(recorded, frame, call):
 
 def test_the_text_ends_with_the_headline(recorded):
     result = judge_run(["app"], recorded(STARTED, MISSED), PASSED)
-    assert f"Verdict: CRITICAL. {result.headline}\n" in render_watch_text(result)
+    assert build_watch_page(result).headline == f"CRITICAL: {result.headline}"
     assert result.summary.startswith(f"{result.headline} ")
 
 

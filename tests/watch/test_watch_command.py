@@ -13,7 +13,7 @@ def test_input_and_output_pass_through_and_nothing_seen_is_unknown(tmp_path):
     script = "cat; echo complaint >&2; exit 7"
     done = ucxdiag("watch", "--json", "w.json", "sh", "-c", script, cwd=tmp_path, input="text\n")
     assert (done.returncode, done.stdout) == (3, "text\n")
-    assert done.stderr.startswith("complaint\n") and "Verdict: UNKNOWN" in done.stderr
+    assert done.stderr.startswith("complaint\n") and "\nUNKNOWN: Nothing was checked" in done.stderr
     result = json.loads((tmp_path / "w.json").read_text())
     assert (result["program_exit"], result["ranks_watched"], result["buffers"]) == (7, 0, [])
     assert os.listdir(tmp_path) == ["w.json"]

@@ -40,6 +40,7 @@ def send(exercise: Exercise) -> None:
     "self",
     "A send to oneself",
     programs="programs that send a GPU buffer to their own rank",
+    label="sends to oneself",
     sizes=_PAIRED_SIZES,
     transports=_MPI,
 )
@@ -60,6 +61,7 @@ def send_to_self(exercise: Exercise) -> None:
     "strided",
     "A send with a vector datatype",
     programs="programs that send GPU buffers with derived datatypes",
+    label="derived datatypes",
     transports=_MPI,
 )
 def strided(exercise: Exercise) -> None:
@@ -218,6 +220,7 @@ def _copy_between_windows(exercise: Exercise, *, use_put: bool) -> None:
     "Sends 64 MiB, frees it, and sends host memory mapped at the same address. Skipped where the "
     "allocator keeps the address",
     programs="programs that free a large GPU buffer and then send host memory",
+    label="reused addresses",
     # The driver keeps the addresses of smaller allocations for itself after they are freed.
     sizes=(64 * MIB,),
     failure_signature=FailureSignature("stale-rcache", verdict="corrupt"),
@@ -258,6 +261,7 @@ def _map_host_memory_at(address: int, size: int) -> Buffer:
     "Sends 64 MiB, frees it, and sends new GPU memory that has the same address. Skipped where "
     "the allocator gives another address",
     programs="programs that free a GPU buffer and send the next one that they allocate",
+    label="reused addresses",
     sizes=(64 * MIB,),
     failure_signature=FailureSignature("ipc-stale-handle"),
 )
@@ -280,6 +284,7 @@ def renew(exercise: Exercise) -> None:
     "no-context",
     "Sends with no current CUDA context",
     programs="programs that send with no current CUDA context",
+    label="no CUDA context",
     failure_signature=FailureSignature("no-cuda-context"),
 )
 def send_without_context(exercise: Exercise) -> None:
@@ -298,6 +303,7 @@ def send_without_context(exercise: Exercise) -> None:
     "thread",
     "Asks for `MPI_THREAD_MULTIPLE`, and sends from a thread that never had a CUDA context",
     programs="programs that send from a thread which never chose a GPU",
+    label="a second thread",
     presets=EVERY_PRESET,
     threads=True,
     failure_signature=FailureSignature("no-cuda-context"),
@@ -321,6 +327,7 @@ def send_from_thread(exercise: Exercise) -> None:
     "own-context",
     "Sends in a context from `cuCtxCreate`, with the GPU's primary context never started",
     programs="programs that make their own CUDA context with cuCtxCreate, as OSU 5.3 does",
+    label="cuCtxCreate",
     presets=EVERY_PRESET,
     plain_memory_only=True,
     own_context=True,
@@ -335,6 +342,7 @@ def send_in_own_context(exercise: Exercise) -> None:
     "teardown",
     "Resets the context before the transport shuts down",
     programs="programs that reset the GPU before MPI_Finalize",
+    label="cudaDeviceReset",
     resets_context=True,
     failure_signature=FailureSignature("cuda-teardown-order", stage="teardown"),
 )
@@ -347,6 +355,7 @@ def send_before_teardown(exercise: Exercise) -> None:
     "pressure",
     "Sends while a pool holds all but the last megabytes of the GPU, which starves other users",
     programs="programs whose memory pool fills the GPU",
+    label="a full GPU",
     presets=WHEN_NAMED,
     exclusive=True,
     failure_signature=FailureSignature("pool-oom"),
@@ -386,6 +395,7 @@ def bandwidth(exercise: Exercise) -> list[float]:
     "latency",
     "Times round trips of an 8-byte host message",
     programs="programs that send small host messages",
+    label="small messages",
     sizes=(8,),
     allocator="host",
     measures="latency",

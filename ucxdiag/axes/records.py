@@ -31,6 +31,8 @@ class Record:
     _: KW_ONLY
     #: The programs that a failure would affect, in a user's words: "programs that ...".
     programs: str
+    #: The same in a word or two, for a row of the first screen. Rows with one label are joined.
+    label: str = ""
     #: The presets that run this value without the user naming it.
     presets: tuple[str, ...] = EVERY_PRESET
     #: A Python module that must be installed, or else the presets leave this value out.
@@ -166,9 +168,13 @@ class TransportRecord(Record):
     #: The operations that its users ordinarily run. These are tested with every allocator, and
     #: their cells may share processes.
     plain_operations: tuple[str, ...] = ("send",)
+    #: What its users call those operations, where that is not their name here.
+    operation_names: dict[str, str] = field(default_factory=dict)
     #: Buffer sizes for those operations, where the usual sizes would take too long. Timed runs
     #: keep the usual sizes.
     sizes: tuple[int, ...] = ()
+    #: Where its users need only a few kinds of memory, the allocators that `quick` is limited to.
+    quick_allocators: tuple[str, ...] = ()
     #: Whether it calls libucp itself, so that its messages cannot bypass UCX.
     calls_libucp: bool = False
     #: Whether it may bring a UCX of its own, which is then the one to test.

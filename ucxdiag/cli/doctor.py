@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
+from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson, print_launcher_note
 from ucxdiag.cluster.ranks import RankInfo, read_rank_info
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose
@@ -70,5 +70,10 @@ async def _check_and_report(rank_info: RankInfo, timeout: float, *, as_json: boo
     if rank_info.rank:
         return 0
     checkups = merge_ranks(compare_hosts(results), missing_ranks)
-    print(render_checkups_as_json(checkups) if as_json else render_checkups_as_text(checkups))
-    return EXIT_CODES[checkups[0].status]
+    status = EXIT_CODES[checkups[0].status]
+    if as_json:
+        print(render_checkups_as_json(checkups))
+    else:
+        print(render_checkups_as_text(checkups))
+        print_launcher_note(status)
+    return status

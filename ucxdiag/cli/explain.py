@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson
+from ucxdiag.cli.options import TEXT_OR_JSON, TextOrJson, wants_colour
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose
-from ucxdiag.text import printable
+from ucxdiag.text import join_names, print_message, printable
 
 if TYPE_CHECKING:
     from ucxdiag.explain import LogReader
@@ -31,7 +31,9 @@ def command(
     """
     from ucxdiag.explain import LogReader
     from ucxdiag.model.finding import EXIT_CODES, derive_status
-    from ucxdiag.render.findings import render_explanation_as_text, render_findings_as_json
+    from ucxdiag.render.diagnosis import build_explanation_page
+    from ucxdiag.render.findings import render_findings_as_json
+    from ucxdiag.render.terminal import render_page_as_text
 
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
@@ -42,9 +44,18 @@ def command(
     status = derive_status(findings)
     if damage and status != "critical":
         raise UserError(f"{damage[0]}, and the part that could be read shows no failure")
+    if reader.read_in_part and status != "critical":
+        raise UserError(
+            f"{join_names(reader.read_in_part, 3)} is too long and varied to read whole, and the "
+            "parts that were read show no failure. Explain it in pieces, as from `split -C 4M`"
+        )
     for problem in damage:
-        print(f"ucxdiag: {problem}; explaining the part that could be read", file=sys.stderr)
-    print(render_findings_as_json(findings) if as_json else render_explanation_as_text(findings))
+        print_message(f"{problem}; explaining the part that could be read")
+    if as_json:
+        print(render_findings_as_json(findings))
+    else:
+        names = ["standard input" if name == "-" else name for name in logs or ["-"]]
+        print(render_page_as_text(build_explanation_page(findings, names), wants_colour()), end="")
     return EXIT_CODES[status]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson
+from ucxdiag.cli.options import TEXT_OR_JSON, RunTimeout, TextOrJson, check_timeout, wants_colour
 from ucxdiag.names import choose
 
 
@@ -31,9 +31,11 @@ def command(
     from ucxdiag.model.finding import EXIT_CODES, derive_status
     from ucxdiag.model.trial import ImportTrial
     from ucxdiag.process.runner import Runner, run_supervised
-    from ucxdiag.render.tallies import render_imports_json, render_imports_text
+    from ucxdiag.render.tallies import build_imports_page, render_imports_json
+    from ucxdiag.render.terminal import render_page_as_text
     from ucxdiag.trial.import_experiment import ImportExperiment, parse_modules
 
+    check_timeout(timeout)
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     names = parse_modules(modules)
 
@@ -41,5 +43,8 @@ def command(
         return await ImportExperiment(runner, python or sys.executable, repeat).run(names)
 
     trial = run_supervised(experiment, timeout)
-    print(render_imports_json(trial) if as_json else render_imports_text(trial))
+    if as_json:
+        print(render_imports_json(trial))
+    else:
+        print(render_page_as_text(build_imports_page(trial), wants_colour()), end="")
     return EXIT_CODES[derive_status(trial.findings)]

@@ -13,6 +13,7 @@ from ucxdiag import __version__
 from ucxdiag.cli.streams import prepare_streams
 from ucxdiag.cluster.ranks import read_rank_info
 from ucxdiag.errors import UserError
+from ucxdiag.text import print_message
 
 #: The module of each command. It has a function `command`, and imports what it needs only when
 #: that is called.
@@ -114,7 +115,7 @@ def run(arguments: Sequence[str]) -> int:
         # Typer answers Ctrl-C with 130, which monitoring does not know.
         return min(status, _EXIT_UNKNOWN) if isinstance(status, int) else 0
     if not (arguments and arguments[0] in _COLLECTIVE_COMMANDS and _wait_for_rank_0_to_report()):
-        print(f"ucxdiag: {message}", file=sys.stderr)
+        print_message(message)
     return _EXIT_UNKNOWN
 
 

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ucxdiag import axes
-from ucxdiag.cli.options import Verbose, choice_option, parse_file_name
+from ucxdiag.cli.options import (
+    Verbose,
+    check_timeout,
+    choice_option,
+    parse_file_name,
+    print_launcher_note,
+    wants_colour,
+)
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, choose_all, parse_vary
 
@@ -18,7 +25,8 @@ if TYPE_CHECKING:
 
 
 def _choice(flag: str, names: Collection[str], text: str) -> Any:
-    return choice_option(flag, names=names, metavar="NAME", help=f"{text}: {', '.join(names)}.")
+    help_text = f"{text} Choose from {', '.join(names)}."
+    return choice_option(flag, names=names, metavar="NAME", help=help_text)
 
 
 def _file(flag: str, text: str) -> Any:
@@ -26,18 +34,22 @@ def _file(flag: str, text: str) -> Any:
 
 
 def command(
-    preset: Annotated[str | None, _choice("--preset", axes.PRESETS, "How much to run")] = None,
+    preset: Annotated[str | None, _choice("--preset", axes.PRESETS, "How much to test.")] = None,
     allocators: Annotated[
-        list[str] | None, _choice("--allocator", axes.ALLOCATORS, "Repeat for several of")
+        list[str] | None,
+        _choice("--allocator", axes.ALLOCATORS, "Test this allocator. Repeat for more."),
     ] = None,
     transports: Annotated[
-        list[str] | None, _choice("--transport", axes.TRANSPORTS, "Repeat for several of")
+        list[str] | None,
+        _choice("--transport", axes.TRANSPORTS, "Test this transport. Repeat for more."),
     ] = None,
     orders: Annotated[
-        list[str] | None, _choice("--order", axes.ORDERS, "Repeat for several of")
+        list[str] | None,
+        _choice("--order", axes.ORDERS, "Test this start-up order. Repeat for more."),
     ] = None,
     operations: Annotated[
-        list[str] | None, _choice("--operation", axes.OPERATIONS, "Repeat for several of")
+        list[str] | None,
+        _choice("--operation", axes.OPERATIONS, "Test this operation. Repeat for more."),
     ] = None,
     vary: Annotated[
         list[str] | None,
@@ -50,23 +62,30 @@ def command(
         Path | None, _file("--plan", "A TOML plan. Options given here take precedence.")
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the cells and run none.")
+        bool, typer.Option("--dry-run", help="List the tests and run none.")
     ] = False,
     timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="When a cell has hung. [default: 60]")
+        float | None,
+        typer.Option(metavar="SECONDS", help="How long until a test counts as hung. [default: 60]"),
     ] = None,
     jobs: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, metavar="N", help="Pairs at once. [default: by cores and GPU memory]"
+            min=1,
+            max=256,
+            metavar="N",
+            help="How many tests run at once. [default: by cores and GPU memory]",
         ),
     ] = None,
     isolate: Annotated[
-        bool, typer.Option("--isolate", help="Fresh processes for every cell, one cell at a time.")
+        bool, typer.Option("--isolate", help="Run one test at a time, each in new processes.")
     ] = False,
     json_path: Annotated[Path | None, _file("--json", "Save the report, as the run goes.")] = None,
     resume: Annotated[
-        Path | None, _file("--resume", "Finish the run that this report is of.")
+        Path | None, _file("--resume", "Finish the interrupted run in this report.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, _file("--baseline", "Fail only on what is worse than in this earlier report.")
     ] = None,
     verbose: Verbose = False,
 ) -> int:
@@ -91,10 +110,9 @@ def command(
         "operations": choose_all("operation", operations, axes.OPERATIONS),
         "vary": parse_vary(vary or []),
     }
-    if timeout is not None and not 0 < timeout < 1e9:
-        raise UserError(f"--timeout takes a positive number of seconds, not {timeout:g}")
+    check_timeout(timeout)
     if isolate and (jobs or 1) > 1:
-        raise UserError("--isolate runs one cell at a time, so it does not go with --jobs")
+        raise UserError("--isolate runs one test at a time, so it does not go with --jobs")
     if rank_info.rank:
         return 0 if dry_run else run_loop(follow(rank_info))
 
@@ -103,6 +121,7 @@ def command(
             given,
             plan_path=plan_path,
             resume=resume,
+            baseline_path=baseline,
             timeout=timeout,
             guard=guard,
             jobs=jobs,
@@ -113,7 +132,7 @@ def command(
             return 0
         if request.resume:
             check_plan(*request.resume, request.plan)
-        request.checkpoint = open_checkpoint(json_path, resume, plan_path)
+        request.checkpoint = open_checkpoint(json_path, resume, plan_path, baseline)
     except UserError:
         if not dry_run:
             run_loop(dismiss_other_ranks(rank_info))
@@ -123,9 +142,10 @@ def command(
     ]
 
 
-def _print(report: "Report", *, verbose: bool) -> None:
-    from ucxdiag.cluster.ranks import reaches_terminal
+def _print(report: "Report", path: Path | None, *, verbose: bool) -> None:
+    from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.render.terminal import render_report_as_text
 
-    colour = reaches_terminal(1) and not os.environ.get("NO_COLOR")
-    print(render_report_as_text(report, colour=colour, verbose=verbose), end="", flush=True)
+    text = render_report_as_text(report, path, colour=wants_colour(), verbose=verbose)
+    print(text, end="", flush=True)
+    print_launcher_note(EXIT_CODES[report.status])

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ucxdiag.cluster.ranks import reaches_terminal
 from ucxdiag.errors import UserError
 from ucxdiag.text import printable
 
@@ -55,7 +56,7 @@ OutputPath = Annotated[
     ),
 ]
 Redact = Annotated[
-    bool, typer.Option("--redact", help="Remove host names, user names and home paths.")
+    bool, typer.Option("--redact", help="Remove host and user names, home paths and secrets.")
 ]
 Verbose = Annotated[
     bool, typer.Option("--verbose", "-v", help="Print every section, not one screen.")
@@ -73,10 +74,30 @@ RunTimeout = Annotated[
 ]
 
 
-def wants_colour(output: Path | None) -> bool:
-    """Whether the result goes to a terminal that takes colour."""
-    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return output is None and sys.stdout.isatty() and not is_refused
+def wants_colour(output: Path | None = None, descriptor: int = 1) -> bool:
+    """Whether a result that is not written to the file `output` reaches a colour terminal."""
+    return output is None and not os.environ.get("NO_COLOR") and reaches_terminal(descriptor)
+
+
+def check_timeout(seconds: float | None) -> None:
+    """Raise UserError unless a `--timeout` that was given is a time that a clock can reach."""
+    if seconds is not None and not 0 < seconds < 1e9:
+        raise UserError(f"--timeout takes a positive number of seconds below 1e9, not {seconds:g}")
+
+
+def name_source(path: Path) -> Path | None:
+    """Return a report's path if another command could read the same report from it."""
+    return path if str(path) != "-" and not str(path).startswith(("/dev/", "/proc/")) else None
+
+
+def print_launcher_note(status: int) -> None:
+    """Explain the notice that Open MPI's mpiexec prints after any exit status but 0."""
+    from ucxdiag.render.document import Row
+    from ucxdiag.render.terminal import format_rows
+
+    if status and "OMPI_COMM_WORLD_RANK" in os.environ:
+        note = f"mpiexec calls status {status} an aborted job, but ucxdiag ended normally."
+        print(*format_rows([Row("Note", [note])], wants_colour()), flush=True)
 
 
 def write_output(
@@ -86,12 +107,14 @@ def write_output(
     *,
     backup: bool = False,
     started: str = "",
+    mode: int | None = None,
 ) -> None:
     """Write a result to the file `output`, or to standard output.
 
     It is written as UTF-8 whatever the locale, since the formats declare that. None of `sources` is
     ever replaced. With `backup`, what the file held is kept as FILE~. A report is always kept so,
     unless the text is itself the report of a later run, whose start time is `started`.
+    `mode` limits the file's permissions.
     """
     from ucxdiag.files.report_file import read_report_or_none
     from ucxdiag.files.writing import back_up, is_stream, write_atomic
@@ -107,4 +130,4 @@ def write_output(
             raise UserError(f"cannot write {output}: it is the report being read; name another")
         if backup or ((old := read_report_or_none(output)) and old.started >= started):
             back_up(output, data)
-    write_atomic(output, data)
+    write_atomic(output, data, mode=mode)

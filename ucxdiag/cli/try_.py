@@ -6,12 +6,22 @@ from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TAKES_A_COMMAND, TEXT_OR_JSON, CommandWords, RunTimeout, TextOrJson
+from ucxdiag.cli.options import (
+    TAKES_A_COMMAND,
+    TEXT_OR_JSON,
+    CommandWords,
+    RunTimeout,
+    TextOrJson,
+    check_timeout,
+    wants_colour,
+)
 from ucxdiag.errors import UserError
 from ucxdiag.names import choose, parse_vary
 from ucxdiag.text import quote_value
 
 SETTINGS = TAKES_A_COMMAND
+#: Python accepts these, but would silently never match what their author meant.
+_GREP_ONLY = re.compile(r"\[:\w+:\]|(?<!\\)\\[<>{]")
 
 
 def command(
@@ -47,10 +57,12 @@ def command(
     from ucxdiag.model.plan import list_vary_combinations
     from ucxdiag.model.trial import Trial
     from ucxdiag.process.runner import Runner, run_supervised
-    from ucxdiag.render.tallies import render_trial_json, render_trial_text
+    from ucxdiag.render.tallies import build_trial_page, render_trial_json
+    from ucxdiag.render.terminal import render_page_as_text
     from ucxdiag.trial.program import Program
     from ucxdiag.trial.try_experiment import run_try
 
+    check_timeout(timeout)
     as_json = choose("format", format_name, TEXT_OR_JSON) == "json"
     varied = list_vary_combinations(parse_vary(vary or []))
     pattern = None if fail_on is None else _compile_fail_on(fail_on)
@@ -60,11 +72,19 @@ def command(
         return await run_try(program, varied, repeat, guard=guard)
 
     trial = run_supervised(experiment, timeout)
-    print(render_trial_json(trial) if as_json else render_trial_text(trial))
+    if as_json:
+        print(render_trial_json(trial))
+    else:
+        print(render_page_as_text(build_trial_page(trial), wants_colour()), end="")
     return EXIT_CODES[derive_status(trial.findings)]
 
 
 def _compile_fail_on(text: str) -> re.Pattern[str]:
+    if foreign := _GREP_ONLY.search(text):
+        raise UserError(
+            f"--fail-on takes Python's regular expressions, in which {foreign[0]} has another "
+            r"meaning than for grep. Write \d for a digit, \s for a space, and \b for a word's edge"
+        )
     try:
         pattern = re.compile(text)
     except re.error as error:

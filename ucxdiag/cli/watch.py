@@ -1,12 +1,20 @@
 """The `ucxdiag watch` command."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ucxdiag.cli.options import TAKES_A_COMMAND, CommandWords, parse_file_name, write_output
+from ucxdiag.cli.options import (
+    TAKES_A_COMMAND,
+    CommandWords,
+    check_timeout,
+    parse_file_name,
+    wants_colour,
+    write_output,
+)
 
 SETTINGS = TAKES_A_COMMAND
 
@@ -34,15 +42,21 @@ def command(
     from ucxdiag.files.writing import check_writable
     from ucxdiag.model.finding import EXIT_CODES
     from ucxdiag.process.runner import run_supervised
-    from ucxdiag.render.watched import render_watch_json, render_watch_text
+    from ucxdiag.render.terminal import render_page_as_text
+    from ucxdiag.render.watched import build_watch_page, render_watch_json
     from ucxdiag.watch.run import watch_command
 
+    check_timeout(timeout)
     if json_path and str(json_path) != "-":
         check_writable(json_path)
     result = run_supervised(lambda runner: watch_command(words, runner), timeout)
-    print(f"\n== ucxdiag watch ==\n{render_watch_text(result)}", file=sys.stderr)
+    text = render_page_as_text(build_watch_page(result), wants_colour(descriptor=2))
+    print(f"\n{text}", end="", file=sys.stderr)
     if json_path:
-        write_output(render_watch_json(result) + "\n", json_path, backup=_needs_backup(json_path))
+        # The command line may hold a secret under a name that is not recognised.
+        write_output(
+            render_watch_json(result) + "\n", json_path, backup=_needs_backup(json_path), mode=0o600
+        )
     return EXIT_CODES[result.status]
 
 
@@ -50,5 +64,7 @@ def _needs_backup(path: Path) -> bool:
     """Whether the file is anything but an earlier result, as in a slip like `--json app.py`."""
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        return not file.read(16).startswith(b'{\n  "findings":')
+    try:
+        return not {"program_exit", "ranks_watched"} <= json.loads(path.read_bytes()).keys()
+    except (ValueError, AttributeError, RecursionError):
+        return True

@@ -17,6 +17,7 @@ from ucxdiag.cluster.messages import (
     ForPeer,
     Heartbeat,
     Hello,
+    Refusal,
     Start,
     Stop,
     Survey,
@@ -24,6 +25,7 @@ from ucxdiag.cluster.messages import (
 )
 from ucxdiag.cluster.srun import find_slurm_task
 from ucxdiag.cluster.supervised_worker import RankResources, SupervisedWorker
+from ucxdiag.errors import UserError
 from ucxdiag.model.finding import Status
 from ucxdiag.model.variables import remove_outer_job
 from ucxdiag.process.janitor import Janitor
@@ -39,7 +41,10 @@ Surveyor: TypeAlias = Callable[[dict[str, str], SurveyRequest], Awaitable[Survey
 class Agent:
     """Does on one rank what the hub asks."""
 
-    def __init__(self, rank: int, link: Link, janitor: Janitor, surveyor: Surveyor) -> None:
+    def __init__(
+        self, rank: int, size: int, link: Link, janitor: Janitor, surveyor: Surveyor
+    ) -> None:
+        self._size = size
         self._rank, self._link, self._janitor, self._surveyor = rank, link, janitor, surveyor
         self._workers: dict[str, SupervisedWorker] = {}
         #: The status of the whole run, once rank 0 has announced it.
@@ -54,7 +59,7 @@ class Agent:
         The caller closes the link after the janitor has finished, since rank 0 waits for that.
         """
         handoff_socket = HandoffSocket()
-        self._link.send(Hello(self._rank, socket.gethostname(), handoff_socket.name))
+        self._link.send(Hello(self._rank, socket.gethostname(), handoff_socket.name, self._size))
         async with asyncio.TaskGroup() as group:
             background = [
                 group.create_task(self._send_heartbeats()),
@@ -69,6 +74,8 @@ class Agent:
                 worker.stop()
             for task in background:
                 task.cancel()
+        if isinstance(request, Refusal):
+            raise UserError(f"rank 0 turned this one away, because {request.reason}")
 
     async def _send_survey(self, request: SurveyRequest) -> RankResources:
         """Survey the host for the hub, and return what this rank's workers will share."""

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ucxdiag.cluster.link import HubAddress, Link, connect, listen
+from ucxdiag.cluster.link import HubAddress, Link, connect
+from ucxdiag.cluster.listener import listen
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.cluster.rendezvous import broadcast_address
@@ -47,7 +48,7 @@ async def _collect(
         if len(surveys) == rank_info.size:
             complete.set()
 
-    server, hub_address = await listen(serve, loopback=rank_info.one_host)
+    server, hub_address = await listen(serve, rank_info)
     broadcasting = asyncio.create_task(broadcast_address(str(hub_address), rank_info, environment))
     await wait_for_any(complete, seconds=wait_seconds)
     server.close()

@@ -14,6 +14,7 @@ from ucxdiag.cluster.messages import (
     FinalStatus,
     ForPeer,
     Hello,
+    Refusal,
     Start,
     Stop,
     Survey,
@@ -23,6 +24,7 @@ from ucxdiag.cluster.messages import (
 from ucxdiag.model.finding import Status
 from ucxdiag.model.settings import Change
 from ucxdiag.model.worker_protocol import Deferred, WorkerRecord, WorkOrder
+from ucxdiag.text import print_message
 
 #: Silence is counted in heartbeats and not by the clock, so a pause of rank 0 loses no rank.
 _MAX_MISSED_HEARTBEATS = 10
@@ -73,6 +75,8 @@ class Hub:
         self.surveys: dict[int, Survey] = {}
         #: Why each lost rank counts as lost.
         self.lost: dict[int, str] = {}
+        #: For each rank that a peer claimed to be and was turned away, a sentence about that.
+        self.refusals: dict[int, str] = {}
         self._survey_request = request
         self._members: dict[int, _Member] = {}
         self._pairs: dict[str, _RunningPair] = {}
@@ -89,7 +93,16 @@ class Hub:
     async def serve(self, link: Link) -> None:
         """Handle one agent's messages until its link closes, and then count its rank as lost."""
         hello = await link.receive()
-        if not (self._admitting and isinstance(hello, Hello) and hello.rank not in self._members):
+        if not isinstance(hello, Hello):
+            link.close()
+            return
+        if reason := self._find_reason_to_refuse(hello):
+            self.refusals[hello.rank] = f"{hello.host} was turned away, because {reason}"
+            print_message(self.refusals[hello.rank])
+            link.send(Refusal(reason))
+            link.finish_sending()
+            while await link.receive():
+                pass
             link.close()
             return
         member = self._members[hello.rank] = _Member(link, hello)
@@ -110,6 +123,13 @@ class Hub:
                 case Ended() if pair := self._pairs.get(message.pair):
                     pair.endings.put_nowait(message.record)
         self._mark_lost(hello.rank, "its supervisor died")
+
+    def _find_reason_to_refuse(self, hello: Hello) -> str | None:
+        if hello.size != self.size:
+            return f"its WORLD_SIZE is {hello.size}, and that of rank 0 is {self.size}"
+        if hello.rank in self._members:
+            return f"its RANK is {hello.rank}, which {self.get_host_name(hello.rank)} has already"
+        return None if self._admitting else "it came after rank 0 had stopped waiting"
 
     async def wait_for_survey(self, rank: int) -> None:
         """Wait until a rank has sent its survey, or is lost."""

@@ -1,27 +1,25 @@
 """The supervisors' TCP link. Each end proves that it knows the job's token, without sending it."""
 
 import asyncio
-import fcntl
 import hmac
 import os
 import secrets
 import socket
 import struct
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple, Self
 
 import msgspec
 
 from ucxdiag.cluster.messages import Message
-from ucxdiag.cluster.ranks import Master
 from ucxdiag.errors import UserError
 
 _PROOF_BYTES = 32
 _HANDSHAKE_SECONDS = 30
 _SECONDS_BETWEEN_ADDRESSES = 0.3
 _SILENT_PEER_MILLISECONDS = 120_000
-_SIOCGIFADDR = 0x8915
+#: A message that claims to be longer ends the link. The longest real ones hold a few logs.
+_MAX_MESSAGE_BYTES = 64 << 20
 _LENGTH = struct.Struct("!I")
 _CREDENTIALS = struct.Struct("iII")
 _DECODER = msgspec.msgpack.Decoder(Message)
@@ -64,6 +62,9 @@ class Link:
         """Return the next message, or None once the other end has gone."""
         try:
             (length,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
+            if length > _MAX_MESSAGE_BYTES:
+                self.close()
+                return None
             message: Message = _DECODER.decode(await self._reader.readexactly(length))
         except (OSError, EOFError, msgspec.DecodeError):
             return None
@@ -106,55 +107,6 @@ class Link:
                 # Unlike an abort, this delivers our proof, from which the other end learns why.
                 self._writer.close()
         return proven
-
-
-async def listen(
-    serve: Callable[[Link], Awaitable[None]],
-    *,
-    loopback: bool,
-    master: Master | None = None,
-    refused: Callable[[], object] = lambda: None,
-) -> tuple[asyncio.Server, HubAddress]:
-    """Pass each authenticated link to `serve`. Return the server, and how ranks can reach it.
-
-    With no `master`, the port is a free one and the token is new. A peer with another token is
-    dropped, and `refused` is called.
-    """
-    token, port = (master.token, master.port) if master else (secrets.token_hex(16), 0)
-
-    async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        link = Link(reader, writer)
-        # Before Python 3.13, asyncio logs a traceback for a handler that is cancelled at exit.
-        with suppress(asyncio.CancelledError):
-            if proven := await link.authenticate(token, b"hub", b"rank"):
-                await serve(link)
-            elif proven is False:
-                refused()
-
-    try:
-        if loopback:
-            listener = socket.create_server(("127.0.0.1", port))
-        elif socket.has_dualstack_ipv6():
-            listener = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-        else:
-            listener = socket.create_server(("", port))
-    except OSError as error:
-        which = f"TCP port {port} (from MASTER_PORT)" if master else "a port"
-        cause = os.strerror(error.errno or 0)
-        raise UserError(f"cannot open {which} for the other ranks: {cause}") from None
-    server = await asyncio.start_server(admit, sock=listener, backlog=socket.SOMAXCONN)
-    addresses = ("127.0.0.1",) if loopback else (socket.gethostname(), *_list_interface_addresses())
-    return server, HubAddress(token, listener.getsockname()[1], addresses)
-
-
-def _list_interface_addresses() -> list[str]:
-    addresses = []
-    with socket.socket() as probe:
-        for _, name in socket.if_nameindex():
-            with suppress(OSError):
-                answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
-                addresses.append(socket.inet_ntoa(answer[20:24]))
-    return [address for address in addresses if not address.startswith("127.")][:16]
 
 
 async def connect(hub_address: HubAddress, *, same_host: bool) -> Link:

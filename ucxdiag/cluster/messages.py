@@ -21,6 +21,14 @@ class Hello(Struct, tag=True):
     host: str
     #: The name of the socket at which placeholders hand their MPI ranks to this rank.
     handoff_socket: str
+    #: How many ranks it has been told that the job has.
+    size: int
+
+
+class Refusal(Struct, tag=True):
+    """The hub's answer to an agent that cannot be part of the job."""
+
+    reason: str
 
 
 class SurveyRequest(Struct, tag=True):
@@ -58,8 +66,10 @@ class Survey(Struct, tag=True, kw_only=True):
     """What one rank found on its host."""
 
     host: Host
-    #: The site's variables in the rank's environment. They are not saved in the report.
+    #: The site's variables in the rank's environment.
     variables: dict[str, str] = {}
+    #: Those of ALLOCATOR_VARIABLES that are set.
+    allocator_variables: dict[str, str] = {}
     #: The identity of the rank's PID namespace and of its IPC namespace.
     namespaces: dict[str, int] = {}
     #: The cores that the rank is bound to, and those that the job has on its host.
@@ -139,6 +149,7 @@ class Heartbeat(Struct, tag=True):
 
 Message: TypeAlias = (
     Hello
+    | Refusal
     | SurveyRequest
     | Survey
     | Start

@@ -1,8 +1,9 @@
 """Joining pods or hosts that no MPI launcher started, by torchrun's variables and a token."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 
 from ucxdiag.cluster.link import HubAddress, Link, WrongToken, connect
 from ucxdiag.cluster.ranks import Master, RankInfo, read_rank_info
@@ -80,9 +81,11 @@ async def join_master(master: Master) -> Link:
     )
 
 
-def describe_absence(master: Master, *, wrong_token: bool) -> str:
+def describe_absence(master: Master, refusals: Iterable[str], *, wrong_token: bool) -> str:
     """Return the reason to report for a rank that never connected to rank 0."""
     why = (
         f"it did not join on TCP port {master.port} within {master.join_seconds} s ({_TIME_LIMIT})"
     )
-    return f"{why}, and a peer came with another {_TOKEN}" if wrong_token else why
+    if wrong_token:
+        why += f", and a peer came with another {_TOKEN}"
+    return "; ".join([why, *islice(refusals, 3)])

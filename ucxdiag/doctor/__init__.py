@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ucxdiag.doctor.checks import CHECKS
+from ucxdiag.findings.advice import tailor_findings
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.hosts import describe_differences
 from ucxdiag.model.finding import WORST_FIRST, Finding, derive_status, sort_by_severity
@@ -13,7 +14,10 @@ from ucxdiag.text import first_sentence, join_names
 
 def check_host(inventory: Inventory) -> list[Finding]:
     """Run every check on one host's inventory."""
-    return [found for check in CHECKS for found in check(inventory)]
+    host = inventory.host
+    findings = (found for check in CHECKS for found in check(inventory))
+    values = {setting.name: setting.value for setting in host.ucx.settings if setting.has_effect}
+    return tailor_findings(findings, host.mpi.names, values | host.mpi.settings)
 
 
 def make_checkup(host: Host, findings: list[Finding]) -> Checkup:

@@ -32,7 +32,9 @@ def check_missing_parts(inventory: Inventory) -> Iterator[Finding]:
         cause = f"{mpi.vendor} {mpi.version} cannot use UCX: {mpi.ucx_problem}"
         problems.append(Problem(cause, "Load the UCX that it was built with"))
     elif why := why_mpi_lacks_ucx(host):
-        remedy = "`ucxdiag matrix` still tests it as users get it. To test UCX, load another MPI"
+        remedy = (
+            "`ucxdiag matrix` still tests it on its default path. To test UCX, load another MPI"
+        )
         problems.append(Problem(why, remedy))
     if host.nixl and host.nixl.problem:
         remedy = "Install the NIXL wheel for this CUDA version, or remove it"

@@ -65,6 +65,14 @@ def check_start_up(inventory: Inventory) -> Iterator[Finding]:
             "carry plain sends of GPU buffers, but reductions on them are likely to crash.",
             severity="warning",
         )
+    elif mpi.path and start_up.mpi_supports_cuda is None and inventory.host.cuda.gpus:
+        yield finding(
+            "not-tested",
+            summary=f"{mpi.vendor} {mpi.version} could not be asked whether it supports CUDA.",
+            severity="info",
+            next_step="To find out by sending GPU buffers: `mpiexec -n 2 ucxdiag matrix`.",
+            layer="",
+        )
 
 
 def _describe_cure(start_up: StartUp) -> str:

@@ -12,6 +12,15 @@ _HEADLINE = re.compile(
     r'(?:# |(?P<markup><title>|<testsuites name=")ucxdiag )?(?P<status>OK|WARNING|CRITICAL|UNKNOWN)'
     r": (?:go\b|no-go\b|not fully tested|.* \| gpus=\d+$)"
 )
+#: The first line of a screen whose verdict comes last, and the note that may follow that screen.
+_SUBJECT = re.compile(r"ucxdiag (?:tested (?:no )?UCX|compared .* with )")
+_LAUNCHER_NOTE = re.compile(r"Note +mpiexec calls status \d an aborted job")
+#: The lines of what Open MPI 4 or 5 then prints about ucxdiag's own exit status.
+_LAUNCHER_NOTICE = re.compile(
+    r"-{74}$|Primary job +terminated normally|a non-zero exit code|\w+ detected that one or more"
+    r"|(?:thus causing )?the job to be terminated|Process name: |(?P<last>Exit code: )"
+)
+_NEXT_STEP = re.compile(r"Next {2,}")
 _END_OF_MARKUP = ("</html>", "</testsuites>")
 _GAUGE = re.compile(r"(?:# (?:HELP|TYPE) )?ucxdiag_[a-z_]+[ {]")
 _STATUS_GAUGE = re.compile(r"ucxdiag_status(?:\{.*\})? (\d)$")
@@ -35,7 +44,7 @@ class OwnReports:
         self.verdict: tuple[str, Line] | None = None
         self._last_text_line = 0
         self._json_line: int | None = None
-        self._wants_status = self._in_markup = False
+        self._wants_status = self._in_markup = self._awaits_notice = False
         self._file = ""
 
     def includes(self, line: Line) -> bool:
@@ -46,7 +55,21 @@ class OwnReports:
         if self._in_markup:
             self._in_markup = not line.text.endswith(_END_OF_MARKUP)
             return True
-        return self._is_gauge(line) or self._in_json(line) or self._in_text(line)
+        return (
+            self._in_notice(line)
+            or self._is_gauge(line)
+            or self._in_json(line)
+            or self._in_text(line)
+        )
+
+    def _in_notice(self, line: Line) -> bool:
+        if _LAUNCHER_NOTE.match(line.text):
+            self._awaits_notice = True
+            return True
+        notice = _LAUNCHER_NOTICE.match(line.text) if self._awaits_notice else None
+        if notice and notice["last"]:
+            self._awaits_notice = False
+        return notice is not None
 
     def _is_gauge(self, line: Line) -> bool:
         if code := _STATUS_GAUGE.match(line.text):
@@ -58,8 +81,12 @@ class OwnReports:
             self.verdict = headline["status"].lower(), line
             self._in_markup = bool(headline["markup"])
             self._last_text_line = 0 if self._in_markup else line.number + _MAX_TEXT_LINES
+        elif _SUBJECT.match(line.text):
+            self._last_text_line = line.number + _MAX_TEXT_LINES
         elif line.number > self._last_text_line:
             return False
+        elif _NEXT_STEP.match(line.text):
+            self._last_text_line = line.number
         elif line.text.startswith("Verdict: "):
             self._last_text_line = line.number + _LINES_AFTER_VERDICT
         elif line.text.startswith("Next: ") and self._near_the_end(line):

@@ -26,32 +26,6 @@ _ALLOWANCE, _SHARE = 600_000, 1 / 5000
 _ALARMS, _ALARM_QUOTA = (b"Caught signal ", b" received signal", b" UCX  ERROR ", b"  Fatal: "), 3
 
 
-def select_passages(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Yield the number of the first line, and the text, of each passage to parse, in order."""
-    sampler = _Sampler()
-    before, block = b"", next(blocks, b"")
-    ahead = [next(blocks, b""), next(blocks, b"")]
-    offset = done = 0
-    line = 1
-    while block:
-        # The last block may be tiny, so the last two count as the end.
-        at_start_or_end = offset < BLOCK_SIZE // 2 or not ahead[1]
-        spans = [(0, len(block))] if at_start_or_end else sampler.choose_spans(block, offset)
-        if spans:
-            window = before + block + ahead[0]
-            origin = offset - len(before)
-            for start, end in spans:
-                start = max(_line_start(window, max(len(before) + start, 0)), done - origin)
-                end = _line_end(window, min(len(before) + end, len(window)))
-                if start < end:
-                    number = line - before.count(b"\n") + window.count(b"\n", 0, start)
-                    yield number, window[start:end]
-                    done = origin + end
-        line += block.count(b"\n")
-        offset += len(block)
-        before, block, ahead = block, ahead[0], [ahead[1], next(blocks, b"")]
-
-
 def _line_start(text: bytes, position: int) -> int:
     earliest = max(position - _MAX_LINE_LENGTH, 0)
     return text.rfind(b"\n", earliest, position) + 1 or earliest
@@ -62,8 +36,8 @@ def _line_end(text: bytes, position: int) -> int:
     return text.find(b"\n", position - 1, latest) + 1 or latest
 
 
-class _Sampler:
-    """Picks the lines of a block that have both a keyword and a new shape.
+class Sampler:
+    """Picks the lines of one log that have both a keyword and a new shape.
 
     For speed, it starts with whichever of the two tests last ruled out a whole block.
     """
@@ -76,7 +50,36 @@ class _Sampler:
         self._bytes_parsed = 0
         self._alarms = dict.fromkeys(_ALARMS, _ALARM_QUOTA)
 
-    def choose_spans(self, block: bytes, offset: int) -> list[tuple[int, int]]:
+    @property
+    def may_have_missed_a_failure(self) -> bool:
+        """Whether it has had to pass over lines that have a keyword and are unlike earlier ones."""
+        return bool(self._exhausted) or self._bytes_parsed > _ALLOWANCE
+
+    def select_passages(self, blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+        """Yield the number of the first line, and the text, of each passage to parse, in order."""
+        before, block = b"", next(blocks, b"")
+        ahead = [next(blocks, b""), next(blocks, b"")]
+        offset = done = 0
+        line = 1
+        while block:
+            # The last block may be tiny, so the last two count as the end.
+            at_start_or_end = offset < BLOCK_SIZE // 2 or not ahead[1]
+            spans = [(0, len(block))] if at_start_or_end else self._choose_spans(block, offset)
+            if spans:
+                window = before + block + ahead[0]
+                origin = offset - len(before)
+                for start, end in spans:
+                    start = max(_line_start(window, max(len(before) + start, 0)), done - origin)
+                    end = _line_end(window, min(len(before) + end, len(window)))
+                    if start < end:
+                        number = line - before.count(b"\n") + window.count(b"\n", 0, start)
+                        yield number, window[start:end]
+                        done = origin + end
+            line += block.count(b"\n")
+            offset += len(block)
+            before, block, ahead = block, ahead[0], [ahead[1], next(blocks, b"")]
+
+    def _choose_spans(self, block: bytes, offset: int) -> list[tuple[int, int]]:
         """Return the byte ranges to parse, sorted. They may overlap, and reach beyond the block."""
         allowance = _ALLOWANCE + offset * _SHARE
         spans = self._find_novel_spans(block, allowance)

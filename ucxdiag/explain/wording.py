@@ -6,6 +6,7 @@ from ucxdiag.explain.complaints import LIBRARY_ERRORS
 from ucxdiag.explain.events import Line, Log
 from ucxdiag.explain.facts import Evidence, Facts
 from ucxdiag.explain.knowledge import ADVICE, Rule
+from ucxdiag.findings.advice import tailor_advice
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.tls import allow_gpu_transports
@@ -30,12 +31,13 @@ def build_finding(
         step = f"{step} {next(checks).text}".strip()
     severity: Severity = "warning" if warning else "info" if rule.healthy else "critical"
     lines = sorted(list(dict.fromkeys(evidence.lines))[:_MAX_QUOTES])
+    in_force = {name: value for name, (value, _) in facts.log.settings.items()}
     return finding(
         rule.cause,
         summary=rule.summary and rule.summary.format_map(placeholders),
         evidence=[_quote(line) for line in lines] or _describe_exit(facts.log),
         severity=severity,
-        next_step=step.format_map(placeholders),
+        next_step=tailor_advice(step.format_map(placeholders), (), in_force),
         layer=rule.layer and rule.layer.format_map(placeholders),
         confidence=confidence,
     )

@@ -1,5 +1,8 @@
 """JSON Schemas of the report and the plan, generated from their structs."""
 
+import inspect
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,6 +12,9 @@ from ucxdiag.files.plan_file import FAILING_VERDICTS
 from ucxdiag.model.plan import MAX_CELLS, PLAN_VERSION, Plan
 from ucxdiag.model.report import SCHEMA_VERSION, Report
 from ucxdiag.names import VARIABLE
+
+#: A field of a struct, with the comment above it.
+_DOCUMENTED_FIELD = re.compile(r"((?:^    #:.*\n)+)    (\w+):", re.MULTILINE)
 
 
 def report_schema() -> dict[str, Any]:
@@ -38,6 +44,22 @@ def plan_schema() -> dict[str, Any]:
 
 def _generate_schema(struct: type[msgspec.Struct], version: int) -> dict[str, Any]:
     definitions = msgspec.json.schema(struct)["$defs"]
+    for model in _list_subclasses(msgspec.Struct):
+        if model.__module__.startswith("ucxdiag.model.") and model.__name__ in definitions:
+            _describe_fields(model, definitions[model.__name__]["properties"])
     top = definitions.pop(struct.__name__)
     top["properties"]["schema_version"]["const"] = version
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, "$defs": definitions}
+
+
+def _list_subclasses(base: type[object]) -> Iterator[type[object]]:
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from _list_subclasses(subclass)
+
+
+def _describe_fields(model: type, properties: dict[str, Any]) -> None:
+    """Give each property the `#:` comment of its field, so that the schema is the reference."""
+    for owner in model.__mro__[: model.__mro__.index(msgspec.Struct)]:
+        for comment, name in _DOCUMENTED_FIELD.findall(inspect.getsource(owner)):
+            properties[name]["description"] = " ".join(comment.replace("#:", "").split())

@@ -7,7 +7,6 @@ import re
 import secrets
 import shutil
 import stat
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from ucxdiag.errors import UserError
-from ucxdiag.text import printable
+from ucxdiag.text import print_message
 
 _DESCRIPTOR = re.compile(r"/proc/(\d+)(?:/task/\d+)?/fd/(\d+)")
 _MAX_LINKS = 40
@@ -23,9 +22,10 @@ _SECONDS_FOR_READER = 5
 _CHECKSUM_LINE = re.compile(rb"(?:#|<!--) ucxdiag (\w{12})(?: -->)?\n\Z")
 
 
-def write_atomic(path: str | Path, data: bytes) -> None:
+def write_atomic(path: str | Path, data: bytes, *, mode: int | None = None) -> None:
     """Write `data` to `path`, keeping an existing file's permissions and a symbolic link.
 
+    With `mode`, the file has no permissions beyond those at any moment.
     A device, a pipe or an open descriptor cannot be replaced, so it is appended to.
     """
     with _report_write_errors(path):
@@ -34,10 +34,12 @@ def write_atomic(path: str | Path, data: bytes) -> None:
                 stream.write(data)
             return
         target = _resolve_target(path)
-        with _temporary_sibling(target) as temporary:
+        allowed = 0o7777 if mode is None else mode
+        kept = stat.S_IMODE(target.stat().st_mode) & allowed if target.exists() else None
+        with _temporary_sibling(target, 0o666 & allowed if kept is None else kept) as temporary:
             with open(temporary, "wb") as stream:
-                if target.exists():
-                    os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
+                if kept is not None:  # The umask may have taken some away.
+                    os.fchmod(stream.fileno(), kept)
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -61,9 +63,9 @@ def back_up(path: Path, new: bytes, *, copy: Path | None = None) -> None:
         if backup.is_symlink() or (backup.is_file() and backup.read_bytes() != old):
             names = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
             backup.rename(next(name for name in names if not os.path.lexists(name)))
-        write_atomic(backup, old)
+        write_atomic(backup, old, mode=path.stat().st_mode)
         shutil.copymode(path, backup)
-    print(printable(f"ucxdiag: what {path} held is kept as {backup}"), file=sys.stderr)
+    print_message(f"what {path} held is kept as {backup}")
 
 
 def write_generated(directory: Path, files: Mapping[str, str], *, force: bool = False) -> None:
@@ -150,10 +152,10 @@ def _resolve_target(path: str | Path) -> Path:
 
 
 @contextmanager
-def _temporary_sibling(target: Path) -> Iterator[Path]:
+def _temporary_sibling(target: Path, mode: int = 0o600) -> Iterator[Path]:
     # The name ends in .tmp so that a collector of *.prom or *.json never picks it up.
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
-    temporary.touch(exist_ok=False)
+    temporary.touch(mode & 0o777 | 0o600, exist_ok=False)
     try:
         yield temporary
     finally:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from ucxdiag.findings.coverage import has_tested_anything
 from ucxdiag.findings.culprits import list_hosts_to_drain
-from ucxdiag.findings.fixes import compare_guard_with_fix
+from ucxdiag.findings.fixes import compare_guard_with_fix, helps_open_finding
 from ucxdiag.model.report import NextStep, Report
 
 
@@ -27,10 +28,19 @@ def ensure_next_step(report: Report) -> Report:
 
 def _list_steps(report: Report) -> Iterator[NextStep]:
     """Yield every step that the report calls for, the most urgent first."""
+    if report.baseline and report.effective_status == "ok":
+        yield NextStep(kind="compare-with-baseline")
     if hosts := list_hosts_to_drain(report):
         yield NextStep(kind="drain-hosts", hosts=hosts)
     if (index := _find_uncured_critical_finding(report)) is not None:
         yield NextStep(kind="follow-finding", finding_index=index)
+    if (
+        report.baseline
+        and report.complete
+        and has_tested_anything(report)
+        and not helps_open_finding(report)
+    ):
+        yield NextStep(kind="compare-with-baseline")
     if report.guard and (comparison := compare_guard_with_fix(report)) and comparison.favours_guard:
         # A module file can hold only one path.
         has_one_path = len(report.guard.paths) <= 1
@@ -44,7 +54,7 @@ def _list_steps(report: Report) -> Iterator[NextStep]:
     if report.effective_status == "ok":
         yield NextStep(kind="keep-report")
     for index, finding in enumerate(report.findings):
-        if finding.severity != "info" and finding.next_step:
+        if finding in report.open_findings and finding.next_step:
             yield NextStep(kind="follow-finding", finding_index=index)
     yield NextStep(kind="run-doctor")
 
@@ -58,6 +68,6 @@ def _find_uncured_critical_finding(report: Report) -> int | None:
     if fix is None or (report.site_mpi and report.site_mpi.cured_by_fix):
         return None
     for index, finding in enumerate(report.findings):
-        if finding.severity == "critical" and finding.next_step:
+        if finding.severity == "critical" and finding.next_step and finding in report.open_findings:
             return index if set(finding.cells).isdisjoint(fix.fixes) else None
     return None

@@ -39,6 +39,7 @@ class Group(Struct, frozen=True, forbid_unknown_fields=True):
 _DATA = Path(__file__).with_name("catalogue.toml")
 GROUPS = toml.decode(insert_numbers(_DATA.read_text("utf-8")), type=dict[str, list[Group]])["group"]
 CATALOGUE = {entry.id: entry for group in GROUPS for entry in group.entries}
+FINISH_THE_RUN = "To finish the run and look for a fix: `ucxdiag matrix --resume REPORT`."
 
 
 def finding(

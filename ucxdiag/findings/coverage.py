@@ -10,15 +10,22 @@ from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.axes.records import EVERY_PRESET
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.hosts import find_partly_tested_hosts
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import Cell, get_median_bandwidth
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import get_problem
-from ucxdiag.text import format_count, format_hostlist, join_names
+from ucxdiag.text import first_sentence, format_count, format_hostlist, join_names
 
 #: The findings which say that a run tested less than it should have.
-_GAPS = ("not-tested", "control-passed", "stack-incomplete", "mpi-without-ucx", "stack-mismatch")
+_GAPS = (
+    "not-tested",
+    "control-passed",
+    "stack-incomplete",
+    "mpi-without-ucx",
+    "stack-mismatch",
+    "package-not-visible",
+)
 #: Up to this share of a plan's GPU allocators may be skipped, if each is optional or an edge one.
 _MAX_SHARE_SKIPPED = 1 / 3
 #: On a current UCX only the edge allocators fail, so a pass without them says little.
@@ -52,6 +59,23 @@ def ran_only_without_ucx(report: Report) -> bool:
     )
 
 
+def has_tested_anything(report: Report) -> bool:
+    """Whether the run got as far as transferring GPU memory, over UCX or on MPI's default path."""
+    return has_tested_gpu_transfer(report.cells) or ran_only_without_ucx(report)
+
+
+def has_named_skips(report: Report) -> bool:
+    """Whether an allocator, transport, order or operation that the plan names could not run."""
+    if ran_only_without_ucx(report):
+        assert report.site_mpi
+        cells = [*report.site_mpi.cells, *(one for one in report.cells if one.transport != "mpi")]
+    else:
+        cells = report.cells
+    plan = report.plan
+    named = {*plan.allocators, *plan.transports, *plan.orders, *plan.operations}
+    return not named.isdisjoint(find_significant_skips(plan, cells))
+
+
 def has_gaps(report: Report) -> bool:
     """Whether a finding says that the run tested less than it should have."""
     return any(found.id in _GAPS and found.severity != "info" for found in report.findings)
@@ -65,15 +89,22 @@ def find_gaps(report: Report) -> Iterator[Finding]:
     if report.complete and (skips := _collect_skips(report)):
         yield finding(
             "not-tested",
-            summary=f"Could not run: {join_names(skips)}. The result does not cover that.",
+            summary=f"{_describe_skips(skips)} The result does not cover that.",
             evidence=[f"{name}: {cell.reason}" for name, cell in skips.items()][:10],
             next_step="Provide what is missing, or name only what this site has, in the options "
             "or a plan.",
             layer="",
             cells=list(dict.fromkeys(cell.id for cell in skips.values())),
         )
+    yield from _find_unjudged_speed(report)
     yield from _find_unread_settings(report)
     yield from _check_control(report.cells)
+
+
+def _describe_skips(skips: dict[str, Cell]) -> str:
+    reasons = {cell.reason for cell in skips.values()}
+    because = f" ({first_sentence(reasons.pop())})" if len(reasons) == 1 else ""
+    return f"Could not run: {join_names(skips)}{because}."
 
 
 def _build_no_ucx_finding(report: Report) -> Finding:
@@ -85,8 +116,8 @@ def _build_no_ucx_finding(report: Report) -> Finding:
     skips = _find_never_run(cells, "allocator")
     return finding(
         "mpi-without-ucx",
-        summary=f"No MPI cell ran over the site's UCX: {reason}. On the path that users' jobs "
-        f"take, {passing} of {len(ran)} cells pass.{sample}",
+        summary=f"No MPI test ran over the site's UCX: {reason}. On MPI's default "
+        f"path, {passing} of {len(ran)} tests pass.{sample}",
         evidence=[f"{name}: {cell.reason}" for name, cell in skips.items()],
     )
 
@@ -101,10 +132,10 @@ def _collect_skips(report: Report) -> dict[str, Cell]:
     parts: dict[str, list[Cell]] = {}
     # If a host is the reason for a skip, another finding names that host.
     if report.pairs and not find_partly_tested_hosts(report.pairs):
-        parts = _group_by_locality(report)
+        parts = group_by_locality(report)
     mpi = report.site_mpi
     if mpi and mpi.uses_ucx is False and mpi.cells:
-        parts["on the path that users' jobs take"] = mpi.cells
+        parts["on MPI's default path"] = mpi.cells
     plan = replace(report.plan, transports=[])
     for part, cells in parts.items():
         in_part = find_significant_skips(plan, cells)
@@ -112,7 +143,7 @@ def _collect_skips(report: Report) -> dict[str, Cell]:
     return skips
 
 
-def _group_by_locality(report: Report) -> dict[str, list[Cell]]:
+def group_by_locality(report: Report) -> dict[str, list[Cell]]:
     """Group the cells by whether they ran within a host or between hosts."""
     if not report.pairs:
         is_one_host = len({host.name for host in report.stack.hosts}) < 2
@@ -175,13 +206,21 @@ def is_narrowed(plan: Plan) -> bool:
 
 def describe_not_covered(report: Report) -> str:
     """Return a sentence about all that a pass does not vouch for, or "" if there is nothing."""
+    parts = list_untested_parts(report)
+    allocators, operations = list_unplanned(report)
+    if MOST_REVEALING_ORDER not in {cell.order for cell in report.cells if cell.site}:
+        parts.append(f"the order {MOST_REVEALING_ORDER}, which fails most readily")
+    if allocators:
+        noun = "allocators" if len(allocators) > 1 else "allocator"
+        parts.append(f"the {noun} {join_names(allocators, 5)}")
+    if operations:
+        parts.append(f"{format_count(len(operations), 'operation')} ({join_names(operations, 3)})")
+    return f"Not covered: {'; '.join(parts)}." if parts else ""
+
+
+def list_unplanned(report: Report) -> tuple[list[str], list[str]]:
+    """Return the GPU allocators and the operations that the run did not set out to test."""
     site_cells = [cell for cell in report.cells if cell.site]
-    deciding = list_deciding_cells(site_cells)
-    skipped = [
-        *_find_never_run(deciding, "allocator"),
-        *_find_never_run(site_cells, "transport"),
-        *_find_never_run(deciding, "operation"),
-    ]
     transports = {cell.transport for cell in site_cells}
     planned = {name for cell in site_cells for name in (cell.allocator, cell.operation)}
     allocators = [
@@ -192,30 +231,62 @@ def describe_not_covered(report: Report) -> str:
         for name, operation in OPERATIONS.items()
         if name not in planned and transports.intersection(operation.transports)
     ]
-    parts = [f"{join_names(skipped)} (could not run)"] if skipped else []
+    return allocators, operations
+
+
+def list_untested_parts(report: Report) -> list[str]:
+    """Return a phrase for what could not run, and for each untested part of the site."""
+    site_cells = [cell for cell in report.cells if cell.site]
+    deciding = list_deciding_cells(site_cells)
+    skipped = [
+        *_find_never_run(deciding, "allocator"),
+        *_find_never_run(site_cells, "transport"),
+        *_find_never_run(deciding, "operation"),
+    ]
+    transports = {cell.transport for cell in site_cells}
+    parts = [f"what could not run ({join_names(skipped)})"] if skipped else []
     if "mpi" not in transports and not report.plan.transports:
         parts.append("MPI (none was found)")
-    by_locality = _group_by_locality(report)
+    by_locality = group_by_locality(report)
     for locality in (_WITHIN, _BETWEEN):
         if not has_tested_gpu_transfer(by_locality.get(locality, [])):
             parts.append(f"traffic {locality}")
     has_slurm = any(host.node.slurm for host in report.stack.hosts)
     if has_slurm and "mpi" in transports and not any(start.starts for start in report.srun):
         parts.append("start-up by srun")
-    if MOST_REVEALING_ORDER not in {cell.order for cell in site_cells}:
-        parts.append(f"the order {MOST_REVEALING_ORDER}, which fails most readily")
-    if allocators:
-        noun = "allocators" if len(allocators) > 1 else "allocator"
-        parts.append(f"the {noun} {join_names(allocators, 5)}")
-    if operations:
-        parts.append(f"{format_count(len(operations), 'operation')} ({join_names(operations, 3)})")
-    return f"Not covered: {'; '.join(parts)}." if parts else ""
+    return parts
 
 
 def _find_never_run(cells: list[Cell], axis: str) -> dict[str, Cell]:
     """Return the names on an axis whose cells were all skipped, each with one of those cells."""
     ran = {getattr(cell, axis) for cell in cells if cell.verdict != "skipped"}
     return {getattr(cell, axis): cell for cell in cells if getattr(cell, axis) not in ran}
+
+
+def _find_unjudged_speed(report: Report) -> Iterator[Finding]:
+    """Yield a finding if neither a route nor a comparison shows that a timed transfer is fast."""
+    timed = [cell for cell in report.cells if cell.has_gpu_bandwidth]
+    compared = {cell.case for cell in timed if cell.purpose in ("bare", "drop")}
+    # If the site has only one variable and needs it, there is no leaner stack to compare with.
+    uncompared = {
+        cell.case for cell in report.cells if cell.purpose == "bare" and len(cell.settings) > 1
+    } - compared
+    cells = [
+        cell
+        for cell in timed
+        if cell.site and cell.case in uncompared and not cell.has_slow_route
+        if not (cell.route and cell.route.kind == "zero-copy")
+    ]
+    if cells:
+        yield finding(
+            "not-tested",
+            summary="It is not known whether the site's variables slow GPU transfers, because "
+            "this stack does not work without them.",
+            next_step=f"Compare the {get_median_bandwidth(cells[0]):.1f} GB/s that was measured "
+            "with what this hardware should give.",
+            layer="",
+            cells=[cell.id for cell in cells],
+        )
 
 
 def _find_unread_settings(report: Report) -> Iterator[Finding]:

@@ -57,7 +57,7 @@ def list_unsafe_hosts(report: Report) -> list[str]:
 
 def list_hosts_to_drain(report: Report) -> list[str]:
     """Return the unsafe hosts, and the lost or untested ones that made the run critical."""
-    critical = {finding.id for finding in report.findings if finding.severity == "critical"}
+    critical = {finding.id for finding in report.open_findings if finding.severity == "critical"}
     missing = [
         host.name for host in report.host_results if _FINDING_FOR_STATE.get(host.state) in critical
     ]
@@ -75,7 +75,7 @@ def list_left_by_draining(report: Report) -> list[str]:
     is_confined = bool(list_unsafe_hosts(report))
     return [
         finding.id
-        for finding in report.findings
+        for finding in report.open_findings
         if finding.severity == "critical" and finding.id not in _FINDING_FOR_STATE.values()
         if not (is_confined and finding.cells)
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.coverage import ran_only_without_ucx
 from ucxdiag.findings.failures import list_evidence, name_programs
+from ucxdiag.findings.severity import is_incurable, rate_failures
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 
@@ -21,13 +22,16 @@ def find_default_path_faults(report: Report) -> Iterator[Finding]:
     ]
     if failing:
         cause = failing[0].finding or "cell-failed"
+        step = "Apply the fix." if mpi.cured_by_fix else None
+        if all(is_incurable(cell, report) for cell in failing):
+            step = "Such programs must call cudaSetDevice in each thread that communicates."
         yield finding(
             cause,
-            severity="critical" if any(cell.core for cell in failing) else "warning",
-            summary=f"MPI as users get it{mpi.where} breaks {name_programs(failing, failing)}. "
-            f"Its path is {mpi.path}. {CATALOGUE[cause].summary}",
+            severity=rate_failures(failing),
+            summary=f"MPI's default path{mpi.where} breaks {name_programs(failing, failing)}. "
+            f"That path is {mpi.path}. {CATALOGUE[cause].summary}",
             evidence=list_evidence(failing[0]),
-            next_step="Apply the fix." if mpi.cured_by_fix else None,
+            next_step=step,
         )
     elif mpi.uses_ucx is False and not ran_only_without_ucx(report):
         yield finding(

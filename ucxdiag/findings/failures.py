@@ -6,20 +6,21 @@ from operator import attrgetter
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.records import Record
-from ucxdiag.findings.catalogue import CATALOGUE, finding
+from ucxdiag.findings.catalogue import CATALOGUE, FINISH_THE_RUN, finding
 from ucxdiag.findings.culprits import (
     describe_repair,
     find_hosts_at_fault,
     group_by_hosts_at_fault,
     list_unsafe_hosts,
+    on_hosts,
 )
+from ucxdiag.findings.severity import has_known_limit, is_incurable, rate_failures
 from ucxdiag.model.cell import THREAD_LEVEL, Cell, name_allocators, turns_into_wrong_data
 from ucxdiag.model.finding import Finding, Severity
 from ucxdiag.model.releases import (
     FindsCudaContext,
     NeedsPrimaryContext,
     OpenMpiNeedsSmcuda,
-    parse_release,
 )
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import describe_variables
@@ -62,8 +63,7 @@ def find_failures(report: Report) -> Iterator[Finding]:
         elif cell.purpose == "vary" and cell.case in passing:
             varied_failures[cell.finding or "cell-failed"].append(cell)
     for cause, cells in site_failures.items():
-        severity: Severity = "critical" if any(map(_is_critical, cells)) else "warning"
-        yield _build_finding(cause, cells, severity, report)
+        yield _build_finding(cause, cells, rate_failures(cells), report)
     for cause, cells in varied_failures.items():
         if cause not in site_failures:
             yield _build_finding(cause, cells, "info", report)
@@ -81,12 +81,6 @@ def _list_failures_of_all_pairs(report: Report) -> list[Cell]:
     return list(distinct.values())
 
 
-def _is_critical(cell: Cell) -> bool:
-    # A GPU that other jobs had filled says nothing about the stack.
-    gpu_was_full = cell.verdict == "out-of-memory" and not cell.tested
-    return (cell.core or cell.ended_at_start_up) and not gpu_was_full
-
-
 def _build_finding(cause: str, cells: list[Cell], severity: Severity, report: Report) -> Finding:
     entry = CATALOGUE[cause]
     examples = sorted(cells, key=lambda cell: (not cell.core, cell.order != "after-traffic"))
@@ -102,15 +96,26 @@ def _build_finding(cause: str, cells: list[Cell], severity: Severity, report: Re
     comparison, layer = _compare_without_mpi(cells, report)
     groups = list(group_by_hosts_at_fault(report, cells).items())[:4]
     affected = "; ".join(f"{name_allocators(group)}{where}" for where, group in groups)
+    where = on_hosts(find_hosts_at_fault(report, (cell.id for cell in cells)))
+    title, layer = f"{entry.title}{where}", entry.layer or layer
+    if all(is_incurable(cell, report) for cell in cells):
+        version = cells[0].ucx_version or report.stack.ucx.version
+        programs = " or ".join(dict.fromkeys(_name_affected_by(cell) for cell in cells))
+        title, layer = f"UCX {version}{where} cannot serve {programs}", "UCX"
     return finding(
         cause,
         severity=severity,
-        summary=f"{entry.title}: {affected}{conditions}. {entry.cause}{comparison}",
+        summary=f"{title}. It affects {affected}{conditions}. {entry.cause}{comparison}",
         evidence=evidence,
-        layer=entry.layer or layer,
+        layer=layer,
         next_step=_choose_advice(cause, cells, report),
         cells=[cell.id for cell in cells],
     )
+
+
+def _name_affected_by(cell: Cell) -> str:
+    """Return the programs that make a cell's call, as opposed to those that use its memory."""
+    return OPERATIONS[cell.operation].programs
 
 
 def _compare_without_mpi(cells: list[Cell], report: Report) -> tuple[str, str]:
@@ -123,10 +128,10 @@ def _compare_without_mpi(cells: list[Cell], report: Report) -> tuple[str, str]:
         return "", ""
     if repeat.verdict == "pass":
         outcome = "passes over UCX alone, so the fault is in MPI or in how MPI uses UCX"
-        return f" The same {cell.allocator} cell {outcome}.", "MPI"
+        return f" The same {cell.allocator} test {outcome}.", "MPI"
     if (repeat.verdict, repeat.stage) == (cell.verdict, cell.stage):
         outcome = "fails alike over UCX alone, so MPI is not the cause"
-        return f" The same {cell.allocator} cell {outcome}.", "UCX"
+        return f" The same {cell.allocator} test {outcome}.", "UCX"
     return "", ""
 
 
@@ -196,11 +201,12 @@ def describe_unsafe_cure(failures: list[Cell], report: Report) -> str:
     return ""
 
 
-def advise_upgrade(corrupt: Cell) -> str:
-    """Return the sentence that names a release in which a cell would not deliver wrong data."""
-    finds_context = FindsCudaContext.holds_for(parse_release(corrupt.ucx_version))
-    if corrupt.finding != "no-cuda-context" or finds_context:
+def advise_upgrade(cell: Cell) -> str:
+    """Return the sentence that names a release in which a cell would not fail."""
+    if not has_known_limit(cell):
         return "Try a newer UCX."
+    if cell.finding == "primary-context-needed":
+        return f"Upgrade to UCX {NeedsPrimaryContext.fixed_in} or later."
     return (
         f"Upgrade to UCX {FindsCudaContext.since} or later "
         f"({NeedsPrimaryContext.fixed_in} or later for programs that call cuCtxCreate)."
@@ -211,7 +217,7 @@ def _choose_advice(cause: str, cells: list[Cell], report: Report) -> str | None:
     """Return advice that rests on what the run tried, or None to keep the catalogue's."""
     if not cells[0].site:
         return "Do not use that setting."
-    at_fault = find_hosts_at_fault(report, (cell.id for cell in cells if cell.core))
+    at_fault = find_hosts_at_fault(report, (cell.id for cell in cells if cell.is_critical))
     if at_fault and list_unsafe_hosts(report):
         return describe_repair(report, at_fault)
     fix, ids = report.recommendation, {cell.id for cell in cells}
@@ -221,23 +227,26 @@ def _choose_advice(cause: str, cells: list[Cell], report: Report) -> str | None:
             return "Repair UCX_TLS as the fix shows." + (rest if len(fix.variables) > 1 else "")
         whom = " to those programs only" if fix.scope == "affected-jobs" else ""
         return f"Apply the verified fix{whom}: `{describe_variables(fix.variables)}`."
+    if all(is_incurable(cell, report) for cell in cells):
+        return f"{advise_upgrade(cells[0])[:-1]}, or have them call cudaSetDevice."
     if refusal := describe_unsafe_cure(cells, report):
         return refusal
     if fix and not ids.isdisjoint(fix.fixes):
         return (
             f"Apply the verified fix, which cures only some: `{describe_variables(fix.variables)}`."
         )
-    if cause == "mpi-not-cuda-aware" and _cuda_switch_did_not_help(cells, report):
+    is_open_mpi = report.stack.mpi.vendor == "Open MPI"
+    if cause == "mpi-not-cuda-aware" and is_open_mpi and _cuda_switch_did_not_help(cells, report):
         return _REBUILD_OPEN_MPI
     if cause == "ucx-no-cuda" and all(report.on_nixls_own_ucx(cell) for cell in cells):
         return _REINSTALL_NIXL
     if cause != "memtype-misdetect":
         return None
     if not report.complete:
-        return "Finish the run with `--resume REPORT` to get a verified fix."
+        return FINISH_THE_RUN
     if any(cell.intermittent for cell in cells):
         return CATALOGUE["intermittent-failure"].next_step
-    return "No setting that was tried cures it. Report it to UCX with `ucxdiag repro REPORT CELL`."
+    return "No setting that was tried cures it. To report it to UCX: `ucxdiag repro REPORT CELL`."
 
 
 def _find_intermittent_failures(report: Report) -> Iterator[Finding]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ucxdiag.findings.coverage import has_gaps
+from ucxdiag.findings.coverage import has_gaps, has_tested_anything
 from ucxdiag.findings.culprits import find_hosts_at_fault, list_left_by_draining, list_unsafe_hosts
 from ucxdiag.findings.failures import describe_unsafe_cure, list_site_failures
 from ucxdiag.findings.speed import is_slow_site
 from ucxdiag.model.cell import Cell, turns_into_wrong_data
+from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
 from ucxdiag.model.settings import CACHE_OFF, Change, Recommendation, find_test_aids
 
@@ -60,6 +61,26 @@ def list_remaining_failures(fix: VerifiedFix, report: Report) -> tuple[list[Cell
         if turns_into_wrong_data(was, now):
             newly_corrupt.append(now)
     return failing, newly_corrupt
+
+
+def is_helped_by_fix(finding: Finding, report: Report) -> bool:
+    """Whether the verified fix, or else the guard, cures or speeds up what a finding is about."""
+    fix = get_settings_fix(report) or get_guard_fix(report)
+    if fix is None:
+        return False
+    if finding.cells:
+        helped = {*fix.recommendation.fixes, *fix.recommendation.sped_up}
+        return not helped.isdisjoint(finding.cells)
+    cures_default_path = report.site_mpi is not None and report.site_mpi.cured_by_fix
+    is_about_transfers = finding.id == "slow-path" or any(
+        cell.finding == finding.id for cell in (report.site_mpi.cells if report.site_mpi else [])
+    )
+    return finding.id == "harmful-setting" or (cures_default_path and is_about_transfers)
+
+
+def helps_open_finding(report: Report) -> bool:
+    """Whether the fix is for something that counts, and not only for what a baseline accepts."""
+    return any(is_helped_by_fix(finding, report) for finding in report.open_findings)
 
 
 def is_expensive(recommendation: Recommendation) -> bool:
@@ -172,7 +193,7 @@ def find_why_no_fix(report: Report) -> NoFixReason:
         return NoFixReason.NOT_VERIFIED
     if not report.complete and report.cells:
         return NoFixReason.RUN_UNFINISHED
-    if report.effective_status == "unknown":
+    if report.effective_status == "unknown" and not has_tested_anything(report):
         return NoFixReason.NOTHING_TESTED
     if report.verified_guard:
         return NoFixReason.ONLY_GUARD_HELPS
@@ -180,12 +201,12 @@ def find_why_no_fix(report: Report) -> NoFixReason:
         return NoFixReason.CURE_CORRUPTS_DATA
     if recommendation is None and failures and all(cell.intermittent for cell in failures):
         return NoFixReason.FAILURE_IS_INTERMITTENT
-    if report.status == "critical" or (recommendation is None and failures):
+    if report.own_status == "critical" or (recommendation is None and failures):
         return NoFixReason.NOTHING_HELPS
     if failures:
         return NoFixReason.ONLY_WARNINGS_REMAIN
     if any(map(is_slow_site, report.findings)):
         return NoFixReason.NOTHING_SPEEDS_UP
     if recommendation is None:
-        return NoFixReason.NONE_RECORDED
+        return NoFixReason.NOTHING_HELPS if report.known_failures else NoFixReason.NONE_RECORDED
     return NoFixReason.NOT_NEEDED_WHERE_TESTED if has_gaps(report) else NoFixReason.NOT_NEEDED

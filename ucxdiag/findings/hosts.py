@@ -131,7 +131,7 @@ def judge_hosts(
         failures = blamed.get(name, {})
         is_untested = name in unusable or name not in tested
         status: Status = "warning" if failures or name in partly_tested or name in slow else "ok"
-        if any(cell.core for cell in failures.values()):
+        if any(cell.is_critical for cell in failures.values()):
             status = "critical"
         elif name in lost_hosts or is_untested or was_interrupted:
             status = "unknown"

@@ -27,7 +27,7 @@ def find_obstacle(host: Host, transports: Collection[str]) -> str | None:
         return _describe_problem(host.ucx, "No UCX loads.")
     if not mpi.mpiexec:
         return (
-            f"No mpiexec belongs to {mpi.path}, and each cell needs one, even under srun. "
+            f"No mpiexec belongs to {mpi.path}, and each test needs one, even under srun. "
             "Put this MPI's bin directory on PATH."
         )
     return None

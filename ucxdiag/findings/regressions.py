@@ -1,280 +1,168 @@
-"""What changed from one report to another."""
+"""What counts as worse from one report to another. `diff` and `--baseline` both go by this."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
-from msgspec import Struct
-
-from ucxdiag.findings.coverage import has_gaps
-from ucxdiag.model.cell import ROUTE_KINDS, Cell, Route
+from ucxdiag.model.cell import ROUTE_KINDS, Cell, get_median_bandwidth, turns_into_wrong_data
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import describe_variables
-from ucxdiag.model.stack import Setting
-from ucxdiag.text import format_hostlist
+from ucxdiag.model.settings import BANDWIDTH_NOISE
+from ucxdiag.text import first_sentence, join_names
 
-#: The share by which two medians have to differ. Runs differ more from each other than the rounds
-#: of one run do, so it is not enough that their ranges do not overlap. On an H200, 40 runs of one
-#: stack gave from 155 to 190 GB/s.
-_BANDWIDTH_NOISE = 0.25
-Facts = Mapping[str, str | None]
 #: Cells that ran in both reports, each as its old and its new result.
-CellPairs = list[tuple[Cell, Cell]]
+CellPairs: TypeAlias = list[tuple[Cell, Cell]]
 
 
-class Difference(Struct):
-    """A fact that differs, in words. It is None for a report that does not have it."""
-
-    name: str
-    old: str | None
-    new: str | None
-
-
-class BandwidthChange(Struct):
-    """A cell's median bandwidth in each report, in GB/s."""
-
-    cell: str
-    old: float
-    new: float
-
-
-class RouteChange(Struct):
-    """A cell's route in each report."""
-
-    cell: str
-    old: Route
-    new: Route
-
-
-class Side(Struct, kw_only=True):
-    """What one of the two reports says of itself."""
+class Regressions(NamedTuple):
+    """What is worse in a new report than in an old one."""
 
     status: Status
-    complete: bool
-    emulated: bool
-
-
-class Diff(Struct, kw_only=True):
-    """All that differs between two reports.
-
-    The lists of strings hold cell ids. A skipped cell counts as not having run.
-    """
-
-    #: How bad the change is, which is not how healthy the new stack is.
-    status: Status
+    #: The worst of it, in a sentence.
     summary: str
-    old: Side
-    new: Side
-    #: Cells that passed and now fail.
-    broken: list[str]
-    #: Cells that failed and now pass.
-    fixed: list[str]
-    #: Cells that fail in both reports, but with different verdicts.
-    changed: list[str]
-    only_old: list[str]
-    only_new: list[str]
-    stack: list[Difference]
-    settings: list[Difference]
-    advice: list[Difference]
-    bandwidth: list[BandwidthChange]
-    #: The routes that both reports know, and whose kind or lanes differ.
-    routes: list[RouteChange]
-    #: The findings of the new report that the old one lacks.
+    #: The new report's cells that fail or are slow, and did not do so in the same way before.
+    cells: list[Cell]
+    #: The new report's findings that the old one does not account for.
     findings: list[Finding]
 
 
-def compare_reports(old: Report, new: Report) -> Diff:
-    """Return what differs between two reports, and how bad the change is."""
-    before, after = _index_cells_that_ran(old), _index_cells_that_ran(new)
-    both = [(before[cell_id], cell) for cell_id, cell in after.items() if cell_id in before]
-    status, summary = _judge(old, new, both)
-    seen = {(finding.id, finding.severity) for finding in old.findings}
-    return Diff(
-        status=status,
-        summary=summary,
-        old=_summarise_side(old),
-        new=_summarise_side(new),
-        broken=[now.id for was, now in both if now.failed and not was.failed],
-        fixed=[now.id for was, now in both if was.failed and not now.failed],
-        changed=[
-            now.id for was, now in both if was.failed and now.failed and was.verdict != now.verdict
-        ],
-        only_old=[cell_id for cell_id in before if cell_id not in after],
-        only_new=[cell_id for cell_id in after if cell_id not in before],
-        stack=_compare_facts(_describe_stack(old), _describe_stack(new)),
-        settings=_compare_facts(_describe_settings(old), _describe_settings(new))
-        + _compare_defaults(old, new),
-        advice=_compare_facts(_describe_advice(old), _describe_advice(new)),
-        bandwidth=list(_compare_bandwidths(both)),
-        routes=list(_compare_routes(both)),
-        findings=[
-            finding for finding in new.findings if (finding.id, finding.severity) not in seen
-        ],
-    )
+def find_regressions(old: Report, new: Report) -> Regressions:
+    """Return what got worse with the site's settings, and how bad that is."""
+    both = [
+        (before[cell_id], cell)
+        for before, after in zip(index_site_cells(old), index_site_cells(new), strict=True)
+        for cell_id, cell in after.items()
+        if cell_id in before
+    ]
+    fails_wider = _find_spreading(old, new, lambda cell: cell.failed)
+    slow_wider = _find_spreading(old, new, lambda cell: cell.has_slow_route)
+    broken = [
+        now
+        for was, now in both
+        if now.failed and (not was.failed or now.id in fails_wider or _fails_worse(was, now))
+    ]
+    rerouted = [now for was, now in both if _has_slower_route(was, now) or now.id in slow_wider]
+    slower = [(was, now) for was, now in both if has_bandwidth_fallen(was, now)]
+    cells = [*broken, *rerouted, *(now for _, now in slower)]
+    findings = _list_new_findings(old, new, {cell.id for cell in cells})
+
+    def list_verdicts() -> Iterator[tuple[Status, str]]:
+        if starts_by_srun(old) and starts_by_srun(new) is False:
+            yield "critical", "MPI no longer starts under srun."
+        if broken:
+            is_severe = any(cell.is_critical for cell in broken)
+            yield "critical" if is_severe else "warning", f"Newly failing: {name_cases(broken)}."
+        if not any(now.on_gpu for _, now in both):
+            yield "unknown", "No GPU transfer ran with the site's settings in both reports."
+        if not new.complete:
+            yield "warning", "Nothing newly fails so far, but the new run is incomplete."
+        if rerouted:
+            yield "warning", f"Newly on a slower route: {name_cases(rerouted)}."
+        for was, now in slower:
+            before, after = get_median_bandwidth(was), get_median_bandwidth(now)
+            yield "warning", f"The bandwidth fell from {before:.3g} to {after:.3g} GB/s."
+        for finding in findings:
+            yield "warning", f"There is a new finding: {first_sentence(finding.summary)}."
+        was_unknown = old.own_status == "unknown" and new.own_status != "ok"
+        if was_unknown or EXIT_CODES[new.own_status] > EXIT_CODES[old.own_status]:
+            yield "warning", f"Nothing newly fails, but the result is now {new.own_status}."
+        yield "ok", "Nothing newly fails, and nothing is slower."
+
+    return Regressions(*next(list_verdicts()), cells, findings)
 
 
-def _index_cells_that_ran(report: Report) -> dict[str, Cell]:
-    return {cell.id: cell for cell in report.cells if cell.verdict != "skipped"}
+def index_site_cells(report: Report) -> list[dict[str, Cell]]:
+    """Return the site's cells that ran, by id: over UCX, on MPI's default path, and under srun."""
+    # Where the default path is UCX, it has no cells of its own.
+    default_path = (report.site_mpi and report.site_mpi.cells) or report.cells
+    under_srun = (cell for start in report.srun if start.starts for cell in start.cells)
+    # Several pairs may have run a cell under srun. A failure comes last, so that it is kept.
+    groups = (report.cells, default_path, sorted(under_srun, key=lambda cell: cell.failed))
+    return [index_cells_that_ran(cell for cell in group if cell.site) for group in groups]
 
 
-def _list_default_path_cells(report: Report) -> list[Cell]:
-    """Return the site's cells on MPI's default path. If that is UCX, they are the report's own."""
-    cells = report.site_mpi.cells if report.site_mpi and report.site_mpi.cells else report.cells
-    return [cell for cell in cells if cell.site and cell.verdict != "skipped"]
+def index_cells_that_ran(cells: Iterable[Cell]) -> dict[str, Cell]:
+    """Return the cells that were not skipped, by id."""
+    return {cell.id: cell for cell in cells if cell.verdict != "skipped"}
 
 
-def _index_srun_cells(report: Report) -> dict[str, Cell]:
-    """Return the site's cells under srun by id, with a failing one wherever a pair failed."""
-    cells = (cell for start in report.srun if start.starts for cell in start.cells)
-    ran = (cell for cell in cells if cell.site and cell.verdict != "skipped")
-    return {cell.id: cell for cell in sorted(ran, key=lambda cell: cell.failed)}
-
-
-def _starts_by_srun(report: Report) -> bool | None:
+def starts_by_srun(report: Report) -> bool | None:
     """Whether MPI starts under srun, or None if that was not tested."""
     if any(finding.id == "srun-start-failed" for finding in report.findings):
         return False
     return True if any(start.starts for start in report.srun) else None
 
 
-def _summarise_side(report: Report) -> Side:
-    return Side(status=report.status, complete=report.complete, emulated=report.emulated)
+def has_bandwidth_fallen(was: Cell, now: Cell) -> bool:
+    """Whether both cells were timed alike, and the second is slower than noise explains."""
+    old, new = was.bandwidth, now.bandwidth
+    if not (old and new and old.size == new.size):
+        return False
+    return new.high < old.low and new.median < (1 - BANDWIDTH_NOISE) * old.median
 
 
-def _judge(old: Report, new: Report, both: CellPairs) -> tuple[Status, str]:
-    """Return the status of the comparison, and a sentence that gives the reason."""
-    site = [(was, now) for was, now in both if now.site]
-    before = {cell.id: cell for cell in _list_default_path_cells(old)}
-    default_path = [
-        (before[cell.id], cell) for cell in _list_default_path_cells(new) if cell.id in before
-    ]
-    srun_before = _index_srun_cells(old)
-    under_srun = [
-        (srun_before[cell_id], cell)
-        for cell_id, cell in _index_srun_cells(new).items()
-        if cell_id in srun_before
-    ]
-    broken = [now for was, now in site + default_path + under_srun if now.failed and not was.failed]
-    if _starts_by_srun(old) and _starts_by_srun(new) is False:
-        return "critical", "MPI no longer starts under srun."
-    if core := sorted({cell.allocator for cell in broken if cell.core}):
-        return "critical", f"Newly failing under the site's settings: {', '.join(core)}."
-    if broken:
-        return "warning", "Only edge allocators or unsupported operations newly fail."
-    if not any(now.on_gpu for _, now in site):
-        return "unknown", "No GPU transfer ran under the site's settings in both reports."
-    if not new.complete:
-        return "warning", "Nothing newly fails so far, but the new run is incomplete."
-    if new.status != "ok" and (old.status == "unknown" or _is_worse(old.status, new.status)):
-        return "warning", f"No cell newly fails, but the result is now {new.status}."
-    if has_gaps(new) and not has_gaps(old):
-        return "warning", "No cell newly fails, but the new run was not fully tested."
-    if any(map(_is_slower, _compare_routes([(was, now) for was, now in site if now.on_gpu]))):
-        return "warning", "No cell newly fails, but GPU memory takes a slower route than it did."
-    if any(change.new < change.old for change in _compare_bandwidths(site)):
-        return "warning", "No cell newly fails, but bandwidth fell under the site's settings."
-    return "ok", "Nothing newly fails under the site's settings."
+def name_cases(cells: list[Cell]) -> str:
+    """Name cells by allocator, with the operation unless a plain transfer is there too."""
+    plain = {cell.allocator for cell in cells if cell.plain}
+    names = (
+        cell.allocator if cell.allocator in plain else f"{cell.operation} with {cell.allocator}"
+        for cell in cells
+    )
+    return join_names(names, 6)
 
 
-def _is_worse(old: Status, new: Status) -> bool:
-    return EXIT_CODES[new] > EXIT_CODES[old]
+def _fails_worse(was: Cell, now: Cell) -> bool:
+    """Whether a failure has become silent, or now comes before any transfer."""
+    return turns_into_wrong_data(was, now) or (was.tested and now.ended_at_start_up)
 
 
-def _compare_routes(both: CellPairs) -> Iterator[RouteChange]:
-    for was, now in both:
-        old, new = was.route, now.route
-        if old and new and (old.kind, set(old.lanes)) != (new.kind, set(new.lanes)):
-            yield RouteChange(now.id, old, new)
+def _has_slower_route(was: Cell, now: Cell) -> bool:
+    if not (was.route and now.route and now.on_gpu and not was.failed):
+        return False
+    is_slower_kind = ROUTE_KINDS.index(now.route.kind) > ROUTE_KINDS.index(was.route.kind)
+    return is_slower_kind or (now.has_slow_route and was.route.is_better_than(now.route))
 
 
-def _is_slower(change: RouteChange) -> bool:
-    return ROUTE_KINDS.index(change.new.kind) > ROUTE_KINDS.index(change.old.kind)
+def _find_spreading(old: Report, new: Report, has_fault: Callable[[Cell], bool]) -> set[str]:
+    """Return the ids of the cells whose fault only some hosts had, and other hosts now have."""
 
+    def index_hosts(report: Report, *, faulty: bool) -> dict[str, set[str]]:
+        hosts: dict[str, set[str]] = defaultdict(set)
+        for pair in report.pairs:
+            for cell in pair.cells:
+                if cell.site and cell.verdict != "skipped" and has_fault(cell) == faulty:
+                    hosts[cell.id] |= set(pair.hosts)
+        return hosts
 
-def _compare_bandwidths(both: CellPairs) -> Iterator[BandwidthChange]:
-    for was, now in both:
-        old, new = was.bandwidth, now.bandwidth
-        if old and new and old.size == new.size:
-            are_apart = new.high < old.low or new.low > old.high
-            noise = _BANDWIDTH_NOISE * max(old.median, new.median)
-            if are_apart and abs(new.median - old.median) > noise:
-                yield BandwidthChange(now.id, old.median, new.median)
-
-
-def _compare_facts(old: Facts, new: Facts) -> list[Difference]:
-    names = dict.fromkeys([*old, *new])
-    return [
-        Difference(name, old.get(name), new.get(name))
-        for name in names
-        if old.get(name) != new.get(name)
-    ]
-
-
-def _describe_stack(report: Report) -> Facts:
-    ucx, mpi, cuda = report.stack.ucx, report.stack.mpi, report.stack.cuda
-    loads = {True: "load", False: "do not load", None: None}
-    works = {True: "works", False: "fails", None: "not tested"}
-    default = report.site_mpi
+    were_sound, were_faulty = index_hosts(old, faulty=False), index_hosts(old, faulty=True)
     return {
-        "UCX": ucx.version,
-        "libucp": ucx.path,
-        "UCX's CUDA transports": loads[ucx.cuda_transports],
-        "UCX's CUDA hooks": loads[ucx.cuda_hooks],
-        "ucx.conf files": ", ".join(ucx.config_files) or None,
-        "MPI": f"{mpi.vendor} {mpi.version or ''}".strip() if mpi.vendor else None,
-        "libmpi": mpi.path,
-        "Users' MPI path": f"{default.path} ({works[default.works]})" if default else None,
-        "NIXL": next((host.nixl.version for host in report.stack.hosts if host.nixl), None),
-        "Driver": cuda.driver,
-        "CUDA": cuda.version,
-        "libcudart": cuda.runtime_path,
-        "GPUs": ", ".join(gpu.name for gpu in cuda.gpus) or None,
-        "Peer memory module": report.stack.hosts[0].node.peermem if report.stack.hosts else None,
-        "Emulated driver": "yes" if report.emulated else "no",
-        "Hosts": format_hostlist(host.name for host in report.stack.hosts) or None,
+        cell_id
+        for cell_id, hosts in index_hosts(new, faulty=True).items()
+        if were_sound[cell_id] and hosts - were_faulty[cell_id]
     }
 
 
-def _describe_settings(report: Report) -> Facts:
-    ucx = {setting.name: _describe_setting(setting) for setting in report.stack.ucx.settings}
-    return ucx | report.stack.mpi.settings
+def _list_new_findings(old: Report, new: Report, worse_cells: set[str]) -> list[Finding]:
+    """Return the new report's warnings and critical findings that the old one lacks.
 
-
-def _describe_setting(setting: Setting) -> str:
-    value = setting.value or '""'
-    if setting.shipped:  # The path of UCX's own file changes with every upgrade.
-        return f"{value} (comes with UCX)"
-    state = {"effective": "", "unknown": ", unknown to this UCX"}.get(setting.state, ", invalid")
-    return f"{value} ({setting.source}{state})"
-
-
-def _compare_defaults(old: Report, new: Report) -> list[Difference]:
-    before = {
-        setting.name: setting.default
-        for setting in old.stack.ucx.settings
-        if setting.default is not None
-    }
-    return [
-        Difference(f"Default of {setting.name}", before[setting.name], setting.default)
-        for setting in new.stack.ucx.settings
-        if setting.default is not None
-        and before.get(setting.name, setting.default) != setting.default
-    ]
-
-
-def _describe_advice(report: Report) -> Facts:
-    fix = report.recommendation
-    if fix and not fix.variables:
-        words = "nothing to change"
-    elif fix and fix.verified:
-        words = describe_variables(dict(sorted(fix.variables.items())))
-        words += ", for the affected jobs only" if fix.scope == "affected-jobs" else ""
-    else:
-        words = "no verified fix"
-    return {
-        "Result": report.status,
-        "Recommendation": words,
-        "Guard": report.guard.outcome if report.guard else None,
-        **{f"Site's {setting.name}": setting.standing for setting in report.workarounds},
-        # Of several findings with one id, the most severe has to come last to be kept.
-        **{f"Finding {finding.id}": finding.severity for finding in reversed(report.findings)},
-    }
+    A finding about cells is new if one of its cells was sound before, or has got worse. Any other
+    is matched by its id, since its words change with versions and host names.
+    """
+    counted = [finding for finding in old.findings if finding.severity != "info"]
+    faulty = {cell_id for finding in counted for cell_id in finding.cells}
+    faulty |= {cell.id for cell in old.cells if cell.site and cell.failures}
+    unmatched = Counter(finding.id for finding in counted if not finding.cells)
+    same_words = {finding.summary for finding in counted}
+    found: list[Finding] = []
+    candidates = (finding for finding in new.findings if finding.severity != "info")
+    for finding in sorted(candidates, key=lambda finding: finding.summary not in same_words):
+        if finding.cells:
+            is_new = not (faulty - worse_cells).issuperset(finding.cells)
+        else:
+            unmatched[finding.id] -= 1
+            # A harmful setting only explains other findings, so it is no regression by itself.
+            is_harmless = finding.id == "harmful-setting" and not (found or worse_cells)
+            is_new = unmatched[finding.id] < 0 and not is_harmless
+        if is_new:
+            found.append(finding)
+    return [finding for finding in new.findings if finding in found]

@@ -37,7 +37,7 @@ def find_missing_hosts(report: Report, circumstances: Circumstances) -> Iterator
     """Yield findings about the hosts that were lost, and those that could test nothing."""
     if circumstances.lost:
         hosts = format_hostlist(circumstances.lost)
-        summary = f"Lost during the run: {hosts}. Unfinished cells there have no verdict."
+        summary = f"Lost during the run: {hosts}. Unfinished tests there have no verdict."
         yield finding("host-lost", summary=summary, evidence=_list_reasons(circumstances.lost))
     untested = [host.name for host in report.host_results if host.state == "untested"]
     if untested and len(untested) < len(report.host_results):
@@ -78,7 +78,7 @@ def find_site_faults(report: Report, circumstances: Circumstances) -> Iterator[F
         yield finding("settings-not-forwarded", evidence=[evidence])
     yield from find_differing_hosts(report.stack.hosts, list_unsafe_hosts(report))
     if partly_tested := find_partly_tested_hosts(report.pairs):
-        summary = f"Cells that ran elsewhere could not run on {format_hostlist(partly_tested)}."
+        summary = f"Tests that ran elsewhere could not run on {format_hostlist(partly_tested)}."
         yield finding("not-tested", summary=summary, evidence=_list_reasons(partly_tested))
     yield from _find_missing_hooks(report)
 

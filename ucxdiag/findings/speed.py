@@ -4,9 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
-from ucxdiag.findings.catalogue import finding
+from ucxdiag.findings.catalogue import FINISH_THE_RUN, finding
 from ucxdiag.findings.culprits import on_hosts
-from ucxdiag.model.cell import Cell, describe_settings, is_much_slower, name_allocators
+from ucxdiag.model.cell import (
+    Cell,
+    describe_settings,
+    get_median_bandwidth,
+    is_much_slower,
+    name_allocators,
+)
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.releases import OneSidedPipeline, parse_release
 from ucxdiag.model.report import Report
@@ -14,9 +20,9 @@ from ucxdiag.model.settings import Change, describe_variables
 from ucxdiag.text import join_names
 
 _USE_CUDA_MALLOC = (
-    "allocate message buffers with cudaMalloc (PyTorch: "
-    "`export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False,backend:native`; "
-    "CUDA.jl: `export JULIA_CUDA_MEMORY_POOL=none`)."
+    "allocate message buffers with cudaMalloc. PyTorch does so unless it is configured for "
+    "expandable segments or cudaMallocAsync. CUDA.jl does so after "
+    "`export JULIA_CUDA_MEMORY_POOL=none`."
 )
 _PIPELINE_SWITCH = "UCX_RMA_PPLN_ENABLE"
 
@@ -24,6 +30,15 @@ _PIPELINE_SWITCH = "UCX_RMA_PPLN_ENABLE"
 def list_slow_cells(report: Report) -> list[Cell]:
     """Return the cells whose GPU memory takes a slow route with the site's settings."""
     return [cell for cell in report.cells if _is_slow_for_site(cell)]
+
+
+def list_slow_cell_ids(report: Report) -> set[str]:
+    """Return the ids of the cells that pass, but that a finding calls slow."""
+    passing = {cell.id for cell in report.cells if cell.verdict == "pass"}
+    causes = {allocator.slow_finding for allocator in ALLOCATORS.values()}
+    return passing & {
+        cell_id for found in report.findings if found.id in causes for cell_id in found.cells
+    }
 
 
 def is_slow_site(found: Finding) -> bool:
@@ -103,7 +118,7 @@ def _choose_advice(cells: list[Cell], report: Report) -> str:
     if not still_slow:
         return apply_fix
     if not report.complete:
-        return "Finish the run with `--resume REPORT` to look for a fix."
+        return FINISH_THE_RUN
     steps = [apply_fix] if len(still_slow) < len(cells) else []
     steps.append(f"No setting that was tried helps {name_allocators(still_slow)}.")
     if alternatives := suggest_fast_allocators(still_slow, Change(variables), report):
@@ -160,14 +175,11 @@ def _might_gain_from_pipeline(cell: Cell, report: Report) -> bool:
 def _compare_bandwidths(report: Report) -> Iterator[Finding]:
     """Yield findings for cells that are far slower than with other settings or allocators."""
     measured = [
-        cell
-        for cell in report.cells
-        if cell.on_gpu and cell.operation == "bandwidth" and cell.bandwidth
-        if not _is_slow_for_site(cell)
+        cell for cell in report.cells if cell.has_gpu_bandwidth and not _is_slow_for_site(cell)
     ]
     best_in_column: dict[tuple[str, str], Cell] = {}
     best_of_case: dict[str, Cell] = {}
-    for cell in sorted(measured, key=_get_median_bandwidth):
+    for cell in sorted(measured, key=get_median_bandwidth):
         best_in_column[cell.transport, cell.column] = cell
         best_of_case[cell.case] = cell
     # Each slow cell is paired with a fast one, and filed by its cause and whether it is the site's.
@@ -183,7 +195,9 @@ def _compare_bandwidths(report: Report) -> Iterator[Finding]:
             slow[ALLOCATORS[cell.allocator].slow_finding, True].append((cell, other_allocator))
     for (cause, is_site), comparisons in slow.items():
         slow_cells = [cell for cell, _ in comparisons]
-        advice = None if cause == "slow-path" else f"Where bandwidth matters, {_USE_CUDA_MALLOC}"
+        advice = f"Where bandwidth matters, {_USE_CUDA_MALLOC}"
+        if cause == "slow-path":
+            advice = _describe_faster_run(*comparisons[0])
         fix = report.recommendation
         if fix and report.verified_variables and slow_cells[0].id in fix.sped_up:
             advice = _advise_fix(report)
@@ -191,8 +205,10 @@ def _compare_bandwidths(report: Report) -> Iterator[Finding]:
             cause,
             severity="warning" if is_site else "info",
             summary=f"With {describe_variables(slow_cells[0].settings)}, "
-            f"{name_allocators(slow_cells)} buffers arrive intact but off the fast path. "
-            "UCX logs nothing about it.",
+            f"{name_allocators(slow_cells)} memory moves at "
+            f"{get_median_bandwidth(slow_cells[0]):.3g} GB/s, where this stack can reach "
+            f"{get_median_bandwidth(comparisons[0][1]):.3g}. "
+            "The data is right, and UCX logs nothing.",
             evidence=[
                 f"{_describe_bandwidth(cell)}, against {_describe_bandwidth(best)}"
                 for cell, best in comparisons[:4]
@@ -211,20 +227,23 @@ def _compare_default_path(report: Report) -> Iterator[Finding]:
         if cell.case in bare and is_much_slower(cell.bandwidth, bare[cell.case].bandwidth):
             yield finding(
                 "slow-path",
-                summary=f"GPU messages are slow on the path that users' jobs take{mpi.where}, "
+                summary=f"GPU messages are slow on MPI's default path{mpi.where}, "
                 f"which is {mpi.path}.",
                 evidence=[
                     f"{_describe_bandwidth(cell)}, against {_describe_bandwidth(bare[cell.case])}"
                 ],
-                next_step=_advise_fix(report) if mpi.cured_by_fix else None,
+                next_step=_advise_fix(report)
+                if mpi.cured_by_fix
+                else _describe_faster_run(cell, bare[cell.case]),
             )
             return
 
 
-def _get_median_bandwidth(cell: Cell) -> float:
-    return cell.bandwidth.median if cell.bandwidth else 0.0
+def _describe_faster_run(slow: Cell, fast: Cell) -> str:
+    other = f"{fast.allocator} memory" if fast.case != slow.case else describe_settings(fast)
+    return f"No fix was confirmed, but the same transfer was fast with {other}."
 
 
 def _describe_bandwidth(cell: Cell) -> str:
-    speed = _get_median_bandwidth(cell)
+    speed = get_median_bandwidth(cell)
     return f"{speed:.1f} GB/s for {cell.allocator} with {describe_settings(cell)}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.failures import list_evidence, name_programs
+from ucxdiag.findings.severity import rate_failures
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report, SrunStart
@@ -93,7 +94,7 @@ def _check_transfers(
         how = "" if cells[0].site else " with the fix"
         yield finding(
             "srun-differs",
-            severity="critical" if any(cell.site and cell.core for cell in cells) else "warning",
+            severity=rate_failures(cells) if cells[0].site else "warning",
             summary=f"Started by `srun --mpi={start.plugin}`{start.where}{how}, MPI breaks "
             f"{name_programs(cells, cells)}. Under mpiexec that was not seen.",
             evidence=list_evidence(cells[0]),

@@ -2,23 +2,26 @@
 
 This is the only place where a run is called a go. It is one if it finished, tested GPU transfers
 with the site's settings, and has no finding worse than a note, be it a failure or a gap in what
-it tested.
+it tested. With a baseline, it is a go if it tested all that the baseline did and nothing is worse.
 """
 
 from enum import Enum, auto
 
 from ucxdiag.findings.action import decide_next_step
+from ucxdiag.findings.advice import tailor_findings
+from ucxdiag.findings.baseline import BaselineFile, apply_baseline
 from ucxdiag.findings.catalogue import CATALOGUE, finding
 from ucxdiag.findings.coverage import (
     find_gaps,
     has_gaps,
-    has_tested_gpu_transfer,
+    has_named_skips,
+    has_tested_anything,
     list_deciding_cells,
-    ran_only_without_ucx,
 )
 from ucxdiag.findings.default_path import find_default_path_faults
 from ucxdiag.findings.failures import find_failures, list_site_failures
 from ucxdiag.findings.hosts import judge_hosts
+from ucxdiag.findings.severity import judge_failures
 from ucxdiag.findings.site import Circumstances, find_missing_hosts, find_site_faults
 from ucxdiag.findings.speed import find_slow_transfers
 from ucxdiag.findings.srun import find_srun_faults
@@ -34,6 +37,7 @@ class Decision(Enum):
     GO = auto()
     GO_WITH_WARNINGS = auto()
     NOT_FULLY_TESTED = auto()
+    WORSE_THAN_BASELINE = auto()
     NO_GO = auto()
     NO_RESULT = auto()
 
@@ -46,14 +50,35 @@ def decide_go(report: Report) -> Decision:
         return Decision.NO_RESULT
     if report.status == "ok":
         return Decision.GO
+    if report.baseline:
+        return Decision.WORSE_THAN_BASELINE
     return Decision.NOT_FULLY_TESTED if has_gaps(report) else Decision.GO_WITH_WARNINGS
 
 
-def conclude(report: Report, circumstances: Circumstances) -> None:
+def conclude(
+    report: Report, circumstances: Circumstances, baseline: BaselineFile | None = None
+) -> None:
     """Fill in the report's hosts' results, findings, status, summary and next step."""
     report.known_failures = _find_known_failures(report)
+    judge_failures(report)
+    _judge_sweep(report, circumstances)
+    _judge_stack(report, circumstances)
+    report.findings = tailor_findings(
+        report.findings, report.stack.mpi.names, report.values_in_force
+    )
+    if baseline:
+        apply_baseline(report, baseline)
+        _judge_sweep(report, circumstances)  # No host is at fault for an accepted failure.
+    report.next_step = decide_next_step(report)
+
+
+def _judge_sweep(report: Report, circumstances: Circumstances) -> None:
     if circumstances.sweep:
         report.host_results = judge_hosts(report, circumstances.lost, circumstances.unusable)
+
+
+def _judge_stack(report: Report, circumstances: Circumstances) -> None:
+    """Fill in the findings, and the status and summary that they call for."""
     findings = [
         *find_failures(report),
         *find_default_path_faults(report),
@@ -62,7 +87,7 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
         *find_site_faults(report, circumstances),
     ]
     missing_hosts = list(find_missing_hosts(report, circumstances))
-    if has_tested_gpu_transfer(report.cells) or ran_only_without_ucx(report):
+    if has_tested_anything(report):
         findings += find_gaps(report)
         # If the whole run was cut short, the hosts that went first are not to blame.
         if not circumstances.ending:
@@ -70,6 +95,8 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
         report.findings = sort_by_severity(findings)
         report.status = derive_status(report.findings)
         if report.complete or report.status == "critical":
+            if report.status != "critical" and has_named_skips(report):
+                report.status = "unknown"
             report.summary = write_summary(report)
         else:
             report.status = "unknown"
@@ -81,7 +108,6 @@ def conclude(report: Report, circumstances: Circumstances) -> None:
         report.status, report.summary = "unknown", _explain_untested(report, circumstances)
         not_tested = finding("not-tested", summary=report.summary)
         report.findings = [*sort_by_severity(findings), *missing_hosts, not_tested]
-    report.next_step = decide_next_step(report)
 
 
 def _settings_prevent_start(report: Report) -> bool:
@@ -121,5 +147,5 @@ def _explain_untested(report: Report, circumstances: Circumstances) -> str:
         cause = CATALOGUE[failed.finding or "cell-failed"]
         return f"{cause.title}. Before any transfer over {failed.transport}, {failed.reason}."
     if skipped := next((cell for cell in cells if cell.on_gpu), None):
-        return f"No GPU cell ran over {skipped.transport}: {skipped.reason.rstrip('.')}."
-    return "The plan has no cell with a GPU buffer; add an allocator such as driver."
+        return f"No GPU test ran over {skipped.transport}: {skipped.reason.rstrip('.')}."
+    return "The plan has no test with a GPU buffer; add an allocator such as driver."

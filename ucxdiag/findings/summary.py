@@ -25,7 +25,7 @@ def write_summary(report: Report) -> str:
         return gap.summary if worst is gap else f"{_quote_briefly(worst)} {gap.summary}"
     ran = [cell for cell in report.cells if cell.site and cell.verdict != "skipped"]
     passing = sum(cell.verdict == "pass" for cell in ran)
-    count = f"{passing} of {len(ran)} cells pass with the site's settings"
+    count = f"{passing} of {len(ran)} tests pass with the site's settings"
     if report.status == "ok" and passing < len(ran):
         count += "; the rest are known failures"
     if skipped := sum(cell.site and cell.verdict == "skipped" for cell in report.cells):
@@ -57,7 +57,7 @@ def describe_failed_start(report: Report) -> str:
 def _describe_nixls_ucx(report: Report, ran: list[Cell]) -> str:
     for cell in ran:
         if cell.transport == "nixl" and cell.ucx_version and report.on_nixls_own_ucx(cell):
-            return f"NIXL's cells tested the UCX {cell.ucx_version} inside its wheel, and no other."
+            return f"For NIXL, it tested the UCX {cell.ucx_version} inside its wheel, and no other."
     return ""
 
 

@@ -82,7 +82,7 @@ def judge_setting(setting: Setting, removal: Effect, coverage: Coverage) -> Work
     The answer is never "harmful", because only a verified fix can show that.
     """
     if removal.broken:
-        reason = f"Without it, {name_allocators(removal.broken)} cells fail."
+        reason = f"Without it, {name_allocators(removal.broken)} tests fail."
         return make_judgement(setting, "needed", reason)
     if removal.corrupted:
         return make_judgement(setting, "needed", "Without it, a crash becomes wrong data.")
@@ -90,10 +90,10 @@ def judge_setting(setting: Setting, removal: Effect, coverage: Coverage) -> Work
         return make_judgement(setting, "needed", "Without it, transfers leave the fast path.")
     if removal.improves:
         caveat = _why_unused(setting, coverage) or "That was not confirmed."
-        return make_judgement(setting, "untested", f"Some cells did better without it. {caveat}")
+        return make_judgement(setting, "untested", f"Some tests did better without it. {caveat}")
     if doubt := _why_inconclusive(setting, removal, coverage):
         return make_judgement(setting, "untested", doubt)
-    reason = "These cells do as well without it."
+    reason = "These tests do as well without it."
     if not any(cell.bandwidth for cell in removal.unchanged):
         reason += " Its effect on speed was not measured."
     if not coverage.rdma:
@@ -104,14 +104,14 @@ def judge_setting(setting: Setting, removal: Effect, coverage: Coverage) -> Work
 def _why_inconclusive(setting: Setting, removal: Effect, coverage: Coverage) -> str | None:
     """Return why a run in which nothing got worse still does not show the setting obsolete."""
     if any(cell.plain for cell in removal.remaining):
-        return "Cells fail with and without it, which may hide its use."
+        return "Tests fail with and without it, which may hide its use."
     if not any(cell.on_gpu for cell in removal.unchanged):
-        return "No GPU cell passed both with and without it."
+        return "No GPU test passed both with and without it."
     if _TUNING.fullmatch(setting.name):
         return "It tunes speed by message size, which the matrix does not time."
     if reason := _why_unused(setting, coverage):
         return reason
-    return None if coverage.usual_cells else "Cells that may need it did not run."
+    return None if coverage.usual_cells else "Tests that may need it did not run."
 
 
 def _why_unused(setting: Setting, coverage: Coverage) -> str | None:

@@ -112,7 +112,7 @@ class _Trial:
             raise _NotProved("breaks", f"Do not use the guard here: {harm}.")
         if not result.all_ran:
             raise _NotProved(
-                "unconfirmed", "The guard is not verified: not all its cells could run."
+                "unconfirmed", "The guard is not verified: not all its tests could run."
             )
         if test is self._main and not await test.guard_adds_cure(self._change):
             if self._first_notice:

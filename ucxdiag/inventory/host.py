@@ -17,6 +17,7 @@ from msgspec import convert
 
 from ucxdiag.axes.transports.nixl import NIXL_PACKAGES
 from ucxdiag.inventory.node import describe_system, read_node
+from ucxdiag.inventory.other_python import find_hidden_packages
 from ucxdiag.model.stack import (
     Cuda,
     Host,
@@ -54,10 +55,11 @@ async def take_inventory(
     Each probe gets `timeout` seconds, and none starts MPI or creates a CUDA context. The UCX
     inside NIXL's wheel counts as the host's if there is no other, or if `for_nixl` is set.
     """
-    cuda_probe, (mpi, ucx_probe), (nixl, nixl_probe) = await asyncio.gather(
+    cuda_probe, (mpi, ucx_probe), (nixl, nixl_probe), hidden_packages = await asyncio.gather(
         _run_probe("cuda", environment, timeout),
         _probe_mpi_and_ucx(environment, timeout),
         _probe_nixl(environment, timeout),
+        find_hidden_packages(environment, timeout),
     )
     ucx = _decode_ucx(ucx_probe)
     if nixl and nixl.ucx and (for_nixl or (ucx.problem_parts and ucx.problem_parts.absent)):
@@ -77,6 +79,7 @@ async def take_inventory(
         host=host,
         ucx_defaults=ucx_probe.answers.get("defaults", {}),
         skipped_settings=convert(ucx_probe.answers.get("skipped", []), list[Setting]),
+        hidden_packages=hidden_packages,
     )
 
 

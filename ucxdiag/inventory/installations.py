@@ -99,7 +99,7 @@ def ucx_mismatches(loaded: str | None) -> Iterator[Problem]:
         if path and not (loaded and in_same_folder(path, loaded)):
             yield Problem(
                 f"MPI loads {loaded or 'the UCX that is built into it'}, but {role} stands for "
-                f"{path}, which MPI's cells do not test",
+                f"{path}, which MPI's tests do not test",
                 "Load the MPI that was built for that UCX, or unload that UCX. `readelf -d` shows "
                 "whether MPI has an RPATH, which overrides any module",
             )

@@ -57,7 +57,7 @@ def combine_attempts(attempts: list[Attempt]) -> Cell:
         failures=sum(cell.failures for cell in cells),
     )
     if failures and not result.failed:
-        result.reason = f"passes by itself; beside other cells, {failures[0].reason}"
+        result.reason = f"passes by itself; beside other tests, {failures[0].reason}"
     return result
 
 

@@ -7,7 +7,6 @@ snapshots, and at its end never puts an older report over a newer one.
 import asyncio
 import glob
 import shutil
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from ucxdiag.files.report_file import encode_json, read_report_or_none
 from ucxdiag.files.writing import back_up, check_writable, is_stream, write_atomic
 from ucxdiag.model.report import Report
 from ucxdiag.process.stopping import default_signals
+from ucxdiag.text import print_message
 
 #: Saving takes at most about a tenth of the run, however large the report grows.
 _PAUSE_FACTOR = 10
@@ -36,9 +36,15 @@ class Checkpoint:
         #: What the file holds unless another run has written to it.
         self._expected = self._content() if resumed and self._is_file else b""
         self._backup: Path | None = None
+        self._has_begun = resumed
         self._not_before = 0.0
         self._pending: asyncio.TimerHandle | None = None
         self._has_failed = False
+
+    @property
+    def path(self) -> Path | None:
+        """The file, unless it is a pipe or a device, from which the report cannot be read back."""
+        return self._path if self._is_file else None
 
     def begin(self, report: Report) -> None:
         """Put this run's first snapshot in the file, and keep a copy of what was there.
@@ -50,6 +56,7 @@ class Checkpoint:
         if self._path.exists() and self._path.stat().st_size:
             self._backup = self._backup_path(time.time_ns())
             try:
+                self._backup.touch(0o600)  # The copy gets the file's own permissions only last.
                 shutil.copy2(self._path, self._backup)
             except OSError as error:
                 self._discard_backup()
@@ -59,6 +66,7 @@ class Checkpoint:
         except UserError:
             self._discard_backup()
             raise
+        self._has_begun = True
 
     def update(self, snapshot: Callable[[], Report]) -> None:
         """Save a snapshot: now, or after a pause if saving has been taking long."""
@@ -74,7 +82,7 @@ class Checkpoint:
                 self._save(snapshot())
         except UserError as error:
             if not self._has_failed:
-                _notify(f"{error}; the run goes on")
+                print_message(f"{error}; the run goes on")
             self._has_failed = True
         spent = time.monotonic() - began
         self._not_before = began + spent * _PAUSE_FACTOR if spent > _QUICK_SECONDS else 0.0
@@ -83,8 +91,12 @@ class Checkpoint:
         self._pending, self._not_before = None, 0.0
         self.update(snapshot)
 
-    def finish(self, report: Report, *, interrupted: bool) -> None:
-        """Save the final report, unless that would replace a more useful one."""
+    def finish(self, report: Report) -> None:
+        """Save the final report, unless that would replace a more useful one of another run's.
+
+        A run that tested nothing is saved too, since monitoring must not read an earlier night's
+        result as tonight's. The earlier report then stays beside it.
+        """
         if self._pending:
             self._pending.cancel()
         self._takes_snapshots = False
@@ -92,38 +104,32 @@ class Checkpoint:
             with default_signals():  # The reader may keep this process waiting for ever.
                 write_atomic(self._path, encode_json(report))
             return
+        if not self._has_begun:
+            self.begin(report)
         other = None if self._is_unchanged_by_others() else read_report_or_none(self._path)
-        nothing_learnt = report.status == "unknown" and not any(
-            cell.tested for cell in report.cells
-        )
-        if nothing_learnt and (other or self._resumed or (self._backup and not interrupted)):
-            self.abandon()
-            _notify(f"nothing was tested, so {self._path} is left as it was")
+        if _is_empty(report) and (self._resumed or other):
+            if other and other.complete:
+                self._retire_backup()
+            print_message(f"nothing was tested, so {self._path} is left as it is")
+            self._mention_backup()
             return
         try:
             if other and _should_keep(other, report):
                 other_path = self._backup_path(time.time_ns())
                 write_atomic(other_path, encode_json(report))
-                _notify(f"another run has saved {self._path}, so this run's report is {other_path}")
+                print_message(
+                    f"another run has saved {self._path}, so this run's report is {other_path}"
+                )
             else:
                 self._save(report)
-            if report.complete:
+            if report.complete and not _is_empty(report):
                 self._retire_backup()
                 self._discard_older_backups(report)
+            earlier = self._backup and read_report_or_none(self._backup)
+            if earlier and _is_empty(earlier):  # Many nights with no GPU must not pile up copies.
+                self._discard_backup()
         finally:
             self._mention_backup()
-
-    def abandon(self) -> None:
-        """Put the earlier report back, unless another run has saved its own meanwhile."""
-        if not self._backup:
-            return
-        if self._is_unchanged_by_others():
-            write_atomic(self._path, self._backup.read_bytes())
-            shutil.copystat(self._backup, self._path)
-            self._discard_backup()
-        elif (other := read_report_or_none(self._path)) and other.complete:
-            self._retire_backup()
-        self._mention_backup()
 
     def _save(self, report: Report) -> None:
         data = encode_json(report)
@@ -143,7 +149,7 @@ class Checkpoint:
 
     def _mention_backup(self) -> None:
         if self._backup:
-            _notify(f"the earlier report is kept as {self._backup}")
+            print_message(f"the earlier report is kept as {self._backup}")
 
     def _retire_backup(self) -> None:
         """Delete the copy if it is a report, which this run supersedes. Keep anything else."""
@@ -165,11 +171,11 @@ class Checkpoint:
                     path.unlink()
 
 
+def _is_empty(report: Report) -> bool:
+    return report.own_status == "unknown" and not any(cell.tested for cell in report.cells)
+
+
 def _should_keep(other: Report, own: Report) -> bool:
     """Another run's finished result is kept if this run is unfinished, or began before it."""
     has_result = other.complete and other.status != "unknown"
     return has_result and (other.started > own.started or not own.complete)
-
-
-def _notify(message: str) -> None:
-    print(f"ucxdiag: {message}", file=sys.stderr)

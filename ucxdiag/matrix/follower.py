@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sys
 
 from ucxdiag.cluster import link, rendezvous
 from ucxdiag.cluster.agent import Agent
@@ -14,6 +13,7 @@ from ucxdiag.matrix.survey import Surveyor
 from ucxdiag.model.finding import EXIT_CODES, Status
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import run_until_stopped
+from ucxdiag.text import print_message
 
 
 async def follow(rank_info: RankInfo) -> int:
@@ -27,7 +27,7 @@ async def follow(rank_info: RankInfo) -> int:
     except Exception as error:
         # Rank 0 will report this rank as lost, but cannot know why.
         cause = error if isinstance(error, UserError) else repr(error)
-        print(f"ucxdiag: rank {rank_info.rank}: {cause}", file=sys.stderr)
+        print_message(f"rank {rank_info.rank}: {cause}")
         return EXIT_CODES["unknown"] if rank_info.master or isinstance(error, _NoLeader) else 0
     if not rank_info.master:
         return 0
@@ -36,7 +36,7 @@ async def follow(rank_info: RankInfo) -> int:
     message = (
         f"rank 0's verdict is {status.upper()}" if verdicts else "rank 0 ended with no verdict"
     )
-    print(f"ucxdiag: rank {rank_info.rank}: {message}", file=sys.stderr)
+    print_message(f"rank {rank_info.rank}: {message}")
     return EXIT_CODES[status]
 
 
@@ -48,7 +48,7 @@ async def _serve(rank_info: RankInfo, verdicts: list[Status]) -> None:
     line = await (join_master(rank_info.master) if rank_info.master else _join_job(rank_info))
     try:
         with Janitor() as janitor:
-            agent = Agent(rank_info.rank, line, janitor, Surveyor())
+            agent = Agent(rank_info.rank, rank_info.size, line, janitor, Surveyor())
             await agent.run()
             verdicts += filter(None, [agent.final_status])
     finally:

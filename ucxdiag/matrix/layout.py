@@ -103,8 +103,12 @@ def lay_out(
     """
     absent: list[str] = []
 
-    def select_from(records: Mapping[str, Record]) -> list[str]:
-        wanted = [record for record in records.values() if plan.preset in record.presets]
+    def select_from(records: Mapping[str, Record], only: Sequence[str] = ()) -> list[str]:
+        wanted = [
+            record
+            for record in records.values()
+            if (record.name in only if only else plan.preset in record.presets)
+        ]
         absent.extend(
             record.name
             for record in wanted
@@ -117,8 +121,10 @@ def lay_out(
         *instead_of_mpi,
         *(name for name in select_from(TRANSPORTS) if name != "mpi"),
     ]
-    allocators = plan.allocators or select_from(ALLOCATORS)
-    cases = [case for name in transports for case in _cases(plan, name, allocators)]
+    cases: list[Case] = []
+    for name in transports:
+        only = TRANSPORTS[name].quick_allocators if plan.preset == "quick" else ()
+        cases += _cases(plan, name, plan.allocators or select_from(ALLOCATORS, only))
     if not cases:
         raise UserError("the plan has no cells")
 
@@ -128,7 +134,7 @@ def lay_out(
             *(Column(change, "combination") for change in COMBINATIONS),
             Column(CONTROL, "control"),
         ]
-    layout = Layout(cases, columns, [f"{name}: not installed." for name in absent])
+    layout = Layout(cases, columns, [f"{name}: not installed." for name in dict.fromkeys(absent)])
     fixed = sum(len(layout.cases_for(column)) for column in columns)
     if fixed + len(cases) * count_vary_combinations(plan.vary) > MAX_CELLS:
         raise UserError(

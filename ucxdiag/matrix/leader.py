@@ -4,21 +4,24 @@ import asyncio
 import os
 import resource
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
+from typing import TypeAlias
 
 from ucxdiag.cluster import link, rendezvous, torchrun
 from ucxdiag.cluster.agent import Agent
 from ucxdiag.cluster.hub import Hub
+from ucxdiag.cluster.listener import Listener, listen
 from ucxdiag.cluster.messages import SurveyRequest
 from ucxdiag.cluster.ranks import RankInfo
 from ucxdiag.errors import UserError
+from ucxdiag.files.last_report import get_last_report_path, save_last_report
 from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.matrix.progress import show_progress
 from ucxdiag.matrix.reporting import Reporter, collect_stack
-from ucxdiag.matrix.request import Request
+from ucxdiag.matrix.request import Request, is_same_file
 from ucxdiag.matrix.resume import restore
 from ucxdiag.matrix.run import MatrixRun
 from ucxdiag.matrix.survey import Surveyor, unforwarded_settings
@@ -27,9 +30,12 @@ from ucxdiag.model.settings import COMBINATIONS
 from ucxdiag.model.worker_protocol import HOOK_WAIT_VARIABLE, PROTO_INFO_VARIABLE
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.stopping import run_until_stopped
+from ucxdiag.text import print_message
 
 #: How long to wait for the other ranks when rank 0 already knows that nothing can be run.
 _SHORT_WAIT_SECONDS = 4
+#: Shows a report, given the file from which other commands can read it, if there is one.
+Publish: TypeAlias = Callable[[Report, Path | None], None]
 
 
 async def dismiss_other_ranks(rank_info: RankInfo) -> None:
@@ -50,9 +56,8 @@ async def dismiss_other_ranks(rank_info: RankInfo) -> None:
             all_dismissed.set()
 
     with suppress(UserError, TimeoutError):
-        server, hub_address = await link.listen(
-            dismiss, loopback=rank_info.one_host, master=rank_info.master
-        )
+        listening = listen(dismiss, rank_info)
+        server, hub_address = await asyncio.wait_for(listening, _SHORT_WAIT_SECONDS)
         announcing = asyncio.create_task(
             rendezvous.broadcast_address(str(hub_address), rank_info, os.environ)
         )
@@ -67,13 +72,14 @@ class Leader:
     def __init__(self, request: Request, rank_info: RankInfo) -> None:
         self._request, self._rank_info = request, rank_info
         self._hub = Hub(max(rank_info.size, 2), _build_survey_request(request))
-        self._run = MatrixRun(request.plan, request.layout, self._hub)
+        self._run = MatrixRun(request.plan, request.layout, self._hub, request.baseline)
         self._reporter = Reporter(self._run, request.resume[1].started if request.resume else "")
         #: Without a second rank, this process acts as both.
         self._local_ranks = {0, 1} if rank_info.size == 1 else {0}
         self._background_tasks: list[asyncio.Task[None]] = []
+        self._is_saved = self._has_tried_to_listen = False
 
-    async def lead(self, publish: Callable[[Report], None]) -> Report:
+    async def lead(self, publish: Publish) -> Report:
         """Run the matrix to its end or until a signal, and return the report.
 
         `publish` gets the report before the clean-up, which a launcher may cut short.
@@ -87,11 +93,12 @@ class Leader:
                     return self._finish(cause, publish)
                 finally:
                     await self._dismiss()
-        except UserError:
-            if not self._background_tasks:
+        except UserError as error:
+            if not self._has_tried_to_listen:
                 await dismiss_other_ranks(self._rank_info)
-            if self._request.checkpoint and not self._run.results.finished:
-                self._request.checkpoint.abandon()
+            if not (self._is_saved or self._request.resume):
+                with suppress(UserError):
+                    self._save(self._reporter.final(f"The run could not go on: {error}."))
             raise
 
     async def _connect_and_run(self, janitor: Janitor) -> None:
@@ -99,19 +106,21 @@ class Leader:
         _allow_many_connections(hub.size)
         if checkpoint := request.checkpoint:
             checkpoint.begin(self._reporter.snapshot())
-        rank_info, refused = self._rank_info, asyncio.Event()
-        server, hub_address = await link.listen(
-            hub.serve, loopback=rank_info.one_host, master=rank_info.master, refused=refused.set
-        )
+        if not request.resume:
+            # If this run is killed, the last report must not be an earlier run's.
+            with suppress(UserError):
+                self._keep_as_last(self._reporter.snapshot())
+        rank_info, self._has_tried_to_listen = self._rank_info, True
+        server, hub_address = await listen(hub.serve, rank_info)
         self._background_tasks.append(asyncio.create_task(hub.monitor_heartbeats()))
         with closing(server):
             surveyor = Surveyor()
             for rank in sorted(self._local_ranks):
-                line = await link.connect(hub_address, same_host=True)
+                line = await link.connect(hub_address, same_host=not rank_info.master)
                 self._background_tasks.append(
-                    asyncio.create_task(Agent(rank, line, janitor, surveyor).run())
+                    asyncio.create_task(Agent(rank, hub.size, line, janitor, surveyor).run())
                 )
-            await _wait_for_ranks(run, rank_info, hub_address, refused)
+            await _wait_for_ranks(run, rank_info, hub_address, server)
         run.choose_transports()
         if request.resume:
             restore(*request.resume, run, collect_stack(hub))
@@ -120,15 +129,33 @@ class Leader:
         with show_progress(run.results):
             await run.run(request.jobs, isolate=request.isolate)
 
-    def _finish(self, cause: str | None, publish: Callable[[Report], None]) -> Report:
+    def _finish(self, cause: str | None, publish: Publish) -> Report:
         report = self._reporter.final(f"The run was interrupted by {cause}." if cause else None)
+        path = None
         try:
-            if self._request.checkpoint:
-                self._request.checkpoint.finish(report, interrupted=bool(cause))
+            path = self._save(report)
         finally:
-            publish(report)
+            publish(report, path)
         self._hub.broadcast_status(report.status)
         return report
+
+    def _save(self, report: Report) -> Path | None:
+        """Save the final report, and return a file that holds it. The user's own comes first."""
+        checkpoint, self._is_saved = self._request.checkpoint, True
+        path = checkpoint.path if checkpoint else None
+        try:
+            self._keep_as_last(report)
+            path = path or get_last_report_path()
+        except UserError as error:
+            print_message(f"this run is not kept as the last report: {error}")
+        if checkpoint:
+            checkpoint.finish(report)
+        return path
+
+    def _keep_as_last(self, report: Report) -> None:
+        checkpoint = self._request.checkpoint
+        if not (checkpoint and is_same_file(get_last_report_path(), checkpoint.path)):
+            save_last_report(report)
 
     async def _dismiss(self) -> None:
         await self._hub.shut_down(keep=self._local_ranks)
@@ -136,11 +163,11 @@ class Leader:
             task.cancel()
         for ended in await asyncio.gather(*self._background_tasks, return_exceptions=True):
             if isinstance(ended, Exception):
-                print(f"ucxdiag: rank 0: {ended!r}", file=sys.stderr)
+                print_message(f"rank 0: {ended!r}")
 
 
 async def _wait_for_ranks(
-    run: MatrixRun, rank_info: RankInfo, hub_address: link.HubAddress, refused: asyncio.Event
+    run: MatrixRun, rank_info: RankInfo, hub_address: link.HubAddress, server: Listener
 ) -> None:
     """Wait for the other ranks, unless this one already knows that there is nothing to do."""
     hub = run.hub
@@ -150,7 +177,8 @@ async def _wait_for_ranks(
         if master := rank_info.master:
             why = partial(torchrun.describe_absence, master)
             await hub.wait_for_all_surveys(
-                master.join_seconds, lambda: why(wrong_token=refused.is_set())
+                master.join_seconds,
+                lambda: why(hub.refusals.values(), wrong_token=server.saw_wrong_token),
             )
             return
         run.choose_transports()

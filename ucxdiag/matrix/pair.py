@@ -294,7 +294,7 @@ class PairRunner:
         no_rdma = first.name != second.name and not (first.node.has_rdma and second.node.has_rdma)
         for cell in filter(None, [*result.cells, result.unattributed]):
             if not ask_route:
-                cell.route_reason = "UCX crashed when it was asked, so the cell ran again unasked"
+                cell.route_reason = "UCX crashed when it was asked, so the test ran again unasked"
             if cell.route and cell.route.kind == "software":
                 cell.route.unavoidable = no_rdma and not OPERATIONS[cell.transfer].one_sided
             note_unused_ipc(cell, surveys, [context.gpus[rank] for rank in self.ranks])

@@ -32,7 +32,7 @@ def _lines(results: Results) -> Iterator[Callable[[], None]]:
             next_line, shown = time.monotonic() + _SECONDS_BETWEEN_LINES, results.finished
             with suppress(OSError):
                 print(
-                    f"ucxdiag: {results.finished} of {results.expected} cells done", file=sys.stderr
+                    f"ucxdiag: {results.finished} of {results.expected} tests done", file=sys.stderr
                 )
 
     yield show
@@ -43,7 +43,7 @@ def _bar(results: Results) -> Iterator[Callable[[], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    columns = ("cells", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = ("tests", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     console = Console(stderr=True, force_terminal=True)
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("", total=None)

@@ -45,6 +45,7 @@ class Reporter:
     def snapshot(self) -> Report:
         """Return the cells so far, with no conclusions. Its status is always "unknown"."""
         run, stack = self._run, collect_stack(self._run.hub)
+        first = run.hub.surveys.get(0)
         return Report(
             status="unknown",
             complete=False,
@@ -57,6 +58,7 @@ class Reporter:
             home=os.path.expanduser("~"),
             plan=run.plan,
             stack=stack,
+            variables=first.variables | first.allocator_variables if first else {},
             cells=self._in_plan_order(run.results.worst()),
             not_tested=run.layout.left_out,
             pairs=run.pairs() if run.hub.size > 2 else [],
@@ -74,7 +76,7 @@ class Reporter:
             report.workarounds = run.advice.workarounds
         if report.site_mpi and report.site_mpi.uses_ucx:
             report.site_mpi = _judge_ucx_path(report.site_mpi, report.cells)
-        conclude(report, circumstances)
+        conclude(report, circumstances, run.baseline)
         return report
 
     def _circumstances(self, ending: str | None) -> Circumstances:

@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ucxdiag import __version__
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, ORDERS, PRESETS, TRANSPORTS
 from ucxdiag.errors import UserError
+from ucxdiag.files.last_report import get_last_report_path
 from ucxdiag.files.plan_file import read_plan
 from ucxdiag.files.report_file import encode_json, read_report
 from ucxdiag.files.writing import write_atomic
+from ucxdiag.findings.baseline import BaselineFile, check_baseline
 from ucxdiag.matrix.checkpoint import Checkpoint
 from ucxdiag.matrix.layout import Layout, lay_out, make_spec
 from ucxdiag.model.cell import skipped_cell
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
+from ucxdiag.names import choose, choose_all
+from ucxdiag.text import printable
 
 
 @dataclass
@@ -29,6 +34,7 @@ class Request:
     checkpoint: Checkpoint | None = None
     #: The file to resume, and the report that it holds.
     resume: tuple[Path, Report] | None = None
+    baseline: BaselineFile | None = None
 
 
 def read_request(
@@ -36,36 +42,62 @@ def read_request(
     *,
     plan_path: Path | None,
     resume: Path | None,
+    baseline_path: Path | None,
     timeout: float | None,
     guard: bool,
     jobs: int | None,
     isolate: bool,
 ) -> Request:
-    """Merge the options with a plan file or a resumed report's plan. Options take precedence.
+    """Merge the options with a plan file or an earlier report's plan. Options take precedence.
 
-    `given` has the options that choose cells. With none of them, a resumed run keeps its own plan.
+    `given` has the options that choose cells. With none of them, the plan is that of the resumed
+    report, or else the baseline's.
     """
     earlier = (resume, read_report(resume)) if resume else None
     plan = read_plan(plan_path) if plan_path else Plan()
-    if earlier and not plan_path and not any(given.values()):
-        plan = earlier[1].plan
+    baseline = None
+    if baseline_path:
+        baseline = BaselineFile(str(baseline_path), read_report(baseline_path))
+        check_baseline(baseline)
+    if (source := earlier or baseline) and not plan_path and not any(given.values()):
+        plan = source[1].plan
+        _check_names(plan, source[0])
     plan = plan.with_overrides({**given, "timeout": timeout, "guard": guard})
-    return Request(plan, lay_out(plan), jobs, isolate, resume=earlier)
+    return Request(plan, lay_out(plan), jobs, isolate, resume=earlier, baseline=baseline)
+
+
+def _check_names(plan: Plan, path: Path | str) -> None:
+    """Raise UserError if a report's plan names something that this release does not have."""
+    try:
+        choose("preset", plan.preset, PRESETS)
+        choose_all("allocator", plan.allocators, ALLOCATORS)
+        choose_all("transport", plan.transports, TRANSPORTS)
+        choose_all("order", plan.orders, ORDERS)
+        choose_all("operation", plan.operations, OPERATIONS)
+    except UserError as error:
+        raise UserError(f"{path}: its plan cannot be run: {error}") from None
 
 
 def open_checkpoint(
-    json_path: Path | None, resume: Path | None, plan_path: Path | None
+    json_path: Path | None, resume: Path | None, plan_path: Path | None, baseline: Path | None
 ) -> Checkpoint | None:
     """Return where the run saves its report: the `--json` file, or else the resumed one."""
     target = json_path or resume
+    if any(is_same_file(path, baseline) for path in (target, get_last_report_path()) if path):
+        # Tonight's new failure would be tomorrow's accepted one.
+        raise UserError(
+            f"this run's report would replace the baseline {baseline}; keep the baseline in a "
+            "file of its own"
+        )
     if target is None:
         return None
-    if _same_file(target, plan_path):
+    if is_same_file(target, plan_path):
         raise UserError(f"--json would overwrite the plan {plan_path}")
-    return Checkpoint(target, resumed=_same_file(target, resume))
+    return Checkpoint(target, resumed=is_same_file(target, resume))
 
 
-def _same_file(path: Path, other: Path | None) -> bool:
+def is_same_file(path: Path, other: Path | None) -> bool:
+    """Whether two paths lead to the same file, which need not exist yet."""
     return other is not None and os.path.realpath(path) == os.path.realpath(other)
 
 
@@ -78,7 +110,7 @@ def list_cells(plan: Plan, layout: Layout, json_path: Path | None) -> None:
         notes.append(f"{json_path} is left as it is.")
     elif json_path:
         write_atomic(json_path, encode_json(report))
-    print(*notes, sep="\n", file=sys.stderr)
+    print(*map(printable, notes), sep="\n", file=sys.stderr)
 
 
 def dry_report(plan: Plan, layout: Layout) -> Report:
@@ -92,8 +124,8 @@ def dry_report(plan: Plan, layout: Layout) -> Report:
         status="unknown",
         complete=False,
         emulated=False,
-        summary=f"Dry run: {len(cells)} cells, none of them run. A real run adds cells for the "
-        "bare stack, for the site's own settings and for any fix.",
+        summary=f"Dry run: {len(cells)} tests, none of them run. A real run adds tests without "
+        "the site's variables, and tests of any fix.",
         ucxdiag_version=__version__,
         plan=plan,
         cells=cells,

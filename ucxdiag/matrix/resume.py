@@ -1,6 +1,5 @@
 """Taking over the finished cells of an earlier run of the same plan on the same stack."""
 
-import sys
 from pathlib import Path
 
 from ucxdiag.errors import UserError
@@ -10,6 +9,7 @@ from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Report
 from ucxdiag.model.stack import Stack
+from ucxdiag.text import print_message
 
 _AXES = ("transports", "allocators", "orders", "operations")
 
@@ -58,7 +58,7 @@ def restore(path: Path, earlier: Report, run: MatrixRun, stack: Stack) -> None:
     for ranks, cells in finished:
         results.add(ranks, cells)
     results.expected = results.finished
-    print(f"ucxdiag: keeping {results.finished} cells from {earlier.started}", file=sys.stderr)
+    print_message(f"keeping {results.finished} tests from {earlier.started}")
 
 
 def _find_stack_difference(earlier: Report, stack: Stack, size: int) -> str | None:

@@ -56,7 +56,7 @@ def find_route(spec: CellSpec, records: list[WorkerRecord]) -> Route | str:
     """Return the route of the slower of the two directions, or a clause that says why not."""
     first, second = (_tables_for_cell(spec.id, record) for record in records)
     if not (first and second):
-        return "the cell did not get as far as its largest message"
+        return "the test did not get as far as its largest message"
     if not any(record.tables for record in records):
         causes = f"it is older than {ProtocolTables.since}, or UCX_PROTO_ENABLE is off"
         return f"this UCX prints no protocols: {causes}"

@@ -7,11 +7,17 @@ from dataclasses import dataclass, field
 from ucxdiag.axes import PRESETS
 from ucxdiag.cluster.hub import Hub
 from ucxdiag.errors import UserError
+from ucxdiag.findings.baseline import BaselineFile
 from ucxdiag.findings.hosts import plan_cross_checks
 from ucxdiag.findings.obstacles import find_obstacle
-from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
+from ucxdiag.findings.regressions import index_site_cells
+from ucxdiag.matrix.advice.bandwidths import compare_with_bare_stack, retime_if_slower_than
 from ucxdiag.matrix.advice.cost import LatencyMeter
-from ucxdiag.matrix.advice.default_path import find_default_paths, worst_default_path
+from ucxdiag.matrix.advice.default_path import (
+    find_default_paths,
+    retime_default_path,
+    worst_default_path,
+)
 from ucxdiag.matrix.advice.site_fix import start_search_early
 from ucxdiag.matrix.advice.srun import run_under_srun
 from ucxdiag.matrix.advice.steps import Advice, advise
@@ -21,7 +27,7 @@ from ucxdiag.matrix.pair import RunContext
 from ucxdiag.matrix.pairing import assign_gpus, pair_ranks, replace_lost
 from ucxdiag.matrix.slots import Slots
 from ucxdiag.matrix.without_mpi import rerun_without_mpi
-from ucxdiag.model.cell import BARE_COLUMN, Cell, Ranks
+from ucxdiag.model.cell import Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair
 
@@ -39,6 +45,7 @@ class MatrixRun:
     plan: Plan
     layout: Layout
     hub: Hub
+    baseline: BaselineFile | None = None
     results: Results = field(default_factory=Results)
     #: For each rank that cannot run any cell, the reason.
     unusable: dict[int, str] = field(default_factory=dict)
@@ -115,11 +122,17 @@ class MatrixRun:
             start_search_early(plan, columns, site_run, meter),
             site_run,
         )
+        over_ucx, by_default = (
+            index_site_cells(self.baseline.report)[:2] if self.baseline else ({}, {})
+        )
+        paths = [await retime_default_path(path, by_default) for path in paths]
         # This much is reported even if the run is interrupted during the search.
         self.advice = Advice(worst_default_path(paths), [run.start for run in srun], None, None, [])
         self.advice, _ = await asyncio.gather(
             advise(plan, columns, paths, srun, meter), self._rerun_without_mpi(context)
         )
+        # This comes last, because the search for a fix times some more of the site's cells.
+        await retime_if_slower_than(over_ucx, columns)
 
     async def _run_site_column(self, columns: ColumnRunner) -> None:
         """Run the site's cells on every pair, then on any new pairs that the results call for."""
@@ -143,7 +156,7 @@ class MatrixRun:
         cases = [case for case in self.layout.cases if in_full or case.shows_speed]
         await columns.run(columns.bare, cases)
         await site_run
-        await settle_bandwidths(columns, BARE_COLUMN)
+        await compare_with_bare_stack(columns)
 
     async def _rerun_without_mpi(self, context: RunContext) -> None:
         site = self.results.site_column.values()

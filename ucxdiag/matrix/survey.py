@@ -13,7 +13,8 @@ from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.inventory.host import take_inventory
 from ucxdiag.inventory.installations import mpi_is_present
 from ucxdiag.inventory.node import read_namespaces
-from ucxdiag.model.variables import select_site_variables
+from ucxdiag.model.variables import ALLOCATOR_VARIABLES, select_site_variables
+from ucxdiag.text import printable
 
 #: These describe one host's installation or hardware, so they are never passed to another.
 _PER_HOST_SETTINGS = ("UCX_MODULE_DIR", "UCX_NET_DEVICES")
@@ -53,6 +54,11 @@ async def _survey(environment: dict[str, str], request: SurveyRequest) -> Survey
     return Survey(
         host=inventory.host,
         variables=select_site_variables(environment),
+        allocator_variables={
+            name: printable(environment[name])
+            for name in ALLOCATOR_VARIABLES
+            if name in environment
+        },
         namespaces=read_namespaces(),
         no_mpi=not (inventory.host.mpi.path or mpi_is_present()),
         unsupported_settings=[name for name in wanted if known and name not in known],

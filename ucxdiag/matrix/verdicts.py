@@ -81,7 +81,7 @@ def _judge_after_clean_exit(spec: CellSpec, records: list[WorkerRecord]) -> Cell
     ]
     worst = next((outcome for outcome in outcomes if outcome.verdict != "pass"), None)
     if worst is None and len(outcomes) != len(records):
-        worst = Outcome(spec.id, "error", "a worker ended without running the cell")
+        worst = Outcome(spec.id, "error", "a worker ended without running the test")
     outcome = worst or outcomes[0]
     cell = _make_cell(spec, records, outcome.verdict, outcome.reason)
     cell.bandwidth, cell.latency_ns = outcome.bandwidth, outcome.latency_ns

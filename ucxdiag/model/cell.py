@@ -32,6 +32,8 @@ SITE_COLUMN, BARE_COLUMN = "site", "bare"
 THREAD_LEVEL = "thread-level"
 #: The stages that come before a cell's allocator or operation is used.
 START_UP_STAGES = ("start", "context", "init")
+#: The findings for calls that some UCX releases cannot serve, however they are configured.
+RELEASE_LIMITS = ("no-cuda-context", "primary-context-needed")
 #: What NIXL logs when it will not register a GPU buffer because UCX calls it host memory.
 NIXL_REFUSAL = "VRAM memory is detected as host"
 #: Leaving the fast path costs a factor of ten or more, and noise far less than this factor.
@@ -103,6 +105,7 @@ class Route(Struct, kw_only=True):
 class CellSpec(Struct, kw_only=True):
     """A cell to be run. One from a newer release's report may name an unknown allocator, say."""
 
+    #: TRANSPORT/ALLOCATOR/ORDER/OPERATION/COLUMN. It is the same in every run and release.
     id: str
     transport: str
     allocator: str
@@ -110,11 +113,14 @@ class CellSpec(Struct, kw_only=True):
     peer_allocator: str | None = None
     order: str
     operation: str
+    #: Whether it runs with the site's settings as they are. Only such cells decide the status.
     site: bool
-    #: What the cell changed from the site's environment; null stands for unset.
+    #: What the cell changed from the site's environment; null stands for unset. The entry
+    #: "guard": "preloaded" is no variable, but stands for the guard in LD_PRELOAD.
     settings: Variables
     #: The last part of the id. It names the same settings whatever the site's own happen to be.
     column: str = SITE_COLUMN
+    #: Why those settings are in the matrix.
     purpose: Purpose = "site"
 
     @property
@@ -172,7 +178,7 @@ class CellSpec(Struct, kw_only=True):
 
     @property
     def core(self) -> bool:
-        """Whether a failure here, under the site's settings, is critical and not a warning."""
+        """Whether it uses memory and a call that ordinary programs rely on."""
         return not self.edge and not self.unsupported
 
 
@@ -188,8 +194,11 @@ class Cell(CellSpec, kw_only=True):
     reason: str = ""
     #: The id of the finding that explains a failure.
     finding: str | None = None
+    #: For a failure with the site's settings, whether it was judged critical and not a warning.
+    critical: bool | None = None
     #: Where a failure happened: start, context, init, thread-level, allocate, transfer or teardown.
     stage: str | None = None
+    #: The size in bytes of the message that failed.
     size: int | None = None
     crash: Crash | None = None
     bandwidth: Bandwidth | None = None
@@ -214,6 +223,7 @@ class Cell(CellSpec, kw_only=True):
     ranks: list[int] = []
     #: Whether the verdict comes from a pair of processes that ran no other cell.
     isolated: bool = True
+    #: How often it ran. If only some of the runs are `failures`, it is intermittent.
     runs: int = 1
     failures: int = 0
     seconds: float = 0.0
@@ -232,8 +242,13 @@ class Cell(CellSpec, kw_only=True):
 
     @property
     def core(self) -> bool:
-        """As for the spec, except that lacking MPI_THREAD_MULTIPLE is never critical."""
+        """As for the spec, unless it failed only for lack of MPI_THREAD_MULTIPLE."""
         return super().core and self.stage != THREAD_LEVEL
+
+    @property
+    def is_critical(self) -> bool:
+        """Whether its failure is critical. Where a report does not say, a core cell's is."""
+        return self.core if self.critical is None else self.critical
 
     @property
     def failed(self) -> bool:
@@ -271,6 +286,11 @@ class Cell(CellSpec, kw_only=True):
         return is_software or self.route.direct_possible
 
     @property
+    def has_gpu_bandwidth(self) -> bool:
+        """Whether it is a `bandwidth` cell on GPU memory that got as far as a measurement."""
+        return self.on_gpu and self.operation == "bandwidth" and self.bandwidth is not None
+
+    @property
     def intermittent(self) -> bool:
         """Whether it failed in some of its runs, but not in all."""
         return 0 < self.failures < self.runs
@@ -282,7 +302,7 @@ def skipped_cell(spec: CellSpec, reason: str) -> Cell:
         **asdict(spec),
         verdict="skipped",
         reason=reason,
-        route_reason="the cell did not run",
+        route_reason="the test did not run",
         runs=0,
     )
 
@@ -304,6 +324,11 @@ def cell_id(
     return f"{transport}/{allocators}/{order}/{operation}/{column}"
 
 
+def get_median_bandwidth(cell: Cell) -> float:
+    """Return a cell's median bandwidth in GB/s, or 0 if it was not timed."""
+    return cell.bandwidth.median if cell.bandwidth else 0.0
+
+
 def is_much_slower(slow: Bandwidth | None, fast: Bandwidth | None) -> bool:
     """Whether both were measured, and the first is slower by far more than noise explains."""
     if not (slow and fast):
@@ -317,8 +342,12 @@ def turns_into_wrong_data(before: Cell, after: Cell) -> bool:
 
 
 def gpu_transfers_work(cells: Iterable[Cell]) -> bool | None:
-    """Whether all the core GPU cells that reached a transfer pass. None if none reached one."""
-    tested = [cell for cell in cells if cell.on_gpu and cell.core and cell.tested]
+    """Whether ordinary GPU transfers pass, calls without a context aside. None if none ran."""
+    tested = [
+        cell
+        for cell in cells
+        if cell.on_gpu and cell.core and cell.tested and cell.finding not in RELEASE_LIMITS
+    ]
     return not any(cell.failed for cell in tested) if tested else None
 
 

@@ -58,6 +58,11 @@ class Plan(Struct, kw_only=True):
     timeout: float | None = None
     known_failures: list[KnownFailure] = []
 
+    @property
+    def includes_mpi(self) -> bool:
+        """Whether MPI is to be tested, which it is unless only other transports are named."""
+        return not self.transports or "mpi" in self.transports
+
     def with_overrides(self, fields: Mapping[str, Any]) -> Self:
         """Return a copy with the fields that are given and not empty. `vary` is merged by name."""
         given = {name: value for name, value in fields.items() if value}

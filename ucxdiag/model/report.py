@@ -27,6 +27,9 @@ GuardOutcome: TypeAlias = Literal[
 class Guard(Struct, kw_only=True):
     """The result of trying the guard in place of the part of the fix that turns UCX's cache off."""
 
+    #: "proved" if it cures all that the fix cures and breaks nothing. "stood-aside" and "no-cure"
+    #: both mean that it cured nothing, with and without a message of its own. "in-use" means that
+    #: the site preloads it already.
     outcome: GuardOutcome
     #: The outcome and its reason, in words.
     summary: str
@@ -91,15 +94,31 @@ class HostResult(Struct, kw_only=True):
     differences: list[str] = []
 
 
+class Baseline(Struct, kw_only=True):
+    """How a run compares with the earlier report that `--baseline` named."""
+
+    path: str
+    #: When the baseline's run started.
+    started: str
+    #: The status that this run would have had without a baseline.
+    status: Status
+    #: What got worse, or that nothing did.
+    summary: str
+    #: The positions of the findings that the baseline has too, which do not count.
+    accepted_findings: list[int] = []
+
+
 class NextStep(Struct, kw_only=True):
     """The one thing that the reader of a report should do next."""
 
+    #: The most urgent step that applies, which every page shows as "Next".
     kind: Literal[
         "drain-hosts",
         "follow-finding",
         "preload-guard",
         "apply-fix",
         "resume",
+        "compare-with-baseline",
         "keep-report",
         "run-doctor",
     ]
@@ -135,6 +154,10 @@ class Report(Struct, kw_only=True):
     redacted: bool = False
     plan: Plan = field(default_factory=Plan)
     stack: Stack = field(default_factory=Stack)
+    #: Rank 0's variables for UCX, for MPI and the libraries beside it, and for GPU allocators.
+    variables: dict[str, str] = {}
+    #: With a baseline, `status` says whether anything is worse than in that.
+    baseline: Baseline | None = None
     #: One cell for each id. With several pairs, it holds the worst result of any pair.
     cells: list[Cell] = []
     #: Most severe first.
@@ -143,16 +166,18 @@ class Report(Struct, kw_only=True):
     recommendation: Recommendation | None = None
     #: None unless the plan asks for the guard, or the site preloads it.
     guard: Guard | None = None
+    #: Each of the site's own settings, and whether it is still needed.
     workarounds: list[Workaround] = []
     site_mpi: SiteMpi | None = None
     #: For each cause that fails MPI's cells, one of those cells again over the transport `ucp`.
     without_mpi: list[Cell] = []
     #: Empty unless srun started the run.
     srun: list[SrunStart] = []
-    #: The ids of the failing cells that the plan accepts, with the plan's reasons.
+    #: The ids of the failing cells that the plan or the baseline accepts, with the reasons.
     known_failures: dict[str, str] = {}
     #: A sentence for each thing that the preset would have run but could not.
     not_tested: list[str] = []
+    #: With more than two ranks, the results of each pair.
     pairs: list[Pair] = []
     host_results: list[HostResult] = []
 
@@ -160,6 +185,27 @@ class Report(Struct, kw_only=True):
     def effective_status(self) -> Status:
         """The status to act on: an unfinished run is never ok, whatever its file says."""
         return "unknown" if self.status == "ok" and not self.complete else self.status
+
+    @property
+    def own_status(self) -> Status:
+        """The status of the stack itself, whatever a baseline accepts."""
+        return self.baseline.status if self.baseline else self.status
+
+    @property
+    def open_findings(self) -> list[Finding]:
+        """The findings that decide the status: those above a note that no baseline accepts."""
+        accepted = self.baseline.accepted_findings if self.baseline else []
+        return [
+            finding
+            for index, finding in enumerate(self.findings)
+            if finding.severity != "info" and index not in accepted
+        ]
+
+    @property
+    def values_in_force(self) -> dict[str, str]:
+        """The value that each of the site's settings had in the run, be it from a ucx.conf."""
+        ucx = {one.name: one.value for one in self.stack.ucx.settings if not one.shipped}
+        return ucx | self.stack.mpi.settings | self.variables
 
     @property
     def verified_variables(self) -> Variables:

@@ -76,6 +76,9 @@ MAX_CHEAP_SLOWDOWN = 1.2
 #: Bandwidths that differ by more than this factor are timed again until the difference is sure.
 #: A smaller difference may rest on one run of each, and decides nothing.
 DOUBTFUL_SLOWDOWN = 2
+#: A bandwidth is only said to have fallen if it is lower by more than this share. Runs differ more
+#: from each other than the rounds of one run do: on an H200, 40 runs gave from 155 to 190 GB/s.
+BANDWIDTH_NOISE = 0.25
 
 #: MPICH's switches that make ranks on one host look remote, under each prefix that it reads.
 #: They exist for MPI's own tests, and give programs a wrong local rank. Intel's only slows them.
@@ -133,7 +136,7 @@ class Confirmation(Struct, kw_only=True):
 
 
 class Latency(Struct, kw_only=True):
-    """Half a round trip of an 8-byte host message, as the site is set and with a change."""
+    """Half a round trip of an 8-byte host message, with the site's settings and with a change."""
 
     site_ns: int
     fix_ns: int
@@ -192,7 +195,7 @@ class Recommendation(Struct, kw_only=True):
 
     @property
     def lowers_bandwidth(self) -> bool:
-        """Whether it was measured to lower the bandwidth by more than noise explains."""
+        """Whether it was measured to lower the bandwidth so much that it is not cheap."""
         return (self.bandwidth_ratio or 1) * DOUBTFUL_SLOWDOWN <= 1
 
     @property

@@ -148,6 +148,11 @@ class Mpi(Struct, kw_only=True):
     #: The site's variables that choose MPI's path or switch its GPU support.
     settings: dict[str, str] = {}
 
+    @property
+    def names(self) -> list[str]:
+        """Its vendor's name as a list, which is empty where no MPI loads."""
+        return [self.vendor] if self.vendor else []
+
 
 class Nixl(Struct, kw_only=True):
     """The installed NIXL package."""
@@ -285,6 +290,8 @@ class Inventory(Struct, kw_only=True):
     ucx_defaults: dict[str, str] = {}
     #: Lines of a ucx.conf that sit in a section for other hardware.
     skipped_settings: list[Setting] = []
+    #: By the path of another Python on PATH, the packages that it has and ucxdiag's own lacks.
+    hidden_packages: dict[str, list[str]] = {}
     start_up: StartUp = field(default_factory=StartUp)
 
 

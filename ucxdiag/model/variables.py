@@ -12,6 +12,8 @@ SITE_VARIABLE = (
     r"(?:UCX|MPI_UCX|UCC|HCOLL|NIXL|(?:OMPI|PMIX|PRTE)_MCA|OPAL"
     r"|MPIR_CVAR|MPIR_PARAM|MPICH|MVP|MV2|I_MPI)_\w+"
 )
+#: These choose how a framework allocates GPU memory. They are no part of UCX's or MPI's stack.
+ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "JULIA_CUDA_MEMORY_POOL")
 _LOCATION = re.compile(r"\w+(DIR|_PATH|_ROOT|_HOME|_PREFIX)", re.IGNORECASE)
 _INTERFACE = re.compile(r"\w+_(NET_DEVICES|if_include|if_exclude|IFACE)")
 #: What a launcher sets for its own job. The user's MCA parameters are not among these, except

@@ -54,7 +54,7 @@ class Child:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         self.ended = asyncio.Event()
         self.output, self.channel = Stream(), Stream()
-        self._attached, self._own_streams, self._killed = attached, own_streams, False
+        self._attached, self._killed = attached, False
         with ExitStack() as childs_ends, ExitStack() as on_failure:
             on_failure.callback(self._close)
             output = subprocess.DEVNULL
@@ -104,9 +104,7 @@ class Child:
             if self.status is None:
                 self._signal(signal.SIGTERM)
             # A wrapper script can end before its launcher, or its `tee`, has.
-            await wait_for_any(
-                self.ended if self._own_streams else self.output.ended, seconds=grace
-            )
+            await wait_for_any(self.output.ended, seconds=grace)
         finally:
             self.kill()
 
@@ -130,6 +128,17 @@ class Child:
     def _close(self) -> None:
         self.output.close()
         self.channel.close()
+
+
+def list_inherited_descriptors() -> list[int]:
+    """Return the descriptors beyond the standard three that this process was started with."""
+    inherited = []
+    for number in map(int, os.listdir("/proc/self/fd")):
+        # Python marks every descriptor that it opens as not inheritable.
+        with suppress(OSError):
+            if number > 2 and os.get_inheritable(number):
+                inherited.append(number)
+    return inherited
 
 
 def _die_with(parent: int) -> None:

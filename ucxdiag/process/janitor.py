@@ -88,6 +88,11 @@ class Janitor:
             return self.scratch
         return folder
 
+    def spare_processes(self) -> None:
+        """Leave running whatever is left of the run, because it is the user's own work."""
+        with suppress(OSError):
+            os.write(self._pipe, leftovers.SPARE_PROCESSES + b"\n")
+
     def note_worker(self, pid: int) -> None:
         """Have the System V segments that this worker leaves removed too."""
         with suppress(OSError):

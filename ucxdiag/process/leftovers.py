@@ -24,6 +24,8 @@ SEGMENT_NAME = re.compile(r"(mpich|sm_segment|vader_segment|osc_|open_mpi|ucx_sh
 RUN_VARIABLE = "UCXDIAG_RUN"
 #: A symbolic link in the scratch directory, to the folder that other hosts write to.
 SHARED_LINK = "shared"
+#: The line with which the owner tells the janitor not to kill the run's processes.
+SPARE_PROCESSES = b"spare"
 _SHM = "/dev/shm"
 _IPC_RMID = 0
 #: This is far less than MPI takes to start, so a segment is seen before the program can crash.
@@ -152,10 +154,11 @@ class Leftovers:
             if _has_ended(pid) and _unlink_if_unused(name, self._segments[name]):
                 del self._segments[name], self._holders[name]
 
-    def remove(self) -> None:
-        """Kill the run's processes, and remove its segments and its directories."""
+    def remove(self, *, kill: bool = True) -> None:
+        """Remove the run's segments and directories, and with `kill` its processes first."""
         self.claim(_list_shm())
-        kill_processes_with(RUN_VARIABLE, self._token)
+        if kill:
+            kill_processes_with(RUN_VARIABLE, self._token)
         left = list(self._segments.items())
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_USERS
         while left := [segment for segment in left if not _unlink_if_unused(*segment)]:
@@ -187,7 +190,7 @@ def _watch(pipe: int, leftovers: Leftovers) -> None:
     The owner writes a line to the pipe for each worker: its pid, and when it started.
     """
     workers: dict[int, int] = {}
-    pending = b""
+    pending, kill = b"", True
     last_listing: set[str] = set()
     listing_before_last: set[str] = set()
     while True:
@@ -196,7 +199,9 @@ def _watch(pipe: int, leftovers: Leftovers) -> None:
             if not (chunk := os.read(pipe, 1 << 16)):
                 break
             *lines, pending = (pending + chunk).split(b"\n")
-            workers.update((int(pid), int(started)) for pid, started in map(bytes.split, lines))
+            kill &= SPARE_PROCESSES not in lines
+            notes = (line.split() for line in lines if line != SPARE_PROCESSES)
+            workers.update((int(pid), int(started)) for pid, started in notes)
         names = _list_shm()
         # Each file is checked twice, since its name appears just before its maker holds it.
         leftovers.claim(names - listing_before_last)
@@ -204,7 +209,7 @@ def _watch(pipe: int, leftovers: Leftovers) -> None:
         leftovers.sweep()
         for pid in list(filter(_has_ended, workers)):
             _remove_sysv_segments(pid, workers.pop(pid))
-    leftovers.remove()
+    leftovers.remove(kill=kill)
     for worker in workers.items():
         _remove_sysv_segments(*worker)
 

@@ -1,17 +1,22 @@
-"""Running a user's command to its end or to a timeout, and leaving none of its processes."""
+"""Running a user's command to its end or to a timeout, and cleaning up after it."""
 
 import asyncio
-import math
-import os
 import signal
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from ucxdiag.errors import UserError
 from ucxdiag.model.trial import Ending
-from ucxdiag.process.children import Child, Consumer, Output, wait_for_any
+from ucxdiag.process.attached import AttachedCommand
+from ucxdiag.process.children import (
+    Child,
+    Consumer,
+    Output,
+    list_inherited_descriptors,
+    wait_for_any,
+)
 from ucxdiag.process.janitor import Janitor
 from ucxdiag.process.leftovers import find_processes_with, kill_processes_with
 from ucxdiag.process.stopping import run_loop, run_until_stopped
@@ -33,8 +38,6 @@ def run_supervised(experiment: Callable[["Runner"], Awaitable[_T]], timeout: flo
 
     The experiment is given a runner whose processes dump no core, and end when this process does.
     """
-    if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
-        raise UserError(f"--timeout must be a positive number of seconds, not {timeout:g}")
 
     async def run_with_janitor() -> _T:
         with Janitor() as janitor:
@@ -93,20 +96,51 @@ class Runner:
         return ending
 
     async def run_attached(self, command: Sequence[str], environment: Mapping[str, str]) -> Ending:
-        """Run a command on this process's own streams and terminal."""
+        """Run a command on this process's own streams and terminal, as if it ran without us.
+
+        Its processes are killed only after the timeout, or when the user interrupts twice.
+        """
+        clock = asyncio.get_running_loop().time
+        started = clock()
         child = self._start(command, environment, attached=True, own_streams=True)
-        return await self._finish(child, attached=True)
+        attached = AttachedCommand(
+            child, partial(find_processes_with, _RUN_MARKER, str(self.scratch))
+        )
+
+        def leave_the_rest_running() -> None:
+            attached.announce_survivors()
+            self._janitor.spare_processes()
+
+        try:
+            try:
+                in_time = await attached.wait(self.timeout)
+            except asyncio.CancelledError as interruption:
+                await attached.pass_on(signal.Signals[next(iter(interruption.args), "SIGTERM")])
+                leave_the_rest_running()
+                raise
+            ending = Ending(status=child.status if in_time else None, seconds=clock() - started)
+            if in_time:
+                leave_the_rest_running()
+            else:
+                await asyncio.sleep(self._seconds_for_stacks)
+                attached.send(signal.SIGTERM, in_any_group=True)
+                await attached.wait(_GRACE_SECONDS)
+                kill_processes_with(_RUN_MARKER, str(self.scratch))
+            return ending
+        finally:
+            child.kill()
+            await attached.close()
 
     def _start(
         self, command: Sequence[str], environment: Mapping[str, str], **options: Any
     ) -> Child:
         try:
             variables = {**environment, **self.markers, _RUN_MARKER: str(self.scratch)}
-            return Child(command, variables, **options)
+            return Child(command, variables, descriptors=list_inherited_descriptors(), **options)
         except OSError as error:
             raise UserError(f"cannot start {command[0]!r}: {error.strerror}") from None
 
-    async def _finish(self, child: Child, *stops: asyncio.Event, attached: bool = False) -> Ending:
+    async def _finish(self, child: Child, *stops: asyncio.Event) -> Ending:
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
@@ -114,25 +148,10 @@ class Runner:
             ending = Ending(status=child.status, seconds=clock() - started)
             await child.wait(0 if in_time else self._seconds_for_stacks)
         finally:
-            stopped = child.status is None
             await child.stop(_GRACE_SECONDS)
-            if attached:
-                await self._wait_for_descendants(terminate=stopped)
             kill_processes_with(_RUN_MARKER, str(self.scratch))
             await child.wait()
         return ending
-
-    async def _wait_for_descendants(self, *, terminate: bool) -> None:
-        """Give a launcher or a `tee` that has outlived the user's script some time to finish."""
-        if terminate:
-            # An attached command shares our process group, so there is no group to signal.
-            for pid in find_processes_with(_RUN_MARKER, str(self.scratch)):
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGTERM)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_SECONDS):
-                while find_processes_with(_RUN_MARKER, str(self.scratch)):
-                    await asyncio.sleep(0.05)
 
 
 class LogFile(Output):

@@ -52,6 +52,7 @@ async def run_until_stopped(
     With `launched`, the end of the launcher stops it too. Launchers repeat their signals, so those
     after the first are ignored, and the clean-up finishes. An `interactive` command gets signals
     from its user: a second one cuts the clean-up short, and one that was ignored stays ignored.
+    The cancellation's message is the signal's name.
     """
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
     causes: list[str] = []
@@ -59,7 +60,7 @@ async def run_until_stopped(
     def stop(cause: str) -> None:
         if interactive or not causes:
             causes.append(cause)
-            task.cancel()
+            task.cancel(cause)
 
     async def watch_launcher() -> None:
         """A launcher that is killed may leave its ranks running, with nobody to read them."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from ucxdiag.axes import TRANSPORTS
 from ucxdiag.model.cell import Cell
 from ucxdiag.text import join_names
 
@@ -22,6 +23,12 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 def name_row(cell: Cell) -> str:
     """Return the cell's row in a grid: its allocator, or both if its two ranks differ."""
     return f"{cell.allocator}+{cell.peer_allocator}" if cell.peer_allocator else cell.allocator
+
+
+def name_operation(transport: str, operation: str) -> str:
+    """Return an operation's name as the transport's users know it, such as NIXL's READ."""
+    names = TRANSPORTS[transport].operation_names if transport in TRANSPORTS else {}
+    return names.get(operation, operation)
 
 
 def describe_outcome(cell: Cell) -> str:

@@ -49,7 +49,9 @@ def render_checkups_as_text(checkups: Sequence[Checkup]) -> str:
     blocks.append(render_findings_as_text(worst.findings))
     if worst.host.name:
         blocks += ["\n".join(format_stack(worst.host)), "\n".join(format_settings(worst.host.ucx))]
-    verdict = format_verdict_line(f"{worst.status.upper()}: {worst.summary}. Nothing was sent.")
+    verdict = format_verdict_line(
+        f"{worst.status.upper()}: {worst.summary}. No GPU buffer was sent."
+    )
     step = wrap(f"Next: {worst.next_step}", keep_commands=True)
     blocks.append("\n".join([*wrap(verdict), *step]))
     return "\n\n".join(filter(None, blocks))

@@ -1,11 +1,27 @@
-"""The parts of a page, free of any format. Text, Markdown and HTML each lay them out."""
+"""The parts of a page, free of any format. Text, Markdown and HTML each lay them out.
 
-from collections.abc import Sequence
+Every command's result has one shape: what was looked at, a picture of what happened, a few facts,
+the verdict, and then the cause, the fix, its cost and the next step.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from ucxdiag.findings.advice import COMMAND
+from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.render.grid import Grid
+
+#: The words with which the commands in ucxdiag's own sentences begin.
+_PROGRAMS = {
+    command.partition(" ")[0]
+    for entry in CATALOGUE.values()
+    for command in COMMAND.findall(entry.next_step)
+}
+_QUOTED = re.compile(r"(?<![^ (])`([^`]+)`(?![^ ).,;:])")
+_OPTION_OR_SETTING = re.compile(r"--?\w|/\w|[A-Z]\w+(=| unset)")
 
 
 @dataclass
@@ -17,7 +33,14 @@ class Items:
 
 @dataclass
 class Code:
-    """Lines to copy, which must never be wrapped."""
+    """Commands to copy, one on each line."""
+
+    lines: Sequence[str]
+
+
+@dataclass
+class Preformatted:
+    """Lines that are laid out already."""
 
     lines: Sequence[str]
 
@@ -38,7 +61,7 @@ class Table:
 
 
 #: A plain string is a paragraph.
-Block: TypeAlias = str | Items | Code | Findings | Grid | Table
+Block: TypeAlias = str | Items | Code | Preformatted | Findings | Grid | Table
 
 
 class Section(NamedTuple):
@@ -48,19 +71,32 @@ class Section(NamedTuple):
     blocks: Sequence[Block]
 
 
+class Row(NamedTuple):
+    """Paragraphs and commands behind a label of one short word, such as "Cause"."""
+
+    label: str
+    parts: Sequence[str | Code]
+
+
 class Page(NamedTuple):
-    """A whole output: a headline, opening paragraphs, sections and the next step."""
+    """A command's whole result."""
 
+    #: What was looked at, in a line.
+    subject: str
+    picture: Sequence[Block]
+    facts: Sequence[Row]
     status: Status
+    #: The verdict, which begins with the status in capitals.
     headline: str
-    opening: Sequence[str]
-    sections: Sequence[Section]
-    next_step: str = ""
+    conclusion: Sequence[Row]
+    #: What a reader may want to look up, beyond the first screen.
+    details: Sequence[Section] = ()
 
-    @property
-    def opening_with_next_step(self) -> list[str]:
-        """The opening paragraphs for a format that puts the next step at the top."""
-        return [*self.opening, f"Next: {self.next_step}"] if self.next_step else [*self.opening]
+
+def make_rows(label: str, parts: Iterable[str | Code]) -> list[Row]:
+    """Return a row with the parts that are not empty, or no row if all of them are."""
+    kept = [part for part in parts if (part.lines if isinstance(part, Code) else part)]
+    return [Row(label, kept)] if kept else []
 
 
 def limit_items(lines: Sequence[str], limit: int = 20) -> Items:
@@ -68,3 +104,16 @@ def limit_items(lines: Sequence[str], limit: int = 20) -> Items:
     if len(lines) <= limit:
         return Items(lines)
     return Items([*lines[:limit], f"and {len(lines) - limit:,} more, which the JSON lists"])
+
+
+def split_code(text: str) -> list[str]:
+    """Split a sentence at the backticks around our commands: prose, code, prose and so on.
+
+    Other backticks may come from a user's value or from a log, so they stay in the prose.
+    """
+    pieces, start = [], 0
+    for quoted in _QUOTED.finditer(text):
+        if quoted[1].partition(" ")[0] in _PROGRAMS or _OPTION_OR_SETTING.match(quoted[1]):
+            pieces += [text[start : quoted.start()], quoted[1]]
+            start = quoted.end()
+    return [*pieces, text[start:]]

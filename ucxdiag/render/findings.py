@@ -1,5 +1,6 @@
 """Findings as 80-column text and as JSON."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,27 +25,6 @@ def render_findings_as_text(findings: Sequence[Finding]) -> str:
     return "\n\n".join(_format_finding(finding) for finding in findings)
 
 
-def render_explanation_as_text(findings: Sequence[Finding]) -> str:
-    """Return what `explain` found: the likeliest cause, what else it could be, and any warnings."""
-    best, *others = findings
-    alternatives = [other for other in others if other.confidence == "low"]
-    warnings = [other for other in others if other.confidence != "low"]
-    blocks = [_format_finding(best)]
-    if best.confidence == "low":
-        guess = (
-            "The candidates, most likely first:" if alternatives else "The log allows only this:"
-        )
-        blocks.insert(0, f"Not sure. {guess}")
-    elif alternatives:
-        blocks.append("If that is not it, it could be:")
-    for alternative in alternatives:
-        unseen = [item for item in alternative.evidence if item not in best.evidence]
-        blocks.append(_format_finding(msgspec.structs.replace(alternative, evidence=unseen)))
-    if warnings:
-        blocks += ["Also in the log:", render_findings_as_text(warnings)]
-    return "\n\n".join(blocks)
-
-
 def format_verdict_line(headline: str) -> str:
     """Return the first line again for the end of a screen, spelt so that grep finds it once."""
     return f"Verdict: {headline.replace(': ', ', ', 1)}"
@@ -52,7 +32,8 @@ def format_verdict_line(headline: str) -> str:
 
 def render_findings_as_json(findings: Sequence[Finding], **extra: Any) -> str:
     """Return `{"findings": [...]}` with the extra fields, without a final newline."""
-    return msgspec.json.format(msgspec.json.encode({"findings": findings, **extra})).decode()
+    # An argument that is not UTF-8 arrives as surrogates, which msgspec's encoder refuses.
+    return json.dumps(msgspec.to_builtins({"findings": findings, **extra}), indent=2)
 
 
 def list_finding_paragraphs(finding: Finding) -> list[str]:
@@ -64,15 +45,22 @@ def list_finding_paragraphs(finding: Finding) -> list[str]:
     return paragraphs
 
 
-def _format_finding(finding: Finding) -> str:
-    heading = f"{finding.severity.upper()}: {finding.id}"
-    if finding.confidence:
-        heading += f" ({finding.confidence} confidence)"
-    lines = [printable(_join_lines(heading)), *_wrap_paragraph(finding.summary)]
+def describe_blame(finding: Finding) -> str:
+    """Return a sentence that says who is at fault, or "" if that is not known."""
     if finding.id == "unrecognised-failure" and finding.layer not in ("", "system"):
-        lines += _wrap_paragraph(f"Failed in: {finding.layer}, which need not be at fault.")
-    elif finding.layer:
-        lines += _wrap_paragraph(f"At fault: {_BLAME.get(finding.layer, finding.layer)}.")
+        return f"Failed in: {finding.layer}, which need not be at fault."
+    return finding.layer and f"At fault: {_BLAME.get(finding.layer, finding.layer)}."
+
+
+def format_heading(finding: Finding) -> str:
+    """Return a finding's severity and id, with how sure it is where that is known."""
+    confidence = f" ({finding.confidence} confidence)" if finding.confidence else ""
+    return f"{finding.severity.upper()}: {finding.id}{confidence}"
+
+
+def _format_finding(finding: Finding) -> str:
+    lines = [printable(_join_lines(format_heading(finding))), *_wrap_paragraph(finding.summary)]
+    lines += _wrap_paragraph(describe_blame(finding))
     if finding.evidence:
         lines.append(f"{_INDENT}Evidence:")
         for item in finding.evidence:

@@ -4,8 +4,10 @@ from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.findings.failures import advise_upgrade
 from ucxdiag.findings.fixes import (
     Audience,
+    GuardMerit,
     NoFixReason,
     VerifiedFix,
+    compare_guard_with_fix,
     count_cured,
     decide_audience,
     find_why_no_fix,
@@ -13,13 +15,17 @@ from ucxdiag.findings.fixes import (
 )
 from ucxdiag.findings.speed import suggest_fast_allocators
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import Recommendation, Variables, find_test_aids
+from ucxdiag.model.settings import BANDWIDTH_NOISE, Recommendation, Variables, find_test_aids
 from ucxdiag.model.stack import ENVIRONMENT
 from ucxdiag.render.cells import summarise_cells
 from ucxdiag.render.speed import describe_speed
 from ucxdiag.text import join_names
 
-GUARD_UPKEEP = "It relies on UCX's internals: run `matrix --guard` again after each upgrade."
+GUARD_UPKEEP = (
+    "It relies on UCX's internals: run `ucxdiag matrix --guard` again after each upgrade."
+)
+#: A cost is given with its range if the ends of that differ by more than this factor.
+_NOISY_SPREAD = 1.5
 _NO_FIX_REASONS = {
     NoFixReason.SETS_TEST_AID: (
         "No recommendation: the report's change sets {test_aids}, a test aid that breaks "
@@ -50,10 +56,22 @@ _NO_FIX_REASONS = {
     ),
     NoFixReason.NONE_RECORDED: "No recommendation: this report holds none.",
     NoFixReason.NOT_NEEDED_WHERE_TESTED: (
-        "Nothing to change for the cells that ran. The findings say what was not tested."
+        "Nothing to change for the tests that ran. The findings say what was not tested."
     ),
     NoFixReason.NOT_NEEDED: "Nothing to change: the site's settings work as they are.",
 }
+#: The other results of the comparison need no remark.
+_GUARD_MERITS: dict[GuardMerit | None, str] = {
+    GuardMerit.CURES_MORE: "It cures tests that the fix leaves, so prefer it.",
+    GuardMerit.COSTS_LESS: "It costs less than the fix, so prefer it.",
+    GuardMerit.FIX_IS_CHEAP: "The fix costs little, and needs no library, so prefer that.",
+    GuardMerit.GUARD_IS_NOT_CHEAP: "It was not seen to be cheap here, so prefer the fix.",
+}
+
+
+def describe_guard_merit(report: Report) -> str:
+    """Return whether to prefer a proved guard or the fix, or "" if there is no such choice."""
+    return _GUARD_MERITS.get(compare_guard_with_fix(report), "")
 
 
 def explain_no_fix(report: Report) -> str:
@@ -66,28 +84,32 @@ def explain_no_fix(report: Report) -> str:
 
 def describe_proof(fix: VerifiedFix, report: Report) -> list[str]:
     """Return sentences about how many cells the fix cures, and the runs that confirmed it."""
-    recommendation = fix.recommendation
-    cured, total = count_cured(recommendation, report)
+    cured, total = count_cured(fix.recommendation, report)
     sentences = []
     if cured:
         share = f"the {total:,}" if cured == total else f"{cured:,} of the {total:,}"
-        cells = f"{share} cells that fail" if total > 1 else "the cell that fails"
-        sentences.append(f"It cures {cells} as the site is set.")
-    if counts := recommendation.confirmation:
-        failed = "failed"
-        if recommendation.sped_up:
-            failed = "failed or were slow" if cured else "were slow"
-        sentences.append(
-            f"In interleaved fresh runs, {counts.baseline_failures} of {counts.baseline_runs} "
-            f"{failed} without it and {counts.failures} of {counts.runs} with it."
-        )
-    return sentences
+        tests = f"{share} tests that fail" if total > 1 else "the test that fails"
+        sentences.append(f"It cures {tests} with the site's settings.")
+    return sentences + describe_confirmation(fix.recommendation)
+
+
+def describe_confirmation(recommendation: Recommendation) -> list[str]:
+    """Return a sentence about the fresh runs that verified a fix, if their counts are known."""
+    if not (counts := recommendation.confirmation):
+        return []
+    failed = "failed"
+    if recommendation.sped_up:
+        failed = "failed or were slow" if recommendation.fixes else "were slow"
+    return [
+        f"With it, {counts.failures} of {counts.runs} fresh runs {failed}; without it, "
+        f"{counts.baseline_failures} of {counts.baseline_runs}."
+    ]
 
 
 def describe_trade_offs(fix: VerifiedFix, report: Report) -> list[str]:
     """Return sentences about what the fix gains and costs, who needs it, and what it leaves."""
     sentences = [
-        *_describe_gain(fix, report),
+        *describe_gain(fix, report),
         describe_cost(fix.recommendation),
         *describe_audience(fix, report),
     ]
@@ -97,57 +119,53 @@ def describe_trade_offs(fix: VerifiedFix, report: Report) -> list[str]:
     return sentences + _describe_what_remains(fix, report)
 
 
-def _describe_gain(fix: VerifiedFix, report: Report) -> list[str]:
-    """Return a sentence about the first cell that was timed both without the fix and with it."""
+def describe_gain(fix: VerifiedFix, report: Report) -> list[str]:
+    """Return the speed with the fix, if possible of the cell whose speed without it is shown."""
     with_fix = fix.get_cells_by_case(report)
-    for was in (cell for cell in report.cells if cell.id in fix.recommendation.sped_up):
+    sped_up = (cell for cell in report.cells if cell.id in fix.recommendation.sped_up)
+    for was in sorted(sped_up, key=lambda cell: not cell.has_gpu_bandwidth):
         now = with_fix.get(was.case)
         if was.bandwidth and now and now.bandwidth:
-            return [
-                f"Gain: {was.transport} {was.transfer} of {was.allocator} goes from "
-                f"{describe_speed(was)}, to {describe_speed(now)}."
-            ]
+            return [f"The speed rises to {describe_speed(now)}."]
     return []
 
 
-def describe_cost(recommendation: Recommendation) -> str:
+def describe_cost(recommendation: Recommendation, *, figures: bool = True) -> str:
     """Return what the recommendation does to latency and to bandwidth."""
-    cost = "Cost: its effect on the latency of small messages was not measured."
+    cost = "Its effect on small host messages was not measured."
+    times = recommendation.latency
     if (ratio := recommendation.latency_ratio) is not None:
-        times = recommendation.latency
-        figures = (
-            f" ({times.fix_ns:,} ns against {times.site_ns:,}, over {times.path})" if times else ""
-        )
-        cost = f"Cost: small host messages take {ratio:.1f} times as long{figures}."
-        if times and times.ratio_range and not times.is_clear:
+        change = f"take {ratio:.1f} times as long" if round(ratio, 1) > 1 else "are no slower"
+        cost = f"Small host messages {change}"
+        if times and figures:
+            cost += f" ({times.fix_ns:,} ns instead of {times.site_ns:,} ns, over {times.path})"
+        if times and times.ratio_range:
             low, high = times.ratio_range
-            cost += f" That is not clear: the runs allow anything from {low:.1f} to {high:.1f}."
+            if not times.is_clear or high > _NOISY_SPREAD * low:
+                cost += f", but the timings were noisy ({low:.1f} to {high:.1f} times)"
+        cost += "."
         if times and times.in_python:
-            cost += " That was timed from Python: compiled programs may pay several times more."
-    if recommendation.lowers_bandwidth and recommendation.bandwidth_ratio:
-        cost += f" Bandwidth with it is {recommendation.bandwidth_ratio:.0%} of that without it."
+            cost += " That was timed from Python, so compiled programs may pay more."
+    if (share := recommendation.bandwidth_ratio or 1) < 1 - BANDWIDTH_NOISE:
+        cost += f" The bandwidth falls to {share:.0%} of what it was."
     return cost
 
 
 def describe_audience(fix: VerifiedFix, report: Report) -> list[str]:
-    """Return a note on who should get the fix, unless every job on every host should."""
+    """Return who should get the fix, and then any detail. If every job should, return nothing."""
     audience, hosts = decide_audience(fix.recommendation, report)
     match audience:
         case Audience.EVERY_JOB:
             return []
         case Audience.AFFECTED_JOBS:
-            cost = "" if fix.has_guard else ", and every job that loads it pays"
-            if (latency := fix.recommendation.latency) and not latency.is_clear:
-                cost = ", and it is not clear that it costs the others nothing"
             return [
-                f"Only the affected jobs need it{cost}. Make it an opt-in module for those "
-                "programs, not the site's default."
+                f"{'Preload' if fix.has_guard else 'Set'} it only for the jobs that need it.",
+                "An opt-in module lets those jobs load it.",
             ]
         case Audience.EVERY_JOB_IN_PART:
             return [
-                f"Only edge allocators need {join_names(fix.recommendation.edge_only)}. To spare "
-                "other jobs its cost, move it to an opt-in module, and keep the rest as the site's "
-                "default."
+                f"Only rarer kinds of memory need {join_names(fix.recommendation.edge_only)}, so "
+                "set that only for the jobs that use them, and the rest for every job."
             ]
         case Audience.SOME_HOSTS:
             return [
@@ -156,8 +174,8 @@ def describe_audience(fix: VerifiedFix, report: Report) -> list[str]:
             ]
         case Audience.UNKNOWN_UNTIL_REPAIR:
             return [
-                f"Core allocators fail only{on_hosts(hosts)}. Repair that first, and run the "
-                "matrix again to see who else needs this."
+                f"Common kinds of memory fail only{on_hosts(hosts)}. Repair that first, and "
+                "run the matrix again to see who else needs this."
             ]
         case Audience.PERHAPS_OTHER_HOSTS:
             return [

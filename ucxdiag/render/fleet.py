@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -16,8 +17,8 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Recommendation, describe_variables
 from ucxdiag.model.stack import Stack
 from ucxdiag.render.cells import name_row
-from ucxdiag.render.document import Items, Page, Section, Table
-from ucxdiag.render.next_step import describe_next_step, list_draining_limits
+from ucxdiag.render.document import Items, Page, Table, make_rows
+from ucxdiag.render.next_step import Commands, list_draining_limits
 from ucxdiag.render.verdict import format_caveats, format_headline, list_caveats
 from ucxdiag.text import format_count, format_hostlist, join_names
 
@@ -70,7 +71,7 @@ def build_overview(fleet: Fleet) -> Overview:
     return Overview(min((row.status for row in rows), key=WORST_FIRST.index), rows)
 
 
-def build_fleet_page(fleet: Fleet) -> Page:
+def build_fleet_page(fleet: Fleet, paths: Mapping[str, Path | None]) -> Page:
     """Return a page with a table of the reports, worst first, and the worst one's next step."""
     ranked = {
         name: fleet[name]
@@ -83,11 +84,15 @@ def build_fleet_page(fleet: Fleet) -> Page:
     head += f" of {format_count(len(fleet), 'stack')}{format_caveats(*fleet.values())}"
     rows = [_build_table_row(name, report) for name, report in ranked.items()]
     notes = [f"{name}: {_write_note(report)}" for name, report in ranked.items()]
-    sections = [Section("Stacks", [Table(_HEADS, rows)]), Section("Notes", [Items(notes)])]
-    step = f"{worst_name}: {describe_next_step(worst)}"
-    if worst.next_step and worst.next_step.kind == "keep-report":
-        step = "Nothing to change."
-    return Page(status, head, [], sections, step)
+    step = Commands(worst, paths[worst_name]).describe_next_step()
+    if status == "ok":
+        step = ["Nothing needs to change."]
+    elif step:
+        step.insert(0, f"Start with {worst_name}.")
+    subject = f"ucxdiag read {format_count(len(fleet), 'report')}"
+    return Page(
+        subject, [Table(_HEADS, rows), Items(notes)], [], status, head, make_rows("Next", step)
+    )
 
 
 def _build_table_row(name: str, report: Report) -> list[str]:

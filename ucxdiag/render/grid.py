@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,17 +13,17 @@ from ucxdiag.model.settings import COMBINATIONS, Variables, describe_variables
 from ucxdiag.render.cells import group_by, name_row
 
 _SHORT_NAMES = {"UCX_MEMTYPE_CACHE": "cache", "UCX_MEM_EVENTS": "events"}
-_COMBINATIONS = {column_name(change.variables): change.variables for change in COMBINATIONS}
+COMBINATION_SETTINGS = {column_name(change.variables): change.variables for change in COMBINATIONS}
 _SWITCHES = ("y", "yes", "n", "no")
 #: For each purpose, the word in its column's head and what its legend says after the settings.
 #: The columns stand in this order.
 _PURPOSES: dict[Purpose, tuple[str, str]] = {
-    "site": ("site", ""),
-    "bare": ("bare", ""),
-    "fix": ("tried", ""),
-    "combination": ("other", ""),
-    "drop": ("drop", ", to see whether the site needs its own value"),
-    "vary": ("vary", ""),
+    "site": ("as set", ""),
+    "bare": ("nothing set", ""),
+    "fix": ("change", ", which was tried as a fix"),
+    "combination": ("change", ""),
+    "drop": ("change", ", to see whether the site needs its own value"),
+    "vary": ("change", ""),
     "control": (
         "control",
         ". It provokes the bug on purpose, to show that the test can see it: crashes are expected",
@@ -34,7 +34,7 @@ RowAxis: TypeAlias = Literal["allocator", "operation"]
 #: How an entry is coloured, and its class in HTML. "fail" counts against the site. "aside" is a
 #: slow route or a failure that does not count, "untested" is no result, and "figure" is neutral.
 Tone: TypeAlias = Literal["pass", "fail", "aside", "untested", "figure"]
-_WORST_FIRST: tuple[Verdict, ...] = (
+WORST_VERDICT_FIRST: tuple[Verdict, ...] = (
     "corrupt",
     "segfault",
     "hang",
@@ -49,7 +49,7 @@ ORDERS_DISAGREE, _INTERMITTENT, _KNOWN = "*", "~", "^"
 MARKS = {
     ORDERS_DISAGREE: "the worst result of start-up orders that disagree",
     _INTERMITTENT: "a failure in some runs only",
-    _KNOWN: "a known failure, which the plan accepts",
+    _KNOWN: "a known failure, which the plan or the baseline accepts",
 }
 #: With more operations than this, a compact page counts failures for all but the first.
 _MAX_FULL_GRIDS = 2
@@ -96,12 +96,23 @@ class Grid:
     """A table of results, with a column for each set of settings."""
 
     title: str
-    row_axis: RowAxis
+    #: The words above the names of the rows.
+    row_axis: str
     #: Each row's position.
     rows: Mapping[str, int]
     columns: Sequence[Column]
     #: The entries by column key and then by row. A place where nothing was planned has no entry.
     entries: Mapping[str, Mapping[str, Entry]]
+    #: For a row that is not shown by its key: its name, and what it stands for in plain words.
+    labels: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    #: The variables whose values are in the last lines of the columns' heads, a line for each.
+    variables: Sequence[str] = ()
+    #: Sentences that stand under the grid.
+    notes: Sequence[str] = ()
+
+    def get_label(self, row: str) -> tuple[str, str]:
+        """Return a row's name, and its plain words if it has any."""
+        return self.labels.get(row, (row, ""))
 
     def list_rows(self) -> Iterator[tuple[str, list[Entry | None]]]:
         """Yield the name and the entries of each row that has an entry in one of the columns."""
@@ -179,7 +190,7 @@ def _fold_to_worst(report: Report, cells: list[Cell]) -> Entry:
     verdicts = {cell.verdict for cell in cells}
     # An accepted failure must not hide one that counts.
     counting = {cell.verdict for cell in cells if counts_against_site(cell, report)}
-    word: str = min(counting or verdicts, key=_WORST_FIRST.index)
+    word: str = min(counting or verdicts, key=WORST_VERDICT_FIRST.index)
     if verdicts == {"pass", "skipped"}:
         return Entry("partial", "", "untested", cells, partly_run=True)
     return _build_entry(
@@ -261,9 +272,9 @@ def _build_column(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]
     """Return the cell's column. `numbers` counts the columns so far that have each head's word."""
     column = partial(Column, cell.column, position)
     if cell.column == SITE_COLUMN:
-        return column(("site",), "your settings. They alone decide the result", {})
+        return column(("as set",), "the site's own settings. They alone decide the result", {})
     if cell.purpose == "bare":
-        return column(("bare",), f"the same stack with {describe_settings(cell)}", {})
+        return column(("nothing", "set"), f"the same stack with {describe_settings(cell)}", {})
     settings = cell.settings
     if cell.change.guard:
         variables = cell.change.variables
@@ -271,7 +282,7 @@ def _build_column(cell: Cell, position: int, is_fix: bool, numbers: Counter[str]
         return column(("guard",), f"the guard preloaded{also}", variables)
     if cell.purpose == "combination":
         # The cell's own settings leave out what the site has set anyway.
-        settings = _COMBINATIONS.get(cell.column, settings)
+        settings = COMBINATION_SETTINGS.get(cell.column, settings)
         if head := _build_switch_head(settings):
             return column(("fix", *head) if is_fix else head, "", settings)
     word, remark = ("fix", "") if is_fix else _PURPOSES[cell.purpose]

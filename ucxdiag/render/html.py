@@ -6,23 +6,33 @@ Each entry of a grid links to a panel with its evidence, which CSS shows while i
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import Report
-from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
+from ucxdiag.render.document import (
+    Block,
+    Code,
+    Findings,
+    Items,
+    Page,
+    Preformatted,
+    Row,
+    Table,
+    split_code,
+)
 from ucxdiag.render.facts import collect_facts
 from ucxdiag.render.findings import list_finding_paragraphs
-from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.grid import Entry, Grid, Tone
-from ucxdiag.render.sections import build_body_sections, build_report_page
+from ucxdiag.render.report_page import build_full_page
 from ucxdiag.text import printable, printable_lines
 
 _MAX_COLUMNS = 10
 _SYMBOLS: dict[Tone, str] = {"pass": "✓", "fail": "✗", "aside": "!", "untested": "?", "figure": ""}
 _KEY: dict[Tone, str] = {
-    "fail": "fails as the site is set",
-    "aside": "is slow, or fails but does not count",
+    "fail": "fails or is slow, and decides the result",
+    "aside": "fails or is slow, but does not count",
     "pass": "passes",
     "untested": "not tested",
 }
@@ -38,9 +48,12 @@ _PAGE = """<!DOCTYPE html>
 </head>
 <body>
 <main>
+<p class="subject">{subject}</p>
+{picture}
+{facts}
 <header class="{status}">
 <h1>{headline}</h1>
-{opening}
+{conclusion}
 </header>
 {sections}
 </main>
@@ -50,24 +63,27 @@ _PAGE = """<!DOCTYPE html>
 """
 
 
-def render_report_as_html(report: Report) -> str:
-    """Return a report as an HTML document, with the fix first."""
-    sections = [*build_fix_sections(report), *build_body_sections(report, compact=False)]
-    return render_page_as_html(build_report_page(report, sections), report)
+def render_report_as_html(report: Report, path: Path | None = None) -> str:
+    """Return a report as an HTML document, with its first screen on top. `path` is its file."""
+    return render_page_as_html(build_full_page(report, path, compact=False), report)
 
 
 def render_page_as_html(page: Page, report: Report | None = None) -> str:
     """Return a page as an HTML document. `report` is the one whose cells are in its grids."""
     layout = _Layout(report)
+    picture = layout.format_blocks(page.picture)
     sections = [
         f"<section>\n<h2>{_escape(title)}</h2>\n{layout.format_blocks(blocks)}\n</section>"
-        for title, blocks in page.sections
+        for title, blocks in page.details
     ]
     return _PAGE.format(
         style=files(__package__).joinpath("report.css").read_text(encoding="utf-8"),
         status=page.status,
-        headline=page.headline,
-        opening=_format_elements("p", page.opening_with_next_step),
+        subject=_escape(page.subject),
+        picture=picture,
+        facts=layout.format_rows(page.facts),
+        headline=_escape(page.headline),
+        conclusion=layout.format_rows(page.conclusion),
         sections="\n".join(sections),
         panels="\n".join(layout.panels),
     )
@@ -82,9 +98,18 @@ class _Layout:
 
     def format_blocks(self, blocks: Sequence[Block]) -> str:
         """Return the HTML of a section's blocks."""
-        # The key to the symbols stands once, above the first grid.
-        key = [_format_key()] if isinstance(blocks[0], Grid) and not self.panels else []
-        return "\n".join([*key, *map(self._format_block, blocks)])
+        is_first = not self.panels
+        parts = list(map(self._format_block, blocks))
+        # The key to the symbols stands once, under the first grid.
+        return "\n".join([*parts, _format_key()] if is_first and self.panels else parts)
+
+    def format_rows(self, rows: Sequence[Row]) -> str:
+        """Return rows as a list of terms, or nothing if there are none."""
+        items = (
+            f"<dt>{label}</dt><dd>{''.join(map(self._format_block, parts))}</dd>"
+            for label, parts in rows
+        )
+        return f'<dl class="rows">{"".join(items)}</dl>' if rows else ""
 
     def _format_block(self, block: Block) -> str:
         match block:
@@ -92,7 +117,7 @@ class _Layout:
                 return _format_elements("p", [block])
             case Items(items):
                 return f"<ul>\n{_format_elements('li', items)}\n</ul>"
-            case Code(lines):
+            case Code(lines) | Preformatted(lines):
                 return _format_pre(lines)
             case Findings(findings):
                 return "\n".join(map(_format_finding, findings))
@@ -107,19 +132,20 @@ class _Layout:
                 return f'<div class="grid"><table class="plain">\n{body}\n</table></div>'
 
     def _format_grid(self, grid: Grid) -> str:
-        heads = "".join(
-            f'<th scope="col">{"<br>".join(map(_escape, column.head))}</th>'
-            for column in grid.columns
-        )
-        rows = "\n".join(
-            f'<tr><th scope="row">{_escape(name)}</th>'
-            f"{''.join(map(self._format_entry, entries))}</tr>"
-            for name, entries in grid.list_rows()
-        )
-        return (
-            f'<div class="grid"><table>\n<caption>{_escape(grid.title)}</caption>\n'
-            f'<tr><th scope="col">{grid.row_axis}</th>{heads}</tr>\n{rows}\n</table></div>'
-        )
+        heads = "".join(f'<th scope="col">{_stack(column.head)}</th>' for column in grid.columns)
+        corner = f'<th scope="col">{grid.row_axis}</th>'
+        if grid.labels:
+            corner += f'<th scope="col" class="variables">{_stack(grid.variables)}</th>'
+        rows = []
+        for row, entries in grid.list_rows():
+            name, words = map(_escape, grid.get_label(row))
+            label = f'<th scope="row">{name}</th>'
+            if grid.labels:
+                label += f'<td class="words">{words}</td>'
+            rows.append(f"<tr>{label}{''.join(map(self._format_entry, entries))}</tr>\n")
+        caption = f"<caption>{_escape(grid.title)}</caption>\n" if grid.title else ""
+        table = f"<table>\n{caption}<tr>{corner}{heads}</tr>\n{''.join(rows)}</table>"
+        return f'<div class="grid">{table}</div>{_format_elements("p", grid.notes)}'
 
     def _format_entry(self, entry: Entry | None) -> str:
         if entry is None:
@@ -140,6 +166,10 @@ class _Layout:
             for label, value in collect_facts(cell, self.report).items()
         )
         return f"<h3>{_escape(cell.id)}</h3><dl>{facts}</dl>\n"
+
+
+def _stack(lines: Iterable[str]) -> str:
+    return "<br>".join(map(_escape, lines))
 
 
 def _format_key() -> str:
@@ -163,7 +193,14 @@ def _format_pre(lines: Iterable[str]) -> str:
 
 
 def _format_elements(tag: str, texts: Iterable[str]) -> str:
-    return "\n".join(f"<{tag}>{_escape(text)}</{tag}>" for text in texts)
+    return "\n".join(f"<{tag}>{_format_prose(text)}</{tag}>" for text in texts)
+
+
+def _format_prose(text: str) -> str:
+    pieces = map(_escape, split_code(text))
+    return "".join(
+        f"<code>{piece}</code>" if index % 2 else piece for index, piece in enumerate(pieces)
+    )
 
 
 def _escape(text: str) -> str:

@@ -1,7 +1,8 @@
 """A report as JUnit XML: a test case for each cell, and one for the run where it is needed.
 
-Only the site's own failures fail. Any other failing cell is shown as skipped, so that it neither
-turns a pipeline red nor counts as a pass.
+The file has a failure or an error exactly when the run's exit status is not 0. Among the cells,
+only the site's own failures fail. Any other failing cell is shown as skipped, so that it
+neither turns a pipeline red nor counts as a pass.
 """
 
 from collections.abc import Mapping
@@ -89,7 +90,7 @@ def _build_run_case(report: Report) -> Element | None:
     is_untested = decision in (Decision.NO_RESULT, Decision.NOT_FULLY_TESTED)
     if is_untested or not report.complete or not report.cells:
         tag = "error"
-    elif decision is Decision.NO_GO and not list_site_failures(report):
+    elif decision is not Decision.GO and not list_site_failures(report):
         tag = "failure"
     else:
         return None

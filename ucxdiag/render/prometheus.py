@@ -8,6 +8,7 @@ from typing import NamedTuple, get_args
 from ucxdiag.findings.culprits import list_hosts_to_drain
 from ucxdiag.findings.failures import list_site_failures
 from ucxdiag.findings.hosts import find_usual_stack
+from ucxdiag.findings.severity import rate_failures
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.finding import EXIT_CODES
 from ucxdiag.model.report import Report
@@ -55,15 +56,17 @@ def _build_gauges(report: Report) -> list[Gauge]:
         "driver_version": stack.cuda.driver,
         "ucxdiag_version": report.ucxdiag_version,
     }
-    failures = Counter(
-        "critical" if cell.core else "warning" for cell in list_site_failures(report)
+    failures = Counter[str](rate_failures([cell]) for cell in list_site_failures(report))
+    accepted = report.baseline.accepted_findings if report.baseline else []
+    findings = Counter(
+        (finding.id, "accepted" if index in accepted else finding.severity)
+        for index, finding in enumerate(report.findings)
     )
-    findings = Counter((finding.id, finding.severity) for finding in report.findings)
     hosts = Counter((host.status, host.state) for host in report.host_results)
     return [
         _build_plain_gauge(
             "status",
-            "Result under the site's settings: 0 ok, 1 warning, 2 critical, 3 unknown.",
+            "The exit status of the run: 0 ok, 1 warning, 2 critical, 3 unknown.",
             EXIT_CODES[report.effective_status],
         ),
         _build_plain_gauge("complete", "0 if the run is incomplete.", report.complete),

@@ -1,10 +1,10 @@
-"""A copy of a report without host names, user names and home paths, wherever they occur.
+"""A copy of a report without host names, user names, home paths and secrets, wherever they occur.
 
 Each name gets a numbered stand-in, so that the reader can still tell two hosts apart.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from ucxdiag.model.report import Report
+from ucxdiag.model.secrets import HIDDEN, hide_secrets, is_secret_name
 
 #: These fields hold our own words or versions, which stay as they are. Otherwise a user called
 #: "driver" would rename an allocator.
@@ -44,15 +45,23 @@ _HOME = re.compile(
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
 _SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
+#: A shorter value is a switch or a number, and replacing it everywhere would spoil the report.
+_SHORTEST_SECRET = 5
 #: Matches a number in a host's name, or a range of them as `format_hostlist` writes it.
 _NUMBER = r"(?:\d{1,64}|\[[\d,-]+\])"
 
 
 def redact_report(report: Report) -> Report:
     """Return a copy of the report with stand-ins for its private names."""
-    if report.redacted:
-        return report
-    copy: Report = _rewrite(report, "", cache(_Redactor(report).redact))
+    secrets = _compile_secrets(report)
+    # Names that are stand-ins already keep their numbers.
+    replace_names = str if report.redacted else _Redactor(report).redact
+
+    @cache
+    def redact(text: str) -> str:
+        return replace_names(hide_secrets(secrets.sub(HIDDEN, text)))
+
+    copy: Report = _rewrite(report, "", redact)
     copy.redacted = True
     return copy
 
@@ -139,6 +148,34 @@ class _Redactor:
     def _assign_stand_in(self, kind: str, name: str) -> str:
         known = self._stand_ins[kind]
         return known.setdefault(name.lower(), f"{self._stems[kind]}{len(known) + 1}")
+
+
+def _compile_secrets(report: Report) -> re.Pattern[str]:
+    """Return a pattern for the values of the secret variables, as they stand or are quoted."""
+    spellings = {
+        spelling
+        for secret in set(_find_secrets(msgspec.to_builtins(report)))
+        if len(secret) >= _SHORTEST_SECRET
+        for spelling in (secret, quote(secret, safe="", errors="replace"), ascii(secret)[1:-1])
+    }
+    return re.compile(_join_alternatives(map(re.escape, spellings)))
+
+
+def _find_secrets(part: Any) -> Iterator[str]:
+    """Yield the values of the secret variables in any part of a report that is plain JSON."""
+    if isinstance(part, dict):
+        values = [value for name, value in part.items() if _is_secret_variable(name)]
+        if isinstance(name := part.get("name"), str) and _is_secret_variable(name):
+            values += [part.get("value"), part.get("underneath")]
+        for value in values:
+            yield from filter(None, value if isinstance(value, list) else [value])
+        part = list(part.values())
+    if isinstance(part, list | tuple):
+        for item in part:
+            yield from _find_secrets(item)
+
+
+_is_secret_variable = cache(is_secret_name)
 
 
 def _collect_host_names(report: Report, texts: Iterable[str]) -> set[str]:

@@ -78,7 +78,7 @@ def build_routes_section(report: Report, *, compact: bool) -> Section:
         (cell for cell in cells if cell.route_reason), lambda cell: cell.route_reason
     )
     notes += [
-        f"No route for {format_count(len(group), 'cell')}: {why}." for why, group in unknown.items()
+        f"No route for {format_count(len(group), 'test')}: {why}." for why, group in unknown.items()
     ]
     return Section("Routes", [*blocks, limit_items(notes)] if notes else [])
 
@@ -201,11 +201,11 @@ def _explain_entries(grids: Sequence[Grid]) -> Iterator[str]:
     if any(
         entry.tone in ("fail", "aside") for column in count_columns for entry in column.values()
     ):
-        yield "2/5 fail: two of the five cells that ran failed."
+        yield "2/5 fail: two of the five tests that ran failed."
     if any(entry.passed_slowly for entry in entries):
         yield "slow: it passes, but GPU memory takes a slower route than it could."
     if any(entry.partly_run for entry in entries):
-        yield "partial: some of its cells passed and the others were skipped."
+        yield "partial: some of its tests passed and the others were skipped."
     if any(len(column) < len(grid.rows) for grid in grids for column in grid.entries.values()):
         yield "A blank was not run."
 
@@ -214,7 +214,7 @@ def _name_settings(cell: Cell) -> str:
     if cell.purpose == "control":
         return "the control"
     if cell.column == SITE_COLUMN:
-        return "as the site is set"
+        return "with the site's settings"
     if cell.purpose == "bare":
         return f"with {describe_settings(cell)}"
     return f"with {abbreviate_settings(cell.settings)}"
@@ -236,7 +236,7 @@ def list_skips(report: Report) -> list[str]:
     lines: list[str] = []
     for reason, cells in group_by(skipped, lambda cell: cell.reason).items():
         which = _name_distinctly(cells, ran) if len(lines) < _MAX_SKIPS_NAMED else []
-        count = f"{format_count(len(cells), 'cell')} skipped"
+        count = f"{format_count(len(cells), 'test')} skipped"
         what = f"{'; '.join(which)} ({count})" if which else count
         lines.append(f"{what}: {reason or 'no reason recorded'}")
     return lines

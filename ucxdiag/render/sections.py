@@ -4,8 +4,8 @@ from ucxdiag.findings.culprits import list_unsafe_hosts, on_hosts
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing, Workaround
 from ucxdiag.render.cells import group_by, summarise_cells
-from ucxdiag.render.document import Block, Findings, Page, Section, limit_items
-from ucxdiag.render.next_step import describe_next_step
+from ucxdiag.render.document import Block, Findings, Section, limit_items
+from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.results import (
     build_bandwidth_section,
     build_calls_section,
@@ -14,9 +14,8 @@ from ucxdiag.render.results import (
     build_routes_section,
     list_skips,
 )
-from ucxdiag.render.speed import list_speeds
 from ucxdiag.render.stack import describe_run
-from ucxdiag.render.verdict import format_headline, list_caveats
+from ucxdiag.render.verdict import list_caveats
 from ucxdiag.text import format_count, format_hosts, join_names
 
 #: The site's settings are listed in this order.
@@ -30,29 +29,23 @@ _STANDINGS: dict[Standing, str] = {
 _STATES = {"lost": "LOST (a rank died or stalled)", "untested": "not tested"}
 
 
-def build_report_page(report: Report, sections: list[Section]) -> Page:
-    """Return a page with the report's headline, opening and next step around these sections."""
-    opening = [report.summary] if report.summary else []
-    opening += [*list_caveats(report), f"Stack: {describe_run(report)}."]
-    step = describe_next_step(report)
-    return Page(report.effective_status, format_headline(report), opening, sections, step)
-
-
-def build_body_sections(report: Report, *, compact: bool) -> list[Section]:
-    """Return the sections that have content, except the fix's, which each format places itself."""
+def build_detail_sections(report: Report, *, compact: bool) -> list[Section]:
+    """Return the sections behind the first screen, except those that would be empty."""
+    summary = [report.summary, *list_caveats(report), f"Stack: {describe_run(report)}."]
     sections = [
+        Section("Summary", list(filter(None, summary))),
         build_results_section(report, compact=compact),
         build_calls_section(report),
-        _build_list_section("Speed of plain GPU memory", list_speeds(report)),
         build_routes_section(report, compact=compact),
         Section("Findings", [Findings(report.findings)] if report.findings else []),
-        Section("What users' jobs get", [*_describe_default_path(report), *_describe_srun(report)]),
+        Section("MPI's default path", [*_describe_default_path(report), *_describe_srun(report)]),
         _build_list_section("The site's own settings", list_workarounds(report.workarounds)),
         _build_list_section("Known failures", _list_known_failures(report)),
         _build_list_section("Not tested", [*report.not_tested, *list_skips(report)]),
         build_bandwidth_section(report),
         build_latency_section(report),
         _build_list_section("Hosts", list_host_results(report.host_results)),
+        *build_fix_sections(report),
     ]
     return [section for section in sections if section.blocks]
 
@@ -80,7 +73,7 @@ def _describe_default_path(report: Report) -> list[Block]:
     if mpi.uses_ucx and mpi.works is False and (unsafe := list_unsafe_hosts(report)):
         works = f"GPU transfers FAIL on that path, but only{on_hosts(unsafe)}."
     if mpi.works and any(cell.failed for cell in (site_cells if mpi.uses_ucx else mpi.cells)):
-        works = "Ordinary GPU transfers work on that path, but some cells fail."
+        works = "Ordinary GPU transfers work on that path, but some tests fail."
     caveat = " The grid applies only to jobs that select UCX." if mpi.uses_ucx is False else ""
     failures = summarise_cells(cell for cell in mpi.cells if cell.failed)
     if any(cell.operation == "thread" and cell.tested for cell in site_cells):
@@ -94,7 +87,7 @@ def _describe_srun(report: Report) -> list[Block]:
     for start in report.srun:
         ran = [cell for cell in start.cells if cell.site and cell.verdict != "skipped"]
         outcome = {
-            True: f"{sum(not cell.failed for cell in ran)} of {len(ran)} cells pass",
+            True: f"{sum(not cell.failed for cell in ran)} of {len(ran)} tests pass",
             False: "MPI DOES NOT START",
             None: "not tested, since no step started",
         }[start.starts]
@@ -120,25 +113,23 @@ def _list_known_failures(report: Report) -> list[str]:
     ]
 
 
-def list_host_results(results: list[HostResult]) -> list[str]:
+def list_host_results(results: list[HostResult], *, name_cells: bool = True) -> list[str]:
     """Return a line for each group of hosts with the same result, with the unusual ones first."""
-    groups = group_by(results, describe_host_result).values()
-    return [
-        f"{format_hosts([host.name for host in hosts])}: {describe_host_result(hosts[0])}"
-        for hosts in sorted(groups, key=lambda hosts: (_is_fine(hosts[0]), len(hosts)))
-    ]
+    groups = group_by(results, lambda host: describe_host_result(host, name_cells=name_cells))
+    ordered = sorted(groups.items(), key=lambda group: (_is_fine(group[1][0]), len(group[1])))
+    return [f"{format_hosts([host.name for host in hosts])}: {result}" for result, hosts in ordered]
 
 
 def _is_fine(host: HostResult) -> bool:
     return host.status == "ok" and not (host.state in _STATES or host.differences or host.failures)
 
 
-def describe_host_result(host: HostResult) -> str:
+def describe_host_result(host: HostResult, *, name_cells: bool = True) -> str:
     """Return a host's status, how its stack differs, and the cells that it fails."""
     parts = [_STATES.get(host.state, host.status), *host.differences]
-    if host.failures:
+    if host.failures and name_cells:
         cells = join_names(
             (f"{cell_id} ({verdict})" for cell_id, verdict in sorted(host.failures.items())), 3
         )
-        parts.append(f"fails {format_count(len(host.failures), 'cell')}: {cells}")
+        parts.append(f"fails {format_count(len(host.failures), 'test')}: {cells}")
     return "; ".join(parts)

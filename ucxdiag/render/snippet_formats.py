@@ -14,6 +14,7 @@ from ucxdiag.model.report import Report
 from ucxdiag.model.settings import Variables
 from ucxdiag.model.stack import ENVIRONMENT
 from ucxdiag.render.fix_notes import find_setting_sources
+from ucxdiag.text import printable
 
 #: UCX's reader has a buffer of 200 bytes, which also holds the line's end and a NUL.
 _MAX_UCX_CONF_LINE = 197
@@ -30,6 +31,16 @@ _CHECK_IMAGE = "Check that the image has the guard at this path: `ucxdiag guard 
 _KEEP_IMAGE_PRELOAD = (
     "This format replaces the image's LD_PRELOAD. If it has one, add that after a colon."
 )
+#: Matches a line that unsets a variable, in each of the formats that can.
+_UNSETS = re.compile(r'unset(?:env)?\W+(\w+)|pushenv\("(\w+)", false\)|^ *- "(\w+)"$', re.MULTILINE)
+_COMMENT_LINE = re.compile(r"^\s*(?:#|--).*", re.MULTILINE)
+
+
+def find_names_in_snippet(text: str) -> tuple[set[str], list[str]]:
+    """Return the words that may be variables which a snippet sets, and those that it unsets."""
+    code = _COMMENT_LINE.sub("", text)
+    unset = list(dict.fromkeys("".join(groups) for groups in _UNSETS.findall(code)))
+    return set(re.findall(r"\w+", code)) - set(unset), unset
 
 
 class Request(NamedTuple):
@@ -73,6 +84,11 @@ def format_sh_command(name: str, value: str | None) -> str:
     if value is None:
         return f"unset {shlex.quote(name)}"
     return f"export {shlex.quote(name)}={_CONTROL.sub(_escape_sh_control, shlex.quote(value))}"
+
+
+def format_sh_commands(variables: Variables) -> list[str]:
+    """Return the shell commands that make a change, each as one printable line."""
+    return [printable(format_sh_command(name, value)) for name, value in variables.items()]
 
 
 def _escape_sh_control(found: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from ucxdiag.errors import UserError
 from ucxdiag.findings.fixes import VerifiedFix, get_guard_fix, get_settings_fix, is_expensive
 from ucxdiag.model.report import Report
+from ucxdiag.model.settings import Change, Recommendation
 from ucxdiag.names import is_variable
 from ucxdiag.render.fix_notes import (
     GUARD_UPKEEP,
@@ -27,29 +28,52 @@ _WHY_THE_GUARD = "guard: Makes UCX ask the driver about the driver's own address
 
 
 def render_snippet(
-    report: Report, format_name: str, *, pushenv: bool | None = None, guard: bool = False
+    report: Report,
+    format_name: str,
+    *,
+    pushenv: bool | None = None,
+    guard: bool = False,
+    kept: Recommendation | None = None,
 ) -> str:
     """Return a snippet that applies the report's verified fix, or with `guard` preloads the guard.
 
-    It sets nothing if there is no verified fix. Raises UserError if the format cannot hold one of
-    the values, or if the guard was not proved.
+    It also has the `kept` settings, and the guard if the run had that preloaded. Raises UserError
+    if the format cannot hold one of the values, or if the guard was not proved.
     """
     form = FORMATS[format_name]
-    preload = _get_guard_path(report, format_name) if guard else None
-    fix = get_guard_fix(report) if guard else get_settings_fix(report)
-    if fix is None:
-        comments, body = _explain_empty_snippet(report), form.empty_body
-    else:
-        for name, value in fix.change.variables.items():
-            if not is_variable(name):
-                raise UserError(
-                    f"recommendation: {quote_value(name)} is not the name of a variable"
-                )
-            if value is not None:
-                _check_value(format_name, name, value, f"recommendation.set.{name}")
+    in_use = report.guard and report.guard.outcome == "in-use" and report.guard.paths
+    keeps_guard = bool(in_use) and (guard or form.can_preload)
+    preload = _get_guard_path(report, format_name) if guard or keeps_guard else None
+    fix = get_guard_fix(report) if guard and not keeps_guard else get_settings_fix(report)
+    changed = fix.change.variables if fix else {}
+    kept = kept or Recommendation(verified=True)
+    still_needed = Change(kept.variables).without(*changed).variables
+    variables = changed | still_needed
+    for name, value in variables.items():
+        if not is_variable(name):
+            raise UserError(f"recommendation: {quote_value(name)} is not the name of a variable")
+        if value is not None:
+            _check_value(format_name, name, value, f"recommendation.set.{name}")
+    reasons = [f"{name}: {kept.reasons[name]}" for name in still_needed]
+    if keeps_guard:
+        reasons.append("guard: The run had it preloaded, so its results are for jobs that have it.")
+    if fix:
         steps = [f"TO DO: {step}" for step in _list_manual_steps(fix, report, form)]
-        comments = _explain_fix(fix, report) + steps
-        body = form.write(Request(fix.change.variables, pushenv, preload))
+        comments = [*_explain_fix(fix, report), *reasons, *steps]
+    else:
+        comments = [
+            f"Run with {describe_run(report)}.",
+            *list_caveats(report),
+            explain_no_fix(report),
+        ]
+        comments += (
+            ["Keep these settings:", *reasons] if reasons else ["This snippet sets nothing."]
+        )
+    body = (
+        form.write(Request(variables, pushenv, preload))
+        if variables or preload
+        else form.empty_body
+    )
     # Python reads an encoding from the first two lines, so those hold none of the report's text.
     opening = [*form.preamble, f"{form.comment} UCX settings from ucxdiag.", form.comment]
     return "\n".join([*opening, *_wrap_as_comments(form, comments), *body]) + "\n"
@@ -69,7 +93,7 @@ def _get_guard_path(report: Report, format_name: str) -> str:
     """Return the library to preload. Raises UserError if no snippet of this format can."""
     if not report.guard:
         raise UserError("it has no result for the guard; run `ucxdiag matrix --guard` to its end")
-    if not (report.verified_guard and report.guard.paths):
+    if not ((report.verified_guard or report.guard.outcome == "in-use") and report.guard.paths):
         raise UserError(f"it does not prove the guard. {printable(report.guard.summary)}")
     if report.redacted:
         raise UserError("it is redacted, so the guard's path may be wrong; use the original")
@@ -108,15 +132,6 @@ def _list_manual_steps(fix: VerifiedFix, report: Report, form: Format) -> list[s
     if fix.recommendation.scope == "affected-jobs" and form.reaches_every_job:
         steps.append("This format sets it for every job. For an opt-in module, use lmod or tcl.")
     return steps
-
-
-def _explain_empty_snippet(report: Report) -> list[str]:
-    return [
-        f"Run with {describe_run(report)}.",
-        *list_caveats(report),
-        explain_no_fix(report),
-        "This snippet sets nothing.",
-    ]
 
 
 def _explain_fix(fix: VerifiedFix, report: Report) -> list[str]:

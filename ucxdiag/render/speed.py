@@ -1,15 +1,22 @@
-"""How fast plain GPU memory moves with the site's settings, beside the same with none of them."""
+"""How fast plain GPU memory moves with the site's settings, and by which route, in plain words."""
 
-from ucxdiag.model.cell import BARE_COLUMN, Cell
+from ucxdiag.model.cell import BARE_COLUMN, Cell, Route, is_much_slower
 from ucxdiag.model.report import Report
+from ucxdiag.render.cells import name_operation
+from ucxdiag.text import join_names
 
 
 def list_speeds(report: Report) -> list[str]:
-    """Return a line for each transport that was timed, and one for MPI's default path."""
-    lines = _list_timed(report.cells, "")
+    """Return a line for the first transport, for MPI's default path, and for any that is slow."""
+    timed = _list_timed(report.cells)
+    shown = [cell for cell in timed if cell is timed[0] or cell.has_slow_route]
+    lines = {_name_transfer(cell): _compare_with_bare(cell, report.cells) for cell in shown}
     if mpi := report.site_mpi:
-        lines += _list_timed([*mpi.cells, *mpi.bare_cells], f" through {mpi.path}")
-    return lines
+        for cell in _list_timed(mpi.cells):
+            lines[mpi.path] = _compare_with_bare(cell, mpi.bare_cells)
+    if list(lines) == ["mpi send"]:
+        return list(lines.values())
+    return [f"{name}: {line}" for name, line in lines.items()]
 
 
 def describe_speed(cell: Cell) -> str:
@@ -17,17 +24,41 @@ def describe_speed(cell: Cell) -> str:
     assert cell.bandwidth
     speed = cell.bandwidth.median
     figure = f"{speed:.2f}" if speed < 10 else f"{speed:.0f}"
-    return f"{figure} GB/s, {cell.route or 'route unknown'}"
+    return f"{figure} GB/s, {describe_route(cell.route) if cell.route else 'by an unknown route'}"
 
 
-def _list_timed(cells: list[Cell], path: str) -> list[str]:
-    timed = [cell for cell in cells if cell.operation == "bandwidth" and cell.bandwidth]
-    bare = {cell.case: cell for cell in timed if cell.column == BARE_COLUMN and cell.settings}
-    lines: dict[str, str] = {}
-    for cell in timed:
-        if cell.site and cell.plain_memory:
-            line = f"{cell.transport} {cell.transfer}{path}: {describe_speed(cell)}."
-            if cell.case in bare:
-                line += f" With none of the site's variables: {describe_speed(bare[cell.case])}."
-            lines.setdefault(cell.transport, line)
-    return list(lines.values())
+def describe_route(route: Route) -> str:
+    """Return how a message travels, as a phrase that follows a speed or a verb."""
+    over = f" over {join_names(route.lanes, 3)}" if route.lanes else ""
+    if route.kind == "zero-copy":
+        return "directly by CUDA IPC" if route.uses_ipc else f"directly{over}"
+    return "copied through UCX's buffers" if route.kind == "staged" else f"in small pieces{over}"
+
+
+def _list_timed(cells: list[Cell]) -> list[Cell]:
+    return [cell for cell in cells if cell.site and cell.plain_memory and cell.has_gpu_bandwidth]
+
+
+def _name_transfer(cell: Cell) -> str:
+    return f"{cell.transport} {name_operation(cell.transport, cell.transfer)}"
+
+
+def _compare_with_bare(cell: Cell, others: list[Cell]) -> str:
+    """Return a cell's speed, and the bare stack's where the site's variables make a difference."""
+    line = f"{describe_speed(cell)}."
+    for bare in others:
+        if (
+            (bare.column, bare.case) == (BARE_COLUMN, cell.case)
+            and bare.bandwidth
+            and _differ(cell, bare)
+        ):
+            line += f" With none of the site's variables: {describe_speed(bare)}."
+    return line
+
+
+def _differ(first: Cell, second: Cell) -> bool:
+    return (
+        first.has_slow_route != second.has_slow_route
+        or is_much_slower(first.bandwidth, second.bandwidth)
+        or is_much_slower(second.bandwidth, first.bandwidth)
+    )

@@ -16,17 +16,24 @@ def describe_run(report: Report) -> str:
     return ", ".join(filter(None, parts))
 
 
-def describe_stack(stack: Stack) -> str:
+def describe_briefly(report: Report) -> str:
+    """Return the stack and its hosts, without the driver's version or the date."""
+    hosts = format_hosts([host.name for host in report.stack.hosts])
+    stack = describe_stack(report.stack, with_driver=False, with_mpi=report.plan.includes_mpi)
+    return f"{stack} on {hosts}" if hosts else stack
+
+
+def describe_stack(stack: Stack, *, with_driver: bool = True, with_mpi: bool = True) -> str:
     """Return the versions and the GPUs that most hosts have."""
     usual = find_usual_stack(stack)
     cuda = usual.cuda
     nixl = next((host.nixl for host in stack.hosts if host.nixl and host.nixl.version), None)
     parts = [
         _name_ucx(usual.ucx),
-        _name_mpi(usual.mpi),
+        _name_mpi(usual.mpi) if with_mpi and (usual.mpi.vendor or not nixl) else "",
         f"NIXL {nixl.version}" if nixl else "",
         f"CUDA {cuda.version}" if cuda.version else "",
-        f"driver {cuda.driver}" if cuda.driver else "",
+        f"driver {cuda.driver}" if cuda.driver and with_driver else "",
         _name_gpus(cuda),
     ]
     return ", ".join(filter(None, parts))

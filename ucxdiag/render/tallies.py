@@ -1,59 +1,74 @@
-"""The results of `try` and `imports`, as text and as JSON."""
+"""The results of `try` and `imports`, as pages and as JSON."""
 
 import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ucxdiag.model.finding import Finding, derive_status
+from msgspec.structs import replace
+
+from ucxdiag.findings.advice import split_sentences
+from ucxdiag.model.finding import derive_status
+from ucxdiag.model.secrets import hide_secret_arguments
 from ucxdiag.model.settings import Change, Variables, describe_variables
 from ucxdiag.model.trial import (
     DuplicateLibrary,
     Effect,
     ImportTrial,
-    Remedy,
     SettingsTally,
     Tally,
     Trial,
 )
-from ucxdiag.render.findings import render_findings_as_json, render_findings_as_text
-from ucxdiag.render.watched import render_stacks
-from ucxdiag.text import WIDTH, printable, wrap
+from ucxdiag.render.advice import fill_placeholders, sort_advice
+from ucxdiag.render.diagnosis import list_diagnosis, list_evidence
+from ucxdiag.render.document import Block, Code, Page, Preformatted, Row, make_rows
+from ucxdiag.render.findings import render_findings_as_json
+from ucxdiag.render.shell import join_command
+from ucxdiag.render.snippet_formats import format_sh_commands
+from ucxdiag.render.watched import list_stacks
+from ucxdiag.text import WIDTH, format_count, join_names, printable, shorten, wrap
 
 _SOME_ORDERS = "With this many modules, only each rotation of the list and its reverse were tried."
+#: A change that is larger, such as the one to the bare stack, only counts what it unsets.
+_MAX_NAMED_VARIABLES = 3
 #: The effects whose own names are not what the table shows.
 _EFFECT_PHRASES: dict[Effect, str] = {
     "same-failure": "the same failure",
     "unconfirmed": "not confirmed",
     "both-pass": "",
 }
-_REMEDY_PHRASES: dict[Remedy, str] = {
-    "change-nothing": "change nothing",
-    "guard": "the guard",
-    "none-found": "none",
-}
 
 
-class _Row(NamedTuple):
+class _TableRow(NamedTuple):
     tally: Tally[Any]
     name: str
     remark: str
 
 
-def render_trial_text(trial: Trial) -> str:
-    """Return the result of `try` for a terminal, ending with the recommendation."""
+def build_trial_page(trial: Trial) -> Page:
+    """Return the result of `try`, with each change and its failures as the picture."""
     baseline, *changed = trial.runs
-    rows = [_Row(baseline, "as it is", _describe_endings(baseline))]
+    rows = [_TableRow(baseline, "as it is", _describe_endings(baseline))]
     for tally in changed:
-        rows.append(_Row(tally, _describe_change(tally.change), _describe_effect(tally, baseline)))
-    blocks = [
-        _render_verdict(trial.findings, trial.summary),
-        _render_table("Settings", rows),
-        render_findings_as_text(trial.findings),
-        render_stacks(trial.stacks),
-        _render_guard(trial),
-        _render_remedy(trial),
+        rows.append(
+            _TableRow(tally, _describe_change(tally.change), _describe_effect(tally, baseline))
+        )
+    status, command = derive_status(trial.findings), join_command(trial.command)
+    findings = [
+        replace(found, next_step=fill_placeholders(found.next_step, {"COMMAND": command}))
+        for found in trial.findings
     ]
-    return "\n\n".join(filter(None, blocks))
+    return Page(
+        subject=f"ucxdiag tried {shorten(shlex.join(hide_secret_arguments(trial.command)), 200)}",
+        picture=[
+            _lay_out_table("Settings", rows),
+            *list_evidence(findings),
+            *list_stacks(trial.stacks),
+        ],
+        facts=[],
+        status=status,
+        headline=f"{status.upper()}: {trial.summary}",
+        conclusion=list_diagnosis(findings, _list_remedies(trial, findings[0].next_step)),
+    )
 
 
 def render_trial_json(trial: Trial) -> str:
@@ -74,7 +89,7 @@ def render_trial_json(trial: Trial) -> str:
         trial.findings,
         recommendation=trial.recommendation,
         summary=trial.summary,
-        command=trial.command,
+        command=hide_secret_arguments(trial.command),
         runs=runs,
         buffers=trial.buffers,
         stacks=trial.stacks,
@@ -82,24 +97,31 @@ def render_trial_json(trial: Trial) -> str:
     )
 
 
-def render_imports_text(trial: ImportTrial) -> str:
-    """Return the result of `imports` for a terminal."""
+def build_imports_page(trial: ImportTrial) -> Page:
+    """Return the result of `imports`, with each order and its failures as the picture."""
     rows = []
     for tally in trial.runs:
         remark = "safe" if tally.modules == trial.safe_order else _describe_endings(tally)
-        rows.append(_Row(tally, ", ".join(tally.modules), remark))
-    blocks = [
-        _render_verdict(trial.findings, trial.summary),
-        _render_table("Imports", rows),
-        "" if trial.every_order else _SOME_ORDERS,
-        render_findings_as_text(trial.findings),
-        _render_duplicates(trial.duplicates),
-    ]
-    return "\n\n".join(filter(None, blocks))
+        rows.append(_TableRow(tally, ", ".join(tally.modules), remark))
+    status, findings = derive_status(trial.findings), trial.findings
+    advice = " ".join(found.next_step for found in findings[:1])
+    modules = join_names(name for tally in trial.runs for name in tally.modules)
+    return Page(
+        subject=f"ucxdiag imported {modules}",
+        picture=[
+            _lay_out_table("Imports", rows),
+            *list_evidence(findings),
+            *_list_duplicates(trial.duplicates),
+        ],
+        facts=make_rows("Untested", [] if trial.every_order else [_SOME_ORDERS]),
+        status=status,
+        headline=f"{status.upper()}: {trial.summary}",
+        conclusion=list_diagnosis(findings, sort_advice(advice).list_rows()),
+    )
 
 
 def render_imports_json(trial: ImportTrial) -> str:
-    """Return the result of `imports` in the form that docs/imports.md describes."""
+    """Return the result of `imports` in the form that docs/try.md describes."""
     runs = [
         {**_encode_counts(tally), "modules": tally.modules, "faults": dict(tally.faults)}
         for tally in trial.runs
@@ -124,6 +146,12 @@ def _encode_counts(tally: Tally[Any]) -> dict[str, object]:
 
 
 def _describe_change(change: Change) -> str:
+    if not change.guard and len(change.variables) > _MAX_NAMED_VARIABLES:
+        unset = [name for name, value in change.variables.items() if value is None]
+        others = {name: value for name, value in change.variables.items() if value is not None}
+        parts = [describe_variables(others)] if others else []
+        parts += [f"{format_count(len(unset), 'variable')} unset"] if unset else []
+        return ", ".join(parts)
     if not change.guard:
         return describe_variables(change.variables)
     return f"{describe_variables(change.variables)}, the guard" if change.variables else "the guard"
@@ -147,55 +175,54 @@ def _describe_cost(trial: Trial, change: Change) -> str:
     if not (unchanged_ns and changed_ns):
         return "Its cost was not measured."
     return (
-        f"With it, UCX takes {changed_ns:,} ns to find the type of a host buffer, against "
-        f"{unchanged_ns:,} as it is; each message pays that at both ends."
+        f"With it, UCX takes {changed_ns:,} ns instead of {unchanged_ns:,} ns to recognise a "
+        "host buffer, at each end of each message."
     )
 
 
-def _render_shell_lines(variables: Variables) -> list[str]:
-    return [
-        printable(f"  unset {name}" if value is None else f"  export {name}={shlex.quote(value)}")
-        for name, value in variables.items()
-    ]
+def _list_remedies(trial: Trial, advice: str) -> list[Row]:
+    """Return the confirmed cures with their costs, or else the first finding's advice."""
+    guard, command = trial.guard, join_command(trial.command)
+    guard_rows = make_rows("Guard", [guard.summary] if guard else [])
+    if guard and guard.verified:
+        cost = _describe_cost(trial, Change(guard.settings, guard=True))
+        caveat = "It relies on UCX's internals, so prove it again after an upgrade."
+        guard_rows = [Row("Guard", [f"{guard.summary} {cost} {caveat}"])]
+    if trial.remedy == "settings" and trial.recommendation:
+        change = trial.recommendation.change
+        commands = format_sh_commands(change.variables)
+        notes = (one for one in split_sentences(advice) if f"`{commands[0]}`" not in one)
+        rows = [
+            *make_rows("Fix", [Code(commands), " ".join(notes)]),
+            Row("Cost", [f"{_describe_cost(trial, change)} Set it for this job only."]),
+            *guard_rows,
+        ]
+        rerun = _format_rerun(change.variables, command)
+    elif trial.guard_is_verified:
+        rows, rerun = guard_rows, ""
+    else:
+        return [*guard_rows, *sort_advice(advice).list_rows()]
+    if guard and guard.verified:
+        rerun = _format_rerun(guard.settings, f"ucxdiag guard -- {command}")
+    return [*rows, Row("Next", [Code([rerun])])]
 
 
-def _render_guard(trial: Trial) -> str:
-    if not (guard := trial.guard):
-        return ""
-    if not guard.verified:
-        return "\n".join(wrap(guard.summary))
-    cost = _describe_cost(trial, Change(guard.settings, guard=True))
-    caveat = "It relies on UCX's internals, so prove it again after an upgrade. To use it:"
-    lines = [*wrap(f"{guard.summary} {cost} {caveat}"), *_render_shell_lines(guard.settings)]
-    return "\n".join([*lines, printable(f"  ucxdiag guard -- {shlex.join(trial.command)}")])
+def _format_rerun(variables: Variables, command: str) -> str:
+    """Return the command line that runs a command once with these variables."""
+    unset = [word for name, value in variables.items() if value is None for word in ("-u", name)]
+    assignments = [f"{name}={value}" for name, value in variables.items() if value is not None]
+    return f"{shlex.join(['env', *unset, *assignments])} {command}" if variables else command
 
 
-def _render_remedy(trial: Trial) -> str:
-    if not (trial.remedy == "settings" and trial.recommendation):
-        return f"Recommendation: {_REMEDY_PHRASES[trial.remedy]}."
-    change = trial.recommendation.change
-    alternative = ", in place of the guard" if trial.guard_is_verified else ""
-    caveat = wrap(
-        f"What follows is for this job{alternative}. {_describe_cost(trial, change)} "
-        "`ucxdiag matrix` times whole messages, and says what suits a site.",
-        keep_commands=True,
-    )
-    return "\n".join([*caveat, "Recommendation:", *_render_shell_lines(change.variables)])
-
-
-def _render_duplicates(libraries: list[DuplicateLibrary]) -> str:
+def _list_duplicates(libraries: list[DuplicateLibrary]) -> list[Block]:
     lines = []
     for library in libraries:
         lines.append(f"{library.name} is loaded in {len(library.copies)} different builds:")
         lines += [f"  {copy.module or 'at start-up'}: {copy.path}" for copy in library.copies]
-    return "\n".join(map(printable, lines))
+    return [Preformatted(list(map(printable, lines)))] if lines else []
 
 
-def _render_verdict(findings: Sequence[Finding], summary: str) -> str:
-    return "\n".join(wrap(f"{derive_status(findings).upper()}: {summary}"))
-
-
-def _render_table(heading: str, rows: Sequence[_Row]) -> str:
+def _lay_out_table(heading: str, rows: Sequence[_TableRow]) -> Preformatted:
     """Return the failures of each row. A remark goes beside its name if it fits, or else below."""
     counts = [f"{row.tally.failures} of {row.tally.runs}" for row in rows]
     count_width = max(len("Failed"), *map(len, counts))
@@ -211,4 +238,4 @@ def _render_table(heading: str, rows: Sequence[_Row]) -> str:
         lines += wrap(text.rstrip(), f"{count:>{count_width}}  ", indent)
         if remark and not fits_beside:
             lines += wrap(remark, f"{indent}  ", f"{indent}  ")
-    return "\n".join(lines)
+    return Preformatted(lines)

@@ -1,59 +1,90 @@
-"""A report as 80-column text, for a terminal or a batch log. Colour only repeats the words."""
+"""A page as 80-column text, for a terminal or a batch log. Colour only repeats the words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from ucxdiag.model.report import Report
-from ucxdiag.render.brief import build_brief_sections
-from ucxdiag.render.document import Block, Code, Findings, Items, Page, Table
-from ucxdiag.render.findings import format_verdict_line, render_findings_as_text
-from ucxdiag.render.fix_sections import build_fix_sections
-from ucxdiag.render.grid import Column, Grid
-from ucxdiag.render.sections import build_body_sections, build_report_page
+from ucxdiag.render.colour import paint
+from ucxdiag.render.document import (
+    Block,
+    Code,
+    Findings,
+    Items,
+    Page,
+    Preformatted,
+    Row,
+    Table,
+)
+from ucxdiag.render.findings import render_findings_as_text
+from ucxdiag.render.grid import Grid
+from ucxdiag.render.overview import Detail
+from ucxdiag.render.report_page import build_full_page, build_report_page
+from ucxdiag.render.shell import fold_command
+from ucxdiag.render.text_grid import format_grid
 from ucxdiag.text import WIDTH, printable, shorten, wrap
 
-_MAX_ROW_NAME = 30
-#: ANSI codes, by status or tone.
-_STYLES = {
-    "ok": "1;32",
-    "warning": "1;33",
-    "critical": "1;31",
-    "unknown": "1;35",
-    "title": "1",
-    "pass": "32",
-    "fail": "1;31",
-    "aside": "33",
-    "untested": "2",
-    "figure": "0",
-}
+#: One line of a 30-line screen is left for a note about the launcher.
+_SCREEN_LINES = 29
+_MARGIN = " " * 10
 
 
-def render_report_as_text(report: Report, *, colour: bool = False, verbose: bool = True) -> str:
-    """Return a report with every section, or as about one screen. The text ends in a newline."""
+def render_report_as_text(
+    report: Report, path: Path | None = None, *, colour: bool = False, verbose: bool = True
+) -> str:
+    """Return a report's first screen, after every section if `verbose`. `path` is its file."""
     if verbose:
-        sections = [*build_body_sections(report, compact=True), *build_fix_sections(report)]
-        return render_page_as_text(build_report_page(report, sections), colour)
-    page = build_report_page(report, build_brief_sections(report))
-    hint = "For the grid and the evidence, add --verbose, or run `ucxdiag report` on a --json file."
-    return render_page_as_text(page._replace(opening=[*page.opening, hint]), colour)
+        return render_page_as_text(build_full_page(report, path, compact=True), colour)
+    return fit_on_screen(lambda detail: build_report_page(report, path, detail=detail), colour)
+
+
+def fit_on_screen(build_page: Callable[[Detail], Page], colour: bool) -> str:
+    """Return a page as text, with as many of its grid's rows joined as it takes to fit a screen."""
+    for detail in Detail:
+        text = render_page_as_text(build_page(detail), colour)
+        if text.count("\n") <= _SCREEN_LINES:
+            break
+    return text
 
 
 def render_page_as_text(page: Page, colour: bool) -> str:
-    """Return a page as text. The verdict is repeated at the end, above the next step."""
-    lines = [_paint(line, page.status, colour) for line in _wrap(page.headline)]
-    lines += (line for paragraph in page.opening for line in _wrap(paragraph))
-    for title, blocks in page.sections:
-        lines += ["", _paint(f"== {title} ==", "title", colour)]
-        for index, block in enumerate(blocks):
-            if index and (isinstance(block, Grid) or isinstance(blocks[0], Grid)):
-                lines.append("")
-            lines += _format_block(block, colour)
-    if page.next_step:
-        verdict = [
-            _paint(line, page.status, colour) for line in _wrap(format_verdict_line(page.headline))
-        ]
-        step = shorten(f"Next: {page.next_step}", 1000)
-        lines += ["", *verdict, *wrap(step, break_words=True, keep_commands=True)]
-    return "\n".join(lines) + "\n"
+    """Return a page with its verdict last, where the eye lands. The text ends in a newline."""
+    paragraphs = [[paint(line, "title", colour) for line in _wrap(page.subject)]]
+    for title, blocks in page.details:
+        paragraphs.append(
+            [paint(f"== {title} ==", "title", colour), *_format_blocks(blocks, colour)]
+        )
+    if page.details:
+        paragraphs.append([paint("== In short ==", "title", colour)])
+    paragraphs += [list(_format_block(block, colour)) for block in page.picture]
+    paragraphs.append(format_rows(page.facts, colour))
+    verdict = [paint(line, page.status, colour) for line in _wrap(page.headline)]
+    paragraphs.append([*verdict, *format_rows(page.conclusion, colour)])
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
+
+
+def format_rows(rows: Iterable[Row], colour: bool) -> list[str]:
+    """Return rows with their labels in the margin."""
+    lines = []
+    for label, parts in rows:
+        if indented := [line for part in parts for line in _format_part(part)]:
+            first, *rest = indented
+            lines += [paint(label, "title", colour) + first[len(label) :], *rest]
+    return lines
+
+
+def _format_part(part: str | Code) -> list[str]:
+    if isinstance(part, Code):
+        return [line for command in part.lines for line in fold_command(command, _MARGIN)]
+    text = shorten(part, 4000)
+    lines = wrap(text, _MARGIN, _MARGIN, keep_commands=True)
+    return lines if all(len(line) <= WIDTH for line in lines) else _wrap(text, _MARGIN, _MARGIN)
+
+
+def _format_blocks(blocks: Sequence[Block], colour: bool) -> Iterator[str]:
+    for index, block in enumerate(blocks):
+        if index and (isinstance(block, Grid) or isinstance(blocks[0], Grid)):
+            yield ""
+        yield from _format_block(block, colour)
 
 
 def _format_block(block: Block, colour: bool) -> Iterable[str]:
@@ -64,54 +95,16 @@ def _format_block(block: Block, colour: bool) -> Iterable[str]:
             return (line for item in items for line in _wrap(item, "- ", "  "))
         case Code(code):
             return (f"    {line}" for line in code)
+        case Preformatted(lines):
+            return lines
         case Findings(findings):
             return [render_findings_as_text(findings)]
         case Grid():
-            return _format_grid(block, colour)
+            return format_grid(block, colour)
         case Table(heads, rows):
             texts = [list(map(printable, row)) for row in (heads, *rows)]
             widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
             return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in texts)
-
-
-def _format_grid(grid: Grid, colour: bool) -> Iterator[str]:
-    widths = {column.key: _measure_column(grid, column) for column in grid.columns}
-    margin = min(_MAX_ROW_NAME, max(len(printable(row)) for row in [grid.row_axis, *grid.rows]))
-    # A narrow gap reads better than a second piece of the grid.
-    spare = WIDTH - margin - sum(widths.values())
-    gap = 1 if len(widths) <= spare < 2 * len(widths) else 2
-
-    def format_row(name: str, piece: Grid, texts: Iterable[tuple[str, str]]) -> str:
-        """Return one line of the grid. `texts` has a text and its style for each column."""
-        parts = [printable(name)[:margin].ljust(margin)]
-        for (text, style), column in zip(texts, piece.columns, strict=True):
-            parts.append(_paint(text, style, colour) + " " * (widths[column.key] - len(text)))
-        return (" " * gap).join(parts).rstrip()
-
-    pieces = grid.split(WIDTH - margin, lambda column: gap + widths[column.key])
-    for index, piece in enumerate(pieces):
-        if index:
-            yield ""
-        yield from (_paint(line, "title", colour) for line in _wrap(piece.title))
-        # Heads of different heights end on the same line.
-        for line in range(-max(len(column.head) for column in piece.columns), 0):
-            heads = [
-                column.head[line] if -line <= len(column.head) else "" for column in piece.columns
-            ]
-            label = grid.row_axis if line == -1 else ""
-            yield format_row(label, piece, [(head, "") for head in heads])
-        for name, entries in piece.list_rows():
-            texts = [(entry.text, entry.tone) if entry else ("", "") for entry in entries]
-            yield format_row(name, piece, texts)
-
-
-def _measure_column(grid: Grid, column: Column) -> int:
-    texts = [entry.text for entry in grid.entries[column.key].values()]
-    return max(map(len, [*column.head, *texts]))
-
-
-def _paint(text: str, style: str, colour: bool) -> str:
-    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour and style else text
 
 
 def _wrap(text: str, first: str = "", rest: str = "") -> list[str]:

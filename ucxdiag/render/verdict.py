@@ -1,4 +1,4 @@
-"""The first line of a report in every format, and the caveats that go with it."""
+"""The verdict of a report in every format, and the caveats that go with it."""
 
 from ucxdiag.findings.status import Decision, decide_go
 from ucxdiag.model.report import Report
@@ -7,6 +7,7 @@ _DECISIONS = {
     Decision.GO: "go",
     Decision.GO_WITH_WARNINGS: "go, with warnings",
     Decision.NOT_FULLY_TESTED: "not fully tested",
+    Decision.WORSE_THAN_BASELINE: "no-go, worse than the baseline",
     Decision.NO_GO: "no-go",
     Decision.NO_RESULT: "no-go, for lack of a result",
 }
@@ -19,7 +20,7 @@ def format_headline(report: Report) -> str:
 
 
 def format_caveats(*reports: Report) -> str:
-    """Return the caveats of any of the reports in a word or two, for the end of a first line."""
+    """Return the caveats of any of the reports in a word or two, for the end of a verdict."""
     words = []
     if any(report.emulated for report in reports):
         words.append("emulated GPU")
@@ -34,5 +35,5 @@ def list_caveats(report: Report) -> list[str]:
     if report.emulated:
         sentences.append("This run used an emulated CUDA driver, not a real GPU.")
     if not report.complete:
-        sentences.append("This run is incomplete: it stopped before all of its cells had run.")
+        sentences.append("This run is incomplete: it stopped before all of its tests had run.")
     return sentences

@@ -12,7 +12,7 @@ from ucxdiag.process import delivery
 from ucxdiag.process.children import split_into_lines
 from ucxdiag.process.runner import Runner
 from ucxdiag.trial.output import explain_failed_run, read_last_line, search_log
-from ucxdiag.trial.replay import StdinReplay
+from ucxdiag.trial.replay import Inputs
 from ucxdiag.trial.reporting import show_progress
 from ucxdiag.trial.runs import SIGNAL_MESSAGE, Run, assess_run
 from ucxdiag.watch.recording import Recording
@@ -56,7 +56,7 @@ class Program:
         self._runner, self._logs, self._fail_on = runner, logs, fail_on
         if logs:
             _make_empty_folder(logs)
-        self._stdin = StdinReplay(runner.scratch / "stdin")
+        self._inputs = Inputs(runner.scratch)
         self._watcher: Watcher | None = Watcher(runner.make_shared_folder())
         self._run_number = 0
         self._first_run: Run | None = None
@@ -93,7 +93,7 @@ class Program:
         if variables:
             name = describe_variables(variables)
         else:
-            name = "with UCX told the truth" if probes == CORRECT_UCX else "as it is"
+            name = "with ucxdiag correcting UCX" if probes == CORRECT_UCX else "as it is"
         outcome = run.failure or "pass"
         show_progress(f"run {self._run_number}: {name}: {outcome} ({ending.seconds:.1f} s)")
         return run
@@ -118,7 +118,7 @@ class Program:
 
         # Lines are matched as they come, since the log keeps only the start and the end.
         on_output = split_into_lines(match_line) if self._fail_on else None
-        async with self._stdin.open_from_start() as stdin:
+        async with self._inputs.open_from_start() as stdin:
             ending = await self._runner.run(
                 launch.command, launch.environment, log, stdin, on_output
             )

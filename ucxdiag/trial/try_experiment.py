@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ucxdiag.findings.advice import tailor_findings
 from ucxdiag.fix.candidates import REMEDIES, Fault, propose_changes
 from ucxdiag.fix.guard import GuardResult, not_tried, try_guard
 from ucxdiag.fix.search import find_fix
@@ -170,7 +171,10 @@ async def _search_for_cure(
         assignments=assignments,
         fully_watched=inspection.run.recording.is_complete,
     )
-    return conclude_search(runs.program.command, observations), guard_result
+    trial = conclude_search(runs.program.command, observations)
+    values = {name: setting.value for name, setting in site.items()}
+    trial.findings = tailor_findings(trial.findings, host.mpi.names, values)
+    return trial, guard_result
 
 
 async def _describe_fault(

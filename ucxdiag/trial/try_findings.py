@@ -181,7 +181,7 @@ def _explain_how_to_apply(cure: Variables, places: Mapping[str, str | None]) -> 
         f"-x {name}" for name, value in cure.items() if value is not None and name.startswith("UCX")
     ]
     if flags:
-        advice += f" Open MPI needs `{' '.join(flags)}` to pass that on to other hosts."
+        advice += f" Open MPI: give mpiexec `{' '.join(flags)}` to pass that on to other hosts."
     return advice
 
 

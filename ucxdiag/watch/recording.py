@@ -19,6 +19,8 @@ class Recording(NamedTuple):
     """The records of all the processes of one run."""
 
     processes: list[Process]
+    #: Whether some record could not be written, as on a full disk.
+    has_losses: bool = False
 
     def find(self, *types: RecordType) -> list[Event]:
         """Return the records of these types, in the order of their ranks."""
@@ -59,6 +61,16 @@ class Recording(NamedTuple):
         return sum(max(map(counter, process.records)) for process in self.processes)
 
     @property
+    def possible_mpis(self) -> list[str]:
+        """The MPI libraries that the ranks' launcher belongs to. Empty if it does not show."""
+        names = {
+            name for one in self.processes for record in one.records for name in record.variable
+        }
+        if "OMPI_COMM_WORLD_RANK" in names:
+            return ["Open MPI"]
+        return ["MPICH", "Cray MPICH", "MVAPICH", "Intel MPI"] if "PMI_RANK" in names else []
+
+    @property
     def unknown_releases(self) -> list[str]:
         """The versions of UCX in this run whose internals libwatch does not know."""
         return sorted({ucx.version for _, ucx in self.find("ucx") if not ucx.known})
@@ -66,7 +78,8 @@ class Recording(NamedTuple):
     @property
     def is_complete(self) -> bool:
         """Whether all ranks were watched, so that a fault in UCX would have left a record."""
-        return bool(self.buffer_count) and not (self.unwatched_ranks or self.unknown_releases)
+        has_gaps = self.has_losses or self.unwatched_ranks or self.unknown_releases
+        return bool(self.buffer_count) and not has_gaps
 
     @property
     def progress(self) -> int:

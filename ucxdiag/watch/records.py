@@ -4,6 +4,7 @@ A record is lines of "key value", followed by an empty line. native/watch/record
 """
 
 import re
+import stat
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -176,6 +177,11 @@ def read_processes(folder: Path) -> list[Process]:
                 rank_info = _read_rank_info(first.variable)
                 processes.append(Process(rank_info, first.host, first.started, records))
     return sorted(processes, key=lambda process: (process.rank, process.started))
+
+
+def has_lost_records(folder: Path) -> bool:
+    """Whether a process could not write a record, which it shows by the folder's sticky bit."""
+    return not folder.exists() or bool(folder.stat().st_mode & stat.S_ISVTX)
 
 
 def _parse_record(text: str) -> Record | None:

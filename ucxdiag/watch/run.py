@@ -22,5 +22,6 @@ async def watch_command(command: Sequence[str], runner: Runner) -> WatchResult:
         # A user may stop a long job once they have seen enough, and still gets a result.
         ending = None
         if task := asyncio.current_task():
-            task.uncancel()
+            while task.uncancel():
+                pass
     return judge_run(list(command), await watcher.collect(), ending)

@@ -1,5 +1,8 @@
 """The result of `watch`: a run's status and summary, from the checks and from what they covered."""
 
+import os
+
+from ucxdiag.findings.advice import tailor_findings
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.trial import Ending
@@ -55,7 +58,7 @@ def judge_run(command: list[str], recording: Recording, ending: Ending | None) -
         status=status,
         headline=headline,
         summary=" ".join([headline, *details]),
-        findings=findings,
+        findings=tailor_findings(findings, recording.possible_mpis, os.environ),
         program_exit=ending.status if ending else None,
         ranks_watched=len(recording.watched_ranks),
         buffers_checked=recording.buffer_count,
@@ -77,30 +80,41 @@ def _report_unexplained_failure(
     recording: Recording, failure: str, stacks: list[RankStack]
 ) -> Finding:
     corrected = bool(find_misdetected_buffers(recording))
-    clause = "even with UCX told the truth" if corrected else "but no buffer was seen to be wrong"
+    clause = (
+        "even though ucxdiag corrected UCX" if corrected else "but no buffer was seen to be wrong"
+    )
     return finding(
         "unrecognised-failure",
         summary=f"The program failed ({failure}), {clause}.",
         evidence=describe_rank_stacks(stacks),
-        next_step="Give its output to `ucxdiag explain`, or run it under `ucxdiag try`.",
+        next_step="To see whether any UCX setting matters: `ucxdiag try -- COMMAND`.",
     )
 
 
 def _report_coverage_gap(recording: Recording) -> Finding | None:
     """Return why the recording cannot show that the run was sound, if there is a reason."""
-    if not recording.watched_ranks:
+    if recording.has_losses:
+        summary = "Some of what was seen could not be written down, so a fault may be missing."
+        step = (
+            "Check the working directory for space and quota, or set UCXDIAG_SHARED_DIR to "
+            "another. The program may also have used up its file descriptors."
+        )
+    elif not recording.watched_ranks:
         summary = "No process was seen to start UCX."
         step = "If the program does use UCX, it must link to libucp as a shared library. "
         step += _HOW_TO_REACH_RANKS
     elif not recording.buffer_count:
         summary = "UCX started, but was given no buffer: the messages, if any, went another way."
-        step = "To make Open MPI use UCX, `export OMPI_MCA_pml=ucx`."
+        step = (
+            "Open MPI: make it use UCX with `export OMPI_MCA_pml=ucx`. "
+            "To see which path MPI takes: `mpiexec -n 2 ucxdiag matrix --preset quick`."
+        )
     elif ranks := recording.unwatched_ranks:
         summary = f"Nothing was heard from {format_ranks(ranks)}."
         step = _HOW_TO_REACH_RANKS
     elif releases := recording.unknown_releases:
         summary = f"What UCX {join_names(releases)} takes a buffer for cannot be watched."
-        step = "`ucxdiag try -- COMMAND` works on any release."
+        step = "To test the settings instead, which works on any release: `ucxdiag try -- COMMAND`."
     else:
         return None
     return finding("not-tested", summary=summary, next_step=step, layer="")
@@ -120,7 +134,7 @@ def _summarise(
         headline = (
             f"UCX took {format_count(len(misdetected), 'buffer')} for the wrong type of memory."
         )
-        details.insert(0, f"It was told the truth, and the program {outcome}.")
+        details.insert(0, f"ucxdiag corrected UCX each time, and the program {outcome}.")
     elif buffers:
         headline = f"The program {outcome}, with {format_count(len(buffers), 'buffer')} at fault."
     elif recording.is_complete:

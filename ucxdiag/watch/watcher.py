@@ -8,7 +8,7 @@ from ucxdiag.model.settings import Variables
 from ucxdiag.native import build_ld_preload, join_ld_preload
 from ucxdiag.process.delivery import PRELOAD
 from ucxdiag.watch.recording import Recording
-from ucxdiag.watch.records import read_processes
+from ucxdiag.watch.records import has_lost_records, read_processes
 from ucxdiag.watch.source_lines import SourceLines
 
 #: With this, libwatch makes UCX ask the driver about each buffer that it would get wrong.
@@ -44,7 +44,7 @@ class Watcher:
 
     async def collect(self) -> Recording:
         """Return the records of the run that has just ended, and delete their files."""
-        recording = Recording(read_processes(self._run_folder))
+        recording = Recording(read_processes(self._run_folder), has_lost_records(self._run_folder))
         shutil.rmtree(self._run_folder, ignore_errors=True)
         await self._source_lines.add_to(
             frame

@@ -15,6 +15,7 @@ from ucxdiag.errors import Unavailable
     "cuda-python",
     "`cuMemAlloc` through the cuda-python package",
     programs="cuda-python programs",
+    label="Python",
     plain_memory=True,
     optional=True,
 )
@@ -27,7 +28,12 @@ def allocate_cuda_python(request: AllocationRequest) -> Buffer:
 
 
 @Allocator(
-    "cupy", "An array from CuPy's pool", programs="CuPy programs", plain_memory=True, optional=True
+    "cupy",
+    "An array from CuPy's pool",
+    programs="CuPy programs",
+    label="Python",
+    plain_memory=True,
+    optional=True,
 )
 def allocate_cupy(request: AllocationRequest) -> Buffer:
     """Allocate an array from CuPy's memory pool."""
@@ -49,6 +55,7 @@ def allocate_cupy(request: AllocationRequest) -> Buffer:
     "rmm",
     "An RMM `DeviceBuffer`",
     programs="RAPIDS programs",
+    label="RAPIDS",
     presets=FULL_ONLY,
     required_module="rmm",
     optional=True,
@@ -68,6 +75,7 @@ def allocate_rmm(request: AllocationRequest) -> Buffer:
     "torch",
     "A tensor from PyTorch's caching allocator",
     programs="PyTorch programs",
+    label="PyTorch",
     presets=FULL_ONLY,
     required_module="torch",
     optional=True,
@@ -82,6 +90,7 @@ def allocate_torch(request: AllocationRequest) -> Buffer:
     "torch-expandable",
     "A PyTorch tensor, with `expandable_segments:True`",
     programs="PyTorch programs with expandable segments",
+    label="PyTorch",
     presets=FULL_ONLY,
     required_module="torch",
     optional=True,
@@ -101,6 +110,7 @@ def allocate_torch_expandable(request: AllocationRequest) -> Buffer:
     "torch-async",
     "A PyTorch tensor, with `backend:cudaMallocAsync`",
     programs="PyTorch programs with the cudaMallocAsync backend",
+    label="PyTorch",
     presets=FULL_ONLY,
     required_module="torch",
     optional=True,
@@ -139,6 +149,7 @@ def _allocate_tensor(request: AllocationRequest, setting: str = "") -> Buffer:
     "jax",
     "An array from JAX's default allocator, without preallocation",
     programs="JAX programs",
+    label="JAX",
     presets=FULL_ONLY,
     required_module="jax",
     optional=True,
@@ -164,6 +175,7 @@ def allocate_jax(request: AllocationRequest) -> Buffer:
     "nccl",
     "`ncclMemAlloc`, from the site's NCCL or NVIDIA's wheel",
     programs="programs that call ncclMemAlloc",
+    label="NCCL",
     presets=FULL_ONLY,
     optional=True,
     may_share_process=False,
@@ -188,6 +200,7 @@ def allocate_nccl(request: AllocationRequest) -> Buffer:
     "numba",
     "A Numba device array",
     programs="Numba programs",
+    label="Python",
     presets=FULL_ONLY,
     required_module="numba",
     optional=True,

@@ -19,8 +19,9 @@ _grids: list[list[int]] = []
 
 @Allocator(
     "host",
-    "It does not: ordinary host memory",
+    "Ordinary host memory",
     programs="programs that send host memory",
+    label="host memory",
     on_gpu=False,
 )
 def allocate_host(request: AllocationRequest) -> Buffer:
@@ -32,6 +33,7 @@ def allocate_host(request: AllocationRequest) -> Buffer:
     "runtime",
     "`cudaMalloc` through a C library's import table",
     programs="programs linked to a shared cudart that call cudaMalloc",
+    label="cudaMalloc",
     plain_memory=True,
 )
 def allocate_runtime(request: AllocationRequest) -> Buffer:
@@ -44,6 +46,7 @@ def allocate_runtime(request: AllocationRequest) -> Buffer:
     "driver",
     "`cuMemAlloc` through a C library's import table",
     programs="programs linked to the driver that call cuMemAlloc",
+    label="cudaMalloc",
     plain_memory=True,
 )
 def allocate_driver(request: AllocationRequest) -> Buffer:
@@ -62,6 +65,7 @@ def _allocate_through_import_table(name: str, function: str, size: int) -> Buffe
     "runtime-dlsym",
     "`cudaMalloc` through a looked-up pointer",
     programs="programs that look cudaMalloc up at run time, as ctypes does",
+    label="ctypes, dlsym",
     plain_memory=True,
     missed_by_reloc=True,
 )
@@ -86,6 +90,7 @@ def _load_runtime(request: AllocationRequest) -> ctypes.CDLL:
     "driver-dlsym",
     "`cuMemAlloc` through a looked-up pointer",
     programs="Julia programs and those built with nvcc's default static cudart",
+    label="Julia, nvcc",
     plain_memory=True,
     missed_by_reloc=True,
 )
@@ -99,6 +104,7 @@ def allocate_driver_dlsym(request: AllocationRequest) -> Buffer:
     "pitched",
     "The top of a 258^3 grid of doubles from `cuMemAllocPitch`, as `cudaMalloc3D` lays it out",
     programs="stencil codes that send the top planes of a cudaMalloc3D grid",
+    label="cudaMalloc3D",
     edge=True,
 )
 def allocate_pitched(request: AllocationRequest) -> Buffer:
@@ -132,6 +138,7 @@ def allocate_pitched(request: AllocationRequest) -> Buffer:
     "pinned",
     "`cuMemAllocHost`: page-locked host memory",
     programs="programs that send page-locked host memory",
+    label="pinned host memory",
     presets=FULL_ONLY,
     on_gpu=False,
     may_share_process=False,
@@ -146,6 +153,7 @@ def allocate_pinned(request: AllocationRequest) -> Buffer:
     "managed",
     "`cuMemAllocManaged`, which can hang a GPU",
     programs="programs that call cudaMallocManaged",
+    label="managed memory",
     presets=WHEN_NAMED,
     may_share_process=False,
     slow_finding="managed-memory",

@@ -41,6 +41,7 @@ class _AllocationNode(Structure):
     "async",
     "`cuMemAllocAsync`",
     programs="programs that call cudaMallocAsync",
+    label="pools, cuMemMap",
     slow_finding="async-vmm-ipc",
 )
 def allocate_async(request: AllocationRequest) -> Buffer:
@@ -52,6 +53,7 @@ def allocate_async(request: AllocationRequest) -> Buffer:
     "async-ptsz",
     "`cuMemAllocAsync_ptsz`",
     programs="programs built with per-thread streams that call cudaMallocAsync",
+    label="per-thread streams",
     edge=True,
     slow_finding="async-vmm-ipc",
 )
@@ -64,6 +66,7 @@ def allocate_async_ptsz(request: AllocationRequest) -> Buffer:
     "pool",
     "`cuMemAllocFromPoolAsync`, from a pool with POSIX file descriptor handles",
     programs="programs that call cudaMallocFromPoolAsync",
+    label="pools, cuMemMap",
     presets=FULL_ONLY,
     slow_finding="async-vmm-ipc",
 )
@@ -77,6 +80,7 @@ def allocate_pool(request: AllocationRequest) -> Buffer:
     "pool-ptsz",
     "`cuMemAllocFromPoolAsync_ptsz`, from a pool with POSIX file descriptor handles",
     programs="programs built with per-thread streams that call cudaMallocFromPoolAsync",
+    label="per-thread streams",
     edge=True,
     slow_finding="async-vmm-ipc",
 )
@@ -115,6 +119,7 @@ def _allocate_on_stream(function: str, suffix: str, size: int, *pool: int) -> Bu
     "graph",
     "`cuGraphAddMemAllocNode`, then a launch",
     programs="programs whose CUDA graphs have allocation nodes",
+    label="CUDA graphs",
     edge=True,
     slow_finding="async-vmm-ipc",
 )

@@ -78,6 +78,7 @@ _LAZY_PEER_ACCESS = 1
     "variable",
     "A `__device__` array whose address comes from a kernel. The driver compiles its PTX",
     programs="programs that send a __device__ array",
+    label="__device__ arrays",
     edge=True,
 )
 def allocate_variable(request: AllocationRequest) -> Buffer:
@@ -107,6 +108,7 @@ class _IpcHandle(Structure):
     "ipc-import",
     "`cuIpcOpenMemHandle`, of a buffer that a helper process allocates",
     programs="processes that send a buffer which another handed them by CUDA IPC",
+    label="CUDA IPC",
     edge=True,
     needs_exporter=True,
 )

@@ -32,6 +32,7 @@ class _AllocationProperties(Structure):
     "vmm",
     "`cuMemCreate` and `cuMemMap`, with `gpuDirectRDMACapable` where the GPU has it",
     programs="programs that map GPU memory with cuMemMap",
+    label="pools, cuMemMap",
     slow_finding="async-vmm-ipc",
 )
 def allocate_vmm(request: AllocationRequest) -> Buffer:
@@ -43,6 +44,7 @@ def allocate_vmm(request: AllocationRequest) -> Buffer:
     "vmm-pieces",
     "The same as `vmm`, as one range over many 2 MiB allocations",
     programs="programs that grow a buffer piece by piece with cuMemMap",
+    label="pools, cuMemMap",
     presets=FULL_ONLY,
     slow_finding="async-vmm-ipc",
 )
@@ -55,6 +57,7 @@ def allocate_vmm_pieces(request: AllocationRequest) -> Buffer:
     "vmm-fd",
     "The same as `vmm`, with POSIX file descriptor handles",
     programs="programs that map GPU memory which other processes can import",
+    label="pools, cuMemMap",
     presets=FULL_ONLY,
     slow_finding="async-vmm-ipc",
 )

@@ -37,9 +37,12 @@ def import_nixl() -> Any:
     required_module=NIXL_PACKAGES[0],
     alternative_modules=NIXL_PACKAGES[1:],
     plain_operations=("get", "put"),
+    operation_names={"get": "READ", "put": "WRITE"},
     # NIXL has no rendezvous threshold to cross, and large messages are slow on a software route.
     # The last size spans two GPU pages.
     sizes=(8, 4 * KIB, 64 * KIB, 2 * MIB + 24),
+    # An inference server has PyTorch's memory, as its environment configures that.
+    quick_allocators=("driver", "torch"),
     own_ucx=True,
 )
 class Nixl(Transport):

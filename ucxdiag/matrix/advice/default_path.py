@@ -6,13 +6,14 @@ tested too, and a fix must not break it.
 
 import asyncio
 import dataclasses
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from ucxdiag.cluster.launchers import get_launcher
 from ucxdiag.findings.obstacles import why_mpi_lacks_ucx
 from ucxdiag.fix.search import find_fix
-from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
+from ucxdiag.matrix.advice.bandwidths import compare_with_bare_stack, retime_if_slower_than
 from ucxdiag.matrix.advice.fix_builder import FixBuilder
 from ucxdiag.matrix.advice.recommendation import describe_action, describe_benefit
 from ucxdiag.matrix.advice.sampling import sample_layout, sample_pairs
@@ -20,7 +21,7 @@ from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.layout import SITE, Column, Layout
 from ucxdiag.matrix.pair import RunContext
-from ucxdiag.model.cell import BARE_COLUMN, Ranks, gpu_transfers_work
+from ucxdiag.model.cell import Cell, Ranks, gpu_transfers_work
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import SiteMpi
 from ucxdiag.model.settings import (
@@ -80,6 +81,14 @@ async def find_default_paths(
     return list(filter(None, await asyncio.gather(*searches)))
 
 
+async def retime_default_path(path: DefaultPath, before: Mapping[str, Cell]) -> DefaultPath:
+    """Return the path after more timings of any cell that seems slower than a baseline's."""
+    if not path.result.cells:
+        return path
+    await retime_if_slower_than(before, path.cells.columns)
+    return dataclasses.replace(path, result=_with_cells(path.result, path.cells.columns))
+
+
 async def _find_path(cells: SiteCells, location: str) -> DefaultPath | None:
     mpis = [survey.host.mpi for survey in cells.columns.surveys]
     has_ucx = not any(why_mpi_lacks_ucx(survey.host) for survey in cells.columns.surveys)
@@ -120,9 +129,10 @@ async def _test_path(
         return on_ucx
     await columns.run(SITE)
     await columns.run(columns.bare, [case for case in columns.layout.cases if case.is_timed])
-    await settle_bandwidths(columns, BARE_COLUMN)
+    bare_cells = await compare_with_bare_stack(columns)
     works = gpu_transfers_work(columns.results.site_column.values())
-    return _with_cells(SiteMpi(path=path, uses_ucx=False, works=works), columns)
+    result = SiteMpi(path=path, uses_ucx=False, works=works, bare_cells=bare_cells)
+    return _with_cells(result, columns)
 
 
 async def extend_fix(
@@ -231,7 +241,5 @@ def _with_cells(result: SiteMpi, columns: ColumnRunner) -> SiteMpi:
     return replace(
         result,
         cells=[by_case[case.name] for case in columns.layout.cases if case.name in by_case],
-        bare_cells=[
-            cell for cell in columns.results.column(BARE_COLUMN).values() if cell.bandwidth
-        ],
+        bare_cells=[columns.results.by_pair[cell.pair][cell.id] for cell in result.bare_cells],
     )

@@ -5,19 +5,20 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from ucxdiag.fix.candidates import REMEDIES, Fault, blame_settings, propose_changes
+from ucxdiag.fix.candidates import (
+    REMEDIES,
+    Fault,
+    blame_settings,
+    propose_changes,
+    use_plain_pytorch_memory,
+)
 from ucxdiag.matrix.advice.screening import Screening
 from ucxdiag.matrix.advice.site_cells import SiteCells
-from ucxdiag.model.cell import Cell
+from ucxdiag.model.cell import RELEASE_LIMITS, Cell
 from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change
 
 #: These faults are in the code of MPI or UCX. If a bare stack has them too, the search ends there.
-_INCURABLE = (
-    "gpu-op-unsupported",
-    "no-cuda-context",
-    "no-thread-multiple",
-    "primary-context-needed",
-)
+_INCURABLE = ("gpu-op-unsupported", "no-thread-multiple", *RELEASE_LIMITS)
 
 
 class _Step(NamedTuple):
@@ -94,6 +95,8 @@ class FixBuilder:
             return may_try(change) and await self._screening.screen(so_far | change, sample)
 
         cures = [*REMEDIES.get(sample.finding or "slow-path", []), *self._extra_cures]
+        if "torch" in {case.allocator for case in columns.layout.cases}:
+            cures.append(use_plain_pytorch_memory(columns.surveys[0].allocator_variables))
         if sample.failed and not sample.ended_at_start_up:
             cures = [CACHE_OFF, *cures, EVENTS_OFF]
         new_cures = filter(None, map(columns.without_site_values, filter(may_try, cures)))

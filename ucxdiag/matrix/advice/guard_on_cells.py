@@ -76,7 +76,7 @@ async def judge_guard(
 
     async def find_other_tests(with_guard: Change) -> list[_CellsTest]:
         tests = [
-            _CellsTest(path.cells, change, f" on the path that users' jobs take{path.location}")
+            _CellsTest(path.cells, change, f" on MPI's default path{path.location}")
             for path in paths
             if await path.needs_own_cells(with_guard)
         ]
@@ -109,6 +109,7 @@ def _already_in_use(surveys: list[Survey]) -> Guard:
         outcome="in-use",
         summary=f"LD_PRELOAD has the guard already{where}. The results are for jobs that have it "
         "too. To see whether it is needed, run `matrix --guard` without it.",
+        paths=sorted({survey.guard.path for survey in surveys if survey.guard.path}),
     )
 
 
@@ -116,7 +117,7 @@ async def _why_not_to_try(main: _CellsTest, fix: Change, replaced: list[str]) ->
     cells, surveys = main.workload, main.workload.columns.surveys
     site = cells.baseline
     if cells.nothing_starts or not any(cell.on_gpu and cell.tested for cell in site.values()):
-        return not_tried("as the site is set, no GPU buffer was sent over its UCX")
+        return not_tried("with the site's settings, no GPU buffer was sent over its UCX")
     # Look at the cells with the fix, because a fault that it repairs may hide a misdetection.
     causes = {cell.finding for key, cell in (await cells.run(main.fix)).items() if key in site}
     if replaced or "memtype-misdetect" in causes:
@@ -134,7 +135,7 @@ async def _why_not_to_try(main: _CellsTest, fix: Change, replaced: list[str]) ->
             f"the site turns UCX's cache off with {join_names(turned_off)}. To see whether the "
             "guard can replace that, run again without it"
         )
-    which = "cell that the fix leaves" if fix else "cell that ran"
+    which = "test that the fix leaves" if fix else "test that ran"
     summary = f"The guard was not needed by any {which}, known failures aside."
     return GuardResult("not-needed", summary)
 

@@ -20,6 +20,8 @@ _WHAT_IT_DOES: dict[tuple[str, str | None], str] = {
     ("UCX_MEMTYPE_CACHE", "n"): "Makes UCX ask the driver about each buffer",
     ("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"): "Lets UCX read a peer's GPU through CUDA IPC",
     ("UCX_RMA_PPLN_ENABLE", "y"): "Lets one-sided calls go through UCX's staging buffers",
+    ("PYTORCH_ALLOC_CONF", None): "Makes PyTorch allocate with cudaMalloc",
+    ("PYTORCH_CUDA_ALLOC_CONF", None): "Makes PyTorch allocate with cudaMalloc",
     ("UCX_MEM_EVENTS", "no"): "Turns UCX's memory hooks off, and its caches with them",
 }
 

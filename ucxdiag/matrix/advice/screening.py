@@ -48,7 +48,7 @@ class Screening:
 
         def preference(cell: Cell) -> tuple[bool, bool]:
             bare = self._columns.results.get_bare_cell(cell)
-            return not (bare and does_better(cell, bare)), bare is None
+            return not does_better(cell, bare), bare is None
 
         return min(faulty, key=preference)
 

@@ -138,8 +138,8 @@ class SiteCells:
         if cell.has_slow_route and cell.route:
             return 1 + ROUTE_KINDS.index(cell.route.kind)
         bare = self.columns.results.get_bare_cell(cell)
-        is_timed = cell.on_gpu and cell.operation == "bandwidth"
-        return int(is_timed and is_much_slower(cell.bandwidth, bare.bandwidth if bare else None))
+        on_bare_stack = bare.bandwidth if bare else None
+        return int(cell.has_gpu_bandwidth and is_much_slower(cell.bandwidth, on_bare_stack))
 
     async def find_newly_corrupt(self, effect: Effect) -> list[Cell]:
         """Return the cells whose crash a change turns into wrong data.

@@ -116,5 +116,5 @@ class SiteSettings:
         if len(variants) > 1:
             return audit.make_judgement(setting, "untested", "The hosts set it in different ways.")
         if await breaks_a_default_path(obsolete | removal, paths):
-            return audit.make_judgement(setting, "needed", "Without it, MPI as users get it fails.")
+            return audit.make_judgement(setting, "needed", "Without it, MPI's default path fails.")
         return judgement

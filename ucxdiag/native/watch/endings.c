@@ -8,7 +8,7 @@
 
 #include "watch.h"
 
-enum { SECONDS_TO_REPORT = 5 };
+enum { SECONDS_TO_REPORT = 5, STACK_BYTES_TO_REPORT = 16384 };
 /* This signal is ignored by default, so it does no harm to a program that resets its handlers. */
 #define DEADLINE_SIGNAL SIGURG
 
@@ -17,26 +17,37 @@ static struct sigaction previous_actions[NSIG];
 static __typeof__(sigaction) *libc_sigaction;
 static pid_t watched_pid;
 
+/* Returns false if the handler is on an alternate stack that writing a record would overrun. */
+static bool has_room_to_report(const ucontext_t *context)
+{
+    uintptr_t room = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)context->uc_stack.ss_sp;
+
+    return room >= context->uc_stack.ss_size || room >= STACK_BYTES_TO_REPORT;
+}
+
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
     bool is_fault = info->si_code > 0;
-    int record = record_begin("signal");
-    (void)context;
 
-    /* Unwinding and the driver take locks that the crashed code may hold. So there is a time limit,
-     * and a short record goes out first. */
-    alarm(SECONDS_TO_REPORT);
-    record_add(record, "number %d", number);
-    record_end(record);
-    record = record_begin("crash");
-    record_add(record, "number %d", number);
-    if (is_fault && (number == SIGSEGV || number == SIGBUS)) {
-        record_add(record, "fault %lu", (uintptr_t)info->si_addr);
-        record_add_fault_address(record, (uintptr_t)info->si_addr);
+    /* A forked child inherits this handler, but its death is for its parent to judge. */
+    if (has_room_to_report(context) && getpid() == watched_pid) {
+        int record = record_begin("signal");
+
+        /* Unwinding and the driver take locks that the crashed code may hold. So there is a time
+         * limit, and a short record goes out first. */
+        alarm(SECONDS_TO_REPORT);
+        record_add(record, "number %d", number);
+        record_end(record);
+        record = record_begin("crash");
+        record_add(record, "number %d", number);
+        if (is_fault && (number == SIGSEGV || number == SIGBUS)) {
+            record_add(record, "fault %lu", (uintptr_t)info->si_addr);
+            record_add_fault_address(record, (uintptr_t)info->si_addr);
+        }
+        record_add_stack(record, true);
+        record_end(record);
+        alarm(0);
     }
-    record_add_stack(record, true);
-    record_end(record);
-    alarm(0);
     /* A fault happens again on return, so the process prints and does what it would have. */
     libc_sigaction(number, &previous_actions[number], NULL);
     if (!is_fault) {
@@ -75,7 +86,7 @@ static void on_process_exit(int status, void *unused)
 /* This must wait until UCX starts, since Open MPI prints no backtrace if it finds a handler. */
 void watch_exit_and_signals(void)
 {
-    struct sigaction ours = {.sa_sigaction = on_fatal_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct sigaction ours = {.sa_sigaction = on_fatal_signal};
 
     if (__atomic_exchange_n(&watched_pid, getpid(), __ATOMIC_RELAXED)) {
         return;
@@ -86,6 +97,9 @@ void watch_exit_and_signals(void)
         int number = fatal_signals[i];
         struct sigaction *previous = &previous_actions[number];
         if (!libc_sigaction(number, NULL, previous) && ends_process(previous)) {
+            /* An alternate stack may be small, so it is used only where the program's own handler
+             * needs it to report that the usual stack has overflowed. */
+            ours.sa_flags = SA_SIGINFO | (number == SIGSEGV ? previous->sa_flags & SA_ONSTACK : 0);
             libc_sigaction(number, &ours, NULL);
         }
     }

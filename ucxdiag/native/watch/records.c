@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
@@ -61,10 +62,20 @@ __attribute__((constructor)) static void read_options(void)
     }
 }
 
-/* Callers ignore a failure, since the reader drops an incomplete record. */
-static bool write_text(int file, const void *text, size_t length)
+/* Tells the reader that the records are incomplete, by the folder's sticky bit. Unlike a write, that
+ * needs no space on the disk and no descriptor. */
+static void note_lost_record(void)
 {
-    return write(file, text, length) == (ssize_t)length;
+    if (options.folder) {
+        chmod(options.folder, S_ISVTX | S_IRWXU);
+    }
+}
+
+static void write_text(int file, const void *text, size_t length)
+{
+    if (write(file, text, length) != (ssize_t)length) {
+        note_lost_record();
+    }
 }
 
 void record_add(int record, const char *format, ...)
@@ -123,9 +134,9 @@ static void append_to_process_file(const void *text, size_t length)
     /* The name has the start time too, because process ids repeat across hosts and containers. */
     snprintf(path, sizeof path, "%s/%d.%ld", options.folder, getpid(), start_time.tv_nsec);
     file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (file >= 0) {
-        write_text(file, text, length);
-        close(file);
+    write_text(file, text, length);
+    if (file >= 0 && close(file)) {
+        note_lost_record();
     }
 }
 
@@ -136,7 +147,9 @@ void record_end(int record)
     if (length > 0) {
         /* Raw system calls keep this mapping from UCX's and MPI's hooks on mmap and munmap. */
         void *text = (void *)syscall(SYS_mmap, 0L, length, PROT_READ, MAP_PRIVATE, record, 0L);
-        if (text != MAP_FAILED) {
+        if (text == MAP_FAILED) {
+            note_lost_record();
+        } else {
             append_to_process_file(text, length);
             syscall(SYS_munmap, text, length);
         }

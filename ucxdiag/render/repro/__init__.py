@@ -10,10 +10,10 @@ BUG_REPORT_FILE = "bug-report.md"
 
 
 def build_repro_files(cell: Cell, report: Report, command: str) -> dict[str, str]:
-    """Return the text of a cell's script, command file and bug report, by file name."""
-    code = build_script(cell, report)
-    return {
-        SCRIPT_FILE: code,
-        COMMAND_FILE: format_command_file(command),
-        BUG_REPORT_FILE: format_bug_report(cell, report, code, command),
-    }
+    """Return the text of a cell's script and command file, by file name."""
+    return {SCRIPT_FILE: build_script(cell, report), COMMAND_FILE: format_command_file(command)}
+
+
+def build_bug_report(cell: Cell, report: Report, command: str) -> str:
+    """Return the text of a cell's bug report, which quotes its script and its command."""
+    return format_bug_report(cell, report, build_script(cell, report), command)

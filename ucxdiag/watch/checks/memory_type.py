@@ -55,17 +55,17 @@ def advise_on_misdetection(recording: Recording, *, passed: bool) -> list[str]:
         for frame in find_user_frames(record.frames)
     )
     call = "ucxdiag.notify_buffer(array)" if in_python else "ucxdiag_notify_buffer(pointer, size)"
-    code = f"In the code: call `{call}` once for each such buffer, before {places}."
+    code = f"In the code, call `{call}` once for each such buffer, before {places}."
     if not in_python:
         code += " It is in the library that `ucxdiag guard --path` prints."
     if all(buffer.problem == "taken-for-host" for buffer in buffers):
         code += " Or copy the data through a buffer that UCX does recognise."
     return [
         code,
-        "Until then: `export UCX_MEMTYPE_CACHE=n` before the launch. That too makes UCX ask the "
-        f"driver{'' if passed else ', which was not enough for this run'}. It can slow small host "
-        "messages several times over, and was not tried here: `ucxdiag try --guard -- COMMAND` "
-        "tests it, and a cheaper cure.",
+        "Until then, `export UCX_MEMTYPE_CACHE=n` before the launch also makes UCX ask the driver"
+        f"{'' if passed else ', though that was not enough for this run'}. Cost: with that "
+        "variable, small host messages can take several times as long. To test it, and a cheaper "
+        "cure: `ucxdiag try --guard -- COMMAND`.",
     ]
 
 
