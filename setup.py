@@ -9,7 +9,7 @@ from setuptools import Extension, setup
 NATIVE = Path("ucxdiag/native")
 RELEASES = Path("ucxdiag/model/releases.py")
 #: The facts in RELEASES that the C asks about.
-FACTS_FOR_C = ["KnownInternals", "GlobalMemtypeCache", "InvertedCacheTest"]
+FACTS_FOR_C = ["KnownInternals", "GlobalMemtypeCache", "InvertedCacheTest", "CacheUpdateTakesInfo"]
 #: Each C file directly in NATIVE is a library. These libraries have the sources of folders too.
 FOLDERS = {
     "tap": ["linking"],

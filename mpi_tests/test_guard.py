@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from matrix_support import MPIEXEC, NEW, OLD, RECENT, SEND, matrix, no_search, only
-from rig.cache import require
+from rig.cache import require, require_compiler_support
 from rig.names import UCX_BUILDS
 
 from ucxdiag.model.releases import KnownInternals, parse_release
@@ -114,3 +114,42 @@ def test_watch_agrees_that_it_leaves_nothing_to_name(watch, scene):
     ):
         result = watch(RECENT, *command)
         assert (result["exit"], result["buffers"]) == (0, [])
+
+
+#: This opens MPI as Julia's ccall does, so that UCX is bound to its own libraries first.
+DEEPLY_BOUND = """
+import ctypes, os, runpy, sys
+ctypes.CDLL(os.environ["MPI4PY_LIBMPI"], os.RTLD_LAZY | os.RTLD_DEEPBIND)
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("name", ["mpich-ucx1.20", "ompi5-ucx1.22"])
+def test_it_cures_an_mpi_that_is_opened_with_deep_binding(stack, name):
+    command = [*MPIEXEC, "python", "-c", DEEPLY_BOUND, SEND, "async-ptsz"]
+    assert stack(name, *command).returncode
+    done = stack(name, *GUARD, *command)
+    assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stderr
+
+
+def test_it_cures_an_old_ucx_whose_hooks_are_switched_off(stack, watch, scene):
+    command, site = scene(OLD, "healthy"), {"UCX_MEM_EVENTS": "n"}
+    assert stack(OLD, *command, env=site).returncode
+    assert stack(OLD, *GUARD, *command, env=site).returncode == 0
+    result = watch(OLD, *command, env=site)
+    assert result["ids"] == ["memtype-misdetect"] and "unset UCX_MEM_EVENTS" in result["advice"][0]
+
+
+def test_a_program_with_its_own_sanitizer_options_starts_and_keeps_the_users(
+    stack, watch, scene, tmp_path
+):
+    require_compiler_support("AddressSanitizer", "-fsanitize=address")
+    (header := tmp_path / "options.h").write_text(
+        'const char *__asan_default_options(void) { return "protect_shadow_gap=0"; }'
+    )
+    command = scene(RECENT, "host-roomy", "-fsanitize=address", "-include", header)
+    # UCX leaks, so the program passes only if this option arrives.
+    site = {"ASAN_OPTIONS": "detect_leaks=0"}
+    assert stack(RECENT, *GUARD, *command, env=site).returncode == 0
+    assert watch(RECENT, *command, env=site)["exit"] == 0

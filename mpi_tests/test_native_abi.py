@@ -41,7 +41,14 @@ def test_signatures_constants_and_offsets_are_ucxs(stack, our_values, version):
     include = f"-I{stack.ucx_prefix(f'ucx{version}')}/include"
     real_text = compile_c(REAL_HEADERS, include, "-E")
     real_names = set(re.findall(r"\w+", real_text))
-    has_memory_types = "UCP_ATTR_FIELD_MEMORY_TYPES" in real_names
+    # An older release lacks some of what the newest has.
+    struct_fields = {
+        f"offsetof({struct}, {field})"
+        for body, struct in re.findall(r"\{((?:[^{}]|\{[^{}]*\})*)\} (\w+);", real_text)
+        for field in re.findall(r"(\w+);", body)
+    }
+    known = {"sizeof(ucs_status_t)", *real_names, *struct_fields}
+    is_newest = version == list(UCX_BUILDS)[-1]
 
     # A second declaration is an error unless it agrees with the first.
     prototypes = re.findall(r"^(\w+ (\w+)\([^)]*\);)", HEADER.read_text(), re.MULTILINE)
@@ -50,6 +57,6 @@ def test_signatures_constants_and_offsets_are_ucxs(stack, our_values, version):
     lines += [
         f'_Static_assert({expression} == {value}, "{expression}");'
         for expression, value in our_values.items()
-        if has_memory_types or "memory_types" not in expression.lower()
+        if is_newest or expression in known
     ]
     compile_c(REAL_HEADERS + "\n".join(lines), include, "-fsyntax-only")

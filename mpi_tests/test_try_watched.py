@@ -4,7 +4,7 @@ import json
 import shlex
 
 import pytest
-from matrix_support import MPIEXEC, OLD, RECENT
+from matrix_support import MPIEXEC, NEW, OLD, RECENT
 from watch_support import line_of, on_both_ranks, places
 
 CACHE_OFF = {"UCX_MEMTYPE_CACHE": "n"}
@@ -89,3 +89,17 @@ def test_a_threshold_that_hides_a_deadlock_is_no_cure(attempt, scene):
     assert [(trace["rank"], trace["call"], trace["at"][0]) for trace in result["stacks"]] == [
         (rank, "MPI_Send", line_of("host-deadlock")) for rank in (0, 1)
     ]
+
+
+def test_no_setting_is_offered_for_a_use_after_free(attempt, scene):
+    result = attempt(NEW, *scene(NEW, "freed-large"))
+    assert (result["ids"], result["recommendation"], len(result["runs"])) == (
+        ["buffer-in-use"],
+        None,
+        1,
+    )
+
+
+def test_a_receive_with_room_to_spare_does_not_hide_the_cure(attempt, scene):
+    result = attempt(RECENT, *scene(RECENT, "roomy-then-missed"))
+    assert result["ids"] == ["memtype-misdetect"] and result["recommendation"]["verified"]

@@ -97,6 +97,7 @@ static void on_gpu(const char *scene)
     pthread_t threads[THREADS];
     char *buffer;
     size_t pitch;
+    MPI_Request request;
     int status;
 
     if (!strcmp(scene, "healthy")) {
@@ -140,6 +141,21 @@ static void on_gpu(const char *scene)
         MOVE(rank ? host : buffer, SMALL, 0); /* gpu-freed */
     } else if (!strcmp(scene, "gpu-overrun")) {
         MOVE(rank ? host : hooked(SMALL), 2 * SMALL, 0); /* gpu-overrun */
+    } else if (!strcmp(scene, "freed-large") || !strcmp(scene, "freed-small")) {
+        int size = strstr(scene, "large") ? LARGE : 64;
+        buffer = hooked(size);
+        if (rank) {
+            MPI_Irecv(buffer, size, MPI_BYTE, 0, 0, WORLD, &request);
+            cuMemFree_v2(buffer);
+        }
+        MPI_Barrier(WORLD);
+        rank ? MPI_Wait(&request, MPI_STATUS_IGNORE) : MOVE(buffer, size, 0); /* freed */
+    } else if (!strcmp(scene, "roomy-then-missed")) {
+        MOVE(hooked(256), rank ? SMALL : 8, 0);
+        move_and_check(missed(SMALL), SMALL, 1, 0);
+    } else if (!strcmp(scene, "iallreduce")) {
+        MPI_Iallreduce(hooked(SMALL), hooked(SMALL), SMALL / 4, MPI_INT, MPI_SUM, WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
     } else if (!strcmp(scene, "touch")) {
         *(volatile char *)hooked(SMALL) = 1; /* touch */
     }
@@ -164,6 +180,10 @@ static void on_host(const char *scene)
     } else if (!strcmp(scene, "host-deadlock")) {
         MPI_Send(host, LARGE / 2, MPI_BYTE, !rank, 0, WORLD); /* host-deadlock */
         MPI_Recv(pages, LARGE / 2, MPI_BYTE, !rank, 0, WORLD, MPI_STATUS_IGNORE);
+    } else if (!strcmp(scene, "host-late-deadlock")) {
+        MPI_Bcast(host, LARGE, MPI_BYTE, 0, WORLD);
+        MOVE(host, rank ? LARGE : 8, 0);
+        MPI_Send(host, LARGE / 2, MPI_BYTE, !rank, 0, WORLD);
     } else if (!strcmp(scene, "host-stall")) {
         rank ? (void)MOVE(host, 8, 0) : (void)(sleep(99), sleep(99)); /* host-stall */
     } else if (!strcmp(scene, "host-death-test")) {

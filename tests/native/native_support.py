@@ -92,6 +92,9 @@ class Fakes:
         libucp = self.libucp(version, f"libucp-{version}.so")
         return self._build(f"{version}/libsender.so", "sender.c", libucp, "-Wl,-rpath,$ORIGIN")
 
+    def plugin(self):
+        return self._build("plugin/libplugin.so", "plugin.c")
+
     def importer(self, *options):
         return self._build(f"importer{''.join(options)}/libimporter.so", "importer.c", *options)
 
@@ -124,7 +127,7 @@ class Build:
 
     def _build_program(self, name):
         objects = self._folder / "objects/ucxdiag/native"
-        linked = [objects / "linking/imports.o"]
+        linked = [*objects.glob("linking/*.o")]
         if name == "records":
             linked += [*objects.glob("guard/*.o"), *objects.glob("watch/*.o")]
         elif name != "late":

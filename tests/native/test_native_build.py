@@ -17,8 +17,11 @@ from ucxdiag.model.releases import (
 RELEASES = "ucxdiag/model/releases.py"
 GUARD_EXPORTS = {
     "__asan_default_options",
+    "__gmon_start__",
+    "ucs_memtype_cache_create",
     "ucs_memtype_cache_lookup",
     "ucxdiag_guard_covers",
+    "ucxdiag_note_new_object",
     "ucxdiag_notify_buffer",
     "ucxdiag_range_always_ask",
     "ucxdiag_range_at",

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from native_support import read_records
 
-COUNTS = "buffers 1\non_gpu 2\nopaque 3\nlargest_receive 4\nsending 5\n"
+COUNTS = "buffers 1\non_gpu 2\nopaque 3\nsending 5\n"
 
 
 @pytest.fixture

@@ -44,8 +44,8 @@ def test_each_caller_reaches_its_own_copy_of_ucx(watch, fakes):
 def test_datatypes_and_the_counts(watch):
     done = watch("use_each_kind_of_datatype")
     assert list_problems(done) == [("unmapped", 16)]
-    counts = done.records[-1].pick("buffers", "on_gpu", "opaque", "largest_receive", "sending")
-    assert counts == (5, 0, 1, 40, 24)
+    counts = done.records[-1].pick("buffers", "on_gpu", "opaque", "sending")
+    assert counts == (5, 0, 1, 24)
 
 
 def test_only_the_callers_own_memory_is_checked_when_it_is_registered(watch):

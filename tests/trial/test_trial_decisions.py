@@ -63,7 +63,7 @@ class Command:
 
 @cache
 def record_run(missed, setting):
-    fields = {"buffers": 1, "on_gpu": 1, "opaque": 0, "largest_receive": 0, "sending": 0}
+    fields = {"buffers": 1, "on_gpu": 1, "opaque": 0, "sending": 0}
     fields |= {"memory": 1, "number": 11, "frames": [Frame(library="libucp.so.0")]}
     records = [Record(type="ucx", setting={"UCX_MEMTYPE_CACHE": setting}, **fields)]
     records += [Record(type=kind, **fields) for kind in ("missed", "crash") if missed]

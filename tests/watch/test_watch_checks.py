@@ -16,7 +16,7 @@ from ucxdiag.watch.verdict import judge_run
 
 IN_MPI = ["frame 20 PMPI_Send /lib/libmpi.so.40", "frame 30 main /home/app"]
 IN_UCX = ["frame 8 memcpy /lib/libc.so.6", "frame 10 ucp_tag_send_nbx /lib/libucp.so.0", *IN_MPI]
-COUNTS = {"buffers": 1, "on_gpu": 1, "opaque": 0, "largest_receive": 0, "sending": 0}
+COUNTS = {"buffers": 1, "on_gpu": 1, "opaque": 0, "sending": 0}
 GPU_BUFFER = {"address": 4096, "size": 64, "memory": 1}
 PASSED, CRASHED, TIMED_OUT = (Ending(status=status, seconds=1) for status in (0, -11, None))
 
@@ -26,6 +26,14 @@ def record(kind, lines=(), **fields):
     return "\n".join([*pairs, *lines, "", ""])
 
 
+def stuck(frames, sends, receives=None, sending=64):
+    tallies = {"sends": sends, "receives": receives or {}}
+    lines = [f"{key} {bits}={count}" for key in tallies for bits, count in tallies[key].items()]
+    return record("stuck", [*frames, *lines], sending=sending)
+
+
+IN_WAIT = ["frame 20 PMPI_Waitall /lib/libmpi.so.40", *IN_MPI[1:]]
+ROOMY = record("overrun", IN_MPI, use=1, **GPU_BUFFER)
 STARTED = record("ucx", host="a", version="1.16.0")
 MISSED = record("missed", IN_UCX, **GPU_BUFFER)
 CRASH_ON_GPU_BUFFER = record("crash", IN_UCX, number=11, fault=4100, fault_memory=1, **GPU_BUFFER)
@@ -59,8 +67,18 @@ def ids(result):
             [record("crash", IN_MPI, fault=1, fault_memory=1), record("crash", IN_UCX, number=6)],
             ["mpi-not-cuda-aware"],
         ),
-        ([record("stuck", IN_MPI, sending=64)], ["send-deadlock"]),
-        ([record("stuck", IN_MPI, sending=64, largest_receive=64)], []),
+        ([stuck(IN_MPI, sends={7: 1})], ["send-deadlock"]),
+        ([stuck(IN_MPI, sends={7: 1}, receives={7: 1})], []),
+        ([stuck(IN_WAIT, sends={7: 3}, receives={7: 2, 4: 9})], ["send-deadlock"]),
+        ([stuck(IN_MPI, sends={4: 1, 7: 1}, receives={20: 1})], ["send-deadlock"]),
+        ([stuck(IN_WAIT, sends={4: 1, 7: 1}, receives={20: 1})], []),
+        ([stuck(IN_MPI, sends={7: 1}, sending=0)], []),
+        ([ROOMY, MISSED, CRASH_ON_GPU_BUFFER], ["memtype-misdetect"]),
+        ([ROOMY, record("crash", IN_UCX, number=6)], ["bad-buffer"]),
+        ([record("crash", IN_UCX, fault=4100, **GPU_BUFFER)], ["buffer-in-use"]),
+        ([ROOMY, record("crash", IN_UCX, fault=4150, **GPU_BUFFER)], ["bad-buffer"]),
+        ([record("wrong-type", IN_UCX, **GPU_BUFFER), CRASH_ON_GPU_BUFFER], ["mpi-not-cuda-aware"]),
+        ([record("wrong-type", IN_UCX[:2] + IN_MPI[1:], **GPU_BUFFER)], ["wrong-memory-type"]),
     ],
 )
 def test_a_failure_gets_only_its_likeliest_cause(recorded, records, expected):
@@ -98,6 +116,30 @@ def test_ok_needs_a_complete_run_that_passed(recorded, records, ending, status):
 def test_the_advice_is_in_the_programs_language(recorded, frame, call):
     result = judge_run(["app"], recorded(STARTED, record("missed", [frame], **GPU_BUFFER)), PASSED)
     assert call in result.advice[0]
+
+
+def test_a_wrong_type_that_does_no_harm_is_not_reported(recorded):
+    recording = recorded(STARTED, record("wrong-type", IN_UCX, **GPU_BUFFER))
+    assert judge_run(["app"], recording, PASSED).findings == []
+
+
+def test_a_runtimes_launcher_is_not_the_users_line(recorded):
+    julia = [
+        "frame 9 jl_apply /opt/julia/lib/libjulia-internal.so.1",
+        "frame 30 main /opt/bin/julia",
+    ]
+    missed = record("missed", [*IN_UCX[:3], *julia], **GPU_BUFFER)
+    assert judge_run(["julia"], recorded(STARTED, missed), PASSED).buffers[0].used_at == []
+
+
+def test_a_command_that_fails_before_ucx_is_not_told_to_link_it(recorded):
+    (found,) = judge_run(["app"], recorded(), Ending(status=127, seconds=1)).findings
+    assert "error that it printed" in found.next_step and "libucp" not in found.next_step
+
+
+def test_counts_are_a_minimum_unless_every_process_recorded_its_exit(recorded):
+    assert "at least 1 buffer" in judge_run(["app"], recorded(STARTED), PASSED).summary
+    assert "at least" not in judge_run(["app"], recorded(STARTED, record("exit")), PASSED).summary
 
 
 def test_the_text_ends_with_the_headline(recorded):

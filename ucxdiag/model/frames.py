@@ -64,7 +64,11 @@ _INSTALLED_PACKAGE = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|^<frozen "
     r"|/lib(ffi|nixl|plugin_UCX|ucxx)[._-]|/(nixl(_cu\d+)?|ucxx|mpi4py)/(_\w+|MPI)\."
 )
-_CUDA_HEADER = re.compile(r"/cuda_runtime(_api)?\.h\b")
+#: The headers of the system, the compiler and the CUDA toolkit, wherever those are installed.
+_SYSTEM_HEADER = re.compile(
+    r"^/usr/include/|/include/c\+\+/|/sysroot/|/lib(?:64)?/(?:gcc|clang)/|/cuda_runtime(?:_api)?\.h\b"
+    r"|/(?:cuda[-\d.]*|targets/[\w-]+)/(?:bin/\.\./)?include/"
+)
 
 
 def owner_of_frame(library: str, function: str = "") -> Owner:
@@ -148,7 +152,7 @@ def is_users_code(library: str, function: str = "", source_file: str = "") -> bo
     return (
         owner_of_frame(library, function) == "application"
         and not _INSTALLED_PACKAGE.search(library or source_file)
-        and not is_cuda_header(source_file)
+        and not is_system_header(source_file)
     )
 
 
@@ -170,6 +174,6 @@ def is_ucx_module(library: str) -> bool:
     return bool(_UCX_MODULE.search(library))
 
 
-def is_cuda_header(source_file: str) -> bool:
-    """Whether it is a header of the CUDA runtime, whose wrappers are compiled into the program."""
-    return bool(_CUDA_HEADER.search(source_file))
+def is_system_header(source_file: str) -> bool:
+    """Whether it is an installed header, whose code is compiled into the user's program."""
+    return bool(_SYSTEM_HEADER.search(source_file))

@@ -57,6 +57,12 @@ class GlobalMemtypeCache(ReleaseFact):
     since = "1.12"
 
 
+class CacheUpdateTakesInfo(ReleaseFact):
+    """ucs_memtype_cache_update takes a pointer to a description of the memory, not a bare type."""
+
+    since = through = "1.11"
+
+
 class InvertedCacheTest(ReleaseFact):
     """libucp has its test of the cache's answer inverted, so it asks the driver after a miss."""
 

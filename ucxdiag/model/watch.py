@@ -9,7 +9,15 @@ from ucxdiag.model.finding import Finding, Status
 
 #: What is wrong with a buffer. The first three are UCX's fault, and the rest the program's.
 Problem: TypeAlias = Literal[
-    "taken-for-host", "taken-for-gpu", "not-looked-up", "unmapped", "read-only", "overrun"
+    "taken-for-host",
+    "taken-for-gpu",
+    "not-looked-up",
+    "unmapped",
+    "read-only",
+    "overrun",
+    "wrong-type",
+    "mixed-types",
+    "freed-in-flight",
 ]
 
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "abi/ucx.h"
-#include "linking/imports.h"
+#include "linking/loader.h"
 
 enum { MAX_COPIES = 8, MAX_WATCHED = 16, MAX_COMPONENTS = 64 };
 

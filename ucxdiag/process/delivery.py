@@ -22,6 +22,8 @@ RANK_SCRIPT = Path(__file__).with_name("rank.sh")
 _AGENT_VARIABLES = ("OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent")
 #: A limit on core dumps does not cross ssh, so Open MPI is asked to set it on each host.
 _NO_CORES = {"OMPI_MCA_opal_set_max_sys_limits": "core:0"}
+#: AddressSanitizer refuses to start a program in which its own library is not the first.
+_LET_ASAN_START = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 #: Launchers, unlike shells, also look for the program in the working directory.
 _EXEC_THE_PROGRAM = 'command -v "$1" >/dev/null || PATH=$PATH:.; exec "$@"'
 _LAUNCHER = re.compile(r"(mpiexec|mpirun|orterun|prterun|srun)([._-](?!sh$|py$)\w+)?")
@@ -54,10 +56,19 @@ def to_launcher_only(
     return Launch(list(command), {**_NO_CORES, **_apply_change(environment, change)})
 
 
+def _split_change(change: Variables) -> tuple[Variables, dict[str, str]]:
+    """Return the values that replace a rank's own, and those that go in front of its own."""
+    if not (libraries := change.get(PRELOAD)):
+        return change, {}
+    replaced = {name: value for name, value in change.items() if name != PRELOAD}
+    return replaced, {PRELOAD: libraries, **_LET_ASAN_START}
+
+
 def _apply_change(environment: Mapping[str, str], change: Variables) -> dict[str, str]:
-    variables = apply_variables(environment, change)
-    if change.get(PRELOAD) and environment.get(PRELOAD):
-        variables[PRELOAD] += f":{environment[PRELOAD]}"
+    replaced, prefixes = _split_change(change)
+    variables = apply_variables(environment, replaced)
+    for name, prefix in prefixes.items():
+        variables[name] = ":".join(filter(None, [prefix, variables.get(name)]))
     return variables
 
 
@@ -88,16 +99,17 @@ def to_every_rank(
 
 def _write_rank_script(change: Variables, allow_cores: bool) -> str:
     steps = [] if allow_cores else ["ulimit -c 0"]
-    steps += (_write_assignment(name, value) for name, value in change.items())
+    replaced, prefixes = _split_change(change)
+    steps += (
+        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+        for name, value in replaced.items()
+    )
+    # The rank may have inherited a prefix already, but it does no harm twice.
+    steps += (
+        f'export {name}={shlex.quote(prefix)}"${{{name}:+:${name}}}"'
+        for name, prefix in prefixes.items()
+    )
     return "; ".join([*steps, _EXEC_THE_PROGRAM])
-
-
-def _write_assignment(name: str, value: str | None) -> str:
-    if value is None:
-        return f"unset {name}"
-    # The rank may have inherited the change already, but the loader loads no library twice.
-    rest = f'"${{{PRELOAD}:+:${PRELOAD}}}"' if name == PRELOAD else ""
-    return f"export {name}={shlex.quote(value)}{rest}"
 
 
 def _configure_hidden_launchers(
@@ -109,7 +121,8 @@ def _configure_hidden_launchers(
     for name in _AGENT_VARIABLES:
         variables[name] = f"/bin/sh {RANK_SCRIPT} {environment.get(name, '')}".strip()
     exported = environment.get("SLURM_EXPORT_ENV", "ALL").split(",")
-    names = [name for name, value in change.items() if value is not None]
+    replaced, prefixes = _split_change(change)
+    names = [name for name, value in {**replaced, **prefixes}.items() if value is not None]
     if names and "ALL" not in map(str.upper, exported):
         # Only the names are listed, because srun would cut a value at its commas.
         kept = [item for item in exported if item.upper() != "NONE"]

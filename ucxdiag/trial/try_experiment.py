@@ -36,7 +36,7 @@ from ucxdiag.watch.watcher import CORRECT_UCX
 #: It then gets up to this many more runs.
 _EXTRA_BASELINE_RUNS = 4
 #: Where the recording shows one of these, the fault is the program's and there is no cure to seek.
-_OWN_FAULTS = ("bad-buffer", "send-deadlock")
+_OWN_FAULTS = ("bad-buffer", "buffer-in-use", "wrong-memory-type", "send-deadlock")
 
 
 class _Inspection(NamedTuple):
@@ -48,9 +48,17 @@ class _Inspection(NamedTuple):
     corrected: bool = False
 
     def saw(self, *finding_ids: str) -> bool:
-        """Whether the recording, and not just the output, gives one of these as a cause."""
+        """Whether the recording, and not just the output, shows that one of these is a cause."""
         findings = diagnose(self.run.recording, failed=True, corrected=self.corrected).findings
-        return any(found.id in finding_ids and found.severity == "critical" for found in findings)
+        return any(
+            found.id in finding_ids and (found.severity, found.confidence) == ("critical", "high")
+            for found in findings
+        )
+
+    @property
+    def shows_own_fault(self) -> bool:
+        """Whether the program is certainly at fault, and no miss by UCX could be the cause."""
+        return self.saw(*_OWN_FAULTS) and not self.saw(MISDETECT)
 
 
 async def run_try(
@@ -68,13 +76,13 @@ async def run_try(
     try:
         if failed_run := await _find_unchanged_failure(runs, changes):
             inspection = _Inspection(failed_run, Causes(baseline.findings, baseline.silent))
-            if not inspection.saw(*_OWN_FAULTS):
+            if not inspection.shows_own_fault:
                 for look_closer in (_rerun_for_backtrace, _rerun_with_correction):
                     inspection = await look_closer(runs, inspection)
                     baseline.findings, baseline.silent = inspection.causes
         if inspection is None:
-            trial = conclude_passing(program.command, runs.tallies)
-        elif inspection.saw(*_OWN_FAULTS):
+            trial = conclude_passing(program.command, runs.tallies, saw_ucx=runs.saw_ucx)
+        elif inspection.shows_own_fault:
             for change in changes:
                 await runs.try_change(change)
             trial = conclude_own_fault(program.command, runs.tallies)

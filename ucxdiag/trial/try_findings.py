@@ -49,8 +49,14 @@ class Observations(NamedTuple):
     fully_watched: bool
 
 
-def conclude_passing(command: list[str], tallies: list[SettingsTally]) -> Trial:
-    """Return the result for a command that passes unchanged."""
+def conclude_passing(command: list[str], tallies: list[SettingsTally], *, saw_ucx: bool) -> Trial:
+    """Return the result for a command that passes unchanged.
+
+    `saw_ucx` says whether a buffer was seen to reach UCX in any run.
+    """
+    summary = f"It passes as it is ({tallies[0].score} failed), so nothing needs to change."
+    if not saw_ucx:
+        summary += " But it was not seen to give UCX any buffer, so this says nothing about UCX."
     no_fault = finding(
         "no-fault",
         summary="The command exits with 0, and its output shows no crash.",
@@ -64,7 +70,7 @@ def conclude_passing(command: list[str], tallies: list[SettingsTally]) -> Trial:
     )
     return Trial(
         command=command,
-        summary=f"It passes as it is ({tallies[0].score} failed), so nothing needs to change.",
+        summary=summary,
         findings=[no_fault],
         recommendation=Recommendation(verified=True),
         runs=tallies,

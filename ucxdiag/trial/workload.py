@@ -39,6 +39,11 @@ class CountedRuns:
         """The tallies in the order in which their changes were first tried, the baseline first."""
         return list(self._tallies.values())
 
+    @property
+    def saw_ucx(self) -> bool:
+        """Whether a buffer was seen to reach UCX in any run."""
+        return any(run.recording.buffer_count for runs in self._runs.values() for run in runs)
+
     def get_tally(self, change: Change) -> SettingsTally:
         """Return the tally of a change, which is empty if the change is new."""
         if change not in self._tallies:

@@ -17,6 +17,8 @@ _PROBLEM_CLAUSES: dict[Problem, str] = {
     "not-looked-up": ", on which UCX used the CPU without asking what it is",
     "read-only": ", to receive into",
     "overrun": ", but the memory ends sooner",
+    "wrong-type": ", but named another memory type for it",
+    "mixed-types": ", in a list whose first piece is another type of memory",
 }
 
 
@@ -49,6 +51,8 @@ def _describe_memory(record: Record, problem: Problem) -> str:
         if not record.address:
             return "memory at a null pointer"
         return "memory that was freed, or never allocated"
+    if problem == "freed-in-flight":
+        return "GPU memory that was freed after an earlier call had posted it"
     if problem == "read-only":
         return "read-only memory"
     if record.memory_type == "host":
@@ -85,10 +89,12 @@ def describe_buffers(buffers: list[NamedBuffer]) -> list[str]:
 
 def _describe_group(buffers: list[NamedBuffer]) -> str:
     first, ranks = buffers[0], {buffer.rank for buffer in buffers}
-    text = (
-        f"{format_ranks(ranks).capitalize()} gave {first.call}, "
-        f"{describe_locations(first.used_at)}, {format_size(first.size)} of {first.kind}"
-    )
+    who, place = format_ranks(ranks).capitalize(), describe_locations(first.used_at)
+    if first.problem == "freed-in-flight":
+        text = f"{who}: in {first.call}, {place}, UCX needed "
+    else:
+        text = f"{who} gave {first.call}, {place}, "
+    text += f"{format_size(first.size)} of {first.kind}"
     # For an overrun on the GPU, the kind already says how much room there is.
     if first.problem != "overrun" or first.actual == "host":
         text += _PROBLEM_CLAUSES.get(first.problem, "")

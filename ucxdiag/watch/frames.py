@@ -6,6 +6,7 @@ Stacks are listed from the innermost frame outwards.
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ from ucxdiag.model.frames import (
     Owner,
     innermost_owner,
     is_hook_library,
+    is_system_header,
     is_users_code,
     owner_of_frame,
 )
@@ -56,8 +58,14 @@ class Frame(Struct, kw_only=True):
 
 def find_user_frames(stack: Sequence[Frame]) -> list[Frame]:
     """Return the innermost frames of the user's own code or, failing that, of their packages."""
+    # Julia's and Java's own frames cannot be read, and what called their runtime is its launcher.
+    stack = list(takewhile(lambda frame: frame.owner != "runtime", stack))
     own = [frame for frame in stack if frame.is_users_code]
-    in_packages = [frame for frame in stack if frame.owner == "application" and frame.line]
+    in_packages = [
+        frame
+        for frame in stack
+        if frame.owner == "application" and frame.line and not is_system_header(frame.file)
+    ]
     return (own or in_packages)[:_MAX_USER_FRAMES]
 
 
@@ -77,6 +85,11 @@ def find_api_call(stack: Sequence[Frame]) -> str | None:
 def find_responsible_owner(stack: Sequence[Frame]) -> Owner:
     """Return whose code was running, passing over the system libraries that it had called."""
     return innermost_owner(frame.owner for frame in stack)
+
+
+def find_caller_of_ucx(stack: Sequence[Frame]) -> Owner:
+    """Return whose code made the call to UCX that a stack is in."""
+    return innermost_owner(frame.owner for frame in stack if frame.owner != "ucx")
 
 
 def format_stack(stack: Sequence[Frame]) -> list[str]:

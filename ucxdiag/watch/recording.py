@@ -56,6 +56,11 @@ class Recording(NamedTuple):
         """How many buffers could not be checked, because only MPI can read their datatypes."""
         return self._total(lambda record: record.opaque)
 
+    @property
+    def has_final_counts(self) -> bool:
+        """Whether every process that used UCX wrote its counts as it exited."""
+        return all(process.find("exit") for process in self.processes if process.uses_ucx)
+
     def _total(self, counter: Callable[[Record], int]) -> int:
         """Add up a counter. A killed process cannot write its last value, so this is a minimum."""
         return sum(max(map(counter, process.records)) for process in self.processes)
@@ -119,11 +124,12 @@ def _find_overrides(ucx: Record, variables: Variables) -> Iterator[tuple[str, st
     for name, wanted in variables.items():
         if name == "UCX_MEMTYPE_CACHE" and wanted and (in_use := ucx.setting.get(name)):
             # UCX ignores a value that is set too late, or that it cannot parse.
-            if _is_off(in_use) != _is_off(wanted):
+            if is_off(in_use) != is_off(wanted):
                 yield name, in_use
         elif name.startswith("UCX_") and ucx.variable.get(name) != wanted:
             yield name, ucx.variable.get(name)
 
 
-def _is_off(value: str) -> bool:
+def is_off(value: str) -> bool:
+    """Whether UCX reads a variable's value as "no"."""
     return value.lower() in ("n", "no", "off", "0")

@@ -4,7 +4,6 @@ A record is lines of "key value", followed by an empty line. native/watch/record
 """
 
 import re
-import stat
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -31,6 +30,9 @@ RecordType: TypeAlias = Literal[
     "unmapped",  # Neither the CPU nor the driver has memory at its start.
     "read-only",  # UCX is to write it, and the CPU can only read it.
     "overrun",  # It reaches beyond the end of its memory.
+    "wrong-type",  # The caller told UCX that GPU memory is host memory, or the reverse.
+    "mixed-types",  # It is a piece of a list whose first piece is another type of memory.
+    "freed",  # It was GPU memory when it was given, and was freed before UCX had done with it.
     "no-context",  # It is GPU memory, and the calling thread has no CUDA context.
     "own-context",  # It is GPU memory, and the GPU's primary context is not active.
     "more",  # Further buffers were wrong, beyond libwatch's limits on records.
@@ -43,6 +45,10 @@ RecordType: TypeAlias = Literal[
 
 #: In the order of libwatch's `enum memory_type`.
 _MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
+#: A process that cannot write a record deletes this file, which it can do on a full disk too.
+_INTACT_MARKER = "intact"
+#: These keys may come many times, each with a value of the form "name=value".
+_MAPPINGS = ("setting", "variable", "sends", "receives")
 _NATIVE_FRAME = re.compile(r"(?P<offset>[0-9a-f]+) (?P<function>\S+) (?P<library>.+)")
 _PYTHON_FRAME = re.compile(r'\s*File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
 #: Python's faulthandler writes what is not ASCII in this way.
@@ -66,13 +72,14 @@ class Record(Struct, kw_only=True):
     on_gpu: int
     #: How many more had a datatype that only MPI can read.
     opaque: int
-    #: The size of the largest receive that the process has posted so far.
-    largest_receive: int
     #: The size of the process's latest call if that was a tagged send, and otherwise 0.
     sending: int
     #: The signal for "signal" and "crash", the status for "exit", and nanoseconds for "cost".
     number: int = 0
     frames: list[Frame] = []
+    #: For "stuck", the number of tagged sends and receives so far, by the bit length of their size.
+    sends: dict[int, int] = {}
+    receives: dict[int, int] = {}
 
     # A buffer, and the UCX call that was given it.
     call: str = ""
@@ -179,20 +186,27 @@ def read_processes(folder: Path) -> list[Process]:
     return sorted(processes, key=lambda process: (process.rank, process.started))
 
 
+def prepare_folder(folder: Path) -> None:
+    """Create the folder for one run's records."""
+    folder.mkdir(parents=True)
+    with suppress(OSError):  # On a full disk, the missing file will be right.
+        (folder / _INTACT_MARKER).touch()
+
+
 def has_lost_records(folder: Path) -> bool:
-    """Whether a process could not write a record, which it shows by the folder's sticky bit."""
-    return not folder.exists() or bool(folder.stat().st_mode & stat.S_ISVTX)
+    """Whether some process could not write a record."""
+    return not (folder / _INTACT_MARKER).exists()
 
 
 def _parse_record(text: str) -> Record | None:
-    fields: dict[str, Any] = {"frames": [], "allocated_at": [], "setting": {}, "variable": {}}
+    fields: dict[str, Any] = {"frames": [], "allocated_at": [], **{key: {} for key in _MAPPINGS}}
     for line in text.split("\n"):
         key, _, value = line.partition(" ")
         if key == "frame":
             fields["frames"] += _parse_native_frame(value)
         elif key == "allocated_at":
             fields[key] += _parse_native_frame(value)
-        elif key in ("setting", "variable"):
+        elif key in _MAPPINGS:
             name, _, assigned = value.partition("=")
             fields[key][name] = assigned
         elif not key:  # Python's traceback is indented, so its lines have no key.

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ucxdiag.model.frames import is_cuda_header
+from ucxdiag.model.frames import is_system_header
 from ucxdiag.process.children import Child, wait_for_any
 from ucxdiag.watch.frames import Frame
 
@@ -49,8 +49,10 @@ class SourceLines:
             answers = await _run_addr2line(library, sorted(offsets))
             for offset in offsets:
                 symbols = answers.get(offset) or [_Symbol()]
-                # Where a wrapper from CUDA's header was inlined, its caller is the user's line.
-                callers = (symbol for symbol in symbols if not is_cuda_header(symbol.file_and_line))
+                # Where code from an installed header was inlined, its caller is the user's line.
+                callers = (
+                    symbol for symbol in symbols if not is_system_header(symbol.file_and_line)
+                )
                 self._symbols[library, offset] = next(callers, symbols[0])
 
 

@@ -35,7 +35,7 @@ def judge_run(command: list[str], recording: Recording, ending: Ending | None) -
     failed_in_view = bool(
         failure and (recording.buffer_count or recording.find("signal") or stacks)
     )
-    gap = _report_coverage_gap(recording)
+    gap = _report_coverage_gap(recording, failed=bool(failure))
 
     status: Status
     if buffers or failed_in_view or any(found.severity == "critical" for found in findings):
@@ -91,7 +91,7 @@ def _report_unexplained_failure(
     )
 
 
-def _report_coverage_gap(recording: Recording) -> Finding | None:
+def _report_coverage_gap(recording: Recording, *, failed: bool) -> Finding | None:
     """Return why the recording cannot show that the run was sound, if there is a reason."""
     if recording.has_losses:
         summary = "Some of what was seen could not be written down, so a fault may be missing."
@@ -99,6 +99,10 @@ def _report_coverage_gap(recording: Recording) -> Finding | None:
             "Check the working directory for space and quota, or set UCXDIAG_SHARED_DIR to "
             "another. The program may also have used up its file descriptors."
         )
+    elif failed and not recording.buffer_count:
+        summary = "The command failed before any buffer was seen to reach UCX."
+        step = "Start from the error that it printed. To see whether UCX and MPI can start here: "
+        step += "`ucxdiag doctor`."
     elif not recording.watched_ranks:
         summary = "No process was seen to start UCX."
         step = "If the program does use UCX, it must link to libucp as a shared library. "
@@ -129,7 +133,9 @@ def _summarise(
         outcome = f"failed ({failure})"
     if not recording.buffer_count:
         return "Nothing was checked: no buffer was seen to reach UCX.", [f"The program {outcome}."]
-    details = _describe_counts(recording, cut_short=bool(failure or stopped))
+    details = _describe_counts(
+        recording, cut_short=bool(failure or stopped) or not recording.has_final_counts
+    )
     if misdetected := find_misdetected_buffers(recording):
         headline = (
             f"UCX took {format_count(len(misdetected), 'buffer')} for the wrong type of memory."

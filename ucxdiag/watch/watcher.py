@@ -8,7 +8,7 @@ from ucxdiag.model.settings import Variables
 from ucxdiag.native import build_ld_preload, join_ld_preload
 from ucxdiag.process.delivery import PRELOAD
 from ucxdiag.watch.recording import Recording
-from ucxdiag.watch.records import has_lost_records, read_processes
+from ucxdiag.watch.records import has_lost_records, prepare_folder, read_processes
 from ucxdiag.watch.source_lines import SourceLines
 
 #: With this, libwatch makes UCX ask the driver about each buffer that it would get wrong.
@@ -31,7 +31,7 @@ class Watcher:
         With a timeout, each rank that is still running then records its stack.
         """
         self._run_number += 1
-        self._run_folder.mkdir(parents=True)
+        prepare_folder(self._run_folder)
         # A guard that is being tested goes first, so that UCX calls its code and not libwatch's.
         libraries = [variables.get(PRELOAD), build_ld_preload("watch")]
         watching: Variables = {

@@ -1,6 +1,5 @@
 /* A libucp that sends nothing, but detects a buffer's memory type as its release does. */
 #include <assert.h>
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include "cache_forms.h"
 #include "ucp_calls.h"
 
+#pragma weak fake_memory_type
 #define state (*ucs_fake_state())
 
 struct fake_ucx *fake_ucx(void)
@@ -68,12 +68,11 @@ static void update_cache(const void *address, size_t size, const struct info *in
 
 void ucp_memory_detect_slowpath(void *context, const void *address, size_t size, struct info *info)
 {
-    __typeof__(fake_memory_type) *ask_driver = dlsym(RTLD_DEFAULT, "fake_memory_type");
     (void)context;
 
     state.slow_path_count++;
     memset(info, 0, sizeof *info);
-    info->type = ask_driver ? ask_driver(address) : HOST;
+    info->type = fake_memory_type ? fake_memory_type(address) : HOST;
     /* Once its table is half full, the fake cache stays as it is. */
     if (info->type != HOST && state.entry_count < 32) {
         update_cache(address, size, info);

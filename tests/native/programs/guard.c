@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "check.h"
-#include "linking/imports.h"
+#include "linking/loader.h"
 
 #define REPEAT for (int round = 0; round < 3; round++)
 

@@ -1,5 +1,5 @@
-/* Tests linking/imports.c. The argument is a build of fakes/importer.c, which is opened late. */
-#include "linking/imports.h"
+/* Tests linking/. The argument is a build of fakes/importer.c, which is opened late. */
+#include "linking/loader.h"
 
 #include "check.h"
 
@@ -91,6 +91,20 @@ CASE(symbols_are_found_outside_the_global_scope)
     CHECK(resolve_import(importer, "own_function") == dlsym(handle, "own_function"));
     CHECK(resolve_import(importer, "main") == main && !find_symbol(importer, "main"));
     CHECK(!resolve_import(importer, "nowhere") && !find_object_at(&handle));
+}
+
+CASE(exports_and_dependencies_are_read_without_the_loader)
+{
+    void *handle = open_library(arguments[0], RTLD_LOCAL);
+    elf_object importer = find_importer(handle);
+    char *function = dlsym(handle, "own_function");
+
+    CHECK(find_export(importer, "own_function") == function && !find_export(importer, "getppid"));
+    CHECK(find_export(importer, "call_getppid") && find_export(importer, "write_byte"));
+    CHECK(!strcmp(name_export_at(importer, function + 1), "own_function"));
+    CHECK(!name_export_at(importer, (void *)importer->l_addr));
+    elf_object libc = find_object_at(dlsym(handle, "getppid"));
+    CHECK(depends_on(importer, libc) && !depends_on(libc, importer));
 }
 
 CASE(a_name_is_matched_without_its_folder)

@@ -80,3 +80,21 @@ SCENE(send_with_two_copies)
         }
     }
 }
+
+/* The arguments are libcuda and a build of fakes/sender.c, which is opened as Julia's ccall does. */
+SCENE(send_from_a_deeply_bound_library)
+{
+    void *cuda = open_library(arguments[0], RTLD_GLOBAL);
+    void *sender = open_library(arguments[1], RTLD_DEEPBIND);
+
+    FUNCTION_IN(sender, send_with_own_ucx)(host, 8);
+    FUNCTION_IN(sender, send_with_own_ucx)(FUNCTION_IN(cuda, fake_allocate)(8), 8);
+    printf("%lu\n", FUNCTION_IN(sender, fake_ucx)()->slow_path_count);
+}
+
+/* The argument is a libucp, which must go away again although its imports were hooked. */
+SCENE(open_and_close_ucx)
+{
+    dlclose(open_library(arguments[0], 0));
+    CHECK(!dlopen(arguments[0], RTLD_LAZY | RTLD_NOLOAD) && !dlerror());
+}

@@ -33,6 +33,8 @@ typedef struct uct_component *uct_component_h;
 typedef struct uct_rkey_bundle uct_rkey_bundle_t;
 typedef struct uct_rkey_unpack_params uct_rkey_unpack_params_t;
 typedef uint64_t ucp_tag_t;
+/* These two are enums whose values we only pass on. */
+typedef unsigned ucp_atomic_op_t, ucp_atomic_fetch_op_t;
 typedef void (*ucp_send_callback_t)(void *request, ucs_status_t status);
 typedef void (*ucp_stream_recv_callback_t)(void *request, ucs_status_t status, size_t length);
 typedef void (*ucp_tag_recv_callback_t)(void *request, ucs_status_t status,
@@ -43,6 +45,7 @@ typedef uint64_t ucp_datatype_t;
 enum {
     UCP_DATATYPE_CONTIG = 0,
     UCP_DATATYPE_IOV = 2,
+    UCP_DATATYPE_SGL = 4,
     UCP_DATATYPE_SHIFT = 3,
     UCP_DATATYPE_CLASS_MASK = 7,
 };
@@ -51,20 +54,37 @@ typedef struct {
     size_t length;
 } ucp_dt_iov_t;
 
-/* Only the first fields of these two are declared, since we only read those of a caller. */
-enum { UCP_OP_ATTR_FIELD_DATATYPE = 1 << 3 };
+/* Only the first fields of these three are declared, since we only read those of a caller. */
+enum { UCP_DT_LOCAL_SGL_FIELD_BUFFERS = 1 << 0, UCP_DT_LOCAL_SGL_FIELD_LENGTHS = 1 << 1 };
+enum { UCP_DT_LOCAL_SGL_FIELD_MEMHS = 1 << 2 };
+typedef struct {
+    uint64_t field_mask;
+    void *const *buffers;
+    const size_t *lengths;
+} ucp_dt_local_sgl_t;
+
+enum {
+    UCP_OP_ATTR_FIELD_DATATYPE = 1 << 3,
+    UCP_OP_ATTR_FIELD_REPLY_BUFFER = 1 << 5,
+    UCP_OP_ATTR_FIELD_MEMORY_TYPE = 1 << 6,
+    UCP_OP_ATTR_FIELD_MEMH = 1 << 8,
+};
 typedef struct {
     uint32_t op_attr_mask;
     uint32_t flags;
     void *request;
     void (*cb)(void);
     ucp_datatype_t datatype;
+    void *user_data;
+    void *reply_buffer;
+    ucs_memory_type_t memory_type;
 } ucp_request_param_t;
 
 enum {
     UCP_MEM_MAP_PARAM_FIELD_ADDRESS = 1 << 0,
     UCP_MEM_MAP_PARAM_FIELD_LENGTH = 1 << 1,
     UCP_MEM_MAP_PARAM_FIELD_FLAGS = 1 << 2,
+    UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE = 1 << 4,
 };
 enum { UCP_MEM_MAP_ALLOCATE = 1 << 1 };
 typedef struct {
@@ -72,6 +92,8 @@ typedef struct {
     void *address;
     size_t length;
     unsigned flags;
+    unsigned prot;
+    ucs_memory_type_t memory_type;
 } ucp_mem_map_params_t;
 
 enum { UCP_ATTR_FIELD_MEMORY_TYPES = 1 << 2 };
@@ -158,6 +180,13 @@ ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t count, uint64_t re
                             ucp_rkey_h rkey, ucp_send_callback_t cb);
 ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param);
+
+ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, uint64_t value,
+                                     void *result, size_t op_size, uint64_t remote_addr,
+                                     ucp_rkey_h rkey, ucp_send_callback_t cb);
+ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,
+                                   size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
+                                   const ucp_request_param_t *param);
 
 ucs_status_t uct_rkey_unpack(uct_component_h component, const void *rkey_buffer,
                              uct_rkey_bundle_t *rkey_ob);

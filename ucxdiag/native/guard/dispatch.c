@@ -1,4 +1,4 @@
-/* The exported ucs_memtype_cache_lookup, which picks a typed hook as dispatch.h explains. */
+/* The exported look-up and creation of a memory type cache, untyped as dispatch.h explains. */
 #include "dispatch.h"
 
 enum { FAST_CALLERS = 512 };
@@ -70,3 +70,24 @@ ucs_status_t dispatch_lookup(REGISTER_PARAMETERS)
 
 EXPORTED extern __typeof__(dispatch_lookup) ucs_memtype_cache_lookup
     __attribute__((alias("dispatch_lookup")));
+
+/* A private cache that stays empty, as it does with UCX_MEM_EVENTS=n, never gets a first look-up. */
+EXPORTED ucs_status_t ucs_memtype_cache_create(REGISTER_PARAMETERS)
+{
+    struct ucx_library *libucs = identify_call_site(__builtin_return_address(0), LIBUCS).library;
+    __typeof__(ucs_memtype_cache_create) *real =
+        libucs ? find_real_function(libucs, CACHE_CREATE, "ucs_memtype_cache_create") : NULL;
+
+    if (!real) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    ucs_status_t status = real(REGISTERS);
+    if (status == UCS_OK && libucs->has_private_caches && search_for_driver()) {
+        if (libucs->is_known) {
+            keep_cache_from_being_empty(libucs, *(ucs_memtype_cache_t **)r0);
+        } else {
+            note_lookup_status(libucs, status);
+        }
+    }
+    return status;
+}

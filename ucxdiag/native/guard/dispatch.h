@@ -1,11 +1,11 @@
-/* The only untyped code: the entry points of the memory type cache's two functions.
+/* The only untyped code: the entry points of the memory type cache's functions.
  *
  * Each has one symbol but several signatures (../abi/memtype_cache.h), and only the caller's copy
  * of UCX shows which one applies. So an entry point takes the argument registers as they are,
  * identifies the caller, and calls the typed hook for that form. For a release that we do not know,
  * it hands all six registers to the real function, whatever they hold.
  *
- * dispatch.c has the entry point for look-ups, and ../watch/dispatch.c the one for updates. */
+ * dispatch.c has those for look-ups and creation, and ../watch/dispatch.c the one for updates. */
 #pragma once
 
 #include "guard.h"

@@ -7,28 +7,44 @@ static __typeof__(cuCtxGetCurrent) *get_current_context;
 static __typeof__(cuCtxGetDevice) *get_device;
 static __typeof__(cuDevicePrimaryCtxGetState) *get_primary_state;
 
-static void note_if_driver(elf_object object, void *unused)
+static bool is_driver(elf_object object, const void *unused)
 {
     (void)unused;
-    if (has_name_prefix(object, "libcuda.so") && !LOAD(driver)) {
+    return has_name_prefix(object, "libcuda.so") && FIND_EXPORT(object, cuPointerGetAttributes) &&
+           FIND_EXPORT(object, cuCtxGetCurrent);
+}
+
+elf_object search_for_driver(void)
+{
+    elf_object found;
+
+    if (!get_driver() && (found = find_first_object(is_driver, NULL))) {
+        get_attributes = FIND_EXPORT(found, cuPointerGetAttributes);
+        get_current_context = FIND_EXPORT(found, cuCtxGetCurrent);
+        get_device = FIND_EXPORT(found, cuCtxGetDevice);
+        get_primary_state = FIND_EXPORT(found, cuDevicePrimaryCtxGetState);
+        STORE(driver, found);
+    }
+    return get_driver();
+}
+
+static void keep_if_driver(elf_object object, void *unused)
+{
+    if (is_driver(object, unused)) {
         keep_loaded(object);
-        get_attributes = FIND_FUNCTION(object, cuPointerGetAttributes);
-        get_current_context = FIND_FUNCTION(object, cuCtxGetCurrent);
-        get_device = FIND_FUNCTION(object, cuCtxGetDevice);
-        get_primary_state = FIND_FUNCTION(object, cuDevicePrimaryCtxGetState);
-        STORE(driver, get_attributes && get_current_context ? object : NULL);
+        search_for_driver();
     }
 }
 
-elf_object find_driver(void)
+void keep_driver_loaded(void)
 {
-    static unsigned long loads_at_last_search;
-    unsigned long loads;
-
-    if (!LOAD(driver) && (loads = count_object_loads()) != LOAD(loads_at_last_search)) {
-        for_each_object(note_if_driver, NULL);
-        STORE(loads_at_last_search, loads);
+    if (!get_driver()) {
+        for_each_object(keep_if_driver, NULL);
     }
+}
+
+elf_object get_driver(void)
+{
     return LOAD(driver);
 }
 
@@ -39,7 +55,7 @@ ucs_memory_type_t query_memory_type(uintptr_t address)
     unsigned type = 0, is_managed = 0;
     void *answers[] = {&type, &is_managed};
 
-    if (!find_driver() || get_attributes(LENGTH(answers), attributes, answers, address)) {
+    if (!get_driver() || get_attributes(LENGTH(answers), attributes, answers, address)) {
         return UCS_MEMORY_TYPE_HOST;
     }
     if (is_managed) {
@@ -58,7 +74,7 @@ struct allocation query_allocation(uintptr_t address)
     void *answers[] = {&found.base, &found.size, &found.id, &found.context, &found.pool};
 
     /* A driver that is too old to have memory pools refuses the last attribute. */
-    if (find_driver() && get_attributes(LENGTH(answers), attributes, answers, address)) {
+    if (get_driver() && get_attributes(LENGTH(answers), attributes, answers, address)) {
         get_attributes(LENGTH(answers) - 1, attributes, answers, address);
     }
     return found;
@@ -68,7 +84,7 @@ bool has_current_context(void)
 {
     CUcontext context = NULL;
 
-    return find_driver() && !get_current_context(&context) && context;
+    return get_driver() && !get_current_context(&context) && context;
 }
 
 bool has_only_own_context(void)

@@ -4,7 +4,7 @@
 
 #include "../abi/cuda.h"
 #include "../abi/memtype_cache.h"
-#include "../linking/imports.h"
+#include "../linking/loader.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
@@ -27,7 +27,7 @@ EXPORTED int ucxdiag_guard_covers(const void *address);
 
 enum range_kind { RANGE_OTHER, RANGE_DRIVER, RANGE_ALWAYS_ASK };
 enum ranges_state { RANGES_NOT_FOLLOWED, RANGES_COMPLETE, RANGES_INCOMPLETE };
-/* Begins to follow the driver's reservations, if the driver is loaded. */
+/* Begins to follow the driver's reservations. Call it only once the driver has been found. */
 EXPORTED void ucxdiag_ranges_follow(void);
 /* Returns the map's state, after putting back any of its hooks that another tool has replaced. */
 EXPORTED enum ranges_state ucxdiag_ranges_state(void);
@@ -35,6 +35,11 @@ EXPORTED enum ranges_state ucxdiag_ranges_state(void);
 EXPORTED enum range_kind ucxdiag_range_at(uintptr_t address);
 /* Marks a range as RANGE_ALWAYS_ASK for good. Returns whether that worked. */
 EXPORTED bool ucxdiag_range_always_ask(uintptr_t address, size_t size);
+
+/* loading.c. This is exported so that the first of those two libraries can tell the second. */
+
+/* Hooks the imports of an object that has just been loaded. */
+EXPORTED void ucxdiag_note_new_object(elf_object object);
 
 #pragma GCC visibility push(hidden)
 
@@ -52,8 +57,13 @@ struct allocation {
     CUcontext context;
     CUmemoryPool pool;
 };
-/* Returns libcuda, or NULL if the process has not loaded it. */
-elf_object find_driver(void);
+/* Finds libcuda if the process has it, and keeps it loaded. This takes the loader's lock. */
+void keep_driver_loaded(void);
+/* Finds libcuda without that lock, and returns it or NULL. Another thread might still be loading
+ * it, so call this only on a sign that the driver is in use. */
+elf_object search_for_driver(void);
+/* Returns libcuda if one of those two has found it, or else NULL. */
+elf_object get_driver(void);
 /* Returns an address's memory type, which is host wherever the driver does not know the address. */
 ucs_memory_type_t query_memory_type(uintptr_t address);
 /* Returns the driver's allocation that contains an address, or zeros if there is none. */
@@ -63,7 +73,10 @@ bool has_current_context(void);
 /* Returns whether the thread has a context although its GPU's primary context is not active. */
 bool has_only_own_context(void);
 
-/* libraries.c: a process can load several copies of UCX, and each caller must reach its own. */
+/* libraries.c: a process can load several copies of UCX, and each caller must reach its own.
+ *
+ * What is found here is remembered, so the library must stay loaded. A libucs that is asked about
+ * memory does, because UCX never closes the GPU modules that depend on it. */
 
 enum ucx_layer { LIBUCP, LIBUCS };
 enum { MAX_HOOKED_FUNCTIONS = 32 };
@@ -74,7 +87,7 @@ struct ucx_library {
     unsigned major, minor, patch;
     /* Whether the guard and watch can rely on this release's private code. */
     bool is_known;
-    bool has_private_caches;
+    bool has_private_caches, update_takes_info;
     /* Whether a look-up has shown that this libucs has a working cache. */
     bool cache_has_answered;
     void *real_functions[MAX_HOOKED_FUNCTIONS];
@@ -84,6 +97,8 @@ struct call_site {
     struct ucx_library *library;
     bool is_in_libucp;
 };
+/* Notes which libucp the dynamic linker prefers. Unlike the others, this takes the loader's lock. */
+void note_global_libucp(void);
 /* Returns the libucp or libucs that the caller is bound to, or NULL if none is loaded. */
 struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer);
 /* Does the same for a hook's caller, and remembers the answer so that later calls are fast. */
@@ -91,12 +106,17 @@ struct call_site identify_call_site(const void *return_address, enum ucx_layer l
 /* Returns the library's own function of this name, or NULL. It is kept at `index` from then on. */
 void *find_real_function(struct ucx_library *library, int index, const char *name);
 
+/* loading.c: what happens as this library and others are loaded. */
+
+/* This is false if the library is loaded only for ucxdiag_notify_buffer, or only to watch. */
+extern bool is_guarding;
+/* Is told of each object that is loaded later, before its constructors run. Only libwatch has it. */
+__attribute__((weak)) void watch_new_object(elf_object object);
+
 /* lookup.c: the hooks on ucs_memtype_cache_lookup. dispatch.h says how a call reaches one. */
 
 /* These are the indices in a libucs's `real_functions`. */
-enum { CACHE_LOOKUP, CACHE_UPDATE };
-/* This is false if the library is loaded only for ucxdiag_notify_buffer, or only to watch. */
-extern bool is_guarding;
+enum { CACHE_LOOKUP, CACHE_UPDATE, CACHE_CREATE };
 
 /* A question that UCX put to its cache, and the cache's answer. */
 struct lookup {
@@ -120,6 +140,9 @@ ucs_status_t lookup_in_global_cache(struct call_site site, const void *address, 
 /* Returns whether a real look-up's status comes from a working cache. The first time that it does,
  * this starts the guard for that libucs, or warns that its release is unknown. */
 bool note_lookup_status(struct ucx_library *libucs, ucs_status_t status);
+/* Adds an entry that nothing will use, since UCX skips the look-up while its cache is empty. `cache`
+ * is NULL where the cache is global. */
+void keep_cache_from_being_empty(struct ucx_library *libucs, ucs_memtype_cache_t *cache);
 /* Returns whether the cache that a look-up went to has an entry for another address. */
 bool is_cached(const struct lookup *lookup, uintptr_t address);
 /* Reports a wrong answer, and returns whether UCX should ask the driver. Only libwatch has it. */

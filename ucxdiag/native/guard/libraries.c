@@ -21,94 +21,81 @@ static const struct {
 static struct ucx_library libraries[MAX_LIBRARIES];
 static unsigned library_count;
 
-/* Returns the libucp or libucs that is the object itself or among its dependencies, or NULL. */
-static elf_object find_in_dependencies(elf_object object, enum ucx_layer layer)
-{
-    void *marker = find_symbol(object, layers[layer].marker);
-
-    return marker ? find_object_at(marker) : NULL;
-}
+/* The libucp in the program's global scope, if UCX has started and there is one. */
+static elf_object global_libucp;
 
 static bool is_ucx_layer(elf_object object, enum ucx_layer layer)
 {
-    return object && find_in_dependencies(object, layer) == object;
+    return object && find_export(object, layers[layer].marker);
 }
 
 struct layer_search {
     enum ucx_layer layer;
-    elf_object found;
+    elf_object caller, found;
 };
-
-static void try_object(elf_object object, void *argument)
-{
-    struct layer_search *search = argument;
-
-    if (!search->found && is_ucx_layer(object, search->layer)) {
-        search->found = object;
-    }
-}
 
 static void try_import(elf_object importer, const char *name, void **slot, void *argument)
 {
     struct layer_search *search = argument;
     const char *prefix = layers[search->layer].symbol_prefix;
-    (void)importer;
 
     if (!search->found && !strncmp(name, prefix, strlen(prefix))) {
-        try_object(find_object_at(*slot), search);
+        elf_object target = find_object_at(LOAD(*slot));
+        search->found = target != importer && is_ucx_layer(target, search->layer) ? target : NULL;
     }
 }
 
-/* The caller's other imports show which copy it is bound to. A tail call hides the real caller, so
- * the last resort is the first copy that was loaded. */
+/* With no caller, any copy will do. */
+static bool is_copy_that_caller_needs(elf_object object, const void *argument)
+{
+    const struct layer_search *search = argument;
+
+    return (!search->caller || depends_on(search->caller, object)) &&
+           is_ucx_layer(object, search->layer);
+}
+
+/* The caller's other imports show which copy it is bound to. If it has called none of them yet, this
+ * looks where the dynamic linker would. */
 static elf_object find_bound_object(elf_object caller, enum ucx_layer layer)
 {
-    struct layer_search search = {.layer = layer};
+    struct layer_search search = {layer, caller, NULL};
 
+    if (is_ucx_layer(caller, layer)) {
+        return caller;
+    }
     if (caller) {
-        try_object(caller, &search);
         for_each_import(caller, try_import, &search);
-        try_object(find_object_at(resolve_import(caller, layers[layer].marker)), &search);
     }
-    if (!search.found) {
-        for_each_object(try_object, &search);
+    if (!search.found && layer == LIBUCP) {
+        search.found = LOAD(global_libucp);
     }
-    return search.found;
+    return search.found ? search.found : find_first_object(is_copy_that_caller_needs, &search);
 }
 
-struct libucp_search {
-    elf_object libucs, found;
-};
-
-static void try_libucp(elf_object object, void *argument)
+static bool is_libucp_using(elf_object object, const void *libucs)
 {
-    struct libucp_search *search = argument;
-
-    if (is_ucx_layer(object, LIBUCP) && find_in_dependencies(object, LIBUCS) == search->libucs) {
-        search->found = object;
-    }
-}
-
-/* libucs cannot tell its release, so it is given that of a libucp which depends on it. */
-static elf_object find_libucp_using(elf_object libucs)
-{
-    struct libucp_search search = {.libucs = libucs};
-
-    for_each_object(try_libucp, &search);
-    return search.found;
+    return is_ucx_layer(object, LIBUCP) && find_bound_object(object, LIBUCS) == libucs;
 }
 
 static void read_release(struct ucx_library *library, elf_object libucp)
 {
-    __typeof__(ucp_get_version) *get_version =
-        libucp ? FIND_FUNCTION(libucp, ucp_get_version) : NULL;
-
-    if (get_version) {
-        get_version(&library->major, &library->minor, &library->patch);
+    if (libucp) {
+        FIND_EXPORT(libucp, ucp_get_version)(&library->major, &library->minor, &library->patch);
         long release = RELEASE_NUMBER(library->major, library->minor, library->patch);
         library->is_known =
             HOLDS_FOR(KnownInternals, release) && !HOLDS_FOR(InvertedCacheTest, release);
         library->has_private_caches = !HOLDS_FOR(GlobalMemtypeCache, release);
+        library->update_takes_info = HOLDS_FOR(CacheUpdateTakesInfo, release);
+    }
+}
+
+void note_global_libucp(void)
+{
+    elf_object libucp = find_object_at(dlsym(RTLD_DEFAULT, layers[LIBUCP].marker));
+
+    if (libucp) {
+        keep_loaded(libucp);
+        STORE(global_libucp, libucp);
     }
 }
 
@@ -117,7 +104,8 @@ struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer)
     elf_object object = find_bound_object(caller, layer);
     unsigned index;
 
-    if (!object) {
+    /* A tail call hides the real caller, so the last resort is the first copy that was loaded. */
+    if (!object && !(object = find_bound_object(NULL, layer))) {
         return NULL;
     }
     for (index = 0; index < MAX_LIBRARIES; index++) {
@@ -130,8 +118,9 @@ struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer)
     if (index >= MAX_LIBRARIES) {
         return NULL;
     }
-    keep_loaded(object);
-    read_release(&libraries[index], layer == LIBUCP ? object : find_libucp_using(object));
+    /* libucs cannot tell its release, so it is given that of a libucp which uses it. */
+    read_release(&libraries[index],
+                 layer == LIBUCP ? object : find_first_object(is_libucp_using, object));
     STORE(libraries[index].object, object);
     return &libraries[index];
 }
@@ -166,7 +155,7 @@ struct call_site identify_call_site(const void *return_address, enum ucx_layer l
 void *find_real_function(struct ucx_library *library, int index, const char *name)
 {
     if (!LOAD(library->real_functions[index])) {
-        STORE(library->real_functions[index], find_symbol(library->object, name));
+        STORE(library->real_functions[index], find_export(library->object, name));
     }
     return library->real_functions[index];
 }

@@ -5,53 +5,43 @@
 
 #include "guard.h"
 
-bool is_guarding;
 /* Whether a known UCX has used its cache in a process that has the driver. */
 static bool has_started;
 
-__attribute__((constructor)) static void decide_whether_to_guard(void)
-{
-    /* libguard guards if it is preloaded or linked. One that is being opened later is not in the
-     * program's global scope yet. libwatch guards if it hides a libguard that comes after it. */
-    void *scope = watch_lookup ? RTLD_NEXT : dlopen(NULL, RTLD_LAZY);
-
-    is_guarding = dlsym(scope, "ucxdiag_guard_covers") != NULL;
-    dlerror();
-}
-
-/* Stops AddressSanitizer from ending a program because this library was loaded before its own. */
-EXPORTED const char *__asan_default_options(void)
-{
-    return "verify_asan_link_order=0";
-}
-
-/* While its cache is empty, UCX sends short messages without a look-up. */
-static void keep_cache_from_being_empty(struct ucx_library *libucs)
+void keep_cache_from_being_empty(struct ucx_library *libucs, ucs_memtype_cache_t *cache)
 {
     static char never_sent[16] __attribute__((aligned(16)));
-    global_cache_update_t *update =
-        find_real_function(libucs, CACHE_UPDATE, "ucs_memtype_cache_update");
+    const ucs_memory_info_t info = {.type = UCS_MEMORY_TYPE_CUDA,
+                                    .sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN,
+                                    .base_address = never_sent,
+                                    .alloc_length = sizeof never_sent};
+    void *update = find_real_function(libucs, CACHE_UPDATE, "ucs_memtype_cache_update");
 
-    if (update) {
-        update(never_sent, sizeof never_sent, UCS_MEMORY_TYPE_CUDA, UCS_SYS_DEVICE_ID_UNKNOWN, 0);
+    if (update && cache) {
+        type_or_info_t memory = libucs->update_takes_info ? (type_or_info_t){.mem_info = &info}
+                                                          : (type_or_info_t){.mem_type = info.type};
+        ((private_cache_update_t *)update)(cache, never_sent, sizeof never_sent, memory);
+    } else if (update) {
+        ((global_cache_update_t *)update)(never_sent, sizeof never_sent, info.type, info.sys_dev, 0);
     }
 }
 
+/* UCX asks its cache only if it has a GPU module, and its CUDA module has loaded the driver. */
 static __attribute__((noinline)) void handle_first_answer(struct ucx_library *libucs)
 {
     int saved_errno = errno;
 
-    if (libucs->is_known && find_driver()) {
+    if (libucs->is_known && search_for_driver()) {
         if (is_guarding || watch_lookup) {
             ucxdiag_ranges_follow();
         }
         if (!libucs->has_private_caches) {
-            keep_cache_from_being_empty(libucs);
+            keep_cache_from_being_empty(libucs, NULL);
         }
         STORE(has_started, true);
     }
     bool is_first = !__atomic_exchange_n(&libucs->cache_has_answered, true, __ATOMIC_ACQ_REL);
-    if (is_first && !libucs->is_known && is_guarding && libucs->major && find_driver()) {
+    if (is_first && !libucs->is_known && is_guarding && libucs->major && search_for_driver()) {
         dprintf(STDERR_FILENO,
                 "ucxdiag guard: UCX %u.%u.%u is not known to it, so it does nothing\n",
                 libucs->major, libucs->minor, libucs->patch);

@@ -22,6 +22,7 @@ static void hook_if_lookup(elf_object importer, const char *name, void **slot, v
         *result = CANNOT_NOTIFY;
         return;
     }
+    keep_loaded(libucs->object);
     bool is_hooked = find_object_at(find_import_target(importer, name, slot)) != libucs->object;
     if (!is_hooked && !redirect_import(slot, dispatch_lookup)) {
         *result = CANNOT_NOTIFY;
@@ -41,15 +42,16 @@ int ucxdiag_notify_buffer(const void *address, size_t size)
 {
     static __thread unsigned long loads_at_last_search;
     static __thread enum notify_result result;
-    /* UCX will cache all of the allocation, not only the part that is sent. */
-    struct allocation allocation = query_allocation((uintptr_t)address);
     unsigned long loads = count_object_loads();
 
     if (loads != loads_at_last_search) {
         result = NO_UCX_YET;
         for_each_object(hook_lookups_if_ucx, &result);
+        keep_driver_loaded();
         loads_at_last_search = loads;
     }
+    /* UCX will cache all of the allocation, not only the part that is sent. */
+    struct allocation allocation = query_allocation((uintptr_t)address);
     if (result == CANNOT_NOTIFY || (size && !ucxdiag_range_always_ask((uintptr_t)address, size)) ||
         (allocation.size && !ucxdiag_range_always_ask(allocation.base, allocation.size))) {
         return CANNOT_NOTIFY;

@@ -135,11 +135,12 @@ static int on_munmap(void *address, size_t length)
 
 static const struct {
     const char *name;
-    void *hook;
+    /* `usual` is where a slot that is not bound yet would lead. */
+    void *hook, *usual;
 } hooks[HOOKED_FUNCTIONS] = {
-    [MMAP] = {"mmap", on_mmap},
-    [MMAP64] = {"mmap64", on_mmap64},
-    [MUNMAP] = {"munmap", on_munmap},
+    [MMAP] = {"mmap", on_mmap, mmap},
+    [MMAP64] = {"mmap64", on_mmap64, mmap64},
+    [MUNMAP] = {"munmap", on_munmap, munmap},
 };
 
 static struct {
@@ -158,12 +159,13 @@ static void hook_if_mapping_call(elf_object driver, const char *name, void **slo
     struct installation *installation = argument;
 
     for (enum hooked_function function = 0; function < HOOKED_FUNCTIONS; function++) {
-        void *hook = hooks[function].hook;
+        void *hook = hooks[function].hook, *target = LOAD(*slot);
         if (strcmp(name, hooks[function].name)) {
             continue;
         }
-        if (*slot != hook) {
-            STORE(next_functions[function], find_import_target(driver, name, slot));
+        if (target != hook) {
+            bool is_bound = find_object_at(target) != driver;
+            STORE(next_functions[function], is_bound ? target : hooks[function].usual);
         }
         if (installation->slot_count == LENGTH(hooked_slots) || !next_functions[function] ||
             !redirect_import(slot, hook)) {
@@ -206,7 +208,7 @@ static void install_hooks(enum ranges_state seen_state)
         return;
     }
     if (create_map()) {
-        for_each_import(find_driver(), hook_if_mapping_call, &installation);
+        for_each_import(get_driver(), hook_if_mapping_call, &installation);
     }
     if (installation.has_hooked_mmap && !installation.has_failed && mark_earlier_reservations()) {
         hooked_slot_count = installation.slot_count;
@@ -219,7 +221,7 @@ static void install_hooks(enum ranges_state seen_state)
 
 void ucxdiag_ranges_follow(void)
 {
-    if (LOAD(state) == RANGES_NOT_FOLLOWED && find_driver()) {
+    if (LOAD(state) == RANGES_NOT_FOLLOWED && search_for_driver()) {
         install_hooks(RANGES_NOT_FOLLOWED);
     }
 }

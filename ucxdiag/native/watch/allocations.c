@@ -27,6 +27,9 @@ static struct allocator {
     void *hook, *real;
 } allocators[] = {FOR_EACH_ALLOCATOR(LIST_ALLOCATOR)};
 
+/* Whether UCX has started, so that each new library's allocators are hooked too. */
+static bool is_hooking;
+
 /* This is a hash table by address, in which a newer call pushes an older one out. */
 static struct allocating_call {
     uintptr_t address;
@@ -205,11 +208,15 @@ static void hook_allocators_unless_ucx(elf_object object, void *unused)
 
 void hook_allocators(void)
 {
-    static unsigned long loads_at_last_search;
-    unsigned long loads = count_object_loads();
+    for_each_object(hook_allocators_unless_ucx, NULL);
+    STORE(is_hooking, true);
+}
 
-    if (__atomic_exchange_n(&loads_at_last_search, loads, __ATOMIC_RELAXED) != loads) {
-        for_each_object(hook_allocators_unless_ucx, NULL);
+void watch_new_object(elf_object object)
+{
+    if (LOAD(is_hooking)) {
+        hook_allocators_unless_ucx(object, NULL);
+        dlerror();
     }
 }
 

@@ -129,9 +129,8 @@ static void check_host_memory(const struct buffer *buffer)
     }
 }
 
-static bool overruns_allocation(const struct buffer *buffer)
+static bool overruns_allocation(const struct buffer *buffer, struct allocation allocation)
 {
-    struct allocation allocation = query_allocation(buffer->address);
     uintptr_t end = buffer->address + buffer->size;
 
     if (!allocation.size || end <= allocation.base + allocation.size) {
@@ -142,7 +141,7 @@ static bool overruns_allocation(const struct buffer *buffer)
            query_memory_type(end - 1) == UCS_MEMORY_TYPE_HOST;
 }
 
-static void check_gpu_memory(const struct buffer *buffer, bool is_new)
+static void check_gpu_memory(const struct buffer *buffer, struct allocation allocation, bool is_new)
 {
     static __thread bool has_reported_no_context, has_checked_primary_context;
 
@@ -153,7 +152,7 @@ static void check_gpu_memory(const struct buffer *buffer, bool is_new)
             time_detection();
         }
     }
-    if (is_new && overruns_allocation(buffer)) {
+    if (is_new && overruns_allocation(buffer, allocation)) {
         report("overrun", buffer, NULL);
     }
     if (buffer->use != USE_REGISTER && !has_reported_no_context && !has_current_context()) {
@@ -174,7 +173,7 @@ static bool may_be_gpu_memory(uintptr_t address)
     if (ucxdiag_ranges_state() == RANGES_COMPLETE) {
         return ucxdiag_range_at(address) != RANGE_OTHER;
     }
-    return find_driver() != NULL;
+    return get_driver() != NULL;
 }
 
 static uintptr_t get_first_page(const struct buffer *buffer)
@@ -199,26 +198,64 @@ void check_buffer(struct buffer *buffer)
     bool was_host = is_recent && previous.type == UCS_MEMORY_TYPE_HOST;
 
     if (INCREMENT(buffers) == 0) {
-        prepare_unwinder();
+        prepare_unless_done();
         record_end(record_begin("first"));
     }
-    if (!is_recent) {
+    /* A UCX without CUDA loads no driver, so the program may have loaded one since UCX started. */
+    if (!is_recent && (get_driver() || (!cpu_can_read(buffer->address) && search_for_driver()))) {
         ucxdiag_ranges_follow();
     }
     bool is_still_host = was_host && !may_be_gpu_memory(buffer->address);
     buffer->type = is_still_host ? UCS_MEMORY_TYPE_HOST : query_memory_type(buffer->address);
+    bool is_host = buffer->type == UCS_MEMORY_TYPE_HOST;
+    struct allocation allocation =
+        is_host ? (struct allocation){0} : query_allocation(buffer->address);
+    buffer->allocation_id = allocation.id;
     *entry = *buffer;
-    if (buffer->type != UCS_MEMORY_TYPE_HOST) {
-        check_gpu_memory(buffer,
+    if (!is_host) {
+        check_gpu_memory(buffer, allocation,
                          previous.address != buffer->address || previous.size != buffer->size);
     } else if (!was_host || buffer->size >= LARGE_BUFFER) {
         /* A large buffer is checked every time. The peer may be the one to copy it, and a crash
          * there would not name the buffer. */
         check_host_memory(buffer);
     }
-    if (!is_recent) {
-        hook_allocators();
+    /* The CPU can reach managed memory, so it may pass for the host's. */
+    if (is_host ? buffer->is_declared_gpu
+                : buffer->is_declared_host && buffer->type == UCS_MEMORY_TYPE_CUDA) {
+        report("wrong-type", buffer, NULL);
     }
+}
+
+void check_piece_matches(const struct buffer *piece, const struct buffer *first)
+{
+    if ((piece->type == UCS_MEMORY_TYPE_CUDA) != (first->type == UCS_MEMORY_TYPE_CUDA)) {
+        report("mixed-types", piece, NULL);
+    }
+}
+
+static bool contains(const struct buffer *buffer, uintptr_t address)
+{
+    return address - buffer->address < buffer->size;
+}
+
+/* UCX may come back to a buffer long after the call that gave it. Returns the GPU buffer that was
+ * at an address if the driver has since freed it, and the program has given no other there. */
+static const struct buffer *find_freed_buffer(uintptr_t address)
+{
+    unsigned long long current_id = query_allocation(address).id;
+    const struct buffer *freed = NULL;
+
+    for (const struct buffer *buffer = recent_buffers; buffer < recent_buffers + RECENT_BUFFERS;
+         buffer++) {
+        if (contains(buffer, address) && buffer->allocation_id == current_id) {
+            return NULL;
+        }
+        if (contains(buffer, address) && buffer->allocation_id && buffer->use != USE_REGISTER) {
+            freed = buffer;
+        }
+    }
+    return freed;
 }
 
 bool watch_lookup(const struct lookup *lookup)
@@ -231,6 +268,7 @@ bool watch_lookup(const struct lookup *lookup)
     struct buffer buffer = {.call = "UCX", .address = address, .size = lookup->size};
     bool is_taken_for_gpu = lookup->cached_type == UCS_MEMORY_TYPE_CUDA ||
                             lookup->cached_type == UCS_MEMORY_TYPE_CUDA_MANAGED;
+    const struct buffer *freed = NULL;
     int saved_errno = errno;
 
     if (current_buffer && current_buffer->address == address) {
@@ -240,10 +278,18 @@ bool watch_lookup(const struct lookup *lookup)
         check_buffer(&buffer);
     } else if (is_taken_for_gpu || (!lookup->is_hit && may_be_gpu_memory(address))) {
         buffer.type = query_memory_type(address);
+        freed = lookup->site.is_in_libucp && !lookup->is_hit ? find_freed_buffer(address) : NULL;
+    }
+    if (freed) {
+        /* The cache is right not to have it, whatever the driver has put there since. */
+        buffer = *freed;
+        report("freed", &buffer, NULL);
+        errno = saved_errno;
+        return false;
     }
 
     bool is_host = buffer.type == UCS_MEMORY_TYPE_HOST;
-    bool is_missed = !lookup->is_hit && !is_host;
+    bool is_missed = !lookup->is_hit && !is_host && !buffer.is_type_settled;
     bool is_stale = is_taken_for_gpu && is_host && !query_allocation(address).size;
     /* Only libucp's look-ups are reported, because transports also look up their own memory and
      * what they have mapped of a peer's. */
@@ -260,11 +306,6 @@ bool watch_lookup(const struct lookup *lookup)
     }
     errno = saved_errno;
     return options.cure && (is_missed || is_stale);
-}
-
-static bool contains(const struct buffer *buffer, uintptr_t address)
-{
-    return address - buffer->address < buffer->size;
 }
 
 static const struct buffer *find_buffer_containing(uintptr_t address)

@@ -1,13 +1,9 @@
 /* The hooks on UCP's calls that take a buffer. Each checks the buffer, and calls the real function
  * in the caller's own copy of UCX. */
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "watch.h"
-
-/* This is ucp_dt_make_contig(1), the datatype of a call that names none. */
-enum { BYTES = 1 << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG };
+#include "payloads.h"
 
 struct ucp_function {
     const char *name;
@@ -26,53 +22,6 @@ struct call {
 
 static __thread struct ucx_library *current_libucp;
 
-static ucp_datatype_t get_datatype(const ucp_request_param_t *param)
-{
-    return param && param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE ? param->datatype : BYTES;
-}
-
-static void check_range(struct buffer *buffer, const void *address, size_t size)
-{
-    buffer->address = (uintptr_t)address;
-    buffer->size = size;
-    if (current_buffer && current_buffer->address == buffer->address &&
-        current_buffer->size == size) {
-        /* The outer call has checked this very buffer. */
-        buffer->type = current_buffer->type;
-    } else if (size) {
-        check_buffer(buffer);
-    }
-}
-
-static void check_data(struct buffer *buffer, const void *data, size_t count,
-                       ucp_datatype_t datatype)
-{
-    if ((datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG) {
-        check_range(buffer, data, count * (datatype >> UCP_DATATYPE_SHIFT));
-    } else if ((datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_IOV) {
-        /* UCX detects the type of the first piece only, so `buffer` must end up as that one. */
-        const ucp_dt_iov_t *pieces = data;
-        for (size_t i = count; i > 0; i--) {
-            check_range(buffer, pieces[i - 1].buffer, pieces[i - 1].length);
-        }
-    } else if (count) {
-        INCREMENT(opaque);
-    }
-}
-
-static void note_message_size(const struct buffer *buffer, ucp_datatype_t datatype)
-{
-    bool is_tagged = !strncmp(buffer->call, "ucp_tag", strlen("ucp_tag"));
-    bool is_size_known = (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG;
-    /* A receive of unknown size may have room for any message. */
-    size_t size = is_size_known ? buffer->size : SIZE_MAX / 2;
-
-    counts.sending = is_tagged && is_size_known && buffer->use == USE_READ ? size : 0;
-    if (buffer->use == USE_WRITE && size > counts.largest_receive) {
-        counts.largest_receive = size;
-    }
-}
-
 static struct ucx_library *find_callers_libucp(const void *return_address)
 {
     struct ucx_library *libucp = identify_call_site(return_address, LIBUCP).library;
@@ -85,9 +34,9 @@ static struct ucx_library *find_callers_libucp(const void *return_address)
     return libucp;
 }
 
-/* Checks the data, makes `call` this thread's current call, and returns the real function. */
-static void *begin_call(struct call *call, const struct ucp_function *function, const void *data,
-                        size_t count, ucp_datatype_t datatype, const void *return_address)
+/* Checks the payload, makes `call` this thread's current call, and returns the real function. */
+static void *begin_call(struct call *call, const struct ucp_function *function,
+                        const struct payload *payload, const void *return_address)
 {
     struct ucx_library *libucp = find_callers_libucp(return_address);
     void *real = libucp ? find_real_function(libucp, function->index, function->name) : NULL;
@@ -103,8 +52,7 @@ static void *begin_call(struct call *call, const struct ucp_function *function, 
     if (options.folder) {
         int saved_errno = errno;
         any_call_seen = true;
-        check_data(&call->buffer, data, count, datatype);
-        note_message_size(&call->buffer, datatype);
+        check_payload(&call->buffer, payload);
         errno = saved_errno;
     }
     current_buffer = &call->buffer;
@@ -118,16 +66,17 @@ static void end_call(const struct call *call)
     current_libucp = call->outer_libucp;
 }
 
-/* Checks a hook's data, calls the real function with these arguments, and gives its result. */
-#define CHECK_AND_CALL(name, arguments, use, data, count, datatype) \
+/* Checks a hook's payload, calls the real function with these arguments, and gives its result. */
+#define CHECK_AND_CALL(name, arguments, use, described_payload) \
     ({ \
         static const struct ucp_function function = {#name, __COUNTER__, use}; \
+        const struct payload payload = described_payload; \
         struct call call; \
         __typeof__(name) *real = \
-            begin_call(&call, &function, data, count, datatype, __builtin_return_address(0)); \
-        __auto_type result = real arguments; \
+            begin_call(&call, &function, &payload, __builtin_return_address(0)); \
+        __auto_type outcome = real arguments; \
         end_call(&call); \
-        result; \
+        outcome; \
     })
 
 EXPORTED ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
@@ -135,21 +84,21 @@ EXPORTED ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_
                                           ucp_send_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_tag_send_nb, (ep, buffer, count, datatype, tag, cb),
-                          USE_READ, buffer, count, datatype);
+                          USE_READ, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
                                        ucp_datatype_t datatype, ucp_tag_t tag, void *req)
 {
     return CHECK_AND_CALL(ucp_tag_send_nbr, (ep, buffer, count, datatype, tag, req),
-                          USE_READ, buffer, count, datatype);
+                          USE_READ, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                            ucp_tag_t tag, const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_tag_send_nbx, (ep, buffer, count, tag, param),
-                          USE_READ, buffer, count, get_datatype(param));
+                          USE_READ, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h ep, const void *buffer, size_t count,
@@ -157,14 +106,14 @@ EXPORTED ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h ep, const void *buffer, 
                                                ucp_send_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_tag_send_sync_nb, (ep, buffer, count, datatype, tag, cb),
-                          USE_READ, buffer, count, datatype);
+                          USE_READ, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                                 ucp_tag_t tag, const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_tag_send_sync_nbx, (ep, buffer, count, tag, param),
-                          USE_READ, buffer, count, get_datatype(param));
+                          USE_READ, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void *buffer, size_t count,
@@ -172,7 +121,7 @@ EXPORTED ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void *buffer, siz
                                           ucp_tag_t tag_mask, ucp_tag_recv_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_tag_recv_nb, (worker, buffer, count, datatype, tag, tag_mask, cb),
-                          USE_WRITE, buffer, count, datatype);
+                          USE_WRITE, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void *buffer, size_t count,
@@ -180,7 +129,7 @@ EXPORTED ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void *buffer, size_t
                                        void *req)
 {
     return CHECK_AND_CALL(ucp_tag_recv_nbr, (worker, buffer, count, datatype, tag, tag_mask, req),
-                          USE_WRITE, buffer, count, datatype);
+                          USE_WRITE, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
@@ -188,7 +137,7 @@ EXPORTED ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, si
                                            const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_tag_recv_nbx, (worker, buffer, count, tag, tag_mask, param),
-                          USE_WRITE, buffer, count, get_datatype(param));
+                          USE_WRITE, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker, void *buffer, size_t count,
@@ -196,7 +145,7 @@ EXPORTED ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker, void *buffer,
                                               ucp_tag_recv_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_tag_msg_recv_nb, (worker, buffer, count, datatype, message, cb),
-                          USE_WRITE, buffer, count, datatype);
+                          USE_WRITE, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
@@ -204,7 +153,7 @@ EXPORTED ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer
                                                const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_tag_msg_recv_nbx, (worker, buffer, count, message, param),
-                          USE_WRITE, buffer, count, get_datatype(param));
+                          USE_WRITE, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
@@ -212,14 +161,14 @@ EXPORTED ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, si
                                              unsigned flags)
 {
     return CHECK_AND_CALL(ucp_stream_send_nb, (ep, buffer, count, datatype, cb, flags),
-                          USE_READ, buffer, count, datatype);
+                          USE_READ, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                               const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_stream_send_nbx, (ep, buffer, count, param),
-                          USE_READ, buffer, count, get_datatype(param));
+                          USE_READ, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t count,
@@ -227,14 +176,14 @@ EXPORTED ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t c
                                              size_t *length, unsigned flags)
 {
     return CHECK_AND_CALL(ucp_stream_recv_nb, (ep, buffer, count, datatype, cb, length, flags),
-                          USE_WRITE, buffer, count, datatype);
+                          USE_WRITE, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count,
                                               size_t *length, const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_stream_recv_nbx, (ep, buffer, count, length, param),
-                          USE_WRITE, buffer, count, get_datatype(param));
+                          USE_WRITE, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *buffer, size_t count,
@@ -242,7 +191,7 @@ EXPORTED ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *b
                                          unsigned flags)
 {
     return CHECK_AND_CALL(ucp_am_send_nb, (ep, id, buffer, count, datatype, cb, flags),
-                          USE_READ, buffer, count, datatype);
+                          USE_READ, describe(buffer, count, datatype));
 }
 
 EXPORTED ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header,
@@ -250,35 +199,35 @@ EXPORTED ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *
                                           const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_am_send_nbx, (ep, id, header, header_length, buffer, count, param),
-                          USE_READ, buffer, count, get_datatype(param));
+                          USE_READ, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void *buffer,
                                                size_t count, const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_am_recv_data_nbx, (worker, data_desc, buffer, count, param),
-                          USE_WRITE, buffer, count, get_datatype(param));
+                          USE_WRITE, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
                               ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_put, (ep, buffer, count, remote_addr, rkey),
-                          USE_READ, buffer, count, BYTES);
+                          USE_READ, describe(buffer, count, BYTES));
 }
 
 EXPORTED ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t count,
                                   uint64_t remote_addr, ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_put_nbi, (ep, buffer, count, remote_addr, rkey),
-                          USE_READ, buffer, count, BYTES);
+                          USE_READ, describe(buffer, count, BYTES));
 }
 
 EXPORTED ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t count,
                                      uint64_t remote_addr, ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_put_nb, (ep, buffer, count, remote_addr, rkey, cb),
-                          USE_READ, buffer, count, BYTES);
+                          USE_READ, describe(buffer, count, BYTES));
 }
 
 EXPORTED ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count,
@@ -286,53 +235,60 @@ EXPORTED ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t co
                                       const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_put_nbx, (ep, buffer, count, remote_addr, rkey, param),
-                          USE_READ, buffer, count, get_datatype(param));
+                          USE_READ, describe_with_param(buffer, count, param));
 }
 
 EXPORTED ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                               ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_get, (ep, buffer, count, remote_addr, rkey),
-                          USE_WRITE, buffer, count, BYTES);
+                          USE_WRITE, describe(buffer, count, BYTES));
 }
 
 EXPORTED ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                                   ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_get_nbi, (ep, buffer, count, remote_addr, rkey),
-                          USE_WRITE, buffer, count, BYTES);
+                          USE_WRITE, describe(buffer, count, BYTES));
 }
 
 EXPORTED ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                                      ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_get_nb, (ep, buffer, count, remote_addr, rkey, cb),
-                          USE_WRITE, buffer, count, BYTES);
+                          USE_WRITE, describe(buffer, count, BYTES));
 }
 
 EXPORTED ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                                       ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_get_nbx, (ep, buffer, count, remote_addr, rkey, param),
-                          USE_WRITE, buffer, count, get_datatype(param));
+                          USE_WRITE, describe_with_param(buffer, count, param));
 }
 
-/* Returns whether ucp_mem_map is to register the caller's memory, and not to allocate some. */
-static bool names_callers_memory(const ucp_mem_map_params_t *params)
+EXPORTED ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode,
+                                              uint64_t value, void *result, size_t op_size,
+                                              uint64_t remote_addr, ucp_rkey_h rkey,
+                                              ucp_send_callback_t cb)
 {
-    return params && params->field_mask & UCP_MEM_MAP_PARAM_FIELD_ADDRESS &&
-           params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH && params->address &&
-           !(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_FLAGS &&
-             params->flags & UCP_MEM_MAP_ALLOCATE);
+    return CHECK_AND_CALL(ucp_atomic_fetch_nb,
+                          (ep, opcode, value, result, op_size, remote_addr, rkey, cb),
+                          USE_WRITE, describe(result, op_size, BYTES));
+}
+
+EXPORTED ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,
+                                            size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
+                                            const ucp_request_param_t *param)
+{
+    return CHECK_AND_CALL(ucp_atomic_op_nbx, (ep, opcode, buffer, count, remote_addr, rkey, param),
+                          USE_READ, describe_atomic(buffer, count, param));
 }
 
 EXPORTED ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
                                   ucp_mem_h *memh_p)
 {
-    const void *address = names_callers_memory(params) ? params->address : NULL;
-
     return CHECK_AND_CALL(ucp_mem_map, (context, params, memh_p),
-                          USE_REGISTER, address, address ? params->length : 0, BYTES);
+                          USE_REGISTER, describe_mapping(params));
 }
 
 _Static_assert(__COUNTER__ <= MAX_HOOKED_FUNCTIONS, "a libucp has room for every real function");

@@ -113,6 +113,12 @@ static void on_deadline(int number, siginfo_t *info, void *context)
 
     if (info->si_code == SI_TIMER) {
         int record = record_begin("stuck");
+        for (int bits = 0; bits < SIZE_CLASSES; bits++) {
+            if (counts.sends[bits] || counts.receives[bits]) {
+                record_add(record, "sends %d=%lu", bits, counts.sends[bits]);
+                record_add(record, "receives %d=%lu", bits, counts.receives[bits]);
+            }
+        }
         record_add_stack(record, true);
         record_end(record);
     }

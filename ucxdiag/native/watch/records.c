@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
@@ -17,6 +16,7 @@
 struct options options;
 struct counts counts;
 static struct timespec start_time;
+static char intact_marker[PATH_MAX];
 /* The process whose host and rank have been recorded. A forked child records its own. */
 static pid_t identified_pid;
 
@@ -52,6 +52,9 @@ __attribute__((constructor)) static void read_options(void)
     const char *folder = getenv("UCXDIAG_WATCH_DIR"), *deadline = getenv("UCXDIAG_WATCH_DEADLINE");
 
     options.folder = folder && *folder ? strdup(folder) : NULL;
+    if (options.folder) {
+        snprintf(intact_marker, sizeof intact_marker, "%s/intact", options.folder);
+    }
     options.cure = getenv("UCXDIAG_WATCH_CURE") != NULL;
     options.time_detection = getenv("UCXDIAG_WATCH_TIME") != NULL;
     options.deadline = deadline ? atol(deadline) : 0;
@@ -62,12 +65,12 @@ __attribute__((constructor)) static void read_options(void)
     }
 }
 
-/* Tells the reader that the records are incomplete, by the folder's sticky bit. Unlike a write, that
- * needs no space on the disk and no descriptor. */
+/* Tells the reader that the records are incomplete, by deleting a file that it has put there. Unlike
+ * a write, that needs no space on the disk and no descriptor. */
 static void note_lost_record(void)
 {
-    if (options.folder) {
-        chmod(options.folder, S_ISVTX | S_IRWXU);
+    if (*intact_marker) {
+        unlink(intact_marker);
     }
 }
 
@@ -112,7 +115,6 @@ int record_begin(const char *type)
     record_add(record, "buffers %lu", counts.buffers);
     record_add(record, "on_gpu %lu", counts.on_gpu);
     record_add(record, "opaque %lu", counts.opaque);
-    record_add(record, "largest_receive %zu", counts.largest_receive);
     record_add(record, "sending %zu", counts.sending);
     if (__atomic_exchange_n(&identified_pid, getpid(), __ATOMIC_RELAXED) != getpid()) {
         struct utsname host;

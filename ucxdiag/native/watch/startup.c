@@ -11,7 +11,9 @@ enum { TIMED_ROUNDS = 5, LOOKUPS_PER_ROUND = 400 };
 
 static elf_object latest_libucp;
 static ucp_context_h latest_context;
-static bool cache_is_off;
+static bool cache_is_off, is_prepared;
+/* The first hook on the cache's look-up, which is ours unless a libguard was loaded before. */
+static global_cache_lookup_t *first_lookup_hook;
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -103,26 +105,47 @@ static void report_ucx(const struct ucx_library *libucp, const ucp_config_t *con
     record_end(record);
 }
 
-/* Hooks the function behind ucp_init, to record the new context and start the other watching. */
+/* Does all that needs the loader's lock, for which a send must not wait. */
+static void prepare_to_check_buffers(void)
+{
+    first_lookup_hook = dlsym(RTLD_DEFAULT, "ucs_memtype_cache_lookup");
+    keep_driver_loaded();
+    prepare_unwinder();
+    hook_allocators();
+    dlerror();
+    STORE(is_prepared, true);
+}
+
+void prepare_unless_done(void)
+{
+    if (!LOAD(is_prepared)) {
+        prepare_to_check_buffers();
+    }
+}
+
+/* Hooks the function behind ucp_init, to record the new context and start the other watching. UCX
+ * loads its modules here, so it waits for the loader's lock in any case. */
 EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_version,
                                        const ucp_params_t *params, const ucp_config_t *config,
                                        ucp_context_h *context_p)
 {
+    note_global_libucp();
     struct ucx_library *libucp = identify_call_site(__builtin_return_address(0), LIBUCP).library;
-    __auto_type real = libucp ? FIND_FUNCTION(libucp->object, ucp_init_version) : NULL;
+    __auto_type real = libucp ? FIND_EXPORT(libucp->object, ucp_init_version) : NULL;
 
     if (!real) {
         return UCS_ERR_UNSUPPORTED;
     }
+    keep_loaded(libucp->object);
     ucs_status_t status = real(api_major_version, api_minor_version, params, config, context_p);
     if (status == UCS_OK && options.folder) {
         report_ucx(libucp, config, *context_p);
         latest_libucp = libucp->object;
         latest_context = *context_p;
-        prepare_unwinder();
+        find_ucx_library(libucp->object, LIBUCS);
+        prepare_to_check_buffers();
         watch_exit_and_signals();
         watch_deadline();
-        hook_allocators();
     }
     return status;
 }
@@ -131,7 +154,7 @@ EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_
 EXPORTED void ucp_cleanup(ucp_context_h context)
 {
     struct ucx_library *libucp = identify_call_site(__builtin_return_address(0), LIBUCP).library;
-    __auto_type real = libucp ? FIND_FUNCTION(libucp->object, ucp_cleanup) : NULL;
+    __auto_type real = libucp ? FIND_EXPORT(libucp->object, ucp_cleanup) : NULL;
 
     if (context == latest_context) {
         latest_context = NULL;
@@ -152,12 +175,10 @@ static long read_clock_ns(void)
 /* The time is to include a libguard that was loaded before this library, but not our own hook. */
 static global_cache_lookup_t *find_unwatched_lookup(elf_object libucs)
 {
-    void *lookup = dlsym(RTLD_DEFAULT, "ucs_memtype_cache_lookup");
-
-    if (find_object_at(lookup) == find_object_at(&options)) {
-        return find_symbol(libucs, "ucs_memtype_cache_lookup");
+    if (find_object_at(first_lookup_hook) == find_object_at(&options)) {
+        return find_export(libucs, "ucs_memtype_cache_lookup");
     }
-    return lookup;
+    return first_lookup_hook;
 }
 
 /* This repeats what UCX does for each end of each host message, as this process is set up. */
@@ -172,12 +193,12 @@ void time_detection(void)
         return;
     }
     /* A look-up would create the cache, and when that happens decides what UCX misses. */
-    ucs_memtype_cache_t **cache = find_symbol(libucs->object, "ucs_memtype_cache_global_instance");
+    ucs_memtype_cache_t **cache = find_export(libucs->object, "ucs_memtype_cache_global_instance");
     if (!cache_is_off && !(cache && *cache)) {
         return;
     }
     global_cache_lookup_t *lookup = find_unwatched_lookup(libucs->object);
-    __auto_type ask_driver = FIND_FUNCTION(latest_libucp, ucp_memory_detect_slowpath);
+    __auto_type ask_driver = FIND_EXPORT(latest_libucp, ucp_memory_detect_slowpath);
     if (!lookup || !ask_driver) {
         return;
     }

@@ -20,13 +20,16 @@ extern struct options {
     long deadline;
 } options;
 
-/* Every record carries these. */
+enum { SIZE_CLASSES = 65 };
+/* Every record carries the first four of these. */
 extern struct counts {
     /* An opaque buffer has a datatype whose contents only the caller's callbacks can find. */
     unsigned long buffers, on_gpu, opaque;
-    /* `sending` is the size of the latest call's buffer if that was a tagged send, or else 0.
-     * With the other ranks' `largest_receive`, it shows a send that nobody will receive. */
-    size_t largest_receive, sending;
+    /* The size of the latest call's buffer if that was a tagged send, or else 0. */
+    size_t sending;
+    /* The tagged sends and receives so far, by the number of bits in their size. With the other
+     * ranks' numbers, they show the sends for which nobody has posted a receive. */
+    unsigned long sends[SIZE_CLASSES], receives[SIZE_CLASSES];
 } counts;
 /* Adds one to a count, and returns its value from before. */
 #define INCREMENT(name) __atomic_fetch_add(&counts.name, 1, __ATOMIC_RELAXED)
@@ -45,13 +48,20 @@ void record_discard(int record);
 
 /* stacks.c: where the program is. */
 
-/* Loads the unwinder, which would not be safe to do later in a signal handler. */
+/* Loads the unwinder and finds Python, which would not be safe later, in a send or a handler. */
 void prepare_unwinder(void);
 /* Adds a line with the offset, function and file of the call that returns to this address. */
 void record_add_frame(int record, const char *key, const void *return_address);
 /* Adds this thread's native and Python frames, and returns a hash of them. If it is used in a
  * signal handler, the handler must call it directly. */
 uint64_t record_add_stack(int record, bool in_signal_handler);
+
+/* python_frames.c */
+
+/* Finds the interpreter's functions, if the process has one. This takes the loader's lock. */
+void find_python(void);
+/* Adds this thread's Python frames, in the form that faulthandler prints. */
+void record_add_python_frames(int record);
 
 /* buffers.c: what is wrong with a buffer. */
 
@@ -64,6 +74,12 @@ struct buffer {
     size_t size;
     enum buffer_use use;
     ucs_memory_type_t type;
+    /* The driver's id for the allocation when the buffer was given to UCX, or 0 on the host. */
+    unsigned long long allocation_id;
+    /* Whether the caller told UCX that it is host memory, or that it is GPU memory. */
+    bool is_declared_host, is_declared_gpu;
+    /* Whether UCX takes its type from the caller, whatever the cache says. */
+    bool is_type_settled;
 };
 /* The buffer of the UCP call that this thread is in, or NULL. */
 extern __thread const struct buffer *current_buffer;
@@ -71,6 +87,8 @@ extern __thread const struct buffer *current_buffer;
 extern bool any_call_seen;
 /* Sets the buffer's memory type, and writes a record if the call cannot use the buffer. */
 void check_buffer(struct buffer *buffer);
+/* Writes a record if a piece of a list is on the GPU and the first is not, or the reverse. */
+void check_piece_matches(const struct buffer *piece, const struct buffer *first);
 /* Adds what kind of memory a crash's address is, and the recent buffer that contains it. */
 void record_add_fault_address(int record, uintptr_t address);
 
@@ -88,7 +106,7 @@ void update_global_cache(global_cache_update_t *real, const void *address, size_
 
 /* allocations.c: which call allocated a buffer. */
 
-/* Hooks the CUDA allocators that objects import, if any object was loaded since the last time. */
+/* Hooks the CUDA allocators that the loaded objects import. This takes the loader's lock. */
 void hook_allocators(void);
 /* Adds the function that made an allocation and its callers, if a hook saw that call. */
 void record_add_allocator(int record, struct allocation allocation);
@@ -102,6 +120,9 @@ void watch_deadline(void);
 
 /* startup.c: the UCX that the program starts. */
 
+/* Makes up for the hook on ucp_init in a program that calls it through dlsym. Such a program's first
+ * buffer is seen in a look-up, in which UCX has just used the loader itself to set its hooks. */
+void prepare_unless_done(void);
 /* Records how many nanoseconds UCX takes to find that a buffer is host memory. */
 void time_detection(void);
 

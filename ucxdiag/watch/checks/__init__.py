@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.watch import NamedBuffer
-from ucxdiag.watch.checks.bad_buffers import check_bad_buffers
+from ucxdiag.watch.checks.bad_buffers import (
+    check_bad_buffers,
+    check_freed_buffers,
+    check_suspect_buffers,
+)
 from ucxdiag.watch.checks.crashes import check_crashes
 from ucxdiag.watch.checks.cuda_context import check_cuda_context, check_primary_context
 from ucxdiag.watch.checks.deadlock import check_deadlock
@@ -19,13 +23,15 @@ from ucxdiag.watch.recording import Recording
 #: The likeliest cause of a failure comes first. Each check is told whether an earlier one has
 #: explained the failure.
 CHECKS: tuple[Check, ...] = (
+    check_freed_buffers,
     check_bad_buffers,
     check_memory_type,
     check_cuda_context,
     check_primary_context,
+    check_suspect_buffers,
     check_unsupported_calls,
-    check_crashes,
     check_deadlock,
+    check_crashes,
 )
 
 

@@ -1,9 +1,11 @@
 """The check that says in whose code a process crashed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ucxdiag.explain.knowledge import MESSAGES
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.text import signal_name
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
@@ -11,6 +13,8 @@ from ucxdiag.watch.evidence import describe_by_rank, describe_locations
 from ucxdiag.watch.frames import find_api_call, find_responsible_owner, find_user_locations
 from ucxdiag.watch.recording import Event, Recording
 from ucxdiag.watch.records import Record
+
+_CPU_ONLY_FUNCTION = re.compile(MESSAGES.frames["cpu-only-frame"].pattern)
 
 
 class _Cause(NamedTuple):
@@ -34,10 +38,18 @@ _MPI_TOUCHED_GPU_MEMORY = _Cause(
     None,
     "medium",
 )
+_UNSUPPORTED_OPERATION = _Cause(
+    "gpu-op-unsupported",
+    "MPI used the CPU on GPU memory, as even a CUDA-aware one does in this operation. No UCX "
+    "setting changes that.",
+    "Use the blocking call (MPI_Allreduce for MPI_Iallreduce) or send and receive, or copy through "
+    "a host buffer for this call.",
+    "medium",
+)
 _UNKNOWN = _Cause(
     "unrecognised-failure",
     "The program crashed inside MPI, UCX or CUDA, and no buffer that was seen explains it.",
-    "`ucxdiag try -- COMMAND` shows whether any UCX setting matters.",
+    "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`.",
     "low",
 )
 
@@ -85,7 +97,8 @@ def _find_cause(crash: Record) -> _Cause:
     if not any(frame.owner in ("mpi", "ucx", "cuda") for frame in crash.frames):
         return _IN_THE_PROGRAM
     if crash.fault_memory_type != "host" and find_responsible_owner(crash.frames) == "mpi":
-        return _MPI_TOUCHED_GPU_MEMORY
+        is_cpu_only = any(_CPU_ONLY_FUNCTION.search(frame.function) for frame in crash.frames)
+        return _UNSUPPORTED_OPERATION if is_cpu_only else _MPI_TOUCHED_GPU_MEMORY
     return _UNKNOWN
 
 

@@ -3,14 +3,19 @@
 from collections.abc import Iterator
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.text import format_size
+from ucxdiag.text import format_count
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
 from ucxdiag.watch.frames import find_api_call
+from ucxdiag.watch.records import Record
 from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks, find_stuck_ranks
+
+_BLOCKING_SENDS = ("MPI_Send", "MPI_Ssend")
+#: A size has from 0 to 64 bits.
+_SIZE_CLASSES = 65
 
 
 def check_deadlock(run: CheckedRun) -> Iterator[Fault]:
-    """Report a run in which each rank waits after a send that no receive so far could take."""
+    """Report a run in which each rank waits after a send, and there are too few receives."""
     recording = run.recording
     waiting = [record for _, record in find_stuck_ranks(recording)]
     if not recording.is_complete or len(waiting) != len(recording.watched_ranks):
@@ -18,10 +23,30 @@ def check_deadlock(run: CheckedRun) -> Iterator[Fault]:
     if not waiting or not all(find_api_call(record.frames) for record in waiting):
         return
     smallest_send = min(record.sending for record in waiting)
-    if smallest_send > max(record.largest_receive for record in waiting):
-        size = format_size(smallest_send)
+    if not smallest_send:
+        return
+    # An earlier receive with room to spare looks like a match for a large send. Counting smaller
+    # messages too gets past that, but is good evidence only if the ranks can wait for nothing else.
+    only_sending = all(find_api_call(record.frames) in _BLOCKING_SENDS for record in waiting)
+    largest_class = smallest_send.bit_length()
+    classes = range(0 if only_sending else largest_class, largest_class + 1)
+    unreceived = max(_count_unreceived(waiting, smallest_class) for smallest_class in classes)
+    if unreceived >= len(waiting):
         evidence = [
             *describe_rank_stacks(find_rank_stacks(recording)),
-            f"Each is sending {size} or more, and no rank has posted a receive that large.",
+            f"No rank has posted a receive for {format_count(unreceived, 'message')}.",
         ]
         yield Fault(finding("send-deadlock", evidence=evidence, confidence="high"))
+
+
+def _count_unreceived(records: list[Record], smallest_class: int) -> int:
+    """Return how many more sends than receives there were, in a class of size and those above it.
+
+    A smaller receive cannot take such a message, so at least that many have no receive.
+    """
+    classes = range(smallest_class, _SIZE_CLASSES)
+    return sum(
+        record.sends.get(size_class, 0) - record.receives.get(size_class, 0)
+        for record in records
+        for size_class in classes
+    )

@@ -10,7 +10,7 @@ from ucxdiag.watch.buffers import describe_buffers, drop_repeats, name_buffer
 from ucxdiag.watch.checks.crashes import crashed_in_ucx
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
 from ucxdiag.watch.frames import find_user_frames
-from ucxdiag.watch.recording import Recording
+from ucxdiag.watch.recording import Recording, is_off
 from ucxdiag.watch.records import Process
 
 #: The finding for a buffer that UCX's memory type cache has wrong.
@@ -45,6 +45,8 @@ def advise_on_misdetection(recording: Recording, *, passed: bool) -> list[str]:
     """
     if not (buffers := find_misdetected_buffers(recording)):
         return []
+    if _has_hooks_switched_off(recording):
+        return ["UCX's hooks are switched off. Switch them on with `unset UCX_MEM_EVENTS`."]
     places = (
         join_names((buffer.used_at[0] for buffer in buffers if buffer.used_at), 4)
         or "its first use"
@@ -67,6 +69,10 @@ def advise_on_misdetection(recording: Recording, *, passed: bool) -> list[str]:
         "variable, small host messages can take several times as long. To test it, and a cheaper "
         "cure: `ucxdiag try --guard -- COMMAND`.",
     ]
+
+
+def _has_hooks_switched_off(recording: Recording) -> bool:
+    return any(is_off(ucx.variable.get("UCX_MEM_EVENTS", "")) for _, ucx in recording.find("ucx"))
 
 
 def _report_misdetection(recording: Recording, buffers: list[NamedBuffer]) -> Finding:

@@ -1,0 +1,77 @@
+/* Starts this library, and brings its hooks to the libraries that are loaded after it.
+ *
+ * LD_PRELOAD does not reach a library that is opened with RTLD_DEEPBIND, as Julia's ccall opens
+ * them all: such a library finds UCX's functions among its own dependencies first. So the import
+ * slots of each new library are pointed at the hooks before it runs any code. */
+#include <errno.h>
+#include <string.h>
+
+#include "guard.h"
+
+bool is_guarding;
+static bool has_started;
+/* Where the process has both libguard and libwatch, this is the same function in the other one. */
+static __typeof__(ucxdiag_note_new_object) *tell_next_library;
+
+__attribute__((constructor)) static void start(void)
+{
+    /* libguard guards if it is preloaded or linked. One that is being opened later is not in the
+     * program's global scope yet. libwatch guards if it hides a libguard that comes after it. */
+    void *scope = watch_lookup ? RTLD_NEXT : dlopen(NULL, RTLD_LAZY);
+
+    is_guarding = dlsym(scope, "ucxdiag_guard_covers") != NULL;
+    tell_next_library = dlsym(RTLD_NEXT, "ucxdiag_note_new_object");
+    dlerror();
+    has_started = true;
+}
+
+/* Stops AddressSanitizer from ending a program because this library was loaded before its own. A
+ * program may define this function itself, so ucxdiag also puts the option into ASAN_OPTIONS. */
+EXPORTED const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+
+static bool exports(elf_object object, const void *name)
+{
+    return find_export(object, name);
+}
+
+/* Another tool that was preloaded before this library keeps its place. */
+static void bind_to_own_hook(elf_object importer, const char *name, void **slot, void *unused)
+{
+    elf_object self = find_object_at(&has_started);
+    void *hook = strncmp(name, "uc", 2) ? NULL : find_export(self, name);
+    (void)importer, (void)unused;
+
+    if (hook && *slot != hook && find_first_object(exports, name) == self) {
+        redirect_import(slot, hook);
+    }
+}
+
+void ucxdiag_note_new_object(elf_object object)
+{
+    if (is_guarding || watch_lookup) {
+        for_each_import(object, bind_to_own_hook, NULL);
+    }
+    if (watch_new_object) {
+        watch_new_object(object);
+    }
+    if (tell_next_library) {
+        tell_next_library(object);
+    }
+}
+
+/* The start-up code that the compiler puts into every library calls this function if anything
+ * defines it, which otherwise only a program built for gprof does. A hook on dlopen would not do,
+ * since dlopen searches the run path of whoever seems to call it. */
+EXPORTED void __gmon_start__(void)
+{
+    elf_object object = has_started ? find_object_at(__builtin_return_address(0)) : NULL;
+
+    if (object) {
+        int saved_errno = errno;
+        ucxdiag_note_new_object(object);
+        errno = saved_errno;
+    }
+}

@@ -1,0 +1,128 @@
+/* Finds the buffers in a UCP call's arguments. payloads.h describes each function. */
+#include "payloads.h"
+
+#include <string.h>
+
+struct payload describe_with_param(const void *data, size_t count, const ucp_request_param_t *param)
+{
+    uint32_t fields = param ? param->op_attr_mask : 0;
+    struct payload payload =
+        describe(data, count, fields & UCP_OP_ATTR_FIELD_DATATYPE ? param->datatype : BYTES);
+
+    payload.declared_type = fields & UCP_OP_ATTR_FIELD_MEMORY_TYPE ? &param->memory_type : NULL;
+    payload.is_type_settled = fields & UCP_OP_ATTR_FIELD_MEMH;
+    return payload;
+}
+
+struct payload describe_atomic(const void *operand, size_t count, const ucp_request_param_t *param)
+{
+    struct payload payload = describe_with_param(operand, count, param);
+
+    if (param && param->op_attr_mask & UCP_OP_ATTR_FIELD_REPLY_BUFFER) {
+        payload.reply = param->reply_buffer;
+    }
+    return payload;
+}
+
+struct payload describe_mapping(const ucp_mem_map_params_t *params)
+{
+    uint64_t fields = params ? params->field_mask : 0;
+    struct payload payload = describe(NULL, 0, BYTES);
+
+    if (fields & UCP_MEM_MAP_PARAM_FIELD_ADDRESS && fields & UCP_MEM_MAP_PARAM_FIELD_LENGTH &&
+        params->address &&
+        !(fields & UCP_MEM_MAP_PARAM_FIELD_FLAGS && params->flags & UCP_MEM_MAP_ALLOCATE)) {
+        payload = describe(params->address, params->length, BYTES);
+    }
+    /* A caller may also name the type "unknown", which has a higher value. */
+    if (fields & UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE &&
+        params->memory_type <= UCS_MEMORY_TYPE_CUDA_MANAGED) {
+        payload.declared_type = &params->memory_type;
+        payload.is_type_settled = true;
+    }
+    return payload;
+}
+
+/* UCX implements some calls with others, which then see the same buffer again. */
+static bool is_outer_calls_buffer(const struct buffer *buffer)
+{
+    return current_buffer && current_buffer->address == buffer->address &&
+           current_buffer->size == buffer->size && current_buffer->use == buffer->use;
+}
+
+static void check_range(struct buffer *buffer, const void *address, size_t size)
+{
+    buffer->address = (uintptr_t)address;
+    buffer->size = size;
+    if (is_outer_calls_buffer(buffer)) {
+        buffer->type = current_buffer->type;
+    } else if (size) {
+        check_buffer(buffer);
+    }
+}
+
+/* UCX detects the type of a list's first piece only, and takes the others to be the same. */
+static void check_piece(struct buffer *first, const void *address, size_t size)
+{
+    struct buffer piece = *first;
+
+    if (!first->size) {
+        check_range(first, address, size);
+    } else if (size) {
+        check_range(&piece, address, size);
+        check_piece_matches(&piece, first);
+    }
+}
+
+static bool has_buffers(const ucp_dt_local_sgl_t *list)
+{
+    return list && list->field_mask & UCP_DT_LOCAL_SGL_FIELD_BUFFERS &&
+           list->field_mask & UCP_DT_LOCAL_SGL_FIELD_LENGTHS;
+}
+
+/* Where the size is not known, a send is taken to be as small as can be and a receive as large. */
+static void count_message(const struct buffer *buffer, bool is_size_known)
+{
+    bool is_tagged = !strncmp(buffer->call, "ucp_tag", strlen("ucp_tag"));
+    bool is_send = buffer->use == USE_READ;
+    size_t size = is_size_known ? buffer->size : is_send ? 1 : SIZE_MAX;
+    int bits = size ? SIZE_CLASSES - 1 - __builtin_clzl(size) : 0;
+
+    counts.sending = is_tagged && is_send ? size : 0;
+    if (is_tagged && !is_outer_calls_buffer(buffer)) {
+        is_send ? INCREMENT(sends[bits]) : INCREMENT(receives[bits]);
+    }
+}
+
+void check_payload(struct buffer *buffer, const struct payload *payload)
+{
+    unsigned form = payload->datatype & UCP_DATATYPE_CLASS_MASK;
+    size_t size = payload->count * (payload->datatype >> UCP_DATATYPE_SHIFT);
+
+    if (payload->reply) {
+        struct buffer reply = {.call = buffer->call, .use = USE_WRITE};
+        check_range(&reply, payload->reply, size);
+    }
+    if (payload->declared_type) {
+        buffer->is_declared_host = *payload->declared_type == UCS_MEMORY_TYPE_HOST;
+        buffer->is_declared_gpu = *payload->declared_type == UCS_MEMORY_TYPE_CUDA;
+    }
+    buffer->is_type_settled = payload->is_type_settled;
+    if (form == UCP_DATATYPE_CONTIG) {
+        check_range(buffer, payload->data, size);
+    } else if (form == UCP_DATATYPE_IOV) {
+        const ucp_dt_iov_t *pieces = payload->data;
+        for (size_t i = 0; i < payload->count; i++) {
+            check_piece(buffer, pieces[i].buffer, pieces[i].length);
+        }
+    } else if (form == UCP_DATATYPE_SGL && has_buffers(payload->data)) {
+        const ucp_dt_local_sgl_t *list = payload->data;
+        buffer->is_type_settled = list->field_mask & UCP_DT_LOCAL_SGL_FIELD_MEMHS;
+        for (size_t i = 0; i < payload->count; i++) {
+            check_piece(buffer, list->buffers[i], list->lengths[i]);
+        }
+    } else if (payload->count) {
+        INCREMENT(opaque);
+    }
+    count_message(buffer, form == UCP_DATATYPE_CONTIG);
+}

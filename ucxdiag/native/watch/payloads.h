@@ -1,0 +1,39 @@
+/* What a UCP call was given to send, receive into or register, read from its arguments. */
+#pragma once
+
+#include "watch.h"
+
+#pragma GCC visibility push(hidden)
+
+/* This is ucp_dt_make_contig(1), the datatype of a call that names none. */
+enum { BYTES = 1 << UCP_DATATYPE_SHIFT | UCP_DATATYPE_CONTIG };
+
+struct payload {
+    /* The datatype says whether this is the buffer itself or a list of pieces. */
+    const void *data;
+    size_t count;
+    ucp_datatype_t datatype;
+    /* Where an atomic operation is to put its result, or NULL. */
+    const void *reply;
+    /* The memory type that the caller names, or NULL. */
+    const ucs_memory_type_t *declared_type;
+    /* Whether UCX takes the type from the caller. It does so from a memory handle and when it
+     * registers memory, but recent releases check a transfer that is said to be on the GPU. */
+    bool is_type_settled;
+};
+
+static inline struct payload describe(const void *data, size_t count, ucp_datatype_t datatype)
+{
+    return (struct payload){.data = data, .count = count, .datatype = datatype};
+}
+
+struct payload describe_with_param(const void *data, size_t count, const ucp_request_param_t *param);
+struct payload describe_atomic(const void *operand, size_t count, const ucp_request_param_t *param);
+/* The payload is empty where ucp_mem_map is to allocate the memory itself. */
+struct payload describe_mapping(const ucp_mem_map_params_t *params);
+
+/* Checks and counts each buffer of a payload. `buffer` comes with its call and use, and is filled in
+ * as the one whose type UCX will detect. */
+void check_payload(struct buffer *buffer, const struct payload *payload);
+
+#pragma GCC visibility pop
