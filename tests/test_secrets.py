@@ -38,6 +38,16 @@ def test_redaction_removes_the_values_of_secret_variables(name, cli):
     assert name != "json" or json.loads(text)["variables"]["UCX_IB_PKEY"] == "0x7fff"
 
 
+def test_a_short_secret_is_hidden_too_and_its_characters_stay_elsewhere(cli):
+    report = read_report(REPORT)
+    report.stack.ucx.settings.append(
+        Setting(name="UCX_MY_TOKEN", value="q7", source="environment", state="unknown")
+    )
+    report.variables = {"UCX_MY_TOKEN": "q7", "UCX_NET_DEVICES": "q7"}
+    text = cli("report", report, "--redact", "--format", "json").out
+    assert text.count('"q7"') == 1 and json.loads(text)["variables"]["UCX_NET_DEVICES"] == "q7"
+
+
 def test_the_bug_report_is_redacted_unasked(cli, tmp_path):
     report = report_with_a_secret()
     report.redacted, report.stack.hosts[0].name = False, "tiger7"

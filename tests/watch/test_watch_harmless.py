@@ -133,3 +133,11 @@ def test_watch_keeps_a_saved_result_of_try(tmp_path):
 def test_a_pattern_that_only_grep_understands_is_refused(pattern, cli):
     done = cli("try", "--fail-on", pattern, "--", "true")
     assert done.status == 3 and "Python's regular expressions" in done.err
+
+
+def test_an_escaped_brace_is_pythons_own(cli):
+    assert cli("try", "--fail-on", r'\{"error"', "--", "echo", '{"error": 1}').status == 2
+
+
+def test_try_says_when_a_pass_shows_nothing_about_ucx(cli):
+    assert "says nothing about UCX" in " ".join(cli("try", "--", "true").out.split())

@@ -45,7 +45,9 @@ _HOME = re.compile(
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
 _SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
-#: A shorter value is a switch or a number, and replacing it everywhere would spoil the report.
+#: In a record of one variable, these fields hold its values.
+_VALUE_FIELDS = ("value", "underneath")
+#: A shorter secret is hidden only beside its name. Elsewhere it may be any word or number.
 _SHORTEST_SECRET = 5
 #: Matches a number in a host's name, or a range of them as `format_hostlist` writes it.
 _NUMBER = r"(?:\d{1,64}|\[[\d,-]+\])"
@@ -82,11 +84,21 @@ def _rewrite(value: Any, field: str, redact: Callable[[str], str]) -> Any:
         if field == "python_ucx":
             keys = (redact(key) for key in value)
         inner = "verdict" if field == "failures" else ""
-        return dict(zip(keys, _rewrite(list(value.values()), inner, redact), strict=True))
+        values = [_hide(item) if _is_secret_variable(key) else item for key, item in value.items()]
+        return dict(zip(keys, _rewrite(values, inner, redact), strict=True))
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
+        if isinstance(name := fields.get("name"), str) and _is_secret_variable(name):
+            fields |= {part: _hide(fields[part]) for part in _VALUE_FIELDS if part in fields}
         return type(value)(**{name: _rewrite(item, name, redact) for name, item in fields.items()})
     return value
+
+
+def _hide(value: Any) -> Any:
+    """Return what stands for a secret variable's value, or for each in a list of them."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_hide, value))
+    return HIDDEN if value and isinstance(value, str) else value
 
 
 @cache
@@ -166,7 +178,7 @@ def _find_secrets(part: Any) -> Iterator[str]:
     if isinstance(part, dict):
         values = [value for name, value in part.items() if _is_secret_variable(name)]
         if isinstance(name := part.get("name"), str) and _is_secret_variable(name):
-            values += [part.get("value"), part.get("underneath")]
+            values += map(part.get, _VALUE_FIELDS)
         for value in values:
             yield from filter(None, value if isinstance(value, list) else [value])
         part = list(part.values())
