@@ -111,6 +111,11 @@ def test_nothing_is_missed_beside_the_guard(watch, build, order):
     assert select(done, "missed") == [] and done.stdout.startswith("3 ")
 
 
+def test_only_a_buffer_that_was_not_given_again_counts_as_freed(watch):
+    problems = list_problems(watch("look_up_buffers_later"))
+    assert problems == [("first-on-gpu", 1), ("missed", 1), ("freed", 2), ("missed", 3)]
+
+
 def test_a_buffer_is_checked_where_the_program_goes_past_the_call_hooks(watch):
     (record,) = select(watch("bypass_the_call_hooks"), "missed")
     assert record.pick("call", "size", "buffers") == ("UCX", 5, 1)

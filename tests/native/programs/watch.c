@@ -323,3 +323,22 @@ SCENE(wait_for_deadline)
     start_ucx();
     sigsuspend(&before);
 }
+
+/* The look-ups are UCX's later ones, for a buffer that it was given earlier. */
+SCENE(look_up_buffers_later)
+{
+    char *kept = fake_allocate(64), *freed = fake_allocate(64), *reused = fake_allocate(2 * PAGE);
+
+    send(host, 8);
+    receive(kept, 1);
+    receive(freed, 2);
+    receive(reused, 2 * PAGE);
+    fake_place(freed, 64, PLAIN);
+    fake_place(reused, 64, PLAIN);
+    receive(reused, 3);
+    fake_detect(kept, 1);
+    fake_detect(freed, 2);
+    fake_detect(reused, 3);
+    fake_replace_with_host_memory(kept);
+    fake_detect(kept, 1);
+}

@@ -71,7 +71,7 @@ ucs_status_t dispatch_lookup(REGISTER_PARAMETERS)
 EXPORTED extern __typeof__(dispatch_lookup) ucs_memtype_cache_lookup
     __attribute__((alias("dispatch_lookup")));
 
-/* A private cache that stays empty, as it does with UCX_MEM_EVENTS=n, never gets a first look-up. */
+/* A private cache that stays empty, as with UCX_MEM_EVENTS=n, never gets a first look-up. */
 EXPORTED ucs_status_t ucs_memtype_cache_create(REGISTER_PARAMETERS)
 {
     struct ucx_library *libucs = identify_call_site(__builtin_return_address(0), LIBUCS).library;

@@ -97,7 +97,7 @@ struct call_site {
     struct ucx_library *library;
     bool is_in_libucp;
 };
-/* Notes which libucp the dynamic linker prefers. Unlike the others, this takes the loader's lock. */
+/* Notes which libucp the dynamic linker prefers. Only this one takes the loader's lock. */
 void note_global_libucp(void);
 /* Returns the libucp or libucs that the caller is bound to, or NULL if none is loaded. */
 struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer);
@@ -110,7 +110,7 @@ void *find_real_function(struct ucx_library *library, int index, const char *nam
 
 /* This is false if the library is loaded only for ucxdiag_notify_buffer, or only to watch. */
 extern bool is_guarding;
-/* Is told of each object that is loaded later, before its constructors run. Only libwatch has it. */
+/* Is told of each new object before its constructors run. Only libwatch has it. */
 __attribute__((weak)) void watch_new_object(elf_object object);
 
 /* lookup.c: the hooks on ucs_memtype_cache_lookup. dispatch.h says how a call reaches one. */
@@ -140,8 +140,8 @@ ucs_status_t lookup_in_global_cache(struct call_site site, const void *address, 
 /* Returns whether a real look-up's status comes from a working cache. The first time that it does,
  * this starts the guard for that libucs, or warns that its release is unknown. */
 bool note_lookup_status(struct ucx_library *libucs, ucs_status_t status);
-/* Adds an entry that nothing will use, since UCX skips the look-up while its cache is empty. `cache`
- * is NULL where the cache is global. */
+/* Adds an entry that nothing will use, since UCX skips the look-up while its cache is empty.
+ * `cache` is NULL where the cache is global. */
 void keep_cache_from_being_empty(struct ucx_library *libucs, ucs_memtype_cache_t *cache);
 /* Returns whether the cache that a look-up went to has an entry for another address. */
 bool is_cached(const struct lookup *lookup, uintptr_t address);

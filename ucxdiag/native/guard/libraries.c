@@ -54,8 +54,8 @@ static bool is_copy_that_caller_needs(elf_object object, const void *argument)
            is_ucx_layer(object, search->layer);
 }
 
-/* The caller's other imports show which copy it is bound to. If it has called none of them yet, this
- * looks where the dynamic linker would. */
+/* The caller's other imports show which copy it is bound to. If it has called none of them yet,
+ * this looks where the dynamic linker would. */
 static elf_object find_bound_object(elf_object caller, enum ucx_layer layer)
 {
     struct layer_search search = {layer, caller, NULL};

@@ -22,7 +22,8 @@ void keep_cache_from_being_empty(struct ucx_library *libucs, ucs_memtype_cache_t
                                                           : (type_or_info_t){.mem_type = info.type};
         ((private_cache_update_t *)update)(cache, never_sent, sizeof never_sent, memory);
     } else if (update) {
-        ((global_cache_update_t *)update)(never_sent, sizeof never_sent, info.type, info.sys_dev, 0);
+        global_cache_update_t *update_global = update;
+        update_global(never_sent, sizeof never_sent, info.type, info.sys_dev, 0);
     }
 }
 

@@ -197,7 +197,8 @@ void check_buffer(struct buffer *buffer)
                      get_last_page(&previous) == last_page;
     bool was_host = is_recent && previous.type == UCS_MEMORY_TYPE_HOST;
 
-    if (INCREMENT(buffers) == 0) {
+    buffer->number = INCREMENT(buffers);
+    if (buffer->number == 0) {
         prepare_unless_done();
         record_end(record_begin("first"));
     }
@@ -239,23 +240,35 @@ static bool contains(const struct buffer *buffer, uintptr_t address)
     return address - buffer->address < buffer->size;
 }
 
-/* UCX may come back to a buffer long after the call that gave it. Returns the GPU buffer that was
- * at an address if the driver has since freed it, and the program has given no other there. */
-static const struct buffer *find_freed_buffer(uintptr_t address)
+/* Returns the buffer at an address that was most recently given to UCX, or NULL. */
+static const struct buffer *find_buffer_containing(uintptr_t address)
 {
-    unsigned long long current_id = query_allocation(address).id;
-    const struct buffer *freed = NULL;
+    const struct buffer *latest = NULL;
 
-    for (const struct buffer *buffer = recent_buffers; buffer < recent_buffers + RECENT_BUFFERS;
-         buffer++) {
-        if (contains(buffer, address) && buffer->allocation_id == current_id) {
-            return NULL;
-        }
-        if (contains(buffer, address) && buffer->allocation_id && buffer->use != USE_REGISTER) {
-            freed = buffer;
+    if (current_buffer && contains(current_buffer, address)) {
+        return current_buffer;
+    }
+    for (unsigned i = 0; i < RECENT_BUFFERS; i++) {
+        const struct buffer *buffer = &recent_buffers[i];
+        if (contains(buffer, address) && (!latest || buffer->number > latest->number)) {
+            latest = buffer;
         }
     }
-    return freed;
+    return latest;
+}
+
+/* UCX may look a buffer up long after the call that posted it. Returns that buffer if it was GPU
+ * memory and has been freed since. Host memory that has taken its place may be UCX's own. */
+static const struct buffer *find_freed_buffer(const struct lookup *lookup)
+{
+    const struct buffer *buffer = find_buffer_containing(lookup->address);
+    bool was_posted = buffer && buffer->address == lookup->address &&
+                      buffer->size >= lookup->size && buffer->use != USE_REGISTER;
+
+    if (!was_posted || !buffer->allocation_id || cpu_can_read(buffer->address)) {
+        return NULL;
+    }
+    return buffer->allocation_id == query_allocation(buffer->address).id ? NULL : buffer;
 }
 
 bool watch_lookup(const struct lookup *lookup)
@@ -278,7 +291,7 @@ bool watch_lookup(const struct lookup *lookup)
         check_buffer(&buffer);
     } else if (is_taken_for_gpu || (!lookup->is_hit && may_be_gpu_memory(address))) {
         buffer.type = query_memory_type(address);
-        freed = lookup->site.is_in_libucp && !lookup->is_hit ? find_freed_buffer(address) : NULL;
+        freed = lookup->site.is_in_libucp && !lookup->is_hit ? find_freed_buffer(lookup) : NULL;
     }
     if (freed) {
         /* The cache is right not to have it, whatever the driver has put there since. */
@@ -306,19 +319,6 @@ bool watch_lookup(const struct lookup *lookup)
     }
     errno = saved_errno;
     return options.cure && (is_missed || is_stale);
-}
-
-static const struct buffer *find_buffer_containing(uintptr_t address)
-{
-    if (current_buffer && contains(current_buffer, address)) {
-        return current_buffer;
-    }
-    for (unsigned i = 0; i < RECENT_BUFFERS; i++) {
-        if (contains(&recent_buffers[i], address)) {
-            return &recent_buffers[i];
-        }
-    }
-    return NULL;
 }
 
 void record_add_fault_address(int record, uintptr_t address)

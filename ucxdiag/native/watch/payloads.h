@@ -27,13 +27,14 @@ static inline struct payload describe(const void *data, size_t count, ucp_dataty
     return (struct payload){.data = data, .count = count, .datatype = datatype};
 }
 
-struct payload describe_with_param(const void *data, size_t count, const ucp_request_param_t *param);
+struct payload describe_with_param(const void *data, size_t count,
+                                   const ucp_request_param_t *param);
 struct payload describe_atomic(const void *operand, size_t count, const ucp_request_param_t *param);
 /* The payload is empty where ucp_mem_map is to allocate the memory itself. */
 struct payload describe_mapping(const ucp_mem_map_params_t *params);
 
-/* Checks and counts each buffer of a payload. `buffer` comes with its call and use, and is filled in
- * as the one whose type UCX will detect. */
+/* Checks and counts each buffer of a payload. `buffer` comes with its call and use, and is filled
+ * in as the one whose type UCX will detect. */
 void check_payload(struct buffer *buffer, const struct payload *payload);
 
 #pragma GCC visibility pop

@@ -1,6 +1,6 @@
 /* Records the calling thread's Python frames, without the GIL. Another thread may hold that while
- * it waits for a lock of UCX's or MPI's that this thread has. Reading needs no lock, since only this
- * thread can change its own frames. */
+ * it waits for a lock of UCX's or MPI's that this thread has. Reading needs no lock, since only
+ * this thread can change its own frames. */
 #include <string.h>
 
 #include "watch.h"

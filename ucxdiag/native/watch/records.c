@@ -65,8 +65,8 @@ __attribute__((constructor)) static void read_options(void)
     }
 }
 
-/* Tells the reader that the records are incomplete, by deleting a file that it has put there. Unlike
- * a write, that needs no space on the disk and no descriptor. */
+/* Tells the reader that the records are incomplete, by deleting a file that it has put there.
+ * Unlike a write, that needs no space on the disk and no descriptor. */
 static void note_lost_record(void)
 {
     if (*intact_marker) {

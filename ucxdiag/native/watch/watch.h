@@ -74,6 +74,8 @@ struct buffer {
     size_t size;
     enum buffer_use use;
     ucs_memory_type_t type;
+    /* How many buffers were checked before it. */
+    unsigned long number;
     /* The driver's id for the allocation when the buffer was given to UCX, or 0 on the host. */
     unsigned long long allocation_id;
     /* Whether the caller told UCX that it is host memory, or that it is GPU memory. */
@@ -120,7 +122,7 @@ void watch_deadline(void);
 
 /* startup.c: the UCX that the program starts. */
 
-/* Makes up for the hook on ucp_init in a program that calls it through dlsym. Such a program's first
+/* Makes up for the hook on ucp_init in a program that calls it through dlsym. Its first
  * buffer is seen in a look-up, in which UCX has just used the loader itself to set its hooks. */
 void prepare_unless_done(void);
 /* Records how many nanoseconds UCX takes to find that a buffer is host memory. */
