@@ -24,6 +24,9 @@ LIBRARIES = {
     "libhcoll.so.1": "mpi",
     "libucc.so.1": "mpi",
     "libucc_tl_ucp.so": "mpi",
+    "libpsm2.so.2": "mpi",
+    "liboshmem.so.40": "mpi",
+    "librxe-rdmav34.so": "network",
     "libcuda.so.1": "cuda",
     "libcudart-9335f6a2.so.12": "cuda",
     "libc.so.6": "system",
@@ -74,6 +77,7 @@ def test_a_crash_frame_is_split_into_library_and_symbol():
 
 def test_system_libraries_act_for_their_caller():
     assert innermost_owner(["system", "system", "mpi", "ucx"]) == "mpi"
+    assert innermost_owner(["system", "network", "ucx"]) == "ucx"
     assert innermost_owner(["system"]) == "unknown"
 
 

@@ -17,6 +17,13 @@ def sample(name):
     return (LOGS / name).read_text()
 
 
+def crash(reason, *frames):
+    """Return UCX's report of a segmentation fault, with these frames below its handler."""
+    frames = ("/opt/ucx/lib/libucs.so.0(ucs_handle_error+0x1f)", *frames)
+    stack = "".join(f" {n}  {frame} [0x7f0012345{n}00]\n" for n, frame in enumerate(frames))
+    return f"[n1:7:0:9] Caught signal 11 (Segmentation fault: {reason})\n{stack}"
+
+
 def explain(data):
     reader = LogReader()
     stream = io.BytesIO(data if isinstance(data, bytes) else data.encode())

@@ -77,7 +77,7 @@ def test_a_new_id_is_right_only_for_a_cause_that_had_none_and_with_its_words(tmp
 
 
 def test_an_outcome_that_is_misspelt_is_refused(tmp_path):
-    with pytest.raises(SystemExit, match="not fail$"):
+    with pytest.raises(SystemExit, match=r"not fail$"):
         score(tmp_path, [(SURE, "*", "-", "fail")])
 
 

@@ -20,6 +20,9 @@ NOTHING_FAILED = [
     # A measurement.
     "RelativeError: 1e-3",
     "L2 error: 3.1e-07",
+    "converged with error 1.2e-8",
+    "relative error at t=1.0 is 2.5e-4",
+    "Rejected steps: 3",
     "CRITICAL TEMPERATURE = 647.1 K",
     # A solver's statistics.
     "Error test fails             = 12",
@@ -47,6 +50,7 @@ NOTHING_FAILED = [
     "Vulnerability Mmio stale data:   Not affected",
     'MCA opal base: parameter "opal_signal" (type: string)\n  Display a stack trace and abort.',
     "mca:opal:base:param:opal_signal:help:Display a stack trace and abort.",
+    "mca:orte:base:param:orte_abort:help:Abort if any process returns a non-zero exit status",
     "#   error handling: peer failure, ep_check, keepalive",
     'GROMACS reminds you: "Failure is always an option" (Anon)',
     # A complaint that says how the program copes.

@@ -6,18 +6,20 @@ import pytest
 
 from ucxdiag.explain.complaints import LIBRARY_ERRORS
 from ucxdiag.explain.facts import CRASH_FACTS, LOG_FACTS
-from ucxdiag.explain.knowledge import ADVICE, MESSAGES, RULES
+from ucxdiag.explain.knowledge import ADVICE, BUGS, MESSAGES, RULES
 from ucxdiag.explain.matching import find_required_text
 from ucxdiag.findings.catalogue import CATALOGUE
+from ucxdiag.model.releases import FACTS
 
 PARSER_FACTS = {
     *LIBRARY_ERRORS,
     *("ucx-warning", "exception", "error", "trouble", "segfault", "ended", "help-text"),
-    *("own-report", "own-no-go"),
+    *("own-report", "own-no-go", "library-trouble", "own-mistake"),
 }
 TABLES = [
     *(MESSAGES.errors, MESSAGES.warnings, MESSAGES.harmless, MESSAGES.hints, MESSAGES.job),
     *(MESSAGES.settings, MESSAGES.frames, RULES.facts, LOG_FACTS, CRASH_FACTS, PARSER_FACTS),
+    FACTS,
 ]
 
 
@@ -27,6 +29,7 @@ def conditions():
         yield from (one for field in fields if isinstance(field, list) for one in field)
     yield from (one for fact in RULES.facts.values() for one in fact)
     yield from (when for steps in ADVICE.steps.values() for when, _ in steps)
+    yield from (bug.when for bug in BUGS)
 
 
 def test_every_fact_in_a_condition_is_defined():
@@ -41,7 +44,7 @@ def test_no_name_has_two_meanings():
 
 
 def test_every_cause_is_in_the_catalogue():
-    checked = (cause for check in ADVICE.checks for cause in check.causes)
+    checked = (cause for one in (*ADVICE.checks, *BUGS) for cause in one.causes)
     assert {*(rule.cause for rule in RULES.rules), *ADVICE.steps, *checked} <= set(CATALOGUE)
 
 

@@ -209,7 +209,7 @@ def test_an_address_that_the_kernel_refuses_may_be_a_host_pointer_where_no_gpu_s
     findings = explain(refused)
     assert findings[0].confidence == "low"
     assert "bad-buffer" in [finding.id for finding in findings[:2]]
-    assert explain(f"using CUDA device 0\n{refused}")[0].confidence == "medium"
+    assert "bad-buffer" not in [found.id for found in explain(f"using CUDA device 0\n{refused}")]
 
 
 def test_no_memory_to_register_a_buffer_may_be_the_gpus_window():

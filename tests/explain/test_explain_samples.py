@@ -22,10 +22,15 @@ def test_evidence_quotes_the_lines_that_it_names(name):
         assert item.split(": ", 1)[1][:60] in " ".join(lines[number - 1].split())
 
 
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_screen_fits_a_terminal(name):
+    assert len(screen_for(explain(sample(name))).splitlines()) <= 30
+
+
 def test_every_known_fault_has_a_sample():
     # The later groups hold verdicts, and what only other commands can find.
-    known = {entry.id for group in GROUPS[:4] for entry in group.entries}
-    assert len(known) == 39
+    known = {entry.id for group in GROUPS[:5] for entry in group.entries}
+    assert len(known) == 45
     assert known <= {row["finding"] for row in SAMPLES.values()}
 
 

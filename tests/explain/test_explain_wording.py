@@ -1,7 +1,7 @@
 """The same fault, as other tools word it, and amid what follows from it."""
 
 import pytest
-from log_samples import cause, explain, sample
+from log_samples import cause, crash, explain, sample
 
 from ucxdiag.explain.variables import parse_settings
 
@@ -19,12 +19,6 @@ OPEN_MPI_REPORT = (
     "[n1:7] Signal code: Invalid permissions (2)\n"
     "[n1:7] Failing at address: 0x7f20dde00000\n"
 )
-
-
-def crash(reason, *frames):
-    frames = ("/opt/ucx/lib/libucs.so.0(ucs_handle_error+0x1f)", *frames)
-    stack = "".join(f" {n}  {frame} [0x7f0012345{n}00]\n" for n, frame in enumerate(frames))
-    return f"[n1:7:0:9] Caught signal 11 (Segmentation fault: {reason})\n{stack}"
 
 
 @pytest.mark.parametrize("death", DEATHS)
@@ -61,7 +55,7 @@ def test_a_warning_is_not_blamed_for_errors_that_follow_the_programs_own(death):
 )
 def test_a_null_fault_in_compiled_java_is_the_runtimes(hint):
     assert cause(f"{hint}\n{crash(NULL, '')}") == "signal-handler-clash"
-    assert cause(crash(NULL, "")) == "not-ucx"
+    assert cause(crash(NULL, "")) == "unrecognised-failure"
 
 
 def test_a_handler_from_another_copy_of_ucx_shows_a_mix():

@@ -1,6 +1,7 @@
 """Messages that take several lines: UCX's protocol tables, Open MPI's help and parameters."""
 
 import re
+from collections.abc import Collection
 
 from ucxdiag.explain.events import Line
 
@@ -59,6 +60,13 @@ class HelpTexts:
     def __init__(self) -> None:
         self._lines: list[Line] = []
         self._names: set[str] = set()
+
+    def is_in_notice(self, names: Collection[str]) -> bool:
+        """Whether the open help text calls itself a warning, or has a message with such a name."""
+        if not 0 < len(self._lines) <= _MAX_HELP_LINES:
+            return False
+        warns = any("warning" in line.text.lower() for line in self._lines)
+        return warns or not self._names.isdisjoint(names)
 
     def feed(self, line: Line, names: set[str]) -> tuple[list[Line], set[str]] | None:
         """Take a line and the names of the messages that it matches.

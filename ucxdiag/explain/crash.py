@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import dropwhile, takewhile
 
 from ucxdiag.explain.events import Frame, Line, Log, Signal, Trace
-from ucxdiag.model.frames import Owner, is_libucs
+from ucxdiag.model.frames import ACTING_FOR_CALLER, Owner, is_libucs, list_stack_libraries
+from ucxdiag.model.stack_libraries import StackLibrary
 
 _HANDLER = re.compile(
     r"<signal handler called>|(?:ucs|mxm)_(?:handle_error|debug_handle_error_signal"
@@ -47,12 +48,18 @@ class Crash:
 
     @cached_property
     def faulting_frame(self) -> Frame | None:
-        """The innermost frame that is not in libc, which is the code that made the bad access."""
-        known = (frame for frame in self.frames if frame.owner not in ("system", "unknown"))
+        """The innermost frame that is not acting for its caller, as libc does."""
+        passed_over = (*ACTING_FOR_CALLER, "unknown")
+        known = (frame for frame in self.frames if frame.owner not in passed_over)
         frame = next(known, None)
         # Every stack ends in the application, so that proves nothing where the top is missing.
         lacks_top = not self.handler and self.first_depth > _HANDLER_DEPTH
         return None if frame and lacks_top and frame.owner == "application" else frame
+
+    @cached_property
+    def libraries(self) -> list[StackLibrary]:
+        """The communication libraries that the stack passes through, from the inside out."""
+        return list_libraries(self.frames)
 
     @property
     def first_depth(self) -> int:
@@ -132,9 +139,11 @@ class Crash:
         return any(frame.owner in owners for frame in self.frames)
 
     def evidence_lines(self) -> list[Line]:
-        """Return the lines to quote: the signal, the copy and the faulting frame."""
+        """Return the lines to quote: the signal, any copy or device library, and the fault."""
         copy = next((frame for frame in self.frames[:3] if _COPY.search(frame.function)), None)
-        return [*self.signal.lines, *(frame.line for frame in (copy, self.faulting_frame) if frame)]
+        device = next((frame for frame in self.frames[:4] if frame.owner == "network"), None)
+        quoted = (copy, device, self.faulting_frame)
+        return [*self.signal.lines, *(frame.line for frame in quoted if frame)]
 
 
 def find_crashes(log: Log) -> list[Crash]:
@@ -145,6 +154,12 @@ def find_crashes(log: Log) -> list[Crash]:
         return not _has_native_frames(crash), lacks_top, len(crash.frames) < 2
 
     return sorted(_extract_crashes(log), key=weaknesses)
+
+
+def list_libraries(frames: list[Frame]) -> list[StackLibrary]:
+    """Return the communication libraries among a stack's native frames, from the inside out."""
+    native = (frame for frame in frames if frame.style != "python")
+    return list_stack_libraries((frame.function, frame.place) for frame in native)
 
 
 def is_idle(frames: list[Frame]) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from ucxdiag.model.frames import Owner
+from ucxdiag.model.releases import Release
 
 #: Why the kernel sent a signal. A device pointer is mapped but "forbidden" to the CPU.
 #: "protection" is a pointer that cannot be an address; "unbacked" is a mapped file with no space.
@@ -76,6 +77,8 @@ class Log:
     latest: dict[str, Message] = field(default_factory=dict)
     #: The last value that the log shows for each variable.
     settings: dict[str, tuple[str, Line]] = field(default_factory=dict)
+    #: For each piece of software, the first few releases that the log shows.
+    versions: dict[str, set[Release]] = field(default_factory=dict)
     traces: list[Trace] = field(default_factory=list)
     #: The `order` of each file's last line.
     ends: dict[str, int] = field(default_factory=dict)
@@ -91,6 +94,11 @@ class Log:
     def has(self, *kinds: str) -> bool:
         """Whether the log has a message of any of these kinds."""
         return any(kind in self.messages for kind in kinds)
+
+    def find_releases(self, software: str) -> list[Release]:
+        """Return the software's releases, leaving out one such as 1.18 if 1.18.1 is there too."""
+        shown = self.versions.get(software, set())
+        return sorted(shown - {release[:2] for release in shown if len(release) > 2})
 
     def lines(self, *kinds: str) -> list[Line]:
         """Return the first line of each of these kinds that occurs."""

@@ -9,6 +9,7 @@ from ucxdiag.explain.crash import Crash, is_idle
 from ucxdiag.explain.events import Frame, Line, Log, Message
 from ucxdiag.explain.knowledge import MESSAGES, RULES
 from ucxdiag.model.frames import Owner, is_libucs
+from ucxdiag.model.releases import FACTS
 from ucxdiag.model.tls import allows_cuda_copy
 
 _FAILURES = (
@@ -16,8 +17,8 @@ _FAILURES = (
     *LIBRARY_ERRORS,
     *("exception", "error", "segfault", "ended", "own-no-go"),
 )
-#: A complaint with no log level counts as a failure only within this many lines of a file's end.
-_LAST_LINES = 3
+#: A run has outlived a complaint if it prints this many more lines, or these few with its progress.
+_MANY_LINES, _FEW_LINES = 30, 3
 _NEVER = 1 << 62
 
 
@@ -82,6 +83,9 @@ class Facts:
             return _as_evidence(crash.find(frames.pattern, frames.depth)) if crash else None
         if setting := MESSAGES.settings.get(name):
             return _as_evidence(_find_setting_lines(log, setting.names, setting.value))
+        if name in FACTS:
+            shown = log.find_releases("UCX")
+            return _as_evidence(bool(shown) and all(map(FACTS[name].holds_for, shown)))
         if name in MESSAGES.job:
             return _as_evidence(log.has(name))
         # An error that was printed as a warning counts only if the job did fail.
@@ -137,10 +141,17 @@ def _find_failure(facts: Facts) -> FactResult:
     # Ranks write into each other's debug lines, and the fragments read like complaints.
     doubtful = () if log.status == 0 or log.has("ucx-debugging") else ("help-text", "trouble")
     for complaint in filter(None, map(log.latest.get, doubtful)):
-        at_end = log.ends[complaint.line.file] - complaint.order < _LAST_LINES
-        if at_end and not _finished_after(log, complaint):
+        if not _was_outlived(log, complaint):
             return complaint
     return facts.fact("stalled") or bool(log.status or log.timed_out)
+
+
+def _was_outlived(log: Log, complaint: Message) -> bool:
+    """Whether the run is seen to go on after a complaint that does not say how grave it is."""
+    progress = log.latest.get("progress")
+    enough = _FEW_LINES if progress and progress.order > complaint.order else _MANY_LINES
+    lines_after = log.ends[complaint.line.file] - complaint.order
+    return lines_after >= enough or _finished_after(log, complaint)
 
 
 def _finished_after(log: Log, message: Message | None) -> bool:
@@ -161,6 +172,17 @@ def _tls_lacks_cuda_copy(facts: Facts) -> FactResult:
 def _internal_assertion(facts: Facts) -> FactResult:
     error, assertion = facts.test("ucx-error|mpi-error"), facts.log.first("assertion")
     return assertion if error and assertion and assertion.order == error.order else None
+
+
+def _find_unknown_first_error(facts: Facts) -> FactResult:
+    """Return the communication libraries' first error, if it is none of the known messages."""
+    log, first = facts.log, facts.log.first(*LIBRARY_ERRORS)
+    known = (
+        message
+        for name in (*MESSAGES.errors, *MESSAGES.warnings)
+        for message in log.messages.get(name, [])
+    )
+    return first if first and all(message.order != first.order for message in known) else None
 
 
 def _happened_before(first: str, second: str) -> Callable[[Facts], FactResult]:
@@ -203,12 +225,16 @@ def _in_cuda(frame: Frame) -> bool:
 
 
 def _in_communication(frame: Frame) -> bool:
-    """Whether a frame is in UCX or MPI. libucs is left out, as its handler tops any crash."""
-    return frame.owner in ("ucx", "mpi") and not is_libucs(frame.place)
+    """Whether a frame is in UCX, MPI or below. libucs is left out: its handler tops any crash."""
+    return frame.owner in ("ucx", "mpi", "network") and not is_libucs(frame.place)
 
 
 def _owned_by(owner: Owner) -> Callable[[Crash], FactResult]:
     return lambda crash: crash.owner == owner
+
+
+def _passes_through(*names: str) -> Callable[[Crash], FactResult]:
+    return lambda crash: any(library.name in names for library in crash.libraries)
 
 
 def _in_python(crash: Crash) -> bool:
@@ -227,7 +253,9 @@ LOG_FACTS: dict[str, Callable[[Facts], FactResult]] = {
     "memory-climbs": lambda facts: len(facts.log.messages.get("memory-report", [])) >= 3,
     "tls-lacks-cuda-copy": _tls_lacks_cuda_copy,
     "internal-assertion": _internal_assertion,
+    "unknown-first-error": _find_unknown_first_error,
     "communication-failed-first": _happened_before("communication-error", "crash"),
+    "other-exception-first": _happened_before("exception", "own-mistake"),
     "crashed-first": _happened_before("crash", "own-error"),
     "only-open-mpi-reported": _only_open_mpi_reported,
     "stack-in-communication": _has_stack_with(_in_communication),
@@ -242,6 +270,7 @@ CRASH_FACTS: dict[str, Callable[[Crash], FactResult]] = {
     "sigbus": lambda crash: crash.signal.name == "SIGBUS",
     "sigabrt": lambda crash: crash.signal.name == "SIGABRT",
     "sigill": lambda crash: crash.signal.name == "SIGILL",
+    "sigfpe": lambda crash: crash.signal.name == "SIGFPE",
     "forbidden": lambda crash: crash.signal.reason == "forbidden",
     "unmapped": lambda crash: crash.signal.reason == "unmapped",
     "protection": lambda crash: crash.signal.reason == "protection",
@@ -256,11 +285,17 @@ CRASH_FACTS: dict[str, Callable[[Crash], FactResult]] = {
     "in-ucx": _owned_by("ucx"),
     "in-mpi": _owned_by("mpi"),
     "in-cuda": _owned_by("cuda"),
+    "in-own-code": lambda crash: crash.owner == "application" and not crash.libraries,
     "in-runtime": _owned_by("runtime"),
     "in-python": _in_python,
     "unplaced": lambda crash: crash.faulting_frame is None,
     "through-ucx": lambda crash: crash.passes_through("ucx"),
     "through-mpi": lambda crash: crash.passes_through("mpi"),
+    "in-communication": lambda crash: bool(crash.libraries),
+    "through-add-on": lambda crash: any(one.name not in ("UCX", "MPI") for one in crash.libraries),
+    "through-collectives": _passes_through("HCOLL", "UCC"),
+    "through-fabric": _passes_through("PSM2", "libfabric"),
+    "file-shown": lambda crash: bool((top := crash.faulting_frame) and top.place.strip("?:0")),
     "two-copies": lambda crash: crash.find_second_ucx(),
     "called-by-libc": lambda crash: crash.looks_like_exit_handler,
 }

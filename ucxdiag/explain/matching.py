@@ -9,6 +9,7 @@ from ucxdiag.explain.complaints import (
     LIBRARY_ERRORS,
     classify_complaint,
     is_description,
+    is_own_mistake,
     is_passed_check,
     parse_level,
     remove_false_alarms,
@@ -76,6 +77,10 @@ def _match_message(text: str) -> list[Match]:
         return [harmless]
     kind = classify_complaint(text)
     complaint = [Match(kind)] if kind else []
+    if kind == "library-trouble":
+        complaint.append(Match("trouble"))
+    elif kind == "exception" and is_own_mistake(text):
+        complaint.append(Match("own-mistake"))
     if level != "info" and (error := next(_find("errors", lowered), None)):
         from_library = kind in LIBRARY_ERRORS or "ucx_utils" in text
         return [error._replace(is_only_warning=level == "warning" and not from_library), *complaint]

@@ -11,6 +11,7 @@ from ucxdiag.explain.knowledge import MESSAGES
 from ucxdiag.explain.matching import Match, Matcher
 from ucxdiag.explain.own_reports import OwnReports
 from ucxdiag.explain.variables import parse_settings
+from ucxdiag.explain.versions import parse_versions
 
 _OPEN_MPI_PROCESS = re.compile(r"\[([\w.-]{1,80}:\d+)\] ")
 _FATAL_MESSAGES = (
@@ -21,7 +22,9 @@ _FATAL_MESSAGES = (
     "gpu-no-memory",
     "time-limit",
 )
-_MAX_MESSAGES, _MAX_SETTINGS, _MAX_TRACES, _MAX_FRAMES = 4, 2000, 128, 120
+_NOTICES = frozenset({*MESSAGES.warnings, *MESSAGES.harmless})
+_DOUBTFUL = ("trouble", "library-trouble")
+_MAX_MESSAGES, _MAX_RELEASES, _MAX_SETTINGS, _MAX_TRACES, _MAX_FRAMES = 4, 4, 2000, 128, 120
 
 
 class Parser:
@@ -61,12 +64,16 @@ class Parser:
         matches = self._matcher.matches(
             self._tables.add_title(line.text), only_context=only_context
         )
+        if self._help_texts.is_in_notice(_NOTICES):
+            # The rest of a notice only explains it.
+            matches = [match for match in matches if match.name not in _DOUBTFUL]
         for match in self._drop_aftermath(matches, line.file):
             self._add(match, line)
         if text := self._help_texts.feed(line, {match.name for match in matches}):
             self._add_help_text(*text)
         if not only_context:
             self._add_settings(line)
+        self._add_versions(line)
 
     def record_own_report(self) -> None:
         """Add the status of the last ucxdiag report in the log, if there was one."""
@@ -108,6 +115,12 @@ class Parser:
         if len(self.log.settings) <= _MAX_SETTINGS:
             for name, value in parse_settings(line.text).items():
                 self.log.settings[name] = value, line
+
+    def _add_versions(self, line: Line) -> None:
+        for software, release in parse_versions(line.text):
+            shown = self.log.versions.setdefault(software, set())
+            if len(shown) < _MAX_RELEASES:
+                shown.add(release)
 
     def _open_trace(self, line: Line, signal: Signal | None) -> Trace:
         trace = Trace(self._order, _identify_process(line), signal)

@@ -4,7 +4,9 @@
 2. Between equals, the earlier failure wins. A later crash gives no more than a guess.
 3. What a rank prints because its peer has died is no evidence (the parser drops it).
 4. A warning explains no failure, even one that states a cause. What is only possible comes last.
-5. Confidence is high only for a stated cause with no rival, and low for a guess or a tie.
+5. Confidence is high only for a stated cause with no rival. It is medium where the evidence singles
+   the cause out. A symptom with several causes gives low confidence, even for the usual one.
+6. Confidence is also low for a tie, and for whatever follows an error that no rule knows.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,9 +19,18 @@ from ucxdiag.explain.knowledge import RULES, Rule
 from ucxdiag.explain.wording import build_finding
 from ucxdiag.model.finding import NAMING_NO_CAUSE, Finding
 
-#: The weights of rules.toml, best first. "stated" outdoes "clue" only in its confidence.
-_RANKS = (("stated", "clue"), ("usual",), ("guess",), ("place",), ("last_resort",), ("possible",))
+#: The weights of rules.toml, best first. Those of one rank differ only in their confidence.
+_RANKS = (
+    ("stated", "clue"),
+    ("likely", "usual"),
+    ("guess",),
+    ("place",),
+    ("last_resort",),
+    ("possible",),
+)
 _RANK = {weight: rank for rank, weights in enumerate(_RANKS) for weight in weights}
+#: The weights that explain no failure, and the confidence of each.
+_WARNINGS = {"warning": "medium", "caution": "low"}
 _MAX_CAUSES, _MAX_CRASHES = 3, 8
 
 
@@ -47,7 +58,7 @@ class _Candidate(NamedTuple):
         return _RANK[self.weight]
 
     def to_finding(self, confidence: str) -> Finding:
-        warning = self.weight == "warning"
+        warning = self.weight in _WARNINGS
         return build_finding(self.rule, self.evidence, self.facts, confidence, warning=warning)
 
 
@@ -61,10 +72,12 @@ def explain_log(log: Log) -> Explanation:
         rivals = [other for other in others if _is_rival(other, best)][: _MAX_CAUSES - 1]
         chosen = [(best, _rate_confidence(best, rivals)), *((rival, "low") for rival in rivals)]
     named = {candidate.rule.cause for candidate, _ in chosen}
-    warnings = _keep_first_per_cause(_find_candidates(facts, "warning"))
-    chosen += [(warning, "medium") for warning in warnings if warning.rule.cause not in named]
+    warnings = _keep_first_per_cause(_find_candidates(facts, *_WARNINGS))
+    chosen += [(one, _WARNINGS[one.weight]) for one in warnings if one.rule.cause not in named]
     # A log cannot prove that nothing went wrong: a slow route or a wrong number prints nothing.
-    chosen = chosen or [(next(_find_candidates(facts, "healthy")), "medium")]
+    if not chosen:
+        healthy = next(_find_candidates(facts, "healthy", "doubtful"))
+        chosen = [(healthy, "medium" if healthy.weight == "healthy" else "low")]
     return Explanation(
         [candidate.to_finding(confidence) for candidate, confidence in chosen],
         frozenset(candidate.rule.cause for candidate, _ in chosen if candidate.evidence.lines),
@@ -74,7 +87,7 @@ def explain_log(log: Log) -> Explanation:
 def _rank_causes(facts: Facts, later_crashes: list[Crash]) -> list[_Candidate]:
     candidates = list(_find_candidates(facts, *_RANK)) if facts.fact("failed") else []
     for crash in later_crashes:
-        for candidate in _find_candidates(Facts(facts.log, crash), "stated", "clue", "usual"):
+        for candidate in _find_candidates(Facts(facts.log, crash), *_RANKS[0], *_RANKS[1]):
             if (
                 candidate.evidence.order == crash.order
                 and candidate.rule.cause not in NAMING_NO_CAUSE
@@ -114,7 +127,7 @@ def _rate_confidence(best: _Candidate, rivals: list[_Candidate]) -> str:
     tied = any(
         rival.rank == best.rank and rival.evidence.order == best.evidence.order for rival in rivals
     )
-    if best.rank <= _RANK["usual"] and not tied:
-        return "medium"
-    failed_in_own_code = best.weight == "place" and best.rule.cause == "not-ucx"
-    return "medium" if failed_in_own_code and not rivals else "low"
+    unknown = best.facts.fact("unknown-first-error")
+    may_be_aftermath = unknown is not None and unknown.order < best.evidence.order
+    singled_out = best.weight in ("stated", "clue", "likely")
+    return "medium" if singled_out and not (tied or may_be_aftermath) else "low"

@@ -9,26 +9,27 @@ each has an entry point:
 
 A layer owns its plug-ins, whatever they call: `mca_pml_ucx.so` is MPI's, and so are HCOLL, UCC
 and libfabric. A UCX that is linked into libmpi looks like MPI. A library that a wheel has renamed,
-such as `libucp-1a2b3c4d.so.0`, keeps its owner.
+such as `libucp-1a2b3c4d.so.0`, keeps its owner. `stack_libraries` lists all of these.
 """
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-#: "runtime" is Julia or the JVM, "python" is the interpreter, and "system" is libc and the other
-#: libraries that come with the compiler. "application" is the program and any other library.
-Owner: TypeAlias = Literal[
-    "ucx", "mpi", "cuda", "runtime", "python", "system", "unknown", "application"
-]
+from ucxdiag.model.stack_libraries import StackLibrary, find_library_at, find_library_with
 
-#: The paths of each owner's libraries and source files. The first match wins.
+#: "network" is a device's library, such as a verbs provider. "runtime" is Julia or the JVM,
+#: "python" is the interpreter, and "system" is libc and the other libraries that come with the
+#: compiler. "application" is the program and any other library, even one such as NIXL.
+Owner: TypeAlias = Literal[
+    "ucx", "mpi", "network", "cuda", "runtime", "python", "system", "unknown", "application"
+]
+#: These only copy or abort for the code that calls them.
+ACTING_FOR_CALLER: tuple[Owner, ...] = ("system", "network")
+
+#: The paths of the other owners' libraries and source files. The first match wins.
 _PATHS: dict[Owner, re.Pattern[str]] = {
-    "ucx": re.compile(r"libuc[pstm](?:_\w+)?[.-]|/src/uc[pstm]/"),
-    "mpi": re.compile(
-        r"lib(?:mpi|mpich|mpifort|pmpi|open-pal|open-rte|hcoll|ucc|fabric|mxm)[._-]|mca_\w+\.so"
-        r"|-fi\.so|/src/mpid/|/(?:ompi|opal)/(?:mca|datatype)/"
-    ),
     "cuda": re.compile(r"libcuda(?:rt)?[.-]"),
     "runtime": re.compile(r"libjulia|libjvm|/julia[^/]*/(?:src/|.*sys\.so)|\.jl\b"),
     "system": re.compile(
@@ -37,13 +38,8 @@ _PATHS: dict[Owner, re.Pattern[str]] = {
     ),
     "python": re.compile(r"(?:^|/)(?:lib)?python[\d.]*(?:\.so[.\d]*)?$"),
 }
-#: How the names of each owner's functions begin.
+#: How the names of their functions begin.
 _FUNCTIONS: dict[Owner, re.Pattern[str]] = {
-    "ucx": re.compile(r"_*uc[pstm]_"),
-    "mpi": re.compile(
-        r"_*(?:p?mpi[rdc]?[a-z]{0,3}_|P?MPI[A-Z]{0,3}_|ompi_|opal_|mca_|NBC_|hcoll_|ucc_|yaks"
-        r"|I_MPI_|mxm_|non_overlap_|vader_|sm_fifo)"
-    ),
     "cuda": re.compile(r"cu(?:da)?[A-Z]"),
     "runtime": re.compile(
         r"_?i?jl_|julia_|jfptr_|jlcapi_|japi\d_|JavaCalls|JavaThread|jni_|JVM_|Java_java_"
@@ -56,7 +52,6 @@ _FUNCTIONS: dict[Owner, re.Pattern[str]] = {
     ),
     "python": re.compile(r"_?Py[A-Z_]"),
 }
-_MPI4PY = re.compile(r"mpi4py/MPI\.")
 _HOOK_LIBRARY = re.compile(r"(?:^|/)lib(?:watch|guard|tap)\.abi3\.so$")
 _UCX_MODULE = re.compile(r"libuc[pstm]_\w+[.-][^/]*$")
 #: Python's packages, and the layers between a program and UCX.
@@ -91,14 +86,32 @@ def owner_of_logged_frame(function: str, place: str) -> Owner:
     `place` is a library or a source file, and either argument may be empty. Where the place
     belongs to no known owner, the function's name decides: UCX or MPI may be linked statically.
     """
+    found = _identify(function, place)
+    return found.owner if isinstance(found, StackLibrary) else found
+
+
+def list_stack_libraries(frames: Iterable[tuple[str, str]]) -> list[StackLibrary]:
+    """Return the communication libraries in a stack, each once, from the inside out.
+
+    A frame is a function and a place, as for `owner_of_logged_frame`. If the list is not empty,
+    a crash is not known to be the application's: code that these call is working for them.
+    """
+    found = (_identify(function, place) for function, place in frames)
+    return list(dict.fromkeys(one for one in found if isinstance(one, StackLibrary)))
+
+
+@lru_cache(maxsize=4096)
+def _identify(function: str, place: str) -> StackLibrary | Owner:
+    if library := find_library_at(place):
+        return library
     for owner, path in _PATHS.items():
         if path.search(place):
             return owner
+    if library := find_library_with(function):
+        return library
     for owner, prefix in _FUNCTIONS.items():
         if prefix.match(function):
             return owner
-    if _MPI4PY.search(place):
-        return "mpi"
     # Tools print "??:0" or "<unknown>" for a place that they do not know.
     has_place = place.strip("?:0") not in ("", "<unknown>")
     return "application" if function or has_place else "unknown"
@@ -130,9 +143,9 @@ def owner_of_crash_frame(text: str) -> Owner:
 def innermost_owner(owners: Iterable[Owner]) -> Owner:
     """Return who is responsible for a stack, given its frames' owners from the inside out.
 
-    System libraries are passed over, because they only copy or abort for their caller.
+    The libraries of the system and of network devices are passed over.
     """
-    return next((owner for owner in owners if owner != "system"), "unknown")
+    return next((owner for owner in owners if owner not in ACTING_FOR_CALLER), "unknown")
 
 
 def innermost_communication_layer(owners: Iterable[Owner]) -> Owner:

@@ -144,6 +144,18 @@ class NeedsPrimaryContext(ReleaseFact):
     fixed_in = "1.21"
 
 
+class GpuIovSupport(ReleaseFact):
+    """UCX can send and receive a list of pieces (the iov datatype) that lie in GPU memory."""
+
+    since = "1.16"
+
+
+class CudaCopyDeadlockFix(ReleaseFact):
+    """A rendezvous through cuda_copy no longer risks a deadlock."""
+
+    since = "1.16"
+
+
 class IpcRemapFix(ReleaseFact):
     """cuda_ipc copes with a buffer that was allocated again, or whose handle is already open."""
 
@@ -181,6 +193,59 @@ class DetectsEfaPeermem(ReleaseFact):
     """UCX looks for the kernel module efa_nv_peermem by name."""
 
     since = "1.20"
+
+
+# Network devices
+
+
+class LargerResourceTable(ReleaseFact):
+    """UCX has room for 128 pairs of a transport and a device, instead of 64."""
+
+    since = "1.11"
+
+
+class AcceptsAnyLinkWidth(ReleaseFact):
+    """UCX knows links of two lanes, and only warns of a width that it does not know."""
+
+    since = "1.10.1"
+
+
+class AcceptsAnyLinkSpeed(ReleaseFact):
+    """UCX uses an RDMA port whose speed it does not know."""
+
+    since = "1.13"
+
+
+class ChecksSrqSupport(ReleaseFact):
+    """UCX passes over an RDMA device that has no shared receive queues."""
+
+    since = "1.17"
+
+
+class PortSpeedDividesByZero(ReleaseFact):
+    """UCX divides by zero as it opens some interfaces, which kills a program that traps on that."""
+
+    since, through = "1.21", "1.22"
+    fixed_in = "1.23"
+
+
+class CorruptsOverTcp(ReleaseFact):
+    """UCX can corrupt data when it uses TCP together with shared memory."""
+
+    since = through = "1.8"
+    fixed_in = "1.9"
+
+
+class LargerEndpointTable(ReleaseFact):
+    """A worker has room for 255 configurations of endpoints, instead of 64 or fewer."""
+
+    since = "1.14.1"
+
+
+class LargerRemoteKeyTable(ReleaseFact):
+    """A worker has room for more than 128 configurations of remote keys."""
+
+    since = "1.21"
 
 
 # What UCX tells about itself
@@ -302,6 +367,36 @@ class OpenMpiSmsc(ReleaseFact):
     """Open MPI's `smsc` framework chooses how shared memory is copied between processes."""
 
     since = "5"
+
+
+class OpenMpiDetectsMappedMemory(ReleaseFact):
+    """Open MPI tells host memory from GPU memory where either comes from cuMemCreate."""
+
+    since = "4.1.7"
+
+
+class NixlListenerHasContext(ReleaseFact):
+    """NIXL's listener thread sets a CUDA context before it loads a peer's metadata."""
+
+    since = "0.3"
+
+
+class NixlWheelHasUcxModules(ReleaseFact):
+    """The UCX in NIXL's wheel comes with its modules, such as the one for CUDA."""
+
+    since = "0.4"
+
+
+class MpichValidatesIpcHandles(ReleaseFact):
+    """MPICH checks a cached IPC handle before use, instead of relying on a hook on cudaFree."""
+
+    since = "4.3.1"
+
+
+class MpichStartsWithoutGpu(ReleaseFact):
+    """An MPICH with GPU support starts on a host where it sees no GPU."""
+
+    since = "4.3.2"
 
 
 class CudartNamedByMajor(ReleaseFact):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ucxdiag.findings.advice import split_sentences
-from ucxdiag.model.finding import Finding, derive_status
+from ucxdiag.model.finding import NAMING_NO_CAUSE, Finding, derive_status
 from ucxdiag.render.advice import sort_advice
 from ucxdiag.render.document import Block, Items, Page, Row, make_rows
 from ucxdiag.render.findings import describe_blame, format_heading
@@ -13,15 +13,12 @@ from ucxdiag.text import first_sentence, join_names
 def build_explanation_page(findings: Sequence[Finding], files: Sequence[str]) -> Page:
     """Return what `explain` found: the likeliest cause, what else it could be, and any warnings."""
     best, status = findings[0], derive_status(findings)
-    rows = make_rows(
-        "Result",
-        ["Not sure. This is only the likeliest cause."] if best.confidence == "low" else [],
-    )
+    rows = make_rows("Result", _express_doubt(best))
     rows += make_rows("Result" if status == "ok" else "Cause", [_describe_cause(best)])
+    # Beside a failure, a warning is as brief as a rival cause, so that the screen stays short.
+    describe = _describe_rival if status == "critical" else _describe_with_advice
     others = [
-        Row("Or", [_describe_rival(other)])
-        if other.confidence == "low"
-        else Row("Also", [_describe_with_advice(other)])
+        Row("Or" if other.severity == "critical" else "Also", [describe(other)])
         for other in findings[1:]
     ]
     return Page(
@@ -53,12 +50,22 @@ def list_diagnosis(findings: Sequence[Finding], remedy: list[Row]) -> list[Row]:
     return _put_next_step_last([*causes, *remedy, *others])
 
 
+def _express_doubt(best: Finding) -> list[str]:
+    if best.confidence != "low" or best.severity == "info":
+        return []
+    if best.severity == "warning":
+        return ["Not sure that this matters. Healthy jobs print it too."]
+    if best.id in NAMING_NO_CAUSE:
+        return ["Not sure."]
+    return ["Not sure. This is only the likeliest cause."]
+
+
 def _put_next_step_last(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: row.label == "Next")
 
 
 def _describe_rival(finding: Finding) -> str:
-    """Return a less likely cause in brief, with the first thing to do about it."""
+    """Return a lesser finding in brief, with the first thing to do about it."""
     advice = split_sentences(finding.next_step)[:1]
     return " ".join([f"{first_sentence(finding.summary)}.", *advice, _name(finding)])
 

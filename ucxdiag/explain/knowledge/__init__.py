@@ -1,4 +1,4 @@
-"""What `explain` knows, as data: messages, the rules that join them to causes, and advice."""
+"""What `explain` knows, as data: messages, the rules that join them to causes, bugs and advice."""
 
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -44,13 +44,16 @@ class Rule(Struct, forbid_unknown_fields=True):
     cause: str
     stated: list[str] = []
     clue: list[str] = []
+    likely: list[str] = []
     usual: list[str] = []
     guess: list[str] = []
     place: list[str] = []
     last_resort: list[str] = []
     possible: list[str] = []
     warning: list[str] = []
+    caution: list[str] = []
     healthy: list[str] = []
+    doubtful: list[str] = []
     summary: str | None = None
     next_step: str | None = None
     layer: str | None = None
@@ -81,6 +84,18 @@ class Advice(Struct, forbid_unknown_fields=True):
     checks: list[Check] = field(name="check")
 
 
+class Bug(Struct, forbid_unknown_fields=True):
+    """A fault of some releases, and its symptom. bugs.toml describes the fields."""
+
+    causes: list[str]
+    fault: str
+    fixed_in: str
+    since: str = ""
+    software: str = "UCX"
+    when: str = ""
+    only_if_shown: bool = False
+
+
 def _read(name: str, kind: type[_T]) -> _T:
     text = Path(__file__).with_name(name).read_text(encoding="utf-8")
     return toml.decode(insert_numbers(text), type=kind)
@@ -89,3 +104,4 @@ def _read(name: str, kind: type[_T]) -> _T:
 MESSAGES = _read("messages.toml", Messages)
 RULES = _read("rules.toml", Rules)
 ADVICE = _read("advice.toml", Advice)
+BUGS = _read("bugs.toml", dict[str, list[Bug]])["bug"]
