@@ -92,6 +92,18 @@ class Fakes:
         libucp = self.libucp(version, f"libucp-{version}.so")
         return self._build(f"{version}/libsender.so", "sender.c", libucp, "-Wl,-rpath,$ORIGIN")
 
+    def early_user(self):
+        return self._build("early/libearly.so", "early.c", self.libucp(NEWEST))
+
+    def tool(self):
+        return self._build("tool/libtool.so", "tool.c", "-ldl")
+
+    def cuda_module(self, version):
+        """Like UCX's own, it is linked to libucs and to the driver."""
+        libucs = self.libucp(version).with_name(f"libucs-{version}.so")
+        linking = ["-Wl,--no-as-needed", libucs, self.libcuda()]
+        return self._build(f"{version}/libuct_cuda.so.0", "importer.c", *linking)
+
     def plugin(self):
         return self._build("plugin/libplugin.so", "plugin.c")
 

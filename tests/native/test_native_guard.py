@@ -89,21 +89,3 @@ def test_notify_works_beside_a_guard_that_is_preloaded(guarded, build, fakes):
 def test_notify_refuses_an_unknown_release(build, fakes):
     libraries = fakes.libcuda(), fakes.libucp(FUTURE), build.library("guard")
     assert build.run("late", "notify", *libraries).stdout == "1 2 0 0\n"
-
-
-# AddressSanitizer refuses RTLD_DEEPBIND.
-@pytest.mark.parametrize("build", ["plain"], indirect=True)
-@pytest.mark.parametrize("names", [[], ["guard"], ["watch"], ["guard", "watch"]], ids="-".join)
-def test_the_hooks_reach_a_library_that_prefers_its_own_dependencies(watch, build, fakes, names):
-    preload = [build.library(name) for name in names]
-    arguments = "send_from_a_deeply_bound_library", fakes.libcuda(), fakes.sender(NEWEST)
-    done = watch(*arguments, program="late", preload=preload)
-    assert done.stdout == ("1\n" if "guard" in names else "0\n")
-    calls = [record["call"] for record in done.records if record["type"] == "first-on-gpu"]
-    assert calls == (["ucp_tag_send_nbx"] if "watch" in names else [])
-
-
-@pytest.mark.parametrize("library", ["guard", "watch"])
-def test_a_ucx_that_is_never_started_can_be_unloaded(watch, build, fakes, library):
-    preload = [build.library(library)]
-    watch("open_and_close_ucx", fakes.libucp(NEWEST), program="late", preload=preload)

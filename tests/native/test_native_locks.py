@@ -25,7 +25,15 @@ def test_a_send_does_not_wait_for_the_loader(watch, build, fakes, scene, names, 
     preload = [build.library(name) for name in names]
     # Timing a guard from libwatch, which is not linked to UCX, has to search the list for it.
     env = CURE if "list" in scene and len(names) == 2 else CURE | {"UCXDIAG_WATCH_TIME": "1"}
-    done = watch(scene, fakes.plugin(), program="locks", preload=preload, ucx=ucx, env=env)
+    done = watch(
+        scene,
+        fakes.plugin(),
+        fakes.cuda_module(ucx),
+        program="locks",
+        preload=preload,
+        ucx=ucx,
+        env=env,
+    )
     assert done.stdout == "1\n"
     if names == ["watch"]:
         missed = next(record for record in done.records if record["type"] == "missed")

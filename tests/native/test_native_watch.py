@@ -116,6 +116,15 @@ def test_only_a_buffer_that_was_not_given_again_counts_as_freed(watch):
     assert problems == [("first-on-gpu", 1), ("missed", 1), ("freed", 2), ("missed", 3)]
 
 
+def test_a_neighbour_in_the_same_page_does_not_change_whether_a_buffer_was_freed(watch):
+    problems = list_problems(watch("post_two_receives_in_one_page"))
+    assert problems == [("first-on-gpu", 32), ("missed", 1), ("freed", 1)]
+
+
+def test_an_empty_first_piece_gives_a_list_its_type(watch):
+    assert ("mixed-types", 64) in list_problems(watch("send_a_list_that_starts_empty"))
+
+
 def test_a_buffer_is_checked_where_the_program_goes_past_the_call_hooks(watch):
     (record,) = select(watch("bypass_the_call_hooks"), "missed")
     assert record.pick("call", "size", "buffers") == ("UCX", 5, 1)

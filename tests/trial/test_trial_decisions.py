@@ -142,3 +142,20 @@ def test_a_value_that_overrides_shipped_tuning_is_the_users(tried):
     # Unsetting it would only expose the shipped value, so UCX's default has to be named.
     trial = tried(lambda change: change.get(SHIPPED.name) != SHIPPED.default, own=own)
     assert change_of(trial) == {SHIPPED.name: SHIPPED.default}
+
+
+def test_a_pass_with_a_missed_buffer_is_a_warning():
+    class LuckyCommand(Command):
+        async def run(self, variables, probes=None):
+            run = await super().run(variables, probes)
+            (process,) = record_run(True, "y").processes
+            return run._replace(
+                recording=Recording([process._replace(records=process.records[:2])])
+            )
+
+    command = LuckyCommand(lambda _: False, True, False, "UCX_TLS=sm,self")
+    trial = asyncio.run(try_experiment.run_try(command, (), 1))
+    assert [(found.id, found.severity) for found in trial.findings] == [
+        ("memtype-misdetect", "warning")
+    ]
+    assert "luck" in trial.summary and len(trial.buffers) == 1

@@ -73,6 +73,7 @@ def ids(result):
         ([stuck(IN_MPI, sends={4: 1, 7: 1}, receives={20: 1})], ["send-deadlock"]),
         ([stuck(IN_WAIT, sends={4: 1, 7: 1}, receives={20: 1})], []),
         ([stuck(IN_MPI, sends={7: 1}, sending=0)], []),
+        ([stuck(["frame 20 PMPI_Test /lib/libmpi.so.40"], sends={7: 1})], []),
         ([ROOMY, MISSED, CRASH_ON_GPU_BUFFER], ["memtype-misdetect"]),
         ([ROOMY, record("crash", IN_UCX, number=6)], ["bad-buffer"]),
         ([record("crash", IN_UCX, fault=4100, **GPU_BUFFER)], ["buffer-in-use"]),
@@ -116,6 +117,33 @@ def test_ok_needs_a_complete_run_that_passed(recorded, records, ending, status):
 def test_the_advice_is_in_the_programs_language(recorded, frame, call):
     result = judge_run(["app"], recorded(STARTED, record("missed", [frame], **GPU_BUFFER)), PASSED)
     assert call in result.advice[0]
+
+
+@pytest.mark.parametrize("callers", [IN_MPI, ["frame 9 start_thread /lib/libc.so.6"]])
+@pytest.mark.parametrize(
+    ("library", "name", "advice"),
+    [
+        ("libmlx5-rdmav34.so", "verbs", "UCX_TLS=^ib"),
+        ("libhcoll.so.1", "HCOLL", "coll_hcoll_enable=0"),
+        ("libucc.so.1", "UCC", "coll_ucc_enable=0"),
+        ("libpsm2.so.2", "PSM2", "pml=^cm"),
+        ("liboshmem.so.40", "OpenSHMEM", "ucxdiag try"),
+    ],
+)
+def test_a_crash_in_another_library_of_the_stack_names_it(recorded, library, name, advice, callers):
+    crash = record("crash", [f"frame 4 - /lib/{library}", *callers], number=11, fault=8)
+    (found,) = judge_run(["app"], recorded(STARTED, crash), CRASHED).findings
+    assert found.id != "not-ucx" and name in found.layer and advice in found.next_step
+
+
+def test_a_deadlock_is_found_where_every_message_has_a_derived_datatype(recorded):
+    counts = {"buffers": 0, "on_gpu": 0, "opaque": 1, "sending": 1}
+    records = (
+        record("ucx", version="1.16.0", **counts),
+        record("stuck", [*IN_MPI, "sends 1=1"], **counts),
+    )
+    deadlock, gap = judge_run(["app"], recorded(*records), TIMED_OUT).findings
+    assert deadlock.id == "send-deadlock" and "derived datatype" in gap.summary
 
 
 def test_a_wrong_type_that_does_no_harm_is_not_reported(recorded):

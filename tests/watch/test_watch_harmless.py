@@ -129,7 +129,10 @@ def test_watch_keeps_a_saved_result_of_try(tmp_path):
     assert (tmp_path / "result.json~").read_text() == saved
 
 
-@pytest.mark.parametrize("pattern", ["Test [[:digit:]]+ FAILED", r"\<FAILED\>", r"x\{2\}"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["Test [[:digit:]]+ FAILED", r"\<FAILED\>", r"x\{2\}", r"[0-9]\+ FAILED", r"FAILED\|BROKEN"],
+)
 def test_a_pattern_that_only_grep_understands_is_refused(pattern, cli):
     done = cli("try", "--fail-on", pattern, "--", "true")
     assert done.status == 3 and "Python's regular expressions" in done.err

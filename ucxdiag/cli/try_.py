@@ -21,7 +21,9 @@ from ucxdiag.text import quote_value
 
 SETTINGS = TAKES_A_COMMAND
 #: Python accepts these, but would silently never match what their author meant.
-_GREP_ONLY = re.compile(r"\[:\w+:\]|(?<!\\)\\(?:[<>]|\{[\d,]+\\\})")
+_GREP_ONLY = re.compile(
+    r"\[:\w+:\]|(?<!\\)\\(?:[<>]|\{[\d,]+\\\})|(?<=\w)\\\|(?=\w)|(?<=[].])(?<!\\.)\\[+?]"
+)
 
 
 def command(

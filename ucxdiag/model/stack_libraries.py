@@ -143,6 +143,8 @@ STACK_LIBRARIES = (
         mention="ucxx::",
     ),
 )
+#: The names of the add-ons that take over MPI's collective operations.
+COLLECTIVE_LIBRARIES = ("HCOLL", "UCC")
 
 
 def find_library_at(place: str) -> StackLibrary | None:

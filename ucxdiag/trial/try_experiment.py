@@ -11,6 +11,7 @@ from ucxdiag.fix.guard import GuardResult, not_tried, try_guard
 from ucxdiag.fix.search import find_fix
 from ucxdiag.fix.suspects import Suspects
 from ucxdiag.inventory.host import take_inventory
+from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import CACHE_OFF, COMBINATIONS, EVENTS_OFF, Change, Variables
 from ucxdiag.model.trial import GuardTrial, Trial, names_a_cause
 from ucxdiag.native import build_ld_preload
@@ -39,6 +40,10 @@ _EXTRA_BASELINE_RUNS = 4
 _OWN_FAULTS = ("bad-buffer", "buffer-in-use", "wrong-memory-type", "send-deadlock")
 
 
+def _is_certain_fault(found: Finding) -> bool:
+    return (found.severity, found.confidence) == ("critical", "high")
+
+
 class _Inspection(NamedTuple):
     """The run that shows best how the unchanged command fails, and the causes found so far."""
 
@@ -50,10 +55,7 @@ class _Inspection(NamedTuple):
     def saw(self, *finding_ids: str) -> bool:
         """Whether the recording, and not just the output, shows that one of these is a cause."""
         findings = diagnose(self.run.recording, failed=True, corrected=self.corrected).findings
-        return any(
-            found.id in finding_ids and (found.severity, found.confidence) == ("critical", "high")
-            for found in findings
-        )
+        return any(found.id in finding_ids and _is_certain_fault(found) for found in findings)
 
     @property
     def shows_own_fault(self) -> bool:
@@ -81,7 +83,10 @@ async def run_try(
                     inspection = await look_closer(runs, inspection)
                     baseline.findings, baseline.silent = inspection.causes
         if inspection is None:
-            trial = conclude_passing(program.command, runs.tallies, saw_ucx=runs.saw_ucx)
+            seen = diagnose(runs.get_runs(Change())[0].recording, failed=False, corrected=False)
+            faults = list(filter(_is_certain_fault, seen.findings))
+            trial = conclude_passing(program.command, runs.tallies, faults, saw_ucx=runs.saw_ucx)
+            trial.buffers = seen.buffers if faults else []
         elif inspection.shows_own_fault:
             for change in changes:
                 await runs.try_change(change)

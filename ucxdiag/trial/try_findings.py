@@ -49,12 +49,24 @@ class Observations(NamedTuple):
     fully_watched: bool
 
 
-def conclude_passing(command: list[str], tallies: list[SettingsTally], *, saw_ucx: bool) -> Trial:
+def conclude_passing(
+    command: list[str], tallies: list[SettingsTally], faults: list[Finding], *, saw_ucx: bool
+) -> Trial:
     """Return the result for a command that passes unchanged.
 
-    `saw_ucx` says whether a buffer was seen to reach UCX in any run.
+    `faults` are what was seen to be wrong all the same. `saw_ucx` says whether a buffer was seen to
+    reach UCX in any run.
     """
-    summary = f"It passes as it is ({tallies[0].score} failed), so nothing needs to change."
+    passes = f"It passes as it is ({tallies[0].score} failed)"
+    if faults:
+        return Trial(
+            command=command,
+            summary=f"{passes}, but a fault was seen, so that may be luck.",
+            findings=[replace(found, severity="warning") for found in faults],
+            recommendation=None,
+            runs=tallies,
+        )
+    summary = f"{passes}, so nothing needs to change."
     if not saw_ucx:
         summary += " But it was not seen to give UCX any buffer, so this says nothing about UCX."
     no_fault = finding(

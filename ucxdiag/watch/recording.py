@@ -81,10 +81,14 @@ class Recording(NamedTuple):
         return sorted({ucx.version for _, ucx in self.find("ucx") if not ucx.known})
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether some rank, record or look-up is known to be missing."""
+        return bool(self.has_losses or self.unwatched_ranks or self.unknown_releases)
+
+    @property
     def is_complete(self) -> bool:
         """Whether all ranks were watched, so that a fault in UCX would have left a record."""
-        has_gaps = self.has_losses or self.unwatched_ranks or self.unknown_releases
-        return bool(self.buffer_count) and not has_gaps
+        return bool(self.buffer_count) and not self.has_gaps
 
     @property
     def progress(self) -> int:

@@ -72,7 +72,7 @@ class Record(Struct, kw_only=True):
     on_gpu: int
     #: How many more had a datatype that only MPI can read.
     opaque: int
-    #: The size of the process's latest call if that was a tagged send, and otherwise 0.
+    #: If the latest call was a tagged send, this is its size but at least 1. Otherwise it is 0.
     sending: int
     #: The signal for "signal" and "crash", the status for "exit", and nanoseconds for "cost".
     number: int = 0

@@ -99,6 +99,9 @@ def _report_coverage_gap(recording: Recording, *, failed: bool) -> Finding | Non
             "Check the working directory for space and quota, or set UCXDIAG_SHARED_DIR to "
             "another. The program may also have used up its file descriptors."
         )
+    elif recording.opaque_buffer_count and not recording.buffer_count:
+        summary = "Every message had a derived datatype, whose buffers only MPI can find."
+        step = "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`."
     elif failed and not recording.buffer_count:
         summary = "The command failed before any buffer was seen to reach UCX."
         step = "Start from the error that it printed. To see whether UCX and MPI can start here: "

@@ -81,7 +81,7 @@ SCENE(send_with_two_copies)
     }
 }
 
-/* The arguments are libcuda and a build of fakes/sender.c, which is opened as Julia's ccall does. */
+/* The arguments are libcuda and a build of fakes/sender.c, which is opened as Julia would. */
 SCENE(send_from_a_deeply_bound_library)
 {
     void *cuda = open_library(arguments[0], RTLD_GLOBAL);
@@ -97,4 +97,32 @@ SCENE(open_and_close_ucx)
 {
     dlclose(open_library(arguments[0], 0));
     CHECK(!dlopen(arguments[0], RTLD_LAZY | RTLD_NOLOAD) && !dlerror());
+}
+
+static void send_and_check_own_ucx_got_it(void *sender)
+{
+    FUNCTION_IN(sender, send_with_own_ucx)(host, 8);
+    CHECK(FUNCTION_IN(sender, fake_ucx)()->call);
+}
+
+/* The arguments are two builds of fakes/sender.c. The second is loaded where the first was. */
+SCENE(replace_one_copy_with_another)
+{
+    for (int i = 0; i < 4; i++) {
+        void *sender = open_library(arguments[i % 2], 0);
+        send_and_check_own_ucx_got_it(sender);
+        dlclose(sender);
+    }
+}
+
+/* The arguments are a libucp, and a build of fakes/sender.c that has another. */
+SCENE(prefer_own_copy_to_the_global_one)
+{
+    int8_t (*start)(unsigned, unsigned, void *, void *, void **);
+    void *context;
+
+    open_library(arguments[0], RTLD_GLOBAL);
+    start = dlsym(RTLD_DEFAULT, "ucp_init_version");
+    CHECK(start(1, 2, NULL, NULL, &context) == OK);
+    send_and_check_own_ucx_got_it(open_library(arguments[1], RTLD_DEEPBIND));
 }

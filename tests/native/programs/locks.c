@@ -1,11 +1,10 @@
 /* Sends while another thread holds one of the loader's locks and waits for the sending thread. The
- * argument is a build of fakes/plugin.c. */
+ * arguments are a build of fakes/plugin.c, and a stand-in for UCX's CUDA module. */
 #include <link.h>
 #include <semaphore.h>
 
 #include "every_call.h"
 
-static char host[64];
 static sem_t is_holding, has_sent;
 
 void register_plugin(void)
@@ -58,6 +57,7 @@ static void start_ucx(void)
     void *context;
 
     CHECK(!sem_init(&is_holding, 0, 0) && !sem_init(&has_sent, 0, 0));
+    open_library(arguments[1], 0);
     CHECK(ucp_init_version(1, 2, NULL, NULL, &context) == OK);
 }
 
@@ -67,10 +67,8 @@ SCENE(send_during_a_constructor)
     send_while(hold_lock_of_dlopen);
 }
 
-/* The very first look-up reads the list of objects, as UCX's own does. */
 SCENE(send_during_a_walk_of_the_list)
 {
     start_ucx();
-    fake_detect(host, 8);
     send_while(hold_lock_of_the_list);
 }

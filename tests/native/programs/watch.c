@@ -342,3 +342,42 @@ SCENE(look_up_buffers_later)
     fake_replace_with_host_memory(kept);
     fake_detect(kept, 1);
 }
+
+static cudaError_t allocate_on_host(void **address, size_t size, cudaStream_t stream)
+{
+    (void)size, (void)stream;
+    *address = host;
+    return 0;
+}
+
+__typeof__(cudaMallocAsync) *volatile allocate = cudaMallocAsync;
+
+SCENE(change_a_pointer_to_an_allocator)
+{
+    allocate = allocate_on_host;
+    start_ucx();
+    CHECK(allocate == allocate_on_host);
+}
+
+/* The second receive pushes the first out of the table that goes by pages. */
+SCENE(post_two_receives_in_one_page)
+{
+    char *buffer = fake_allocate(64);
+
+    send(host, 8);
+    put(buffer, 32);
+    fake_place(buffer, 64, PLAIN);
+    receive(buffer, 1);
+    receive(buffer + 32, 2);
+    fake_detect(buffer, 1);
+    fake_place(buffer, 64, PLAIN);
+    fake_detect(buffer, 1);
+}
+
+SCENE(send_a_list_that_starts_empty)
+{
+    const uintptr_t pieces[] = {(uintptr_t)host, 0, (uintptr_t)fake_allocate(64), 64};
+
+    start_ucx();
+    ucp_tag_send_nb(0, (uintptr_t)pieces, 2, 2, 0, 0, 0);
+}

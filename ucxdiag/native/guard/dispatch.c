@@ -23,6 +23,13 @@ static void add_fast_caller(uintptr_t caller, global_cache_lookup_t *real)
     }
 }
 
+void forget_fast_callers(void)
+{
+    for (unsigned i = 0; i < FAST_CALLERS; i++) {
+        STORE(fast_callers[i], 0);
+    }
+}
+
 /* Outside the driver's ranges a miss is right, and a hit may be for memory that has been freed. */
 static ucs_status_t lookup_host_address(const void *address, size_t size,
                                         ucs_memory_info_t *mem_info)

@@ -16,3 +16,5 @@
 
 /* This is our ucs_memtype_cache_lookup, under a name that no other library can take over. */
 __attribute__((visibility("hidden"))) ucs_status_t dispatch_lookup(REGISTER_PARAMETERS);
+/* Makes every look-up identify its caller again. */
+__attribute__((visibility("hidden"))) void forget_fast_callers(void);

@@ -99,18 +99,30 @@ struct call_site {
 };
 /* Notes which libucp the dynamic linker prefers. Only this one takes the loader's lock. */
 void note_global_libucp(void);
+/* Returns whether the libucp that the object was linked to is the first that was loaded. */
+bool needs_first_libucp(elf_object object);
+/* Does the search for the caller's libucs now, so that its first look-up need not. */
+void find_libucs_ahead(elf_object caller);
+/* Forgets what is known of any code that the new object may have replaced. */
+void forget_unloaded_code(elf_object new_object);
 /* Returns the libucp or libucs that the caller is bound to, or NULL if none is loaded. */
 struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer);
 /* Does the same for a hook's caller, and remembers the answer so that later calls are fast. */
 struct call_site identify_call_site(const void *return_address, enum ucx_layer layer);
-/* Returns the library's own function of this name, or NULL. It is kept at `index` from then on. */
+/* Returns the function that a call would reach without this library, or NULL. It is kept at `index`
+ * from then on. */
 void *find_real_function(struct ucx_library *library, int index, const char *name);
 
 /* loading.c: what happens as this library and others are loaded. */
 
 /* This is false if the library is loaded only for ucxdiag_notify_buffer, or only to watch. */
 extern bool is_guarding;
-/* Is told of each new object before its constructors run. Only libwatch has it. */
+/* This is the constructor. A hook calls it too, since other libraries' constructors run first. */
+void start_unless_started(void);
+/* Returns the hook on a UCP function in a library that was preloaded after this one, or NULL. */
+void *find_other_tools_hook(const char *name);
+/* Only libwatch has these two. The second hears of each new object before it runs any code. */
+__attribute__((weak)) void start_watching(void);
 __attribute__((weak)) void watch_new_object(elf_object object);
 
 /* lookup.c: the hooks on ucs_memtype_cache_lookup. dispatch.h says how a call reaches one. */

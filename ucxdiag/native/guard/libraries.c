@@ -93,9 +93,27 @@ void note_global_libucp(void)
 {
     elf_object libucp = find_object_at(dlsym(RTLD_DEFAULT, layers[LIBUCP].marker));
 
-    if (libucp) {
+    /* In a program that is not position-independent, the symbol may be the program's own stub. */
+    if (is_ucx_layer(libucp, LIBUCP)) {
         keep_loaded(libucp);
         STORE(global_libucp, libucp);
+    }
+}
+
+bool needs_first_libucp(elf_object object)
+{
+    struct layer_search own = {LIBUCP, object, NULL}, any = {LIBUCP, NULL, NULL};
+
+    return find_first_object(is_copy_that_caller_needs, &own) ==
+           find_first_object(is_copy_that_caller_needs, &any);
+}
+
+void find_libucs_ahead(elf_object caller)
+{
+    elf_object libucs = find_bound_object(caller, LIBUCS);
+
+    if (libucs && find_first_object(is_libucp_using, libucs)) {
+        find_ucx_library(caller, LIBUCS);
     }
 }
 
@@ -129,9 +147,23 @@ struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer)
  * up, it has the library's index, whether the site is in libucp, and the key. */
 enum { INDEX_MASK = MAX_LIBRARIES - 1, IN_LIBUCP = 1 << 7, KEY_SHIFT = 8 };
 
+static uintptr_t sites[MAX_CALL_SITES];
+
+void forget_unloaded_code(elf_object new_object)
+{
+    for (unsigned i = 0; i < MAX_CALL_SITES; i++) {
+        STORE(sites[i], 0);
+    }
+    for (unsigned i = 0; i < MAX_LIBRARIES; i++) {
+        /* The loader has reused the record of a library that is gone. */
+        if (LOAD(libraries[i].object) == new_object) {
+            STORE(libraries[i].object, NULL);
+        }
+    }
+}
+
 struct call_site identify_call_site(const void *return_address, enum ucx_layer layer)
 {
-    static uintptr_t sites[MAX_CALL_SITES];
     uintptr_t key = (uintptr_t)return_address << 1 | layer, entry;
     unsigned position = (key ^ key >> 11) % MAX_CALL_SITES;
 
@@ -142,6 +174,7 @@ struct call_site identify_call_site(const void *return_address, enum ucx_layer l
         position = (position + 1) % MAX_CALL_SITES;
     }
 
+    start_unless_started();
     elf_object caller = find_object_at(return_address);
     struct call_site site = {find_ucx_library(caller, layer), is_ucx_layer(caller, LIBUCP)};
     if (site.library) {
@@ -155,7 +188,9 @@ struct call_site identify_call_site(const void *return_address, enum ucx_layer l
 void *find_real_function(struct ucx_library *library, int index, const char *name)
 {
     if (!LOAD(library->real_functions[index])) {
-        STORE(library->real_functions[index], find_export(library->object, name));
+        void *other_hook = find_other_tools_hook(name);
+        STORE(library->real_functions[index],
+              other_hook ? other_hook : find_export(library->object, name));
     }
     return library->real_functions[index];
 }

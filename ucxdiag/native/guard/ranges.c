@@ -164,7 +164,7 @@ static void hook_if_mapping_call(elf_object driver, const char *name, void **slo
             continue;
         }
         if (target != hook) {
-            bool is_bound = find_object_at(target) != driver;
+            bool is_bound = !is_unbound(driver, slot);
             STORE(next_functions[function], is_bound ? target : hooks[function].usual);
         }
         if (installation->slot_count == LENGTH(hooked_slots) || !next_functions[function] ||

@@ -90,7 +90,5 @@ void *resolve_import(elf_object importer, const char *name)
 
 void *find_import_target(elf_object importer, const char *name, void *const *slot)
 {
-    void *target = *slot;
-
-    return find_object_at(target) == importer ? resolve_import(importer, name) : target;
+    return is_unbound(importer, slot) ? resolve_import(importer, name) : *slot;
 }

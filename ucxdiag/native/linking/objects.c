@@ -200,6 +200,20 @@ void for_each_import(elf_object importer, import_visitor *visit, void *argument)
     }
 }
 
+bool is_unbound(elf_object importer, void *const *slot)
+{
+    const ElfW(Rela) *entries = find_dynamic_table(importer, DT_JMPREL);
+    size_t size = entries ? read_dynamic_value(importer, DT_PLTRELSZ) : 0;
+
+    for (size_t i = 0; i < size / sizeof *entries; i++) {
+        /* Until then, it points into the importer's own linkage table. */
+        if (importer->l_addr + entries[i].r_offset == (uintptr_t)slot) {
+            return find_object_at(*slot) == importer;
+        }
+    }
+    return false;
+}
+
 bool redirect_import(void **slot, void *function)
 {
     uintptr_t page_size = sysconf(_SC_PAGESIZE);

@@ -36,9 +36,11 @@ void *find_export(elf_object object, const char *name);
 /* Returns the name of the object's exported symbol that contains an address, or NULL. */
 const char *name_export_at(elf_object object, const void *address);
 
-/* Calls `visit` for each slot through which the importer reaches another object's symbol. Until its
- * first call, a lazily bound slot points into the importer's own linkage table. */
+/* Calls `visit` for each slot through which the importer reaches another object's symbol. A
+ * variable that starts as a pointer to such a symbol is a slot too, and may have been changed. */
 void for_each_import(elf_object importer, import_visitor *visit, void *argument);
+/* Returns whether the slot will be bound at its first call, which has not happened yet. */
+bool is_unbound(elf_object importer, void *const *slot);
 /* Points the slot at a function, even in a read-only table. Returns whether that worked. */
 bool redirect_import(void **slot, void *function);
 

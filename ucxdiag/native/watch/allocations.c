@@ -176,6 +176,10 @@ static void hook_slot(struct allocator *allocator, elf_object importer, void **s
 {
     void *target = find_import_target(importer, allocator->name, slot);
 
+    /* This is the importer's own function, or its own stub, which would lead back to the slot. */
+    if (find_object_at(target) == importer) {
+        return;
+    }
     if (target && !allocator->real) {
         keep_loaded(find_object_at(target));
         allocator->real = target;

@@ -15,7 +15,9 @@ enum { MAX_RECORDS = 5000, MAX_RECORDS_PER_STACK = 16, MAX_RECORDS_PER_ALLOCATIO
 
 __thread const struct buffer *current_buffer;
 bool any_call_seen;
-static struct buffer recent_buffers[RECENT_BUFFERS];
+/* The first table has buffers by their pages. The second has GPU buffers by their exact address, so
+ * an entry there is always the latest that was given at that address. */
+static struct buffer recent_buffers[RECENT_BUFFERS], gpu_buffers[RECENT_BUFFERS];
 
 static uint64_t hash_pair(uint64_t first, uint64_t second)
 {
@@ -84,7 +86,10 @@ static void report(const char *problem, const struct buffer *buffer, const struc
     record_add(record, "pooled %d", allocation.pool != NULL);
     record_add(record, "has_context %d", allocation.context != NULL);
     record_add(record, "in_drivers_range %d", ucxdiag_range_at(buffer->address) != RANGE_OTHER);
-    record_add_allocator(record, allocation);
+    /* A freed buffer's address may belong to another allocation by now. */
+    if (!buffer->allocation_id || buffer->allocation_id == allocation.id) {
+        record_add_allocator(record, allocation);
+    }
     uint64_t stack_key = hash_pair((uintptr_t)problem, record_add_stack(record, false));
     if (count_occurrence(stack_key) >= MAX_RECORDS_PER_STACK) {
         record_discard(record);
@@ -186,6 +191,11 @@ static uintptr_t get_last_page(const struct buffer *buffer)
     return (buffer->address + buffer->size - 1) / PAGE;
 }
 
+static struct buffer *find_gpu_buffer_entry(uintptr_t address)
+{
+    return &gpu_buffers[hash_pair(address, 0) % RECENT_BUFFERS];
+}
+
 void check_buffer(struct buffer *buffer)
 {
     uintptr_t first_page = get_first_page(buffer), last_page = get_last_page(buffer);
@@ -214,6 +224,7 @@ void check_buffer(struct buffer *buffer)
     buffer->allocation_id = allocation.id;
     *entry = *buffer;
     if (!is_host) {
+        *find_gpu_buffer_entry(buffer->address) = *buffer;
         check_gpu_memory(buffer, allocation,
                          previous.address != buffer->address || previous.size != buffer->size);
     } else if (!was_host || buffer->size >= LARGE_BUFFER) {
@@ -248,8 +259,8 @@ static const struct buffer *find_buffer_containing(uintptr_t address)
     if (current_buffer && contains(current_buffer, address)) {
         return current_buffer;
     }
-    for (unsigned i = 0; i < RECENT_BUFFERS; i++) {
-        const struct buffer *buffer = &recent_buffers[i];
+    for (unsigned i = 0; i < 2 * RECENT_BUFFERS; i++) {
+        const struct buffer *buffer = &(i % 2 ? gpu_buffers : recent_buffers)[i / 2];
         if (contains(buffer, address) && (!latest || buffer->number > latest->number)) {
             latest = buffer;
         }
@@ -261,11 +272,11 @@ static const struct buffer *find_buffer_containing(uintptr_t address)
  * memory and has been freed since. Host memory that has taken its place may be UCX's own. */
 static const struct buffer *find_freed_buffer(const struct lookup *lookup)
 {
-    const struct buffer *buffer = find_buffer_containing(lookup->address);
-    bool was_posted = buffer && buffer->address == lookup->address &&
-                      buffer->size >= lookup->size && buffer->use != USE_REGISTER;
+    const struct buffer *buffer = find_gpu_buffer_entry(lookup->address);
+    bool was_posted = buffer->address == lookup->address && buffer->size >= lookup->size &&
+                      buffer->use != USE_REGISTER;
 
-    if (!was_posted || !buffer->allocation_id || cpu_can_read(buffer->address)) {
+    if (!was_posted || cpu_can_read(buffer->address)) {
         return NULL;
     }
     return buffer->allocation_id == query_allocation(buffer->address).id ? NULL : buffer;

@@ -291,4 +291,4 @@ EXPORTED ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_param
                           USE_REGISTER, describe_mapping(params));
 }
 
-_Static_assert(__COUNTER__ <= MAX_HOOKED_FUNCTIONS, "a libucp has room for every real function");
+_Static_assert(__COUNTER__ <= UCP_INIT, "a libucp has room for every real function");

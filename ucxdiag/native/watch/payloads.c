@@ -61,13 +61,14 @@ static void check_range(struct buffer *buffer, const void *address, size_t size)
     }
 }
 
-/* UCX detects the type of a list's first piece only, and takes the others to be the same. */
-static void check_piece(struct buffer *first, const void *address, size_t size)
+/* UCX detects the type of a list's first piece, even if that is empty, and no other's. */
+static void check_piece(struct buffer *first, size_t index, const void *address, size_t size)
 {
     struct buffer piece = *first;
 
-    if (!first->size) {
+    if (index == 0) {
         check_range(first, address, size);
+        first->type = size ? first->type : query_memory_type(first->address);
     } else if (size) {
         check_range(&piece, address, size);
         check_piece_matches(&piece, first);
@@ -88,7 +89,7 @@ static void count_message(const struct buffer *buffer, bool is_size_known)
     size_t size = is_size_known ? buffer->size : is_send ? 1 : SIZE_MAX;
     int bits = size ? SIZE_CLASSES - 1 - __builtin_clzl(size) : 0;
 
-    counts.sending = is_tagged && is_send ? size : 0;
+    counts.sending = is_tagged && is_send ? size + !size : 0;
     if (is_tagged && !is_outer_calls_buffer(buffer)) {
         is_send ? INCREMENT(sends[bits]) : INCREMENT(receives[bits]);
     }
@@ -113,13 +114,13 @@ void check_payload(struct buffer *buffer, const struct payload *payload)
     } else if (form == UCP_DATATYPE_IOV) {
         const ucp_dt_iov_t *pieces = payload->data;
         for (size_t i = 0; i < payload->count; i++) {
-            check_piece(buffer, pieces[i].buffer, pieces[i].length);
+            check_piece(buffer, i, pieces[i].buffer, pieces[i].length);
         }
     } else if (form == UCP_DATATYPE_SGL && has_buffers(payload->data)) {
         const ucp_dt_local_sgl_t *list = payload->data;
         buffer->is_type_settled = list->field_mask & UCP_DT_LOCAL_SGL_FIELD_MEMHS;
         for (size_t i = 0; i < payload->count; i++) {
-            check_piece(buffer, list->buffers[i], list->lengths[i]);
+            check_piece(buffer, i, list->buffers[i], list->lengths[i]);
         }
     } else if (payload->count) {
         INCREMENT(opaque);

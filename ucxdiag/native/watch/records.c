@@ -47,7 +47,7 @@ static bool has_rank_variable(void)
     return false;
 }
 
-__attribute__((constructor)) static void read_options(void)
+void start_watching(void)
 {
     const char *folder = getenv("UCXDIAG_WATCH_DIR"), *deadline = getenv("UCXDIAG_WATCH_DEADLINE");
 

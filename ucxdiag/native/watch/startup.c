@@ -131,7 +131,8 @@ EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_
 {
     note_global_libucp();
     struct ucx_library *libucp = identify_call_site(__builtin_return_address(0), LIBUCP).library;
-    __auto_type real = libucp ? FIND_EXPORT(libucp->object, ucp_init_version) : NULL;
+    __typeof__(ucp_init_version) *real =
+        libucp ? find_real_function(libucp, UCP_INIT, "ucp_init_version") : NULL;
 
     if (!real) {
         return UCS_ERR_UNSUPPORTED;
@@ -154,7 +155,8 @@ EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_
 EXPORTED void ucp_cleanup(ucp_context_h context)
 {
     struct ucx_library *libucp = identify_call_site(__builtin_return_address(0), LIBUCP).library;
-    __auto_type real = libucp ? FIND_EXPORT(libucp->object, ucp_cleanup) : NULL;
+    __typeof__(ucp_cleanup) *real =
+        libucp ? find_real_function(libucp, UCP_CLEANUP, "ucp_cleanup") : NULL;
 
     if (context == latest_context) {
         latest_context = NULL;

@@ -25,7 +25,7 @@ enum { SIZE_CLASSES = 65 };
 extern struct counts {
     /* An opaque buffer has a datatype whose contents only the caller's callbacks can find. */
     unsigned long buffers, on_gpu, opaque;
-    /* The size of the latest call's buffer if that was a tagged send, or else 0. */
+    /* If the latest call was a tagged send, this is its size but at least 1. Otherwise it is 0. */
     size_t sending;
     /* The tagged sends and receives so far, by the number of bits in their size. With the other
      * ranks' numbers, they show the sends for which nobody has posted a receive. */
@@ -122,6 +122,8 @@ void watch_deadline(void);
 
 /* startup.c: the UCX that the program starts. */
 
+/* These are its indices in a libucp's `real_functions`. calls.c has those before them. */
+enum { UCP_INIT = MAX_HOOKED_FUNCTIONS - 2, UCP_CLEANUP };
 /* Makes up for the hook on ucp_init in a program that calls it through dlsym. Its first
  * buffer is seen in a look-up, in which UCX has just used the loader itself to set its hooks. */
 void prepare_unless_done(void);

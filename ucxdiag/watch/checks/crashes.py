@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ucxdiag.explain.knowledge import MESSAGES
 from ucxdiag.findings.catalogue import finding
+from ucxdiag.model.frames import list_stack_libraries
+from ucxdiag.model.stack_libraries import COLLECTIVE_LIBRARIES, advise_switches
 from ucxdiag.text import signal_name
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
 from ucxdiag.watch.evidence import describe_by_rank, describe_locations
@@ -23,6 +25,8 @@ class _Cause(NamedTuple):
     #: None leaves it to the catalogue.
     next_step: str | None
     confidence: str
+    #: None leaves it to the catalogue.
+    layer: str | None = None
 
 
 _IN_THE_PROGRAM = _Cause(
@@ -46,12 +50,7 @@ _UNSUPPORTED_OPERATION = _Cause(
     "a host buffer for this call.",
     "medium",
 )
-_UNKNOWN = _Cause(
-    "unrecognised-failure",
-    "The program crashed inside MPI, UCX or CUDA, and no buffer that was seen explains it.",
-    "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`.",
-    "low",
-)
+_TRY_SETTINGS = "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`."
 
 
 def check_crashes(run: CheckedRun) -> Iterator[Fault]:
@@ -60,9 +59,8 @@ def check_crashes(run: CheckedRun) -> Iterator[Fault]:
     for event in run.recording.find("crash"):
         crashes[_find_cause(event.record)].append(event)
     # One rank's death often makes MPI or UCX abort another.
-    if run.explained or crashes.keys() - {_UNKNOWN}:
-        crashes.pop(_UNKNOWN, None)
-    for cause in sorted(crashes):
+    known = [cause for cause in crashes if cause.confidence != "low"]
+    for cause in sorted(known if known or run.explained else crashes, key=lambda cause: cause[:2]):
         found = finding(
             cause.finding_id,
             summary=cause.summary,
@@ -71,6 +69,7 @@ def check_crashes(run: CheckedRun) -> Iterator[Fault]:
                 (process.rank, _describe_crash(crash)) for process, crash in crashes[cause]
             ),
             confidence=cause.confidence,
+            layer=cause.layer,
         )
         yield Fault(found)
 
@@ -94,12 +93,25 @@ def _is_in_ucx(crash: Record) -> bool:
 
 
 def _find_cause(crash: Record) -> _Cause:
-    if not any(frame.owner in ("mpi", "ucx", "cuda") for frame in crash.frames):
+    libraries = list_stack_libraries(("", frame.library) for frame in crash.frames)
+    # UCX may be linked into the program, or be seen only as our hook on one of its calls.
+    if not (libraries or any(frame.owner in ("mpi", "ucx", "cuda") for frame in crash.frames)):
         return _IN_THE_PROGRAM
-    if crash.fault_memory_type != "host" and find_responsible_owner(crash.frames) == "mpi":
+    switch = advise_switches(libraries)
+    in_mpi = find_responsible_owner(crash.frames) == "mpi"
+    if crash.fault_memory_type != "host" and in_mpi and not switch:
         is_cpu_only = any(_CPU_ONLY_FUNCTION.search(frame.function) for frame in crash.frames)
         return _UNSUPPORTED_OPERATION if is_cpu_only else _MPI_TOUCHED_GPU_MEMORY
-    return _UNKNOWN
+    name = libraries[0].name if libraries else "MPI, UCX or CUDA"
+    collective = next((one.name for one in libraries if one.name in COLLECTIVE_LIBRARIES), None)
+    return _Cause(
+        "collective-library-crash" if collective else "unrecognised-failure",
+        f"The program crashed in {name} or in code that it called, and no buffer that was seen "
+        "explains it.",
+        f"{switch} {_TRY_SETTINGS}".strip(),
+        "low",
+        collective or (name if libraries else None),
+    )
 
 
 def _describe_crash(crash: Record) -> str:

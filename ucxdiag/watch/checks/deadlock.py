@@ -9,7 +9,9 @@ from ucxdiag.watch.frames import find_api_call
 from ucxdiag.watch.records import Record
 from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks, find_stuck_ranks
 
-_BLOCKING_SENDS = ("MPI_Send", "MPI_Ssend")
+_BLOCKING_SENDS = {"MPI_Send", "MPI_Ssend"}
+#: A rank that tests its requests, or is in any other call, may yet go on to receive.
+_BLOCKING_CALLS = {*_BLOCKING_SENDS, "MPI_Wait", "MPI_Waitall"}
 #: A size has from 0 to 64 bits.
 _SIZE_CLASSES = 65
 
@@ -18,18 +20,18 @@ def check_deadlock(run: CheckedRun) -> Iterator[Fault]:
     """Report a run in which each rank waits after a send, and there are too few receives."""
     recording = run.recording
     waiting = [record for _, record in find_stuck_ranks(recording)]
-    if not recording.is_complete or len(waiting) != len(recording.watched_ranks):
+    calls = {find_api_call(record.frames) for record in waiting}
+    if recording.has_gaps or len(waiting) != len(recording.watched_ranks):
         return
-    if not waiting or not all(find_api_call(record.frames) for record in waiting):
+    if not waiting or not calls <= _BLOCKING_CALLS:
         return
     smallest_send = min(record.sending for record in waiting)
     if not smallest_send:
         return
     # An earlier receive with room to spare looks like a match for a large send. Counting smaller
     # messages too gets past that, but is good evidence only if the ranks can wait for nothing else.
-    only_sending = all(find_api_call(record.frames) in _BLOCKING_SENDS for record in waiting)
     largest_class = smallest_send.bit_length()
-    classes = range(0 if only_sending else largest_class, largest_class + 1)
+    classes = range(0 if calls <= _BLOCKING_SENDS else largest_class, largest_class + 1)
     unreceived = max(_count_unreceived(waiting, smallest_class) for smallest_class in classes)
     if unreceived >= len(waiting):
         evidence = [
