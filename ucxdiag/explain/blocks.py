@@ -12,6 +12,8 @@ _TITLE = re.compile(
 _LAST_ROW = re.compile(r"\w+\.\.inf \|.*")
 _PARAMETER = re.compile(r'MCA [\w ]+: (?:parameter|informational|performance) "')
 _HELP_BORDER = "-" * 74
+_NOTE = re.compile(r"(?i)(?:note|notice|warning): ")
+_SHORTEST_WRAPPED_LINE = 50
 _MAX_HELP_LINES = 40
 
 
@@ -85,3 +87,19 @@ class HelpTexts:
             return lines, held
         self._lines = [line]  # This border opens a text.
         return None
+
+
+class Notes:
+    """Follows a note or a warning whose sentence runs on over several lines."""
+
+    def __init__(self) -> None:
+        self._continues_at: tuple[str, int] | None = None
+
+    def continues(self, line: Line) -> bool:
+        """Whether the line only carries on the sentence of such a note."""
+        carries_on = self._continues_at == (line.file, line.number) and line.text[:1].islower()
+        # A line that was not wrapped is shorter, or ends where its sentence does.
+        is_wrapped = len(line.text) > _SHORTEST_WRAPPED_LINE and line.text[-1].isalpha()
+        is_open = is_wrapped and (carries_on or _NOTE.match(line.text))
+        self._continues_at = (line.file, line.number + 1) if is_open else None
+        return carries_on

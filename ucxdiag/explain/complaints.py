@@ -176,7 +176,8 @@ def parse_level(text: str) -> Level | None:
     """
     if found := _LIBRARY_LEVEL.search(text):
         return "error" if found[2] in ("FATAL", "CRITICAL", "ERROR", "WARN") else "info"
-    found = _OTHER_LEVEL.search(text)
+    # Cray's GPU transport marks its errors as debugging output.
+    found = None if "(GTL DEBUG" in text else _OTHER_LEVEL.search(text)
     letter = found[found.lastindex or 0][0].upper() if found else None
     # Info, debug, note and trace, or a command that a shell echoes.
     if letter in ("I", "D", "N", "T", "$", "+"):

@@ -56,6 +56,13 @@ class Crash:
         lacks_top = not self.handler and self.first_depth > _HANDLER_DEPTH
         return None if frame and lacks_top and frame.owner == "application" else frame
 
+    @property
+    def has_unknown_top(self) -> bool:
+        """Whether the fault may lie in frames with no name, further in than `faulting_frame`."""
+        inner = takewhile(lambda frame: frame is not self.faulting_frame, self.frames)
+        unknown = sum(frame.owner == "unknown" for frame in inner)
+        return unknown > (0 if self.handler else _HANDLER_DEPTH)
+
     @cached_property
     def libraries(self) -> list[StackLibrary]:
         """The communication libraries that the stack passes through, from the inside out."""

@@ -10,12 +10,15 @@ from ucxdiag.explain.events import Frame, Line, Log, Message
 from ucxdiag.explain.knowledge import MESSAGES, RULES
 from ucxdiag.model.frames import Owner, is_libucs
 from ucxdiag.model.releases import FACTS
+from ucxdiag.model.stack_libraries import COLLECTIVE_LIBRARIES
 from ucxdiag.model.tls import allows_cuda_copy
 
+#: These report the end of a process, or the program's own verdict that it failed.
+_DEATHS = ("exception", "error", "segfault", "ended", "own-no-go")
 _FAILURES = (
     *(name for name in MESSAGES.errors if name != "sanitizer-context"),
     *LIBRARY_ERRORS,
-    *("exception", "error", "segfault", "ended", "own-no-go"),
+    *_DEATHS,
 )
 #: A run has outlived a complaint if it prints this many more lines, or these few with its progress.
 _MANY_LINES, _FEW_LINES = 30, 3
@@ -122,16 +125,34 @@ def _find_setting_lines(log: Log, names: list[str], values: str) -> list[Line]:
     return [line for value, line in shown if re.fullmatch(values, value.lower())]
 
 
-def _find_failure(facts: Facts) -> FactResult:
-    """Return the first sign that the job failed, in whatever way."""
-    log = facts.log
+def _find_first_error(log: Log) -> Message | None:
     errors = (
         message
         for name in _FAILURES
         for message in log.messages.get(name, [])
         if not message.is_only_warning
     )
-    if first := min(errors, key=lambda message: message.order, default=None):
+    return min(errors, key=lambda message: message.order, default=None)
+
+
+def _started_despite_errors(log: Log) -> bool:
+    """Whether the libraries complained only before the program's first result, and nothing died.
+
+    UCX and MPI try every device as they start, and go on without those that fail.
+    """
+    first_result = log.first("result")
+    if not first_result or log.has(*_DEATHS, "nixl") or log.traces or log.status or log.timed_out:
+        return False
+    return all(
+        error.order < first_result.order and error.line.file == first_result.line.file
+        for error in filter(None, map(log.latest.get, _FAILURES))
+    )
+
+
+def _find_failure(facts: Facts) -> FactResult:
+    """Return the first sign that the job failed, in whatever way."""
+    log = facts.log
+    if (first := _find_first_error(log)) and not _started_despite_errors(log):
         return first
     for trace in log.traces:
         if trace.signal or len(trace.frames) > 1:
@@ -148,8 +169,8 @@ def _find_failure(facts: Facts) -> FactResult:
 
 def _was_outlived(log: Log, complaint: Message) -> bool:
     """Whether the run is seen to go on after a complaint that does not say how grave it is."""
-    progress = log.latest.get("progress")
-    enough = _FEW_LINES if progress and progress.order > complaint.order else _MANY_LINES
+    signs = filter(None, map(log.latest.get, ("progress", "result")))
+    enough = _FEW_LINES if any(sign.order > complaint.order for sign in signs) else _MANY_LINES
     lines_after = log.ends[complaint.line.file] - complaint.order
     return lines_after >= enough or _finished_after(log, complaint)
 
@@ -245,6 +266,7 @@ def _in_python(crash: Crash) -> bool:
 #: Facts about the whole log, by the names that the rules use.
 LOG_FACTS: dict[str, Callable[[Facts], FactResult]] = {
     "failed": _find_failure,
+    "outlived-error": lambda facts: not facts.fact("failed") and _find_first_error(facts.log),
     "silent": lambda facts: not (failed := facts.fact("failed")) or not failed.lines,
     "timed-out": lambda facts: facts.log.timed_out,
     "killed-status": lambda facts: facts.log.status in (-9, 137),
@@ -293,8 +315,9 @@ CRASH_FACTS: dict[str, Callable[[Crash], FactResult]] = {
     "through-mpi": lambda crash: crash.passes_through("mpi"),
     "in-communication": lambda crash: bool(crash.libraries),
     "through-add-on": lambda crash: any(one.name not in ("UCX", "MPI") for one in crash.libraries),
-    "through-collectives": _passes_through("HCOLL", "UCC"),
+    "through-collectives": _passes_through(*COLLECTIVE_LIBRARIES),
     "through-fabric": _passes_through("PSM2", "libfabric"),
+    "top-known": lambda crash: not crash.has_unknown_top,
     "file-shown": lambda crash: bool((top := crash.faulting_frame) and top.place.strip("?:0")),
     "two-copies": lambda crash: crash.find_second_ucx(),
     "called-by-libc": lambda crash: crash.looks_like_exit_handler,

@@ -2,7 +2,7 @@
 
 import re
 
-from ucxdiag.explain.blocks import HelpTexts, McaParameters, ProtocolTables
+from ucxdiag.explain.blocks import HelpTexts, McaParameters, Notes, ProtocolTables
 from ucxdiag.explain.complaints import LIBRARY_ERRORS
 from ucxdiag.explain.events import Frame, Line, Log, Message, Signal, Trace
 from ucxdiag.explain.fatal_signals import add_detail, is_detail, parse_signal
@@ -34,6 +34,7 @@ class Parser:
         self.log = Log()
         self._matcher = Matcher()
         self._own_reports = OwnReports()
+        self._notes = Notes()
         self._order = 0
         #: Deaths are tracked by file, because lines of different files have no order in time.
         self._files_with_a_death: set[str] = set()
@@ -64,7 +65,7 @@ class Parser:
         matches = self._matcher.matches(
             self._tables.add_title(line.text), only_context=only_context
         )
-        if self._help_texts.is_in_notice(_NOTICES):
+        if self._notes.continues(line) or self._help_texts.is_in_notice(_NOTICES):
             # The rest of a notice only explains it.
             matches = [match for match in matches if match.name not in _DOUBTFUL]
         for match in self._drop_aftermath(matches, line.file):

@@ -7,6 +7,7 @@
 5. Confidence is high only for a stated cause with no rival. It is medium where the evidence singles
    the cause out. A symptom with several causes gives low confidence, even for the usual one.
 6. Confidence is also low for a tie, and for whatever follows an error that no rule knows.
+7. An error that a run outlived as it started is no failure, and its cause is only a warning.
 """
 
 from collections.abc import Iterable, Iterator
@@ -71,6 +72,8 @@ def explain_log(log: Log) -> Explanation:
         best, *others = causes
         rivals = [other for other in others if _is_rival(other, best)][: _MAX_CAUSES - 1]
         chosen = [(best, _rate_confidence(best, rivals)), *((rival, "low") for rival in rivals)]
+    elif facts.fact("outlived-error"):
+        chosen = [(cause._replace(weight="caution"), "low") for cause in _name_errors(facts)[:1]]
     named = {candidate.rule.cause for candidate, _ in chosen}
     warnings = _keep_first_per_cause(_find_candidates(facts, *_WARNINGS))
     chosen += [(one, _WARNINGS[one.weight]) for one in warnings if one.rule.cause not in named]
@@ -95,6 +98,13 @@ def _rank_causes(facts: Facts, later_crashes: list[Crash]) -> list[_Candidate]:
                 candidates.append(candidate._replace(weight="guess"))
     candidates.sort(key=lambda candidate: (candidate.rank, candidate.evidence.order))
     return _keep_first_per_cause(candidates)
+
+
+def _name_errors(facts: Facts) -> list[_Candidate]:
+    """Return the causes that the errors point to, in a log whose run went on after them."""
+    candidates = _find_candidates(facts, *_RANKS[0], *_RANKS[1])
+    named = (candidate for candidate in candidates if candidate.rule.cause not in NAMING_NO_CAUSE)
+    return sorted(named, key=lambda candidate: (candidate.rank, candidate.evidence.order))
 
 
 def _find_candidates(facts: Facts, *weights: str) -> Iterator[_Candidate]:
