@@ -116,21 +116,24 @@ def test_watch_agrees_that_it_leaves_nothing_to_name(watch, scene):
         assert (result["exit"], result["buffers"]) == (0, [])
 
 
-#: This opens MPI as Julia's ccall does, so that UCX is bound to its own libraries first.
-DEEPLY_BOUND = """
-import ctypes, os, runpy, sys
-ctypes.CDLL(os.environ["MPI4PY_LIBMPI"], os.RTLD_LAZY | os.RTLD_DEEPBIND)
-sys.argv.pop(0)
-runpy.run_path(sys.argv[0], run_name="__main__")
+#: This runs a library's `main`, having opened it as Julia's ccall opens MPI.
+OPENS_DEEPLY = """
+#include <dlfcn.h>
+int main(int argc, char **argv) {
+    int (*run)(int, char **) = dlsym(dlopen(argv[1], RTLD_LAZY | RTLD_DEEPBIND), "main");
+    return run(argc - 1, argv + 1);
+}
 """
 
 
 @pytest.mark.parametrize("name", ["mpich-ucx1.20", "ompi5-ucx1.22"])
-def test_it_cures_an_mpi_that_is_opened_with_deep_binding(stack, name):
-    command = [*MPIEXEC, "python", "-c", DEEPLY_BOUND, SEND, "async-ptsz"]
+def test_it_cures_an_mpi_that_is_opened_with_deep_binding(stack, scene, tmp_path, name):
+    compiler = ["cc", "-o", tmp_path / "open", "-xc", "-", "-ldl"]
+    subprocess.run(compiler, input=OPENS_DEEPLY, text=True, check=True)
+    command = scene(name, "missed", "-shared", "-fPIC", launcher=[*MPIEXEC, str(tmp_path / "open")])
     assert stack(name, *command).returncode
     done = stack(name, *GUARD, *command)
-    assert done.returncode == 0 and done.stdout.endswith("ok\n"), done.stderr
+    assert (done.returncode, done.stdout.count("is done")) == (0, 2), done.stderr
 
 
 def test_it_cures_an_old_ucx_whose_hooks_are_switched_off(stack, watch, scene):
