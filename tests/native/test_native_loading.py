@@ -35,6 +35,11 @@ def test_a_library_that_takes_anothers_place_reaches_its_own_copy_of_ucx(watch, 
     watch("replace_one_copy_with_another", *senders, program="late")
 
 
+def test_the_driver_is_not_used_after_it_has_been_unloaded(watch, fakes):
+    libraries = fakes.cuda_module(NEWEST), fakes.sender(NEWEST)
+    watch("send_after_the_cuda_module_has_gone", *libraries, program="late")
+
+
 def test_another_tools_hook_is_still_called(watch, build, fakes):
     done = watch("send_stale_buffer", preload=[build.library("watch"), fakes.tool()])
     assert done.stdout.count("the tool saw a send") == 2 and done.records

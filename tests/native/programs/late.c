@@ -126,3 +126,13 @@ SCENE(prefer_own_copy_to_the_global_one)
     CHECK(start(1, 2, NULL, NULL, &context) == OK);
     send_and_check_own_ucx_got_it(open_library(arguments[1], RTLD_DEEPBIND));
 }
+
+/* The arguments are a stand-in for UCX's CUDA module and a build of fakes/sender.c. UCX closes a
+ * module that fails to start, as on a host with a driver and no GPU. */
+SCENE(send_after_the_cuda_module_has_gone)
+{
+    void *sender = open_library(arguments[1], 0);
+
+    dlclose(open_library(arguments[0], 0));
+    send_and_check_own_ucx_got_it(sender);
+}

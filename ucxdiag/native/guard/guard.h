@@ -76,7 +76,7 @@ bool has_only_own_context(void);
 /* libraries.c: a process can load several copies of UCX, and each caller must reach its own.
  *
  * What is found here is remembered, so the library must stay loaded. A libucs that is asked about
- * memory does, because UCX never closes the GPU modules that depend on it. */
+ * memory does, because UCX keeps the working GPU modules that depend on it. */
 
 enum ucx_layer { LIBUCP, LIBUCS };
 enum { MAX_HOOKED_FUNCTIONS = 32 };

@@ -88,8 +88,9 @@ void ucxdiag_note_new_object(elf_object object)
         for_each_import(object, bind_to_own_hook, NULL);
     }
     /* This module comes after the driver, which it needs, and before UCX's first look-up. */
-    if (has_name_prefix(object, "libuct_cuda")) {
-        search_for_driver();
+    if (has_name_prefix(object, "libuct_cuda") && search_for_driver()) {
+        /* UCX closes a module that fails to start, which would unload the driver too. */
+        keep_loaded(get_driver());
         find_libucs_ahead(object);
     }
     if (watch_new_object) {
