@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from ucxdiag.text import format_ranks
 
+#: The next step wherever what was seen settles nothing.
+TRY_SETTINGS = "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`."
 _MAX_LINES = 8
 
 

@@ -14,6 +14,7 @@ from ucxdiag.watch.checks.memory_type import (
     advise_on_misdetection,
     find_misdetected_buffers,
 )
+from ucxdiag.watch.evidence import TRY_SETTINGS
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks
 
@@ -87,7 +88,7 @@ def _report_unexplained_failure(
         "unrecognised-failure",
         summary=f"The program failed ({failure}), {clause}.",
         evidence=describe_rank_stacks(stacks),
-        next_step="To see whether any UCX setting matters: `ucxdiag try -- COMMAND`.",
+        next_step=TRY_SETTINGS,
     )
 
 
@@ -101,7 +102,7 @@ def _report_coverage_gap(recording: Recording, *, failed: bool) -> Finding | Non
         )
     elif recording.opaque_buffer_count and not recording.buffer_count:
         summary = "Every message had a derived datatype, whose buffers only MPI can find."
-        step = "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`."
+        step = TRY_SETTINGS
     elif failed and not recording.buffer_count:
         summary = "The command failed before any buffer was seen to reach UCX."
         step = "Start from the error that it printed. To see whether UCX and MPI can start here: "

@@ -5,18 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ucxdiag.explain.knowledge import MESSAGES
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.frames import list_stack_libraries
 from ucxdiag.model.stack_libraries import COLLECTIVE_LIBRARIES, advise_switches
 from ucxdiag.text import signal_name
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
-from ucxdiag.watch.evidence import describe_by_rank, describe_locations
+from ucxdiag.watch.evidence import TRY_SETTINGS, describe_by_rank, describe_locations
 from ucxdiag.watch.frames import find_api_call, find_responsible_owner, find_user_locations
 from ucxdiag.watch.recording import Event, Recording
 from ucxdiag.watch.records import Record
-
-_CPU_ONLY_FUNCTION = re.compile(MESSAGES.frames["cpu-only-frame"].pattern)
 
 
 class _Cause(NamedTuple):
@@ -50,7 +47,6 @@ _UNSUPPORTED_OPERATION = _Cause(
     "a host buffer for this call.",
     "medium",
 )
-_TRY_SETTINGS = "To see whether any UCX setting matters: `ucxdiag try -- COMMAND`."
 
 
 def check_crashes(run: CheckedRun) -> Iterator[Fault]:
@@ -92,6 +88,15 @@ def _is_in_ucx(crash: Record) -> bool:
     return find_responsible_owner(crash.frames) == "ucx"
 
 
+def _is_in_cpu_only_call(crash: Record) -> bool:
+    """Whether the crash is in a call that even a CUDA-aware MPI carries out on the CPU."""
+    # Imported late: few runs get here, and `explain` is slow to import.
+    from ucxdiag.explain.knowledge import MESSAGES
+
+    pattern = MESSAGES.frames["cpu-only-frame"].pattern
+    return any(re.search(pattern, frame.function) for frame in crash.frames)
+
+
 def _find_cause(crash: Record) -> _Cause:
     libraries = list_stack_libraries(("", frame.library) for frame in crash.frames)
     # UCX may be linked into the program, or be seen only as our hook on one of its calls.
@@ -100,15 +105,14 @@ def _find_cause(crash: Record) -> _Cause:
     switch = advise_switches(libraries)
     in_mpi = find_responsible_owner(crash.frames) == "mpi"
     if crash.fault_memory_type != "host" and in_mpi and not switch:
-        is_cpu_only = any(_CPU_ONLY_FUNCTION.search(frame.function) for frame in crash.frames)
-        return _UNSUPPORTED_OPERATION if is_cpu_only else _MPI_TOUCHED_GPU_MEMORY
+        return _UNSUPPORTED_OPERATION if _is_in_cpu_only_call(crash) else _MPI_TOUCHED_GPU_MEMORY
     name = libraries[0].name if libraries else "MPI, UCX or CUDA"
     collective = next((one.name for one in libraries if one.name in COLLECTIVE_LIBRARIES), None)
     return _Cause(
         "collective-library-crash" if collective else "unrecognised-failure",
         f"The program crashed in {name} or in code that it called, and no buffer that was seen "
         "explains it.",
-        f"{switch} {_TRY_SETTINGS}".strip(),
+        f"{switch} {TRY_SETTINGS}".strip(),
         "low",
         collective or (name if libraries else None),
     )
