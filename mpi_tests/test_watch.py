@@ -10,7 +10,7 @@ from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, SEND, processes_
 from rig.cache import require, require_compiler_support
 from rig.runner import WITH_GRACE
 from support import wait_for
-from watch_support import SCENES, line_of, on_both_ranks, places
+from watch_support import SCENES, build_ucp_program, line_of, on_both_ranks, places
 
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
 UCP_CALLS = PROGRAMS / "ucp_calls.c"
@@ -79,10 +79,7 @@ def test_fortran(watch, stack, tmp_path):
     [("ucx1.9", [], []), ("ucx1.22", ["all"], ["put", "get", "am_send"])],
 )
 def test_each_family_of_calls(watch, stack, tmp_path, name, arguments, more):
-    prefix = stack.ucx_prefix(name)
-    options = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lucp", "-lucs", "-lcuda"]
-    built = stack(name, "cc", "-g", "-w", UCP_CALLS, *options, cwd=tmp_path)
-    assert built.returncode == 0, built.stderr
+    build_ucp_program(stack, name, UCP_CALLS, tmp_path, "-w")
     result = watch(name, "./a.out", *arguments)
     calls = ["tag_recv", "tag_send", "stream_send", "stream_recv", "mem_map", *more]
     assert result["program_exit"] == 0, result["process"].stderr

@@ -3,7 +3,7 @@
 import pytest
 from matrix_support import MPIEXEC, NEW, PROGRAMS, RECENT
 from rig.cache import require
-from watch_support import line_of, on_both_ranks, places
+from watch_support import build_ucp_program, line_of, on_both_ranks, places
 
 DESCRIBED = PROGRAMS / "ucp_described.c"
 
@@ -32,10 +32,7 @@ def described(stack, watch, tmp_path):
     """Return the exit status of a case of ucp_described.c, and then what `watch` says of it."""
 
     def run(case):
-        prefix = stack.ucx_prefix("ucx1.22")
-        options = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lucp", "-lucs", "-lcuda"]
-        built = stack("ucx1.22", "cc", "-g", DESCRIBED, *options, cwd=tmp_path)
-        assert built.returncode == 0, built.stderr
+        build_ucp_program(stack, "ucx1.22", DESCRIBED, tmp_path)
         status = stack("ucx1.22", "./a.out", case, cwd=tmp_path).returncode
         return status, watch("ucx1.22", "./a.out", case)
 

@@ -17,6 +17,14 @@ def line_of(word, source=SCENES):
     return f"{source.name}:{number}"
 
 
+def build_ucp_program(stack, name, source, folder, *flags):
+    """Compile a program that calls UCP itself, against this stack's UCX, to a.out in `folder`."""
+    prefix = stack.ucx_prefix(name)
+    options = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lucp", "-lucs", "-lcuda"]
+    built = stack(name, "cc", "-g", *flags, source, *options, cwd=folder)
+    assert built.returncode == 0, built.stderr
+
+
 @pytest.fixture
 def scene(stack, tmp_path, run_folder):
     """`scene(stack_name, which)` builds programs/scenes.c, and returns the command for a scene."""

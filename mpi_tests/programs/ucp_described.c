@@ -1,48 +1,23 @@
 /* `ucp_described CASE`: one process with no MPI tells UCX about its buffers, truly or not, or gives
  * them in a list or to an atomic operation. It needs UCX 1.22. */
-#include <stdlib.h>
 #include <string.h>
-#include <ucp/api/ucp.h>
 
-int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxSetCurrent(void *);
-int cuMemAllocAsync_ptsz(void **, size_t, void *), cuMemAlloc_v2(void **, size_t);
+#include "ucp_self.h"
 
-enum { SIZE = 4096 };
-#define MUST(call) ((call) ? exit(5) : (void)0)
 #define IS(name) !strcmp(argv[1], name)
 
-static ucp_worker_h worker;
 static char inbox[SIZE] __attribute__((aligned(8))), outbox[SIZE];
-
-static void finish(void *request)
-{
-    MUST(UCS_PTR_IS_ERR(request));
-    while (request && ucp_request_check_status(request) == UCS_INPROGRESS) {
-        ucp_worker_progress(worker);
-    }
-}
 
 int main(int argc, char **argv)
 {
-    ucp_params_t features = {UCP_PARAM_FIELD_FEATURES,
-                             UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO64};
-    ucp_ep_params_t peer = {UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
     ucp_mem_map_params_t map = {UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
                                 inbox, SIZE};
     ucp_request_param_t plain = {0}, param = {0};
-    void *cuda, *packed, *hooked, *missed, *receive;
-    ucp_context_h context;
-    ucp_mem_h handle;
+    void *cuda, *hooked, *missed, *receive;
     ucp_rkey_h key;
-    ucp_ep_h self;
-    size_t length;
 
-    MUST(argc < 2 || ucp_init(&features, NULL, &context));
-    MUST(ucp_worker_create(context, &(ucp_worker_params_t){0}, &worker));
-    MUST(ucp_worker_get_address(worker, (ucp_address_t **)&peer.address, &length));
-    MUST(ucp_ep_create(worker, &peer, &self));
-    MUST(ucp_mem_map(context, &map, &handle) || ucp_rkey_pack(context, handle, &packed, &length));
-    MUST(ucp_ep_rkey_unpack(self, packed, &key));
+    MUST(argc < 2);
+    key = connect_to_self(UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO64, &map);
     receive = ucp_tag_recv_nbx(worker, inbox, SIZE, 0, 0, &plain);
     MUST(cuInit(0) || cuDevicePrimaryCtxRetain(&cuda, 0) || cuCtxSetCurrent(cuda));
     MUST(cuMemAlloc_v2(&hooked, SIZE) || cuMemAllocAsync_ptsz(&missed, SIZE, NULL));
