@@ -98,8 +98,8 @@ def ucx_mismatches(loaded: str | None) -> Iterator[Problem]:
     for role, path in expected.items():
         if path and not (loaded and in_same_folder(path, loaded)):
             yield Problem(
-                f"MPI loads {loaded or 'the UCX that is built into it'}, but {role} stands for "
-                f"{path}, which MPI's tests do not test",
+                f"MPI loads {loaded or 'the UCX that is built into it'}, but {role} leads to "
+                f"{path}. A test through MPI says nothing about that UCX",
                 "Load the MPI that was built for that UCX, or unload that UCX. `readelf -d` shows "
                 "whether MPI has an RPATH, which overrides any module",
             )
