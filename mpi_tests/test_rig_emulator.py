@@ -261,11 +261,13 @@ def test_a_graph_can_free_its_memory_at_the_next_launch():
     """)
 
 
-@pytest.mark.parametrize(
-    "name", ["cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuGraphAddKernelNode"]
-)
-def test_whatever_needs_a_kernel_is_not_supported(name):
-    check(f"start(); assert call('{name}') == NOT_SUPPORTED")
+def test_code_for_a_real_gpu_is_not_supported():
+    check("""
+        start()
+        assert call("cuModuleLoadData", byref(u64()), b".version 7.0") == NOT_SUPPORTED
+        assert call("cuModuleLoad", byref(u64()), b"kernels.cubin") == NOT_SUPPORTED
+        assert call("cuGraphAddKernelNode") == NOT_SUPPORTED
+    """)
 
 
 def test_lookup_gives_the_exported_entry_points():

@@ -51,7 +51,8 @@ def emulator() -> Path:
         if platform.machine() != "x86_64":
             raise MissingPrerequisite("there is no GPU, and the emulated one needs x86-64")
         folder.mkdir()
-        _compile("driver", folder / "libcuda.so.1")
+        # The driver has threads of its own, so it must stay loaded.
+        _compile("driver", folder / "libcuda.so.1", "-Wl,-z,nodelete")
         _compile("nvml", folder / "libnvidia-ml.so.1")
         for soname, version in _RUNTIMES.values():
             # NVIDIA's runtime versions every symbol with its soname.

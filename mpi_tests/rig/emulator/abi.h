@@ -14,13 +14,29 @@
     X(INVALID_DEVICE, 101, "invalid device ordinal")                           \
     X(INVALID_CONTEXT, 201, "invalid device context")                          \
     X(INVALID_HANDLE, 400, "invalid resource handle")                          \
+    X(ILLEGAL_STATE, 401, "the operation cannot be performed in the present state") \
     X(NOT_FOUND, 500, "named symbol not found")                                \
+    X(NOT_READY, 600, "device not ready")                                      \
     X(CONTEXT_IS_DESTROYED, 709, "context is destroyed")                       \
     X(HOST_MEMORY_ALREADY_REGISTERED, 712,                                     \
       "part or all of the requested memory range is already mapped")           \
     X(HOST_MEMORY_NOT_REGISTERED, 713,                                         \
       "pointer does not correspond to a registered memory region")             \
-    X(NOT_SUPPORTED, 801, "operation not supported")
+    X(NOT_SUPPORTED, 801, "operation not supported")                           \
+    X(STREAM_CAPTURE_UNSUPPORTED, 900,                                         \
+      "operation not permitted when stream is capturing")                      \
+    X(STREAM_CAPTURE_INVALIDATED, 901,                                         \
+      "operation failed due to a previous error during capture")               \
+    X(STREAM_CAPTURE_MERGE, 902,                                               \
+      "operation would result in a merge of separate capture sequences")       \
+    X(STREAM_CAPTURE_UNMATCHED, 903,                                           \
+      "capture was not ended in the same stream as it began")                  \
+    X(STREAM_CAPTURE_IMPLICIT, 906,                                            \
+      "operation would make the legacy stream depend on a capturing blocking stream") \
+    X(CAPTURED_EVENT, 907,                                                     \
+      "operation not permitted on an event last recorded in a capturing stream") \
+    X(STREAM_CAPTURE_WRONG_THREAD, 908,                                        \
+      "attempt to terminate a thread-local capture sequence from another thread")
 
 typedef enum {
     CUDA_SUCCESS = 0,

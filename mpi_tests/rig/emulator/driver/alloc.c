@@ -1,13 +1,15 @@
 /* Memory that belongs to a context: device, pitched, managed and page-locked. */
-#include "driver.h"
+#include "work.h"
 
 #define PITCH_ALIGNMENT 512
+#define ON_DEVICE (1 << DEVICE | 1 << POOLED | 1 << GRAPHED | 1 << MANAGED)
 
 static CUresult allocate(enum region_kind kind, CUdeviceptr *address, size_t size)
 {
     ENTER();
     struct region region = {.kind = kind, .size = size};
     TRY(current_context(&region.context));
+    TRY(capture_check_unsafe_call());
     return region_allocate(region, address);
 }
 
@@ -46,31 +48,75 @@ static CUresult alloc_host(CUdeviceptr *address, size_t size)
 EXPORT(cuMemAllocHost_v2, alloc_host);
 EXPORT(cuMemHostAlloc, alloc_host);
 
-/* Free the region that starts at `address`, if its kind is in the set. */
+/* Find the region that starts at `address`, if its kind is in the set. */
+static CUresult find(CUdeviceptr address, unsigned kinds, struct region **found)
+{
+    struct region *region = *found = region_at(address);
+    if (!region || region->base != address || !(kinds & 1 << region->kind) ||
+        region->free_is_queued)
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
 static CUresult release(CUdeviceptr address, unsigned kinds)
 {
     ENTER();
     if (!address)
         return CUDA_SUCCESS;
-    struct region *region = region_at(address);
-    if (!region || region->base != address || !(kinds & 1 << region->kind))
-        return CUDA_ERROR_INVALID_VALUE;
+    struct region *region;
+    TRY(find(address, kinds, &region));
+    TRY(capture_check_unsafe_call());
+    struct context *context = region->context;
+    if (context || !current_context(&context))
+        queue_wait_for_context(context);
+    /* Another thread may have freed it during the wait. */
+    TRY(find(address, kinds, &region));
     region_free(region);
     return CUDA_SUCCESS;
 }
 
 static CUresult free_device(CUdeviceptr address)
 {
-    return release(address, 1 << DEVICE | 1 << POOLED | 1 << GRAPHED | 1 << MANAGED);
+    return release(address, ON_DEVICE);
 }
 EXPORT(cuMemFree_v2, free_device);
 
+struct queued_free {
+    struct work work;
+    CUdeviceptr address;
+    unsigned long long id;
+};
+
+static bool run_free(struct work *work)
+{
+    const struct queued_free *queued = (struct queued_free *)work;
+    struct region *region = region_at(queued->address);
+    if (region && region->id == queued->id)
+        region_free(region);
+    return true;
+}
+
+/* The memory lasts for as long as earlier work may use it, and no longer. */
 static CUresult free_async(CUdeviceptr address, struct stream *stream)
 {
-    TRY(check_stream(stream));
-    return free_device(address);
+    ENTER();
+    TRY(stream_resolve(&stream));
+    if (!address)
+        return CUDA_SUCCESS;
+    if (capture_is_active(stream->capture))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    struct region *region;
+    TRY(find(address, ON_DEVICE, &region));
+    struct queued_free *queued = work_create(sizeof *queued, run_free);
+    *queued = (struct queued_free){queued->work, address, region->id};
+    if (queue_is_clear(stream))
+        return queue_submit(stream, &queued->work, BEFORE_RETURN);
+    TRY(queue_submit(stream, &queued->work, LATER));
+    region->free_is_queued = true;
+    return CUDA_SUCCESS;
 }
-EXPORT_PTSZ(cuMemFreeAsync, free_async);
+EXPORT_PTSZ(cuMemFreeAsync, free_async, (CUdeviceptr address, struct stream *stream),
+            (address, stream));
 
 static CUresult free_host(CUdeviceptr address)
 {
@@ -84,6 +130,7 @@ static CUresult host_register(CUdeviceptr address, size_t size, unsigned flags)
     struct region region = {
         .kind = REGISTERED, .base = address, .size = size, .bytes = (char *)address};
     TRY(current_context(&region.context));
+    TRY(capture_check_unsafe_call());
     if (!address || !size)
         return CUDA_ERROR_INVALID_VALUE;
     const struct region *other = region_overlapping(address, size);

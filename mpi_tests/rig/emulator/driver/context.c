@@ -1,5 +1,5 @@
 /* The primary contexts, created contexts, and each thread's stack of them. */
-#include "driver.h"
+#include "work.h"
 
 #define STACK_LIMIT 64
 
@@ -41,10 +41,10 @@ CUresult need_context(void)
     struct context *context;
     return current_context(&context);
 }
-EXPORT(cuCtxSynchronize, need_context);
 
 static void tear_down(struct context *context)
 {
+    queue_wait_for_context(context);
     regions_free_all(context);
     handles_destroy_all(context);
     if (!context->handle.destroyed)
@@ -73,6 +73,9 @@ static CUresult primary_release(int device)
 {
     ENTER();
     TRY(check_device(device));
+    /* Another thread may retain the context while this one waits. */
+    if (primaries[device].users == 1)
+        queue_wait_for_context(&primaries[device]);
     if (!primaries[device].users)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (!--primaries[device].users)
@@ -193,9 +196,19 @@ static CUresult resolve(struct context **context)
 
 static CUresult synchronize_given(struct context *context)
 {
-    return resolve(&context);
+    ENTER();
+    TRY(resolve(&context));
+    TRY(capture_check_context(context));
+    queue_wait_for_context(context);
+    return CUDA_SUCCESS;
 }
 EXPORT(cuCtxSynchronize_v2, synchronize_given);
+
+static CUresult synchronize(void)
+{
+    return synchronize_given(NULL);
+}
+EXPORT(cuCtxSynchronize, synchronize);
 
 static CUresult get_device_of(int *device, struct context *context)
 {
@@ -245,7 +258,7 @@ static CUresult set_flags(unsigned flags)
 }
 EXPORT(cuCtxSetFlags, set_flags);
 
-/* Limits size what kernels use, and there are none. */
+/* Limits size what kernels use, and the ones here use none of it. */
 static CUresult set_limit(unsigned limit, size_t value)
 {
     enum { LIMITS = 7 };

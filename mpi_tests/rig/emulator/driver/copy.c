@@ -1,125 +1,130 @@
-/* Copies and fills: the only way to the contents of device memory. */
+/* Copies, and which of them block. */
 #include <string.h>
 
-#include "driver.h"
+#include "work.h"
 
-/* Find the bytes behind `address`, and cut `size` to what is contiguous there. */
-static CUresult locate(CUdeviceptr address, enum memory_type type, unsigned access,
-                       char **bytes, size_t *size)
+struct side {
+    CUdeviceptr address;
+    enum memory_type type;
+    size_t pitch;
+};
+
+struct rows {
+    struct side target, source;
+    size_t width, height;
+};
+
+struct copy {
+    struct work work;
+    struct rows rows;
+    char staged[]; /* the contents of a pageable source */
+};
+
+/* Go through a copy piece by piece, to check it or also to make it. */
+static CUresult walk(const struct rows *rows, bool move)
 {
-    const struct region *region = region_at(address);
-    if (!region || region->kind == REGISTERED) {
-        *bytes = (char *)address;
-        return address && (region || type != MEMORY_DEVICE) ? CUDA_SUCCESS
-                                                            : CUDA_ERROR_INVALID_VALUE;
+    const struct side *target = &rows->target, *source = &rows->source;
+    for (size_t row = 0; row < rows->height; row++) {
+        for (size_t done = 0, piece; done < rows->width; done += piece) {
+            char *to, *from;
+            piece = rows->width - done;
+            TRY(locate(target->address + row * target->pitch + done, target->type,
+                       ACCESS_READ_WRITE, &to, &piece));
+            TRY(locate(source->address + row * source->pitch + done, source->type, ACCESS_READ,
+                       &from, &piece));
+            if (move)
+                memmove(to, from, piece);
+        }
     }
-    if ((region->access & access) != access)
-        return CUDA_ERROR_INVALID_VALUE;
-    *bytes = region->bytes + (address - region->base);
-    size_t room = region->base + region->size - address;
-    if (*size <= room)
-        return CUDA_SUCCESS;
-    /* Only mappings that the program has put side by side can be crossed. */
-    const struct region *next = region_at(address + room);
-    if (region->kind != MAPPED || !next || next->kind != MAPPED)
-        return CUDA_ERROR_INVALID_VALUE;
-    *size = room;
     return CUDA_SUCCESS;
 }
 
-static CUresult copy(CUdeviceptr target, enum memory_type target_type, CUdeviceptr source,
-                     enum memory_type source_type, size_t size, struct stream *stream)
+static bool run(struct work *work)
+{
+    walk(&((struct copy *)work)->rows, true);
+    return true;
+}
+
+/* A staged copy points into itself, which is safe because it is never captured. */
+static struct work *create(struct rows rows, bool stage)
+{
+    struct copy *copy = work_create(sizeof *copy + stage * rows.width * rows.height, run);
+    copy->rows = rows;
+    if (stage) {
+        copy->rows.source = rows.target =
+            (struct side){(CUdeviceptr)copy->staged, MEMORY_HOST, rows.width};
+        walk(&rows, true);
+    }
+    return &copy->work;
+}
+
+static CUresult submit(struct rows rows, struct stream *stream, bool async)
 {
     ENTER();
-    TRY(check_stream(stream));
-    for (size_t done = 0, piece; done < size; done += piece) {
-        char *to, *from;
-        piece = size - done;
-        TRY(locate(target + done, target_type, ACCESS_READ_WRITE, &to, &piece));
-        TRY(locate(source + done, source_type, ACCESS_READ, &from, &piece));
-        memmove(to, from, piece);
-    }
-    return CUDA_SUCCESS;
+    TRY(stream_resolve(&stream));
+    TRY(walk(&rows, false));
+    if (!rows.width || !rows.height)
+        return CUDA_SUCCESS;
+    if (!async)
+        TRY(capture_check_stream(stream));
+    const struct context *context = stream->handle.context;
+    const struct region *to = region_at(rows.target.address);
+    const struct region *from = region_at(rows.source.address);
+    bool blocks = async ? !to || (region_is_host(to) && region_is_host(from))
+                        : region_is_host(to) || region_is_host(from) ||
+                              region_syncs_memops(to, context) ||
+                              region_syncs_memops(from, context);
+    /* Device memory that is gone when the copy runs must not pass for pageable memory. */
+    if (!region_is_host(to))
+        rows.target.type = MEMORY_DEVICE;
+    if (!region_is_host(from))
+        rows.source.type = MEMORY_DEVICE;
+    bool stage = !blocks && !from && !capture_is_active(stream->capture);
+    return queue_submit(stream, create(rows, stage), blocks ? BEFORE_RETURN : LATER);
 }
 
-#define COPY(name, async_name, target_type, source_type)                            \
-    static CUresult do_##async_name(CUdeviceptr target, CUdeviceptr source,         \
-                                    size_t size, struct stream *stream)             \
-    {                                                                               \
-        return copy(target, target_type, source, source_type, size, stream);        \
-    }                                                                               \
-    static CUresult do_##name(CUdeviceptr target, CUdeviceptr source, size_t size)  \
-    {                                                                               \
-        return do_##async_name(target, source, size, NULL);                         \
-    }                                                                               \
-    EXPORT_PTSZ(async_name, do_##async_name);                                       \
-    EXPORT_PTDS(name, do_##name)
+#define COPY(name, async_name, target_type, source_type)                               \
+    static struct rows row_##name(CUdeviceptr target, CUdeviceptr source, size_t size) \
+    {                                                                                  \
+        return (struct rows){{target, target_type}, {source, source_type}, size, 1};   \
+    }                                                                                  \
+    static CUresult do_##async_name(CUdeviceptr target, CUdeviceptr source,            \
+                                    size_t size, struct stream *stream)                \
+    {                                                                                  \
+        return submit(row_##name(target, source, size), stream, true);                 \
+    }                                                                                  \
+    EXPORT_PTSZ(async_name, do_##async_name,                                           \
+                (CUdeviceptr target, CUdeviceptr source, size_t size,                  \
+                 struct stream *stream),                                               \
+                (target, source, size, stream));                                       \
+    EXPORT_PTDS(name, submit, (CUdeviceptr target, CUdeviceptr source, size_t size),   \
+                (row_##name(target, source, size), stream, false))
 
 COPY(cuMemcpy, cuMemcpyAsync, MEMORY_UNIFIED, MEMORY_UNIFIED);
 COPY(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, MEMORY_DEVICE, MEMORY_HOST);
 COPY(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, MEMORY_HOST, MEMORY_DEVICE);
 COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, MEMORY_DEVICE, MEMORY_DEVICE);
 
-static CUdeviceptr row_of(const struct copy_side *side, size_t row)
+static struct side side_of(const struct copy_side *side)
 {
     CUdeviceptr base = side->type == MEMORY_HOST ? side->host : side->device;
-    return base + (side->y + row) * side->pitch + side->x;
+    return (struct side){base + side->y * side->pitch + side->x, side->type, side->pitch};
 }
+
+static CUresult copy_2d(const struct copy_2d *job, struct stream *stream, bool async)
+{
+    TRY(check_device(0));
+    struct rows rows = {side_of(&job->target), side_of(&job->source), job->width, job->height};
+    if (rows.height > 1 && (rows.width > rows.target.pitch || rows.width > rows.source.pitch))
+        return CUDA_ERROR_INVALID_VALUE;
+    return submit(rows, stream, async);
+}
+EXPORT_PTDS(cuMemcpy2D_v2, copy_2d, (const struct copy_2d *job), (job, stream, false));
+EXPORT_PTDS(cuMemcpy2DUnaligned_v2, copy_2d, (const struct copy_2d *job), (job, stream, false));
 
 static CUresult copy_2d_async(const struct copy_2d *job, struct stream *stream)
 {
-    const struct copy_side *target = &job->target, *source = &job->source;
-    TRY(check_stream(stream));
-    if (job->height > 1 && (job->width > target->pitch || job->width > source->pitch))
-        return CUDA_ERROR_INVALID_VALUE;
-    for (size_t row = 0; row < job->height; row++)
-        TRY(copy(row_of(target, row), target->type, row_of(source, row), source->type,
-                 job->width, stream));
-    return CUDA_SUCCESS;
+    return copy_2d(job, stream, true);
 }
-EXPORT_PTSZ(cuMemcpy2DAsync_v2, copy_2d_async);
-
-static CUresult copy_2d(const struct copy_2d *job)
-{
-    return copy_2d_async(job, NULL);
-}
-EXPORT_PTDS(cuMemcpy2D_v2, copy_2d);
-EXPORT_PTDS(cuMemcpy2DUnaligned_v2, copy_2d);
-
-static CUresult fill(CUdeviceptr target, uint32_t value, size_t width, size_t count,
-                     struct stream *stream)
-{
-    ENTER();
-    TRY(check_stream(stream));
-    if (target % width)
-        return CUDA_ERROR_INVALID_VALUE;
-    for (size_t done = 0, size = count * width, piece; done < size; done += piece) {
-        char *to;
-        piece = size - done;
-        TRY(locate(target + done, MEMORY_DEVICE, ACCESS_READ_WRITE, &to, &piece));
-        if (width == 1)
-            memset(to, value, piece);
-        else
-            for (size_t at = 0; at < piece; at += width)
-                memcpy(to + at, &value, width);
-    }
-    return CUDA_SUCCESS;
-}
-
-#define FILL(bits)                                                                  \
-    static CUresult fill_async_##bits(CUdeviceptr target, uint##bits##_t value,     \
-                                      size_t count, struct stream *stream)          \
-    {                                                                               \
-        return fill(target, value, sizeof value, count, stream);                    \
-    }                                                                               \
-    static CUresult fill_##bits(CUdeviceptr target, uint##bits##_t value,           \
-                                size_t count)                                       \
-    {                                                                               \
-        return fill_async_##bits(target, value, count, NULL);                       \
-    }                                                                               \
-    EXPORT_PTSZ(cuMemsetD##bits##Async, fill_async_##bits);                         \
-    EXPORT_PTDS(cuMemsetD##bits##_v2, fill_##bits)
-
-FILL(8);
-FILL(16);
-FILL(32);
+EXPORT_PTSZ(cuMemcpy2DAsync_v2, copy_2d_async, (const struct copy_2d *job, struct stream *stream),
+            (job, stream));

@@ -7,14 +7,6 @@
 #include "../card.h"
 #include "../export.h"
 
-/* Most stream-ordered calls have a twin for per-thread default streams. */
-#define EXPORT_PTSZ(name, function)                                            \
-    EXPORT(name, function);                                                    \
-    EXPORT(name##_ptsz, function)
-#define EXPORT_PTDS(name, function)                                            \
-    EXPORT(name, function);                                                    \
-    EXPORT(name##_ptds, function)
-
 #define GRANULARITY (2UL << 20)
 
 static inline size_t round_up(size_t size, size_t unit)
@@ -31,6 +23,11 @@ static inline size_t round_up(size_t size, size_t unit)
 CUresult driver_enter(void);
 void driver_leave(CUresult *entered);
 CUresult check_device(int device);
+void driver_lock(void);
+void driver_unlock(void);
+/* Let go of the lock for a moment, or until driver_wake. */
+void driver_pause(void);
+void driver_wake(void);
 
 /* cards.c: a device is a card's place among the visible ones. */
 
@@ -44,7 +41,7 @@ void card_release(int device);
 
 /* handles.c: opaque objects, kept so that a stale handle is an error. */
 
-enum handle_kind { CONTEXT, STREAM, EVENT, POOL, PHYSICAL, GRAPH, EXECUTABLE };
+enum handle_kind { CONTEXT, STREAM, EVENT, POOL, PHYSICAL, GRAPH, EXECUTABLE, MODULE, FUNCTION };
 struct handle {
     struct handle *next;
     enum handle_kind kind;
@@ -63,15 +60,11 @@ struct context {
     unsigned flags;
     int device;
     unsigned users; /* of a primary context */
+    struct stream *legacy;
 };
 int current_device(void);
 CUresult current_context(struct context **context);
 CUresult need_context(void);
-
-/* stream.c */
-
-struct stream;
-CUresult check_stream(const struct stream *stream);
 
 /* placement.c: where memory is to be, and how it may be shared. */
 
@@ -146,6 +139,7 @@ struct region {
     int device;
     int handle_types; /* that it can be exported as */
     bool sync_memops, rdma_capable;
+    bool free_is_queued;
     int exporter, opens; /* imported memory only */
 };
 enum { ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
@@ -157,3 +151,11 @@ struct region *region_imported(int exporter, size_t offset);
 CUresult region_allocate(struct region description, CUdeviceptr *address);
 void region_free(struct region *region);
 void regions_free_all(const struct context *owner);
+
+/* contents.c */
+
+CUresult locate(CUdeviceptr address, enum memory_type type, unsigned access,
+                char **bytes, size_t *size);
+void *region_reach(CUdeviceptr address);
+bool region_is_host(const struct region *region);
+bool region_syncs_memops(const struct region *region, const struct context *context);

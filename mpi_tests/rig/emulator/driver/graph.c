@@ -1,9 +1,10 @@
-/* Graphs of allocation nodes. A node gets its address when it is added, and its
- * memory when the graph is launched. */
+/* Graphs of allocation nodes and captured work. A node gets its address when it is
+ * added, and its memory when the graph is launched. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
-#include "driver.h"
+#include "work.h"
 
 #define AUTO_FREE_ON_LAUNCH 1
 
@@ -25,6 +26,7 @@ struct node {
 struct graph {
     struct handle handle;
     struct node *nodes;
+    struct work *work;
     struct graph *executable; /* a graph that allocates can have only one */
     uint64_t flags;
 };
@@ -43,6 +45,13 @@ static CUresult create(struct graph **graph, unsigned flags)
     return CUDA_SUCCESS;
 }
 EXPORT(cuGraphCreate, create);
+
+struct graph *graph_of_work(struct work *first)
+{
+    struct graph *graph = handle_create(GRAPH, sizeof *graph, NULL);
+    graph->work = first;
+    return graph;
+}
 
 /* Allocations may happen in any order, so dependencies change nothing. */
 static CUresult add_allocation(struct node **node, struct graph *graph,
@@ -74,6 +83,7 @@ static CUresult instantiate(struct graph **executable, struct graph *graph, uint
         return CUDA_ERROR_NOT_SUPPORTED;
     graph->executable = *executable = handle_create(EXECUTABLE, sizeof **executable, NULL);
     (*executable)->nodes = graph->nodes;
+    (*executable)->work = graph->work;
     (*executable)->flags = flags;
     return CUDA_SUCCESS;
 }
@@ -82,10 +92,15 @@ EXPORT(cuGraphInstantiateWithFlags, instantiate);
 static CUresult launch(struct graph *executable, struct stream *stream)
 {
     ENTER();
-    TRY(check_stream(stream));
+    TRY(stream_resolve(&stream));
     TRY(check(executable, EXECUTABLE));
     for (const struct node *node = executable->nodes; node; node = node->next) {
         struct region *unfreed = region_at(node->address);
+        /* The address has one region at a time, so a queued free has to run first. */
+        if (unfreed && unfreed->free_is_queued) {
+            queue_wait_for_context(stream->handle.context);
+            unfreed = region_at(node->address);
+        }
         if (unfreed && !(executable->flags & AUTO_FREE_ON_LAUNCH))
             return CUDA_ERROR_INVALID_VALUE;
         if (unfreed)
@@ -93,9 +108,12 @@ static CUresult launch(struct graph *executable, struct stream *stream)
         struct region region = {.kind = GRAPHED, .base = node->address, .size = node->size};
         TRY(region_allocate(region, &region.base));
     }
+    for (const struct work *work = executable->work; work; work = work->next)
+        TRY(queue_submit(stream, memcpy(work_create(work->size, NULL), work, work->size), LATER));
     return CUDA_SUCCESS;
 }
-EXPORT_PTSZ(cuGraphLaunch, launch);
+EXPORT_PTSZ(cuGraphLaunch, launch, (struct graph *executable, struct stream *stream),
+            (executable, stream));
 
 /* What a graph allocated outlives it, and the driver keeps the addresses. */
 static CUresult destroy(struct graph *graph, enum handle_kind kind)

@@ -1,26 +1,61 @@
 /* Start-up, the driver's one lock, and error texts. */
 #include <pthread.h>
+#include <time.h>
 
 #include "driver.h"
 
 /* Lets a program label its results as not coming from a GPU. */
 __attribute__((visibility("default"))) const int cuda_driver_is_emulated = 1;
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+#define PAUSE_NS 200000
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t woken = PTHREAD_COND_INITIALIZER;
 static bool initialized, forked;
+
+/* The lock is recursive by this count, so that a pause can let go of it altogether. */
+static __thread unsigned holds;
+
+void driver_lock(void)
+{
+    if (!holds++)
+        pthread_mutex_lock(&lock);
+}
+
+void driver_unlock(void)
+{
+    if (!--holds)
+        pthread_mutex_unlock(&lock);
+}
+
+/* A pause is short because nothing announces a store to a word that a stream waits for. */
+void driver_pause(void)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += PAUSE_NS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    pthread_cond_timedwait(&woken, &lock, &until);
+}
+
+void driver_wake(void)
+{
+    pthread_cond_broadcast(&woken);
+}
 
 CUresult driver_enter(void)
 {
     if (!initialized)
         return CUDA_ERROR_NOT_INITIALIZED;
-    pthread_mutex_lock(&lock);
+    driver_lock();
     return CUDA_SUCCESS;
 }
 
 void driver_leave(CUresult *entered)
 {
     if (*entered == CUDA_SUCCESS)
-        pthread_mutex_unlock(&lock);
+        driver_unlock();
 }
 
 CUresult check_device(int device)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "driver.h"
+#include "work.h"
 
 /* CUipcMemHandle: 64 opaque bytes, passed by value. */
 struct ipc_handle {
@@ -61,8 +61,13 @@ EXPORT(cuIpcOpenMemHandle_v2, open_handle);
 static CUresult close_handle(CUdeviceptr address)
 {
     ENTER();
-    TRY(need_context());
+    struct context *context;
+    TRY(current_context(&context));
     struct region *region = region_at(address);
+    if (region && region->kind == IMPORTED && region->opens == 1) {
+        queue_wait_for_context(context);
+        region = region_at(address);
+    }
     if (!region || region->kind != IMPORTED)
         return CUDA_ERROR_INVALID_VALUE;
     if (!--region->opens)

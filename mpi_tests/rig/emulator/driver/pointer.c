@@ -3,11 +3,6 @@
 
 #define INVALID_DEVICE (-2)
 
-static bool is_host(const struct region *region)
-{
-    return region->kind == PINNED || region->kind == REGISTERED;
-}
-
 /* For virtual memory that is the whole reservation, mapped or not. */
 static struct range range_of(const struct region *region)
 {
@@ -21,11 +16,11 @@ static uint64_t value_of(const struct region *region, int attribute, CUdeviceptr
     case POINTER_CONTEXT:
         return (uintptr_t)region->context;
     case POINTER_MEMORY_TYPE:
-        return is_host(region) ? MEMORY_HOST : MEMORY_DEVICE;
+        return region_is_host(region) ? MEMORY_HOST : MEMORY_DEVICE;
     case POINTER_DEVICE_POINTER:
         return address;
     case POINTER_HOST_POINTER:
-        return is_host(region) || region->kind == MANAGED ? address : 0;
+        return region_is_host(region) || region->kind == MANAGED ? address : 0;
     case POINTER_DEVICE_ORDINAL:
         return region->device;
     case POINTER_SYNC_MEMOPS:
@@ -44,7 +39,7 @@ static uint64_t value_of(const struct region *region, int attribute, CUdeviceptr
     case POINTER_MAPPING_BASE:
         return region->base;
     case POINTER_MAPPING_SIZE:
-        return is_host(region) ? region->size : round_up(region->size, GRANULARITY);
+        return region_is_host(region) ? region->size : round_up(region->size, GRANULARITY);
     case POINTER_MAPPED:
         return 1;
     case POINTER_ALLOWED_HANDLE_TYPES:
@@ -143,7 +138,7 @@ static CUresult host_get_device_pointer(CUdeviceptr *device, CUdeviceptr host,
     ENTER();
     TRY(need_context());
     const struct region *region = region_at(host);
-    if (!region || !is_host(region))
+    if (!region || !region_is_host(region))
         return CUDA_ERROR_INVALID_VALUE;
     *device = host;
     return CUDA_SUCCESS;

@@ -1,7 +1,7 @@
 /* Stream-ordered memory. It belongs to a pool, and to no context. */
 #include <string.h>
 
-#include "driver.h"
+#include "work.h"
 
 #define POOL_ATTRIBUTES 9
 #define FIRST_WIDE_ATTRIBUTE 4 /* the reuse policies are ints; the rest, 64 bits */
@@ -18,7 +18,9 @@ static CUresult alloc_from_pool(CUdeviceptr *address, size_t size, struct pool *
                                 struct stream *stream)
 {
     ENTER();
-    TRY(check_stream(stream));
+    TRY(stream_resolve(&stream));
+    if (capture_is_active(stream->capture))
+        return CUDA_ERROR_NOT_SUPPORTED;
     TRY(handle_check(pool, POOL));
     if (!size) {
         *address = 0;
@@ -28,13 +30,16 @@ static CUresult alloc_from_pool(CUdeviceptr *address, size_t size, struct pool *
         .kind = POOLED, .size = size, .origin = pool, .handle_types = pool->handle_types};
     return region_allocate(region, address);
 }
-EXPORT_PTSZ(cuMemAllocFromPoolAsync, alloc_from_pool);
+EXPORT_PTSZ(cuMemAllocFromPoolAsync, alloc_from_pool,
+            (CUdeviceptr *address, size_t size, struct pool *pool, struct stream *stream),
+            (address, size, pool, stream));
 
 static CUresult alloc_async(CUdeviceptr *address, size_t size, struct stream *stream)
 {
     return alloc_from_pool(address, size, &default_pool, stream);
 }
-EXPORT_PTSZ(cuMemAllocAsync, alloc_async);
+EXPORT_PTSZ(cuMemAllocAsync, alloc_async,
+            (CUdeviceptr *address, size_t size, struct stream *stream), (address, size, stream));
 
 static CUresult get_default(struct pool **pool, int device)
 {

@@ -22,17 +22,12 @@ static CUresult not_supported(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-/* The card runs no kernels. */
+/* A kernel gets into a graph only by capture, and into a module only from memory. */
 EXPORT(cuGraphAddKernelNode, not_supported);
 EXPORT(cuGraphAddKernelNode_v2, not_supported);
-EXPORT_PTSZ(cuLaunchKernel, not_supported);
-EXPORT(cuModuleGetFunction, not_supported);
 EXPORT(cuModuleLoad, not_supported);
-EXPORT(cuModuleLoadData, not_supported);
-EXPORT(cuModuleLoadDataEx, not_supported);
-EXPORT(cuModuleUnload, not_supported);
 
-/* It shares nothing between processes but plain device memory. */
+/* The card shares nothing between processes but plain device memory. */
 EXPORT(cuIpcGetEventHandle, not_supported);
 EXPORT(cuIpcOpenEventHandle, not_supported);
 EXPORT(cuMemExportToShareableHandle, not_supported);

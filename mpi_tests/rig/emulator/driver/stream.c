@@ -1,37 +1,57 @@
-/* Streams and events. Work is done when it is submitted, so none is pending. */
-#include <time.h>
+/* Streams: the created ones, each context's legacy stream, and each thread's own. */
+#include "work.h"
 
-#include "driver.h"
-
-#define LAST_DEFAULT_STREAM 2 /* null, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD */
-#define EVENT_DISABLE_TIMING 2
-
-struct stream {
-    struct handle handle;
-    unsigned flags;
-};
-
-struct event {
-    struct handle handle;
-    unsigned flags;
-    double recorded_ms;
-};
+/* One for each context that the thread has used. */
+static __thread struct stream *own_streams;
 
 static bool is_default(const struct stream *stream)
 {
-    return (uintptr_t)stream <= LAST_DEFAULT_STREAM;
+    return (uintptr_t)stream <= (uintptr_t)STREAM_PER_THREAD;
+}
+
+static struct stream *legacy_stream(struct context *context)
+{
+    if (handle_check(context->legacy, STREAM))
+        context->legacy = handle_create(STREAM, sizeof(struct stream), context);
+    return context->legacy;
+}
+
+static struct stream *own_stream(struct context *context)
+{
+    struct stream *stream;
+    for (stream = own_streams; stream; stream = stream->next_of_thread)
+        if (stream->handle.context == context && !stream->handle.destroyed)
+            return stream;
+    stream = handle_create(STREAM, sizeof *stream, context);
+    stream->next_of_thread = own_streams;
+    return own_streams = stream;
 }
 
 /* A created stream carries its context; a default one uses the thread's. */
-CUresult check_stream(const struct stream *stream)
+CUresult stream_resolve(struct stream **stream)
 {
-    TRY(check_device(0));
-    return is_default(stream) ? need_context() : handle_check(stream, STREAM);
+    if (!is_default(*stream))
+        return handle_check(*stream, STREAM);
+    struct context *context;
+    TRY(current_context(&context));
+    *stream = *stream == STREAM_PER_THREAD ? own_stream(context) : legacy_stream(context);
+    return CUDA_SUCCESS;
 }
-EXPORT_PTSZ(cuStreamQuery, check_stream);
-EXPORT_PTSZ(cuStreamSynchronize, check_stream);
 
-static CUresult stream_create(struct stream **stream, unsigned flags)
+bool stream_is_legacy(const struct stream *stream)
+{
+    return stream == stream->handle.context->legacy;
+}
+
+/* Whether work on each of two streams waits for earlier work on the other. */
+bool streams_are_ordered(const struct stream *one, const struct stream *other)
+{
+    return one->handle.context == other->handle.context &&
+           stream_is_legacy(one) != stream_is_legacy(other) &&
+           !((one->flags | other->flags) & STREAM_NON_BLOCKING);
+}
+
+static CUresult create(struct stream **stream, unsigned flags)
 {
     ENTER();
     struct context *context;
@@ -40,124 +60,61 @@ static CUresult stream_create(struct stream **stream, unsigned flags)
     (*stream)->flags = flags;
     return CUDA_SUCCESS;
 }
-EXPORT(cuStreamCreate, stream_create);
-EXPORT(cuStreamCreateWithPriority, stream_create);
+EXPORT(cuStreamCreate, create);
+EXPORT(cuStreamCreateWithPriority, create);
 
-static CUresult stream_destroy(struct stream *stream)
+/* Work that is queued already still runs. */
+static CUresult destroy(struct stream *stream)
 {
     ENTER();
     if (is_default(stream))
         return CUDA_ERROR_INVALID_HANDLE;
-    TRY(check_stream(stream));
+    TRY(stream_resolve(&stream));
     stream->handle.destroyed = true;
     return CUDA_SUCCESS;
 }
-EXPORT(cuStreamDestroy_v2, stream_destroy);
+EXPORT(cuStreamDestroy_v2, destroy);
 
-static CUresult stream_get_context(struct stream *stream, struct context **context)
+static CUresult get_context(struct stream *stream, struct context **context)
 {
-    TRY(check_stream(stream));
-    if (is_default(stream))
-        return current_context(context);
+    ENTER();
+    TRY(stream_resolve(&stream));
     *context = stream->handle.context;
     return CUDA_SUCCESS;
 }
-EXPORT_PTSZ(cuStreamGetCtx, stream_get_context);
+EXPORT_PTSZ(cuStreamGetCtx, get_context, (struct stream *stream, struct context **context),
+            (stream, context));
 
-static CUresult stream_get_flags(struct stream *stream, unsigned *flags)
-{
-    TRY(check_stream(stream));
-    *flags = is_default(stream) ? 0 : stream->flags;
-    return CUDA_SUCCESS;
-}
-EXPORT_PTSZ(cuStreamGetFlags, stream_get_flags);
-
-static CUresult stream_is_capturing(struct stream *stream, int *status)
-{
-    *status = 0;
-    return check_stream(stream);
-}
-EXPORT_PTSZ(cuStreamIsCapturing, stream_is_capturing);
-
-static CUresult stream_add_callback(struct stream *stream,
-                                    void (*callback)(void *, CUresult, void *),
-                                    void *data, unsigned flags)
-{
-    TRY(check_stream(stream));
-    callback(stream, CUDA_SUCCESS, data);
-    return CUDA_SUCCESS;
-}
-EXPORT_PTSZ(cuStreamAddCallback, stream_add_callback);
-
-static CUresult launch_host_function(struct stream *stream,
-                                     void (*function)(void *), void *data)
-{
-    TRY(check_stream(stream));
-    function(data);
-    return CUDA_SUCCESS;
-}
-EXPORT_PTSZ(cuLaunchHostFunc, launch_host_function);
-
-static CUresult check_event(const struct event *event)
-{
-    TRY(check_device(0));
-    return handle_check(event, EVENT);
-}
-EXPORT(cuEventQuery, check_event);
-EXPORT(cuEventSynchronize, check_event);
-
-static CUresult stream_wait_event(struct stream *stream, struct event *event,
-                                  unsigned flags)
-{
-    TRY(check_stream(stream));
-    return check_event(event);
-}
-EXPORT_PTSZ(cuStreamWaitEvent, stream_wait_event);
-
-static CUresult event_create(struct event **event, unsigned flags)
+static CUresult get_flags(struct stream *stream, unsigned *flags)
 {
     ENTER();
-    struct context *context;
-    TRY(current_context(&context));
-    *event = handle_create(EVENT, sizeof **event, context);
-    (*event)->flags = flags;
+    TRY(stream_resolve(&stream));
+    *flags = stream->flags;
     return CUDA_SUCCESS;
 }
-EXPORT(cuEventCreate, event_create);
+EXPORT_PTSZ(cuStreamGetFlags, get_flags, (struct stream *stream, unsigned *flags),
+            (stream, flags));
 
-static CUresult event_destroy(struct event *event)
+static CUresult resolve_for_waiting(struct stream **stream)
+{
+    TRY(stream_resolve(stream));
+    TRY(capture_check_stream(*stream));
+    return capture_check_unsafe_call();
+}
+
+static CUresult query(struct stream *stream)
 {
     ENTER();
-    TRY(check_event(event));
-    event->handle.destroyed = true;
-    return CUDA_SUCCESS;
+    TRY(resolve_for_waiting(&stream));
+    return queue_poll(queue_end(stream)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
-EXPORT(cuEventDestroy_v2, event_destroy);
+EXPORT_PTSZ(cuStreamQuery, query, (struct stream *stream), (stream));
 
-static CUresult event_record(struct event *event, struct stream *stream)
+static CUresult synchronize(struct stream *stream)
 {
-    struct context *context;
-    TRY(check_event(event));
-    TRY(stream_get_context(stream, &context));
-    if (context != event->handle.context)
-        return CUDA_ERROR_INVALID_HANDLE;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    event->recorded_ms = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+    ENTER();
+    TRY(resolve_for_waiting(&stream));
+    queue_wait(queue_end(stream));
     return CUDA_SUCCESS;
 }
-EXPORT_PTSZ(cuEventRecord, event_record);
-EXPORT_PTSZ(cuEventRecordWithFlags, event_record);
-
-static CUresult event_elapsed(float *ms, struct event *start, struct event *end)
-{
-    TRY(check_event(start));
-    TRY(check_event(end));
-    if (!start->recorded_ms || !end->recorded_ms ||
-        (start->flags | end->flags) & EVENT_DISABLE_TIMING)
-        return CUDA_ERROR_INVALID_HANDLE;
-    *ms = end->recorded_ms - start->recorded_ms;
-    return CUDA_SUCCESS;
-}
-EXPORT(cuEventElapsedTime, event_elapsed);
-EXPORT(cuEventElapsedTime_v2, event_elapsed);
+EXPORT_PTSZ(cuStreamSynchronize, synchronize, (struct stream *stream), (stream));

@@ -35,7 +35,7 @@ PUBLIC int cudaDeviceCanAccessPeer(int *can, int device, int peer)
 
 PUBLIC int cudaDeviceSynchronize(void)
 {
-    return record(enter_context());
+    return WITH_CONTEXT(cuCtxSynchronize, 0);
 }
 
 PUBLIC int cudaDeviceReset(void)

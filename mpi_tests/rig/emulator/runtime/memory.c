@@ -108,27 +108,33 @@ PUBLIC int cudaMemcpyAsync(void *target, const void *source, size_t size, int di
 
 PUBLIC int cudaMemcpy(void *target, const void *source, size_t size, int direction)
 {
-    return cudaMemcpyAsync(target, source, size, direction, NULL);
+    return WITH_CONTEXT(cuMemcpy, target, source, size);
+}
+
+static struct copy_2d rows(CUdeviceptr target, size_t target_pitch, CUdeviceptr source,
+                           size_t source_pitch, size_t width, size_t height)
+{
+    return (struct copy_2d){
+        .source = {.type = MEMORY_UNIFIED, .device = source, .pitch = source_pitch},
+        .target = {.type = MEMORY_UNIFIED, .device = target, .pitch = target_pitch},
+        .width = width,
+        .height = height,
+    };
 }
 
 PUBLIC int cudaMemcpy2DAsync(CUdeviceptr target, size_t target_pitch, CUdeviceptr source,
                              size_t source_pitch, size_t width, size_t height,
                              int direction, void *stream)
 {
-    struct copy_2d job = {
-        .source = {.type = MEMORY_UNIFIED, .device = source, .pitch = source_pitch},
-        .target = {.type = MEMORY_UNIFIED, .device = target, .pitch = target_pitch},
-        .width = width,
-        .height = height,
-    };
+    struct copy_2d job = rows(target, target_pitch, source, source_pitch, width, height);
     return WITH_CONTEXT(cuMemcpy2DAsync_v2, &job, stream);
 }
 
 PUBLIC int cudaMemcpy2D(CUdeviceptr target, size_t target_pitch, CUdeviceptr source,
                         size_t source_pitch, size_t width, size_t height, int direction)
 {
-    return cudaMemcpy2DAsync(target, target_pitch, source, source_pitch, width, height,
-                             direction, NULL);
+    struct copy_2d job = rows(target, target_pitch, source, source_pitch, width, height);
+    return WITH_CONTEXT(cuMemcpy2DUnaligned_v2, &job);
 }
 
 PUBLIC int cudaMemsetAsync(void *target, int value, size_t size, void *stream)
@@ -138,7 +144,7 @@ PUBLIC int cudaMemsetAsync(void *target, int value, size_t size, void *stream)
 
 PUBLIC int cudaMemset(void *target, int value, size_t size)
 {
-    return cudaMemsetAsync(target, value, size, NULL);
+    return WITH_CONTEXT(cuMemsetD8_v2, target, value & 0xff, size);
 }
 
 /* The layout that CUDA 11 introduced. */

@@ -109,6 +109,15 @@ PUBLIC const char *cudaGetErrorName(int status)
         [CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED] = "cudaErrorHostMemoryAlreadyRegistered",
         [CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED] = "cudaErrorHostMemoryNotRegistered",
         [CUDA_ERROR_NOT_SUPPORTED] = "cudaErrorNotSupported",
+        [CUDA_ERROR_ILLEGAL_STATE] = "cudaErrorIllegalState",
+        [CUDA_ERROR_NOT_READY] = "cudaErrorNotReady",
+        [CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED] = "cudaErrorStreamCaptureUnsupported",
+        [CUDA_ERROR_STREAM_CAPTURE_INVALIDATED] = "cudaErrorStreamCaptureInvalidated",
+        [CUDA_ERROR_STREAM_CAPTURE_MERGE] = "cudaErrorStreamCaptureMerge",
+        [CUDA_ERROR_STREAM_CAPTURE_UNMATCHED] = "cudaErrorStreamCaptureUnmatched",
+        [CUDA_ERROR_STREAM_CAPTURE_IMPLICIT] = "cudaErrorStreamCaptureImplicit",
+        [CUDA_ERROR_CAPTURED_EVENT] = "cudaErrorCapturedEvent",
+        [CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD] = "cudaErrorStreamCaptureWrongThread",
     };
     bool known = (size_t)status < sizeof names / sizeof *names && names[status];
     return known ? names[status] : "unrecognized error code";
