@@ -14,7 +14,7 @@ FACTS_FOR_C = ["KnownInternals", "GlobalMemtypeCache", "InvertedCacheTest", "Cac
 FOLDERS = {
     "tap": ["linking"],
     "guard": ["linking", "guard"],
-    "watch": ["linking", "guard", "watch"],
+    "watch": ["linking", "guard", "watch", "mpi", "races"],
 }
 LINK_FLAGS = {"alias_mpich": ["-Wl,-soname,libmpi.so.12"]}
 

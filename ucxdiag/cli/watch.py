@@ -31,11 +31,14 @@ def command(
         float | None,
         typer.Option(metavar="SECONDS", help="Stop it then, and show where each rank was."),
     ] = None,
+    no_races: Annotated[
+        bool, typer.Option("--no-races", help="Do not look for races with the GPU's work.")
+    ] = False,
 ) -> int:
-    """Name the buffers that UCX gets wrong in your program, in one run.
+    """Find your program's GPU races, and the buffers that UCX gets wrong.
 
-    The program's input and output pass through, and the result goes to standard error. UCX is
-    corrected about each such buffer, so the program goes on.
+    The program runs once. Its input and output pass through, and the result goes to standard
+    error. UCX is corrected about each wrong buffer, so the program goes on.
 
     Example: ucxdiag watch -- mpiexec -n 2 ./app
     """
@@ -49,7 +52,9 @@ def command(
     check_timeout(timeout)
     if json_path and str(json_path) != "-":
         check_writable(json_path)
-    result = run_supervised(lambda runner: watch_command(words, runner), timeout)
+    result = run_supervised(
+        lambda runner: watch_command(words, runner, with_races=not no_races), timeout
+    )
     text = render_page_as_text(build_watch_page(result), wants_colour(descriptor=2))
     print(f"\n{text}", end="", file=sys.stderr)
     if json_path:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from ucxdiag.model.finding import NAMING_NO_CAUSE, Finding
 from ucxdiag.model.report import GuardOutcome
 from ucxdiag.model.settings import Change, Confirmation, Recommendation, Variables
-from ucxdiag.model.watch import NamedBuffer, RankStack
+from ucxdiag.model.watch import NamedBuffer, Race, RankStack
 from ucxdiag.text import signal_name
 
 ImportFault: TypeAlias = Literal[
@@ -215,6 +215,7 @@ class Trial(Struct, kw_only=True):
     #: The unchanged command comes first.
     runs: list[SettingsTally]
     buffers: list[NamedBuffer] = []
+    races: list[Race] = []
     #: Where each rank was, if the unchanged command hangs.
     stacks: list[RankStack] = []
     #: None without --guard.

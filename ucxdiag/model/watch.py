@@ -19,6 +19,12 @@ Problem: TypeAlias = Literal[
     "mixed-types",
     "freed-in-flight",
 ]
+RaceKind: TypeAlias = Literal["sent-early", "received-early", "used-in-flight", "freed-in-flight"]
+#: What GPU work does with a buffer. A kernel that changes none of it is only known to be given it.
+Access: TypeAlias = Literal["writes", "reads", "is-given", "frees"]
+#: What shows a race: the buffer changed, a blocking copy or a free ended before the request did, or
+#: only that the program's calls put the two in no order.
+RaceEvidence: TypeAlias = Literal["changed-bytes", "finished-call", "ordering"]
 
 
 class NamedBuffer(Struct, kw_only=True):
@@ -42,6 +48,33 @@ class NamedBuffer(Struct, kw_only=True):
     allocator: str | None = None
     #: Every frame: `function (file:line)`, or `function (library)`.
     stack: list[str] = []
+
+
+class Race(Struct, kw_only=True):
+    """GPU work and a transfer that use the same memory, in an order that is left to chance."""
+
+    rank: int
+    host: str
+    kind: RaceKind
+    #: Whether it was seen to happen. If not, it is a warning.
+    proved: bool
+    evidence: RaceEvidence
+    #: How often it was seen. Only some passes are checked, so it may have happened more often.
+    times: int = 1
+    #: The MPI or UCX function, the bytes that it was given, and the program's lines.
+    call: str
+    size: int
+    used_at: list[str]
+    #: The work is a "kernel", "copy", "fill", "graph" or "free". Its name is the kernel's, or that
+    #: of the driver's function.
+    work_type: str
+    work: str
+    work_at: list[str]
+    access: Access
+    #: Whether the work was queued before the transfer began.
+    queued_first: bool
+    #: Streams are counted from 1 in the order of their first use. A default stream is 0.
+    stream: int
 
 
 class RankStack(Struct, kw_only=True):
@@ -70,7 +103,10 @@ class WatchResult(Struct, kw_only=True):
     ranks_watched: int
     buffers_checked: int
     gpu_buffers_checked: int
+    #: How many transfers of GPU memory were checked for races.
+    race_checks: int
     buffers: list[NamedBuffer]
+    races: list[Race]
     stacks: list[RankStack]
     #: For the buffers that UCX got wrong: what to change in the code, and what to set until then.
     advice: list[str] = []

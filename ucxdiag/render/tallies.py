@@ -92,6 +92,7 @@ def render_trial_json(trial: Trial) -> str:
         command=hide_secret_arguments(trial.command),
         runs=runs,
         buffers=trial.buffers,
+        races=trial.races,
         stacks=trial.stacks,
         guard=trial.guard,
     )

@@ -16,7 +16,7 @@ from ucxdiag.trial.replay import Inputs
 from ucxdiag.trial.reporting import show_progress
 from ucxdiag.trial.runs import SIGNAL_MESSAGE, Run, assess_run
 from ucxdiag.watch.recording import Recording
-from ucxdiag.watch.watcher import CORRECT_UCX, TIME_DETECTION, Watcher
+from ucxdiag.watch.watcher import CHECK_RACES, CORRECT_UCX, TIME_DETECTION, Watcher
 
 #: What launchers and Python print when they cannot start the program at all.
 _CANNOT_START = re.compile(
@@ -92,6 +92,8 @@ class Program:
         run = assess_run(ending, log, recording, matched_line)
         if variables:
             name = describe_variables(variables)
+        elif CHECK_RACES.keys() <= probes.keys():
+            name = "with ucxdiag looking for races"
         else:
             name = "with ucxdiag correcting UCX" if probes == CORRECT_UCX else "as it is"
         outcome = run.failure or "pass"

@@ -25,8 +25,10 @@ from ucxdiag.trial.try_findings import (
     conclude_not_repeatable,
     conclude_own_fault,
     conclude_passing,
+    conclude_race,
     conclude_search,
 )
+from ucxdiag.trial.try_races import RaceCheck, look_for_races
 from ucxdiag.trial.workload import CommandGuardTest, CommandWorkload, CountedRuns
 from ucxdiag.watch.checks import diagnose
 from ucxdiag.watch.checks.memory_type import MISDETECT
@@ -63,6 +65,15 @@ class _Inspection(NamedTuple):
         return self.saw(*_OWN_FAULTS) and not self.saw(MISDETECT)
 
 
+def _is_settled(inspection: _Inspection | None) -> bool:
+    """Whether the command fails for a reason that is certain, and is not a race."""
+    if inspection is None:
+        return False
+    cause = inspection.causes.findings[0]
+    is_certain = names_a_cause(cause) and cause.confidence == "high"
+    return inspection.shows_own_fault or (is_certain and cause.id != "missing-stream-sync")
+
+
 async def run_try(
     program: Program, varied: Sequence[Variables], repeat: int, *, guard: bool = False
 ) -> Trial:
@@ -82,18 +93,27 @@ async def run_try(
                 for look_closer in (_rerun_for_backtrace, _rerun_with_correction):
                     inspection = await look_closer(runs, inspection)
                     baseline.findings, baseline.silent = inspection.causes
+        races = await look_for_races(runs) if not _is_settled(inspection) else RaceCheck()
         if inspection is None:
             seen = diagnose(runs.get_runs(Change())[0].recording, failed=False, corrected=False)
             faults = list(filter(_is_certain_fault, seen.findings))
-            trial = conclude_passing(program.command, runs.tallies, faults, saw_ucx=runs.saw_ucx)
+            trial = conclude_passing(
+                program.command, runs.tallies, [*faults, *races.findings], saw_ucx=runs.saw_ucx
+            )
             trial.buffers = seen.buffers if faults else []
         elif inspection.shows_own_fault:
             for change in changes:
                 await runs.try_change(change)
             trial = conclude_own_fault(program.command, runs.tallies)
+        elif races.may_explain(inspection.run):
+            for change in changes:
+                await runs.try_change(change)
+            trial = conclude_race(program.command, runs.tallies, races.findings)
         else:
             trial, tried = await _search_for_cure(runs, inspection, changes, with_guard=guard)
             guard_result = tried or guard_result
+            trial.findings += races.list_caveats()
+        trial.races = list(races.races)
     except NotRepeatable as error:
         trial = conclude_not_repeatable(program.command, baseline, str(error))
     if inspection:

@@ -4,7 +4,7 @@ In every list of tallies here, the unchanged command comes first.
 """
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -118,6 +118,26 @@ def conclude_own_fault(command: list[str], tallies: list[SettingsTally]) -> Tria
         command=command,
         summary=summary,
         findings=[*baseline.findings, *warn_of_hidden_deadlock(baseline, passing)],
+        recommendation=None,
+        runs=tallies,
+    )
+
+
+def conclude_race(
+    command: list[str], tallies: list[SettingsTally], races: Sequence[Finding]
+) -> Trial:
+    """Return the result for a failing command in which a race may well be the cause."""
+    baseline, *varied = tallies
+    summary = (
+        f"{_describe_baseline(baseline)} It has a race on a GPU buffer, so no UCX setting is "
+        "recommended: one that passes may only shift the timing."
+    )
+    if passing := [describe_variables(tally.settings) for tally in varied if not tally.failures]:
+        summary += f" It passed with {join_names(passing, 3)}."
+    return Trial(
+        command=command,
+        summary=summary,
+        findings=[replace(found, severity="critical") for found in races],
         recommendation=None,
         runs=tallies,
     )

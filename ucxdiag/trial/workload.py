@@ -44,6 +44,11 @@ class CountedRuns:
         """Whether a buffer was seen to reach UCX in any run."""
         return any(run.recording.buffer_count for runs in self._runs.values() for run in runs)
 
+    @property
+    def saw_gpu_buffer(self) -> bool:
+        """Whether a GPU buffer was seen in any run."""
+        return any(run.recording.gpu_buffer_count for runs in self._runs.values() for run in runs)
+
     def get_tally(self, change: Change) -> SettingsTally:
         """Return the tally of a change, which is empty if the change is new."""
         if change not in self._tallies:

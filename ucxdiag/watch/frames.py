@@ -33,6 +33,8 @@ class Frame(Struct, kw_only=True):
     file: str = ""
     #: 0 where the source line is unknown.
     line: int = 0
+    #: The function at this address and each that it is inlined into, if they were looked up.
+    inlined: list["Frame"] = []
 
     @property
     def owner(self) -> Owner:

@@ -43,18 +43,30 @@ class Recording(NamedTuple):
 
     @property
     def buffer_count(self) -> int:
-        """How many buffers were checked."""
-        return self._total(lambda record: record.buffers)
+        """How many buffers were checked. MPI's count only if it was seen to use UCX for any."""
+        if not self._total(lambda record: record.buffers + record.opaque):
+            return 0
+        return self._total(lambda record: record.buffers + record.mpi_buffers)
 
     @property
     def gpu_buffer_count(self) -> int:
         """How many of the checked buffers were GPU memory."""
-        return self._total(lambda record: record.on_gpu)
+        on_gpu = self._total(lambda record: record.on_gpu + record.mpi_on_gpu)
+        return on_gpu if self.buffer_count else 0
 
     @property
     def opaque_buffer_count(self) -> int:
-        """How many buffers could not be checked, because only MPI can read their datatypes."""
-        return self._total(lambda record: record.opaque)
+        """How many buffers had derived datatypes, in an MPI whose calls could not be seen."""
+        return sum(
+            max(record.opaque for record in process.records)
+            for process in self.processes
+            if not any(record.mpi_buffers for record in process.records)
+        )
+
+    @property
+    def race_check_count(self) -> int:
+        """How many transfers of GPU memory were checked for races."""
+        return self._total(lambda record: record.race_checks)
 
     @property
     def has_final_counts(self) -> bool:

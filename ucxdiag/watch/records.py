@@ -16,6 +16,7 @@ from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.cluster.ranks import RankInfo, read_rank_info
 from ucxdiag.errors import UserError
 from ucxdiag.model.tls import allows_cuda_copy
+from ucxdiag.model.watch import Access, RaceEvidence
 from ucxdiag.watch.frames import Frame
 
 RecordType: TypeAlias = Literal[
@@ -36,11 +37,26 @@ RecordType: TypeAlias = Literal[
     "no-context",  # It is GPU memory, and the calling thread has no CUDA context.
     "own-context",  # It is GPU memory, and the GPU's primary context is not active.
     "more",  # Further buffers were wrong, beyond libwatch's limits on records.
+    # Races between the GPU's work and a transfer.
+    "race",
+    "race-again",  # It has only the key of an earlier one.
+    "unchecked",  # A transfer could not be checked for races.
+    "checked-later",  # The place with this key has been checked since.
     # How the process ended.
     "exit",  # It called exit.
     "signal",  # It got a fatal signal. This is written first, since unwinding may hang.
     "crash",  # The same signal, with the stack and the faulting address.
     "stuck",  # It was still running at the deadline.
+]
+#: Why a transfer could not be checked for races. checks/races.py has the words for each.
+GapReason: TypeAlias = Literal[
+    "calls-unseen",
+    "mpi-unseen",
+    "old-driver",
+    "still-running",
+    "finished-unseen",
+    "capturing",
+    "datatype",
 ]
 
 #: In the order of libwatch's `enum memory_type`.
@@ -74,6 +90,11 @@ class Record(Struct, kw_only=True):
     opaque: int
     #: If the latest call was a tagged send, this is its size but at least 1. Otherwise it is 0.
     sending: int
+    #: How many buffers were checked as MPI was given them, and how many were GPU memory.
+    mpi_buffers: int = 0
+    mpi_on_gpu: int = 0
+    #: How many transfers of GPU memory have been checked for races.
+    race_checks: int = 0
     #: The signal for "signal" and "crash", the status for "exit", and nanoseconds for "cost".
     number: int = 0
     frames: list[Frame] = []
@@ -87,6 +108,18 @@ class Record(Struct, kw_only=True):
     address: int = 0
     size: int = 0
     memory: int = 0
+
+    # A race with the transfer of that buffer. `Race` describes most of these.
+    #: It is the same in each record about one race, or about one place that was not checked.
+    key: int = 0
+    access: Access = "writes"
+    evidence: RaceEvidence = "ordering"
+    work_type: str = ""
+    work: str = ""
+    work_frames: list[Frame] = []
+    queued_first: bool = False
+    stream: int = 0
+    gap_reason: GapReason = "calls-unseen"
 
     # The driver's allocation that holds the buffer.
     base: int = 0
@@ -199,18 +232,22 @@ def has_lost_records(folder: Path) -> bool:
 
 
 def _parse_record(text: str) -> Record | None:
-    fields: dict[str, Any] = {"frames": [], "allocated_at": [], **{key: {} for key in _MAPPINGS}}
+    fields: dict[str, Any] = {"allocated_at": [], **{key: {} for key in _MAPPINGS}}
+    frames: list[Frame] = []
+    fields["frames"] = frames
     for line in text.split("\n"):
         key, _, value = line.partition(" ")
         if key == "frame":
-            fields["frames"] += _parse_native_frame(value)
+            frames += _parse_native_frame(value)
+        elif line == "section work":  # The frames from here on are of the GPU work's launch.
+            frames = fields["work_frames"] = []
         elif key == "allocated_at":
             fields[key] += _parse_native_frame(value)
         elif key in _MAPPINGS:
             name, _, assigned = value.partition("=")
             fields[key][name] = assigned
         elif not key:  # Python's traceback is indented, so its lines have no key.
-            fields["frames"] += _parse_python_frame(value)
+            frames += _parse_python_frame(value)
         elif re.fullmatch("[a-z_]+", key):
             fields[key] = value
     try:

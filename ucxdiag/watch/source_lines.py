@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ucxdiag.model.frames import is_system_header
 from ucxdiag.process.children import Child, wait_for_any
 from ucxdiag.watch.frames import Frame
@@ -27,18 +29,20 @@ class SourceLines:
     """Looks up frames, and remembers the answers for later runs of the same program."""
 
     def __init__(self) -> None:
-        self._symbols: dict[tuple[str, int], _Symbol] = {}
+        self._symbols: dict[tuple[str, int], list[_Symbol]] = {}
 
     async def add_to(self, frames: Iterable[Frame]) -> None:
         """Fill in the user's own frames. Without addr2line, they keep only their offsets."""
         own_frames = [frame for frame in frames if frame.library and frame.is_users_code]
         await self._look_up(own_frames)
         for frame in own_frames:
-            symbol = self._symbols[frame.library, frame.offset]
-            if symbol.function != _UNKNOWN_FUNCTION:
-                frame.function = symbol.function
-            if match := _FILE_AND_LINE.fullmatch(symbol.file_and_line):
-                frame.file, frame.line = match[1], int(match[2])
+            frame.inlined = [
+                _describe(frame, symbol) for symbol in self._symbols[frame.library, frame.offset]
+            ]
+            # Where code from an installed header was inlined, its caller is the user's line.
+            callers = (one for one in frame.inlined if not is_system_header(one.file))
+            shown = next(callers, frame.inlined[0])
+            frame.function, frame.file, frame.line = shown.function, shown.file, shown.line
 
     async def _look_up(self, frames: list[Frame]) -> None:
         new_offsets: dict[str, set[int]] = defaultdict(set)
@@ -48,12 +52,15 @@ class SourceLines:
         for library, offsets in new_offsets.items():
             answers = await _run_addr2line(library, sorted(offsets))
             for offset in offsets:
-                symbols = answers.get(offset) or [_Symbol()]
-                # Where code from an installed header was inlined, its caller is the user's line.
-                callers = (
-                    symbol for symbol in symbols if not is_system_header(symbol.file_and_line)
-                )
-                self._symbols[library, offset] = next(callers, symbols[0])
+                self._symbols[library, offset] = answers.get(offset) or [_Symbol()]
+
+
+def _describe(frame: Frame, symbol: _Symbol) -> Frame:
+    is_named = symbol.function != _UNKNOWN_FUNCTION
+    described = replace(frame, function=symbol.function if is_named else frame.function)
+    if match := _FILE_AND_LINE.fullmatch(symbol.file_and_line):
+        described.file, described.line = match[1], int(match[2])
+    return described
 
 
 async def _run_addr2line(library: str, offsets: list[int]) -> dict[int, list[_Symbol]]:

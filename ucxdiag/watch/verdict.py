@@ -4,9 +4,9 @@ import os
 
 from ucxdiag.findings.advice import tailor_findings
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.finding import Finding, Status, derive_status
 from ucxdiag.model.trial import Ending
-from ucxdiag.model.watch import NamedBuffer, RankStack, WatchResult
+from ucxdiag.model.watch import NamedBuffer, Race, RankStack, WatchResult
 from ucxdiag.text import format_count, format_ranks, join_names
 from ucxdiag.watch.checks import diagnose
 from ucxdiag.watch.checks.memory_type import (
@@ -14,6 +14,7 @@ from ucxdiag.watch.checks.memory_type import (
     advise_on_misdetection,
     find_misdetected_buffers,
 )
+from ucxdiag.watch.checks.races import report_unchecked_transfers
 from ucxdiag.watch.evidence import TRY_SETTINGS
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks
@@ -24,36 +25,40 @@ _HOW_TO_REACH_RANKS = (
 )
 
 
-def judge_run(command: list[str], recording: Recording, ending: Ending | None) -> WatchResult:
+def judge_run(
+    command: list[str], recording: Recording, ending: Ending | None, *, with_races: bool = True
+) -> WatchResult:
     """Return the verdict on a run in which libwatch corrected UCX.
 
     `ending` is None where the user stopped the run.
     """
     failure = _describe_failure(recording, ending)
-    findings, buffers, explained = diagnose(recording, failed=bool(failure), corrected=True)
+    findings, buffers, races, explained = diagnose(recording, failed=bool(failure), corrected=True)
     stacks = find_rank_stacks(recording) if ending and ending.timed_out else []
     # A command that fails before it reaches UCX says nothing about UCX.
     failed_in_view = bool(
         failure and (recording.buffer_count or recording.find("signal") or stacks)
     )
     gap = _report_coverage_gap(recording, failed=bool(failure))
+    race_gap = report_unchecked_transfers(recording) if with_races else None
 
     status: Status
     if buffers or failed_in_view or any(found.severity == "critical" for found in findings):
         status = "critical"
-    elif gap or not ending:
+    elif gap or race_gap or not ending:
         status = "unknown"
     else:
-        status = "ok"
+        status = derive_status(findings)
 
     if failure and failed_in_view and not explained:
         findings.append(_report_unexplained_failure(recording, failure, stacks))
-    if gap:
-        findings.append(gap)
+    findings += filter(None, [gap, race_gap])
     for found in findings:
         if found.id == MISDETECT:
             found.next_step = ""  # The result's advice takes its place.
-    headline, details = _summarise(recording, buffers, failure, stopped=not ending)
+    headline, details = _summarise(recording, buffers, races, failure, stopped=not ending)
+    if recording.gpu_buffer_count:
+        details.append(_describe_race_check(recording, races, with_races=with_races))
     return WatchResult(
         command=command,
         status=status,
@@ -64,7 +69,9 @@ def judge_run(command: list[str], recording: Recording, ending: Ending | None) -
         ranks_watched=len(recording.watched_ranks),
         buffers_checked=recording.buffer_count,
         gpu_buffers_checked=recording.gpu_buffer_count,
+        race_checks=recording.race_check_count,
         buffers=buffers,
+        races=races,
         stacks=stacks,
         advice=advise_on_misdetection(recording, passed=bool(ending and not failure)),
     )
@@ -129,7 +136,12 @@ def _report_coverage_gap(recording: Recording, *, failed: bool) -> Finding | Non
 
 
 def _summarise(
-    recording: Recording, buffers: list[NamedBuffer], failure: str | None, *, stopped: bool
+    recording: Recording,
+    buffers: list[NamedBuffer],
+    races: list[Race],
+    failure: str | None,
+    *,
+    stopped: bool,
 ) -> tuple[str, list[str]]:
     """Return a headline that can stand alone, and the sentences that follow it."""
     outcome = "was stopped" if stopped else "passed"
@@ -147,6 +159,11 @@ def _summarise(
         details.insert(0, f"ucxdiag corrected UCX each time, and the program {outcome}.")
     elif buffers:
         headline = f"The program {outcome}, with {format_count(len(buffers), 'buffer')} at fault."
+    elif races:
+        count = len({(race.kind, *race.used_at[:1], *race.work_at[:1]) for race in races})
+        headline = f"The program {outcome}, with {format_count(count, 'race')} on GPU buffers."
+    elif recording.is_complete and report_unchecked_transfers(recording):
+        headline = f"The program {outcome}, but not all of it could be checked for races."
     elif recording.is_complete:
         headline = f"The program {outcome}, and UCX took no buffer for the wrong type."
     else:
@@ -164,3 +181,10 @@ def _describe_counts(recording: Recording, *, cut_short: bool) -> list[str]:
     if opaque := recording.opaque_buffer_count:
         sentences.append(f"{opaque:,} more had derived datatypes, which only MPI can read.")
     return sentences
+
+
+def _describe_race_check(recording: Recording, races: list[Race], *, with_races: bool) -> str:
+    if not with_races:
+        return "Races were not checked, because of --no-races."
+    checked = f"Checked for races: {format_count(recording.race_check_count, 'GPU transfer')}"
+    return f"{checked}." if races else f"{checked}, in which none was found."

@@ -13,6 +13,8 @@ from ucxdiag.watch.source_lines import SourceLines
 
 #: With this, libwatch makes UCX ask the driver about each buffer that it would get wrong.
 CORRECT_UCX: Variables = {"UCXDIAG_WATCH_CURE": "1"}
+#: With this, libwatch looks for races, which changes the timing of the GPU's work.
+CHECK_RACES: Variables = {"UCXDIAG_WATCH_RACES": "1"}
 #: With this, libwatch times how long UCX takes to find the type of a host buffer.
 TIME_DETECTION: Variables = {"UCXDIAG_WATCH_TIME": "1"}
 
@@ -50,7 +52,7 @@ class Watcher:
             frame
             for process in recording.processes
             for record in process.records
-            for frame in [*record.frames, *record.allocated_at]
+            for frame in [*record.frames, *record.allocated_at, *record.work_frames]
         )
         return recording
 

@@ -9,7 +9,8 @@
 
 /* UCX's is a packed enum, so only the lowest byte of a returned register is valid. */
 typedef int8_t ucs_status_t;
-enum { UCS_OK = 0, UCS_ERR_NO_ELEM = -12, UCS_ERR_UNSUPPORTED = -22 };
+enum { UCS_OK = 0, UCS_INPROGRESS = 1, UCS_ERR_LAST = -100 };
+enum { UCS_ERR_NO_ELEM = -12, UCS_ERR_UNSUPPORTED = -22 };
 typedef void *ucs_status_ptr_t;
 
 /* UCX has more types after these. */
@@ -64,6 +65,7 @@ typedef struct {
 } ucp_dt_local_sgl_t;
 
 enum {
+    UCP_OP_ATTR_FIELD_REQUEST = 1 << 0,
     UCP_OP_ATTR_FIELD_DATATYPE = 1 << 3,
     UCP_OP_ATTR_FIELD_REPLY_BUFFER = 1 << 5,
     UCP_OP_ATTR_FIELD_MEMORY_TYPE = 1 << 6,
@@ -106,6 +108,11 @@ typedef struct {
 } ucp_context_attr_t;
 
 void ucs_global_opts_print(FILE *stream, ucs_config_print_flags_t print_flags);
+
+ucs_status_t ucp_request_check_status(void *request);
+void ucp_request_free(void *request);
+void ucp_request_release(void *request);
+void ucp_worker_destroy(ucp_worker_h worker);
 
 void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number);
 ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p);

@@ -79,7 +79,7 @@ bool has_only_own_context(void);
  * memory does, because UCX keeps the working GPU modules that depend on it. */
 
 enum ucx_layer { LIBUCP, LIBUCS };
-enum { MAX_HOOKED_FUNCTIONS = 32 };
+enum { MAX_HOOKED_FUNCTIONS = 40 };
 /* One loaded libucp or libucs. */
 struct ucx_library {
     elf_object object;

@@ -107,10 +107,13 @@ void ucxdiag_note_new_object(elf_object object)
 EXPORTED void __gmon_start__(void)
 {
     elf_object object = has_started ? find_object_at(__builtin_return_address(0)) : NULL;
+    int saved_errno = errno;
 
     if (object) {
-        int saved_errno = errno;
         ucxdiag_note_new_object(object);
-        errno = saved_errno;
+    } else if (start_watching) {
+        /* The constructors of the program's libraries run before ours, and may start CUDA. */
+        start_unless_started();
     }
+    errno = saved_errno;
 }

@@ -3,7 +3,7 @@
 #include <execinfo.h>
 #include <string.h>
 
-#include "watch.h"
+#include "interception.h"
 
 enum { REMEMBERED_CALLS = 4096, MAX_OWN_FRAMES = 3 };
 /* One caller is not enough, since the nearest is often a wrapper in CUDA's own header. */
@@ -218,10 +218,13 @@ void hook_allocators(void)
 
 void watch_new_object(elf_object object)
 {
+    if (options.folder) {
+        intercept_imports(object);
+    }
     if (LOAD(is_hooking)) {
         hook_allocators_unless_ucx(object, NULL);
-        dlerror();
     }
+    dlerror();
 }
 
 void record_add_allocator(int record, struct allocation allocation)

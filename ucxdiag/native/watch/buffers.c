@@ -10,7 +10,7 @@
 
 #include "watch.h"
 
-enum { RECENT_BUFFERS = 1024, TALLIES = 8192, PAGE = 4096, LARGE_BUFFER = 32 << 10 };
+enum { RECENT_BUFFERS = 1024, PAGE = 4096, LARGE_BUFFER = 32 << 10 };
 enum { MAX_RECORDS = 5000, MAX_RECORDS_PER_STACK = 16, MAX_RECORDS_PER_ALLOCATION = 256 };
 
 __thread const struct buffer *current_buffer;
@@ -18,29 +18,6 @@ bool any_call_seen;
 /* The first table has buffers by their pages. The second has GPU buffers by their exact address, so
  * an entry there is always the latest that was given at that address. */
 static struct buffer recent_buffers[RECENT_BUFFERS], gpu_buffers[RECENT_BUFFERS];
-
-static uint64_t hash_pair(uint64_t first, uint64_t second)
-{
-    uint64_t mixed = (first ^ second << 29 ^ second >> 35) * 0x9e3779b97f4a7c15;
-
-    return mixed ^ mixed >> 32;
-}
-
-/* Counts one occurrence of the key, and returns how many there were before. */
-static unsigned count_occurrence(uint64_t key)
-{
-    static struct tally {
-        uint64_t key;
-        unsigned count;
-    } tallies[TALLIES];
-    struct tally *tally = &tallies[key % TALLIES];
-
-    if (tally->key != key) {
-        tally->key = key;
-        tally->count = 0;
-    }
-    return tally->count < UINT32_MAX ? tally->count++ : tally->count;
-}
 
 static void add_buffer(int record, const struct buffer *buffer)
 {
@@ -179,6 +156,27 @@ static bool may_be_gpu_memory(uintptr_t address)
         return ucxdiag_range_at(address) != RANGE_OTHER;
     }
     return get_driver() != NULL;
+}
+
+ucs_memory_type_t find_memory_type(uintptr_t address)
+{
+    return may_be_gpu_memory(address) ? query_memory_type(address) : UCS_MEMORY_TYPE_HOST;
+}
+
+void check_mpi_buffer(const struct buffer *buffer, bool is_contiguous)
+{
+    uintptr_t last = buffer->address + buffer->size - 1;
+
+    INCREMENT(mpi_buffers);
+    if (buffer->type == UCS_MEMORY_TYPE_HOST) {
+        return;
+    }
+    INCREMENT(mpi_on_gpu);
+    /* A derived datatype may join pieces of several allocations. */
+    if (overruns_allocation(buffer, query_allocation(buffer->address)) &&
+        (is_contiguous || (!query_allocation(last).size && !cpu_can_read(last)))) {
+        report("overrun", buffer, NULL);
+    }
 }
 
 static uintptr_t get_first_page(const struct buffer *buffer)

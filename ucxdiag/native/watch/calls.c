@@ -16,6 +16,7 @@ struct ucp_function {
  * make calls of its own. */
 struct call {
     struct buffer buffer;
+    struct transfer transfer;
     const struct buffer *outer_buffer;
     struct ucx_library *outer_libucp;
 };
@@ -53,6 +54,9 @@ static void *begin_call(struct call *call, const struct ucp_function *function,
         int saved_errno = errno;
         any_call_seen = true;
         check_payload(&call->buffer, payload);
+        if (options.check_races && !current_buffer) {
+            begin_ucp_transfer(&call->transfer, &call->buffer, payload, return_address);
+        }
         errno = saved_errno;
     }
     current_buffer = &call->buffer;
@@ -60,8 +64,9 @@ static void *begin_call(struct call *call, const struct ucp_function *function,
     return real;
 }
 
-static void end_call(const struct call *call)
+static void end_call(struct call *call, const struct payload *payload, ucs_status_ptr_t request)
 {
+    end_ucp_transfer(&call->transfer, payload, current_libucp, request);
     current_buffer = call->outer_buffer;
     current_libucp = call->outer_libucp;
 }
@@ -75,7 +80,7 @@ static void end_call(const struct call *call)
         __typeof__(name) *real = \
             begin_call(&call, &function, &payload, __builtin_return_address(0)); \
         __auto_type outcome = real arguments; \
-        end_call(&call); \
+        end_call(&call, &payload, _Generic(outcome, ucs_status_ptr_t: outcome, default: NULL)); \
         outcome; \
     })
 

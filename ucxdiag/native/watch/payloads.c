@@ -11,6 +11,7 @@ struct payload describe_with_param(const void *data, size_t count, const ucp_req
 
     payload.declared_type = fields & UCP_OP_ATTR_FIELD_MEMORY_TYPE ? &param->memory_type : NULL;
     payload.is_type_settled = fields & UCP_OP_ATTR_FIELD_MEMH;
+    payload.has_own_request = fields & UCP_OP_ATTR_FIELD_REQUEST;
     return payload;
 }
 
@@ -81,6 +82,43 @@ static bool has_buffers(const ucp_dt_local_sgl_t *list)
            list->field_mask & UCP_DT_LOCAL_SGL_FIELD_LENGTHS;
 }
 
+static unsigned get_form(const struct payload *payload)
+{
+    return payload->datatype & UCP_DATATYPE_CLASS_MASK;
+}
+
+static size_t get_contiguous_size(const struct payload *payload)
+{
+    return payload->count * (payload->datatype >> UCP_DATATYPE_SHIFT);
+}
+
+static bool is_list(const struct payload *payload)
+{
+    return get_form(payload) == UCP_DATATYPE_IOV ||
+           (get_form(payload) == UCP_DATATYPE_SGL && has_buffers(payload->data));
+}
+
+static ucp_dt_iov_t get_piece(const struct payload *payload, size_t index)
+{
+    const ucp_dt_local_sgl_t *list = payload->data;
+
+    if (get_form(payload) == UCP_DATATYPE_IOV) {
+        return ((const ucp_dt_iov_t *)payload->data)[index];
+    }
+    return (ucp_dt_iov_t){list->buffers[index], list->lengths[index]};
+}
+
+void add_payload_to_layout(struct layout *layout, const struct payload *payload)
+{
+    if (get_form(payload) == UCP_DATATYPE_CONTIG) {
+        add_span(layout, make_span((uintptr_t)payload->data, get_contiguous_size(payload)));
+    }
+    for (size_t i = 0; is_list(payload) && i < payload->count; i++) {
+        ucp_dt_iov_t piece = get_piece(payload, i);
+        add_span(layout, make_span((uintptr_t)piece.buffer, piece.length));
+    }
+}
+
 /* Where the size is not known, a send is taken to be as small as can be and a receive as large. */
 static void count_message(const struct buffer *buffer, bool is_size_known)
 {
@@ -97,8 +135,8 @@ static void count_message(const struct buffer *buffer, bool is_size_known)
 
 void check_payload(struct buffer *buffer, const struct payload *payload)
 {
-    unsigned form = payload->datatype & UCP_DATATYPE_CLASS_MASK;
-    size_t size = payload->count * (payload->datatype >> UCP_DATATYPE_SHIFT);
+    unsigned form = get_form(payload);
+    size_t size = get_contiguous_size(payload);
 
     if (payload->reply) {
         struct buffer reply = {.call = buffer->call, .use = USE_WRITE};
@@ -111,16 +149,14 @@ void check_payload(struct buffer *buffer, const struct payload *payload)
     buffer->is_type_settled = payload->is_type_settled;
     if (form == UCP_DATATYPE_CONTIG) {
         check_range(buffer, payload->data, size);
-    } else if (form == UCP_DATATYPE_IOV) {
-        const ucp_dt_iov_t *pieces = payload->data;
-        for (size_t i = 0; i < payload->count; i++) {
-            check_piece(buffer, i, pieces[i].buffer, pieces[i].length);
+    } else if (is_list(payload)) {
+        if (form == UCP_DATATYPE_SGL) {
+            const ucp_dt_local_sgl_t *list = payload->data;
+            buffer->is_type_settled = list->field_mask & UCP_DT_LOCAL_SGL_FIELD_MEMHS;
         }
-    } else if (form == UCP_DATATYPE_SGL && has_buffers(payload->data)) {
-        const ucp_dt_local_sgl_t *list = payload->data;
-        buffer->is_type_settled = list->field_mask & UCP_DT_LOCAL_SGL_FIELD_MEMHS;
         for (size_t i = 0; i < payload->count; i++) {
-            check_piece(buffer, i, list->buffers[i], list->lengths[i]);
+            ucp_dt_iov_t piece = get_piece(payload, i);
+            check_piece(buffer, i, piece.buffer, piece.length);
         }
     } else if (payload->count) {
         INCREMENT(opaque);

@@ -1,7 +1,7 @@
 /* What a UCP call was given to send, receive into or register, read from its arguments. */
 #pragma once
 
-#include "watch.h"
+#include "../races/transfers.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -20,6 +20,8 @@ struct payload {
     /* Whether UCX takes the type from the caller. It does so from a memory handle and when it
      * registers memory, but recent releases check a transfer that is said to be on the GPU. */
     bool is_type_settled;
+    /* Whether the caller has the request in memory of its own, and so never frees it. */
+    bool has_own_request;
 };
 
 static inline struct payload describe(const void *data, size_t count, ucp_datatype_t datatype)
@@ -36,5 +38,14 @@ struct payload describe_mapping(const ucp_mem_map_params_t *params);
 /* Checks and counts each buffer of a payload. `buffer` comes with its call and use, and is filled
  * in as the one whose type UCX will detect. */
 void check_payload(struct buffer *buffer, const struct payload *payload);
+/* Adds the payload's bytes to a layout, unless only the caller's callbacks can find them. */
+void add_payload_to_layout(struct layout *layout, const struct payload *payload);
+
+/* ucp_transfers.c. These are called before and after the real function. `request` is its result,
+ * or NULL if it returns only a status. */
+void begin_ucp_transfer(struct transfer *transfer, const struct buffer *buffer,
+                        const struct payload *payload, const void *return_address);
+void end_ucp_transfer(struct transfer *transfer, const struct payload *payload,
+                      struct ucx_library *libucp, ucs_status_ptr_t request);
 
 #pragma GCC visibility pop

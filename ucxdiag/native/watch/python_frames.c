@@ -98,10 +98,21 @@ static void add_frames(int record, struct python_frame *frame)
     }
 }
 
-void record_add_python_frames(int record)
+static struct python_thread *get_python_thread(void)
 {
     bool is_running = LOAD(python.is_initialized) && python.is_initialized() && python.get_thread;
-    struct python_thread *thread = is_running ? python.get_thread() : NULL;
+
+    return is_running ? python.get_thread() : NULL;
+}
+
+bool is_python_thread(void)
+{
+    return get_python_thread();
+}
+
+void record_add_python_frames(int record)
+{
+    struct python_thread *thread = get_python_thread();
 
     if (thread && python.dump_traceback) {
         python.dump_traceback(record, thread);

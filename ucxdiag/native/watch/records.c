@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "watch.h"
+#include "interception.h"
 
 struct options options;
 struct counts counts;
@@ -57,11 +57,19 @@ void start_watching(void)
     }
     options.cure = getenv("UCXDIAG_WATCH_CURE") != NULL;
     options.time_detection = getenv("UCXDIAG_WATCH_TIME") != NULL;
+    options.check_races = options.folder && getenv("UCXDIAG_WATCH_RACES");
     options.deadline = deadline ? atol(deadline) : 0;
     clock_gettime(CLOCK_REALTIME, &start_time);
     /* A rank may hang before it starts UCX. */
     if (options.folder && has_rank_variable()) {
         watch_deadline();
+    }
+    if (options.folder) {
+        prepare_race_checks();
+        /* No other thread can be loading a library this early. */
+        for (elf_object object = _r_debug.r_map; object; object = object->l_next) {
+            intercept_imports(object);
+        }
     }
 }
 
@@ -74,9 +82,9 @@ static void note_lost_record(void)
     }
 }
 
-static void write_text(int file, const void *text, size_t length)
+void record_add_text(int record, const void *text, size_t length)
 {
-    if (write(file, text, length) != (ssize_t)length) {
+    if (write(record, text, length) != (ssize_t)length) {
         note_lost_record();
     }
 }
@@ -95,7 +103,7 @@ void record_add(int record, const char *format, ...)
     }
     length = strlen(line);
     line[length] = '\n';
-    write_text(record, line, length + 1);
+    record_add_text(record, line, length + 1);
 }
 
 void record_add_variables(int record, bool (*is_wanted)(const char *name, size_t length))
@@ -115,6 +123,9 @@ int record_begin(const char *type)
     record_add(record, "buffers %lu", counts.buffers);
     record_add(record, "on_gpu %lu", counts.on_gpu);
     record_add(record, "opaque %lu", counts.opaque);
+    record_add(record, "mpi_buffers %lu", counts.mpi_buffers);
+    record_add(record, "mpi_on_gpu %lu", counts.mpi_on_gpu);
+    record_add(record, "race_checks %lu", counts.race_checks);
     record_add(record, "sending %zu", counts.sending);
     if (__atomic_exchange_n(&identified_pid, getpid(), __ATOMIC_RELAXED) != getpid()) {
         struct utsname host;
@@ -136,7 +147,7 @@ static void append_to_process_file(const void *text, size_t length)
     /* The name has the start time too, because process ids repeat across hosts and containers. */
     snprintf(path, sizeof path, "%s/%d.%ld", options.folder, getpid(), start_time.tv_nsec);
     file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    write_text(file, text, length);
+    record_add_text(file, text, length);
     if (file >= 0 && close(file)) {
         note_lost_record();
     }
@@ -144,7 +155,7 @@ static void append_to_process_file(const void *text, size_t length)
 
 void record_end(int record)
 {
-    write_text(record, "\n", 1);
+    record_add_text(record, "\n", 1);
     off_t length = lseek(record, 0, SEEK_END);
     if (length > 0) {
         /* Raw system calls keep this mapping from UCX's and MPI's hooks on mmap and munmap. */

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "watch.h"
 
@@ -14,11 +13,6 @@ static ucp_context_h latest_context;
 static bool cache_is_off, is_prepared;
 /* The first hook on the cache's look-up, which is ours unless a libguard was loaded before. */
 static global_cache_lookup_t *first_lookup_hook;
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
 
 static bool is_ucx_variable(const char *name, size_t length)
 {
@@ -112,6 +106,7 @@ static void prepare_to_check_buffers(void)
     keep_driver_loaded();
     prepare_unwinder();
     hook_allocators();
+    start_race_checks();
     dlerror();
     STORE(is_prepared, true);
 }
@@ -164,14 +159,6 @@ EXPORTED void ucp_cleanup(ucp_context_h context)
     if (real) {
         real(context);
     }
-}
-
-static long read_clock_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 /* The time is to include a libguard that was loaded before this library, but not our own hook. */

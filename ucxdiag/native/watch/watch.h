@@ -2,9 +2,43 @@
  * what it finds to a file for each process. ucxdiag/watch/records.py reads those files. */
 #pragma once
 
+#include <string.h>
+#include <time.h>
+
 #include "../guard/guard.h"
 
 #pragma GCC visibility push(hidden)
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+static inline long read_clock_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* tables.c */
+
+static inline uint64_t hash_pair(uint64_t first, uint64_t second)
+{
+    uint64_t mixed = (first ^ second << 29 ^ second >> 35) * 0x9e3779b97f4a7c15;
+
+    return mixed ^ mixed >> 32;
+}
+
+/* Counts one occurrence of the key, and returns how many there were before. The table has a fixed
+ * size, so a newer key may push an older one out. */
+unsigned count_occurrence(uint64_t key);
+/* These keep a search tree, which starts as NULL, of structures whose first field is the key. The
+ * second returns a new one that is otherwise all zeros, and the third one for the caller to free. */
+void *find_by_key(void **tree, uintptr_t key);
+void *add_by_key(void **tree, uintptr_t key, size_t size);
+void *remove_by_key(void **tree, uintptr_t key);
 
 /* records.c: the options, the counts, and the writing of records. */
 
@@ -16,15 +50,21 @@ extern struct options {
     bool cure;
     /* Whether to time UCX's detection of a host buffer. */
     bool time_detection;
+    /* Whether to look for races between the GPU's work and transfers. */
+    bool check_races;
     /* When to record where the program is stuck, in milliseconds since the epoch. 0 is never. */
     long deadline;
 } options;
 
 enum { SIZE_CLASSES = 65 };
-/* Every record carries the first four of these. */
+/* Every record carries these, up to `sending`. */
 extern struct counts {
     /* An opaque buffer has a datatype whose contents only the caller's callbacks can find. */
     unsigned long buffers, on_gpu, opaque;
+    /* The buffers that were checked as MPI was given them, and how many of those were on a GPU. */
+    unsigned long mpi_buffers, mpi_on_gpu;
+    /* The transfers of GPU memory that were checked for races. */
+    unsigned long race_checks;
     /* If the latest call was a tagged send, this is its size but at least 1. Otherwise it is 0. */
     size_t sending;
     /* The tagged sends and receives so far, by the number of bits in their size. With the other
@@ -39,6 +79,8 @@ extern struct counts {
 int record_begin(const char *type);
 /* Adds one line of the form "key value" to a record. */
 __attribute__((format(printf, 2, 3))) void record_add(int record, const char *format, ...);
+/* Adds whole lines that are already in that form. */
+void record_add_text(int record, const void *text, size_t length);
 /* Adds a line for each environment variable whose name is wanted. */
 void record_add_variables(int record, bool (*is_wanted)(const char *name, size_t length));
 /* Appends the record to the process's file in one write, and closes it. */
@@ -55,11 +97,16 @@ void record_add_frame(int record, const char *key, const void *return_address);
 /* Adds this thread's native and Python frames, and returns a hash of them. If it is used in a
  * signal handler, the handler must call it directly. */
 uint64_t record_add_stack(int record, bool in_signal_handler);
+/* Returns this thread's frames for a later record, or NULL if too many have been saved. The same
+ * frames give the same pointer. Only one thread at a time may call this. */
+const struct stack *save_stack(void);
+void record_add_saved_stack(int record, const struct stack *stack);
 
 /* python_frames.c */
 
 /* Finds the interpreter's functions, if the process has one. This takes the loader's lock. */
 void find_python(void);
+bool is_python_thread(void);
 /* Adds this thread's Python frames, in the form that faulthandler prints. */
 void record_add_python_frames(int record);
 
@@ -89,6 +136,10 @@ extern __thread const struct buffer *current_buffer;
 extern bool any_call_seen;
 /* Sets the buffer's memory type, and writes a record if the call cannot use the buffer. */
 void check_buffer(struct buffer *buffer);
+/* Counts a buffer that MPI was given, whose type is set, and writes a record if it overruns. */
+void check_mpi_buffer(const struct buffer *buffer, bool is_contiguous);
+/* Returns an address's memory type, and is quick for most host memory. */
+ucs_memory_type_t find_memory_type(uintptr_t address);
 /* Writes a record if a piece of a list is on the GPU and the first is not, or the reverse. */
 void check_piece_matches(const struct buffer *piece, const struct buffer *first);
 /* Adds what kind of memory a crash's address is, and the recent buffer that contains it. */
@@ -122,12 +173,26 @@ void watch_deadline(void);
 
 /* startup.c: the UCX that the program starts. */
 
-/* These are its indices in a libucp's `real_functions`. calls.c has those before them. */
-enum { UCP_INIT = MAX_HOOKED_FUNCTIONS - 2, UCP_CLEANUP };
+/* These are indices in a libucp's `real_functions`. calls.c has those before them. */
+enum {
+    UCP_INIT = MAX_HOOKED_FUNCTIONS - 6,
+    UCP_CLEANUP,
+    UCP_REQUEST_CHECK_STATUS,
+    UCP_REQUEST_FREE,
+    UCP_REQUEST_RELEASE,
+    UCP_WORKER_DESTROY,
+};
 /* Makes up for the hook on ucp_init in a program that calls it through dlsym. Its first
  * buffer is seen in a look-up, in which UCX has just used the loader itself to set its hooks. */
 void prepare_unless_done(void);
 /* Records how many nanoseconds UCX takes to find that a buffer is host memory. */
 void time_detection(void);
+
+/* ../races/setup.c */
+
+/* These are called as the library is loaded, as UCX starts, and if the check cannot go on. */
+void prepare_race_checks(void);
+void start_race_checks(void);
+void stop_race_checks(void);
 
 #pragma GCC visibility pop

@@ -6,7 +6,7 @@ To add one, write a module here with a function of the type `Check`, and list it
 from typing import NamedTuple
 
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.watch import NamedBuffer
+from ucxdiag.model.watch import NamedBuffer, Race
 from ucxdiag.watch.checks.bad_buffers import (
     check_bad_buffers,
     check_freed_buffers,
@@ -17,6 +17,7 @@ from ucxdiag.watch.checks.cuda_context import check_cuda_context, check_primary_
 from ucxdiag.watch.checks.deadlock import check_deadlock
 from ucxdiag.watch.checks.interface import Check, CheckedRun
 from ucxdiag.watch.checks.memory_type import MISDETECT, check_memory_type
+from ucxdiag.watch.checks.races import check_races
 from ucxdiag.watch.checks.unsupported_calls import check_unsupported_calls
 from ucxdiag.watch.recording import Recording
 
@@ -31,6 +32,7 @@ CHECKS: tuple[Check, ...] = (
     check_suspect_buffers,
     check_unsupported_calls,
     check_deadlock,
+    check_races,
     check_crashes,
 )
 
@@ -40,8 +42,9 @@ class Diagnosis(NamedTuple):
 
     #: The critical findings come first, in the order of `CHECKS`.
     findings: list[Finding]
-    #: The buffers that those findings name.
+    #: The buffers and the races that those findings name.
     buffers: list[NamedBuffer]
+    races: list[Race]
     #: Whether one of the findings would account for a failure of this run.
     explains_failure: bool
 
@@ -54,12 +57,14 @@ def diagnose(recording: Recording, *, failed: bool, corrected: bool) -> Diagnosi
     """
     findings: list[Finding] = []
     buffers: list[NamedBuffer] = []
+    races: list[Race] = []
     explained = False
     for check in CHECKS:
         for fault in check(CheckedRun(recording, failed, explained)):
             findings.append(fault.finding)
             buffers += fault.buffers
+            races += fault.races
             was_prevented = corrected and fault.finding.id == MISDETECT
             explained |= fault.finding.severity == "critical" and not was_prevented
     findings.sort(key=lambda finding: finding.severity != "critical")
-    return Diagnosis(findings, buffers, explained)
+    return Diagnosis(findings, buffers, races, explained)

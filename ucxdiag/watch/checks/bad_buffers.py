@@ -7,6 +7,7 @@ from ucxdiag.model.watch import NamedBuffer, Problem
 from ucxdiag.watch.buffers import describe_buffers, drop_repeats, name_buffer
 from ucxdiag.watch.checks.crashes import crashed_in_ucx, find_ucx_crashes_in_buffers
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
+from ucxdiag.watch.checks.races import report_freed_in_flight
 from ucxdiag.watch.frames import find_api_call, find_caller_of_ucx, find_user_locations
 from ucxdiag.watch.recording import Event, Recording
 from ucxdiag.watch.records import Record, RecordType, Use
@@ -22,10 +23,16 @@ _MISLABELLED: tuple[RecordType, ...] = ("wrong-type", "mixed-types")
 
 
 def check_freed_buffers(run: CheckedRun) -> Iterator[Fault]:
-    """Report GPU buffers that UCX came back to after they had been freed."""
+    """Report GPU buffers that were freed in flight.
+
+    The race check sees the free itself. Without it, this shows only if UCX comes back to one.
+    """
     crashes = [event for event in run.recording.find("crash") if _hit_freed_buffer(event)]
     events = run.recording.find("freed") or crashes
-    if buffers := drop_repeats(name_buffer(event, "freed-in-flight") for event in events):
+    buffers = drop_repeats(name_buffer(event, "freed-in-flight") for event in events)
+    if seen := report_freed_in_flight(run.recording):
+        yield seen._replace(buffers=buffers)
+    elif buffers:
         evidence = describe_buffers(buffers)
         yield Fault(finding("buffer-in-use", evidence=evidence, confidence="high"), buffers)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ucxdiag.model.finding import Finding
-from ucxdiag.model.watch import NamedBuffer
+from ucxdiag.model.watch import NamedBuffer, Race
 from ucxdiag.watch.recording import Recording
 
 
@@ -18,10 +18,11 @@ class CheckedRun(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """Something that a check found, with the buffers that it concerns."""
+    """Something that a check found, with the buffers and races that it concerns."""
 
     finding: Finding
     buffers: Sequence[NamedBuffer] = ()
+    races: Sequence[Race] = ()
 
 
 Check: TypeAlias = Callable[[CheckedRun], Iterator[Fault]]

@@ -1,0 +1,85 @@
+/* Tells the race check about the buffers that a program, NIXL or UCXX gives to UCP itself. */
+#include "interception.h"
+#include "payloads.h"
+
+void begin_ucp_transfer(struct transfer *transfer, const struct buffer *buffer,
+                        const struct payload *payload, const void *return_address)
+{
+    *transfer = (struct transfer){.call = buffer->call,
+                                  .return_address = return_address,
+                                  .element_size = 1,
+                                  .is_sent = buffer->use == USE_READ,
+                                  .is_received = buffer->use == USE_WRITE,
+                                  .type = buffer->type};
+    /* In a call to MPI, the program's own buffers have been checked already. */
+    if (buffer->use == USE_REGISTER || is_in_intercepted_call || !is_worth_checking(transfer)) {
+        return;
+    }
+    add_payload_to_layout(&transfer->layout, payload);
+    if (transfer->layout.size) {
+        check_new_transfers(transfer, 1);
+    }
+}
+
+/* A call returns NULL if it has completed, and a small negative number if it has failed. */
+static bool is_request(ucs_status_ptr_t result)
+{
+    return result && (uintptr_t)result < (uintptr_t)UCS_ERR_LAST;
+}
+
+void end_ucp_transfer(struct transfer *transfer, const struct payload *payload,
+                      struct ucx_library *libucp, ucs_status_ptr_t request)
+{
+    if (!transfer->layout.size) {
+        return;
+    }
+    elf_object caller = find_object_at(transfer->return_address);
+    if (is_communication_library(caller)) {
+        /* Only the MPI call can show for how long the program's buffer is in flight. */
+        if (!is_mpi_intercepted() && transfer->type != UCS_MEMORY_TYPE_HOST) {
+            report_unchecked_call(GAP_MPI_UNSEEN, transfer->call);
+        }
+    } else if (is_request(request) && !payload->has_own_request) {
+        request_status_function *get_status =
+            find_real_function(libucp, UCP_REQUEST_CHECK_STATUS, "ucp_request_check_status");
+        abandon_request((request_id)request);
+        if (get_status && get_status(request) == UCS_INPROGRESS) {
+            start_request(transfer, (request_id)request, get_status);
+        }
+    }
+    free_layout(&transfer->layout);
+}
+
+static void *find_callers_function(const void *return_address, int index, const char *name)
+{
+    struct ucx_library *libucp = identify_call_site(return_address, LIBUCP).library;
+
+    return libucp ? find_real_function(libucp, index, name) : NULL;
+}
+
+/* A request must not be asked for its status after one of these. */
+#define CALL_REAL(name, index, argument) \
+    ({ \
+        __typeof__(name) *real = find_callers_function(__builtin_return_address(0), index, #name); \
+        if (real) { \
+            real(argument); \
+        } \
+    })
+
+EXPORTED void ucp_request_free(void *request)
+{
+    abandon_request((request_id)request);
+    CALL_REAL(ucp_request_free, UCP_REQUEST_FREE, request);
+}
+
+EXPORTED void ucp_request_release(void *request)
+{
+    abandon_request((request_id)request);
+    CALL_REAL(ucp_request_release, UCP_REQUEST_RELEASE, request);
+}
+
+EXPORTED void ucp_worker_destroy(ucp_worker_h worker)
+{
+    abandon_all_requests(true);
+    CALL_REAL(ucp_worker_destroy, UCP_WORKER_DESTROY, worker);
+}
