@@ -1,5 +1,5 @@
-/* host_latency ROUND_TRIPS ROUNDS PAGES: 8-byte host messages between two ranks that have a CUDA
- * context, from each of so many pages in turn. Prints the best round's half round trip in ns, and
+/* host_latency ROUND_TRIPS ROUNDS PAGES: 8-byte host messages between two ranks that have used
+ * the GPU, from each of so many pages in turn. Prints the best round's half round trip in ns, and
  * by how many kB rank 0 grew after the first round. */
 #include <dlfcn.h>
 #include <mpi.h>
@@ -10,11 +10,11 @@
 
 enum { PAGE = 4096 };
 
-static int call(const char *name, void *first, long second)
+static int call(const char *name, void *first, long second, long third)
 {
-    int (*function)(void *, long) = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
+    int (*function)(void *, long, long) = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
 
-    return function(first, second);
+    return function(first, second, third);
 }
 
 static long peak_kb(void)
@@ -37,8 +37,9 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Sendrecv(memory, 8, MPI_BYTE, !rank, 0, memory + 8, 8, MPI_BYTE, !rank, 0, MPI_COMM_WORLD,
                  MPI_STATUS_IGNORE);
-    if (call("cuInit", 0, 0) || call("cuDevicePrimaryCtxRetain", &context, 0) ||
-        call("cuCtxSetCurrent", context, 0) || call("cuMemAlloc_v2", &device, PAGE)) {
+    if (call("cuInit", 0, 0, 0) || call("cuDevicePrimaryCtxRetain", &context, 0, 0) ||
+        call("cuCtxSetCurrent", context, 0, 0) || call("cuMemAlloc_v2", &device, PAGE, 0) ||
+        call("cuMemsetD8_v2", device, 0, PAGE) || call("cuCtxSynchronize", 0, 0, 0)) {
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     for (long round = 0; round < rounds; round++) {

@@ -141,7 +141,11 @@ class Build:
         objects = self._folder / "objects/ucxdiag/native"
         linked = [*objects.glob("linking/*.o")]
         if name == "records":
-            linked += [*objects.glob("guard/*.o"), *objects.glob("watch/*.o")]
+            linked += [
+                path
+                for part in ("guard", "watch", "mpi", "races")
+                for path in objects.glob(f"{part}/*.o")
+            ]
         elif name != "late":
             linked += [self._fakes.libcuda(), self._fakes.libucp(NEWEST)]
         flags = ["-rdynamic", "-pthread", "-fPIE", "-pie", f"-I{CHECKOUT}/ucxdiag/native"]

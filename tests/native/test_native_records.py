@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from native_support import read_records
 
-COUNTS = "buffers 1\non_gpu 2\nopaque 3\nsending 5\n"
+COUNTS = "buffers 1\non_gpu 2\nopaque 3\nmpi_buffers 4\nmpi_on_gpu 6\nrace_checks 7\nsending 5\n"
 
 
 @pytest.fixture

@@ -182,7 +182,7 @@ def test_a_damaged_record_is_dropped_and_the_others_are_kept(recorded):
 
 
 def test_the_record_types_are_those_that_libwatch_writes():
-    sources = Path(native.__file__).with_name("watch").glob("*.c")
+    sources = Path(native.__file__).parent.glob("*/*.c")
     code = "".join(source.read_text() for source in sources)
     calls = "".join(re.findall(r"\b(?:record_begin|report)\([^;{]*;", code))
     assert set(re.findall(r'"([a-z-]+)"', calls)) == set(get_args(RecordType))

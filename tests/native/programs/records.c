@@ -15,7 +15,8 @@ static void write_record(const char *type, const char *text)
 
 SCENE(write_two_records)
 {
-    counts = (struct counts){.buffers = 1, .on_gpu = 2, .opaque = 3, .sending = 5};
+    counts = (struct counts){.buffers = 1, .on_gpu = 2, .opaque = 3, .sending = 5,
+                             .mpi_buffers = 4, .mpi_on_gpu = 6, .race_checks = 7};
     write_record("one", arguments[0]);
     record_discard(record_begin("discarded"));
     write_record("two", "");

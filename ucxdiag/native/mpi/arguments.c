@@ -252,12 +252,15 @@ static void check_memory(const struct communication *communication, const struct
     const struct transfer *transfer = &reading->transfer;
     bool is_collective = communication->class != POINT_TO_POINT;
 
-    if (reading->has_gaps || (is_collective && transfer->type != UCS_MEMORY_TYPE_HOST)) {
+    if (transfer->type != UCS_MEMORY_TYPE_HOST && (reading->has_gaps || is_collective)) {
         struct buffer buffer = {.call = transfer->call,
                                 .address = reading->range.start,
                                 .size = reading->range.end - reading->range.start,
                                 .use = transfer->is_sent ? USE_READ : USE_WRITE,
                                 .type = transfer->type};
+        if (is_collective) {
+            INCREMENT(mpi_buffers);
+        }
         check_mpi_buffer(&buffer, !reading->has_gaps && reading->range.size == buffer.size);
     }
 }
@@ -275,6 +278,21 @@ static void finish_reading(const struct communication *communication, struct rea
     } else {
         buffers->transfers[buffers->count++] = reading->transfer;
     }
+}
+
+/* The null pointer is MPI_BOTTOM, with which only the datatype says where the memory is. */
+static bool is_on_host(const struct intercepted_call *call, const struct side *side)
+{
+    uintptr_t buffer = side->shape == ABSENT ? 0 : call->arguments[side->buffer];
+
+    return side->shape == ABSENT || (buffer && find_memory_type(buffer) == UCS_MEMORY_TYPE_HOST);
+}
+
+bool has_only_host_buffers(const struct intercepted_call *call)
+{
+    const struct communication *communication = call->interceptor.description;
+
+    return is_on_host(call, &communication->sent) && is_on_host(call, &communication->received);
 }
 
 bool read_buffers(const struct intercepted_call *call, struct call_buffers *buffers)

@@ -1,6 +1,5 @@
 /* Chooses the handler for each of MPI's functions, and is that of the calls which communicate. */
 #include <ctype.h>
-#include <errno.h>
 #include <string.h>
 
 #include "mpi_calls.h"
@@ -9,8 +8,12 @@ static int on_communication(const struct intercepted_call *call)
 {
     unsigned variant = call->interceptor.variant;
     struct call_buffers buffers;
-    int saved_errno = errno;
 
+    /* A persistent request may be started once the GPU has work. */
+    if (!(variant & PERSISTENT) && !may_race(UCS_MEMORY_TYPE_HOST, !(variant & NONBLOCKING)) &&
+        has_only_host_buffers(call)) {
+        return call_real(call);
+    }
     if (!read_buffers(call, &buffers)) {
         /* What MPI gives to UCX is then checked in its place. */
         is_in_intercepted_call = false;
@@ -19,7 +22,6 @@ static int on_communication(const struct intercepted_call *call)
     if (!(variant & PERSISTENT)) {
         check_new_transfers(buffers.transfers, buffers.count);
     }
-    errno = saved_errno;
     int error = call_real(call);
     if (!error && options.check_races && variant & (NONBLOCKING | PERSISTENT)) {
         add_request(call, &buffers);

@@ -67,6 +67,8 @@ struct call_buffers {
 const struct communication *find_communication(const char *name);
 /* Returns which argument of a nonblocking or persistent call is its request. */
 int find_request_argument(const struct intercepted_call *call);
+/* Returns true for most calls that have no GPU memory, and is quicker than read_buffers. */
+bool has_only_host_buffers(const struct intercepted_call *call);
 /* Checks the memory of a call's buffers, and lists those that are to be checked for races. Returns
  * false for a call whose arguments are not understood. */
 bool read_buffers(const struct intercepted_call *call, struct call_buffers *buffers);

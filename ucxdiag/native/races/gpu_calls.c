@@ -269,7 +269,7 @@ static int on_set_context_flags(const struct intercepted_call *call)
 
 static int on_stream_wait(const struct intercepted_call *call)
 {
-    struct stream *stream = get_next_work(NULL) ? find_running_stream(get_stream(call)) : NULL;
+    struct stream *stream = has_unfinished_work() ? find_running_stream(get_stream(call)) : NULL;
 
     return stream ? wait_for_clock(call, *get_tail(stream)) : pass_on(call);
 }

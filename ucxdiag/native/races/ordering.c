@@ -14,6 +14,7 @@ static unsigned stream_count;
 /* Work has the place that its number gives it. A place is free if its number is 0. */
 static struct work unfinished[MAX_UNFINISHED];
 static uint64_t oldest_number = 1, latest_number;
+static unsigned unfinished_count;
 
 struct event {
     CUevent handle;
@@ -187,6 +188,11 @@ uint64_t get_latest_number(void)
     return __atomic_load_n(&latest_number, __ATOMIC_RELAXED);
 }
 
+bool has_unfinished_work(void)
+{
+    return LOAD(unfinished_count);
+}
+
 struct work *find_work(uint64_t number)
 {
     struct work *work = &unfinished[number % MAX_UNFINISHED];
@@ -211,6 +217,7 @@ void drop_work(struct work *work)
     free(work->changes);
     work->changes = NULL;
     work->number = 0;
+    STORE(unfinished_count, unfinished_count - 1);
 }
 
 struct work *add_work(const struct work *work)
@@ -224,6 +231,7 @@ struct work *add_work(const struct work *work)
     }
     *added = *work;
     added->number = number;
+    STORE(unfinished_count, unfinished_count + 1);
     get_tail(work->stream)->numbers[get_index(work->stream)] = number;
     has_launched_graph |= work->kind == WORK_OPAQUE;
     return added;

@@ -157,8 +157,9 @@ struct clock get_event(CUevent event);
 void join_clock(struct clock *clock, const struct clock *other);
 /* Numbers the work, and adds it to its stream and to the unfinished work. Returns the copy. */
 struct work *add_work(const struct work *work);
-/* Returns the number of the latest work. */
+/* Returns the number of the latest work. This and the next need no lock. */
 uint64_t get_latest_number(void);
+bool has_unfinished_work(void);
 /* Returns the unfinished work with this number, or NULL. */
 struct work *find_work(uint64_t number);
 /* Returns the unfinished work that comes next, or the first if `work` is NULL. */

@@ -30,7 +30,7 @@ static void release_for_wait(const struct clock *clock)
 
 int wait_for_clock(const struct intercepted_call *call, struct clock clock)
 {
-    bool has_work = get_next_work(NULL);
+    bool has_work = has_unfinished_work();
 
     release_for_wait(&clock);
     unlock_races();
@@ -111,7 +111,8 @@ int submit(const struct intercepted_call *call, struct work *described, CUstream
 
     struct work *work = add_work(described);
     /* A call that blocks leaves nothing unfinished, so it matters only to what is in flight. */
-    bool is_sampled = (blocking != BLOCKS || is_near_transfer) && is_due(work->key);
+    bool is_of_interest = work->kind != WORK_FREE && (blocking != BLOCKS || is_near_transfer);
+    bool is_sampled = is_of_interest && is_due(work->key);
     struct clock clock = stream->clock;
 
     submitting_count++;

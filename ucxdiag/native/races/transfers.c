@@ -10,9 +10,10 @@ static unsigned in_flight_count;
 
 static void check_changes_in_flight(void);
 
-bool is_worth_checking(const struct transfer *transfer)
+bool may_race(ucs_memory_type_t type, bool is_blocking)
 {
-    return options.check_races && (transfer->type != UCS_MEMORY_TYPE_HOST || get_latest_number());
+    return options.check_races && (type != UCS_MEMORY_TYPE_HOST || has_unfinished_work() ||
+                                   (!is_blocking && get_latest_number()));
 }
 
 bool has_open_requests(void)
@@ -42,11 +43,11 @@ void check_new_transfers(const struct transfer *transfers, unsigned count)
     unsigned reachable_count = 0;
     bool is_sampled = false;
 
-    if (!count || !(is_worth_checking(&transfers[0]) || is_worth_checking(&transfers[count - 1]))) {
+    if (!count || !(may_race(transfers[0].type, true) || may_race(transfers[count - 1].type, true))) {
         return;
     }
     lock_races();
-    bool has_work = get_next_work(NULL);
+    bool has_work = has_unfinished_work();
     for (unsigned i = 0; i < count; i++) {
         const struct layout *layout = &transfers[i].layout;
         if (transfers[i].type != UCS_MEMORY_TYPE_HOST) {
@@ -91,7 +92,7 @@ static void remove_at(unsigned index)
 void start_request(const struct transfer *transfer, request_id request,
                    request_status_function *get_status)
 {
-    if (!is_worth_checking(transfer)) {
+    if (!may_race(transfer->type, false)) {
         return;
     }
     lock_races();

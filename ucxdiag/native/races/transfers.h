@@ -23,8 +23,8 @@ struct transfer {
     ucs_memory_type_t type;
 };
 
-/* Returns false where a race is ruled out by the buffer's type alone, which is quick. */
-bool is_worth_checking(const struct transfer *transfer);
+/* Returns false for a transfer that needs no check, as most host messages do. This is quick. */
+bool may_race(ucs_memory_type_t type, bool is_blocking);
 /* Checks the buffers of a call that is about to be made against the GPU's unfinished work. */
 void check_new_transfers(const struct transfer *transfers, unsigned count);
 /* Watches a buffer until its request ends. `get_status` is NULL for MPI, where only the program's

@@ -167,10 +167,6 @@ void check_mpi_buffer(const struct buffer *buffer, bool is_contiguous)
 {
     uintptr_t last = buffer->address + buffer->size - 1;
 
-    INCREMENT(mpi_buffers);
-    if (buffer->type == UCS_MEMORY_TYPE_HOST) {
-        return;
-    }
     INCREMENT(mpi_on_gpu);
     /* A derived datatype may join pieces of several allocations. */
     if (overruns_allocation(buffer, query_allocation(buffer->address)) &&

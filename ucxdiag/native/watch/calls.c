@@ -47,9 +47,11 @@ static void *begin_call(struct call *call, const struct ucp_function *function,
         dprintf(STDERR_FILENO, "symbol lookup error: undefined symbol: %s\n", function->name);
         _exit(127);
     }
-    *call = (struct call){.buffer = {.call = function->name, .use = function->use},
-                          .outer_buffer = current_buffer,
-                          .outer_libucp = current_libucp};
+    /* The rest of the transfer is left unset, since clearing it would slow every message. */
+    call->transfer.layout.size = 0;
+    call->buffer = (struct buffer){.call = function->name, .use = function->use};
+    call->outer_buffer = current_buffer;
+    call->outer_libucp = current_libucp;
     if (options.folder) {
         int saved_errno = errno;
         any_call_seen = true;

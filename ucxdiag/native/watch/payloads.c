@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "interception.h"
+
 struct payload describe_with_param(const void *data, size_t count, const ucp_request_param_t *param)
 {
     uint32_t fields = param ? param->op_attr_mask : 0;
@@ -160,6 +162,9 @@ void check_payload(struct buffer *buffer, const struct payload *payload)
         }
     } else if (payload->count) {
         INCREMENT(opaque);
+        if (is_in_intercepted_call) {
+            INCREMENT(mpi_buffers);
+        }
     }
     count_message(buffer, form == UCP_DATATYPE_CONTIG);
 }

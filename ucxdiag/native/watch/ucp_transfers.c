@@ -5,16 +5,16 @@
 void begin_ucp_transfer(struct transfer *transfer, const struct buffer *buffer,
                         const struct payload *payload, const void *return_address)
 {
+    /* In a call to MPI, the program's own buffers have been checked already. */
+    if (buffer->use == USE_REGISTER || is_in_intercepted_call || !may_race(buffer->type, false)) {
+        return;
+    }
     *transfer = (struct transfer){.call = buffer->call,
                                   .return_address = return_address,
                                   .element_size = 1,
                                   .is_sent = buffer->use == USE_READ,
                                   .is_received = buffer->use == USE_WRITE,
                                   .type = buffer->type};
-    /* In a call to MPI, the program's own buffers have been checked already. */
-    if (buffer->use == USE_REGISTER || is_in_intercepted_call || !is_worth_checking(transfer)) {
-        return;
-    }
     add_payload_to_layout(&transfer->layout, payload);
     if (transfer->layout.size) {
         check_new_transfers(transfer, 1);

@@ -136,7 +136,7 @@ extern __thread const struct buffer *current_buffer;
 extern bool any_call_seen;
 /* Sets the buffer's memory type, and writes a record if the call cannot use the buffer. */
 void check_buffer(struct buffer *buffer);
-/* Counts a buffer that MPI was given, whose type is set, and writes a record if it overruns. */
+/* Counts a GPU buffer that MPI was given, and writes a record if it overruns. */
 void check_mpi_buffer(const struct buffer *buffer, bool is_contiguous);
 /* Returns an address's memory type, and is quick for most host memory. */
 ucs_memory_type_t find_memory_type(uintptr_t address);
