@@ -17,8 +17,7 @@ def run_try(stack, folder, *words):
 def test_a_setting_that_hides_a_race_is_not_recommended(stack, scene, tmp_path):
     source = PROGRAMS / "race_wrong_data.c"
     command = scene(RECENT, "gpu", source=source)
-    options = ["--vary", "UCX_RNDV_THRESH=inf", "--logs", "logs"]
-    result = run_try(stack, tmp_path, *options, "--", *command)
+    result = run_try(stack, tmp_path, "--vary", "UCX_RNDV_THRESH=inf", "--", *command)
     assert (result["exit"], result["ids"]) == (2, ["missing-stream-sync"])
     assert result["recommendation"] is None
     assert "It passed with UCX_RNDV_THRESH=inf." in result["summary"]

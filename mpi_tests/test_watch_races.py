@@ -67,7 +67,7 @@ def test_races_with_sends_and_receives(watch, scene, name, program):
     assert_has_the_marked_races(result, PROGRAMS / program)
 
 
-@pytest.mark.parametrize("name", [MPICH])
+@pytest.mark.parametrize("name", [RECENT, OMPI5, MPICH])
 def test_a_write_to_a_receive_in_flight_is_proved(watch, scene, name):
     source = PROGRAMS / "race_overwritten_receive.c"
     assert_has_the_marked_races(watch(name, *scene(name, "gpu", source=source)), source)

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from ucxdiag.worker.buffer_check import BufferCheck, check_buffer
     from ucxdiag.worker.buffer_notice import notify_buffer
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["BufferCheck", "check_buffer", "notify_buffer"]
 
 

@@ -21,7 +21,7 @@ TYPECODES = "bid"
 def gpu_array_class(arrayimpl):
     """Return mpi4py's CuPy array, changed to copy where it would run a kernel.
 
-    The emulated driver runs no kernels, so the values are set and compared on the host.
+    The emulated driver runs no GPU code, so the values are set and compared on the host.
     """
     import cupy
 

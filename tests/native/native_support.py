@@ -140,7 +140,7 @@ class Build:
     def _build_program(self, name):
         objects = self._folder / "objects/ucxdiag/native"
         linked = [*objects.glob("linking/*.o")]
-        if name == "records":
+        if name in ("records", "layouts"):
             linked += [
                 path
                 for part in ("guard", "watch", "mpi", "races")

@@ -49,13 +49,8 @@ class Run(NamedTuple):
     failure: RunFailure | None
     #: The first line of its output that matches --fail-on.
     matched_line: str | None = None
-
-    @property
-    def exited_with_error(self) -> bool:
-        """Whether the program chose to exit with an error, as opposed to crashing or hanging."""
-        if not 0 < (self.ending.status or 0) < _FIRST_SIGNAL_STATUS:
-            return False
-        return not (self.recording.find("signal") or search_log(self.log, SIGNAL_MESSAGE))
+    #: Whether the program chose to exit with an error, as opposed to crashing or hanging.
+    exited_with_error: bool = False
 
     def find_causes(self) -> Causes:
         """Return why the run failed. The recording wins, unless only the output names a cause."""
@@ -98,4 +93,8 @@ def assess_run(ending: Ending, log: Path, recording: Recording, matched_line: st
         failure = RunFailure("process-died")
     if not failure and matched_line is not None:
         failure = RunFailure("output-matched")
-    return Run(ending, log, recording, failure, matched_line)
+    # This is decided now, since the next run deletes the log.
+    exited_with_error = 0 < (ending.status or 0) < _FIRST_SIGNAL_STATUS and not (
+        recording.find("signal") or search_log(log, SIGNAL_MESSAGE)
+    )
+    return Run(ending, log, recording, failure, matched_line, exited_with_error)

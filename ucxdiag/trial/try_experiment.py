@@ -100,12 +100,13 @@ async def run_try(
             trial = conclude_passing(
                 program.command, runs.tallies, [*faults, *races.findings], saw_ucx=runs.saw_ucx
             )
+            trial.findings += filter(None, [races.gap])
             trial.buffers = seen.buffers if faults else []
         elif inspection.shows_own_fault:
             for change in changes:
                 await runs.try_change(change)
             trial = conclude_own_fault(program.command, runs.tallies)
-        elif races.may_explain(inspection.run):
+        elif races.may_explain(inspection.run, inspection.causes.findings[0]):
             for change in changes:
                 await runs.try_change(change)
             trial = conclude_race(program.command, runs.tallies, races.findings)

@@ -7,7 +7,10 @@ explains. So it is off in every run that is counted.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ucxdiag.model.finding import Finding
+from ucxdiag.model.trial import names_a_cause
 from ucxdiag.model.watch import Race
 from ucxdiag.trial.runs import Run
 from ucxdiag.trial.workload import CountedRuns
@@ -28,10 +31,11 @@ class RaceCheck(NamedTuple):
     #: The transfers that could not be checked.
     gap: Finding | None = None
 
-    def may_explain(self, failed_run: Run) -> bool:
-        """Whether a race is proved, or else a likely one fits a failure that is a wrong result."""
+    def may_explain(self, failed_run: Run, cause: Finding) -> bool:
+        """Whether a race is proved, or a likely one fits a wrong result that has no other cause."""
         is_wrong_result = failed_run.exited_with_error or failed_run.matched_line is not None
-        return any(race.proved or is_wrong_result for race in self.races)
+        is_unexplained = cause.id == "missing-stream-sync" or not names_a_cause(cause)
+        return any(race.proved or (is_wrong_result and is_unexplained) for race in self.races)
 
     def list_caveats(self) -> list[Finding]:
         """Return what the reader of a recommendation should know: it may only shift the timing."""
@@ -47,8 +51,9 @@ async def look_for_races(runs: CountedRuns) -> RaceCheck:
         *filter(None, [report_freed_in_flight(run.recording)]),
         *check_races(CheckedRun(run.recording, failed=False, explained=False)),
     ]
+    gap = report_unchecked_transfers(run.recording)
     return RaceCheck(
         races=[race for fault in faults for race in fault.races],
         findings=[fault.finding for fault in faults],
-        gap=report_unchecked_transfers(run.recording),
+        gap=replace(gap, severity="info", next_step="") if gap else None,
     )

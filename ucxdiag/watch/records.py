@@ -55,8 +55,10 @@ GapReason: TypeAlias = Literal[
     "old-driver",
     "still-running",
     "finished-unseen",
+    "maybe-signalled",
     "capturing",
     "datatype",
+    "too-many-requests",
 ]
 
 #: In the order of libwatch's `enum memory_type`.

@@ -57,7 +57,7 @@ def judge_run(
         if found.id == MISDETECT:
             found.next_step = ""  # The result's advice takes its place.
     headline, details = _summarise(recording, buffers, races, failure, stopped=not ending)
-    if recording.gpu_buffer_count:
+    if recording.gpu_buffer_count or recording.race_check_count:
         details.append(_describe_race_check(recording, races, with_races=with_races))
     return WatchResult(
         command=command,

@@ -4,6 +4,7 @@ It exits with 1 if a correct case goes wrong. scripts/check-races reads the deco
 comments "work" and "transfer". Their arguments mean what those of the macros in races.cuh do.
 """
 
+import os
 import sys
 
 from mpi4py import MPI
@@ -196,7 +197,7 @@ def torch_graph(array, value):
     return WORLD.Send(array, PEER)
 
 
-@correct("alone unknown")
+@correct("alone")
 def torch_profiler(array, value):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         exchange_beside_work(array, value, torch.cuda.synchronize)
@@ -237,4 +238,9 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_status = main()
+    if "torch-profiler" in sys.argv:
+        # PyTorch's profiler sometimes frees memory twice at exit, with or without `watch`.
+        MPI.Finalize()
+        os._exit(exit_status)
+    sys.exit(exit_status)

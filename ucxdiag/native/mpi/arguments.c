@@ -29,7 +29,7 @@ struct side {
     /* The root or the peer. */
     int rank;
 };
-enum operation_class { POINT_TO_POINT, REDUCTION, GATHERING, OTHER_COLLECTIVE };
+enum operation_class { POINT_TO_POINT, REDUCTION, GATHERING, NEIGHBOURHOOD, OTHER_COLLECTIVE };
 struct communication {
     const char *name;
     enum operation_class class;
@@ -81,14 +81,27 @@ static const struct communication communications[] = {
      EVERYWHERE(VARYING_PIECES, 4, 5, 7), 8},
     {"alltoallw", OTHER_COLLECTIVE, EVERYWHERE(TYPED_PIECES, 0, 1, 3),
      EVERYWHERE(TYPED_PIECES, 4, 5, 7), 8},
+
+    {"neighbor_allgather", NEIGHBOURHOOD, FIRST_THREE(ONE_PIECE),
+     EVERYWHERE(EQUAL_PIECES, 3, 4, 5), 6},
+    {"neighbor_allgatherv", NEIGHBOURHOOD, FIRST_THREE(ONE_PIECE),
+     EVERYWHERE(VARYING_PIECES, 3, 4, 6), 7},
+    {"neighbor_alltoall", NEIGHBOURHOOD, FIRST_THREE(EQUAL_PIECES),
+     EVERYWHERE(EQUAL_PIECES, 3, 4, 5), 6},
+    {"neighbor_alltoallv", NEIGHBOURHOOD, EVERYWHERE(VARYING_PIECES, 0, 1, 3),
+     EVERYWHERE(VARYING_PIECES, 4, 5, 7), 8},
+    {"neighbor_alltoallw", NEIGHBOURHOOD, EVERYWHERE(TYPED_PIECES, 0, 1, 3),
+     EVERYWHERE(TYPED_PIECES, 4, 5, 7), 8},
 };
 
 /* One buffer of a call, as it is being read. */
 struct reading {
     const struct intercepted_call *call;
     const struct mpi *mpi;
-    mpi_handle communicator;
+    /* The caller's rank, and how many pieces a buffer has that has one for each peer. */
     int rank, rank_count;
+    /* As in `struct peers`. */
+    uint64_t absent;
     struct transfer transfer;
     /* The range of the buffer, which is known even where its layout is not worked out. */
     struct layout range;
@@ -134,6 +147,18 @@ static long read_count(const struct reading *reading, int argument, int index)
                                                              : ((int *)array)[index];
 }
 
+static long read_displacement(const struct reading *reading, const struct side *side, int index)
+{
+    const struct communication *communication = reading->call->interceptor.description;
+    const long *array = (long *)reading->call->arguments[side->datatype - 1];
+
+    /* Only MPI_Neighbor_alltoallw has displacements of the type MPI_Aint in its plain form. */
+    if (array && side->shape == TYPED_PIECES && communication->class == NEIGHBOURHOOD) {
+        return array[index];
+    }
+    return read_count(reading, side->datatype - 1, index);
+}
+
 static void add_piece(struct reading *reading, uintptr_t address, long count,
                       const struct datatype *type)
 {
@@ -156,9 +181,8 @@ static void add_piece(struct reading *reading, uintptr_t address, long count,
     reading->has_gaps = true;
     if (type->size == type->true_extent) {
         add_span(&transfer->layout, (struct span){start, type->size, type->extent, count});
-    } else if (!options.check_races || transfer->type == UCS_MEMORY_TYPE_HOST ||
-               !add_scattered_elements(reading->call, &transfer->layout, address, count, type,
-                                       reading->communicator)) {
+    } else if (!options.check_races || !query_allocation(start).size ||
+               !add_scattered_elements(reading->call, &transfer->layout, address, count, type)) {
         reading->is_incomplete = true;
     }
 }
@@ -170,23 +194,25 @@ static void add_pieces(struct reading *reading, const struct side *side, uintptr
     uintptr_t datatypes = reading->call->arguments[side->datatype];
     struct datatype type = {0};
 
-    if (side->shape == EQUAL_PIECES) {
-        long count = get_count(reading, side->count);
-        type = count > 0 ? describe_datatype(reading->mpi, get_handle(reading->mpi, datatypes)) : type;
-        add_piece(reading, buffer + first * count * type.extent, (end - first) * count, &type);
-        return;
-    }
     for (int rank = first; rank < end && datatypes; rank++) {
-        long count = read_count(reading, side->count, rank);
-        bool is_typed = side->shape == TYPED_PIECES;
-        if (count > 0) {
+        bool is_equal = side->shape == EQUAL_PIECES, is_typed = side->shape == TYPED_PIECES;
+        long count =
+            is_equal ? get_count(reading, side->count) : read_count(reading, side->count, rank);
+        if (count > 0 && !(rank < 64 && reading->absent >> rank & 1)) {
             mpi_handle handle = is_typed ? read_handle(reading->mpi, datatypes, rank)
                                          : get_handle(reading->mpi, datatypes);
             type = handle == type.handle ? type : describe_datatype(reading->mpi, handle);
-            long displacement = read_count(reading, side->datatype - 1, rank);
+            long displacement = is_equal ? rank * count : read_displacement(reading, side, rank);
             add_piece(reading, buffer + displacement * (is_typed ? 1 : type.extent), count, &type);
         }
     }
+}
+
+static void add_other_ranks_pieces(struct reading *reading, const struct side *side,
+                                   uintptr_t buffer)
+{
+    add_pieces(reading, side, buffer, 0, reading->rank);
+    add_pieces(reading, side, buffer, reading->rank + 1, reading->rank_count);
 }
 
 static void add_side(struct reading *reading, const struct side *side, uintptr_t buffer)
@@ -237,9 +263,11 @@ static void read_in_place(const struct communication *communication, struct read
     uintptr_t buffer = sent->call->arguments[side->buffer];
 
     if (communication->class == GATHERING) {
-        add_pieces(sent, side, buffer, sent->rank, sent->rank + 1);
-        add_pieces(received, side, buffer, 0, sent->rank);
-        add_pieces(received, side, buffer, sent->rank + 1, sent->rank_count);
+        /* The root of a plain gather sends its own piece to nobody. */
+        if (side->users == ALL_RANKS) {
+            add_pieces(sent, side, buffer, sent->rank, sent->rank + 1);
+        }
+        add_other_ranks_pieces(received, side, buffer);
     } else {
         add_side(sent, communication->class == REDUCTION ? &communication->sent : side, buffer);
         sent->transfer.is_received = is_used(sent, side);
@@ -258,7 +286,8 @@ static void check_memory(const struct communication *communication, const struct
                                 .size = reading->range.end - reading->range.start,
                                 .use = transfer->is_sent ? USE_READ : USE_WRITE,
                                 .type = transfer->type};
-        if (is_collective) {
+        /* A send with a derived datatype is counted when UCX is given it. */
+        if (is_collective || reading->call->interceptor.variant & PERSISTENT) {
             INCREMENT(mpi_buffers);
         }
         check_mpi_buffer(&buffer, !reading->has_gaps && reading->range.size == buffer.size);
@@ -302,19 +331,19 @@ bool read_buffers(const struct intercepted_call *call, struct call_buffers *buff
     struct reading sent = {.call = call,
                            .mpi = mpi,
                            .transfer = {.call = call->name, .return_address = call->return_address}};
-    int is_intercommunicator = false;
+    struct peers peers = {0};
 
     buffers->count = 0;
-    if (communication->communicator != NONE) {
-        sent.communicator = get_handle(mpi, call->arguments[communication->communicator]);
-    }
     if (communication->class != POINT_TO_POINT &&
-        (mpi->test_inter(sent.communicator, &is_intercommunicator) || is_intercommunicator ||
-         mpi->get_rank(sent.communicator, &sent.rank) ||
-         mpi->get_rank_count(sent.communicator, &sent.rank_count))) {
+        !read_peers(mpi, get_handle(mpi, call->arguments[communication->communicator]),
+                    communication->class == NEIGHBOURHOOD, &peers)) {
         return false;
     }
+    sent.rank = peers.rank;
+    sent.absent = peers.absent;
     struct reading received = sent;
+    sent.rank_count = peers.destinations;
+    received.rank_count = peers.sources;
     bool is_sending = is_used(&sent, &communication->sent);
     bool is_receiving = is_used(&sent, &communication->received);
     uintptr_t source = is_sending ? call->arguments[communication->sent.buffer] : 0;
@@ -325,13 +354,17 @@ bool read_buffers(const struct intercepted_call *call, struct call_buffers *buff
         if (is_receiving || communication->received.users == ALL_BUT_FIRST) {
             read_in_place(communication, &sent, &received);
         }
+    } else if (is_sending && communication->class != POINT_TO_POINT && target == mpi->in_place) {
+        /* The root of a scatter leaves its own piece where it is. */
+        add_other_ranks_pieces(&sent, &communication->sent, source);
     } else {
         if (is_sending) {
             add_side(&sent, &communication->sent, source);
         }
-        if (is_sending && is_receiving && communication->sent.buffer == communication->received.buffer) {
-            sent.transfer.is_received = true;
-        } else if (is_receiving && target != mpi->in_place) {
+        /* MPI_Sendrecv_replace has one buffer for both. */
+        sent.transfer.is_received = is_sending && is_receiving &&
+                                    communication->sent.buffer == communication->received.buffer;
+        if (is_receiving && !sent.transfer.is_received && target != mpi->in_place) {
             add_side(&received, &communication->received, target);
         }
     }

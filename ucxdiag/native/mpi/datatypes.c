@@ -1,27 +1,29 @@
-/* Finds which bytes a derived datatype covers, by having MPI unpack into memory that is all zeros.
- * That works for every way of building a datatype, and in every MPI. */
+/* Finds which bytes a derived datatype covers, by asking MPI how it was built. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "mpi_calls.h"
 
-enum { KNOWN_DATATYPES = 256, MAX_SIZE = 64 << 20, MAX_REPEATED_SPANS = 8192 };
-#define MAX_TRUE_EXTENT (16L << 30)
-/* A place in the program that makes a new datatype for each call is checked this often, and then
- * ever more rarely. */
-enum { OFTEN = 32 };
+enum { KNOWN_DATATYPES = 256, MAX_DEPTH = 16 };
 
 /* This is a hash table by handle, in which a newer entry pushes an older one out. */
 static struct known_datatype {
     struct datatype type;
-    /* The bytes of one element, counted from its first. */
+    /* The bytes of one element, counted from its first. It is empty if they are not known. */
     struct layout layout;
 } known[KNOWN_DATATYPES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The call that built a datatype. */
+struct recipe {
+    enum combiner combiner;
+    /* Its numbers, in the order of its parameters whatever their types. */
+    long *numbers;
+    /* An array of handles. */
+    void *parts;
+    long part_count;
+};
 
 struct datatype describe_datatype(const struct mpi *mpi, mpi_handle handle)
 {
@@ -37,56 +39,169 @@ struct datatype describe_datatype(const struct mpi *mpi, mpi_handle handle)
     return type;
 }
 
-static void add_written_bytes(struct layout *layout, const unsigned char *memory, size_t start,
-                              size_t end)
-{
-    const unsigned char *run;
+/* How many arguments of each type the call had. MPI before 4.0 has no large counts. */
+struct envelope {
+    long ints, addresses, counts, parts;
+    enum combiner combiner;
+};
 
-    while (start < end && (run = memchr(memory + start, 0xff, end - start))) {
-        const unsigned char *gap = memchr(run, 0, memory + end - run);
-        start = gap ? (size_t)(gap - memory) : end;
-        add_span(layout, make_span(run - memory, memory + start - run));
+static struct envelope read_envelope(const struct mpi *mpi, mpi_handle handle)
+{
+    struct envelope found = {0};
+    int combiner = -1, ints = 0, addresses = 0, parts = 0;
+
+    if (mpi->get_large_envelope) {
+        mpi->get_large_envelope(handle, &found.ints, &found.addresses, &found.counts, &found.parts,
+                                &combiner);
+    } else {
+        mpi->get_envelope(handle, &ints, &addresses, &parts, &combiner);
+        found = (struct envelope){.ints = ints, .addresses = addresses, .parts = parts};
+    }
+    while (found.combiner < OTHER_COMBINER && mpi->combiners[found.combiner] != combiner) {
+        found.combiner++;
+    }
+    return found;
+}
+
+static bool read_recipe(const struct mpi *mpi, mpi_handle handle, struct recipe *recipe)
+{
+    struct envelope sizes = read_envelope(mpi, handle);
+    int *ints = calloc(sizes.ints + 1, sizeof *ints);
+
+    *recipe = (struct recipe){
+        .combiner = sizes.combiner,
+        .numbers = calloc(sizes.ints + sizes.addresses + sizes.counts + 1, sizeof(long)),
+        .parts = calloc(sizes.parts + 1, mpi->handle_size)};
+    bool is_read = ints && recipe->numbers && recipe->parts && sizes.combiner != NAMED &&
+                   sizes.combiner != OTHER_COMBINER;
+    if (is_read) {
+        /* A subarray with large counts keeps its first and last arguments as ints. */
+        long first_ints = sizes.counts && sizes.ints ? 1 : sizes.ints;
+        long *wide = recipe->numbers + first_ints;
+        is_read = !(mpi->get_large_contents
+                        ? mpi->get_large_contents(handle, sizes.ints, sizes.addresses, sizes.counts,
+                                                  sizes.parts, ints, wide, wide, recipe->parts)
+                        : mpi->get_contents(handle, sizes.ints, sizes.addresses, sizes.parts, ints,
+                                            wide, recipe->parts));
+        for (long i = 0; i < sizes.ints; i++) {
+            recipe->numbers[i < first_ints ? i : i + sizes.counts] = ints[i];
+        }
+    }
+    recipe->part_count = is_read ? sizes.parts : 0;
+    free(ints);
+    return is_read;
+}
+
+static void free_recipe(const struct mpi *mpi, struct recipe *recipe)
+{
+    for (long i = 0; i < recipe->part_count; i++) {
+        mpi_handle part = read_handle(mpi, (uintptr_t)recipe->parts, i);
+        enum combiner combiner = read_envelope(mpi, part).combiner;
+        if (combiner != NAMED && combiner != OTHER_COMBINER) {
+            mpi->free_type((char *)recipe->parts + i * mpi->handle_size);
+        }
+    }
+    free(recipe->numbers);
+    free(recipe->parts);
+}
+
+static void repeat_in_place(struct layout *layout, uintptr_t offset, long count, long stride)
+{
+    struct layout repeated = {0};
+
+    add_repeats(&repeated, layout, offset, count, stride);
+    free_layout(layout);
+    *layout = repeated;
+}
+
+/* The numbers are the dimensions, then the sizes, subsizes and starts, and then the order. */
+static void repeat_as_subarray(const struct mpi *mpi, struct layout *layout, const long *numbers,
+                               long stride)
+{
+    long dimensions = numbers[0];
+    const long *sizes = numbers + 1, *subsizes = sizes + dimensions;
+    const long *starts = subsizes + dimensions;
+
+    for (long i = 0; i < dimensions; i++) {
+        long at = starts[dimensions] == mpi->order_c ? dimensions - 1 - i : i;
+        repeat_in_place(layout, starts[at] * stride, subsizes[at], stride);
+        stride *= sizes[at];
     }
 }
 
-/* Only the pages that MPI has touched are read, since a column of a large array has few. */
-static void find_written_bytes(struct layout *layout, unsigned char *memory, size_t size)
-{
-    size_t page_size = sysconf(_SC_PAGESIZE), page_count = (size + page_size - 1) / page_size;
-    unsigned char *is_resident = malloc(page_count);
+static bool add_element(const struct mpi *mpi, struct layout *layout, uintptr_t origin,
+                        const struct datatype *type, int depth);
 
-    if (is_resident && !mincore(memory, size, is_resident)) {
-        for (size_t first = 0, last; first < page_count; first = last + 1) {
-            for (last = first; last < page_count && is_resident[last] & 1; last++) {
-            }
-            add_written_bytes(layout, memory, first * page_size, last * page_size);
+/* The numbers are a count, then one length or a length for each block, and then their places. */
+static bool add_blocks(const struct mpi *mpi, struct layout *layout, uintptr_t origin,
+                       const struct recipe *recipe, int depth)
+{
+    enum combiner combiner = recipe->combiner;
+    bool has_one_length = combiner == INDEXED_BLOCK || combiner == HINDEXED_BLOCK;
+    long count = recipe->numbers[0];
+    const long *lengths = recipe->numbers + 1, *places = lengths + (has_one_length ? 1 : count);
+    struct datatype part = {0};
+    struct layout element = {0};
+    bool is_known = true;
+
+    for (long i = 0; i < count && is_known; i++) {
+        mpi_handle handle = read_handle(mpi, (uintptr_t)recipe->parts, combiner == STRUCT ? i : 0);
+        if (handle != part.handle) {
+            free_layout(&element);
+            part = describe_datatype(mpi, handle);
+            is_known = add_element(mpi, &element, origin, &part, depth);
         }
+        long unit = combiner == INDEXED || combiner == INDEXED_BLOCK ? part.extent : 1;
+        add_repeats(layout, &element, places[i] * unit, lengths[has_one_length ? 0 : i],
+                    part.extent);
     }
-    free(is_resident);
+    free_layout(&element);
+    return is_known;
 }
 
-static struct layout find_layout(const struct mpi *mpi, const struct datatype *type,
-                                 mpi_handle communicator)
+/* These combiners repeat one part at regular steps, or only rename or resize it. */
+static bool add_regular(const struct mpi *mpi, struct layout *layout, uintptr_t origin,
+                        const struct recipe *recipe, int depth)
 {
-    struct layout layout = {0};
-    unsigned char *packed = malloc(type->size);
-    /* Raw system calls keep this mapping from UCX's and MPI's hooks on mmap and munmap. */
-    unsigned char *memory =
-        (void *)syscall(SYS_mmap, 0L, type->true_extent, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
-    int position = 0;
+    struct datatype part = describe_datatype(mpi, read_handle(mpi, (uintptr_t)recipe->parts, 0));
+    const long *numbers = recipe->numbers;
+    struct layout bytes = {0};
+    bool is_known = add_element(mpi, &bytes, origin, &part, depth);
 
-    if (memory != MAP_FAILED) {
-        syscall(SYS_madvise, memory, type->true_extent, MADV_NOHUGEPAGE);
-        void *origin = (void *)((uintptr_t)memory - type->true_start);
-        if (packed && !mpi->unpack(memset(packed, 0xff, type->size), type->size, &position, origin,
-                                   1, type->handle, communicator)) {
-            find_written_bytes(&layout, memory, type->true_extent);
-        }
-        syscall(SYS_munmap, memory, type->true_extent);
+    if (recipe->combiner == CONTIGUOUS) {
+        repeat_in_place(&bytes, 0, numbers[0], part.extent);
+    } else if (recipe->combiner == VECTOR || recipe->combiner == HVECTOR) {
+        long unit = recipe->combiner == VECTOR ? part.extent : 1;
+        repeat_in_place(&bytes, 0, numbers[1], part.extent);
+        repeat_in_place(&bytes, 0, numbers[0], numbers[2] * unit);
+    } else if (recipe->combiner == SUBARRAY) {
+        repeat_as_subarray(mpi, &bytes, numbers, part.extent);
     }
-    free(packed);
-    return layout;
+    add_repeats(layout, &bytes, 0, 1, 0);
+    free_layout(&bytes);
+    return is_known;
+}
+
+static bool add_element(const struct mpi *mpi, struct layout *layout, uintptr_t origin,
+                        const struct datatype *type, int depth)
+{
+    struct recipe recipe;
+
+    if (type->size == type->true_extent || !type->size) {
+        add_span(layout, make_span(origin + type->true_start, type->size));
+        return true;
+    }
+    bool is_known = read_recipe(mpi, type->handle, &recipe) && depth < MAX_DEPTH;
+    if (is_known) {
+        bool has_blocks = INDEXED <= recipe.combiner && recipe.combiner <= STRUCT;
+        is_known = (has_blocks ? add_blocks : add_regular)(mpi, layout, origin, &recipe, depth + 1);
+    } else if (recipe.combiner == NAMED) {
+        /* A pair such as MPI_SHORT_INT has padding, which holds no other data. */
+        add_span(layout, make_span(origin + type->true_start, type->true_extent));
+        is_known = true;
+    }
+    free_recipe(mpi, &recipe);
+    return is_known;
 }
 
 static struct known_datatype *find_entry(mpi_handle handle)
@@ -95,38 +210,35 @@ static struct known_datatype *find_entry(mpi_handle handle)
 }
 
 bool add_scattered_elements(const struct intercepted_call *call, struct layout *layout,
-                            uintptr_t address, size_t count, const struct datatype *type,
-                            mpi_handle communicator)
+                            uintptr_t address, size_t count, const struct datatype *type)
 {
+    /* Parts may lie before the origin, and a layout's addresses must not wrap around. */
+    const uintptr_t origin = 1UL << 62;
     struct known_datatype *entry = find_entry(type->handle);
 
-    if (!communicator || type->size > MAX_SIZE || type->true_extent > MAX_TRUE_EXTENT) {
-        report_unchecked_call(GAP_DATATYPE, call->name);
-        return false;
-    }
     pthread_mutex_lock(&lock);
     if (memcmp(&entry->type, type, sizeof *type)) {
+        struct layout found = {0};
         pthread_mutex_unlock(&lock);
-        unsigned times = count_occurrence(hash_pair((uintptr_t)call->return_address,
-                                                    hash_pair(type->size, type->true_start)));
-        if (times >= OFTEN && times & (times - 1)) {
+        /* A program may make a new datatype for every call. */
+        uint64_t shape = hash_pair(type->size, type->true_start);
+        if (!is_often_then_rarely(hash_pair((uintptr_t)call->return_address, shape))) {
             return false;
         }
-        struct layout found = find_layout(get_mpi(call), type, communicator);
+        if (!add_element(get_mpi(call), &found, origin, type, 0)) {
+            free_layout(&found);
+        }
         pthread_mutex_lock(&lock);
         free_layout(&entry->layout);
         *entry = (struct known_datatype){*type, found};
     }
-    bool is_found = entry->layout.size;
-    for (size_t i = 0; is_found && i < count && i * entry->layout.span_count < MAX_REPEATED_SPANS;
-         i++) {
-        add_layout(layout, &entry->layout, address + type->true_start + i * type->extent);
-    }
+    bool is_known = entry->layout.size;
+    add_repeats(layout, &entry->layout, address - origin, count, type->extent);
     pthread_mutex_unlock(&lock);
-    if (!is_found) {
+    if (!is_known) {
         report_unchecked_call(GAP_DATATYPE, call->name);
     }
-    return is_found;
+    return is_known;
 }
 
 int on_datatype_change(const struct intercepted_call *call)

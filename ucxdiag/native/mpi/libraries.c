@@ -6,33 +6,54 @@ enum { MAX_MPIS = 8 };
 static struct mpi mpis[MAX_MPIS];
 static unsigned mpi_count;
 
+static const struct mpi open_mpi = {
+    .handle_size = 8, .in_place = 1, .proc_null = -2, .order_c = 0, .cartesian = 1,
+    .distributed_graph = 3, .combiners = {0, 1, 17, 2, 3, 5, 12, 6, 8, 9, 18, 11}};
+/* MVAPICH, Intel MPI and Cray MPICH have these too. */
+static const struct mpi mpich = {
+    .handle_size = 4, .in_place = -1, .proc_null = -1, .order_c = 56, .cartesian = 2,
+    .distributed_graph = 3, .combiners = {1, 2, 18, 3, 4, 6, 13, 7, 9, 10, 19, 12},
+    .datatype_null = 0x0c000000};
+/* This is the binary interface of the MPI 5.0 standard. */
+static const struct mpi standard = {
+    .handle_size = 8, .in_place = 1, .proc_null = -3, .order_c = 12, .cartesian = 211,
+    .distributed_graph = 213,
+    .combiners = {101, 102, 116, 103, 104, 105, 111, 106, 107, 108, 109, 110},
+    .datatype_null = 0x200};
+
 static bool describe_family(elf_object object, struct mpi *mpi)
 {
     void *open_mpi_null = find_export(object, "ompi_mpi_datatype_null");
 
     if (has_name_prefix(object, "libmpi_abi")) {
-        /* This is the binary interface of the MPI 5.0 standard. */
-        *mpi = (struct mpi){.handle_size = 8, .in_place = 1, .proc_null = -3, .datatype_null = 0x200};
+        *mpi = standard;
     } else if (open_mpi_null) {
         /* A program may have its own copy of the variable, which the library then uses too. */
         void *global = dlsym(RTLD_DEFAULT, "ompi_mpi_datatype_null");
-        *mpi = (struct mpi){.handle_size = 8, .in_place = 1, .proc_null = -2,
-                            .datatype_null = (uintptr_t)(global ? global : open_mpi_null)};
         dlerror();
+        *mpi = open_mpi;
+        mpi->datatype_null = (uintptr_t)(global ? global : open_mpi_null);
     } else if (find_export(object, "MPIR_Dup_fn")) {
-        /* MVAPICH, Intel MPI and Cray MPICH have MPICH's interface. */
-        *mpi = (struct mpi){
-            .handle_size = 4, .in_place = -1, .proc_null = -1, .datatype_null = 0x0c000000};
+        *mpi = mpich;
     } else {
         return false;
     }
     mpi->get_type_size = find_export(object, "PMPI_Type_size_x");
     mpi->get_extent = find_export(object, "PMPI_Type_get_extent");
     mpi->get_true_extent = find_export(object, "PMPI_Type_get_true_extent");
-    mpi->unpack = find_export(object, "PMPI_Unpack");
+    mpi->get_envelope = find_export(object, "PMPI_Type_get_envelope");
+    mpi->get_contents = find_export(object, "PMPI_Type_get_contents");
+    mpi->get_large_envelope = find_export(object, "PMPI_Type_get_envelope_c");
+    mpi->get_large_contents = find_export(object, "PMPI_Type_get_contents_c");
+    mpi->free_type = find_export(object, "PMPI_Type_free");
     mpi->get_rank = find_export(object, "PMPI_Comm_rank");
     mpi->get_rank_count = find_export(object, "PMPI_Comm_size");
     mpi->test_inter = find_export(object, "PMPI_Comm_test_inter");
+    mpi->test_topology = find_export(object, "PMPI_Topo_test");
+    mpi->get_dimensions = find_export(object, "PMPI_Cartdim_get");
+    mpi->shift = find_export(object, "PMPI_Cart_shift");
+    mpi->count_neighbours = find_export(object, "PMPI_Graph_neighbors_count");
+    mpi->count_edges = find_export(object, "PMPI_Dist_graph_neighbors_count");
     return true;
 }
 

@@ -13,19 +13,39 @@ typedef uintptr_t mpi_handle;
 
 /* libraries.c: what differs from one MPI to another. */
 
+/* The ways to build a datatype. Those from INDEXED to STRUCT list their blocks one by one. */
+enum combiner {
+    NAMED, DUP, RESIZED, CONTIGUOUS, VECTOR, HVECTOR, SUBARRAY,
+    INDEXED, HINDEXED, INDEXED_BLOCK, HINDEXED_BLOCK, STRUCT, OTHER_COMBINER,
+};
+
 struct mpi {
     size_t handle_size;
     uintptr_t in_place;
-    int proc_null;
+    int proc_null, order_c, cartesian, distributed_graph;
+    int combiners[OTHER_COMBINER];
     mpi_handle datatype_null;
     int (*get_type_size)(mpi_handle type, long long *size);
     int (*get_extent)(mpi_handle type, intptr_t *lower_bound, intptr_t *extent);
     int (*get_true_extent)(mpi_handle type, intptr_t *lower_bound, intptr_t *extent);
-    int (*unpack)(const void *packed, int size, int *position, void *buffer, int count,
-                  mpi_handle type, mpi_handle communicator);
+    int (*get_envelope)(mpi_handle type, int *ints, int *addresses, int *parts, int *combiner);
+    int (*get_contents)(mpi_handle type, int int_count, int address_count, int part_count,
+                        int *ints, long *addresses, void *parts);
+    /* These two are NULL before MPI 4.0. */
+    int (*get_large_envelope)(mpi_handle type, long *ints, long *addresses, long *counts,
+                              long *parts, int *combiner);
+    int (*get_large_contents)(mpi_handle type, long int_count, long address_count, long count_count,
+                              long part_count, int *ints, long *addresses, long *counts,
+                              void *parts);
+    int (*free_type)(void *type);
     int (*get_rank)(mpi_handle communicator, int *rank);
     int (*get_rank_count)(mpi_handle communicator, int *count);
     int (*test_inter)(mpi_handle communicator, int *is_intercommunicator);
+    int (*test_topology)(mpi_handle communicator, int *topology);
+    int (*get_dimensions)(mpi_handle communicator, int *count);
+    int (*shift)(mpi_handle communicator, int dimension, int step, int *before, int *after);
+    int (*count_neighbours)(mpi_handle communicator, int rank, int *count);
+    int (*count_edges)(mpi_handle communicator, int *sources, int *destinations, int *is_weighted);
 };
 /* Returns a number for the MPI that a function leads to, or -1 if that MPI is not of a known kind. */
 int identify_mpi(const void *function);
@@ -50,10 +70,21 @@ struct datatype describe_datatype(const struct mpi *mpi, mpi_handle handle);
 /* Adds `count` elements to a layout, where the datatype has gaps within an element. Returns false
  * if they are not worked out, which takes time. */
 bool add_scattered_elements(const struct intercepted_call *call, struct layout *layout,
-                            uintptr_t address, size_t count, const struct datatype *type,
-                            mpi_handle communicator);
+                            uintptr_t address, size_t count, const struct datatype *type);
 /* Handles MPI_Type_commit and MPI_Type_free. */
 int on_datatype_change(const struct intercepted_call *call);
+
+/* peers.c */
+
+struct peers {
+    /* The caller's own rank, and how many ranks it receives from and sends to. */
+    int rank, sources, destinations;
+    /* A bit for each neighbour that is MPI_PROC_NULL, at the edge of a grid. */
+    uint64_t absent;
+};
+/* Returns false for an intercommunicator, or for one that is not fit for the call. */
+bool read_peers(const struct mpi *mpi, mpi_handle communicator, bool are_neighbours,
+                struct peers *peers);
 
 /* arguments.c: the buffers among a call's arguments. */
 

@@ -3,9 +3,6 @@
 
 #include "races.h"
 
-/* A copy to the host that is no longer than this may be of a flag, which the host polls. */
-enum { FLAG_SIZE = 8 };
-
 /* How closely a piece of work is tied to a buffer, from the least to the most. */
 enum closeness { APART, UNKNOWN_REACH, SAME_ALLOCATION, POINTS_INTO, WRITES_INTO };
 
@@ -45,10 +42,6 @@ static bool may_signal_host(const struct work *work, const struct layout *buffer
             return true;
         }
     }
-    if (work->kind == WORK_COPY) {
-        return work->target.width * work->target.rows <= FLAG_SIZE &&
-               !overlaps(buffer, work->target) && is_pinned(work->target.start);
-    }
     return work->kind == WORK_SIGNAL;
 }
 
@@ -81,6 +74,19 @@ static struct work *find_closest_shared_work(const struct watched *watched)
     return closest;
 }
 
+/* Other threads and other ranks write to memory too. So a kernel with no pointer to the allocation
+ * is blamed only for a change that came while the buffer was MPI's. */
+static bool may_have_written(const struct work *work, const struct watched *watched)
+{
+    enum closeness closeness = find_closeness(work, &watched->transfer.layout, watched->allocation);
+
+    if (closeness == UNKNOWN_REACH) {
+        return work->is_newly_compared ||
+               (work->kind == WORK_OPAQUE && watched->transfer.type == UCS_MEMORY_TYPE_CUDA);
+    }
+    return closeness != APART;
+}
+
 /* Returns the unfinished work after `after` that was last seen to change the buffer, or NULL. */
 static struct work *find_writer(const struct watched *watched, uint64_t after)
 {
@@ -88,8 +94,8 @@ static struct work *find_writer(const struct watched *watched, uint64_t after)
     struct work *writer = NULL;
 
     FOR_EACH_UNFINISHED(work) {
-        if (work->number > after && has_changed(work->changes, layout) &&
-            find_closeness(work, layout, watched->allocation) != APART) {
+        if (work->number > after && work->changes && may_have_written(work, watched) &&
+            has_changed(work->changes, layout)) {
             writer = work;
         }
     }
@@ -132,51 +138,62 @@ static enum gap_reason find_gap(const struct watched *watched, const struct work
 static void judge_coverage(const struct watched *watched)
 {
     enum { MAX_RETRIES = 4 };
-    const struct work *missed = NULL;
-    enum gap_reason reason = GAP_NONE;
-    bool has_compared = false;
 
     FOR_EACH_UNFINISHED(work) {
-        if (work->kind == WORK_KERNEL || work->kind == WORK_OPAQUE) {
-            has_compared |= work->state == WORK_COMPARED;
-            if (work->state == WORK_RAN_UNSEEN &&
-                (work->kind == WORK_OPAQUE || is_near(work, watched)) &&
-                count_occurrence(hash_pair(watched->key, work->key)) < MAX_RETRIES) {
-                make_due(work->key);
-            }
-            if (!missed && (reason = find_gap(watched, work))) {
-                missed = work;
-            }
+        if (work->kind != WORK_KERNEL && work->kind != WORK_OPAQUE) {
+            continue;
+        }
+        if (work->state == WORK_RAN_UNSEEN &&
+            (work->kind == WORK_OPAQUE || is_near(work, watched)) &&
+            count_occurrence(hash_pair(watched->key, work->key)) < MAX_RETRIES) {
+            make_due(work->key);
+        }
+        enum gap_reason reason = find_gap(watched, work);
+        if (reason || (work->state == WORK_COMPARED && is_near(work, watched))) {
+            report_coverage(watched, work, reason);
         }
     }
-    if (missed || has_compared) {
-        report_coverage(watched, missed, reason);
+}
+
+/* Returns the latest unfinished work that the order of the calls shows to race, or NULL. */
+static const struct work *find_conflict(const struct watched *watched, bool is_sampled,
+                                        enum access *access)
+{
+    const struct transfer *transfer = &watched->transfer;
+    const struct work *found = NULL;
+
+    FOR_EACH_UNFINISHED(work) {
+        if (overlaps(&transfer->layout, work->target)) {
+            found = work;
+            *access = WRITES;
+        } else if (transfer->is_received && overlaps(&transfer->layout, work->source)) {
+            found = work;
+            *access = READS;
+        } else if (is_sampled && transfer->is_received && is_pointed_to(work, &transfer->layout) &&
+                   is_only_target(work, transfer)) {
+            found = work;
+            *access = IS_GIVEN;
+        }
     }
+    return found;
 }
 
 void judge_at_start(const struct watched *watched, bool is_sampled)
 {
-    const struct transfer *transfer = &watched->transfer;
-    const struct work *writer = find_writer(watched, 0);
+    const struct work *work = find_writer(watched, 0);
+    enum access access;
 
-    /* Work that an earlier call saw run may have told the host so since then. */
-    if (writer && (writer->is_newly_compared || !may_be_ordered_by_signals(writer, &transfer->layout))) {
-        if (is_worth_reporting(watched, writer)) {
-            report_race(watched, writer, WRITES, BY_CHANGED_BYTES);
+    if (work && !work->is_newly_compared &&
+        may_be_ordered_by_signals(work, &watched->transfer.layout)) {
+        /* It ran during an earlier call, and may have told the host so since. */
+        report_coverage(watched, work, GAP_MAYBE_SIGNALLED);
+    } else if (work) {
+        if (is_worth_reporting(watched, work)) {
+            report_race(watched, work, WRITES, BY_CHANGED_BYTES);
         }
-        return;
-    }
-    FOR_EACH_UNFINISHED(work) {
-        if (overlaps(&transfer->layout, work->target)) {
-            report_by_ordering(watched, work, WRITES);
-        } else if (transfer->is_received && overlaps(&transfer->layout, work->source)) {
-            report_by_ordering(watched, work, READS);
-        } else if (is_sampled && transfer->is_received && is_pointed_to(work, &transfer->layout) &&
-                   is_only_target(work, transfer)) {
-            report_by_ordering(watched, work, IS_GIVEN);
-        }
-    }
-    if (is_sampled) {
+    } else if ((work = find_conflict(watched, is_sampled, &access))) {
+        report_by_ordering(watched, work, access);
+    } else if (is_sampled) {
         judge_coverage(watched);
     }
 }

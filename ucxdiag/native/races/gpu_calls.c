@@ -76,6 +76,7 @@ static int launch(const struct intercepted_call *call, const CUlaunchConfig *con
     size_t block_size = (size_t)config->blockDimX * config->blockDimY * config->blockDimZ;
     struct work work = {.threads = blocks ? (blocks - 1) * block_size + 1 : 0};
 
+    prepare_context();
     describe_kernel(&work, (CUfunction)function, (void **)parameters, (void **)extra);
     return submit(call, &work, resolve_default(call, config->hStream), find_launch_blocking());
 }
@@ -111,6 +112,7 @@ static int on_opaque_work(const struct intercepted_call *call)
     struct work work = name_work(call, WORK_OPAQUE);
 
     work.key = hash_pair(work.key, call->arguments[0]);
+    prepare_context();
     return submit(call, &work, get_stream(call), find_launch_blocking());
 }
 
@@ -271,7 +273,12 @@ static int on_stream_wait(const struct intercepted_call *call)
 {
     struct stream *stream = has_unfinished_work() ? find_running_stream(get_stream(call)) : NULL;
 
-    return stream ? wait_for_clock(call, *get_tail(stream)) : pass_on(call);
+    if (!stream) {
+        return pass_on(call);
+    }
+    /* A wait for a blocking stream does not cover later work in the legacy stream. */
+    bool is_legacy = stream->handle == CU_STREAM_LEGACY;
+    return wait_for_clock(call, is_legacy ? *catch_up(stream) : stream->clock);
 }
 
 static int on_event_wait(const struct intercepted_call *call)
@@ -301,7 +308,7 @@ static int on_record_event(const struct intercepted_call *call)
 {
     struct stream *stream = find_running_stream(get_stream(call));
 
-    record_event((CUevent)call->arguments[0], stream ? get_tail(stream) : NULL);
+    record_event((CUevent)call->arguments[0], stream ? catch_up(stream) : NULL);
     return pass_on(call);
 }
 
@@ -345,7 +352,7 @@ static void check_release_of_allocation(const struct intercepted_call *call)
 }
 
 /* The driver waits for all work before it frees or unpins memory. */
-static int on_unpin(const struct intercepted_call *call)
+static int wait_before_freeing(const struct intercepted_call *call)
 {
     return call->arguments[0] ? wait_for_clock(call, get_all_work(NULL)) : pass_on(call);
 }
@@ -353,7 +360,7 @@ static int on_unpin(const struct intercepted_call *call)
 static int on_free(const struct intercepted_call *call)
 {
     check_release_of_allocation(call);
-    return on_unpin(call);
+    return wait_before_freeing(call);
 }
 
 static int on_free_in_stream(const struct intercepted_call *call)
@@ -368,7 +375,7 @@ static int on_free_in_stream(const struct intercepted_call *call)
 static int on_unmap(const struct intercepted_call *call)
 {
     check_release(call, make_span(call->arguments[0], call->arguments[1]));
-    return on_unpin(call);
+    return wait_before_freeing(call);
 }
 
 static int on_destroy_stream(const struct intercepted_call *call)
@@ -383,12 +390,33 @@ static int on_destroy_event(const struct intercepted_call *call)
     return pass_on(call);
 }
 
-static int on_destroy_context(const struct intercepted_call *call)
+static void forget_contexts(void)
 {
     release_all();
     forget_all_work();
     forget_tools(false);
+}
+
+static int on_destroy_context(const struct intercepted_call *call)
+{
+    forget_contexts();
     return pass_on(call);
+}
+
+/* Only the last release destroys a primary context. */
+static int on_release_context(const struct intercepted_call *call)
+{
+    unsigned flags;
+    int is_active = false;
+
+    release_all();
+    int result = pass_on(call);
+    lock_races();
+    if (DRIVER(cuDevicePrimaryCtxGetState, call->arguments[0], &flags, &is_active) || !is_active) {
+        forget_contexts();
+    }
+    unlock_races();
+    return result;
 }
 
 /* Graph capture. */
@@ -499,12 +527,12 @@ static const struct gpu_function functions[] = {
     FUNCTION(cuMemFreeHost, on_free, NO_STREAM),
     FUNCTION(cuMemFreeAsync, on_free_in_stream, 1),
     FUNCTION(cuMemUnmap, on_unmap, NO_STREAM),
-    FUNCTION(cuMemHostUnregister, on_unpin, NO_STREAM),
+    FUNCTION(cuMemHostUnregister, wait_before_freeing, NO_STREAM),
     FUNCTION(cuStreamDestroy_v2, on_destroy_stream, NO_STREAM),
     FUNCTION(cuEventDestroy_v2, on_destroy_event, NO_STREAM),
     FUNCTION(cuCtxDestroy_v2, on_destroy_context, NO_STREAM),
-    FUNCTION(cuDevicePrimaryCtxRelease, on_destroy_context, NO_STREAM),
-    FUNCTION(cuDevicePrimaryCtxRelease_v2, on_destroy_context, NO_STREAM),
+    FUNCTION(cuDevicePrimaryCtxRelease, on_release_context, NO_STREAM),
+    FUNCTION(cuDevicePrimaryCtxRelease_v2, on_release_context, NO_STREAM),
     FUNCTION(cuDevicePrimaryCtxReset, on_destroy_context, NO_STREAM),
     FUNCTION(cuDevicePrimaryCtxReset_v2, on_destroy_context, NO_STREAM),
 

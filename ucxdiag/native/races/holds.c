@@ -175,16 +175,22 @@ struct tools *get_tools(CUcontext context)
     struct tools *tools = find_tools(context);
 
     if (tools && !tools->was_prepared) {
-        long start = read_clock_ns();
         /* Creating a stream can wait for the context's work. */
         release_all();
         tools->context = context;
         tools->was_prepared = true;
         tools->is_ready = prepare_tools(tools);
-        /* This happens once, so the caller's budget is given the time back. */
-        spend(start - read_clock_ns());
     }
     return tools && tools->is_ready ? tools : NULL;
+}
+
+void prepare_context(void)
+{
+    CUcontext context;
+
+    if (!capture_count && !DRIVER(cuCtxGetCurrent, &context) && context) {
+        get_tools(context);
+    }
 }
 
 void forget_tools(bool is_forked_child)

@@ -18,6 +18,8 @@ struct kernel {
     char *name;
 };
 static void *kernel_tree, *preloaded_module_tree;
+/* Whether a kernel was launched before UCX started, when work is not followed yet. */
+static bool has_unfollowed_launch;
 
 static CUresult get_name(const struct kernel *kernel, const char **name)
 {
@@ -33,6 +35,17 @@ static CUresult get_parameter(const struct kernel *kernel, size_t index, size_t 
                : DRIVER(cuFuncGetParamInfo, kernel->handle, index, offset, size);
 }
 
+/* A kernel that is running may be waiting for one that the program has taken care to load. */
+static bool may_kernel_be_running(void)
+{
+    FOR_EACH_UNFINISHED(work) {
+        if (work->kind != WORK_COPY && work->kind != WORK_FILL) {
+            return true;
+        }
+    }
+    return has_unfollowed_launch;
+}
+
 /* The driver loads a kernel at its first launch, and all later work in the context then waits for
  * all earlier work, our snapshots included. So nothing may be held across a load, and the other
  * kernels of a small module are loaded along with its first. */
@@ -42,7 +55,7 @@ static void prepare_for_loading(const struct kernel *kernel)
     CUmodule module;
     unsigned count;
 
-    if (!has_ucx_started || capture_count) {
+    if (capture_count) {
         return;
     }
     bool has_module = (!kernel->is_library_kernel ||
@@ -54,8 +67,8 @@ static void prepare_for_loading(const struct kernel *kernel)
     if (driver_functions.cuFuncLoad) {
         release_all();
     }
-    if (has_module && get_budget() > 0 && !DRIVER(cuModuleGetFunctionCount, &count, module) &&
-        count <= LENGTH(functions) &&
+    if (has_module && !may_kernel_be_running() && get_budget() > 0 &&
+        !DRIVER(cuModuleGetFunctionCount, &count, module) && count <= LENGTH(functions) &&
         !DRIVER(cuModuleEnumerateFunctions, functions, count, module)) {
         long start = read_clock_ns();
         for (unsigned i = 0; i < count; i++) {
@@ -147,6 +160,7 @@ void describe_kernel(struct work *work, CUfunction function, void **parameters, 
     const char *packed = find_packed_parameters(extra);
     size_t offset, size;
 
+    has_unfollowed_launch |= !has_ucx_started;
     work->kind = WORK_KERNEL;
     work->key = (uintptr_t)function;
     work->name = kernel ? kernel->name : "";

@@ -125,7 +125,7 @@ static bool are_counterparts(const struct stream *one, const struct stream *othe
            (one->handle == CU_STREAM_LEGACY) != (other->handle == CU_STREAM_LEGACY);
 }
 
-struct clock *get_tail(struct stream *stream)
+struct clock *catch_up(struct stream *stream)
 {
     for (struct stream *other = streams; other < streams + stream_count; other++) {
         if (are_counterparts(stream, other)) {
@@ -232,7 +232,7 @@ struct work *add_work(const struct work *work)
     *added = *work;
     added->number = number;
     STORE(unfinished_count, unfinished_count + 1);
-    get_tail(work->stream)->numbers[get_index(work->stream)] = number;
+    catch_up(work->stream)->numbers[get_index(work->stream)] = number;
     has_launched_graph |= work->kind == WORK_OPAQUE;
     return added;
 }

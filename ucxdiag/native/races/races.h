@@ -20,7 +20,7 @@ enum { MILLISECOND = 1000000 };
     X(cuStreamWriteValue32_v2) X(cuMemcpyAsync) X(cuMemHostRegister_v2) \
     X(cuMemHostGetDevicePointer_v2) X(cuFuncGetName) X(cuFuncGetParamInfo) X(cuFuncGetModule) \
     X(cuFuncLoad) X(cuKernelGetName) X(cuKernelGetParamInfo) X(cuKernelGetFunction) \
-    X(cuModuleGetFunctionCount) X(cuModuleEnumerateFunctions)
+    X(cuModuleGetFunctionCount) X(cuModuleEnumerateFunctions) X(cuDevicePrimaryCtxGetState)
 #define DECLARE_DRIVER_FUNCTION(name) __typeof__(name) *name;
 extern struct driver_functions {
     FOR_EACH_DRIVER_FUNCTION(DECLARE_DRIVER_FUNCTION)
@@ -90,6 +90,8 @@ enum work_kind {
     WORK_SIGNAL,
     WORK_FREE,
 };
+/* Work stays unfinished until the program waits for it, whichever of these it has come to. Only
+ * witness.c moves it on from WORK_QUEUED. */
 enum work_state {
     WORK_SUBMITTING,
     WORK_QUEUED,
@@ -142,8 +144,8 @@ unsigned get_index(const struct stream *stream);
 /* Returns whether the calling thread can add work to the stream. */
 bool is_reachable(const struct stream *stream);
 void forget_stream(CUstream handle);
-/* Returns the clock of the work that anything added to the stream now would come after. */
-struct clock *get_tail(struct stream *stream);
+/* Orders the stream after its counterparts, as adding anything to it does. Returns its clock. */
+struct clock *catch_up(struct stream *stream);
 /* Returns the number of the stream's own latest work, or 0. */
 uint64_t get_last_number(const struct stream *stream);
 /* Returns whether anything added to the stream would also wait for later work in another. */
@@ -204,6 +206,9 @@ struct tools {
 };
 /* Returns the tools for the current context, which must be this one, or NULL if it can have none. */
 struct tools *get_tools(CUcontext context);
+/* Makes the current context's tools now. That may wait for the GPU, so it has to be done before
+ * any kernel can be running. */
+void prepare_context(void);
 /* Makes a stream wait before the work that is about to be submitted. Returns whether it will. */
 bool hold(const struct work *work, uint64_t previous_number);
 bool is_held(const struct work *work);
@@ -230,12 +235,10 @@ extern struct changes *shared_changes;
 void observe(const struct layout *const *buffers, unsigned count);
 /* Frees `shared_changes`, which say nothing once the program has gone on. */
 void end_observation(void);
-/* Has later observations cover a buffer, since programs use the same ones again. */
-void remember_buffer(const struct layout *layout, unsigned long long allocation_id);
 
-/* changes.c: the bytes that differ between two snapshots. */
+/* windows.c: which memory to compare. */
 
-enum { MAX_WINDOWS = 128 };
+enum { MAX_WINDOWS = 256 };
 /* The ranges that a snapshot has, one after another. Each starts at a multiple of 8 in it. */
 struct windows {
     unsigned count;
@@ -245,6 +248,12 @@ struct windows {
         size_t size, offset;
     } list[MAX_WINDOWS];
 };
+/* Has later observations cover a buffer, since programs use the same ones again. */
+void remember_buffer(const struct layout *layout, unsigned long long allocation_id);
+void choose_windows(struct windows *windows, const struct layout *const *buffers, unsigned count);
+
+/* changes.c: the bytes that differ between two snapshots. */
+
 /* Returns what differs, which the caller frees, or NULL if nothing does. */
 struct changes *compare_snapshots(const struct windows *windows, const unsigned char *before,
                                   const unsigned char *after);
@@ -313,11 +322,12 @@ void ignore_arriving_data(struct changes *changes);
 /* What the work does with the buffer. Of a kernel, only a write can be seen. */
 enum access { WRITES, READS, IS_GIVEN, FREES };
 enum evidence { BY_ORDERING, BY_CHANGED_BYTES, BY_FINISHED_CALL };
-/* Counts a race, and returns false for most repeats of one that has been reported often. */
+/* Counts a race, and returns false for most repeats of one that has been reported often. If a line
+ * of a new one is not known, this has it sampled the next time. */
 bool is_worth_reporting(const struct watched *watched, const struct work *work);
 void report_race(const struct watched *watched, const struct work *work, enum access access,
                  enum evidence evidence);
-/* Notes whether unfinished work could be compared at a place. One success there is enough. */
+/* Notes whether a kernel that was unfinished at a place could be compared. One success there is enough. */
 void report_coverage(const struct watched *watched, const struct work *work,
                      enum gap_reason reason);
 

@@ -1,7 +1,7 @@
 /* Writes the records of races, and of what could not be checked. */
 #include "races.h"
 
-enum { MAX_RECORDS = 5000, MAX_REPEATS = 64, MAX_PLACES = 4096 };
+enum { MAX_RECORDS = 5000, MAX_PLACES = 4096 };
 
 static const char *const access_names[] = {
     [WRITES] = "writes", [READS] = "reads", [IS_GIVEN] = "is-given", [FREES] = "frees"};
@@ -12,10 +12,16 @@ static const char *const work_names[] = {
     [WORK_KERNEL] = "kernel", [WORK_COPY] = "copy",     [WORK_FILL] = "fill",
     [WORK_OPAQUE] = "graph",  [WORK_SIGNAL] = "signal", [WORK_FREE] = "free"};
 static const char *const gap_names[] = {
-    [GAP_CALLS_UNSEEN] = "calls-unseen",       [GAP_MPI_UNSEEN] = "mpi-unseen",
-    [GAP_OLD_DRIVER] = "old-driver",           [GAP_STILL_RUNNING] = "still-running",
-    [GAP_FINISHED_UNSEEN] = "finished-unseen", [GAP_CAPTURING] = "capturing",
-    [GAP_DATATYPE] = "datatype"};
+    [GAP_CALLS_UNSEEN] = "calls-unseen",
+    [GAP_MPI_UNSEEN] = "mpi-unseen",
+    [GAP_OLD_DRIVER] = "old-driver",
+    [GAP_STILL_RUNNING] = "still-running",
+    [GAP_FINISHED_UNSEEN] = "finished-unseen",
+    [GAP_MAYBE_SIGNALLED] = "maybe-signalled",
+    [GAP_CAPTURING] = "capturing",
+    [GAP_DATATYPE] = "datatype",
+    [GAP_TOO_MANY_REQUESTS] = "too-many-requests",
+};
 
 /* A free is checked before it has a number. */
 static bool is_queued_first(const struct watched *watched, const struct work *work)
@@ -61,16 +67,17 @@ static void add_work_of(int record, const struct watched *watched, const struct 
 bool is_worth_reporting(const struct watched *watched, const struct work *work)
 {
     uint64_t pair = hash_pair(hash_pair(watched->key, work->key), (uintptr_t)work->stack);
-    unsigned count = count_occurrence(pair);
 
-    /* Sampled work has its line, so a race is reported better the next time. */
-    if (count < 2 && !work->stack) {
-        make_due(work->key);
+    /* Only what is sampled has its line, so a race is reported better the next time. */
+    if (count_occurrence(pair + 1) < 2) {
+        if (!work->stack) {
+            make_due(work->key);
+        }
+        if (watched->is_in_flight && !watched->stack) {
+            make_due(watched->key);
+        }
     }
-    if (count < 2 && watched->is_in_flight && !watched->stack) {
-        make_due(watched->key);
-    }
-    return count < MAX_REPEATS || !(count & (count - 1));
+    return is_often_then_rarely(pair);
 }
 
 void report_race(const struct watched *watched, const struct work *work, enum access access,
@@ -80,6 +87,9 @@ void report_race(const struct watched *watched, const struct work *work, enum ac
     uint64_t key = hash_pair(hash_pair(watched->key, (uintptr_t)stack),
                              hash_pair(work->key, (uintptr_t)work->stack));
 
+    if (evidence == BY_CHANGED_BYTES) {
+        report_coverage(watched, work, GAP_NONE);
+    }
     key = hash_pair(key, access << 8 | evidence << 1 | is_queued_first(watched, work));
     if (!has_room()) {
         return;
@@ -100,14 +110,15 @@ void report_coverage(const struct watched *watched, const struct work *work, enu
 {
     static void *place_tree;
     static unsigned place_count;
+    uint64_t key = hash_pair(watched->key, work->key);
     struct place {
         uint64_t key;
         bool is_checked;
-    } *place = find_by_key(&place_tree, watched->key);
+    } *place = find_by_key(&place_tree, key);
     bool is_new = !place;
 
     if (is_new && place_count < MAX_PLACES) {
-        place = add_by_key(&place_tree, watched->key, sizeof *place);
+        place = add_by_key(&place_tree, key, sizeof *place);
         place_count++;
     }
     if (!place || place->is_checked || (reason && !is_new)) {
@@ -116,7 +127,7 @@ void report_coverage(const struct watched *watched, const struct work *work, enu
     place->is_checked = !reason;
     if (reason || !is_new) {
         int record = record_begin(reason ? "unchecked" : "checked-later");
-        record_add(record, "key %lu", watched->key >> 1);
+        record_add(record, "key %lu", key >> 1);
         if (reason) {
             record_add(record, "gap_reason %s", gap_names[reason]);
             add_transfer(record, watched, watched->is_in_flight ? watched->stack : save_stack());

@@ -118,6 +118,8 @@ int submit(const struct intercepted_call *call, struct work *described, CUstream
     submitting_count++;
     bool should_hold = can_hold(work, blocking, is_sampled);
     if (is_sampled || should_hold) {
+        /* The tools are made once, and are not charged to the budget. */
+        prepare_context();
         long start = read_clock_ns();
         work->stack = save_stack();
         work->was_held = should_hold && hold(work, previous_number);

@@ -3,7 +3,10 @@
 
 #include "races.h"
 
-enum { MAX_IN_FLIGHT = 1024, MAX_BUFFERS_PER_CALL = 2, MAX_OBSERVED_BUFFERS = 64 };
+/* The buffers in flight are searched at each launch and each wait. Host buffers are given little
+ * room, since that must not slow down a program with many small messages. */
+enum { MAX_IN_FLIGHT = 4096, MAX_IN_FLIGHT_FOR_HOST = 128 };
+enum { MAX_BUFFERS_PER_CALL = 2, MAX_OBSERVED_BUFFERS = 64 };
 
 static struct watched in_flight[MAX_IN_FLIGHT];
 static unsigned in_flight_count;
@@ -30,10 +33,26 @@ static struct watched describe_transfer(const struct transfer *transfer, bool ma
                               .key = hash_pair(place, 64 - __builtin_clzl(layout->size)),
                               .latest_work = get_latest_number()};
 
-    if (transfer->type != UCS_MEMORY_TYPE_HOST || (may_be_pinned && is_pinned(layout->start))) {
+    if (transfer->type != UCS_MEMORY_TYPE_HOST || may_be_pinned) {
         watched.allocation = query_allocation(layout->start);
     }
     return watched;
+}
+
+/* Returns a key for the place and the unfinished work that is near its buffer. So a rare pass that
+ * lacks a wait is new, however often the place has been checked. */
+static uint64_t identify_situation(const struct watched *watched)
+{
+    enum { RECENT_WORK = 32 };
+    uint64_t latest = get_latest_number(), kinds = 0;
+
+    for (uint64_t age = 0; age < RECENT_WORK && age < latest; age++) {
+        const struct work *work = find_work(latest - age);
+        if (work && is_near(work, watched)) {
+            kinds |= 1UL << work->key % 64;
+        }
+    }
+    return hash_pair(watched->key, kinds);
 }
 
 void check_new_transfers(const struct transfer *transfers, unsigned count)
@@ -50,18 +69,16 @@ void check_new_transfers(const struct transfer *transfers, unsigned count)
     bool has_work = has_unfinished_work();
     for (unsigned i = 0; i < count; i++) {
         const struct layout *layout = &transfers[i].layout;
-        if (transfers[i].type != UCS_MEMORY_TYPE_HOST) {
-            INCREMENT(race_checks);
-            if (!has_seen_gpu_call) {
-                report_unchecked_call(GAP_CALLS_UNSEEN, transfers[i].call);
-            }
+        if (transfers[i].type != UCS_MEMORY_TYPE_HOST && !has_seen_gpu_call) {
+            report_unchecked_call(GAP_CALLS_UNSEEN, transfers[i].call);
         }
         /* No unfinished work can reach pageable memory, since a copy of that waits. */
         watched[reachable_count] = describe_transfer(&transfers[i], has_work);
         if (watched[reachable_count].allocation.size) {
+            INCREMENT(race_checks);
             note_use(layout->start, layout->end - layout->start, 0);
             remember_buffer(layout, watched[reachable_count].allocation.id);
-            is_sampled |= has_work && is_due(hash_pair(watched[reachable_count].key, 0));
+            is_sampled |= has_work && is_due(identify_situation(&watched[reachable_count]));
             layouts[reachable_count++] = layout;
         }
     }
@@ -92,14 +109,18 @@ static void remove_at(unsigned index)
 void start_request(const struct transfer *transfer, request_id request,
                    request_status_function *get_status)
 {
-    if (!may_race(transfer->type, false)) {
+    bool is_host = transfer->type == UCS_MEMORY_TYPE_HOST;
+
+    if (!may_race(transfer->type, false) || (is_host && LOAD(in_flight_count) >= MAX_IN_FLIGHT_FOR_HOST)) {
         return;
     }
     lock_races();
-    if (in_flight_count < MAX_IN_FLIGHT) {
+    if (in_flight_count == MAX_IN_FLIGHT) {
+        report_unchecked_call(GAP_TOO_MANY_REQUESTS, transfer->call);
+    } else {
         struct watched watched = describe_transfer(transfer, false);
         watched.transfer.layout = (struct layout){0};
-        add_layout(&watched.transfer.layout, &transfer->layout, 0);
+        add_repeats(&watched.transfer.layout, &transfer->layout, 0, 1, 0);
         watched.is_in_flight = true;
         watched.request = request;
         watched.get_status = get_status;

@@ -48,8 +48,10 @@ enum gap_reason {
     GAP_OLD_DRIVER,
     GAP_STILL_RUNNING,
     GAP_FINISHED_UNSEEN,
+    GAP_MAYBE_SIGNALLED,
     GAP_CAPTURING,
     GAP_DATATYPE,
+    GAP_TOO_MANY_REQUESTS,
 };
 /* Records, once for each reason, that the call which this thread is in cannot be checked. */
 void report_unchecked_call(enum gap_reason reason, const char *call);

@@ -5,108 +5,33 @@
 
 #include "races.h"
 
-/* Of a larger range, windows that are spread evenly over it are compared. */
-enum { WINDOWS_PER_RANGE = 16, WINDOW_SIZE = 128 << 10 };
-enum { MAX_RANGE_SIZE = WINDOWS_PER_RANGE * WINDOW_SIZE };
 /* Only this many pieces of work run one at a time. Any before them run together. */
-enum { MAX_STEPS = 8, MAX_REMEMBERED_BUFFERS = 32, MAX_KEPT_CHANGES = 32 };
-enum { SNAPSHOT_PATIENCE = 200 * MILLISECOND, LEAST_PATIENCE = 2 * MILLISECOND };
+enum { MAX_STEPS = 8, MAX_KEPT_CHANGES = 32 };
+enum { SNAPSHOT_PATIENCE = 200 * MILLISECOND };
+enum { LEAST_PATIENCE = 2 * MILLISECOND, MOST_PATIENCE = 2000 * MILLISECOND, RECOVERY_SHARE = 50 };
 
 struct changes *shared_changes;
-/* How long to wait for work. It shrinks each time that it runs out, since a kernel may be waiting
- * for the very transfer that we are delaying. */
-static long patience = 2000L * MILLISECOND;
-
-static struct remembered_buffer {
-    uintptr_t start, end;
-    unsigned long long allocation_id;
-} remembered[MAX_REMEMBERED_BUFFERS];
 
 struct observation {
     struct tools *tools;
     struct windows windows;
     /* The latest snapshot, and room for the next. */
     unsigned char *before, *after;
+    /* Whether a snapshot could not be taken. */
+    bool has_failed;
 };
 
-void remember_buffer(const struct layout *layout, unsigned long long allocation_id)
+/* Returns how long to wait for work. That shrinks each time that it runs out, since a kernel may be
+ * waiting for the very transfer that we are delaying, and grows back slowly. */
+static long update_patience(bool has_run_out)
 {
-    static unsigned count;
-    struct remembered_buffer *entry = remembered;
+    static long patience = MOST_PATIENCE, updated_at;
+    long now = read_clock_ns();
 
-    while (entry < remembered + MAX_REMEMBERED_BUFFERS && entry->start != layout->start) {
-        entry++;
-    }
-    if (entry == remembered + MAX_REMEMBERED_BUFFERS) {
-        entry = &remembered[count++ % MAX_REMEMBERED_BUFFERS];
-    }
-    *entry = (struct remembered_buffer){layout->start, layout->end, allocation_id};
-}
-
-static void add_window(struct windows *windows, uintptr_t start, size_t size)
-{
-    for (unsigned i = 0; i < windows->count; i++) {
-        struct window other = windows->list[i];
-        if (other.start <= start && start + size <= other.start + other.size) {
-            return;
-        }
-    }
-    if (windows->count < MAX_WINDOWS && windows->total_size + size <= SNAPSHOT_SIZE) {
-        windows->list[windows->count++] = (struct window){start, size, windows->total_size};
-        windows->total_size += (size + 7) / 8 * 8;
-    }
-}
-
-static bool is_being_freed(struct allocation allocation)
-{
-    FOR_EACH_UNFINISHED(work) {
-        if (work->kind == WORK_FREE && work->freed_allocation_id == allocation.id) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Only memory that the driver has, and will keep, is read. */
-static void add_range(struct windows *windows, uintptr_t start, uintptr_t end)
-{
-    struct allocation allocation = query_allocation(start);
-    uintptr_t limit = allocation.base + allocation.size;
-
-    if (!allocation.size || is_being_freed(allocation)) {
-        return;
-    }
-    size_t size = (end < limit ? end : limit) - start;
-    if (size <= MAX_RANGE_SIZE) {
-        add_window(windows, start, size);
-        return;
-    }
-    for (size_t i = 0; i < WINDOWS_PER_RANGE; i++) {
-        add_window(windows, start + (size - WINDOW_SIZE) * i / (WINDOWS_PER_RANGE - 1), WINDOW_SIZE);
-    }
-}
-
-/* The program may go on to send other buffers that the same work writes, and by then it has run. */
-static void choose_windows(struct windows *windows, const struct layout *const *buffers,
-                           unsigned count)
-{
-    for (unsigned i = 0; i < count; i++) {
-        add_range(windows, buffers[i]->start, buffers[i]->end);
-    }
-    for (unsigned i = 0; i < MAX_REMEMBERED_BUFFERS; i++) {
-        struct remembered_buffer buffer = remembered[i];
-        if (buffer.start && buffer.allocation_id == query_allocation(buffer.start).id) {
-            add_range(windows, buffer.start, buffer.end);
-        }
-    }
-    FOR_EACH_UNFINISHED(work) {
-        for (unsigned i = 0; is_held(work) && i < work->pointer_count; i++) {
-            add_range(windows, work->pointers[i], UINTPTR_MAX);
-        }
-        if (is_held(work) && work->target.width) {
-            add_range(windows, work->target.start, get_span_end(work->target));
-        }
-    }
+    patience = has_run_out ? patience / 4 : patience + (now - updated_at) / RECOVERY_SHARE;
+    patience = patience > MOST_PATIENCE ? MOST_PATIENCE : patience;
+    updated_at = now;
+    return patience > LEAST_PATIENCE ? patience : LEAST_PATIENCE;
 }
 
 static bool take_snapshot(struct observation *observation, unsigned char *snapshot)
@@ -133,12 +58,12 @@ static bool take_snapshot(struct observation *observation, unsigned char *snapsh
 }
 
 /* Returns what has changed since the last snapshot, or NULL. */
-static struct changes *find_changes(struct observation *observation, bool *has_failed)
+static struct changes *find_changes(struct observation *observation)
 {
     unsigned char *before = observation->before, *after = observation->after;
 
-    if (*has_failed || !take_snapshot(observation, after)) {
-        *has_failed = true;
+    if (observation->has_failed || !take_snapshot(observation, after)) {
+        observation->has_failed = true;
         return NULL;
     }
     observation->before = after;
@@ -225,52 +150,59 @@ static bool has_shared_work(void)
     return false;
 }
 
+/* Runs the held work one piece at a time, so that each has its own changes. Returns false if one
+ * does not finish in time. */
+static bool run_singly(struct observation *observation, long give_up_at)
+{
+    for (struct work *work; (work = find_first_queued_work());) {
+        release_work(work);
+        if (!wait_for_work(work, give_up_at)) {
+            return false;
+        }
+        work->changes = find_changes(observation);
+        work->is_newly_compared = true;
+        work->state = observation->has_failed ? WORK_RAN_UNSEEN : WORK_COMPARED;
+        struct work *next = find_first_queued_work();
+        if (next && !is_held(next)) {
+            /* The holds have expired, so these changes may be the next work's. */
+            free(work->changes);
+            work->changes = NULL;
+            work->state = WORK_RAN_UNSEEN;
+            set_aside_unseen_work();
+            break;
+        }
+    }
+    return true;
+}
+
 static void run_and_compare(struct observation *observation)
 {
-    long give_up_at = read_clock_ns() + patience;
+    long give_up_at = read_clock_ns() + update_patience(false);
     unsigned held_count = count_held_work();
-    bool has_failed = false;
 
+    /* First come the work that is running already, and the earliest of too much held work. */
     FOR_EACH_UNFINISHED(work) {
         if (work->state == WORK_QUEUED && is_held(work) && held_count-- > MAX_STEPS) {
             release_work(work);
         }
     }
-    bool has_finished = run_together(give_up_at);
-    if (has_finished && is_gpu_still()) {
-        shared_changes = has_shared_work() ? find_changes(observation, &has_failed) : NULL;
-        for (struct work *work; (work = find_first_queued_work());) {
-            release_work(work);
-            if (!(has_finished = wait_for_work(work, give_up_at))) {
-                break;
-            }
-            work->changes = find_changes(observation, &has_failed);
-            work->is_newly_compared = true;
-            work->state = has_failed ? WORK_RAN_UNSEEN : WORK_COMPARED;
-            struct work *next = find_first_queued_work();
-            if (next && !is_held(next)) {
-                /* The holds have expired, so these changes may be the next work's. */
-                free(work->changes);
-                work->changes = NULL;
-                work->state = WORK_RAN_UNSEEN;
-                set_aside_unseen_work();
-                break;
-            }
-        }
+    bool has_finished = run_together(give_up_at), can_run_singly = has_finished && is_gpu_still();
+    if (can_run_singly) {
+        shared_changes = has_shared_work() ? find_changes(observation) : NULL;
+        has_finished = run_singly(observation, give_up_at);
     }
+    /* Whatever is left runs together, and its changes have no single cause. */
     release_all();
-    if (find_first_queued_work() || !has_finished || (has_shared_work() && !is_gpu_still())) {
+    if (!can_run_singly || find_first_queued_work()) {
         has_finished &= run_together(has_finished ? give_up_at : read_clock_ns() + LEAST_PATIENCE);
-        shared_changes = shared_changes ? shared_changes : find_changes(observation, &has_failed);
+        shared_changes = shared_changes ? shared_changes : find_changes(observation);
     }
     FOR_EACH_UNFINISHED(work) {
-        if (has_failed && work->shares_changes && work->state == WORK_COMPARED) {
+        if (observation->has_failed && work->shares_changes && work->state == WORK_COMPARED) {
             work->state = WORK_RAN_UNSEEN;
         }
     }
-    if (!has_finished && patience > LEAST_PATIENCE) {
-        patience /= 4;
-    }
+    update_patience(!has_finished);
 }
 
 void observe(const struct layout *const *buffers, unsigned count)

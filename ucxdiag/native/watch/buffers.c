@@ -160,7 +160,18 @@ static bool may_be_gpu_memory(uintptr_t address)
 
 ucs_memory_type_t find_memory_type(uintptr_t address)
 {
-    return may_be_gpu_memory(address) ? query_memory_type(address) : UCS_MEMORY_TYPE_HOST;
+    /* The map can lack managed memory from before it was made, so the driver is asked once about
+     * each chunk of the size in which it reserves addresses. */
+    enum { CHUNK_SIZE = 2 << 20, HOST_CHUNKS = 1024 };
+    static uintptr_t host_chunks[HOST_CHUNKS];
+    uintptr_t chunk = address / CHUNK_SIZE, *entry = &host_chunks[chunk % HOST_CHUNKS];
+
+    if (*entry == chunk && !may_be_gpu_memory(address)) {
+        return UCS_MEMORY_TYPE_HOST;
+    }
+    ucs_memory_type_t type = query_memory_type(address);
+    *entry = type == UCS_MEMORY_TYPE_HOST && get_driver() ? chunk : 0;
+    return type;
 }
 
 void check_mpi_buffer(const struct buffer *buffer, bool is_contiguous)
@@ -210,8 +221,7 @@ void check_buffer(struct buffer *buffer)
     if (!is_recent && (get_driver() || (!cpu_can_read(buffer->address) && search_for_driver()))) {
         ucxdiag_ranges_follow();
     }
-    bool is_still_host = was_host && !may_be_gpu_memory(buffer->address);
-    buffer->type = is_still_host ? UCS_MEMORY_TYPE_HOST : query_memory_type(buffer->address);
+    buffer->type = find_memory_type(buffer->address);
     bool is_host = buffer->type == UCS_MEMORY_TYPE_HOST;
     struct allocation allocation =
         is_host ? (struct allocation){0} : query_allocation(buffer->address);

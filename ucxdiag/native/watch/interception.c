@@ -106,8 +106,10 @@ void *intercept(const char *name, void *real)
 bool is_communication_library(elf_object object)
 {
     static const char *const prefixes[] = {
-        "libucp", "libuct", "libucs",  "libucm",   "libucc",    "libmpi",
-        "mca_",   "libmca", "libhcoll", "libfabric", "libopen-pal", "liboshmem",
+        "libucp", "libuct", "libucs", "libucm", "libucc", "libhcoll", "libfabric", "liboshmem",
+        "libopen-pal", "mca_", "libmca_", "libmpi.so", "libmpi-", "libmpi_abi", "libmpich.so",
+        /* Cray MPICH is named for its compiler. */
+        "libmpi_cray", "libmpi_gnu", "libmpi_intel", "libmpi_nvidia", "libmpi_gtl",
     };
 
     for (size_t i = 0; object && i < LENGTH(prefixes); i++) {
@@ -199,22 +201,16 @@ static void *find_imported_function(elf_object importer, const char *name, void 
     return exporter ? find_export(exporter, name) : NULL;
 }
 
-static void intercept_import(elf_object importer, const char *name, void **slot, void *argument)
+static void intercept_import(elf_object importer, const char *name, void **slot, void *unused)
 {
-    bool is_programs_code = *(bool *)argument;
-    /* MPI's Fortran and C++ libraries are named like it, and call it for the program. */
-    bool is_wanted = is_mpi_function(name)
-                         ? is_programs_code || has_name_prefix(importer, "libmpi")
-                         : is_programs_code && is_watched_driver_function(name);
-
-    if (is_wanted) {
+    (void)unused;
+    if (is_mpi_function(name) || is_watched_driver_function(name)) {
         void *real = find_imported_function(importer, name, slot);
         void *thunk = real ? intercept(name, real) : NULL;
         if (thunk != real) {
             redirect_import(slot, thunk);
         }
-    } else if (is_programs_code && !strcmp(name, "dlsym") &&
-               (is_unbound(importer, slot) || *slot == (void *)dlsym)) {
+    } else if (!strcmp(name, "dlsym") && (is_unbound(importer, slot) || *slot == (void *)dlsym)) {
         redirect_import(slot, on_dlsym);
     }
 }
@@ -222,12 +218,9 @@ static void intercept_import(elf_object importer, const char *name, void **slot,
 void intercept_imports(elf_object importer)
 {
     /* What these libraries ask of CUDA is not the program's work, and UCX patches the code at the
-     * address that dlsym gives it. */
-    bool is_programs_code = !is_communication_library(importer) &&
-                            !has_name_prefix(importer, "libcuda.so") &&
-                            !has_name_prefix(importer, "libcupti") &&
-                            !has_name_prefix(importer, "libwatch.abi3") &&
-                            !has_name_prefix(importer, "libguard.abi3");
-
-    for_each_import(importer, intercept_import, &is_programs_code);
+     * address that dlsym gives it. MPI's Fortran libraries do count as the program's. */
+    if (!is_communication_library(importer) && !has_name_prefix(importer, "libcuda.so") &&
+        !has_name_prefix(importer, "libcupti") && importer != find_object_at(bindings)) {
+        for_each_import(importer, intercept_import, NULL);
+    }
 }

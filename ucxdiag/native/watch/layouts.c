@@ -59,12 +59,35 @@ void add_span(struct layout *layout, struct span span)
     layout->size += span.width * span.rows;
 }
 
-void add_layout(struct layout *layout, const struct layout *other, uintptr_t offset)
+void add_repeats(struct layout *layout, const struct layout *other, uintptr_t offset, long count,
+                 long stride)
 {
-    for (unsigned i = 0; i < other->span_count; i++) {
-        struct span span = get_span(other, i);
-        span.start += offset;
-        add_span(layout, span);
+    struct span only = other->first;
+
+    if (count <= 0 || !other->size) {
+        return;
+    }
+    if (stride < 0) {
+        offset += (count - 1) * stride;
+        stride = -stride;
+    }
+    only.start += offset;
+    if (other->span_count == 1 && only.rows == 1) {
+        bool has_gaps = count > 1 && (size_t)stride > only.width;
+        add_span(layout, has_gaps ? (struct span){only.start, only.width, stride, count}
+                                  : make_span(only.start, (count - 1) * stride + only.width));
+        return;
+    }
+    if (other->span_count == 1 && (size_t)stride == only.rows * only.pitch) {
+        add_span(layout, (struct span){only.start, only.width, only.pitch, only.rows * count});
+        return;
+    }
+    for (long i = 0; i < count && i * other->span_count < 2 * MAX_SPANS; i++) {
+        for (unsigned j = 0; j < other->span_count; j++) {
+            struct span span = get_span(other, j);
+            span.start += offset + i * stride;
+            add_span(layout, span);
+        }
     }
 }
 

@@ -40,8 +40,9 @@ static inline struct span get_span(const struct layout *layout, unsigned index)
 
 /* Adds the bytes to a layout. One that is very irregular keeps only its first spans. */
 void add_span(struct layout *layout, struct span span);
-/* Adds all the bytes of another layout, moved by `offset`. */
-void add_layout(struct layout *layout, const struct layout *other, uintptr_t offset);
+/* Adds `count` copies of another layout that are `stride` apart, the first moved by `offset`. */
+void add_repeats(struct layout *layout, const struct layout *other, uintptr_t offset, long count,
+                 long stride);
 void free_layout(struct layout *layout);
 /* Returns the rows of a span that have bytes in the range, which may be none. */
 struct span select_rows(struct span span, uintptr_t start, uintptr_t end);

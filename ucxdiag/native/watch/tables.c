@@ -22,6 +22,14 @@ unsigned count_occurrence(uint64_t key)
     return tally->count < UINT32_MAX ? tally->count++ : tally->count;
 }
 
+bool is_often_then_rarely(uint64_t key)
+{
+    enum { OFTEN = 64 };
+    unsigned count = count_occurrence(key);
+
+    return count < OFTEN || !(count & (count - 1));
+}
+
 static int compare_keys(const void *one, const void *other)
 {
     uintptr_t first = *(const uintptr_t *)one, second = *(const uintptr_t *)other;

@@ -66,15 +66,23 @@ static void *find_callers_function(const void *return_address, int index, const 
         } \
     })
 
+/* An MPI_Request of Open MPI's has the address of UCP's request, which MPI_Wait frees. */
+static void forget_freed_request(void *request)
+{
+    if (has_open_requests() && !is_in_intercepted_call) {
+        abandon_request((request_id)request);
+    }
+}
+
 EXPORTED void ucp_request_free(void *request)
 {
-    abandon_request((request_id)request);
+    forget_freed_request(request);
     CALL_REAL(ucp_request_free, UCP_REQUEST_FREE, request);
 }
 
 EXPORTED void ucp_request_release(void *request)
 {
-    abandon_request((request_id)request);
+    forget_freed_request(request);
     CALL_REAL(ucp_request_release, UCP_REQUEST_RELEASE, request);
 }
 

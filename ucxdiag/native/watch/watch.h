@@ -34,6 +34,8 @@ static inline uint64_t hash_pair(uint64_t first, uint64_t second)
 /* Counts one occurrence of the key, and returns how many there were before. The table has a fixed
  * size, so a newer key may push an older one out. */
 unsigned count_occurrence(uint64_t key);
+/* Counts one too, and returns true at first, and then only at each power of two. */
+bool is_often_then_rarely(uint64_t key);
 /* These keep a search tree, which starts as NULL, of structures whose first field is the key. The
  * second returns a new one that is otherwise all zeros, and the third one for the caller to free. */
 void *find_by_key(void **tree, uintptr_t key);

@@ -21,7 +21,7 @@ _MAX_RACES = 6
 
 _EVIDENCE = {
     "changed-bytes": "Proved: its bytes were seen to change.",
-    "finished-call": "Proved: that call ended first.",
+    "finished-call": "Proved: it was seen to do so.",
     "ordering": "This follows from the order of the calls alone.",
 }
 #: For a buffer in flight, and for work that was queued before the transfer.
@@ -39,6 +39,9 @@ _GAPS: dict[GapReason, str] = {
     "still-running": "{work} was still running when ucxdiag stopped waiting for it",
     "finished-unseen": "the program had not waited for {work}, which was given the buffer, but it "
     "could not be seen whether that writes to it",
+    "maybe-signalled": "{work} wrote the buffer, and the program did not wait for it with CUDA, "
+    "but may have with a flag",
+    "too-many-requests": "it had more than 4,096 buffers in flight",
     "capturing": "a graph was being captured, so it could not be seen whether {work} writes to the "
     "buffer",
     "datatype": "the bytes that its datatype covers could not be worked out",
@@ -113,6 +116,8 @@ def _report(finding_id: str, summary: str, races: Sequence[Race]) -> Finding:
 def _name_work(work_type: str, name: str) -> str:
     if work_type == "kernel":
         return f"kernel `{shorten(name, 60)}`" if name else "a kernel"
+    if name.startswith("cuMemcpyBatch"):
+        return "a batch of copies"
     return {"copy": "a copy", "fill": "a memset", "graph": "a graph"}.get(work_type, "the program")
 
 
@@ -126,7 +131,8 @@ def _describe_race(group: Sequence[Race]) -> list[str]:
     else:
         text = f"{race.call} still had its buffer of {size} when {work} {in_flight_verb} it"
     ranks = format_ranks(one.rank for one in group)
-    times = format_count(sum(one.times for one in group), "time")
+    count = sum(one.times for one in group)
+    times = "once" if count == 1 else f"{count:,} times"
     lines = [f"{_place(race.used_at)}: {text} ({ranks}, seen {times}). {_EVIDENCE[race.evidence]}"]
     if race.access == "frees":
         lines.append(f"{_place(race.work_at)}: it was freed here.")
