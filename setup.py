@@ -9,13 +9,21 @@ from setuptools import Extension, setup
 NATIVE = Path("ucxdiag/native")
 RELEASES = Path("ucxdiag/model/releases.py")
 #: The facts in RELEASES that the C asks about.
-FACTS_FOR_C = ["KnownInternals", "GlobalMemtypeCache", "InvertedCacheTest", "CacheUpdateTakesInfo"]
+FACTS_FOR_C = [
+    "KnownInternals",
+    "GlobalMemtypeCache",
+    "InvertedCacheTest",
+    "CacheUpdateTakesInfo",
+    "TransportOperations",
+]
 #: Each C file directly in NATIVE is a library. These libraries have the sources of folders too.
 FOLDERS = {
     "tap": ["linking"],
     "guard": ["linking", "guard"],
-    "watch": ["linking", "guard", "watch", "mpi", "races"],
+    "watch": ["linking", "guard", "watch", "mpi", "races", "routes"],
 }
+#: libwatch is always preloaded, so it can use the fast form of thread-local storage.
+COMPILE_FLAGS = {"watch": ["-ftls-model=initial-exec"]}
 LINK_FLAGS = {"alias_mpich": ["-Wl,-soname,libmpi.so.12"]}
 
 
@@ -42,7 +50,7 @@ def describe_library(name: str) -> Extension:
         define_macros=[("_GNU_SOURCE", None), *define_release_macros()],
         libraries=["dl"],
         # Only the tests add -Werror, so that a newer compiler's warning cannot break an install.
-        extra_compile_args=["-Wall", "-fplt"],
+        extra_compile_args=["-Wall", "-fplt", *COMPILE_FLAGS.get(name, [])],
         # CUDA's symbols stay undefined until their first call, so that no toolkit is needed.
         # Without -fplt and `-z lazy`, a hardened toolchain would bind them at load.
         extra_link_args=["-Wl,-z,lazy", *LINK_FLAGS.get(name, [])],

@@ -107,6 +107,14 @@ def format_size(size: int) -> str:
     return f"{size} B"
 
 
+def format_amount(size: int) -> str:
+    """Return an amount of data roughly, such as "41.2 GB" or "512 B"."""
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"
+
+
 def signal_name(number: int) -> str:
     """Return a name such as "SIGSEGV", or "signal 99" for an unknown number."""
     try:

@@ -27,7 +27,12 @@ def watch(build, tmp_path):
         variables = {"UCXDIAG_WATCH_DIR": str(tmp_path), **(env or {})}
         preload = [build.library("watch")] if preload is None else preload
         done = build.run(program, *arguments, preload=preload, env=variables, **options)
-        done.records = [record for path in tmp_path.iterdir() for record in read_records(path)]
+        done.records = [
+            record
+            for path in tmp_path.iterdir()
+            if path.suffix != ".ledger"
+            for record in read_records(path)
+        ]
         return done
 
     return run

@@ -143,7 +143,7 @@ class Build:
         if name in ("records", "layouts"):
             linked += [
                 path
-                for part in ("guard", "watch", "mpi", "races")
+                for part in ("guard", "watch", "mpi", "races", "routes")
                 for path in objects.glob(f"{part}/*.o")
             ]
         elif name != "late":

@@ -3,7 +3,8 @@ import json
 import pytest
 from made_up import RELOC, cell, report, with_fix
 
-from ucxdiag.model.cell import Bandwidth, Route
+from ucxdiag.model.cell import Bandwidth
+from ucxdiag.model.routes import Route
 from ucxdiag.model.stack import Setting
 
 

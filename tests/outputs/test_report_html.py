@@ -7,7 +7,8 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from ucxdiag.findings.catalogue import finding
-from ucxdiag.model.cell import Crash, Route
+from ucxdiag.model.cell import Crash
+from ucxdiag.model.routes import Route
 from ucxdiag.render.html import render_report_as_html
 
 HOSTILE = (

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from ucxdiag.cli.options import (
     wants_colour,
     write_output,
 )
+from ucxdiag.errors import UserError
 
 SETTINGS = TAKES_A_COMMAND
 
@@ -24,7 +26,10 @@ def command(
     json_path: Annotated[
         Path | None,
         typer.Option(
-            "--json", metavar="FILE", help="Also write the result here.", parser=parse_file_name
+            "--json",
+            metavar="FILE",
+            help="Also write the result here, and refresh it as the program runs.",
+            parser=parse_file_name,
         ),
     ] = None,
     timeout: Annotated[
@@ -35,15 +40,16 @@ def command(
         bool, typer.Option("--no-races", help="Do not look for races with the GPU's work.")
     ] = False,
 ) -> int:
-    """Find your program's GPU races, and the buffers that UCX gets wrong.
+    """Find your program's GPU races, slow routes and wrong buffers.
 
     The program runs once. Its input and output pass through, and the result goes to standard
     error. UCX is corrected about each wrong buffer, so the program goes on.
 
     Example: ucxdiag watch -- mpiexec -n 2 ./app
     """
-    from ucxdiag.files.writing import check_writable
+    from ucxdiag.files.writing import check_writable, is_stream
     from ucxdiag.model.finding import EXIT_CODES
+    from ucxdiag.model.watch import WatchResult
     from ucxdiag.process.runner import run_supervised
     from ucxdiag.render.terminal import render_page_as_text
     from ucxdiag.render.watched import build_watch_page, render_watch_json
@@ -52,16 +58,31 @@ def command(
     check_timeout(timeout)
     if json_path and str(json_path) != "-":
         check_writable(json_path)
+
+    def save(result: WatchResult) -> None:
+        if json_path:
+            # The command line may hold a secret under a name that is not recognised.
+            text = render_watch_json(result) + "\n"
+            write_output(text, json_path, backup=_needs_backup(json_path), mode=0o600)
+
+    def save_progress(result: WatchResult) -> None:
+        # The program goes on whatever becomes of the file, and the last write reports any error.
+        with suppress(OSError, UserError):
+            save(result)
+
+    can_refresh = json_path and str(json_path) != "-" and not is_stream(json_path)
     result = run_supervised(
-        lambda runner: watch_command(words, runner, with_races=not no_races), timeout
+        lambda runner: watch_command(
+            words,
+            runner,
+            with_races=not no_races,
+            on_progress=save_progress if can_refresh else None,
+        ),
+        timeout,
     )
     text = render_page_as_text(build_watch_page(result), wants_colour(descriptor=2))
     print(f"\n{text}", end="", file=sys.stderr)
-    if json_path:
-        # The command line may hold a secret under a name that is not recognised.
-        write_output(
-            render_watch_json(result) + "\n", json_path, backup=_needs_backup(json_path), mode=0o600
-        )
+    save(result)
     return EXIT_CODES[result.status]
 
 

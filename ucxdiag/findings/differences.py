@@ -10,9 +10,10 @@ from ucxdiag.findings.regressions import (
     has_bandwidth_fallen,
     index_cells_that_ran,
 )
-from ucxdiag.model.cell import Route, get_median_bandwidth
+from ucxdiag.model.cell import get_median_bandwidth
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import Report
+from ucxdiag.model.routes import Route
 from ucxdiag.model.settings import describe_variables
 from ucxdiag.model.stack import Setting
 from ucxdiag.text import format_hostlist

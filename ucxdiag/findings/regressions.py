@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from ucxdiag.model.cell import ROUTE_KINDS, Cell, get_median_bandwidth, turns_into_wrong_data
+from ucxdiag.model.cell import Cell, get_median_bandwidth, turns_into_wrong_data
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
 from ucxdiag.model.report import Report
+from ucxdiag.model.routes import ROUTE_KINDS
 from ucxdiag.model.settings import BANDWIDTH_NOISE
 from ucxdiag.text import first_sentence, join_names
 

@@ -10,12 +10,11 @@
 """
 
 import asyncio
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from ucxdiag.fix.suspects import Suspects
-from ucxdiag.model.settings import CACHE_OFF, Change, Variables, find_test_aids
+from ucxdiag.model.settings import CACHE_OFF, Change, find_test_aids
 from ucxdiag.model.variables import chooses_interface
 
 #: By finding id, what has cured that failure for others. Each adds a setting, because
@@ -42,23 +41,6 @@ REMEDIES: dict[str, list[Change]] = {
         Change({"OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"})
     ],
 }
-#: The options with which PyTorch's memory cannot be shared by CUDA IPC, and what undoes each.
-PYTORCH_OPTIONS = {
-    r"expandable_segments *: *True": "expandable_segments:False",
-    r"backend *: *cudaMallocAsync": "backend:native",
-}
-
-
-def use_plain_pytorch_memory(variables: Mapping[str, str]) -> Change:
-    """Return the change that makes PyTorch allocate with cudaMalloc. It is empty if it does."""
-    changed: Variables = {}
-    for name, old in variables.items():
-        value = old
-        for pattern, replacement in PYTORCH_OPTIONS.items():
-            value = re.sub(pattern, replacement, value)
-        if value != old:
-            changed[name] = value
-    return Change(changed)
 
 
 class Fault(NamedTuple):

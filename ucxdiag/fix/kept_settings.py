@@ -6,9 +6,15 @@ only that change would undo the earlier fix.
 
 from collections.abc import Collection
 
-from ucxdiag.fix.candidates import PYTORCH_OPTIONS, REMEDIES
+from ucxdiag.fix.candidates import REMEDIES
 from ucxdiag.model.report import Report
-from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Recommendation, find_test_aids
+from ucxdiag.model.settings import (
+    CACHE_OFF,
+    EVENTS_OFF,
+    PYTORCH_OPTIONS,
+    Recommendation,
+    find_test_aids,
+)
 from ucxdiag.model.stack import ENVIRONMENT
 from ucxdiag.model.variables import ALLOCATOR_VARIABLES
 

@@ -22,7 +22,7 @@ from ucxdiag.matrix.attempts import (
     is_settled,
 )
 from ucxdiag.matrix.causes import find_cause
-from ucxdiag.matrix.ipc import note_unused_ipc
+from ucxdiag.matrix.possible_routes import judge_route
 from ucxdiag.matrix.routes import crashed_printing_routes
 from ucxdiag.matrix.slots import Slots
 from ucxdiag.matrix.verdicts import PairResult, judge_records
@@ -290,14 +290,10 @@ class PairRunner:
             return await self._run_workers(specs, reservation, ask_route=False)
         result = judge_records(specs, records, context.timeout)
         surveys = [context.hub.surveys[rank] for rank in self.ranks]
-        first, second = context.hosts_of(self.ranks)
-        no_rdma = first.name != second.name and not (first.node.has_rdma and second.node.has_rdma)
         for cell in filter(None, [*result.cells, result.unattributed]):
             if not ask_route:
                 cell.route_reason = "UCX crashed when it was asked, so the test ran again unasked"
-            if cell.route and cell.route.kind == "software":
-                cell.route.unavoidable = no_rdma and not OPERATIONS[cell.transfer].one_sided
-            note_unused_ipc(cell, surveys, [context.gpus[rank] for rank in self.ranks])
+            judge_route(cell, surveys, [context.gpus[rank] for rank in self.ranks])
             cell.isolated = len(specs) == 1
             cell.seconds = round((time.monotonic() - began) / len(specs), 3)
         return result

@@ -8,8 +8,9 @@ facts differ from such a guess. So the last table in that chain is the one that 
 import re
 from typing import NamedTuple
 
-from ucxdiag.model.cell import ROUTE_KINDS, CellSpec, Route, RouteKind
+from ucxdiag.model.cell import CellSpec
 from ucxdiag.model.releases import ProtocolTables
+from ucxdiag.model.routes import ROUTE_KINDS, Mechanism, Route, name_route
 from ucxdiag.model.worker_protocol import ProtocolRow, ProtocolTable, Traffic, WorkerRecord
 
 _TITLES = {"put": "remote memory write", "get": "remote memory read"}
@@ -20,7 +21,6 @@ _GUESS, _RENDEZVOUS = "(?) ", re.compile(r"^(\(\?\) )?(rendezvous|rndv using) ")
 _THROUGH_BUFFERS = re.compile(r"pipeline|cuda_cop|gdr_cop|frag (host|cuda)|copy to attached")
 _DIRECT = re.compile(r"(read from|write to|mapped) remote")
 _PRINTING = re.compile(r"ucp_proto_select_elem_(trace|info)")
-_SHARED_MEMORY = ("self/", "sysv/", "posix/", "xpmem/")
 
 
 class _WorkerTables(NamedTuple):
@@ -140,21 +140,17 @@ def _slowest(routes: list[Route | None]) -> Route | None:
 def _parse_row(row: ProtocolRow, *, one_sided: bool) -> Route | None:
     protocol = _RENDEZVOUS.sub("", row.protocol).removeprefix(_GUESS)
     lanes = _LANE.findall(row.lanes)
-    kind = _classify(protocol, lanes, one_sided=one_sided)
-    return kind and Route(kind=kind, lanes=lanes, protocol=protocol)
-
-
-def _classify(protocol: str, lanes: list[str], *, one_sided: bool) -> RouteKind | None:
-    if "software emulation" in protocol:
-        return "software"
-    if _THROUGH_BUFFERS.search(protocol):
-        # TCP has no remote writes. It emulates those of a pipeline with messages.
-        over_tcp = lanes and all(lane.startswith("tcp/") for lane in lanes)
-        return "software" if over_tcp else "staged"
-    if _DIRECT.search(protocol) or (one_sided and "zero-copy" in protocol):
-        return "zero-copy"
-    if not re.search(r"copy|short", protocol):
+    if not (mechanism := _read_mechanism(protocol, one_sided=one_sided)):
         return None
-    # What is left travels in UCX's own buffers: shared ones, or messages on a network.
-    local = all(lane.startswith(_SHARED_MEMORY) for lane in lanes)
-    return "staged" if local or one_sided else "software"
+    kind = name_route(mechanism, lanes, one_sided=one_sided)
+    return Route(kind=kind, lanes=lanes, protocol=protocol)
+
+
+def _read_mechanism(protocol: str, *, one_sided: bool) -> Mechanism | None:
+    if "software emulation" in protocol:
+        return "emulation"
+    if _THROUGH_BUFFERS.search(protocol):
+        return "pipeline"
+    if _DIRECT.search(protocol) or (one_sided and "zero-copy" in protocol):
+        return "remote-access"
+    return "copy" if re.search(r"copy|short", protocol) else None

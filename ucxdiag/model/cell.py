@@ -1,7 +1,7 @@
 """A cell: one experiment, and what was observed when it ran."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.cuda import MemoryType
+from ucxdiag.model.routes import Route
 from ucxdiag.model.settings import Change, Variables, describe_variables
 
 Verdict: TypeAlias = Literal[
@@ -42,10 +43,6 @@ _CLEAR_SLOWDOWN = 3
 Ranks: TypeAlias = tuple[int, int]
 #: A pair of ranks and a case. Together they identify a cell within its column.
 CellKey: TypeAlias = tuple[Ranks, str]
-#: Data moves straight between the buffers, through UCX's own buffers, or in ordinary messages.
-RouteKind: TypeAlias = Literal["zero-copy", "staged", "software"]
-#: Fastest first.
-ROUTE_KINDS: tuple[RouteKind, ...] = get_args(RouteKind)
 
 
 class Crash(Struct, kw_only=True):
@@ -69,37 +66,6 @@ class Bandwidth(Struct, kw_only=True):
     median: float
     low: float
     high: float
-
-
-class Route(Struct, kw_only=True):
-    """How the cell's largest message travelled, by UCX's own account."""
-
-    kind: RouteKind
-    #: Each as `transport/device`. UCX names none for some copies through shared memory.
-    lanes: list[str]
-    #: UCX's own words for it.
-    protocol: str = ""
-    #: Whether it is a send between hosts that have no RDMA, for which there is no other route.
-    unavoidable: bool = False
-    #: Whether the message could have gone straight from buffer to buffer, and did not. Either the
-    #: bare stack sends it so, or it is plain GPU memory within a host that allows CUDA IPC.
-    direct_possible: bool = False
-    #: What was seen to be in the way of CUDA IPC there, as a clause.
-    ipc_obstacle: str = ""
-
-    @property
-    def uses_ipc(self) -> bool:
-        """Whether one of its lanes is CUDA IPC."""
-        return any(lane.startswith("cuda_ipc/") for lane in self.lanes)
-
-    def is_better_than(self, other: "Route") -> bool:
-        """Whether it is of a faster kind, or is as direct but by CUDA IPC and not a network."""
-        if self.kind == other.kind:
-            return self.kind == "zero-copy" and self.uses_ipc and not other.uses_ipc
-        return ROUTE_KINDS.index(self.kind) < ROUTE_KINDS.index(other.kind)
-
-    def __str__(self) -> str:
-        return f"{self.kind} over {', '.join(self.lanes)}" if self.lanes else self.kind
 
 
 class CellSpec(Struct, kw_only=True):
@@ -282,8 +248,7 @@ class Cell(CellSpec, kw_only=True):
         """Whether its GPU data arrives intact, but by a slow route that could be avoided."""
         if not (self.route and self.verdict == "pass" and self.actual not in (None, "host")):
             return False
-        is_software = self.route.kind == "software" and not self.route.unavoidable
-        return is_software or self.route.direct_possible
+        return self.route.is_slow
 
     @property
     def has_gpu_bandwidth(self) -> bool:

@@ -51,6 +51,12 @@ class KnownInternals(ReleaseFact):
     through = "1.23"
 
 
+class TransportOperations(ReleaseFact):
+    """A transport's table of functions and the rendezvous headers are those of native/abi/uct.h."""
+
+    since = "1.11"
+
+
 class GlobalMemtypeCache(ReleaseFact):
     """The process has one memory type cache that anyone can ask, not a private one per context."""
 

@@ -238,3 +238,22 @@ def apply_variables(
     """Return a copy of an environment with these variables set or unset."""
     merged = {**environment, **variables}
     return {name: value for name, value in merged.items() if value is not None}
+
+
+#: The options with which PyTorch's memory cannot be shared by CUDA IPC, and what undoes each.
+PYTORCH_OPTIONS = {
+    r"expandable_segments *: *True": "expandable_segments:False",
+    r"backend *: *cudaMallocAsync": "backend:native",
+}
+
+
+def use_plain_pytorch_memory(variables: Mapping[str, str]) -> Change:
+    """Return the change that makes PyTorch allocate with cudaMalloc. It is empty if it does."""
+    changed: Variables = {}
+    for name, old in variables.items():
+        value = old
+        for pattern, replacement in PYTORCH_OPTIONS.items():
+            value = re.sub(pattern, replacement, value)
+        if value != old:
+            changed[name] = value
+    return Change(changed)

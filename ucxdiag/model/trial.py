@@ -159,6 +159,8 @@ class SettingsTally(Tally[RunFailure], kw_only=True):
     overridden: list[str] = []
     #: How long UCX took to find the type of a host buffer, timed inside a rank.
     detection_ns: int | None = None
+    #: How many of its runs sent much GPU data by a slow route.
+    slow_runs: int = 0
     #: The point-to-point layers that Open MPI selected in the confirmation runs.
     pmls: set[str] = set()
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.routes import RouteKind
 
 #: What is wrong with a buffer. The first three are UCX's fault, and the rest the program's.
 Problem: TypeAlias = Literal[
@@ -77,6 +78,28 @@ class Race(Struct, kw_only=True):
     stream: int
 
 
+class RouteRow(Struct, kw_only=True):
+    """What one rank sent from one line and one kind of memory, by one route."""
+
+    rank: int
+    host: str
+    #: The program's innermost line, if it is known.
+    used_at: list[str]
+    memory: MemoryType
+    #: For GPU memory: "cudaMalloc", "cudaMallocAsync" for any pool, or "cuMemMap".
+    allocator: str | None
+    kind: RouteKind | Literal["unknown"]
+    #: Each as `transport/device`.
+    lanes: list[str]
+    #: Why the route is unknown, as a clause.
+    reason: str = ""
+    #: The program's payload, counted at the rank that sends, puts or gets it.
+    sent_bytes: int = 0
+    messages: int = 0
+    #: How much of that was in large messages that could have had a faster route.
+    slow_bytes: int = 0
+
+
 class RankStack(Struct, kw_only=True):
     """Where a rank was when its time ran out."""
 
@@ -100,6 +123,8 @@ class WatchResult(Struct, kw_only=True):
     findings: list[Finding]
     #: The command's exit status. It is negative for a signal, and null if the command was stopped.
     program_exit: int | None
+    #: Whether the command is still running, so that this is only what has been seen so far.
+    running: bool
     ranks_watched: int
     buffers_checked: int
     gpu_buffers_checked: int
@@ -107,6 +132,7 @@ class WatchResult(Struct, kw_only=True):
     race_checks: int
     buffers: list[NamedBuffer]
     races: list[Race]
+    routes: list[RouteRow]
     stacks: list[RankStack]
     #: For the buffers that UCX got wrong: what to change in the code, and what to set until then.
     advice: list[str] = []

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 from ucxdiag.axes import OPERATIONS
-from ucxdiag.model.cell import ROUTE_KINDS, SITE_COLUMN, Cell, RouteKind, describe_settings
+from ucxdiag.model.cell import SITE_COLUMN, Cell, describe_settings
 from ucxdiag.model.report import Report
+from ucxdiag.model.routes import ROUTE_KINDS, RouteKind
 from ucxdiag.render.cells import group_by, name_row, summarise_cells
 from ucxdiag.render.document import Block, Items, Section, Table, limit_items
 from ucxdiag.render.grid import (

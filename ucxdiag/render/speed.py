@@ -1,7 +1,8 @@
 """How fast plain GPU memory moves with the site's settings, and by which route, in plain words."""
 
-from ucxdiag.model.cell import BARE_COLUMN, Cell, Route, is_much_slower
+from ucxdiag.model.cell import BARE_COLUMN, Cell, is_much_slower
 from ucxdiag.model.report import Report
+from ucxdiag.model.routes import Route
 from ucxdiag.render.cells import name_operation
 from ucxdiag.text import join_names
 

@@ -47,7 +47,8 @@ class _TableRow(NamedTuple):
 def build_trial_page(trial: Trial) -> Page:
     """Return the result of `try`, with each change and its failures as the picture."""
     baseline, *changed = trial.runs
-    rows = [_TableRow(baseline, "as it is", _describe_endings(baseline))]
+    remark = _describe_endings(baseline) or ("a slow route" if baseline.slow_runs else "")
+    rows = [_TableRow(baseline, "as it is", remark)]
     for tally in changed:
         rows.append(
             _TableRow(tally, _describe_change(tally.change), _describe_effect(tally, baseline))
@@ -79,6 +80,7 @@ def render_trial_json(trial: Trial) -> str:
             "settings": tally.settings,
             "statuses": {str(failure): failure.status for failure in tally.endings},
             "findings": tally.findings,
+            "slow_runs": tally.slow_runs,
             "silent": tally.silent,
             "overridden": tally.overridden,
             "detection_ns": tally.detection_ns,
@@ -160,6 +162,8 @@ def _describe_change(change: Change) -> str:
 
 def _describe_effect(tally: SettingsTally, baseline: SettingsTally) -> str:
     effect = tally.compare_with(baseline)
+    if effect == "both-pass" and (tally.slow_runs or baseline.slow_runs):
+        return "a slow route" if tally.slow_runs else "no slow route"
     if effect == "other-failure":
         return f"{_describe_endings(tally)}: {tally.findings[0].id}"
     return _EFFECT_PHRASES.get(effect, effect)
@@ -172,6 +176,8 @@ def _describe_endings(tally: Tally[Any]) -> str:
 
 
 def _describe_cost(trial: Trial, change: Change) -> str:
+    if trial.runs[0].slow_runs and not trial.runs[0].failures:
+        return "What it does to other programs was not measured."
     unchanged_ns, changed_ns = trial.find_detection_ns(Change()), trial.find_detection_ns(change)
     if not (unchanged_ns and changed_ns):
         return "Its cost was not measured."

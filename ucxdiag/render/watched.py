@@ -9,6 +9,7 @@ from ucxdiag.render.cells import group_by
 from ucxdiag.render.diagnosis import list_diagnosis, list_evidence
 from ucxdiag.render.document import Block, Page, Preformatted, make_rows
 from ucxdiag.render.findings import render_findings_as_json
+from ucxdiag.render.ledger import list_ledger
 from ucxdiag.render.shell import join_command
 from ucxdiag.text import format_ranks, printable, shorten, wrap
 
@@ -20,9 +21,12 @@ def build_watch_page(result: WatchResult) -> Page:
     """Return the result as a page, with each faulty buffer and its line as the picture."""
     advice = " ".join([*(found.next_step for found in result.findings[:1]), *result.advice])
     advice = fill_placeholders(advice, {"COMMAND": join_command(result.command)})
+    # The table shows all that the evidence for a slow route says.
+    others = [found for found in result.findings if found.id != "slow-path"]
+    ledger = list_ledger(result.routes, is_slow=len(others) < len(result.findings))
     return Page(
         subject="== ucxdiag watch ==",
-        picture=[*list_evidence(result.findings), *list_stacks(result.stacks)],
+        picture=[*ledger, *list_evidence(others), *list_stacks(result.stacks)],
         facts=[],
         status=result.status,
         headline=f"{result.status.upper()}: {result.headline}",

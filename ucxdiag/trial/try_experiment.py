@@ -29,9 +29,11 @@ from ucxdiag.trial.try_findings import (
     conclude_search,
 )
 from ucxdiag.trial.try_races import RaceCheck, look_for_races
+from ucxdiag.trial.try_routes import cure_slow_route
 from ucxdiag.trial.workload import CommandGuardTest, CommandWorkload, CountedRuns
 from ucxdiag.watch.checks import diagnose
 from ucxdiag.watch.checks.memory_type import MISDETECT
+from ucxdiag.watch.checks.slow_routes import SLOW_PATH
 from ucxdiag.watch.timeouts import find_rank_stacks
 from ucxdiag.watch.watcher import CORRECT_UCX
 
@@ -95,13 +97,7 @@ async def run_try(
                     baseline.findings, baseline.silent = inspection.causes
         races = await look_for_races(runs) if not _is_settled(inspection) else RaceCheck()
         if inspection is None:
-            seen = diagnose(runs.get_runs(Change())[0].recording, failed=False, corrected=False)
-            faults = list(filter(_is_certain_fault, seen.findings))
-            trial = conclude_passing(
-                program.command, runs.tallies, [*faults, *races.findings], saw_ucx=runs.saw_ucx
-            )
-            trial.findings += filter(None, [races.gap])
-            trial.buffers = seen.buffers if faults else []
+            trial = await _conclude_without_failure(runs, races, changes)
         elif inspection.shows_own_fault:
             for change in changes:
                 await runs.try_change(change)
@@ -121,6 +117,25 @@ async def run_try(
         _add_buffers_and_stacks(trial, inspection)
     if guard_library:
         trial.guard = _report_guard(guard_result, guard_library)
+    return trial
+
+
+async def _conclude_without_failure(
+    runs: CountedRuns, races: RaceCheck, varied: list[Change]
+) -> Trial:
+    """Return the result for a command that passes, having cured any slow route."""
+    seen = diagnose(runs.get_runs(Change())[0].recording, failed=False, corrected=False)
+    wrong_buffers = list(filter(_is_certain_fault, seen.findings))
+    faults = [*wrong_buffers, *races.findings]
+    slow = [found for found in seen.findings if found.id == SLOW_PATH]
+    # A faster route changes the timing, which a program that passes by luck may not survive.
+    if slow and not faults:
+        trial = await cure_slow_route(runs, slow[0], varied)
+    else:
+        trial = conclude_passing(runs.program.command, runs.tallies, faults, saw_ucx=runs.saw_ucx)
+        trial.findings += slow
+    trial.findings += filter(None, [races.gap])
+    trial.buffers = seen.buffers if wrong_buffers else []
     return trial
 
 

@@ -189,7 +189,7 @@ def _report_cure(
         for name, place in places.items()
     ]
     for cause in findings:
-        cause.next_step = _explain_how_to_apply(cure.settings, places)
+        cause.next_step = explain_how_to_apply(cure.settings, places)
     findings += warn_of_bypass(tallies[0], cure)
     if changes_buffering(cure):
         findings += warn_of_hidden_deadlock(tallies[0], [cure])
@@ -203,7 +203,7 @@ def _recommend(cure: SettingsTally, baseline: SettingsTally) -> Recommendation:
     return replace(fix, scope="affected-jobs", confirmation=cure.confirmation)
 
 
-def _explain_how_to_apply(cure: Variables, places: Mapping[str, str | None]) -> str:
+def explain_how_to_apply(cure: Variables, places: Mapping[str, str | None]) -> str:
     """Return the next step. `places` has `find_place`'s answer for each variable already set."""
     commands = (
         f"`unset {name}`" if value is None else f"`export {name}={shlex.quote(value)}`"

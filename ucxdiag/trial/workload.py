@@ -16,6 +16,7 @@ from ucxdiag.trial.output import search_log
 from ucxdiag.trial.program import Program
 from ucxdiag.trial.runs import Run
 from ucxdiag.watch.checks.memory_type import died_of_misdetection, find_misdetected_buffers
+from ucxdiag.watch.checks.slow_routes import find_slow_traffic
 
 #: With this, Open MPI prints which point-to-point layer it selects.
 _SHOW_PML: Variables = {"OMPI_MCA_pml_base_verbose": "10"}
@@ -73,6 +74,7 @@ class CountedRuns:
         self._runs[change].append(run)
         tally.count(run.failure)
         tally.overridden = tally.overridden or run.recording.describe_overrides(tally.settings)
+        tally.slow_runs += bool(find_slow_traffic(run.recording))
         tally.detection_ns = run.recording.detection_ns or tally.detection_ns
         if record_pml and (selected := search_log(run.log, _SELECTED_PML)):
             tally.pmls.add(selected[1].decode())

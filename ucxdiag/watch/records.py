@@ -4,6 +4,7 @@ A record is lines of "key value", followed by an empty line. native/watch/record
 """
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -18,6 +19,7 @@ from ucxdiag.errors import UserError
 from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.model.watch import Access, RaceEvidence
 from ucxdiag.watch.frames import Frame
+from ucxdiag.watch.ledger import SUFFIX, LedgerRow, read_ledger
 
 RecordType: TypeAlias = Literal[
     # How far the process got.
@@ -42,6 +44,10 @@ RecordType: TypeAlias = Literal[
     "race-again",  # It has only the key of an earlier one.
     "unchecked",  # A transfer could not be checked for races.
     "checked-later",  # The place with this key has been checked since.
+    # What the ledger needs beside its rows.
+    "line",  # The stack of a line that sends.
+    "surroundings",  # The process's GPUs, namespaces and RDMA.
+    "gpu-target",  # It receives into or registers GPU memory, whose origin is the number.
     # How the process ended.
     "exit",  # It called exit.
     "signal",  # It got a fatal signal. This is written first, since unwinding may hang.
@@ -62,11 +68,11 @@ GapReason: TypeAlias = Literal[
 ]
 
 #: In the order of libwatch's `enum memory_type`.
-_MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
+MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
 #: A process that cannot write a record deletes this file, which it can do on a full disk too.
 _INTACT_MARKER = "intact"
 #: These keys may come many times, each with a value of the form "name=value".
-_MAPPINGS = ("setting", "variable", "sends", "receives")
+_MAPPINGS = ("setting", "variable", "sends", "receives", "gpus", "namespaces")
 _NATIVE_FRAME = re.compile(r"(?P<offset>[0-9a-f]+) (?P<function>\S+) (?P<library>.+)")
 _PYTHON_FRAME = re.compile(r'\s*File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
 #: Python's faulthandler writes what is not ASCII in this way.
@@ -155,6 +161,13 @@ class Record(Struct, kw_only=True):
     #: The environment's UCX variables and, in a process's first record, those that give its rank.
     variable: dict[str, str] = {}
 
+    # The process's surroundings.
+    #: By UUID, whether each visible GPU is its "own", or is "reachable" or "unreachable" from that.
+    gpus: dict[str, str] = {}
+    gpu_name: str = ""
+    namespaces: dict[str, int] = {}
+    has_rdma: bool = False
+
     # Only a process's first record has these.
     host: str = ""
     #: When the process started, in nanoseconds since the epoch.
@@ -163,12 +176,12 @@ class Record(Struct, kw_only=True):
     @property
     def memory_type(self) -> MemoryType:
         """What the driver says that the buffer is."""
-        return _MEMORY_TYPES[self.memory]
+        return MEMORY_TYPES[self.memory]
 
     @property
     def fault_memory_type(self) -> MemoryType:
         """What the driver says is at the address of the crash."""
-        return _MEMORY_TYPES[self.fault_memory]
+        return MEMORY_TYPES[self.fault_memory]
 
     def buffer_contains(self, address: int | None) -> bool:
         """Whether an address lies in the record's buffer."""
@@ -192,6 +205,7 @@ class Process(NamedTuple):
     host: str
     started: int
     records: list[Record]
+    ledger: Sequence[LedgerRow] = ()
 
     @property
     def rank(self) -> int:
@@ -212,12 +226,14 @@ def read_processes(folder: Path) -> list[Process]:
     """Return the processes that left records in a folder, ordered by rank and then by start."""
     processes = []
     with suppress(FileNotFoundError):
-        for path in list(folder.iterdir()):
+        for path in [path for path in folder.iterdir() if path.suffix != SUFFIX]:
+            # The ledger is read first, so that the records have each line that it names.
+            ledger = read_ledger(path.with_name(path.name + SUFFIX))
             *texts, _unfinished = path.read_text(errors="replace").split("\n\n")
             if records := [record for text in texts if (record := _parse_record(text))]:
                 first = next((record for record in records if record.host), records[0])
                 rank_info = _read_rank_info(first.variable)
-                processes.append(Process(rank_info, first.host, first.started, records))
+                processes.append(Process(rank_info, first.host, first.started, records, ledger))
     return sorted(processes, key=lambda process: (process.rank, process.started))
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 from ucxdiag.model.watch import WatchResult
 from ucxdiag.process import delivery
@@ -10,14 +11,38 @@ from ucxdiag.process.runner import Runner
 from ucxdiag.watch.verdict import judge_run
 from ucxdiag.watch.watcher import CHECK_RACES, CORRECT_UCX, Watcher
 
+_REFRESH_SECONDS = 3
+#: In a large job, reading every rank's records takes at most one part in this many of the time.
+_REFRESH_SHARE = 10
 
-async def watch_command(command: Sequence[str], runner: Runner, *, with_races: bool) -> WatchResult:
-    """Run a command on this process's streams, and return the verdict on it."""
+
+async def watch_command(
+    command: Sequence[str],
+    runner: Runner,
+    *,
+    with_races: bool,
+    on_progress: Callable[[WatchResult], None] | None = None,
+) -> WatchResult:
+    """Run a command on this process's streams, and return the verdict on it.
+
+    `on_progress` is given the verdict so far every few seconds, since a server never ends.
+    """
+
+    async def report_progress(callback: Callable[[WatchResult], None]) -> None:
+        pause: float = _REFRESH_SECONDS
+        while True:
+            await asyncio.sleep(pause)
+            start = time.monotonic()
+            recording = await watcher.read_so_far()
+            callback(judge_run(list(command), recording, None, with_races=with_races, running=True))
+            pause = max(_REFRESH_SECONDS, _REFRESH_SHARE * (time.monotonic() - start))
+
     watcher = Watcher(runner.make_shared_folder())
     variables = watcher.prepare(
         {**CORRECT_UCX, **(CHECK_RACES if with_races else {})}, runner.timeout
     )
     launch = delivery.to_every_rank(command, os.environ, variables, runner.markers)
+    reporter = asyncio.create_task(report_progress(on_progress)) if on_progress else None
     try:
         ending = await runner.run_attached(launch.command, launch.environment)
     except asyncio.CancelledError:
@@ -26,4 +51,7 @@ async def watch_command(command: Sequence[str], runner: Runner, *, with_races: b
         if task := asyncio.current_task():
             while task.uncancel():
                 pass
+    finally:
+        if reporter:
+            reporter.cancel()
     return judge_run(list(command), await watcher.collect(), ending, with_races=with_races)

@@ -15,9 +15,12 @@ from ucxdiag.watch.checks.memory_type import (
     find_misdetected_buffers,
 )
 from ucxdiag.watch.checks.races import report_unchecked_transfers
+from ucxdiag.watch.checks.slow_routes import SLOW_PATH
 from ucxdiag.watch.evidence import TRY_SETTINGS
 from ucxdiag.watch.recording import Recording
+from ucxdiag.watch.routes import add_up_routes
 from ucxdiag.watch.timeouts import describe_rank_stacks, find_rank_stacks
+from ucxdiag.watch.traffic import list_traffic
 
 _HOW_TO_REACH_RANKS = (
     "Every host needs ucxdiag at the same path, and must be able to write to the working directory "
@@ -26,11 +29,16 @@ _HOW_TO_REACH_RANKS = (
 
 
 def judge_run(
-    command: list[str], recording: Recording, ending: Ending | None, *, with_races: bool = True
+    command: list[str],
+    recording: Recording,
+    ending: Ending | None,
+    *,
+    with_races: bool = True,
+    running: bool = False,
 ) -> WatchResult:
     """Return the verdict on a run in which libwatch corrected UCX.
 
-    `ending` is None where the user stopped the run.
+    `ending` is None where the user stopped the run, or it is still `running`.
     """
     failure = _describe_failure(recording, ending)
     findings, buffers, races, explained = diagnose(recording, failed=bool(failure), corrected=True)
@@ -45,6 +53,8 @@ def judge_run(
     status: Status
     if buffers or failed_in_view or any(found.severity == "critical" for found in findings):
         status = "critical"
+    elif running and derive_status(findings) == "warning":
+        status = "warning"
     elif gap or race_gap or not ending:
         status = "unknown"
     else:
@@ -56,7 +66,13 @@ def judge_run(
     for found in findings:
         if found.id == MISDETECT:
             found.next_step = ""  # The result's advice takes its place.
-    headline, details = _summarise(recording, buffers, races, failure, stopped=not ending)
+    outcome = "is still running" if running else "passed" if ending else "was stopped"
+    outcome = f"failed ({failure})" if failure else outcome
+    is_slow = any(found.id == SLOW_PATH for found in findings)
+    headline, details = _summarise(recording, outcome, buffers, races, is_slow=is_slow)
+    if recording.buffer_count:
+        cut_short = bool(failure or not ending) or not recording.has_final_counts
+        details += _describe_counts(recording, cut_short=cut_short)
     if recording.gpu_buffer_count or recording.race_check_count:
         details.append(_describe_race_check(recording, races, with_races=with_races))
     return WatchResult(
@@ -66,12 +82,14 @@ def judge_run(
         summary=" ".join([headline, *details]),
         findings=tailor_findings(findings, recording.possible_mpis, os.environ),
         program_exit=ending.status if ending else None,
+        running=running,
         ranks_watched=len(recording.watched_ranks),
         buffers_checked=recording.buffer_count,
         gpu_buffers_checked=recording.gpu_buffer_count,
         race_checks=recording.race_check_count,
         buffers=buffers,
         races=races,
+        routes=add_up_routes(list_traffic(recording)),
         stacks=stacks,
         advice=advise_on_misdetection(recording, passed=bool(ending and not failure)),
     )
@@ -137,31 +155,28 @@ def _report_coverage_gap(recording: Recording, *, failed: bool) -> Finding | Non
 
 def _summarise(
     recording: Recording,
+    outcome: str,
     buffers: list[NamedBuffer],
     races: list[Race],
-    failure: str | None,
     *,
-    stopped: bool,
+    is_slow: bool,
 ) -> tuple[str, list[str]]:
-    """Return a headline that can stand alone, and the sentences that follow it."""
-    outcome = "was stopped" if stopped else "passed"
-    if failure:
-        outcome = f"failed ({failure})"
+    """Return a headline that can stand alone, and any sentence that must follow it."""
     if not recording.buffer_count:
         return "Nothing was checked: no buffer was seen to reach UCX.", [f"The program {outcome}."]
-    details = _describe_counts(
-        recording, cut_short=bool(failure or stopped) or not recording.has_final_counts
-    )
+    details = []
     if misdetected := find_misdetected_buffers(recording):
         headline = (
             f"UCX took {format_count(len(misdetected), 'buffer')} for the wrong type of memory."
         )
-        details.insert(0, f"ucxdiag corrected UCX each time, and the program {outcome}.")
+        details.append(f"ucxdiag corrected UCX each time, and the program {outcome}.")
     elif buffers:
         headline = f"The program {outcome}, with {format_count(len(buffers), 'buffer')} at fault."
     elif races:
         count = len({(race.kind, *race.used_at[:1], *race.work_at[:1]) for race in races})
         headline = f"The program {outcome}, with {format_count(count, 'race')} on GPU buffers."
+    elif is_slow:
+        headline = f"The program {outcome}, but sent GPU data by a slow route."
     elif recording.is_complete and report_unchecked_transfers(recording):
         headline = f"The program {outcome}, but not all of it could be checked for races."
     elif recording.is_complete:

@@ -46,8 +46,13 @@ class Watcher:
 
     async def collect(self) -> Recording:
         """Return the records of the run that has just ended, and delete their files."""
-        recording = Recording(read_processes(self._run_folder), has_lost_records(self._run_folder))
+        recording = await self.read_so_far()
         shutil.rmtree(self._run_folder, ignore_errors=True)
+        return recording
+
+    async def read_so_far(self) -> Recording:
+        """Return the records of the latest run, which may still be going on."""
+        recording = Recording(read_processes(self._run_folder), has_lost_records(self._run_folder))
         await self._source_lines.add_to(
             frame
             for process in recording.processes

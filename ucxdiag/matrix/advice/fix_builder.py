@@ -10,12 +10,11 @@ from ucxdiag.fix.candidates import (
     Fault,
     blame_settings,
     propose_changes,
-    use_plain_pytorch_memory,
 )
 from ucxdiag.matrix.advice.screening import Screening
 from ucxdiag.matrix.advice.site_cells import SiteCells
 from ucxdiag.model.cell import RELEASE_LIMITS, Cell
-from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change
+from ucxdiag.model.settings import CACHE_OFF, EVENTS_OFF, Change, use_plain_pytorch_memory
 
 #: These faults are in the code of MPI or UCX. If a bare stack has them too, the search ends there.
 _INCURABLE = ("gpu-op-unsupported", "no-thread-multiple", *RELEASE_LIMITS)

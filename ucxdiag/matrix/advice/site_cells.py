@@ -21,8 +21,9 @@ from ucxdiag.matrix.advice.bandwidths import settle_bandwidths
 from ucxdiag.matrix.attempts import CONTENTION_VERDICTS
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.layout import Column
-from ucxdiag.model.cell import ROUTE_KINDS, Cell, CellKey, Purpose, is_much_slower
+from ucxdiag.model.cell import Cell, CellKey, Purpose, is_much_slower
 from ucxdiag.model.plan import Plan
+from ucxdiag.model.routes import ROUTE_KINDS
 from ucxdiag.model.settings import Change, Confirmation, Recommendation, make_verified_fix
 
 #: How often a cell that a cure seems to break is run before the blame stands.

@@ -98,7 +98,13 @@ typedef struct {
     ucs_memory_type_t memory_type;
 } ucp_mem_map_params_t;
 
-enum { UCP_ATTR_FIELD_MEMORY_TYPES = 1 << 2 };
+typedef struct {
+    void *start_pack, *start_unpack;
+    size_t (*packed_size)(void *state);
+    void *pack, *unpack, *finish;
+} ucp_generic_dt_ops_t;
+
+enum { UCP_ATTR_FIELD_REQUEST_SIZE = 1 << 0, UCP_ATTR_FIELD_MEMORY_TYPES = 1 << 2 };
 typedef struct {
     uint64_t field_mask;
     size_t request_size;
@@ -109,6 +115,9 @@ typedef struct {
 
 void ucs_global_opts_print(FILE *stream, ucs_config_print_flags_t print_flags);
 
+ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t *ops, void *context,
+                                   ucp_datatype_t *datatype_p);
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p);
 ucs_status_t ucp_request_check_status(void *request);
 void ucp_request_free(void *request);
 void ucp_request_release(void *request);

@@ -88,6 +88,9 @@ struct ucx_library {
     /* Whether the guard and watch can rely on this release's private code. */
     bool is_known;
     bool has_private_caches, update_takes_info;
+    /* Whether the ledger can follow its transports, and the size of its own part of a request. */
+    bool has_known_transports;
+    size_t request_size;
     /* Whether a look-up has shown that this libucs has a working cache. */
     bool cache_has_answered;
     void *real_functions[MAX_HOOKED_FUNCTIONS];

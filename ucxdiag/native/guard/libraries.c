@@ -84,6 +84,8 @@ static void read_release(struct ucx_library *library, elf_object libucp)
         long release = RELEASE_NUMBER(library->major, library->minor, library->patch);
         library->is_known =
             HOLDS_FOR(KnownInternals, release) && !HOLDS_FOR(InvertedCacheTest, release);
+        library->has_known_transports =
+            HOLDS_FOR(KnownInternals, release) && HOLDS_FOR(TransportOperations, release);
         library->has_private_caches = !HOLDS_FOR(GlobalMemtypeCache, release);
         library->update_takes_info = HOLDS_FOR(CacheUpdateTakesInfo, release);
     }

@@ -105,6 +105,7 @@ struct reading {
     struct transfer transfer;
     /* The range of the buffer, which is known even where its layout is not worked out. */
     struct layout range;
+    size_t size;
     bool has_gaps, is_incomplete;
 };
 
@@ -126,6 +127,17 @@ int find_request_argument(const struct intercepted_call *call)
 
     return (communication->communicator == NONE ? MESSAGE_ARGUMENT : communication->communicator) +
            1 + has_info;
+}
+
+bool has_own_payload(const struct intercepted_call *call)
+{
+    const struct communication *communication = call->interceptor.description;
+
+    /* Of the calls that only have a buffer to receive into, MPI_Get alone has a peer and no
+     * communicator. */
+    return communication->class == POINT_TO_POINT &&
+           (communication->sent.shape != ABSENT ||
+            (communication->communicator == NONE && communication->received.rank != NONE));
 }
 
 static long get_count(const struct reading *reading, int argument)
@@ -174,6 +186,7 @@ static void add_piece(struct reading *reading, uintptr_t address, long count,
         transfer->element_size = type->size;
     }
     add_span(&reading->range, range);
+    reading->size += count * type->size;
     if ((size_t)(count * type->size) == range.width) {
         add_span(&transfer->layout, range);
         return;
@@ -301,6 +314,16 @@ static void finish_reading(const struct communication *communication, struct rea
         return;
     }
     check_memory(communication, reading);
+    if (reading->transfer.type != UCS_MEMORY_TYPE_HOST && !buffers->source.address &&
+        (reading->transfer.is_sent || communication->class != POINT_TO_POINT)) {
+        buffers->source =
+            (struct mpi_source){reading->range.start, reading->transfer.type, reading->has_gaps};
+    }
+    if (has_own_payload(reading->call) &&
+        (reading->transfer.is_sent || communication->sent.shape == ABSENT)) {
+        buffers->payload_address = reading->range.start;
+        buffers->payload_size = reading->size;
+    }
     free_layout(&reading->range);
     if (reading->is_incomplete) {
         free_layout(&reading->transfer.layout);
@@ -334,6 +357,8 @@ bool read_buffers(const struct intercepted_call *call, struct call_buffers *buff
     struct peers peers = {0};
 
     buffers->count = 0;
+    buffers->payload_size = 0;
+    buffers->source = (struct mpi_source){0};
     if (communication->class != POINT_TO_POINT &&
         !read_peers(mpi, get_handle(mpi, call->arguments[communication->communicator]),
                     communication->class == NEIGHBOURHOOD, &peers)) {

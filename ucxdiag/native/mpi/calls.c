@@ -4,26 +4,58 @@
 
 #include "mpi_calls.h"
 
+__thread bool is_mpi_call_unread;
+
+void count_unless_sent(const struct intercepted_call *call, const struct call_buffers *buffers,
+                       unsigned long earlier_count)
+{
+    if (sent_count == earlier_count && buffers->payload_size && is_ucx_started()) {
+        count_send_without_ucx(call, buffers->payload_address, buffers->payload_size);
+    }
+}
+
+static int on_host_communication(const struct intercepted_call *call)
+{
+    unsigned long earlier_count = sent_count;
+    struct call_buffers buffers;
+    int error = call_real(call);
+
+    if (!error && sent_count == earlier_count && has_own_payload(call) &&
+        read_buffers(call, &buffers)) {
+        count_unless_sent(call, &buffers, earlier_count);
+        free_buffers(&buffers);
+    }
+    return error;
+}
+
 static int on_communication(const struct intercepted_call *call)
 {
     unsigned variant = call->interceptor.variant;
+    unsigned long earlier_count = sent_count;
     struct call_buffers buffers;
 
     /* A persistent request may be started once the GPU has work. */
     if (!(variant & PERSISTENT) && !may_race(UCS_MEMORY_TYPE_HOST, !(variant & NONBLOCKING)) &&
         has_only_host_buffers(call)) {
-        return call_real(call);
+        return on_host_communication(call);
     }
     if (!read_buffers(call, &buffers)) {
         /* What MPI gives to UCX is then checked in its place. */
-        is_in_intercepted_call = false;
-        return call_real(call);
+        is_mpi_call_unread = true;
+        int error = call_real(call);
+        is_mpi_call_unread = false;
+        return error;
     }
     if (!(variant & PERSISTENT)) {
         check_new_transfers(buffers.transfers, buffers.count);
     }
+    mpi_source = buffers.source;
     int error = call_real(call);
-    if (!error && options.check_races && variant & (NONBLOCKING | PERSISTENT)) {
+    mpi_source = (struct mpi_source){0};
+    if (!error && !(variant & PERSISTENT)) {
+        count_unless_sent(call, &buffers, earlier_count);
+    }
+    if (!error && variant & (NONBLOCKING | PERSISTENT)) {
         add_request(call, &buffers);
     }
     free_buffers(&buffers);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "../races/transfers.h"
-#include "../watch/interception.h"
+#include "../routes/routes.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -93,17 +93,30 @@ struct communication;
 struct call_buffers {
     unsigned count;
     struct transfer transfers[2];
+    /* What a send, put or get moves. The size is 0 for any other call. */
+    uintptr_t payload_address;
+    size_t payload_size;
+    struct mpi_source source;
 };
 /* Returns the operation with this name, such as "allreduce", or NULL. */
 const struct communication *find_communication(const char *name);
 /* Returns which argument of a nonblocking or persistent call is its request. */
 int find_request_argument(const struct intercepted_call *call);
+/* Returns whether it is a send, a put or a get, and not a receive or a collective. */
+bool has_own_payload(const struct intercepted_call *call);
 /* Returns true for most calls that have no GPU memory, and is quicker than read_buffers. */
 bool has_only_host_buffers(const struct intercepted_call *call);
 /* Checks the memory of a call's buffers, and lists those that are to be checked for races. Returns
  * false for a call whose arguments are not understood. */
 bool read_buffers(const struct intercepted_call *call, struct call_buffers *buffers);
 void free_buffers(struct call_buffers *buffers);
+
+/* calls.c */
+
+/* Counts a payload that MPI has kept from UCX, as MPICH does within a host. `earlier_count` is
+ * `sent_count` from before the call. */
+void count_unless_sent(const struct intercepted_call *call, const struct call_buffers *buffers,
+                       unsigned long earlier_count);
 
 /* requests.c: requests, from their start to their completion. */
 

@@ -96,16 +96,22 @@ static struct call_buffers find_started_buffers(const struct intercepted_call *c
 
 static int start_persistent(const struct intercepted_call *call, int count, uintptr_t requests)
 {
-    count = requests && options.check_races ? count : 0;
+    unsigned long earlier_count = sent_count;
+
+    count = requests ? count : 0;
     for (int i = 0; i < count; i++) {
         struct call_buffers buffers =
             find_started_buffers(call, read_handle(get_mpi(call), requests, i));
         check_new_transfers(buffers.transfers, buffers.count);
+        /* UCX's calls cannot be matched to the requests, so any derived datatype stands for all. */
+        mpi_source = buffers.source.is_scattered ? buffers.source : mpi_source;
     }
     int error = call_real(call);
+    mpi_source = (struct mpi_source){0};
     for (int i = 0; i < count && !error; i++) {
         mpi_handle handle = read_handle(get_mpi(call), requests, i);
         struct call_buffers buffers = find_started_buffers(call, handle);
+        count_unless_sent(call, &buffers, earlier_count);
         start_all(&buffers, handle);
     }
     return error;
@@ -123,7 +129,7 @@ static int on_start_all(const struct intercepted_call *call)
 
 static int on_free(const struct intercepted_call *call)
 {
-    if (call->arguments[0] && options.check_races) {
+    if (call->arguments[0]) {
         mpi_handle handle = read_handle(get_mpi(call), call->arguments[0], 0);
         abandon_request(handle);
         forget_persistent_request(handle);

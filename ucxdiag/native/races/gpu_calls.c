@@ -558,8 +558,9 @@ bool find_gpu_interceptor(const char *name, struct interceptor *found)
         const char *suffix = name + strlen(functions[i].name);
         if (starts_with(name, functions[i].name) &&
             (!*suffix || !strcmp(suffix, "_ptsz") || !strcmp(suffix, "_ptds"))) {
-            *found = (struct interceptor){handle_gpu_call, &functions[i],
-                                          *suffix ? PER_THREAD_DEFAULT : 0};
+            *found = (struct interceptor){.handle = handle_gpu_call,
+                                          .description = &functions[i],
+                                          .variant = *suffix ? PER_THREAD_DEFAULT : 0};
             return true;
         }
     }

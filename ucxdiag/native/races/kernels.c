@@ -160,7 +160,7 @@ void describe_kernel(struct work *work, CUfunction function, void **parameters, 
     const char *packed = find_packed_parameters(extra);
     size_t offset, size;
 
-    has_unfollowed_launch |= !has_ucx_started;
+    has_unfollowed_launch |= !is_ucx_started();
     work->kind = WORK_KERNEL;
     work->key = (uintptr_t)function;
     work->name = kernel ? kernel->name : "";

@@ -28,8 +28,6 @@ extern struct driver_functions {
 /* Calls the driver past our own interception. The call fails if the driver is too old for it. */
 #define DRIVER(name, ...) (driver_functions.name ? driver_functions.name(__VA_ARGS__) : -1)
 
-/* Whether UCX has started. Until then there is no transfer for any work to race with. */
-extern bool has_ucx_started;
 /* How many streams are being captured into graphs. Our own calls would spoil a capture. */
 extern unsigned capture_count;
 /* Whether the program has been seen to call the driver. If not, it has a way that we miss. */

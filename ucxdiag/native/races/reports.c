@@ -145,7 +145,7 @@ void report_unchecked_call(enum gap_reason reason, const char *call)
         int record = record_begin("unchecked");
         record_add(record, "gap_reason %s", gap_names[reason]);
         record_add(record, "call %s", call);
-        if (has_ucx_started) {
+        if (is_ucx_started()) {
             record_add_stack(record, false);
         }
         record_end(record);

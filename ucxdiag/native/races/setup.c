@@ -4,7 +4,7 @@
 #include "races.h"
 
 struct driver_functions driver_functions;
-bool has_ucx_started, has_seen_gpu_call;
+bool has_seen_gpu_call;
 unsigned capture_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -33,11 +33,6 @@ static void reset_in_child(void)
 void prepare_race_checks(void)
 {
     pthread_atfork(NULL, NULL, reset_in_child);
-}
-
-void start_race_checks(void)
-{
-    STORE(has_ucx_started, true);
 }
 
 void stop_race_checks(void)

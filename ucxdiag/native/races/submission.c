@@ -11,7 +11,7 @@ struct stream *find_running_stream(CUstream handle)
 {
     int status = 0;
 
-    if (!has_ucx_started ||
+    if (!is_ucx_started() ||
         (capture_count && (DRIVER(cuStreamIsCapturing, handle, &status) || status))) {
         return NULL;
     }

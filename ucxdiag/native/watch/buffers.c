@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "watch.h"
+#include "../routes/routes.h"
 
 enum { RECENT_BUFFERS = 1024, PAGE = 4096, LARGE_BUFFER = 32 << 10 };
 enum { MAX_RECORDS = 5000, MAX_RECORDS_PER_STACK = 16, MAX_RECORDS_PER_ALLOCATION = 256 };
@@ -134,6 +134,7 @@ static void check_gpu_memory(const struct buffer *buffer, struct allocation allo
             time_detection();
         }
     }
+    note_gpu_buffer(buffer);
     if (is_new && overruns_allocation(buffer, allocation)) {
         report("overrun", buffer, NULL);
     }
@@ -226,6 +227,7 @@ void check_buffer(struct buffer *buffer)
     struct allocation allocation =
         is_host ? (struct allocation){0} : query_allocation(buffer->address);
     buffer->allocation_id = allocation.id;
+    buffer->origin = find_origin(allocation);
     *entry = *buffer;
     if (!is_host) {
         *find_gpu_buffer_entry(buffer->address) = *buffer;

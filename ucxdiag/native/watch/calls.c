@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "../routes/routes.h"
 #include "payloads.h"
 
 struct ucp_function {
@@ -17,6 +18,7 @@ struct ucp_function {
 struct call {
     struct buffer buffer;
     struct transfer transfer;
+    struct send send;
     const struct buffer *outer_buffer;
     struct ucx_library *outer_libucp;
 };
@@ -47,8 +49,9 @@ static void *begin_call(struct call *call, const struct ucp_function *function,
         dprintf(STDERR_FILENO, "symbol lookup error: undefined symbol: %s\n", function->name);
         _exit(127);
     }
-    /* The rest of the transfer is left unset, since clearing it would slow every message. */
+    /* The rest of these two is left unset, since clearing it would slow every message. */
     call->transfer.layout.size = 0;
+    call->send.is_counted = false;
     call->buffer = (struct buffer){.call = function->name, .use = function->use};
     call->outer_buffer = current_buffer;
     call->outer_libucp = current_libucp;
@@ -59,6 +62,7 @@ static void *begin_call(struct call *call, const struct ucp_function *function,
         if (options.check_races && !current_buffer) {
             begin_ucp_transfer(&call->transfer, &call->buffer, payload, return_address);
         }
+        begin_send(&call->send, &call->buffer, payload, libucp, return_address);
         errno = saved_errno;
     }
     current_buffer = &call->buffer;
@@ -66,8 +70,14 @@ static void *begin_call(struct call *call, const struct ucp_function *function,
     return real;
 }
 
-static void end_call(struct call *call, const struct payload *payload, ucs_status_ptr_t request)
+/* `result` is NULL, a request, or a status in the form of a pointer. */
+static void end_call(struct call *call, const struct payload *payload, ucs_status_ptr_t result)
 {
+    bool is_status = (intptr_t)result <= UCS_INPROGRESS && (intptr_t)result >= UCS_ERR_LAST;
+    ucs_status_ptr_t request = is_status ? NULL : result;
+
+    end_send(&call->send, is_status ? (intptr_t)result : UCS_INPROGRESS,
+             request ? request : payload->own_request, current_libucp);
     end_ucp_transfer(&call->transfer, payload, current_libucp, request);
     current_buffer = call->outer_buffer;
     current_libucp = call->outer_libucp;
@@ -82,7 +92,7 @@ static void end_call(struct call *call, const struct payload *payload, ucs_statu
         __typeof__(name) *real = \
             begin_call(&call, &function, &payload, __builtin_return_address(0)); \
         __auto_type outcome = real arguments; \
-        end_call(&call, &payload, _Generic(outcome, ucs_status_ptr_t: outcome, default: NULL)); \
+        end_call(&call, &payload, (ucs_status_ptr_t)(intptr_t)outcome); \
         outcome; \
     })
 
@@ -98,7 +108,7 @@ EXPORTED ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t c
                                        ucp_datatype_t datatype, ucp_tag_t tag, void *req)
 {
     return CHECK_AND_CALL(ucp_tag_send_nbr, (ep, buffer, count, datatype, tag, req),
-                          USE_READ, describe(buffer, count, datatype));
+                          USE_READ, with_own_request(describe(buffer, count, datatype), req));
 }
 
 EXPORTED ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
@@ -220,21 +230,21 @@ EXPORTED ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t count, uin
                               ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_put, (ep, buffer, count, remote_addr, rkey),
-                          USE_READ, describe(buffer, count, BYTES));
+                          USE_READ, with_remote_key(describe(buffer, count, BYTES), rkey));
 }
 
 EXPORTED ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t count,
                                   uint64_t remote_addr, ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_put_nbi, (ep, buffer, count, remote_addr, rkey),
-                          USE_READ, describe(buffer, count, BYTES));
+                          USE_READ, with_remote_key(describe(buffer, count, BYTES), rkey));
 }
 
 EXPORTED ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t count,
                                      uint64_t remote_addr, ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_put_nb, (ep, buffer, count, remote_addr, rkey, cb),
-                          USE_READ, describe(buffer, count, BYTES));
+                          USE_READ, with_remote_key(describe(buffer, count, BYTES), rkey));
 }
 
 EXPORTED ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count,
@@ -242,35 +252,35 @@ EXPORTED ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t co
                                       const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_put_nbx, (ep, buffer, count, remote_addr, rkey, param),
-                          USE_READ, describe_with_param(buffer, count, param));
+                          USE_READ, with_remote_key(describe_with_param(buffer, count, param), rkey));
 }
 
 EXPORTED ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                               ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_get, (ep, buffer, count, remote_addr, rkey),
-                          USE_WRITE, describe(buffer, count, BYTES));
+                          USE_WRITE, with_remote_key(describe(buffer, count, BYTES), rkey));
 }
 
 EXPORTED ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                                   ucp_rkey_h rkey)
 {
     return CHECK_AND_CALL(ucp_get_nbi, (ep, buffer, count, remote_addr, rkey),
-                          USE_WRITE, describe(buffer, count, BYTES));
+                          USE_WRITE, with_remote_key(describe(buffer, count, BYTES), rkey));
 }
 
 EXPORTED ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                                      ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
     return CHECK_AND_CALL(ucp_get_nb, (ep, buffer, count, remote_addr, rkey, cb),
-                          USE_WRITE, describe(buffer, count, BYTES));
+                          USE_WRITE, with_remote_key(describe(buffer, count, BYTES), rkey));
 }
 
 EXPORTED ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                                       ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
     return CHECK_AND_CALL(ucp_get_nbx, (ep, buffer, count, remote_addr, rkey, param),
-                          USE_WRITE, describe_with_param(buffer, count, param));
+                          USE_WRITE, with_remote_key(describe_with_param(buffer, count, param), rkey));
 }
 
 EXPORTED ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode,

@@ -13,7 +13,7 @@ typedef int any_function(PARAMETERS);
 
 enum { THUNK_COUNT = 8 * 8 * 8, MAX_NAME = 48, FRAMES_TO_CALLER = 24 };
 
-__thread bool is_in_intercepted_call;
+__thread const struct intercepted_call *current_intercepted_call;
 
 /* The thunk with the same index stands for this function. An entry is in use once it has `real`. */
 static struct binding {
@@ -34,15 +34,18 @@ int call_real(const struct intercepted_call *call)
 static __attribute__((noinline)) int dispatch(PARAMETERS, const struct binding *binding,
                                               const void *return_address)
 {
-    if (is_in_intercepted_call) {
+    const struct intercepted_call *outer = current_intercepted_call;
+    bool is_inside_ucx = binding->interceptor.is_inside_ucx;
+
+    if (outer && !is_inside_ucx) {
         return ((any_function *)binding->real)(ARGUMENTS);
     }
     const struct intercepted_call call = {
         binding->interceptor, binding->name, binding->real, return_address, {ARGUMENTS}};
 
-    is_in_intercepted_call = true;
+    current_intercepted_call = is_inside_ucx ? outer : &call;
     int result = call.interceptor.handle(&call);
-    is_in_intercepted_call = false;
+    current_intercepted_call = outer;
     return result;
 }
 
@@ -76,16 +79,10 @@ static bool is_watched_driver_function(const char *name)
     return options.check_races && find_gpu_interceptor(name, &unused);
 }
 
-void *intercept(const char *name, void *real)
+void *make_thunk(const char *name, void *real, struct interceptor interceptor)
 {
-    struct interceptor interceptor;
     unsigned index;
 
-    if (is_mpi_function(name) ? !find_mpi_interceptor(name, real, &interceptor)
-                              : !options.check_races || !find_gpu_interceptor(name, &interceptor)) {
-        return real;
-    }
-    name += starts_with(name, "PMPI_");
     for (index = 0; index < THUNK_COUNT; index++) {
         if (LOAD(bindings[index].real) == real && !strcmp(bindings[index].name, name)) {
             return thunks[index];
@@ -101,6 +98,17 @@ void *intercept(const char *name, void *real)
     snprintf(bindings[index].name, MAX_NAME, "%s", name);
     STORE(bindings[index].real, real);
     return thunks[index];
+}
+
+void *intercept(const char *name, void *real)
+{
+    struct interceptor interceptor;
+
+    if (is_mpi_function(name) ? !find_mpi_interceptor(name, real, &interceptor)
+                              : !options.check_races || !find_gpu_interceptor(name, &interceptor)) {
+        return real;
+    }
+    return make_thunk(name + starts_with(name, "PMPI_"), real, interceptor);
 }
 
 bool is_communication_library(elf_object object)

@@ -20,6 +20,8 @@ struct interceptor {
     /* What the handler knows about the function, and flags for which of its variants this is. */
     const void *description;
     unsigned variant;
+    /* Whether UCX calls it, and not the program. It is then handled within other calls too. */
+    bool is_inside_ucx;
 };
 struct intercepted_call {
     struct interceptor interceptor;
@@ -29,11 +31,13 @@ struct intercepted_call {
     uintptr_t arguments[MAX_ARGUMENTS];
 };
 
-/* Whether this thread is in a handler. The calls that CUDA or MPI then makes are passed on. */
-extern __thread bool is_in_intercepted_call;
+/* The call that this thread is in, or NULL. The calls that CUDA or MPI then makes are passed on. */
+extern __thread const struct intercepted_call *current_intercepted_call;
 
 /* Calls the function that the program meant to call, and returns its result. */
 int call_real(const struct intercepted_call *call);
+/* Returns a thunk for a function, or the function if there is no room for more. */
+void *make_thunk(const char *name, void *real, struct interceptor interceptor);
 /* Returns the thunk to give the program for a function, or the function if it needs none. */
 void *intercept(const char *name, void *real);
 /* Redirects an object's imports of such functions, and of dlsym. */
@@ -47,6 +51,8 @@ bool is_called_by_communication_library(void);
  * has no handler for. */
 bool find_gpu_interceptor(const char *name, struct interceptor *found);
 bool find_mpi_interceptor(const char *name, const void *real, struct interceptor *found);
+/* Whether this thread is in a call to MPI whose arguments were not understood. */
+extern __thread bool is_mpi_call_unread;
 /* Returns whether any of an MPI's functions has a thunk. */
 bool is_mpi_intercepted(void);
 

@@ -13,7 +13,7 @@ struct payload describe_with_param(const void *data, size_t count, const ucp_req
 
     payload.declared_type = fields & UCP_OP_ATTR_FIELD_MEMORY_TYPE ? &param->memory_type : NULL;
     payload.is_type_settled = fields & UCP_OP_ATTR_FIELD_MEMH;
-    payload.has_own_request = fields & UCP_OP_ATTR_FIELD_REQUEST;
+    payload.own_request = fields & UCP_OP_ATTR_FIELD_REQUEST ? param->request : NULL;
     return payload;
 }
 
@@ -21,6 +21,7 @@ struct payload describe_atomic(const void *operand, size_t count, const ucp_requ
 {
     struct payload payload = describe_with_param(operand, count, param);
 
+    payload.is_atomic = true;
     if (param && param->op_attr_mask & UCP_OP_ATTR_FIELD_REPLY_BUFFER) {
         payload.reply = param->reply_buffer;
     }
@@ -121,6 +122,21 @@ void add_payload_to_layout(struct layout *layout, const struct payload *payload)
     }
 }
 
+struct extent measure_payload(const struct payload *payload)
+{
+    struct layout layout = {0};
+
+    if (get_form(payload) == UCP_DATATYPE_CONTIG) {
+        uintptr_t start = (uintptr_t)payload->data;
+        size_t size = get_contiguous_size(payload);
+        return (struct extent){start, start + size, size};
+    }
+    add_payload_to_layout(&layout, payload);
+    struct extent extent = {layout.start, layout.end, layout.size};
+    free_layout(&layout);
+    return extent;
+}
+
 /* Where the size is not known, a send is taken to be as small as can be and a receive as large. */
 static void count_message(const struct buffer *buffer, bool is_size_known)
 {
@@ -162,7 +178,7 @@ void check_payload(struct buffer *buffer, const struct payload *payload)
         }
     } else if (payload->count) {
         INCREMENT(opaque);
-        if (is_in_intercepted_call) {
+        if (current_intercepted_call) {
             INCREMENT(mpi_buffers);
         }
     }

@@ -33,6 +33,8 @@ struct python_member {
 enum { MEMBERS_SLOT = 72 };
 
 static struct {
+    /* This is 0x030c for Python 3.12. It is 0 before 3.11, and in a free-threaded build. */
+    unsigned version;
     int (*is_initialized)(void);
     struct python_thread *(*get_thread)(void);
     void (*dump_traceback)(int fd, struct python_thread *thread);
@@ -60,6 +62,7 @@ void find_python(void)
         python.get_character = dlsym(RTLD_DEFAULT, "PyUnicode_ReadChar");
         python.code_type = dlsym(RTLD_DEFAULT, "PyCode_Type");
     }
+    python.version = version && !is_free_threaded ? *version >> 16 : 0;
     python.get_thread = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
     STORE(python.is_initialized, dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
 }
@@ -108,6 +111,31 @@ static struct python_thread *get_python_thread(void)
 bool is_python_thread(void)
 {
     return get_python_thread();
+}
+
+static const char *follow(const void *structure, size_t offset)
+{
+    return structure ? *(const char *const *)((const char *)structure + offset) : NULL;
+}
+
+uint64_t hash_python_place(void)
+{
+    enum { DEPTH = 6, C_FRAME = 56, INSTRUCTION = 56, PYTHON_3_11 = 0x030b, PYTHON_3_12 };
+    struct python_thread *thread = get_python_thread();
+    size_t previous = python.version == PYTHON_3_11 ? 48 : offsetof(struct python_frame, previous);
+    uint64_t hash = 0;
+
+    if (python.version < PYTHON_3_11 || python.version > LAST_READABLE_VERSION) {
+        return hash_python_text();
+    }
+    /* Before 3.13, the thread has a structure for each entry into the interpreter in between. */
+    const char *frame = python.version > PYTHON_3_12
+                            ? (const char *)thread->current_frame
+                            : follow(follow(thread, C_FRAME), python.version == PYTHON_3_11 ? 8 : 0);
+    for (int depth = 0; frame && depth < DEPTH; depth++, frame = follow(frame, previous)) {
+        hash = hash_pair(hash, (uintptr_t)follow(frame, INSTRUCTION));
+    }
+    return hash;
 }
 
 void record_add_python_frames(int record)

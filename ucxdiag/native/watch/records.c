@@ -73,9 +73,9 @@ void start_watching(void)
     }
 }
 
-/* Tells the reader that the records are incomplete, by deleting a file that it has put there.
- * Unlike a write, that needs no space on the disk and no descriptor. */
-static void note_lost_record(void)
+/* This deletes a file that the reader has put there. Unlike a write, that needs no space on the
+ * disk and no descriptor. */
+void note_lost_record(void)
 {
     if (*intact_marker) {
         unlink(intact_marker);
@@ -137,6 +137,12 @@ int record_begin(const char *type)
     return record;
 }
 
+void name_process_file(char *path, size_t room, const char *ending)
+{
+    /* The name has the start time too, because process ids repeat across hosts and containers. */
+    snprintf(path, room, "%s/%d.%ld%s", options.folder, getpid(), start_time.tv_nsec, ending);
+}
+
 /* The file is opened anew each time, since programs close descriptors, and since a network file
  * system sends the data on at the close. */
 static void append_to_process_file(const void *text, size_t length)
@@ -144,8 +150,7 @@ static void append_to_process_file(const void *text, size_t length)
     char path[PATH_MAX];
     int file;
 
-    /* The name has the start time too, because process ids repeat across hosts and containers. */
-    snprintf(path, sizeof path, "%s/%d.%ld", options.folder, getpid(), start_time.tv_nsec);
+    name_process_file(path, sizeof path, "");
     file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     record_add_text(file, text, length);
     if (file >= 0 && close(file)) {

@@ -100,6 +100,13 @@ static size_t read_python_frames(char *text, size_t room)
     return last_newline ? last_newline + 1 - text : 0;
 }
 
+uint64_t hash_python_text(void)
+{
+    char text[1024];
+
+    return hash_bytes(0, text, read_python_frames(text, sizeof text));
+}
+
 const struct stack *save_stack(void)
 {
     enum { MAX_SAVED_STACKS = 4096, MAX_PYTHON_TEXT = 8192 };

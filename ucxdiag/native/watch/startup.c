@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "watch.h"
+#include "../routes/routes.h"
 
 enum { TIMED_ROUNDS = 5, LOOKUPS_PER_ROUND = 400 };
 
@@ -47,6 +47,19 @@ static char *print_settings(elf_object libucp, const ucp_config_t *given_config)
     return text;
 }
 
+static bool is_setting_of_interest(const char *line)
+{
+    static const char *const starts[] = {"UCX_TLS=", "UCX_MEMTYPE_CACHE=", "UCX_PROTOS=",
+                                         "UCX_RNDV_SCHEME=", "UCX_RNDV_THRESH="};
+
+    for (size_t i = 0; i < LENGTH(starts); i++) {
+        if (starts_with(line, starts[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* UCX is asked because its settings can differ from the environment: through a ucx.conf, the
  * caller's own changes, or a variable that was set too late. */
 static void add_settings(int record, elf_object libucp, const ucp_config_t *config)
@@ -57,7 +70,7 @@ static void add_settings(int record, elf_object libucp, const ucp_config_t *conf
         return;
     }
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        if (starts_with(line, "UCX_TLS=") || starts_with(line, "UCX_MEMTYPE_CACHE=")) {
+        if (is_setting_of_interest(line)) {
             record_add(record, "setting %s", line);
             cache_is_off |= starts_with(line, "UCX_MEMTYPE_CACHE=n");
         }
@@ -85,6 +98,15 @@ static void add_cuda_support(int record, elf_object libucp, ucp_context_h contex
     record_add(record, "has_cuda_module %d", has_module);
 }
 
+static size_t find_request_size(elf_object libucp, ucp_context_h context)
+{
+    __auto_type query_context = FIND_FUNCTION(libucp, ucp_context_query);
+    ucp_context_attr_t attributes = {.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE};
+
+    return query_context && query_context(context, &attributes) == UCS_OK ? attributes.request_size
+                                                                          : 0;
+}
+
 static void report_ucx(const struct ucx_library *libucp, const ucp_config_t *config,
                        ucp_context_h context)
 {
@@ -105,10 +127,15 @@ static void prepare_to_check_buffers(void)
     first_lookup_hook = dlsym(RTLD_DEFAULT, "ucs_memtype_cache_lookup");
     keep_driver_loaded();
     prepare_unwinder();
+    prepare_lines();
     hook_allocators();
-    start_race_checks();
     dlerror();
     STORE(is_prepared, true);
+}
+
+bool is_ucx_started(void)
+{
+    return LOAD(is_prepared);
 }
 
 void prepare_unless_done(void)
@@ -133,9 +160,13 @@ EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_
         return UCS_ERR_UNSUPPORTED;
     }
     keep_loaded(libucp->object);
+    if (options.folder) {
+        follow_transports(libucp);
+    }
     ucs_status_t status = real(api_major_version, api_minor_version, params, config, context_p);
     if (status == UCS_OK && options.folder) {
         report_ucx(libucp, config, *context_p);
+        libucp->request_size = find_request_size(libucp->object, *context_p);
         latest_libucp = libucp->object;
         latest_context = *context_p;
         find_ucx_library(libucp->object, LIBUCS);

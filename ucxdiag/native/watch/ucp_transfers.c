@@ -6,7 +6,8 @@ void begin_ucp_transfer(struct transfer *transfer, const struct buffer *buffer,
                         const struct payload *payload, const void *return_address)
 {
     /* In a call to MPI, the program's own buffers have been checked already. */
-    if (buffer->use == USE_REGISTER || is_in_intercepted_call || !may_race(buffer->type, false)) {
+    if (buffer->use == USE_REGISTER || (current_intercepted_call && !is_mpi_call_unread) ||
+        !may_race(buffer->type, false)) {
         return;
     }
     *transfer = (struct transfer){.call = buffer->call,
@@ -21,12 +22,6 @@ void begin_ucp_transfer(struct transfer *transfer, const struct buffer *buffer,
     }
 }
 
-/* A call returns NULL if it has completed, and a small negative number if it has failed. */
-static bool is_request(ucs_status_ptr_t result)
-{
-    return result && (uintptr_t)result < (uintptr_t)UCS_ERR_LAST;
-}
-
 void end_ucp_transfer(struct transfer *transfer, const struct payload *payload,
                       struct ucx_library *libucp, ucs_status_ptr_t request)
 {
@@ -39,7 +34,7 @@ void end_ucp_transfer(struct transfer *transfer, const struct payload *payload,
         if (!is_mpi_intercepted() && transfer->type != UCS_MEMORY_TYPE_HOST) {
             report_unchecked_call(GAP_MPI_UNSEEN, transfer->call);
         }
-    } else if (is_request(request) && !payload->has_own_request) {
+    } else if (request && !payload->own_request) {
         request_status_function *get_status =
             find_real_function(libucp, UCP_REQUEST_CHECK_STATUS, "ucp_request_check_status");
         abandon_request((request_id)request);
@@ -69,7 +64,7 @@ static void *find_callers_function(const void *return_address, int index, const 
 /* An MPI_Request of Open MPI's has the address of UCP's request, which MPI_Wait frees. */
 static void forget_freed_request(void *request)
 {
-    if (has_open_requests() && !is_in_intercepted_call) {
+    if (has_open_requests() && !current_intercepted_call) {
         abandon_request((request_id)request);
     }
 }

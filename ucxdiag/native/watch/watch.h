@@ -87,6 +87,10 @@ void record_add_text(int record, const void *text, size_t length);
 void record_add_variables(int record, bool (*is_wanted)(const char *name, size_t length));
 /* Appends the record to the process's file in one write, and closes it. */
 void record_end(int record);
+/* Gives the path of this process's file, with an ending added. */
+void name_process_file(char *path, size_t room, const char *ending);
+/* Tells the reader that the records are incomplete. */
+void note_lost_record(void);
 /* Closes a record without writing it. */
 void record_discard(int record);
 
@@ -99,6 +103,8 @@ void record_add_frame(int record, const char *key, const void *return_address);
 /* Adds this thread's native and Python frames, and returns a hash of them. If it is used in a
  * signal handler, the handler must call it directly. */
 uint64_t record_add_stack(int record, bool in_signal_handler);
+/* Returns a hash of the innermost of the frames that Python prints for this thread. It is slow. */
+uint64_t hash_python_text(void);
 /* Returns this thread's frames for a later record, or NULL if too many have been saved. The same
  * frames give the same pointer. Only one thread at a time may call this. */
 const struct stack *save_stack(void);
@@ -109,6 +115,8 @@ void record_add_saved_stack(int record, const struct stack *stack);
 /* Finds the interpreter's functions, if the process has one. This takes the loader's lock. */
 void find_python(void);
 bool is_python_thread(void);
+/* Returns a hash of where this thread is in its innermost Python frames. */
+uint64_t hash_python_place(void);
 /* Adds this thread's Python frames, in the form that faulthandler prints. */
 void record_add_python_frames(int record);
 
@@ -116,6 +124,14 @@ void record_add_python_frames(int record);
 
 /* What UCX does with a buffer. Records have these values. */
 enum buffer_use { USE_READ, USE_WRITE, USE_REGISTER };
+/* How GPU memory was allocated. The ledger has these values. */
+enum memory_origin { PLAIN_MEMORY, POOL_MEMORY, MAPPED_MEMORY };
+static inline enum memory_origin find_origin(struct allocation allocation)
+{
+    return allocation.pool ? POOL_MEMORY
+           : allocation.size && !allocation.context ? MAPPED_MEMORY : PLAIN_MEMORY;
+}
+
 struct buffer {
     /* The name of the function that it was given to. */
     const char *call;
@@ -123,6 +139,7 @@ struct buffer {
     size_t size;
     enum buffer_use use;
     ucs_memory_type_t type;
+    enum memory_origin origin;
     /* How many buffers were checked before it. */
     unsigned long number;
     /* The driver's id for the allocation when the buffer was given to UCX, or 0 on the host. */
@@ -177,24 +194,26 @@ void watch_deadline(void);
 
 /* These are indices in a libucp's `real_functions`. calls.c has those before them. */
 enum {
-    UCP_INIT = MAX_HOOKED_FUNCTIONS - 6,
+    UCP_INIT = MAX_HOOKED_FUNCTIONS - 8,
     UCP_CLEANUP,
     UCP_REQUEST_CHECK_STATUS,
     UCP_REQUEST_FREE,
     UCP_REQUEST_RELEASE,
     UCP_WORKER_DESTROY,
+    UCP_RKEY_UNPACK,
+    UCP_CREATE_DATATYPE,
 };
 /* Makes up for the hook on ucp_init in a program that calls it through dlsym. Its first
  * buffer is seen in a look-up, in which UCX has just used the loader itself to set its hooks. */
 void prepare_unless_done(void);
+bool is_ucx_started(void);
 /* Records how many nanoseconds UCX takes to find that a buffer is host memory. */
 void time_detection(void);
 
 /* ../races/setup.c */
 
-/* These are called as the library is loaded, as UCX starts, and if the check cannot go on. */
+/* These are called as the library is loaded, and if the check cannot go on. */
 void prepare_race_checks(void);
-void start_race_checks(void);
 void stop_race_checks(void);
 
 #pragma GCC visibility pop

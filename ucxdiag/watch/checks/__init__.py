@@ -18,6 +18,7 @@ from ucxdiag.watch.checks.deadlock import check_deadlock
 from ucxdiag.watch.checks.interface import Check, CheckedRun
 from ucxdiag.watch.checks.memory_type import MISDETECT, check_memory_type
 from ucxdiag.watch.checks.races import check_races
+from ucxdiag.watch.checks.slow_routes import check_slow_routes
 from ucxdiag.watch.checks.unsupported_calls import check_unsupported_calls
 from ucxdiag.watch.recording import Recording
 
@@ -34,6 +35,7 @@ CHECKS: tuple[Check, ...] = (
     check_deadlock,
     check_races,
     check_crashes,
+    check_slow_routes,
 )
 
 

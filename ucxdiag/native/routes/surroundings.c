@@ -1,0 +1,105 @@
+/* Records what decides whether a process could send GPU memory directly: its GPUs, its namespaces,
+ * and whether its host has RDMA. */
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "routes.h"
+
+enum { MAX_GPUS = 64 };
+
+static void add_gpu(int record, elf_object driver, CUdevice device, CUdevice own)
+{
+    __auto_type get_uuid = FIND_EXPORT(driver, cuDeviceGetUuid_v2);
+    __auto_type get_name = FIND_EXPORT(driver, cuDeviceGetName);
+    __auto_type can_access = FIND_EXPORT(driver, cuDeviceCanAccessPeer);
+    unsigned long long uuid[2];
+    char name[128];
+    int is_reachable = false;
+
+    get_uuid = get_uuid ? get_uuid : FIND_EXPORT(driver, cuDeviceGetUuid);
+    if (get_uuid && get_name && can_access && !get_uuid((CUuuid *)uuid, device) &&
+        !get_name(name, sizeof name, device)) {
+        if (device != own) {
+            can_access(&is_reachable, own, device);
+        }
+        record_add(record, "gpus %016llx%016llx=%s", uuid[0], uuid[1],
+                   device == own ? "own" : is_reachable ? "reachable" : "unreachable");
+        if (device == own) {
+            record_add(record, "gpu_name %s", name);
+        }
+    }
+}
+
+static void add_gpus(int record, elf_object driver)
+{
+    __auto_type get_count = FIND_EXPORT(driver, cuDeviceGetCount);
+    __auto_type get_own = FIND_EXPORT(driver, cuCtxGetDevice);
+    CUdevice own = 0;
+    int count;
+
+    if (get_count && get_own && !get_count(&count) && (!get_own(&own) || count == 1)) {
+        for (CUdevice device = 0; device < count && device < MAX_GPUS; device++) {
+            add_gpu(record, driver, device, own);
+        }
+    }
+}
+
+static void add_namespace(int record, const char *kind, const char *path)
+{
+    struct stat status;
+
+    if (!stat(path, &status)) {
+        record_add(record, "namespaces %s=%lu", kind, status.st_ino);
+    }
+}
+
+static bool has_rdma_device(void)
+{
+    DIR *folder = opendir("/dev/infiniband");
+    bool has_device = false;
+
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        has_device |= starts_with(entry->d_name, "uverbs");
+    }
+    if (folder) {
+        closedir(folder);
+    }
+    return has_device;
+}
+
+static bool chooses_allocator(const char *name, size_t length)
+{
+    return length > strlen("PYTORCH_") && starts_with(name, "PYTORCH_");
+}
+
+void record_surroundings(void)
+{
+    static bool is_recorded;
+
+    if (LOAD(is_recorded) || !get_driver() ||
+        __atomic_exchange_n(&is_recorded, true, __ATOMIC_RELAXED)) {
+        return;
+    }
+    int record = record_begin("surroundings");
+    add_gpus(record, get_driver());
+    add_namespace(record, "IPC", "/proc/self/ns/ipc");
+    add_namespace(record, "PID", "/proc/self/ns/pid");
+    record_add(record, "has_rdma %d", has_rdma_device());
+    record_add_variables(record, chooses_allocator);
+    record_end(record);
+}
+
+void note_gpu_buffer(const struct buffer *buffer)
+{
+    static unsigned recorded_origins;
+    unsigned bit = 1 << buffer->origin;
+
+    if (buffer->use == USE_READ || LOAD(recorded_origins) & bit || buffer->size < LARGE_ONE_SIDED) {
+        return;
+    }
+    __atomic_fetch_or(&recorded_origins, bit, __ATOMIC_RELAXED);
+    record_surroundings();
+    int record = record_begin("gpu-target");
+    record_add(record, "number %d", buffer->origin);
+    record_end(record);
+}

@@ -1,0 +1,84 @@
+"""Reading the ledger that libwatch keeps for each process. native/routes/ledger.c writes it."""
+
+import struct
+from enum import IntEnum, IntFlag, auto
+from pathlib import Path
+from typing import NamedTuple
+
+SUFFIX = ".ledger"
+_LANE_COUNT = 64
+_HEADER = struct.Struct("=Q" + "64s" * _LANE_COUNT)
+_ROW = struct.Struct("=QQQIHHqqQ")
+
+
+class Fact(IntFlag):
+    """What is known of a row's messages. `enum fact` in native/routes/routes.h describes each."""
+
+    LARGE = auto()
+    PUT = auto()
+    GET = auto()
+    DIRECT = auto()
+    THROUGH_BUFFERS = auto()
+    IN_MESSAGES = auto()
+    OFFERED = auto()
+    INCOMING = auto()
+    ASKED_FOR = auto()
+    HOST_AT_OTHER_END = auto()
+    SAME_HOST = auto()
+    SAME_PROCESS = auto()
+    COPIED_BY_MPI = auto()
+    SCATTERED = auto()
+    NOT_BY_UCX = auto()
+    UNFOLLOWED = auto()
+    COPIED_IN = auto()
+
+
+class Origin(IntEnum):
+    """How GPU memory was allocated, numbered as in libwatch."""
+
+    PLAIN = 0
+    POOL = 1
+    MAPPED = 2
+
+
+class LedgerRow(NamedTuple):
+    """Messages of one process that are alike."""
+
+    #: The key of the record that has the line's stack, or 0.
+    line: int
+    #: For messages that were offered to their receiver, a key that its rows have too.
+    offer: int
+    lanes: frozenset[str]
+    facts: Fact
+    memory: int
+    origin: Origin
+    messages: int
+    size: int
+    #: A sum over its messages, to which each adds the same in the sender's row and the receiver's.
+    tokens: int
+
+
+def read_ledger(path: Path) -> list[LedgerRow]:
+    """Return the rows that count any message. The process may still be adding to them."""
+    data = path.read_bytes() if path.exists() else b""
+    if len(data) < _HEADER.size:
+        return []
+    row_count, *padded_names = _HEADER.unpack_from(data)
+    names = [name.partition(b"\0")[0].decode(errors="replace") for name in padded_names]
+    row_count = min(row_count, (len(data) - _HEADER.size) // _ROW.size)
+    rows = _ROW.iter_unpack(data[_HEADER.size : _HEADER.size + row_count * _ROW.size])
+    return [
+        LedgerRow(
+            line,
+            offer,
+            frozenset(name for bit, name in enumerate(names) if lanes >> bit & 1),
+            Fact(facts),
+            memory,
+            Origin(origin),
+            messages,
+            size,
+            tokens,
+        )
+        for line, offer, lanes, facts, memory, origin, messages, size, tokens in rows
+        if messages > 0
+    ]
