@@ -25,7 +25,8 @@ _NO_CORES = {"OMPI_MCA_opal_set_max_sys_limits": "core:0"}
 #: AddressSanitizer refuses to start a program in which its own library is not the first.
 _LET_ASAN_START = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 #: Launchers, unlike shells, also look for the program in the working directory.
-_EXEC_THE_PROGRAM = 'command -v "$1" >/dev/null || PATH=$PATH:.; exec "$@"'
+#: The last semicolon is for Open MPI 5.0.2, which drops a double quote that ends an argument.
+_EXEC_THE_PROGRAM = 'command -v "$1" >/dev/null || PATH=$PATH:.; exec "$@";'
 _LAUNCHER = re.compile(r"(mpiexec|mpirun|orterun|prterun|srun)([._-](?!sh$|py$)\w+)?")
 #: Commands that run the rest of their arguments as a command.
 _WRAPPER = re.compile(r"env|time|timeout|nice|nohup|setsid|stdbuf|numactl|taskset|salloc|nsenter")
