@@ -29,3 +29,9 @@ def test_a_race_in_a_program_that_passes_is_a_warning(stack, scene, tmp_path):
     assert (result["exit"], result["ids"]) == (1, ["missing-stream-sync"])
     assert result["recommendation"] is None
     assert reported_races(result) == marked_races(SCENES)
+
+
+def test_a_program_that_passes_with_a_persistent_kernel_is_ok(stack, scene, tmp_path):
+    result = run_try(stack, tmp_path, "--", *scene(RECENT, "persistent", source=SCENES))
+    assert (result["exit"], result["ids"]) == (0, ["no-fault", "races-not-checked"])
+    assert result["findings"][1]["severity"] == "info"

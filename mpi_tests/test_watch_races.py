@@ -75,15 +75,31 @@ def test_a_write_to_a_receive_in_flight_is_proved(watch, scene, name):
 
 # This MPICH has no CUDA support, so it cannot reduce or copy GPU memory.
 @pytest.mark.parametrize(("name", "memory"), [(RECENT, "gpu"), (OMPI5, "gpu"), (MPICH, "pinned")])
-def test_races_with_collectives(watch, scene, name, memory):
-    source = PROGRAMS / "race_collectives.c"
+@pytest.mark.parametrize("program", ["race_collectives.c", "race_neighbours.c"])
+def test_races_with_collectives(watch, scene, name, memory, program):
+    source = PROGRAMS / program
     assert_has_the_marked_races(watch(name, *scene(name, memory, source=source)), source)
 
 
-@pytest.mark.parametrize(("name", "memory"), [(RECENT, "gpu"), (OMPI5, "gpu"), (MPICH, "managed")])
+@pytest.mark.parametrize(
+    ("name", "memory"), [(RECENT, "gpu"), (RECENT, "pinned"), (OMPI5, "gpu"), (MPICH, "managed")]
+)
 def test_only_the_bytes_that_a_datatype_covers_can_race(watch, scene, name, memory):
     source = PROGRAMS / "race_datatypes.c"
     assert_has_the_marked_races(watch(name, *scene(name, memory, source=source)), source)
+
+
+def test_a_race_is_found_among_many_correct_transfers(watch, scene):
+    source = PROGRAMS / "race_among_many.c"
+    assert_has_the_marked_races(watch(RECENT, *scene(RECENT, "gpu", source=source)), source)
+
+
+def test_a_race_in_one_pass_among_hundreds_is_found(watch, scene):
+    result = watch(RECENT, *scene(RECENT, "rare", source=SCENES))
+    assert (result["program_exit"], result["exit"]) == (0, 2)
+    # The line of so frequent a launch is not always recorded.
+    found = {(race["rank"], race["used_at"][0]) for race in result["races"]}
+    assert sorted(found) == on_both_ranks(line_of("rarely early", SCENES))
 
 
 def test_each_way_to_the_driver_is_followed(watch, scene):
@@ -132,6 +148,14 @@ def test_a_correct_program_is_ok_and_gets_its_data(watch, scene, name):
     assert result["race_checks"] > 0 and "in which none was found" in result["summary"]
 
 
+def test_a_wait_counts_in_a_library_that_is_named_like_mpi(watch, scene, stack, tmp_path):
+    source, library = PROGRAMS / "race_wait_in_library.c", tmp_path / "libmpi_utils.so"
+    built = stack(RECENT, "cc", "-DLIBRARY", "-shared", "-fPIC", source, "-o", library, "-lcuda")
+    assert built.returncode == 0, built.stderr
+    result = watch(RECENT, *scene(RECENT, "pinned", "-g", library, source=source))
+    assert (result["program_exit"], result["exit"], result["races"]) == (0, 0, [])
+
+
 def test_a_persistent_kernel_is_not_waited_for_and_is_not_ok(watch, scene):
     # There are 80 sends, so a full wait for the kernel at each would run out of time.
     result = watch(RECENT, *scene(RECENT, "persistent", source=SCENES), options=["--timeout", "30"])
@@ -139,6 +163,14 @@ def test_a_persistent_kernel_is_not_waited_for_and_is_not_ok(watch, scene):
     (evidence,) = result["findings"][0]["evidence"]
     assert line_of("beside the kernel", SCENES) in evidence
     assert "kernel `spin` was still running" in evidence
+
+
+def test_too_many_requests_are_not_ok(watch, scene):
+    result = watch(RECENT, *scene(RECENT, "requests", source=SCENES))
+    assert (result["program_exit"], result["exit"], result["ids"]) == (0, 3, ["races-not-checked"])
+    (evidence,) = result["findings"][0]["evidence"]
+    assert line_of("one too many", SCENES) in evidence
+    assert "more than 4,096 buffers in flight" in evidence
 
 
 def test_a_driver_that_cannot_be_followed_is_not_ok(watch, scene):

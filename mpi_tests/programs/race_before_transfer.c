@@ -55,6 +55,40 @@ static void pack_then_receive_then_send(void)
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 }
 
+/* The small copy is of a result such as a norm, and is no flag that the host has waited for. */
+static void copy_a_number_out_after_the_kernel(void)
+{
+    int *norm = allocate_pinned(1);
+    MPI_Request requests[2];
+
+    FILL(buffer, stream); /* work */
+    CHECK(!cuMemcpyAsync(norm, pair, sizeof *norm, stream));
+    MPI_Irecv(WITH_PEER(other), &requests[0]);
+    MPI_Isend(WITH_PEER(buffer), &requests[1]); /* sent-early, proved */
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+}
+
+/* Only work that is queued in the blocking stream would wait for the legacy stream. */
+static void wait_for_an_idle_blocking_stream(void)
+{
+    void *idle = create_stream(BLOCKING);
+
+    receive_on_host();
+    FILL(buffer, NULL); /* work */
+    CHECK(!cuStreamSynchronize(idle));
+    MPI_Send(WITH_PEER(buffer)); /* sent-early, proved */
+}
+
+static void release_a_context_that_stays_alive(void)
+{
+    void *context;
+
+    receive_on_host();
+    FILL(buffer, stream); /* work */
+    CHECK(!cuDevicePrimaryCtxRetain(&context, 0) && !cuDevicePrimaryCtxRelease_v2(0));
+    MPI_Send(WITH_PEER(buffer)); /* sent-early, proved */
+}
+
 static void write_the_last_element_through_the_base_pointer(void)
 {
     receive_on_host();
@@ -125,6 +159,8 @@ static void receive_while_a_copy_still_reads(void)
 
 RUN_CASES(pack_then_send, copy_then_send, memset_then_send, wait_for_the_wrong_stream,
           wait_for_an_event_from_before_the_kernel, pack_then_receive_then_send,
+          copy_a_number_out_after_the_kernel, wait_for_an_idle_blocking_stream,
+          release_a_context_that_stays_alive,
           write_the_last_element_through_the_base_pointer, stage_in_pinned_memory,
           start_a_persistent_send, write_then_receive, copy_then_receive, clear_late,
           receive_while_a_kernel_still_reads, receive_while_a_copy_still_reads)

@@ -91,8 +91,44 @@ static void read_a_gather_in_flight(void)
     wait_for(&request);
 }
 
+static void write_the_roots_own_piece_of_a_gather_in_place(void)
+{
+    void *sent = rank == 0 ? MPI_IN_PLACE : buffer;
+
+    FILL(pair, stream);
+    MPI_Gather(WHOLE(sent), WHOLE(pair), 0, WORLD);
+}
+
+static void write_the_peers_piece_of_a_gather_in_place(void)
+{
+    void *sent = rank == 0 ? MPI_IN_PLACE : buffer;
+
+    FILL(pair + COUNT, stream); /* work */
+    MPI_Gather(WHOLE(sent), WHOLE(pair), 0, WORLD); /* received-early, proved, rank 0 */
+}
+
+static void write_the_roots_own_piece_of_a_scatter_in_place(void)
+{
+    void *received = rank == 1 ? MPI_IN_PLACE : buffer;
+
+    FILL(pair + COUNT, stream);
+    MPI_Scatter(WHOLE(pair), WHOLE(received), 1, WORLD);
+}
+
+static void write_the_peers_piece_of_a_scatter_in_place(void)
+{
+    void *received = rank == 1 ? MPI_IN_PLACE : buffer;
+
+    FILL(pair, stream); /* work */
+    MPI_Scatter(WHOLE(pair), WHOLE(received), 1, WORLD); /* sent-early, proved, rank 1 */
+}
+
 RUN_CASES(broadcast_from_the_root, broadcast_to_the_other_rank, reduce_an_unfinished_operand,
           reduce_in_place, clear_a_result_that_only_the_root_has,
           gather_an_unfinished_piece_in_place, write_the_last_piece_of_an_alltoallv,
           write_the_peers_piece_of_an_allgatherv, write_between_the_pieces_of_an_allgatherv,
-          start_an_alltoall_early, overwrite_a_broadcast_in_flight, read_a_gather_in_flight)
+          start_an_alltoall_early, overwrite_a_broadcast_in_flight, read_a_gather_in_flight,
+          write_the_roots_own_piece_of_a_gather_in_place,
+          write_the_peers_piece_of_a_gather_in_place,
+          write_the_roots_own_piece_of_a_scatter_in_place,
+          write_the_peers_piece_of_a_scatter_in_place)

@@ -13,6 +13,7 @@ typedef int launch_function(void *, unsigned, unsigned, unsigned, unsigned, unsi
                             unsigned, void *, void **, void **);
 launch_function cuLaunchKernel, cuLaunchKernel_ptsz;
 int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxSetCurrent(void *);
+int cuDevicePrimaryCtxRelease_v2(int);
 int cuModuleLoadData(void **, const void *), cuModuleGetFunction(void **, void *, const char *);
 int cuMemAlloc_v2(void **, size_t), cuMemFree_v2(void *);
 int cuMemAllocHost_v2(void **, size_t), cuMemAllocManaged(void **, size_t, unsigned);
@@ -46,7 +47,7 @@ enum { BLOCKING, NON_BLOCKING };
     LAUNCH(cuLaunchKernel, copy, COUNT, stream, &(int *){target}, &(int *){source})
 #define MEMSET(buffer, stream) CHECK(!cuMemsetD32Async(buffer, value, COUNT, stream))
 
-static void *fill, *copy, *spin;
+static void *fill, *copy, *spin, *linger;
 static int value;
 
 static void run_fill(void **parameters, size_t threads, void *(*reach)(uintptr_t))
@@ -76,12 +77,18 @@ static void run_spin(void **parameters, size_t threads, void *(*reach)(uintptr_t
     }
 }
 
+static void run_linger(void **parameters, size_t threads, void *(*reach)(uintptr_t))
+{
+    usleep(*(int *)parameters[0]);
+}
+
 static void start_gpu(void)
 {
     static const struct emulated_kernel kernels[] = {
         {"fill", run_fill, {8, 4, 4, 4}},
         {"copy", run_copy, {8, 8}},
         {"spin", run_spin, {8, 8}},
+        {"linger", run_linger, {4}},
         {NULL},
     };
     static const struct emulated_module image = {EMULATED_MODULE_MAGIC, kernels};
@@ -91,6 +98,7 @@ static void start_gpu(void)
     CHECK(!cuModuleLoadData(&module, &image) && !cuModuleGetFunction(&fill, module, "fill"));
     CHECK(!cuModuleGetFunction(&copy, module, "copy"));
     CHECK(!cuModuleGetFunction(&spin, module, "spin"));
+    CHECK(!cuModuleGetFunction(&linger, module, "linger"));
 }
 
 static int *allocate_on_gpu(size_t count)

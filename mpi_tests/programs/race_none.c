@@ -1,4 +1,7 @@
 /* Correct uses of the GPU and MPI, which check the data that arrives. */
+#include <pthread.h>
+#include <sys/resource.h>
+
 #include "race_cases.h"
 
 static MPI_Request request;
@@ -261,6 +264,58 @@ static void send_during_a_capture(void)
     SEND_AND_CHECK(buffer);
 }
 
+static void *load_slowly(void *batch)
+{
+    for (int i = 0; i < COUNT; i++) {
+        ((volatile int *)batch)[i] = value;
+        usleep(20);
+    }
+    return NULL;
+}
+
+/* The second batch changes while a kernel runs, but that kernel has nothing to do with it. */
+static void load_the_next_batch_in_a_thread(void)
+{
+    static int *batches[2];
+    pthread_t loader;
+
+    for (int i = 0; i < 2; i++) {
+        batches[i] = batches[i] ?: allocate_pinned(COUNT);
+    }
+    LAUNCH(cuLaunchKernel, linger, 1, stream, &(int){10000});
+    CHECK(!pthread_create(&loader, NULL, load_slowly, batches[1]));
+    receive_on_host();
+    MPI_Send(WITH_PEER(batches[0]));
+    wait_for(&partner);
+    CHECK(!pthread_join(loader, NULL));
+    SEND_AND_CHECK(batches[1]);
+}
+
+static long get_peak_memory(void)
+{
+    struct rusage usage;
+
+    CHECK(!getrusage(RUSAGE_SELF, &usage));
+    return usage.ru_maxrss * 1024;
+}
+
+/* Each element is on a page of its own, and the check must not need a page for each. */
+static void describe_the_face_of_a_large_array(void)
+{
+    enum { ROWS = 1 << 15, WIDTH = 1024 };
+    int *array = allocate_on_gpu(ROWS * WIDTH);
+    long peak_before = get_peak_memory();
+    MPI_Datatype face;
+
+    MPI_Type_vector(ROWS, 1, WIDTH, MPI_INT, &face);
+    MPI_Type_commit(&face);
+    MPI_Send_init(array, 1, face, peer, 0, WORLD, &request);
+    CHECK(get_peak_memory() - peak_before < ROWS * WIDTH * sizeof(int) / 4);
+    MPI_Request_free(&request);
+    MPI_Type_free(&face);
+    CHECK(!cuMemFree_v2(array));
+}
+
 RUN_CASES(synchronise_the_stream, synchronise_the_context, synchronise_an_event, poll_the_stream,
           poll_an_event, synchronise_a_stream_that_waits_for_the_work,
           synchronise_the_legacy_stream, make_a_blocking_copy, copy_to_pageable_memory,
@@ -270,4 +325,5 @@ RUN_CASES(synchronise_the_stream, synchronise_the_context, synchronise_an_event,
           receive_several_at_once_and_unpack, receive_a_message_that_is_large_enough_for_rendezvous,
           write_once_the_status_says_complete, write_while_a_persistent_request_is_inactive,
           poll_a_flag_that_a_host_function_sets, poll_a_flag_that_the_stream_writes,
-          poll_a_flag_that_a_kernel_writes, send_during_a_capture)
+          poll_a_flag_that_a_kernel_writes, send_during_a_capture,
+          load_the_next_batch_in_a_thread, describe_the_face_of_a_large_array)
