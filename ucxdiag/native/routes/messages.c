@@ -71,7 +71,8 @@ struct message *find_by_address(uintptr_t address, uint32_t mask, uint32_t facts
     pthread_mutex_lock(&lock);
     for (uint64_t age = 0; age < SEARCHED_MESSAGES && age < latest_number; age++) {
         struct message *message = &messages[(latest_number - age) % MAX_MESSAGES].message;
-        if (is_in_message(message, address) && (message->description.facts & mask) == facts) {
+        if ((message->description.facts & mask) == facts && message->row &&
+            (address == ANY_ADDRESS || is_in_message(message, address))) {
             found = message;
             if (preference == NEWEST) {
                 break;
@@ -98,6 +99,18 @@ static uint64_t make_token(uint64_t offer, bool is_incoming)
     return sequence ? hash_pair(hash_pair(++sequence->length, offer), offer) : 0;
 }
 
+/* Moves a message to the row for its present description. */
+static void recount(struct message *message, uint64_t token)
+{
+    struct row *row = message->row ? count_in_row(&message->description, message->size, token) : NULL;
+
+    if (row) {
+        remove_from_row(message->row, message->size, message->token);
+        message->row = row;
+        message->token = token;
+    }
+}
+
 void update_kept_message(struct message *message, uint32_t facts, uint64_t lanes, uint64_t offer)
 {
     struct description *description = &message->description;
@@ -107,13 +120,29 @@ void update_kept_message(struct message *message, uint32_t facts, uint64_t lanes
         description->facts |= facts;
         description->lanes |= lanes;
         description->offer = offer ? offer : description->offer;
-        uint64_t token = offer ? make_token(offer, description->facts & INCOMING) : message->token;
-        struct row *row = count_in_row(description, message->size, token);
-        if (row) {
-            remove_from_row(message->row, message->size, message->token);
-            message->row = row;
-            message->token = token;
-        }
+        recount(message, offer ? make_token(offer, description->facts & INCOMING) : message->token);
     }
     pthread_mutex_unlock(&lock);
+}
+
+void set_line(struct message *message, uint64_t line)
+{
+    if (!message->is_kept) {
+        message->description.line = line;
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    message->description.line = line;
+    recount(message, message->token);
+    pthread_mutex_unlock(&lock);
+}
+
+void forget_message(struct message *message)
+{
+    if (message->is_kept) {
+        pthread_mutex_lock(&lock);
+        remove_from_row(message->row, message->size, message->token);
+        message->row = NULL;
+        pthread_mutex_unlock(&lock);
+    }
 }

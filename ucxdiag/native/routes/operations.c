@@ -188,6 +188,12 @@ struct message *note_active_message(const struct lane *lane, uint8_t id, uintptr
     if (!message || has_fact(message, INCOMING)) {
         message = argument ? find_by_argument(argument) : find_by_address(data, INCOMING | GET, 0, NEWEST);
     }
+    if (!message && (id == UCP_AM_ID_PUT || id == UCP_AM_ID_GET_REQ)) {
+        /* The call that has sent it is still to return its request, on another thread. */
+        uint32_t operation = id == UCP_AM_ID_PUT ? PUT : GET;
+        message = find_by_address(ANY_ADDRESS, operation | TAKEN_UP | IN_MESSAGES | COPIED_IN,
+                                  operation, NEWEST);
+    }
     if (id != UCP_AM_ID_RNDV_RTS) {
         add_facts(message, lane->facts | IN_MESSAGES, lane->bit);
     }

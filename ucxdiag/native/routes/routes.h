@@ -98,10 +98,14 @@ extern __thread struct message *current_message;
 enum alias { BY_REQUEST, BY_COMPLETION, BY_STAGING_BUFFER, BY_OUTGOING_ID, BY_INCOMING_ID };
 /* Puts a message into the table, counts it, and returns it there. */
 struct message *keep_message(struct message *message);
+/* Takes back the count of a message that could not be sent. */
+void forget_message(struct message *message);
+void set_line(struct message *message, uint64_t line);
 void add_alias(struct message *message, enum alias alias, uint64_t value);
 struct message *find_by_alias(enum alias alias, uint64_t value);
-/* Returns a recent message whose range has the address, and whose facts under the mask are these. */
 enum preference { NEWEST, OLDEST };
+#define ANY_ADDRESS UINTPTR_MAX
+/* Returns a recent message whose range has the address, and whose facts under the mask are these. */
 struct message *find_by_address(uintptr_t address, uint32_t mask, uint32_t facts,
                                 enum preference preference);
 /* `offer` is 0 except as the message is offered. */
@@ -137,6 +141,9 @@ extern __thread unsigned long sent_count;
 struct send {
     bool is_counted;
     const void *data;
+    /* The call of the program's that it is for, which may be one to MPI. */
+    const char *call;
+    const void *return_address;
     struct message message, *outer_message;
     struct send *outer_send;
 };

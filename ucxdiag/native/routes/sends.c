@@ -84,15 +84,21 @@ void begin_send(struct send *send, const struct buffer *buffer, const struct pay
     *message = (struct message){.description.facts = describe_call(buffer, payload, libucp),
                                 .start = extent.start,
                                 .end = extent.end};
-    message->description.line = mpi_call ? find_line(mpi_call->return_address, mpi_call->name)
-                                         : find_line(return_address, buffer->call);
     describe_memory(&message->description, buffer->type, buffer->origin);
     set_size(message, extent.size);
+    send->call = mpi_call ? mpi_call->name : buffer->call;
+    send->return_address = mpi_call ? mpi_call->return_address : return_address;
     send->data = payload->data;
     send->outer_send = current_send;
     send->outer_message = current_message;
     current_send = send;
     current_message = message;
+    /* A progress thread may take a message up before this call has returned. For a small one that
+     * is unlikely, and its line is found only after it has left, which keeps its latency down. */
+    if (message->description.facts & LARGE) {
+        message->description.line = find_line(send->return_address, send->call);
+        current_message = keep_message(message);
+    }
 }
 
 void end_send(struct send *send, ucs_status_t status, const void *request,
@@ -106,11 +112,18 @@ void end_send(struct send *send, ucs_status_t status, const void *request,
     current_send = send->outer_send;
     current_message = send->outer_message;
     sent_count++;
-    if (status == UCS_INPROGRESS && message->size) {
+    if ((status != UCS_OK && status != UCS_INPROGRESS) || !message->size) {
+        forget_message(message);
+        return;
+    }
+    if (!message->description.line) {
+        set_line(message, find_line(send->return_address, send->call));
+    }
+    if (status == UCS_INPROGRESS) {
         /* The caller's request lies just after UCP's own. */
         add_alias(keep_message(message), BY_REQUEST,
                   request ? (uintptr_t)request - libucp->request_size : 0);
-    } else if (status == UCS_OK && message->size && !message->is_kept) {
+    } else if (!message->is_kept) {
         count_in_row(&message->description, message->size, 0);
     }
 }
