@@ -17,10 +17,6 @@ static void miss_one_wait_among_hundreds(void)
 
     for (int pass = 1; pass <= PASSES; pass++) {
         int is_missed = pass == PASSES;
-        if (is_missed) {
-            /* The check regains some of the time that it may spend. */
-            usleep(300000);
-        }
         value++;
         receive_on_host();
         FILL(other, busy);

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +15,6 @@ from ucxdiag.cli.options import (
     wants_colour,
     write_output,
 )
-from ucxdiag.errors import UserError
 
 SETTINGS = TAKES_A_COMMAND
 
@@ -65,18 +63,13 @@ def command(
             text = render_watch_json(result) + "\n"
             write_output(text, json_path, backup=_needs_backup(json_path), mode=0o600)
 
-    def save_progress(result: WatchResult) -> None:
-        # The program goes on whatever becomes of the file, and the last write reports any error.
-        with suppress(OSError, UserError):
-            save(result)
-
     can_refresh = json_path and str(json_path) != "-" and not is_stream(json_path)
     result = run_supervised(
         lambda runner: watch_command(
             words,
             runner,
             with_races=not no_races,
-            on_progress=save_progress if can_refresh else None,
+            on_progress=save if can_refresh else None,
         ),
         timeout,
     )

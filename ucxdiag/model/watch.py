@@ -86,7 +86,8 @@ class RouteRow(Struct, kw_only=True):
     #: The program's innermost line, if it is known.
     used_at: list[str]
     memory: MemoryType
-    #: For GPU memory: "cudaMalloc", "cudaMallocAsync" for any pool, or "cuMemMap".
+    #: For GPU memory: "cudaMalloc", "cudaMallocAsync" for any pool, "cuMemMap", or "expandable"
+    #: for PyTorch's use of that.
     allocator: str | None
     kind: RouteKind | Literal["unknown"]
     #: Each as `transport/device`.

@@ -20,7 +20,7 @@ from ucxdiag.text import (
 
 _MAX_ROWS = 8
 _MAX_LINE_WIDTH = 24
-_ALLOCATOR_NAMES = {"cudaMallocAsync": "pool", "cuMemMap": "expandable"}
+_ALLOCATOR_NAMES = {"cudaMallocAsync": "pool"}
 
 
 def list_ledger(routes: Sequence[RouteRow], *, is_slow: bool) -> list[Block]:

@@ -26,7 +26,7 @@ from ucxdiag.trial.own_settings import find_assignments, find_place, find_site_s
 from ucxdiag.trial.runs import Run
 from ucxdiag.trial.try_findings import explain_how_to_apply
 from ucxdiag.trial.workload import CountedRuns
-from ucxdiag.watch.checks.slow_routes import SLOW_PATH
+from ucxdiag.watch.checks.slow_routes import LOOK_FOR_CURE, SLOW_PATH
 from ucxdiag.watch.routes import add_up_routes
 from ucxdiag.watch.traffic import list_traffic
 
@@ -64,7 +64,8 @@ class _RouteWorkload:
         slow, fast = _count_gpu_bytes(run)
         if run.failure or slow.keys() - self._slow.keys():
             return set()
-        # A server sends more in one run than in another, so the share of its data counts too.
+        # A line may send less in one run than in another, so one that was all slow is also cured
+        # if it is all fast.
         return {
             line
             for line, size in self._slow.items()
@@ -131,7 +132,7 @@ async def cure_slow_route(runs: CountedRuns, slow: Finding, varied: Sequence[Cha
     found = await find_fix(workload, partial(propose_changes, fault, suspects))
 
     summary = "It passes as it is, but sends GPU data by a slow route."
-    advice = slow.next_step.rpartition(" To find")[0]
+    advice = slow.next_step.removesuffix(LOOK_FOR_CURE).strip()
     trial = Trial(
         command=runs.program.command,
         summary=f"{summary} No setting that was tried cures that.",
@@ -157,11 +158,8 @@ async def cure_slow_route(runs: CountedRuns, slow: Finding, varied: Sequence[Cha
 
 def _list_cures(run: Run, bare: Change) -> list[Change]:
     """Return the known cures, and then all of them on a bare stack, for a job with two faults."""
-    variables = {
-        name: value
-        for _, record in run.recording.find("surroundings")
-        for name, value in record.variable.items()
-    }
+    processes = run.recording.processes
+    variables = {name: value for one in processes for name, value in one.pytorch_variables.items()}
     cures = [*filter(None, [use_plain_pytorch_memory(variables)]), *REMEDIES[SLOW_PATH]]
     together = bare
     for cure in cures:

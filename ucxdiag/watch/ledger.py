@@ -2,6 +2,7 @@
 
 import struct
 from enum import IntEnum, IntFlag, auto
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,12 @@ class Fact(IntFlag):
     NOT_BY_UCX = auto()
     UNFOLLOWED = auto()
     COPIED_IN = auto()
+    NO_TARGET = auto()
+
+
+#: With any of these, a transport was seen to carry the data.
+MOVED = Fact.DIRECT | Fact.THROUGH_BUFFERS | Fact.IN_MESSAGES | Fact.COPIED_IN
+ONE_SIDED = Fact.PUT | Fact.GET
 
 
 class Origin(IntEnum):
@@ -39,6 +46,8 @@ class Origin(IntEnum):
     PLAIN = 0
     POOL = 1
     MAPPED = 2
+    #: This is only for memory that is received into, with a derived datatype.
+    SCATTERED = 3
 
 
 class LedgerRow(NamedTuple):
@@ -67,11 +76,16 @@ def read_ledger(path: Path) -> list[LedgerRow]:
     names = [name.partition(b"\0")[0].decode(errors="replace") for name in padded_names]
     row_count = min(row_count, (len(data) - _HEADER.size) // _ROW.size)
     rows = _ROW.iter_unpack(data[_HEADER.size : _HEADER.size + row_count * _ROW.size])
+
+    @cache
+    def name_lanes(bits: int) -> frozenset[str]:
+        return frozenset(name for bit, name in enumerate(names) if bits >> bit & 1)
+
     return [
         LedgerRow(
             line,
             offer,
-            frozenset(name for bit, name in enumerate(names) if lanes >> bit & 1),
+            name_lanes(lanes),
             Fact(facts),
             memory,
             Origin(origin),

@@ -1,6 +1,7 @@
 """Everything that libwatch recorded in one run, and how much of the run that covers."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ucxdiag.model.settings import Variables, describe_variables
@@ -15,7 +16,8 @@ class Event(NamedTuple):
     record: Record
 
 
-class Recording(NamedTuple):
+@dataclass(eq=False)
+class Recording:
     """The records of all the processes of one run."""
 
     processes: list[Process]

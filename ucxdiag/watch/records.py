@@ -217,6 +217,11 @@ class Process(NamedTuple):
         """Whether the process was seen to start UCX or to give it a buffer."""
         return bool(self.find("ucx", "first"))
 
+    @property
+    def pytorch_variables(self) -> dict[str, str]:
+        """The variables that configure PyTorch, if the process has sent or received GPU memory."""
+        return next((record.variable for record in self.find("surroundings")), {})
+
     def find(self, *types: RecordType) -> list[Record]:
         """Return the process's records of these types."""
         return [record for record in self.records if record.type in types]

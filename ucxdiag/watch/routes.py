@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ucxdiag.model.settings import use_plain_pytorch_memory
 from ucxdiag.model.watch import RouteRow
 from ucxdiag.watch.frames import find_user_locations
 from ucxdiag.watch.ledger import Origin
@@ -30,7 +31,7 @@ def add_up_routes(traffic: Iterable[Traffic]) -> list[RouteRow]:
             host=process.host,
             used_at=places[id(process)].get(one.row.line, []),
             memory=memory,
-            allocator=_ALLOCATORS[one.row.origin] if memory == "cuda" else None,
+            allocator=_name_allocator(one) if memory == "cuda" else None,
             kind=route.kind if route else "unknown",
             lanes=route.lanes if route else [],
             reason=one.reason,
@@ -41,3 +42,10 @@ def add_up_routes(traffic: Iterable[Traffic]) -> list[RouteRow]:
         row.messages += one.row.messages
         row.slow_bytes += one.row.size if one.is_slow else 0
     return sorted(rows.values(), key=lambda row: -row.sent_bytes)
+
+
+def _name_allocator(traffic: Traffic) -> str:
+    is_mapped = traffic.row.origin == Origin.MAPPED
+    if is_mapped and use_plain_pytorch_memory(traffic.process.pytorch_variables):
+        return "expandable"
+    return _ALLOCATORS[traffic.row.origin]

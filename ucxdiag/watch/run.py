@@ -4,7 +4,10 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
+from ucxdiag.errors import UserError
 from ucxdiag.model.watch import WatchResult
 from ucxdiag.process import delivery
 from ucxdiag.process.runner import Runner
@@ -28,13 +31,17 @@ async def watch_command(
     `on_progress` is given the verdict so far every few seconds, since a server never ends.
     """
 
+    judge = partial(judge_run, list(command), with_races=with_races)
+
     async def report_progress(callback: Callable[[WatchResult], None]) -> None:
         pause: float = _REFRESH_SECONDS
         while True:
             await asyncio.sleep(pause)
             start = time.monotonic()
-            recording = await watcher.read_so_far()
-            callback(judge_run(list(command), recording, None, with_races=with_races, running=True))
+            # The program goes on whatever becomes of the files, and the end reports any error.
+            with suppress(OSError, UserError):
+                recording = await watcher.read_so_far()
+                callback(await asyncio.to_thread(judge, recording, None, running=True))
             pause = max(_REFRESH_SECONDS, _REFRESH_SHARE * (time.monotonic() - start))
 
     watcher = Watcher(runner.make_shared_folder())
@@ -54,4 +61,4 @@ async def watch_command(
     finally:
         if reporter:
             reporter.cancel()
-    return judge_run(list(command), await watcher.collect(), ending, with_races=with_races)
+    return judge(await watcher.collect(), ending)

@@ -14,8 +14,8 @@ from ucxdiag.watch.checks.memory_type import (
     advise_on_misdetection,
     find_misdetected_buffers,
 )
-from ucxdiag.watch.checks.races import report_unchecked_transfers
-from ucxdiag.watch.checks.slow_routes import SLOW_PATH
+from ucxdiag.watch.checks.races import NOT_CHECKED, report_unchecked_transfers
+from ucxdiag.watch.checks.slow_routes import SLOW_PATH, report_unknown_routes
 from ucxdiag.watch.evidence import TRY_SETTINGS
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.routes import add_up_routes
@@ -48,28 +48,29 @@ def judge_run(
         failure and (recording.buffer_count or recording.find("signal") or stacks)
     )
     gap = _report_coverage_gap(recording, failed=bool(failure))
-    race_gap = report_unchecked_transfers(recording) if with_races else None
+    lesser_gaps = [
+        *filter(None, [report_unchecked_transfers(recording), report_unknown_routes(recording)])
+    ]
 
     status: Status
     if buffers or failed_in_view or any(found.severity == "critical" for found in findings):
         status = "critical"
     elif running and derive_status(findings) == "warning":
         status = "warning"
-    elif gap or race_gap or not ending:
+    elif gap or lesser_gaps or not ending:
         status = "unknown"
     else:
         status = derive_status(findings)
 
     if failure and failed_in_view and not explained:
         findings.append(_report_unexplained_failure(recording, failure, stacks))
-    findings += filter(None, [gap, race_gap])
+    findings += filter(None, [gap, *lesser_gaps])
     for found in findings:
         if found.id == MISDETECT:
             found.next_step = ""  # The result's advice takes its place.
     outcome = "is still running" if running else "passed" if ending else "was stopped"
     outcome = f"failed ({failure})" if failure else outcome
-    is_slow = any(found.id == SLOW_PATH for found in findings)
-    headline, details = _summarise(recording, outcome, buffers, races, is_slow=is_slow)
+    headline, details = _summarise(recording, outcome, buffers, races, findings)
     if recording.buffer_count:
         cut_short = bool(failure or not ending) or not recording.has_final_counts
         details += _describe_counts(recording, cut_short=cut_short)
@@ -158,13 +159,12 @@ def _summarise(
     outcome: str,
     buffers: list[NamedBuffer],
     races: list[Race],
-    *,
-    is_slow: bool,
+    findings: list[Finding],
 ) -> tuple[str, list[str]]:
     """Return a headline that can stand alone, and any sentence that must follow it."""
     if not recording.buffer_count:
         return "Nothing was checked: no buffer was seen to reach UCX.", [f"The program {outcome}."]
-    details = []
+    details, ids = [], {found.id for found in findings}
     if misdetected := find_misdetected_buffers(recording):
         headline = (
             f"UCX took {format_count(len(misdetected), 'buffer')} for the wrong type of memory."
@@ -175,9 +175,11 @@ def _summarise(
     elif races:
         count = len({(race.kind, *race.used_at[:1], *race.work_at[:1]) for race in races})
         headline = f"The program {outcome}, with {format_count(count, 'race')} on GPU buffers."
-    elif is_slow:
+    elif SLOW_PATH in ids:
         headline = f"The program {outcome}, but sent GPU data by a slow route."
-    elif recording.is_complete and report_unchecked_transfers(recording):
+    elif recording.is_complete and "route-unknown" in ids:
+        headline = f"The program {outcome}, but the route of its GPU data is not known."
+    elif recording.is_complete and NOT_CHECKED in ids:
         headline = f"The program {outcome}, but not all of it could be checked for races."
     elif recording.is_complete:
         headline = f"The program {outcome}, and UCX took no buffer for the wrong type."

@@ -140,6 +140,17 @@ bool has_own_payload(const struct intercepted_call *call)
             (communication->communicator == NONE && communication->received.rank != NONE));
 }
 
+unsigned count_possible_sends(const struct intercepted_call *call)
+{
+    const struct communication *communication = call->interceptor.description;
+
+    if (communication->class == POINT_TO_POINT && !has_own_payload(call)) {
+        return 0;
+    }
+    bool is_send = communication->class == POINT_TO_POINT && communication->communicator != NONE;
+    return is_send ? 1 : UINT32_MAX;
+}
+
 static long get_count(const struct reading *reading, int argument)
 {
     uintptr_t value = reading->call->arguments[argument];
@@ -318,6 +329,10 @@ static void finish_reading(const struct communication *communication, struct rea
         (reading->transfer.is_sent || communication->class != POINT_TO_POINT)) {
         buffers->source =
             (struct mpi_source){reading->range.start, reading->transfer.type, reading->has_gaps};
+    }
+    if (reading->has_gaps && reading->transfer.is_received &&
+        reading->transfer.type != UCS_MEMORY_TYPE_HOST) {
+        note_scattered_receive();
     }
     if (has_own_payload(reading->call) &&
         (reading->transfer.is_sent || communication->sent.shape == ABSENT)) {

@@ -28,7 +28,7 @@ static int on_host_communication(const struct intercepted_call *call)
     return error;
 }
 
-static int on_communication(const struct intercepted_call *call)
+static int check_and_call(const struct intercepted_call *call)
 {
     unsigned variant = call->interceptor.variant;
     unsigned long earlier_count = sent_count;
@@ -59,6 +59,14 @@ static int on_communication(const struct intercepted_call *call)
         add_request(call, &buffers);
     }
     free_buffers(&buffers);
+    return error;
+}
+
+static int on_communication(const struct intercepted_call *call)
+{
+    end_of_own_sends = sent_count + count_possible_sends(call);
+    int error = check_and_call(call);
+    end_of_own_sends = 0;
     return error;
 }
 

@@ -104,6 +104,8 @@ const struct communication *find_communication(const char *name);
 int find_request_argument(const struct intercepted_call *call);
 /* Returns whether it is a send, a put or a get, and not a receive or a collective. */
 bool has_own_payload(const struct intercepted_call *call);
+/* Returns how many messages of its own the call may give to UCX. */
+unsigned count_possible_sends(const struct intercepted_call *call);
 /* Returns true for most calls that have no GPU memory, and is quicker than read_buffers. */
 bool has_only_host_buffers(const struct intercepted_call *call);
 /* Checks the memory of a call's buffers, and lists those that are to be checked for races. Returns

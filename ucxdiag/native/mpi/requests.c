@@ -106,7 +106,9 @@ static int start_persistent(const struct intercepted_call *call, int count, uint
         /* UCX's calls cannot be matched to the requests, so any derived datatype stands for all. */
         mpi_source = buffers.source.is_scattered ? buffers.source : mpi_source;
     }
+    end_of_own_sends = sent_count + UINT32_MAX;
     int error = call_real(call);
+    end_of_own_sends = 0;
     mpi_source = (struct mpi_source){0};
     for (int i = 0; i < count && !error; i++) {
         mpi_handle handle = read_handle(get_mpi(call), requests, i);

@@ -4,9 +4,7 @@
  * A held stream waits for a word in host memory. So releasing it takes no call to the driver and no
  * lock, and a thread of ours does that if the program waits for the work in some way that we cannot
  * see. */
-#include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -125,15 +123,8 @@ static void *release_at_deadlines(void *unused)
 
 static bool start_watchdog(void)
 {
-    sigset_t all, previous;
-    pthread_t thread;
-
     if (!has_watchdog && !sem_init(&hold_began, 0, 0)) {
-        /* The program's signals must keep going to its own threads. */
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &previous);
-        has_watchdog = !pthread_create(&thread, NULL, release_at_deadlines, NULL);
-        pthread_sigmask(SIG_SETMASK, &previous, NULL);
+        has_watchdog = start_own_thread(release_at_deadlines);
     }
     return has_watchdog;
 }

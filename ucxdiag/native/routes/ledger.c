@@ -1,17 +1,22 @@
 /* Keeps the ledger in a file that is mapped into memory, so that it is right however the process
- * ends, and can be read while it runs. */
+ * ends, and can be read while it runs.
+ *
+ * On a network file system, a store to a mapped file may stall or kill the process, and another host
+ * may not see it. There the ledger is in ordinary memory, and a thread copies it to the file. */
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "routes.h"
 
 /* Once the file is nearly full, new rows lose their offers, and then their lines. */
 enum { MAX_ROWS = 1 << 15, ROWS_WITH_OFFERS = MAX_ROWS / 2, ROWS_WITH_LINES = MAX_ROWS / 8 * 7 };
-enum { INDEX_SIZE = 2 * MAX_ROWS, LANE_NAME_SIZE = 64, GROWTH = 16 << 10 };
+enum { INDEX_SIZE = 2 * MAX_ROWS, LANE_NAME_SIZE = 64, GROWTH = 16 << 10, SECONDS_PER_COPY = 1 };
 
 struct ledger {
     uint64_t row_count;
@@ -22,53 +27,113 @@ struct ledger {
 static struct ledger *ledger;
 static char path[PATH_MAX];
 static size_t file_size;
-static bool has_failed;
+static bool has_failed, is_copied;
 /* This is a hash table of row numbers, counted from 1. It is read with no lock. */
 static uint16_t row_numbers[INDEX_SIZE];
 static char lane_names[MAX_LANES][LANE_NAME_SIZE];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void forget_in_child(void)
+static size_t measure_rows(uint64_t count)
 {
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    ledger = NULL;
-    file_size = 0;
-    memset(row_numbers, 0, sizeof row_numbers);
+    return offsetof(struct ledger, rows) + count * sizeof(struct row);
 }
 
-/* The zeros are really written. A store to a hole in a file kills the process if the disk is full. */
-static bool grow_file(size_t size)
+void forget_ledger_in_child(void)
 {
-    static const char zeros[GROWTH];
-    static bool has_fork_handler;
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    if (ledger) {
+        memset(row_numbers, 0, sizeof row_numbers);
+    }
+    ledger = NULL;
+    file_size = 0;
+    is_copied = false;
+}
 
-    if (size <= file_size || has_failed) {
-        return !has_failed;
-    }
-    if (!file_size) {
-        name_process_file(path, sizeof path, ".ledger");
-    }
-    int file = open(path, O_RDWR | O_CLOEXEC | (file_size ? 0 : O_CREAT), 0600);
-    has_failed = file < 0 || pwrite(file, zeros, GROWTH, file_size) != GROWTH;
-    if (!has_failed && !file_size) {
-        /* A raw system call keeps this mapping from UCX's and MPI's hooks on mmap. */
-        void *mapped = (void *)syscall(SYS_mmap, 0L, sizeof *ledger, PROT_READ | PROT_WRITE,
-                                       MAP_SHARED, file, 0L);
-        has_failed = mapped == MAP_FAILED;
-        ledger = has_failed ? NULL : mapped;
-    }
+static bool write_to_file(const void *data, size_t size, size_t offset)
+{
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    bool is_written = file >= 0 && pwrite(file, data, size, offset) == (ssize_t)size;
+
     /* A network file system reports a full disk only at the close. */
-    has_failed |= file >= 0 && close(file);
-    if (has_failed) {
+    if ((file >= 0 && close(file)) || !is_written) {
         note_lost_record();
         return false;
     }
-    if (!file_size) {
-        memcpy(ledger->lanes, lane_names, sizeof lane_names);
-        has_fork_handler = has_fork_handler || !pthread_atfork(NULL, NULL, forget_in_child);
-    }
-    file_size += GROWTH;
     return true;
+}
+
+void save_ledger(void)
+{
+    if (LOAD(is_copied)) {
+        write_to_file(ledger, measure_rows(LOAD(ledger->row_count)), 0);
+    }
+}
+
+static void *save_whenever_changed(void *unused)
+{
+    for (uint64_t saved_hash = 0;; sleep(SECONDS_PER_COPY)) {
+        uint64_t hash = 0;
+        for (uint64_t i = 0; i < LOAD(ledger->row_count); i++) {
+            hash = hash_pair(hash, ledger->rows[i].messages);
+        }
+        if (hash != saved_hash) {
+            save_ledger();
+            saved_hash = hash;
+        }
+    }
+    return unused;
+}
+
+static bool is_on_local_disk(int file)
+{
+    enum { XFS = 0x58465342 };
+    struct statfs status;
+
+    return !fstatfs(file, &status) &&
+           (status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS ||
+            status.f_type == TMPFS_MAGIC || status.f_type == OVERLAYFS_SUPER_MAGIC);
+}
+
+/* Raw system calls keep these mappings from UCX's and MPI's hooks on mmap. */
+static bool create_ledger(void)
+{
+    void *mapped = MAP_FAILED;
+    int file = open(path, O_RDWR | O_CLOEXEC);
+
+    if (file >= 0 && is_on_local_disk(file)) {
+        mapped = (void *)syscall(SYS_mmap, 0L, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                 file, 0L);
+    }
+    close(file);
+    bool needs_copying = mapped == MAP_FAILED;
+    if (needs_copying) {
+        mapped = (void *)syscall(SYS_mmap, 0L, sizeof *ledger, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS, -1L, 0L);
+    }
+    if (mapped == MAP_FAILED) {
+        note_lost_record();
+        return false;
+    }
+    ledger = mapped;
+    memcpy(ledger->lanes, lane_names, sizeof lane_names);
+    STORE(is_copied, needs_copying);
+    if (needs_copying) {
+        start_own_thread(save_whenever_changed);
+    }
+    return true;
+}
+
+/* The zeros are really written. A store to a hole in a file kills the process if the disk is full. */
+static bool make_room(size_t size)
+{
+    static const char zeros[GROWTH];
+
+    if (size > file_size && !has_failed && !is_copied) {
+        name_process_file(path, sizeof path, ".ledger");
+        has_failed = !write_to_file(zeros, GROWTH, file_size) || (!ledger && !create_ledger());
+        file_size += has_failed ? 0 : GROWTH;
+    }
+    return size <= file_size || is_copied;
 }
 
 uint64_t name_lane(const char *name)
@@ -81,7 +146,7 @@ uint64_t name_lane(const char *name)
         index++;
     }
     snprintf(lane_names[index], LANE_NAME_SIZE, "%s", index < MAX_LANES - 1 ? name : "other/other");
-    if (file_size) {
+    if (ledger) {
         memcpy(ledger->lanes[index], lane_names[index], LANE_NAME_SIZE);
     }
     pthread_mutex_unlock(&lock);
@@ -112,7 +177,7 @@ static inline uint16_t *find_entry(const struct description *description)
 static __attribute__((noinline)) unsigned add_row(struct description description)
 {
     pthread_mutex_lock(&lock);
-    uint64_t count = file_size ? ledger->row_count : 0;
+    uint64_t count = ledger ? ledger->row_count : 0;
     if (!*find_entry(&description) && count >= ROWS_WITH_OFFERS) {
         description.offer = 0;
     }
@@ -122,7 +187,7 @@ static __attribute__((noinline)) unsigned add_row(struct description description
     uint16_t *entry = find_entry(&description);
     if (!*entry && count == MAX_ROWS) {
         note_lost_record();
-    } else if (!*entry && grow_file(offsetof(struct ledger, rows) + (count + 1) * sizeof(struct row))) {
+    } else if (!*entry && make_room(measure_rows(count + 1))) {
         ledger->rows[count].description = description;
         STORE(ledger->row_count, count + 1);
         STORE(*entry, count + 1);

@@ -16,6 +16,7 @@ enum { OWNER_MASK = 3, SIZE_SHIFT = 2, SIZE_MASK = (1 << 14) - 1, ADDRESS_SHIFT 
 
 /* This is a set of keys, which is read with no lock. */
 static uint64_t recorded_lines[2 * MAX_LINES];
+static unsigned line_count;
 
 static struct {
     __typeof__(_Unwind_Backtrace) *backtrace;
@@ -158,7 +159,6 @@ static uint64_t *find_recorded_line(uint64_t key)
 /* Returns false if there are too many lines already. */
 static __attribute__((noinline)) bool record_line(uint64_t key, const char *call)
 {
-    static unsigned line_count;
     uint64_t none = 0;
 
     if (LOAD(line_count) >= MAX_LINES) {
@@ -184,4 +184,12 @@ uint64_t find_line(const void *return_address, const char *call)
         key = hash_pair(key, place) >> 1 | 1;
     }
     return LOAD(*find_recorded_line(key)) == key || record_line(key, call) ? key : 0;
+}
+
+void forget_lines_in_child(void)
+{
+    if (line_count) {
+        memset(recorded_lines, 0, sizeof recorded_lines);
+        line_count = 0;
+    }
 }

@@ -15,31 +15,42 @@ static struct kept {
     struct message message;
     uint64_t number;
 } messages[MAX_MESSAGES];
-static uint64_t latest_number;
+/* Those up to the second number are the parent's, in a forked child. */
+static uint64_t latest_number, inherited_number;
 static struct alias_entry {
     uint64_t value, number;
     enum alias alias;
 } aliases[ALIASES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct message *keep_message(struct message *message)
+void forget_messages_in_child(void)
 {
-    if (message->is_kept) {
-        return message;
-    }
-    struct row *row = count_in_row(&message->description, message->size, 0);
-    pthread_mutex_lock(&lock);
-    struct kept *kept = &messages[++latest_number % MAX_MESSAGES];
-    *kept = (struct kept){*message, latest_number};
-    kept->message.row = row;
-    kept->message.is_kept = true;
-    pthread_mutex_unlock(&lock);
-    return &kept->message;
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    inherited_number = latest_number;
 }
 
 static struct alias_entry *find_alias_entry(enum alias alias, uint64_t value)
 {
     return &aliases[hash_pair(value, alias) % ALIASES];
+}
+
+struct message *keep_message(struct message *message)
+{
+    if (message->is_kept) {
+        return message;
+    }
+    /* An incoming one is counted only once it is taken up, which saves rows. */
+    bool is_counted = !(message->description.facts & INCOMING);
+    struct row *row = is_counted ? count_in_row(&message->description, message->size, 0) : NULL;
+    pthread_mutex_lock(&lock);
+    struct kept *kept = &messages[++latest_number % MAX_MESSAGES];
+    *kept = (struct kept){*message, latest_number};
+    kept->message.row = row;
+    kept->message.is_kept = true;
+    *find_alias_entry(BY_START, message->start) =
+        (struct alias_entry){message->start, latest_number, BY_START};
+    pthread_mutex_unlock(&lock);
+    return &kept->message;
 }
 
 void add_alias(struct message *message, enum alias alias, uint64_t value)
@@ -58,26 +69,48 @@ struct message *find_by_alias(enum alias alias, uint64_t value)
     struct alias_entry entry = *find_alias_entry(alias, value);
     struct kept *kept = &messages[entry.number % MAX_MESSAGES];
     bool is_found = value && entry.value == value && entry.alias == alias &&
-                    kept->number == entry.number;
+                    kept->number == entry.number && entry.number > inherited_number;
     pthread_mutex_unlock(&lock);
     return is_found ? &kept->message : NULL;
 }
 
-struct message *find_by_address(uintptr_t address, uint32_t mask, uint32_t facts,
-                                enum preference preference)
+struct message *find_by_address(uintptr_t address, uint32_t mask, uint32_t facts)
 {
+    struct message *found = find_by_alias(BY_START, address);
+
+    if (found && (found->description.facts & mask) == facts) {
+        return found;
+    }
+    found = NULL;
+    pthread_mutex_lock(&lock);
+    for (uint64_t age = 0;
+         !found && age < SEARCHED_MESSAGES && age < latest_number - inherited_number; age++) {
+        struct message *message = &messages[(latest_number - age) % MAX_MESSAGES].message;
+        if ((message->description.facts & mask) == facts &&
+            (address == ANY_ADDRESS || is_in_message(message, address))) {
+            found = message;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+struct message *find_open_offer(uintptr_t start)
+{
+    /* No offer before this one is open. */
+    static uint64_t first_open = 1;
     struct message *found = NULL;
 
     pthread_mutex_lock(&lock);
-    for (uint64_t age = 0; age < SEARCHED_MESSAGES && age < latest_number; age++) {
-        struct message *message = &messages[(latest_number - age) % MAX_MESSAGES].message;
-        if ((message->description.facts & mask) == facts && message->row &&
-            (address == ANY_ADDRESS || is_in_message(message, address))) {
-            found = message;
-            if (preference == NEWEST) {
-                break;
-            }
-        }
+    if (first_open + MAX_MESSAGES <= latest_number) {
+        first_open = latest_number - MAX_MESSAGES + 1;
+    }
+    for (uint64_t number = first_open; !found && number <= latest_number; number++) {
+        struct message *message = &messages[number % MAX_MESSAGES].message;
+        bool is_open = (message->description.facts & (INCOMING | TAKEN_UP)) == INCOMING &&
+                       number > inherited_number;
+        first_open += !is_open && number == first_open;
+        found = is_open && message->start == start ? message : NULL;
     }
     pthread_mutex_unlock(&lock);
     return found;
@@ -96,19 +129,21 @@ static uint64_t make_token(uint64_t offer, bool is_incoming)
         sequence_count++;
         sequence = add_by_key(&sequence_tree, offer - is_incoming, sizeof *sequence);
     }
-    return sequence ? hash_pair(hash_pair(++sequence->length, offer), offer) : 0;
+    return sequence ? hash_pair(++sequence->length, offer) : 0;
 }
 
 /* Moves a message to the row for its present description. */
 static void recount(struct message *message, uint64_t token)
 {
-    struct row *row = message->row ? count_in_row(&message->description, message->size, token) : NULL;
+    uint32_t facts = message->description.facts;
+    bool is_counted = message->row || (facts & INCOMING && facts & TAKEN_UP);
+    struct row *row = is_counted ? count_in_row(&message->description, message->size, token) : NULL;
 
     if (row) {
         remove_from_row(message->row, message->size, message->token);
         message->row = row;
-        message->token = token;
     }
+    message->token = row || !is_counted ? token : message->token;
 }
 
 void update_kept_message(struct message *message, uint32_t facts, uint64_t lanes, uint64_t offer)

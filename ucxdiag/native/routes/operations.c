@@ -4,7 +4,7 @@
  * how. So the receiver keeps an account too, under a key that both sides take from the offer. */
 #include "routes.h"
 
-enum { MAX_STAGING_RANGES = 1024, TAKEN_UP = DIRECT | THROUGH_BUFFERS | ASKED_FOR };
+enum { MAX_STAGING_RANGES = 1024 };
 
 /* The memory that UCX has allocated for itself. This is a ring. */
 static struct {
@@ -70,7 +70,7 @@ static struct message *find_own_message(const struct remote_access *access)
         message = find_by_alias(BY_STAGING_BUFFER, access->local);
         return has_fact(message, INCOMING) ? NULL : message;
     }
-    return find_by_address(access->local, INCOMING | GET, access->is_get ? GET : 0, NEWEST);
+    return find_by_address(access->local, INCOMING | GET, access->is_get ? GET : 0);
 }
 
 static struct message *note_fetch(const struct lane *lane, const struct remote_access *access)
@@ -81,12 +81,14 @@ static struct message *note_fetch(const struct lane *lane, const struct remote_a
 
     if (!message || (message->description.facts & wanted) != wanted) {
         /* Offers of the same buffer are taken up in order, each from its start. */
-        message = find_by_address(access->remote, wanted | TAKEN_UP, wanted, OLDEST);
-        if (!message || message->start != access->remote) {
-            message = find_by_alias(BY_COMPLETION, (uintptr_t)access->completion);
+        message = find_by_alias(BY_COMPLETION, (uintptr_t)access->completion);
+        bool is_continued = has_fact(message, INCOMING) && message->start != access->remote &&
+                            is_in_message(message, access->remote);
+        if (!is_continued && !lane->is_gpu_copy) {
+            message = find_open_offer(access->remote);
         }
         if (!has_fact(message, INCOMING) || !is_in_message(message, access->remote)) {
-            message = find_by_address(access->remote, wanted, wanted, NEWEST);
+            message = find_by_address(access->remote, wanted, wanted);
         }
     }
     if (message) {
@@ -186,13 +188,13 @@ struct message *note_active_message(const struct lane *lane, uint8_t id, uintptr
         return message;
     }
     if (!message || has_fact(message, INCOMING)) {
-        message = argument ? find_by_argument(argument) : find_by_address(data, INCOMING | GET, 0, NEWEST);
+        message = argument ? find_by_argument(argument) : find_by_address(data, INCOMING | GET, 0);
     }
     if (!message && (id == UCP_AM_ID_PUT || id == UCP_AM_ID_GET_REQ)) {
         /* The call that has sent it is still to return its request, on another thread. */
         uint32_t operation = id == UCP_AM_ID_PUT ? PUT : GET;
         message = find_by_address(ANY_ADDRESS, operation | TAKEN_UP | IN_MESSAGES | COPIED_IN,
-                                  operation, NEWEST);
+                                  operation);
     }
     if (id != UCP_AM_ID_RNDV_RTS) {
         add_facts(message, lane->facts | IN_MESSAGES, lane->bit);
@@ -200,12 +202,12 @@ struct message *note_active_message(const struct lane *lane, uint8_t id, uintptr
     return message;
 }
 
-/* The key is coarse, so that the number of rows stays small whatever the program sends. */
+/* The key is coarse, to keep the rows few: the peer, 64 MiB of addresses and a power of two. */
 static uint64_t make_offer_key(const ucp_rndv_rts_hdr_t *offer)
 {
     uint64_t size_class = 64 - __builtin_clzl(offer->size | 1);
 
-    return hash_pair(hash_pair(offer->ep_id, offer->address >> 20), size_class) | 1;
+    return hash_pair(hash_pair(offer->ep_id, offer->address >> 26), size_class) | 1;
 }
 
 void note_sent_header(const struct lane *lane, struct message *message, uint8_t id,
@@ -216,7 +218,7 @@ void note_sent_header(const struct lane *lane, struct message *message, uint8_t 
 
     if (id == UCP_AM_ID_RNDV_RTS) {
         memcpy(&offer, header, sizeof offer);
-        if (!message && !(message = find_by_address(offer.address, INCOMING | OFFERED | GET, 0, OLDEST))) {
+        if (!message && !(message = find_by_address(offer.address, INCOMING | OFFERED | GET, 0))) {
             return;
         }
         if (has_fact(message, OFFERED)) {
@@ -232,7 +234,7 @@ void note_sent_header(const struct lane *lane, struct message *message, uint8_t 
         /* Two senders may have given their requests the same id. */
         message = has_fact(message, INCOMING) ? message : find_by_alias(BY_INCOMING_ID, request.sreq_id);
         uint32_t facts = describe_destination(request.address);
-        add_facts(message, ASKED_FOR | facts, 0);
+        add_facts(message, ASKED_FOR | facts | (request.address ? 0 : NO_TARGET), 0);
         add_alias(message, BY_STAGING_BUFFER, facts & THROUGH_BUFFERS ? request.address : 0);
     }
 }

@@ -41,8 +41,12 @@ enum fact {
     UNFOLLOWED = 1 << 15,
     /* It is a put or a get that the CPU copied into or out of the transport. */
     COPIED_IN = 1 << 16,
+    /* The receiver gave no address to write it to, as it does for a derived datatype. */
+    NO_TARGET = 1 << 17,
 };
-enum { LARGE_MESSAGE = 256 << 10, LARGE_ONE_SIDED = 4 << 10, MAX_LANES = 64 };
+/* With any of these, the receiver of an offer has acted on it. */
+enum { TAKEN_UP = DIRECT | THROUGH_BUFFERS | ASKED_FOR };
+enum { LARGE_MESSAGE = 128 << 10, LARGE_ONE_SIDED = 4 << 10, MAX_LANES = 64 };
 
 /* Messages with the same description share a row. */
 struct description {
@@ -65,6 +69,7 @@ struct row *count_in_row(const struct description *description, size_t size, uin
 void remove_from_row(struct row *row, size_t size, uint64_t token);
 /* Returns the bit for a lane such as "tcp/eth0". */
 uint64_t name_lane(const char *name);
+void forget_ledger_in_child(void);
 
 /* lines.c: which line of the program a call is from. */
 
@@ -75,6 +80,7 @@ enum code_owner find_code_owner(const void *return_address);
 uint64_t find_line(const void *return_address, const char *call);
 /* Finds the unwinder's functions. This takes the loader's lock. */
 void prepare_lines(void);
+void forget_lines_in_child(void);
 
 /* messages.c: the messages whose routes are still being found out. */
 
@@ -95,7 +101,14 @@ struct message {
 extern __thread struct message *current_message;
 
 /* What stands for a message in UCX's later operations. */
-enum alias { BY_REQUEST, BY_COMPLETION, BY_STAGING_BUFFER, BY_OUTGOING_ID, BY_INCOMING_ID };
+enum alias {
+    BY_START,
+    BY_REQUEST,
+    BY_COMPLETION,
+    BY_STAGING_BUFFER,
+    BY_OUTGOING_ID,
+    BY_INCOMING_ID,
+};
 /* Puts a message into the table, counts it, and returns it there. */
 struct message *keep_message(struct message *message);
 /* Takes back the count of a message that could not be sent. */
@@ -103,11 +116,12 @@ void forget_message(struct message *message);
 void set_line(struct message *message, uint64_t line);
 void add_alias(struct message *message, enum alias alias, uint64_t value);
 struct message *find_by_alias(enum alias alias, uint64_t value);
-enum preference { NEWEST, OLDEST };
 #define ANY_ADDRESS UINTPTR_MAX
 /* Returns a recent message whose range has the address, and whose facts under the mask are these. */
-struct message *find_by_address(uintptr_t address, uint32_t mask, uint32_t facts,
-                                enum preference preference);
+struct message *find_by_address(uintptr_t address, uint32_t mask, uint32_t facts);
+/* Returns the oldest incoming message from this address that has not been taken up, or NULL. */
+struct message *find_open_offer(uintptr_t start);
+void forget_messages_in_child(void);
 /* `offer` is 0 except as the message is offered. */
 void update_kept_message(struct message *message, uint32_t facts, uint64_t lanes, uint64_t offer);
 
@@ -136,12 +150,15 @@ extern __thread struct mpi_source {
 } mpi_source;
 /* How many messages this thread has given to UCX. */
 extern __thread unsigned long sent_count;
+/* In a call to MPI, the messages before this count are the call's own. Any others are MPI's work on
+ * earlier nonblocking collectives. */
+extern __thread unsigned long end_of_own_sends;
 
 /* One UCP call, between begin_send and end_send. */
 struct send {
     bool is_counted;
     const void *data;
-    /* The call of the program's that it is for, which may be one to MPI. */
+    /* The program's call that it is for, which may be one to MPI. The address is NULL for none. */
     const char *call;
     const void *return_address;
     struct message message, *outer_message;
@@ -197,5 +214,8 @@ void note_staging_memory(uintptr_t start, size_t size);
 void record_surroundings(void);
 /* Records each origin of GPU memory that the process lets others write to or read. */
 void note_gpu_buffer(const struct buffer *buffer);
+/* Records that it receives into GPU memory with a derived datatype. */
+void note_scattered_receive(void);
+void forget_surroundings_in_child(void);
 
 #pragma GCC visibility pop

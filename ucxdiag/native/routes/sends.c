@@ -5,7 +5,7 @@
 enum { KNOWN_KEYS = 4096, MAX_DATATYPE_FUNCTIONS = 4 };
 
 __thread struct mpi_source mpi_source;
-__thread unsigned long sent_count;
+__thread unsigned long sent_count, end_of_own_sends;
 static __thread struct send *current_send;
 
 /* The remote keys that are for host memory. This is a hash table, in which a newer key pushes an
@@ -27,6 +27,17 @@ static bool is_control_traffic(const struct buffer *buffer, const struct payload
         return !payload->remote_key;
     }
     return owner == STACK_CODE && buffer->type == UCS_MEMORY_TYPE_HOST && is_mpi_intercepted();
+}
+
+/* MPI may carry out an accumulate with a get and a put, and the put stands for both. */
+static bool is_read_for_accumulate(const struct intercepted_call *call, const struct buffer *buffer)
+{
+    return buffer->use == USE_WRITE && starts_with(call->name, "MPI_Accumulate");
+}
+
+static uint64_t find_senders_line(const struct send *send)
+{
+    return send->return_address ? find_line(send->return_address, send->call) : 0;
 }
 
 static uint32_t describe_call(const struct buffer *buffer, const struct payload *payload,
@@ -76,6 +87,7 @@ void begin_send(struct send *send, const struct buffer *buffer, const struct pay
     send->is_counted = (payload->remote_key || buffer->use == USE_READ) && payload->count &&
                        !payload->is_atomic &&
                        !(current_send && current_send->data == payload->data) &&
+                       !(mpi_call && is_read_for_accumulate(mpi_call, buffer)) &&
                        (mpi_call || !is_control_traffic(buffer, payload, return_address));
     if (!send->is_counted) {
         return;
@@ -87,7 +99,9 @@ void begin_send(struct send *send, const struct buffer *buffer, const struct pay
     describe_memory(&message->description, buffer->type, buffer->origin);
     set_size(message, extent.size);
     send->call = mpi_call ? mpi_call->name : buffer->call;
-    send->return_address = mpi_call ? mpi_call->return_address : return_address;
+    send->return_address = !mpi_call                       ? return_address
+                           : sent_count < end_of_own_sends ? mpi_call->return_address
+                                                           : NULL;
     send->data = payload->data;
     send->outer_send = current_send;
     send->outer_message = current_message;
@@ -96,7 +110,7 @@ void begin_send(struct send *send, const struct buffer *buffer, const struct pay
     /* A progress thread may take a message up before this call has returned. For a small one that
      * is unlikely, and its line is found only after it has left, which keeps its latency down. */
     if (message->description.facts & LARGE) {
-        message->description.line = find_line(send->return_address, send->call);
+        message->description.line = find_senders_line(send);
         current_message = keep_message(message);
     }
 }
@@ -117,7 +131,7 @@ void end_send(struct send *send, ucs_status_t status, const void *request,
         return;
     }
     if (!message->description.line) {
-        set_line(message, find_line(send->return_address, send->call));
+        set_line(message, find_senders_line(send));
     }
     if (status == UCS_INPROGRESS) {
         /* The caller's request lies just after UCP's own. */

@@ -6,6 +6,11 @@
 #include "routes.h"
 
 enum { MAX_GPUS = 64 };
+/* In a record of what the process receives into, this follows the values of `enum memory_origin`. */
+enum { SCATTERED_MEMORY = MAPPED_MEMORY + 1 };
+
+static bool is_recorded;
+static unsigned recorded_targets;
 
 static void add_gpu(int record, elf_object driver, CUdevice device, CUdevice own)
 {
@@ -74,8 +79,6 @@ static bool chooses_allocator(const char *name, size_t length)
 
 void record_surroundings(void)
 {
-    static bool is_recorded;
-
     if (LOAD(is_recorded) || !get_driver() ||
         __atomic_exchange_n(&is_recorded, true, __ATOMIC_RELAXED)) {
         return;
@@ -89,17 +92,31 @@ void record_surroundings(void)
     record_end(record);
 }
 
+static void record_target(unsigned target)
+{
+    if (!(LOAD(recorded_targets) >> target & 1)) {
+        __atomic_fetch_or(&recorded_targets, 1 << target, __ATOMIC_RELAXED);
+        record_surroundings();
+        int record = record_begin("gpu-target");
+        record_add(record, "number %u", target);
+        record_end(record);
+    }
+}
+
 void note_gpu_buffer(const struct buffer *buffer)
 {
-    static unsigned recorded_origins;
-    unsigned bit = 1 << buffer->origin;
-
-    if (buffer->use == USE_READ || LOAD(recorded_origins) & bit || buffer->size < LARGE_ONE_SIDED) {
-        return;
+    if (buffer->use != USE_READ && buffer->size >= LARGE_ONE_SIDED) {
+        record_target(buffer->origin);
     }
-    __atomic_fetch_or(&recorded_origins, bit, __ATOMIC_RELAXED);
-    record_surroundings();
-    int record = record_begin("gpu-target");
-    record_add(record, "number %d", buffer->origin);
-    record_end(record);
+}
+
+void note_scattered_receive(void)
+{
+    record_target(SCATTERED_MEMORY);
+}
+
+void forget_surroundings_in_child(void)
+{
+    is_recorded = false;
+    recorded_targets = 0;
 }

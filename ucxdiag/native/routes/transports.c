@@ -344,8 +344,21 @@ static void hook_import(elf_object libucp, const char *name, void **slot, void *
     }
 }
 
+/* A forked child that starts a UCX of its own has a ledger of its own. */
+static void start_afresh_in_child(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    forget_ledger_in_child();
+    forget_lines_in_child();
+    forget_messages_in_child();
+    forget_surroundings_in_child();
+}
+
 void follow_transports(const struct ucx_library *libucp)
 {
+    static bool has_fork_handler;
+
+    has_fork_handler = has_fork_handler || !pthread_atfork(NULL, NULL, start_afresh_in_child);
     if (libucp->has_known_transports) {
         for_each_import(libucp->object, hook_import, NULL);
     }

@@ -36,6 +36,7 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context)
         /* Unwinding and the driver take locks that the crashed code may hold. So there is a time
          * limit, and a short record goes out first. */
         alarm(SECONDS_TO_REPORT);
+        save_ledger();
         record_add(record, "number %d", number);
         record_end(record);
         record = record_begin("crash");
@@ -76,6 +77,7 @@ static bool ends_process(const struct sigaction *action)
 static void on_process_exit(int status, void *unused)
 {
     (void)unused;
+    save_ledger();
     if (getpid() == watched_pid) {
         int record = record_begin("exit");
         record_add(record, "number %d", status & 0xff);

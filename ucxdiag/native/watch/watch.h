@@ -28,6 +28,8 @@ static inline uint64_t hash_pair(uint64_t first, uint64_t second)
 {
     uint64_t mixed = (first ^ second << 29 ^ second >> 35) * 0x9e3779b97f4a7c15;
 
+    /* A second round brings every bit down to the lowest, which index the tables. */
+    mixed = (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15;
     return mixed ^ mixed >> 32;
 }
 
@@ -41,6 +43,10 @@ bool is_often_then_rarely(uint64_t key);
 void *find_by_key(void **tree, uintptr_t key);
 void *add_by_key(void **tree, uintptr_t key, size_t size);
 void *remove_by_key(void **tree, uintptr_t key);
+
+/* threads.c */
+
+bool start_own_thread(void *(*run)(void *unused));
 
 /* records.c: the options, the counts, and the writing of records. */
 
@@ -209,6 +215,11 @@ void prepare_unless_done(void);
 bool is_ucx_started(void);
 /* Records how many nanoseconds UCX takes to find that a buffer is host memory. */
 void time_detection(void);
+
+/* ../routes/ledger.c */
+
+/* Brings the ledger's file up to date, where it is only a copy. A signal handler may call this. */
+void save_ledger(void);
 
 /* ../races/setup.c */
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ucxdiag.findings.catalogue import finding
+from ucxdiag.model.finding import Finding
 from ucxdiag.model.settings import use_plain_pytorch_memory
 from ucxdiag.model.tls import allow_gpu_transports
 from ucxdiag.text import format_amount, format_ranks, join_names
 from ucxdiag.watch.checks.interface import CheckedRun, Fault
-from ucxdiag.watch.ledger import Fact, Origin
+from ucxdiag.watch.ledger import ONE_SIDED, Fact, Origin
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.records import Process
 from ucxdiag.watch.routes import add_up_routes
@@ -21,7 +22,7 @@ _MAX_LINES = 6
 _READ_SWITCH = "UCX_CUDA_IPC_ENABLE_GET_ZCOPY"
 #: The values that UCX prints for these settings when they are left alone.
 _PROTOCOL_DEFAULTS = {"UCX_RNDV_SCHEME": ("auto",), "UCX_PROTOS": ("all", "*")}
-_TRY = "To find a cure and prove it: `ucxdiag try -- COMMAND`."
+LOOK_FOR_CURE = "To find a cure and prove it: `ucxdiag try -- COMMAND`."
 
 
 class _Cause(NamedTuple):
@@ -52,7 +53,7 @@ def check_slow_routes(run: CheckedRun) -> Iterator[Fault]:
             summary=f"{amount} of GPU data took a slow route. {why} The data is right, and UCX "
             "logs nothing.",
             evidence=_describe_lines(slow),
-            next_step=" ".join([*filter(None, (cause.advice for cause in causes)), _TRY]),
+            next_step=" ".join([*filter(None, (cause.advice for cause in causes)), LOOK_FOR_CURE]),
             layer=causes[0].layer if causes else "",
         )
     )
@@ -71,20 +72,37 @@ def _describe_lines(slow: Sequence[Traffic]) -> list[str]:
     ]
 
 
+def report_unknown_routes(recording: Recording) -> Finding | None:
+    """Return why it is not known whether the GPU data took a good route, if there is much of it."""
+    unknown = [one for one in list_traffic(recording) if one.is_bulk and not one.route]
+    size = sum(one.row.size for one in unknown)
+    if size < _MIN_SLOW_BYTES:
+        return None
+    reasons = ", or because ".join(dict.fromkeys(one.reason for one in unknown))
+    summary = f"The route of {format_amount(size)} of GPU data is not known, because {reasons}."
+    return finding("route-unknown", summary=summary)
+
+
 def _find_causes(traffic: Traffic) -> list[_Cause]:
     assert traffic.route
     facts, process = traffic.row.facts, traffic.process
-    if Fact.SCATTERED in facts:
-        advice = "Pack it into a contiguous GPU buffer, and send that."
-        return [_Cause("MPI packs a derived datatype through host memory", advice, "application")]
+    if facts & (Fact.SCATTERED | Fact.NO_TARGET):
+        whose = "a derived datatype" if Fact.SCATTERED in facts else "the receiver's datatype"
+        advice = "Send and receive contiguous GPU buffers, and pack them with a kernel."
+        return [_Cause(f"MPI packs {whose} through host memory", advice, "application")]
+    processes = [process, *(peer.process for peer in traffic.peers)]
+    causes = [*_blame_transports(processes), *_blame_allocator(traffic)]
     if not traffic.route.direct_possible:
-        return _blame_network(process)
-    causes = [*_blame_transports([process, *traffic.peers]), *_blame_allocator(traffic)]
+        # A put or a get does not show where its peer is, so that may be on this host after all.
+        return [
+            *(causes if not traffic.peers and facts & ONE_SIDED else []),
+            *_blame_network(process),
+        ]
     if obstacle := traffic.route.ipc_obstacle:
         advice = "Each rank must see its peer's GPU, and share its IPC and PID namespaces."
         causes.append(_Cause(obstacle, advice))
     threshold = _read_setting(process, "UCX_RNDV_THRESH")
-    is_eager = not facts & (Fact.OFFERED | Fact.PUT | Fact.GET)
+    is_eager = not facts & (Fact.OFFERED | ONE_SIDED)
     if is_eager and threshold not in ("", "auto", "intra:auto,inter:auto"):
         causes.append(_Cause(f"UCX_RNDV_THRESH={threshold} has even large messages sent eagerly"))
     return causes or _blame_protocols(traffic)
@@ -102,10 +120,10 @@ def _blame_network(process: Process) -> list[_Cause]:
         f"{name}={variables[name]}" for name in ("UCX_TLS", "UCX_NET_DEVICES") if name in variables
     ]
     if not any(record.has_rdma for record in process.find("surroundings")):
-        return [
-            _Cause("UCX emulates puts and gets where it has no CUDA IPC or RDMA", layer="system")
-        ]
-    return [_Cause(f"UCX used no RDMA, probably for {' or '.join(limits)}")] if limits else []
+        clause = "UCX emulates puts and gets where it can use neither CUDA IPC nor RDMA"
+        advice = f"Within a host, a READ may need {_READ_SWITCH}=on. Between hosts, it needs RDMA."
+        return [_Cause(clause, advice, "system")]
+    return [_Cause(f"UCX used no RDMA, probably owing to {' or '.join(limits)}")] if limits else []
 
 
 def _blame_transports(processes: Sequence[Process]) -> Iterator[_Cause]:
@@ -117,16 +135,12 @@ def _blame_transports(processes: Sequence[Process]) -> Iterator[_Cause]:
 def _blame_allocator(traffic: Traffic) -> Iterator[_Cause]:
     origin, whose, owners = traffic.row.origin, "it", [traffic.process]
     if origin == Origin.PLAIN:
-        theirs = {Origin(one.number) for peer in traffic.peers for one in peer.find("gpu-target")}
+        theirs = {one for peer in traffic.peers for one in peer.targets} - {Origin.SCATTERED}
         if not theirs or Origin.PLAIN in theirs:
             return
-        origin, whose, owners = min(theirs), "the buffer at the other end", list(traffic.peers)
-    variables = {
-        name: value
-        for owner in owners
-        for record in owner.find("surroundings")
-        for name, value in record.variable.items()
-    }
+        origin, whose = min(theirs), "the buffer at the other end"
+        owners = [peer.process for peer in traffic.peers]
+    variables = {name: value for one in owners for name, value in one.pytorch_variables.items()}
     source = "a stream-ordered pool" if origin == Origin.POOL else "cuMemMap"
     advice = "Allocate the buffers that are sent and received with cudaMalloc."
     if names := list(use_plain_pytorch_memory(variables).variables):
