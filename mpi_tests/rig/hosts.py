@@ -17,7 +17,7 @@ from .errors import RigError
 from .namespaces import Namespaces
 from .runner import Runner, Variables, finish
 
-_SUBNET = "10.87.0"
+_SUBNET, _SECOND_SUBNET = "10.87.0", "10.87.1"
 _MOST_HOSTS = 254
 
 #: These replace the stack's loopback settings, and reach a nested launcher too.
@@ -99,6 +99,26 @@ class Hosts:
             ip address add {self.addresses[name]}/24 dev eth0
             ip link set eth0 up
         """)
+
+    def add_second_rail(self) -> None:
+        """Join the hosts by another network, on eth1. UCX_NET_DEVICES must name it for its use."""
+        self._switch.shell("ip link add bridge1 type bridge; ip link set bridge1 up")
+        for number, name in enumerate(self.names, 1):
+            self._switch.shell(f"""
+                ip link add {name}-1 type veth peer name eth1 netns {self.host(name).pid}
+                ip link set {name}-1 master bridge1 up
+            """)
+            self.host(name).shell(f"""
+                ip link set eth1 addrgenmode none 2> /dev/null || true
+                ip address add {_SECOND_SUBNET}.{number}/24 dev eth1
+                ip link set eth1 up
+            """)
+
+    def count_sent_bytes(self, name: str) -> Counter[str]:
+        """Return the kernel's count of the bytes that a host has sent, by interface."""
+        interfaces = Path(f"/proc/{self.host(name).pid}/root/sys/class/net")
+        counters = interfaces.glob("*/statistics/tx_bytes")
+        return Counter({path.parents[1].name: int(path.read_text()) for path in counters})
 
     def _replace_ucx(self, name: str, other: str | Path) -> None:
         prefix = self._runner.ucx_prefix(other) if isinstance(other, str) else other
