@@ -111,8 +111,9 @@ def test_an_old_ucx_gives_totals_and_says_why_it_gives_no_route(watch, scene):
     result = watch(name, *scene(name, "stream", source=SCENES), "gpu", "gpu", str(8 * MIB), "4")
     assert add_up(result, SCENES) == {(0, "stream"): (32 * MIB, 4)}
     (row,) = result["routes"]
-    assert (row["kind"], row["lanes"], result["exit"]) == ("unknown", [], 0)
-    assert "only the transports of known UCX releases from" in row["reason"]
+    assert (row["kind"], row["lanes"], result["exit"]) == ("unknown", [], 3)
+    assert result["ids"] == ["route-unknown"]
+    assert "this UCX is older than" in row["reason"]
     assert f"unknown: {row['reason']}" in " ".join(result["process"].stderr.split())
 
 
