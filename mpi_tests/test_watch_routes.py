@@ -3,11 +3,13 @@
 import json
 import re
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import pytest
 from matrix_support import MPIEXEC, PROGRAMS, RECENT
 from rig.cache import require
+from rig.namespaces import require_namespaces
 from rig.runner import finish
 from support import wait_for
 from watch_support import build_ucp_program
@@ -151,8 +153,7 @@ def test_each_way_to_send_in_ucp_counts_its_payload(watch, stack, tmp_path, name
     assert_ran(result)
     total = (sum(SIZES), len(SIZES))
     assert add_up(result, source) == {(0, word): total for word in ("tag", "iov", "put", "get")}
-    if memory == "host":
-        assert list_unknown(result) == []
+    assert list_unknown(result) == []
 
 
 def test_nixl_counts_at_the_rank_that_asks_and_leaves_out_notifications(watch):
@@ -172,6 +173,37 @@ def test_the_ledger_is_exact_after_a_rank_ends_abruptly(watch, scene, ending):
     assert [(row["kind"], *row["lanes"]) for row in result["routes"]] == [
         ("zero-copy", "cuda_ipc/cuda")
     ]
+
+
+@pytest.mark.parametrize(
+    ("ending", "has_local_disk"),
+    [("stream", False), ("_exit", False), ("segfault", False), ("sigkill", True)],
+)
+def test_the_ledger_is_exact_where_the_shared_folder_cannot_be_mapped(
+    watch, stack, scene, tmp_path, ending, has_local_disk
+):
+    # Like NFS and Lustre, ramfs is not among the local file systems on which mapping is safe.
+    require_namespaces()
+    (folder := tmp_path / "ramfs").mkdir()
+    mount = ["unshare", "--mount", "sh", "-c", 'mount -t ramfs none "$0" && exec "$@"', folder]
+    command = [*scene(RECENT, ending, source=SCENES), "gpu", "gpu", str(MIB), "5"]
+    env = {"UCXDIAG_SHARED_DIR": folder} | ({} if has_local_disk else {"TMPDIR": folder})
+    result = watch(RECENT, *command, env=env, runner=partial(stack, RECENT, *mount))
+    assert add_up(result, SCENES) == {(0, "stream"): (5 * MIB, 5)}
+    assert [row["kind"] for row in result["routes"]] == ["zero-copy"]
+
+
+def test_thousands_of_sends_that_are_under_way_at_once_keep_their_route(watch, scene):
+    result = watch(RECENT, *scene(RECENT, "flood", source=SCENES), "gpu", "gpu", str(MIB), "2000")
+    assert add_up(result, SCENES, only_marked=True) == {(0, "flood"): (2000 * MIB, 2000)}
+    assert (list_unknown(result), result["exit"]) == ([], 0)
+
+
+def test_an_accumulate_counts_once_although_mpi_reads_and_writes(watch, scene):
+    command = [*scene(RECENT, "accumulate", source=SCENES), "host", "host", str(MIB), "3"]
+    result = watch(RECENT, *command)
+    assert_ran(result)
+    assert add_up(result, SCENES, only_marked=True) == {(0, "sum"): (3 * MIB, 3)}
 
 
 def test_the_json_is_refreshed_while_a_server_runs(stack, scene, tmp_path):

@@ -66,6 +66,11 @@ def test_pool_memory_is_named(send, memory, whose):
     assert_is_slow(send(memory=memory), f"{whose} comes from a stream-ordered pool")
 
 
+def test_the_receivers_datatype_is_named_only_where_it_receives_on_the_gpu(send):
+    assert_is_slow(send(which="scatter", size=16 * MIB), "datatype")
+    assert_is_ok(send(which="scatter", size=16 * MIB, memory=("gpu", "host")))
+
+
 def test_a_nixl_read_is_given_its_switch(watch):
     result = watch("nixl", "python", PROGRAMS / "route_nixl.py", "READ")
     assert_is_slow(result, "only where it finds NVLink", size=24 * MIB)
@@ -118,3 +123,11 @@ def test_the_defaults_go_directly(send, name, env):
 )
 def test_a_copy_that_cannot_be_avoided_or_costs_little_is_ok(send, how):
     assert_is_ok(send(**how))
+
+
+@pytest.mark.parametrize("name", [RECENT, "ompi5-ucx1.22"])
+def test_a_buffer_that_is_allocated_after_mpi_starts_goes_directly(send, name):
+    # It may get the address of memory that UCX allocated for itself as it started, and freed.
+    result = send(name, memory=("late-gpu", "late-gpu"))
+    assert_is_ok(result)
+    assert [row["kind"] for row in result["routes"]] == ["zero-copy"]

@@ -29,6 +29,52 @@ static void stream(void)
     }
 }
 
+/* Every send is under way before the first is received. */
+static void flood(void)
+{
+    MPI_Request *sends = calloc(count, sizeof *sends);
+
+    for (int i = 0; rank % 2 == 0 && i < count; i++) {
+        MPI_Isend(buffer, size, MPI_BYTE, rank + 1, 0, WORLD, &sends[i]); /* flood */
+    }
+    MPI_Barrier(WORLD);
+    if (rank % 2) {
+        stream();
+    } else {
+        MPI_Waitall(count, sends, MPI_STATUSES_IGNORE);
+    }
+}
+
+/* The first half of the buffer is received into every other sixteenth of it. */
+static void scatter(void)
+{
+    MPI_Datatype gaps;
+
+    MPI_Type_vector(8, size / 16, size / 8, MPI_BYTE, &gaps);
+    MPI_Type_commit(&gaps);
+    for (int i = 0; i < count; i++) {
+        if (rank % 2) {
+            MPI_Recv(buffer, 1, gaps, rank - 1, 0, WORLD, MPI_STATUS_IGNORE);
+        } else {
+            move(buffer, size / 2, 0);
+        }
+    }
+}
+
+static void accumulate(void)
+{
+    MPI_Win window;
+    int length = size / sizeof(int);
+
+    MPI_Win_create(buffer, size, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_fence(0, window);
+    for (int i = 0; rank % 2 == 0 && i < count; i++) {
+        MPI_Accumulate(buffer, length, MPI_INT, rank + 1, 0, length, MPI_INT, MPI_SUM, window); /* sum */
+    }
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
+}
+
 /* It sends again each time that the test has made the next file. */
 static void serve(void)
 {
@@ -50,7 +96,7 @@ static void print_footprint(void)
     FILE *memory = fopen("/proc/self/statm", "r");
 
     MUST(fscanf(memory, "%*d %ld", &pages) == 1 && !fclose(memory));
-    snprintf(pattern, sizeof pattern, "%s/*.ledger", getenv("UCXDIAG_WATCH_DIR"));
+    snprintf(pattern, sizeof pattern, "%s/local/*.ledger", getenv("UCXDIAG_WATCH_DIR"));
     MUST(!glob(pattern, 0, NULL, &found));
     for (size_t i = 0; i < found.gl_pathc; i++) {
         MUST(!stat(found.gl_pathv[i], &status));
@@ -105,6 +151,12 @@ int main(int argc, char **argv)
     buffer = buffer ?: allocate(memory, size);
     if (!strcmp(scene, "stream")) {
         stream();
+    } else if (!strcmp(scene, "flood")) {
+        flood();
+    } else if (!strcmp(scene, "scatter")) {
+        scatter();
+    } else if (!strcmp(scene, "accumulate")) {
+        accumulate();
     } else if (!strcmp(scene, "serve")) {
         serve();
     } else if (!strcmp(scene, "vary")) {

@@ -70,7 +70,7 @@ def test_the_preloaded_libraries_export_only_their_hooks_and_interface(build):
 
     assert list_exports("guard") == GUARD_EXPORTS
     others = {name for name in list_exports("watch") if not name.startswith("ucp_")}
-    assert others == GUARD_EXPORTS | {"ucs_memtype_cache_update"}
+    assert others == GUARD_EXPORTS | {"ucs_memtype_cache_update", "_exit"}
 
 
 @pytest.mark.parametrize("version", list_boundary_versions())

@@ -57,7 +57,7 @@ class Program:
         if logs:
             _make_empty_folder(logs)
         self._inputs = Inputs(runner.scratch)
-        self._watcher: Watcher | None = Watcher(runner.make_shared_folder())
+        self._watcher: Watcher | None = Watcher(runner.make_shared_folder(), runner.scratch)
         self._run_number = 0
         self._first_run: Run | None = None
 

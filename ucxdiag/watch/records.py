@@ -71,6 +71,8 @@ GapReason: TypeAlias = Literal[
 MEMORY_TYPES: tuple[MemoryType, ...] = ("host", "cuda", "cuda-managed")
 #: A process that cannot write a record deletes this file, which it can do on a full disk too.
 _INTACT_MARKER = "intact"
+#: This leads to the ledgers of the processes on ucxdiag's own host.
+_LOCAL_LINK = "local"
 #: These keys may come many times, each with a value of the form "name=value".
 _MAPPINGS = ("setting", "variable", "sends", "receives", "gpus", "namespaces")
 _NATIVE_FRAME = re.compile(r"(?P<offset>[0-9a-f]+) (?P<function>\S+) (?P<library>.+)")
@@ -231,9 +233,10 @@ def read_processes(folder: Path) -> list[Process]:
     """Return the processes that left records in a folder, ordered by rank and then by start."""
     processes = []
     with suppress(FileNotFoundError):
-        for path in [path for path in folder.iterdir() if path.suffix != SUFFIX]:
+        for path in [path for path in folder.iterdir() if _is_process_file(path)]:
             # The ledger is read first, so that the records have each line that it names.
-            ledger = read_ledger(path.with_name(path.name + SUFFIX))
+            name = path.name + SUFFIX
+            ledger = read_ledger(folder / _LOCAL_LINK / name) or read_ledger(folder / name)
             *texts, _unfinished = path.read_text(errors="replace").split("\n\n")
             if records := [record for text in texts if (record := _parse_record(text))]:
                 first = next((record for record in records if record.host), records[0])
@@ -242,11 +245,17 @@ def read_processes(folder: Path) -> list[Process]:
     return sorted(processes, key=lambda process: (process.rank, process.started))
 
 
-def prepare_folder(folder: Path) -> None:
-    """Create the folder for one run's records."""
+def _is_process_file(path: Path) -> bool:
+    return path.suffix != SUFFIX and path.name != _LOCAL_LINK
+
+
+def prepare_folder(folder: Path, local_folder: Path) -> None:
+    """Create the folder for one run's records, and one for the ledgers of this host's processes."""
     folder.mkdir(parents=True)
     with suppress(OSError):  # On a full disk, the missing file will be right.
         (folder / _INTACT_MARKER).touch()
+        local_folder.mkdir()
+        (folder / _LOCAL_LINK).symlink_to(local_folder)
 
 
 def has_lost_records(folder: Path) -> bool:

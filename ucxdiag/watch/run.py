@@ -44,7 +44,7 @@ async def watch_command(
                 callback(await asyncio.to_thread(judge, recording, None, running=True))
             pause = max(_REFRESH_SECONDS, _REFRESH_SHARE * (time.monotonic() - start))
 
-    watcher = Watcher(runner.make_shared_folder())
+    watcher = Watcher(runner.make_shared_folder(), runner.scratch)
     variables = watcher.prepare(
         {**CORRECT_UCX, **(CHECK_RACES if with_races else {})}, runner.timeout
     )

@@ -22,8 +22,8 @@ TIME_DETECTION: Variables = {"UCXDIAG_WATCH_TIME": "1"}
 class Watcher:
     """Watches one run after another: call `prepare` before each, and `collect` after it."""
 
-    def __init__(self, shared_folder: Path) -> None:
-        self._shared_folder = shared_folder
+    def __init__(self, shared_folder: Path, scratch: Path) -> None:
+        self._shared_folder, self._scratch = shared_folder, scratch
         self._run_number = 0
         self._source_lines = SourceLines()
 
@@ -33,7 +33,7 @@ class Watcher:
         With a timeout, each rank that is still running then records its stack.
         """
         self._run_number += 1
-        prepare_folder(self._run_folder)
+        prepare_folder(self._run_folder, self._local_folder)
         # A guard that is being tested goes first, so that UCX calls its code and not libwatch's.
         libraries = [variables.get(PRELOAD), build_ld_preload("watch")]
         watching: Variables = {
@@ -47,7 +47,8 @@ class Watcher:
     async def collect(self) -> Recording:
         """Return the records of the run that has just ended, and delete their files."""
         recording = await self.read_so_far()
-        shutil.rmtree(self._run_folder, ignore_errors=True)
+        for folder in (self._run_folder, self._local_folder):
+            shutil.rmtree(folder, ignore_errors=True)
         return recording
 
     async def read_so_far(self) -> Recording:
@@ -64,3 +65,7 @@ class Watcher:
     @property
     def _run_folder(self) -> Path:
         return self._shared_folder / f"run-{self._run_number}"
+
+    @property
+    def _local_folder(self) -> Path:
+        return self._scratch / f"ledgers-{self._run_number}"

@@ -2,7 +2,9 @@
  * ends, and can be read while it runs.
  *
  * On a network file system, a store to a mapped file may stall or kill the process, and another host
- * may not see it. There the ledger is in ordinary memory, and a thread copies it to the file. */
+ * may not see it. So a process on ucxdiag's own host uses a folder on that host's disk, and any other
+ * keeps its ledger in ordinary memory, from which a thread copies it to the file. */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -123,13 +125,22 @@ static bool create_ledger(void)
     return true;
 }
 
+static void choose_path(void)
+{
+    /* This is a link, which leads nowhere on another host. */
+    snprintf(path, sizeof path, "%s/local", options.folder);
+    name_process_file(path, sizeof path, access(path, W_OK) ? "" : "local/", ".ledger");
+}
+
 /* The zeros are really written. A store to a hole in a file kills the process if the disk is full. */
 static bool make_room(size_t size)
 {
     static const char zeros[GROWTH];
 
     if (size > file_size && !has_failed && !is_copied) {
-        name_process_file(path, sizeof path, ".ledger");
+        if (!ledger) {
+            choose_path();
+        }
         has_failed = !write_to_file(zeros, GROWTH, file_size) || (!ledger && !create_ledger());
         file_size += has_failed ? 0 : GROWTH;
     }
@@ -176,6 +187,8 @@ static inline uint16_t *find_entry(const struct description *description)
 
 static __attribute__((noinline)) unsigned add_row(struct description description)
 {
+    int saved_errno = errno;
+
     pthread_mutex_lock(&lock);
     uint64_t count = ledger ? ledger->row_count : 0;
     if (!*find_entry(&description) && count >= ROWS_WITH_OFFERS) {
@@ -194,6 +207,7 @@ static __attribute__((noinline)) unsigned add_row(struct description description
     }
     unsigned number = *entry;
     pthread_mutex_unlock(&lock);
+    errno = saved_errno;
     return number;
 }
 

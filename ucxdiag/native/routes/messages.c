@@ -6,7 +6,7 @@
 
 #include "routes.h"
 
-enum { MAX_MESSAGES = 1 << 14, ALIASES = 1 << 15, SEARCHED_MESSAGES = 512 };
+enum { MAX_MESSAGES = 1 << 14, ALIAS_SETS = 1 << 13, SET_SIZE = 8, SEARCHED_MESSAGES = 512 };
 
 __thread struct message *current_message;
 
@@ -20,7 +20,7 @@ static uint64_t latest_number, inherited_number;
 static struct alias_entry {
     uint64_t value, number;
     enum alias alias;
-} aliases[ALIASES];
+} aliases[ALIAS_SETS][SET_SIZE];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void forget_messages_in_child(void)
@@ -29,9 +29,18 @@ void forget_messages_in_child(void)
     inherited_number = latest_number;
 }
 
+/* Returns the alias's entry, or else the one in its set that is for the oldest message. */
 static struct alias_entry *find_alias_entry(enum alias alias, uint64_t value)
 {
-    return &aliases[hash_pair(value, alias) % ALIASES];
+    struct alias_entry *set = aliases[hash_pair(value, alias) % ALIAS_SETS], *oldest = set;
+
+    for (struct alias_entry *entry = set; entry < set + SET_SIZE; entry++) {
+        if (entry->value == value && entry->alias == alias) {
+            return entry;
+        }
+        oldest = entry->number < oldest->number ? entry : oldest;
+    }
+    return oldest;
 }
 
 struct message *keep_message(struct message *message)

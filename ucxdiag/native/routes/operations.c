@@ -22,6 +22,15 @@ void note_staging_memory(uintptr_t start, size_t size)
     STORE(staging_ranges[index].end, start + size);
 }
 
+void forget_staging_memory(uintptr_t start)
+{
+    for (unsigned i = 0; i < MAX_STAGING_RANGES && i < LOAD(staging_count); i++) {
+        if (staging_ranges[i].start == start) {
+            STORE(staging_ranges[i].end, 0);
+        }
+    }
+}
+
 static bool is_staging_memory(uintptr_t address)
 {
     for (unsigned i = 0; i < MAX_STAGING_RANGES && i < LOAD(staging_count); i++) {
@@ -117,8 +126,8 @@ static bool note_delivery(const struct remote_access *access)
 static struct message *note_gpu_copy(const struct lane *lane, const struct remote_access *access,
                                      struct message *message)
 {
-    if (message && has_fact(message, SAME_PROCESS) && is_in_message(message, access->local)) {
-        add_facts(message, DIRECT, lane->bit);
+    if (has_fact(message, SAME_PROCESS | PUT | GET) && is_in_message(message, access->local)) {
+        add_facts(message, DIRECT | SAME_PROCESS, lane->bit);
     } else if (message && is_in_message(message, access->remote)) {
         bool is_to_peer = !access->is_copied && !is_staging_memory(access->local);
         add_facts(message, THROUGH_BUFFERS, is_to_peer ? mapped_lane : 0);

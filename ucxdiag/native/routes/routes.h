@@ -207,6 +207,7 @@ struct message *note_received_header(const struct lane *lane, uint8_t id, const 
 /* UCX is about to copy from or to another process's memory, which it has mapped. */
 void note_mapped_access(const struct lane *lane, uintptr_t remote);
 void note_staging_memory(uintptr_t start, size_t size);
+void forget_staging_memory(uintptr_t start);
 
 /* surroundings.c */
 

@@ -287,6 +287,15 @@ static int on_allocate(const struct intercepted_call *call)
     return status;
 }
 
+/* uct_mem_free(mem). The program may be given the same addresses next. */
+static int on_free(const struct intercepted_call *call)
+{
+    const uct_allocated_memory_t *memory = (void *)call->arguments[0];
+
+    forget_staging_memory((uintptr_t)memory->address);
+    return call_real(call);
+}
+
 /* uct_rkey_ptr(component, rkey_ob, remote_addr, addr_p). A component begins with its name. */
 static int on_map_remote_memory(const struct intercepted_call *call)
 {
@@ -330,8 +339,9 @@ static void hook_import(elf_object libucp, const char *name, void **slot, void *
         int (*handle)(const struct intercepted_call *call);
     } functions[] = {
         {"uct_iface_open", on_open_interface}, {"uct_iface_set_am_handler", on_set_handler},
-        {"uct_mem_alloc", on_allocate},        {"uct_rkey_ptr", on_map_remote_memory},
+        {"uct_mem_alloc", on_allocate},        {"uct_mem_free", on_free},
         {"uct_ep_put_sgl_zcopy", on_put_list}, {"uct_ep_get_sgl_zcopy", on_get_list},
+        {"uct_rkey_ptr", on_map_remote_memory},
     };
     (void)unused;
 

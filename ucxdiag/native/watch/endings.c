@@ -85,6 +85,27 @@ static void on_process_exit(int status, void *unused)
     }
 }
 
+static void (*next_exit)(int status);
+
+static __attribute__((constructor)) void find_next_exit(void)
+{
+    next_exit = dlsym(RTLD_NEXT, "_exit");
+}
+
+/* Python's multiprocessing and many servers end their workers this way, which runs no handlers. */
+EXPORTED void _exit(int status)
+{
+    if (getpid() == watched_pid) {
+        save_ledger();
+    }
+    if (next_exit) {
+        next_exit(status);
+    }
+    for (;;) {
+        syscall(SYS_exit_group, status);
+    }
+}
+
 /* This must wait until UCX starts, since Open MPI prints no backtrace if it finds a handler. */
 void watch_exit_and_signals(void)
 {

@@ -137,10 +137,11 @@ int record_begin(const char *type)
     return record;
 }
 
-void name_process_file(char *path, size_t room, const char *ending)
+void name_process_file(char *path, size_t room, const char *subfolder, const char *ending)
 {
     /* The name has the start time too, because process ids repeat across hosts and containers. */
-    snprintf(path, room, "%s/%d.%ld%s", options.folder, getpid(), start_time.tv_nsec, ending);
+    snprintf(path, room, "%s/%s%d.%ld%s", options.folder, subfolder, getpid(), start_time.tv_nsec,
+             ending);
 }
 
 /* The file is opened anew each time, since programs close descriptors, and since a network file
@@ -150,7 +151,7 @@ static void append_to_process_file(const void *text, size_t length)
     char path[PATH_MAX];
     int file;
 
-    name_process_file(path, sizeof path, "");
+    name_process_file(path, sizeof path, "", "");
     file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     record_add_text(file, text, length);
     if (file >= 0 && close(file)) {

@@ -94,7 +94,7 @@ void record_add_variables(int record, bool (*is_wanted)(const char *name, size_t
 /* Appends the record to the process's file in one write, and closes it. */
 void record_end(int record);
 /* Gives the path of this process's file, with an ending added. */
-void name_process_file(char *path, size_t room, const char *ending);
+void name_process_file(char *path, size_t room, const char *subfolder, const char *ending);
 /* Tells the reader that the records are incomplete. */
 void note_lost_record(void);
 /* Closes a record without writing it. */
