@@ -357,3 +357,26 @@ def test_nvml_and_the_driver_describe_the_same_card():
         assert pynvml.nvmlDeviceGetBAR1MemoryInfo(card).bar1Total >= total
         assert c_int.in_dll(driver, "cuda_driver_is_emulated").value
     """)
+
+
+def test_nvml_shows_the_links_of_hidden_cards_but_not_cards_outside_the_cgroup():
+    program = """
+        import pynvml
+        pynvml.nvmlInit()
+        cards = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+        assert [pynvml.nvmlDeviceGetUUID(card)[-1] for card in cards] == list("1245")
+        READ, NVLINK = 0, 2
+        def works(kind):
+            return [not pynvml.nvmlDeviceGetP2PStatus(cards[0], peer, kind) for peer in cards[1:]]
+        assert (works(NVLINK), works(READ)) == ([True, False, False], [True, True, False])
+        start()
+        assert get("cuDeviceGetCount") == 3
+        assert [get("cuDeviceCanAccessPeer", 0, peer) for peer in (1, 2)] == [0, 1]
+    """
+    check(
+        program,
+        EMULATED_CUDA_CARDS="8",
+        EMULATED_CUDA_CGROUP="1,2,4,5",
+        EMULATED_CUDA_LINKS="nvlink,4=pcie,1-5=none",
+        CUDA_VISIBLE_DEVICES="0,3,2",
+    )

@@ -131,8 +131,13 @@ def format_hosts(names: Sequence[str]) -> str:
 
 def format_ranks(ranks: Iterable[int]) -> str:
     """Return a phrase such as "rank 3" or "ranks 0-2,5"."""
-    distinct = set(map(str, ranks))
-    return f"{'ranks' if len(distinct) > 1 else 'rank'} {format_hostlist(distinct).strip('[]')}"
+    return format_numbers("rank", ranks)
+
+
+def format_numbers(noun: str, numbers: Iterable[int]) -> str:
+    """Return a phrase such as "GPU 3" or "GPUs 0-2,5"."""
+    distinct = set(map(str, numbers))
+    return f"{noun}{'s' if len(distinct) > 1 else ''} {format_hostlist(distinct).strip('[]')}"
 
 
 def format_hostlist(names: Iterable[str]) -> str:

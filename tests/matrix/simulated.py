@@ -1,7 +1,7 @@
 """A whole matrix run with no processes: a stand-in for the hub plays every pair of workers."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,6 +54,8 @@ class Run(NamedTuple):
     crowded: bool = False
     #: Whether UCX was asked to print its protocols.
     asked: bool = False
+    #: The host's number for each side's GPU.
+    gpus: tuple[int, ...] = ()
 
     @property
     def between_hosts(self):
@@ -95,6 +97,9 @@ class Site:
     #: Other fields of the MPI library, and of the driver.
     mpi: dict = field(default_factory=dict)
     cuda: dict = field(default_factory=dict)
+    #: The numbers of the GPUs that a rank can see, in its order, and the link between two GPUs.
+    visible: Callable[[int], Sequence[int]] | None = None
+    link: Callable[[int, int], str] = lambda one, other: "nvlink"
     mpi_settings: dict[str, str] = field(default_factory=lambda: dict(FORCING_UCX))
     #: The path that MPI takes when the matrix leaves it to choose.
     own_path: Callable[[dict[str, str]], str] = lambda settings: "UCX"
@@ -117,6 +122,25 @@ class Site:
             )
             for rank, name in enumerate(self.hosts)
         }
+        if self.visible:
+            installed = {number for rank in self.surveys for number in self.visible(rank)}
+            for rank, survey in self.surveys.items():
+                survey.host.cuda.gpus = [
+                    self._gpu(survey.host.name, number, installed) for number in self.visible(rank)
+                ]
+
+    def _gpu(self, host, number, installed):
+        def uuid(number):
+            return f"0000000{number}-{ord(host):04x}"
+
+        return Gpu(
+            name="Simulated",
+            memory_free=80 << 30,
+            uuid=uuid(number),
+            number=number,
+            bus_id=f"0000:0{number}:00.0",
+            links={uuid(other): self.link(number, other) for other in installed - {number}},
+        )
 
     def matrix(self, preset="quick", *, resume=None, baseline=None, isolate=False, **axes):
         plan = Plan(preset=preset, transports=["mpi"], **axes)
@@ -139,6 +163,10 @@ class Site:
         settings = {**DEFAULTS, **self.conf, **environment}
         path = "UCX" if order.require_ucx else self.own_path(settings)
         hosts = self.get_host_name(ranks[0]), self.get_host_name(ranks[1])
+        gpus = tuple(
+            self.surveys[rank].host.cuda.gpus[own.device].number
+            for rank, own in zip(ranks, orders, strict=True)
+        )
         plugin = order.step and order.step.plugin
         await asyncio.sleep(0)
         if order.measures:
@@ -156,6 +184,7 @@ class Site:
                 plugin,
                 order.shares_gpu,
                 order.print_protocols,
+                gpus,
             )
             if not self._play(record, task.cell, run, number << 30, order.measures == "bandwidth"):
                 return [

@@ -4,6 +4,7 @@ import ctypes
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
+from uuid import UUID
 
 from ucxdiag.errors import Unavailable
 
@@ -70,6 +71,14 @@ def device_attribute(attribute: int, device: int) -> int:
     return 0 if libcuda().cuDeviceGetAttribute(byref(value), attribute, device) else value.value
 
 
+def read_uuid(driver: ctypes.CDLL, device: int) -> str:
+    """Return the UUID of a GPU or of a MIG instance, without a prefix."""
+    identity = ctypes.create_string_buffer(16)
+    # Only the newer call tells MIG instances apart.
+    getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)(identity, device)
+    return str(UUID(bytes=identity.raw))
+
+
 class Context:
     """A context on one GPU. Creating it makes it current on the calling thread.
 
@@ -86,6 +95,10 @@ class Context:
         else:
             self._handle = call_for_result("cuDevicePrimaryCtxRetain", self._device)
         self.make_current()
+
+    def read_uuid(self) -> str:
+        """Return the GPU's UUID, without a prefix."""
+        return read_uuid(libcuda(), self._device)
 
     def make_current(self) -> None:
         """Make this the calling thread's context."""

@@ -41,15 +41,18 @@ class Preset(NamedTuple):
     times_several_allocators: bool = False
     #: Every GPU allocator is also run with each of these allocators on the other rank.
     peers: tuple[str, ...] = ()
+    #: The pairs of a host's GPUs between which plain memory is timed. A ring takes in every GPU.
+    gpu_pairs: Literal["none", "ring", "all"] = "none"
 
 
 PRESETS = {
     "quick": Preset(runs_combinations=False, confirms_by_observation=True),
-    "default": Preset(runs_combinations=True),
+    "default": Preset(runs_combinations=True, gpu_pairs="ring"),
     "full": Preset(
         runs_combinations=True,
         other_operation_allocators=("host", "driver", "driver-dlsym", "async"),
         times_several_allocators=True,
         peers=("host", "driver"),
+        gpu_pairs="all",
     ),
 }

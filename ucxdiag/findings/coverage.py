@@ -9,6 +9,7 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.axes.records import EVERY_PRESET
 from ucxdiag.findings.catalogue import finding
+from ucxdiag.findings.gpu_coverage import describe_untested_gpus, find_gpu_gaps
 from ucxdiag.findings.hosts import find_partly_tested_hosts
 from ucxdiag.model.cell import Cell, get_median_bandwidth
 from ucxdiag.model.finding import Finding
@@ -96,6 +97,7 @@ def find_gaps(report: Report) -> Iterator[Finding]:
             layer="",
             cells=list(dict.fromkeys(cell.id for cell in skips.values())),
         )
+    yield from find_gpu_gaps(report)
     yield from _find_unjudged_speed(report)
     yield from _find_unread_settings(report)
     yield from _check_control(report.cells)
@@ -247,6 +249,7 @@ def list_untested_parts(report: Report) -> list[str]:
     parts = [f"what could not run ({join_names(skipped)})"] if skipped else []
     if "mpi" not in transports and not report.plan.transports:
         parts.append("MPI (none was found)")
+    parts += describe_untested_gpus(report)
     by_locality = group_by_locality(report)
     for locality in (_WITHIN, _BETWEEN):
         if not has_tested_gpu_transfer(by_locality.get(locality, [])):

@@ -113,11 +113,11 @@ def judge_hosts(
     report: Report, lost: Iterable[str], unusable: Mapping[str, str]
 ) -> list[HostResult]:
     """Return a result for each host of a sweep. `unusable` has those that could run no cell."""
-    blamed = _assign_blame(report.pairs, report.known_failures)
+    blamed = _assign_blame([*report.pairs, *report.gpu_pairs], report.known_failures)
     differing = describe_differences(report.stack.hosts)
     lost_hosts, partly_tested = set(lost), find_partly_tested_hosts(report.pairs)
     tested: set[str] = set()
-    slow: set[str] = set()
+    slow = {host for pair in report.gpu_pairs if pair.is_slow for host in pair.hosts}
     for pair in report.pairs:
         cells = _list_site_cells(pair)
         if any(cell.on_gpu and cell.tested for cell in cells):

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from ucxdiag.model.cell import Cell, get_median_bandwidth, turns_into_wrong_data
+from ucxdiag.model.cell import Cell, get_median_bandwidth, rank_by_severity, turns_into_wrong_data
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
+from ucxdiag.model.gpus import GPU_PAIR_COLUMN
 from ucxdiag.model.report import Report
 from ucxdiag.model.routes import ROUTE_KINDS
 from ucxdiag.model.settings import BANDWIDTH_NOISE
@@ -73,12 +74,17 @@ def find_regressions(old: Report, new: Report) -> Regressions:
 
 
 def index_site_cells(report: Report) -> list[dict[str, Cell]]:
-    """Return the site's cells that ran, by id: over UCX, on MPI's default path, and under srun."""
+    """Return the site's cells that ran, by id.
+
+    The groups are those over UCX, on MPI's default path, under srun, and on pairs of GPUs.
+    """
     # Where the default path is UCX, it has no cells of its own.
     default_path = (report.site_mpi and report.site_mpi.cells) or report.cells
     under_srun = (cell for start in report.srun if start.starts for cell in start.cells)
-    # Several pairs may have run a cell under srun. A failure comes last, so that it is kept.
-    groups = (report.cells, default_path, sorted(under_srun, key=lambda cell: cell.failed))
+    on_gpu_pairs = (pair.cell for pair in report.gpu_pairs)
+    # Several pairs may have run such a cell. The worst result comes last, so that it is kept.
+    worst_last = (sorted(cells, key=rank_by_severity) for cells in (under_srun, on_gpu_pairs))
+    groups = (report.cells, default_path, *worst_last)
     return [index_cells_that_ran(cell for cell in group if cell.site) for group in groups]
 
 
@@ -105,11 +111,15 @@ def has_bandwidth_fallen(was: Cell, now: Cell) -> bool:
 def name_cases(cells: list[Cell]) -> str:
     """Name cells by allocator, with the operation unless a plain transfer is there too."""
     plain = {cell.allocator for cell in cells if cell.plain}
-    names = (
-        cell.allocator if cell.allocator in plain else f"{cell.operation} with {cell.allocator}"
-        for cell in cells
-    )
-    return join_names(names, 6)
+
+    def name(cell: Cell) -> str:
+        if cell.column.startswith(GPU_PAIR_COLUMN):
+            return f"GPUs {cell.column.removeprefix(GPU_PAIR_COLUMN).replace('-', ' and ')}"
+        return (
+            cell.allocator if cell.allocator in plain else f"{cell.operation} with {cell.allocator}"
+        )
+
+    return join_names(map(name, cells), 6)
 
 
 def _fails_worse(was: Cell, now: Cell) -> bool:
@@ -129,7 +139,7 @@ def _find_spreading(old: Report, new: Report, has_fault: Callable[[Cell], bool])
 
     def index_hosts(report: Report, *, faulty: bool) -> dict[str, set[str]]:
         hosts: dict[str, set[str]] = defaultdict(set)
-        for pair in report.pairs:
+        for pair in (*report.pairs, *report.gpu_pairs):
             for cell in pair.cells:
                 if cell.site and cell.verdict != "skipped" and has_fault(cell) == faulty:
                     hosts[cell.id] |= set(pair.hosts)

@@ -14,6 +14,7 @@ def judge_failures(report: Report) -> None:
     groups: list[Report | Pair | SrunStart | SiteMpi] = [
         report,
         *report.pairs,
+        *report.gpu_pairs,
         *report.srun,
         *filter(None, [report.site_mpi]),
     ]

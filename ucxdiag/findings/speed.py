@@ -14,8 +14,10 @@ from ucxdiag.model.cell import (
     name_allocators,
 )
 from ucxdiag.model.finding import Finding
+from ucxdiag.model.gpus import Link
 from ucxdiag.model.releases import OneSidedPipeline, parse_release
 from ucxdiag.model.report import Report
+from ucxdiag.model.routes import Route
 from ucxdiag.model.settings import Change, describe_variables
 from ucxdiag.text import join_names
 
@@ -24,6 +26,7 @@ _USE_CUDA_MALLOC = (
     "expandable segments or cudaMallocAsync. CUDA.jl does so after "
     "`export JULIA_CUDA_MEMORY_POOL=none`."
 )
+_LINK_NAMES: dict[Link | None, str] = {"nvlink": "NVLink", "pcie": "peer access over PCIe"}
 _PIPELINE_SWITCH = "UCX_RMA_PPLN_ENABLE"
 
 
@@ -71,15 +74,9 @@ def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     by_transfer: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         by_transfer[f"{cell.transport} {cell.transfer}"].append(cell)
-    routes = [cell.route for cell in cells if cell.route]
-    lanes = join_names(lane for route in routes for lane in route.lanes)
-    how = "does without CUDA IPC"
-    if any(route.kind == "software" for route in routes):
-        how = f"takes a slow software route, over {lanes}"
-    elif any(route.kind == "staged" for route in routes):
-        how = "is copied through UCX's own buffers, and not sent directly"
-    obstacle = next((route.ipc_obstacle for route in routes if route.ipc_obstacle), "")
-    cause = f", probably because {obstacle}" if obstacle else ""
+    how = describe_slow_routes(
+        [cell.route for cell in cells if cell.route], _name_slow_hosts(report)
+    )
     affected = "; ".join(
         f"{transfer} of {name_allocators(group)}"
         for transfer, group in list(by_transfer.items())[:4]
@@ -87,12 +84,28 @@ def _build_route_finding(cells: list[Cell], report: Report) -> Finding:
     timed_first = sorted(cells, key=lambda cell: not cell.bandwidth)
     return finding(
         "slow-path",
-        summary=f"GPU memory {how}{_name_slow_hosts(report)}{cause}. "
+        summary=f"GPU memory {how}. "
         f"The data is right, and UCX logs nothing. It affects {affected}.",
         evidence=[_describe_route(cell) for cell in timed_first[:4]],
         next_step=_choose_advice(cells, report),
         cells=[cell.id for cell in cells],
     )
+
+
+def describe_slow_routes(routes: list[Route], where: str = "") -> str:
+    """Return what is wrong with these routes and the likely cause, as a phrase with a verb."""
+    lanes = join_names(lane for route in routes for lane in route.lanes)
+    how = "does without CUDA IPC"
+    if any(route.kind == "software" for route in routes):
+        how = f"takes a slow software route, over {lanes}"
+    elif any(route.kind == "staged" for route in routes):
+        how = "is copied through UCX's own buffers, and not sent directly"
+    elif any(route.uses_adapters for route in routes):
+        how = f"goes through the network adapters within a host, over {lanes}"
+    link = next((route.unused_link for route in routes if route.unused_link), None)
+    obstacle = next((route.ipc_obstacle for route in routes if route.ipc_obstacle), "")
+    despite = f", although the GPUs have {_LINK_NAMES[link]}" if link in _LINK_NAMES else ""
+    return f"{how}{where}{despite}" + (f", probably because {obstacle}" if obstacle else "")
 
 
 def _name_slow_hosts(report: Report) -> str:

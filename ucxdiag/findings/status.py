@@ -19,6 +19,7 @@ from ucxdiag.findings.coverage import (
     list_deciding_cells,
 )
 from ucxdiag.findings.default_path import find_default_path_faults
+from ucxdiag.findings.every_gpu import find_gpu_faults
 from ucxdiag.findings.failures import find_failures, list_site_failures
 from ucxdiag.findings.hosts import judge_hosts
 from ucxdiag.findings.severity import judge_failures
@@ -80,6 +81,7 @@ def _judge_sweep(report: Report, circumstances: Circumstances) -> None:
 def _judge_stack(report: Report, circumstances: Circumstances) -> None:
     """Fill in the findings, and the status and summary that they call for."""
     findings = [
+        *find_gpu_faults(report),
         *find_failures(report),
         *find_default_path_faults(report),
         *find_srun_faults(report),
@@ -123,7 +125,8 @@ def _settings_prevent_start(report: Report) -> bool:
 
 def _find_known_failures(report: Report) -> dict[str, str]:
     """Return the plan's reason for each cell id whose failure it accepts on every pair."""
-    cells = [*report.cells, *(cell for pair in report.pairs for cell in pair.cells)]
+    pairs = [*report.pairs, *report.gpu_pairs]
+    cells = [*report.cells, *(cell for pair in pairs for cell in pair.cells)]
     excuses = [
         (cell.id, report.plan.find_known_failure_reason(cell)) for cell in cells if cell.failures
     ]

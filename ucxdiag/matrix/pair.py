@@ -36,12 +36,13 @@ from ucxdiag.model.cell import (
     Ranks,
     skipped_cell,
 )
-from ucxdiag.model.stack import Host
+from ucxdiag.model.stack import Gpu, Host
 from ucxdiag.model.worker_protocol import (
     HOOK_WAIT_VARIABLE,
     PROTO_INFO_VARIABLE,
     SlurmStep,
     Task,
+    WorkerRecord,
     WorkOrder,
 )
 
@@ -290,13 +291,29 @@ class PairRunner:
             return await self._run_workers(specs, reservation, ask_route=False)
         result = judge_records(specs, records, context.timeout)
         surveys = [context.hub.surveys[rank] for rank in self.ranks]
+        gpus = [self._find_gpu(rank, records) for rank in self.ranks]
         for cell in filter(None, [*result.cells, result.unattributed]):
+            cell.gpus = [gpu.full_uuid for gpu in gpus if gpu.uuid]
             if not ask_route:
                 cell.route_reason = "UCX crashed when it was asked, so the test ran again unasked"
-            judge_route(cell, surveys, [context.gpus[rank] for rank in self.ranks])
+            judge_route(cell, surveys, gpus)
             cell.isolated = len(specs) == 1
             cell.seconds = round((time.monotonic() - began) / len(specs), 3)
         return result
+
+    def _find_gpu(self, rank: int, records: list[WorkerRecord]) -> Gpu:
+        """Return the GPU that a rank's worker used, or if it made no context, was to use.
+
+        Those differ where the cell's settings or srun change which GPUs the worker can see.
+        """
+        visible = self.context.hub.surveys[rank].host.cuda.gpus
+        intended = visible[self.context.gpus[rank]]
+        used = next((record.gpu for record in records if record.rank == rank), "")
+        if not used:
+            return intended
+        return next(
+            (gpu for gpu in visible if gpu.uuid == used), Gpu(name=intended.name, uuid=used)
+        )
 
     def _work_order(self, specs: list[CellSpec], side: int, seed: str) -> WorkOrder:
         context, rank, first = self.context, self.ranks[side], specs[0]

@@ -16,7 +16,7 @@ def pair_ranks(host_of: Mapping[int, str]) -> list[Ranks]:
     for rank in sorted(host_of):
         ranks_on[host_of[rank]].append(rank)
     hosts = list(ranks_on.values())
-    within = [pair for ranks in hosts for pair in _pair_neighbours(ranks)]
+    within = [pair for ranks in hosts for pair in _pair_within_host(ranks)]
     host_pairs = list(_pair_neighbours(hosts))
     if len(hosts) == 3:
         # Otherwise one host would be in every pair, and its faults would look like everyone's.
@@ -48,6 +48,14 @@ def replace_lost(
     return list(dict.fromkeys([*intact, *new])) if new else None
 
 
+def _pair_within_host(ranks: list[int]) -> list[Ranks]:
+    """Pair neighbours, except that two pairs join the host's halves, which take another path."""
+    order, half = list(ranks), len(ranks) // 2
+    if half > 1:
+        order[1], order[half] = order[half], order[1]
+    return [(min(pair), max(pair)) for pair in _pair_neighbours(order)]
+
+
 def _pair_neighbours(items: Sequence[_T]) -> Iterator[tuple[_T, _T]]:
     """The last of an odd number is paired with the one before it, which then runs twice."""
     yield from zip(items[::2], items[1::2], strict=False)
@@ -56,21 +64,23 @@ def _pair_neighbours(items: Sequence[_T]) -> Iterator[tuple[_T, _T]]:
 
 
 def assign_gpus(surveys: Mapping[int, Survey]) -> dict[int, int]:
-    """Return the index of each rank's GPU: the Nth rank of a host gets its Nth usable one.
+    """Return the index of each rank's GPU: the first that it can see of those with fewest ranks.
 
-    A rank is left out if every GPU is in exclusive-process mode and has been taken.
+    GPUs are told apart by UUID, since two ranks may see them in different orders. A rank is left
+    out if every GPU is in exclusive-process mode and has been taken.
     """
-    ranks_seen: Counter[str] = Counter()
-    taken, devices = set(), {}
-    for rank, survey in sorted(surveys.items()):
-        name, cuda = survey.host.name, survey.host.cuda
-        for step in range(len(cuda.gpus)):
-            device = (ranks_seen[name] + step) % len(cuda.gpus)
-            gpu = cuda.gpus[device]
-            if gpu.compute_mode != "prohibited" and (name, gpu.uuid) not in taken:
-                devices[rank] = device
-                if cuda.exclusive and gpu.compute_mode != "default":
-                    taken.add((name, gpu.uuid))
-                break
-        ranks_seen[name] += 1
+    users: Counter[tuple[str, str]] = Counter()
+    devices = {}
+    # A rank that has little choice goes first.
+    for rank in sorted(surveys, key=lambda rank: (len(surveys[rank].host.cuda.gpus), rank)):
+        name, cuda = surveys[rank].host.name, surveys[rank].host.cuda
+        choices = [
+            (users[name, gpu.uuid], device)
+            for device, gpu in enumerate(cuda.gpus)
+            if gpu.compute_mode != "prohibited"
+            if not (cuda.exclusive and gpu.compute_mode != "default" and users[name, gpu.uuid])
+        ]
+        if choices:
+            _, devices[rank] = min(choices)
+            users[name, cuda.gpus[devices[rank]].uuid] += 1
     return devices

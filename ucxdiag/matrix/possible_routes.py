@@ -4,15 +4,13 @@ from ucxdiag.axes import OPERATIONS
 from ucxdiag.cluster.messages import Survey
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.routes import RouteEnd, compare_with_possible
+from ucxdiag.model.stack import Gpu
 
 
-def judge_route(cell: Cell, surveys: list[Survey], devices: list[int]) -> None:
-    """Note in a cell's route what else was possible.
-
-    `surveys` and `devices` have each rank's survey, and the index of the GPU that it used.
-    """
+def judge_route(cell: Cell, surveys: list[Survey], gpus: list[Gpu]) -> None:
+    """Note in a cell's route what else was possible, from each rank's survey and its GPU."""
     if cell.route:
-        first, second = map(_describe_end, surveys, devices)
+        first, second = map(_describe_end, surveys, gpus)
         compare_with_possible(
             cell.route,
             (first, second),
@@ -22,10 +20,7 @@ def judge_route(cell: Cell, surveys: list[Survey], devices: list[int]) -> None:
         )
 
 
-def _describe_end(survey: Survey, device: int) -> RouteEnd:
-    gpus, has_rdma = survey.host.cuda.gpus, survey.host.node.has_rdma
-    if not 0 <= device < len(gpus):
-        return RouteEnd(has_rdma)
-    own = gpus[device]
-    visible = {gpu.uuid: index in own.peers for index, gpu in enumerate(gpus)}
-    return RouteEnd(has_rdma, own.uuid, own.is_mig, visible, survey.namespaces)
+def _describe_end(survey: Survey, own: Gpu) -> RouteEnd:
+    host = survey.host
+    visible = {gpu.uuid: index in own.peers for index, gpu in enumerate(host.cuda.gpus)}
+    return RouteEnd(host.node.has_rdma, own.uuid, own.is_mig, visible, survey.namespaces, own.links)

@@ -16,6 +16,7 @@ from ucxdiag.findings.culprits import on_hosts
 from ucxdiag.findings.hosts import collect_traits
 from ucxdiag.findings.site import Circumstances
 from ucxdiag.findings.status import conclude
+from ucxdiag.matrix.gpu_pairing import list_gpus
 from ucxdiag.matrix.run import MatrixRun
 from ucxdiag.model.cell import Cell, gpu_transfers_work
 from ucxdiag.model.finding import Finding
@@ -71,6 +72,7 @@ class Reporter:
         report.complete = run.finished and not run.hub.lost
         report.site_mpi, report.srun = run.advice.site_mpi, run.advice.srun
         report.without_mpi = run.without_mpi
+        report.gpus, report.gpu_pairs = list_gpus(run.hub.surveys), run.every_gpu.list_results()
         if run.finished:
             report.recommendation, report.guard = run.advice.recommendation, run.advice.guard
             report.workarounds = run.advice.workarounds

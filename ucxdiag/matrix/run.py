@@ -22,6 +22,7 @@ from ucxdiag.matrix.advice.site_fix import start_search_early
 from ucxdiag.matrix.advice.srun import run_under_srun
 from ucxdiag.matrix.advice.steps import Advice, advise
 from ucxdiag.matrix.columns import ColumnRunner, Results
+from ucxdiag.matrix.every_gpu import EveryGpu
 from ucxdiag.matrix.layout import SITE, Layout, lay_out
 from ucxdiag.matrix.pair import RunContext
 from ucxdiag.matrix.pairing import assign_gpus, pair_ranks, replace_lost
@@ -53,6 +54,7 @@ class MatrixRun:
     cross_checked: list[Ranks] = field(default_factory=list)
     advice: Advice = field(default_factory=lambda: Advice(None, [], None, None, []))
     without_mpi: list[Cell] = field(default_factory=list)
+    every_gpu: EveryGpu = field(default_factory=EveryGpu)
     finished: bool = False
 
     def choose_transports(self) -> None:
@@ -122,17 +124,20 @@ class MatrixRun:
             start_search_early(plan, columns, site_run, meter),
             site_run,
         )
-        over_ucx, by_default = (
-            index_site_cells(self.baseline.report)[:2] if self.baseline else ({}, {})
+        over_ucx, by_default, _, gpu_pairs = (
+            index_site_cells(self.baseline.report) if self.baseline else [{}] * 4
         )
         paths = [await retime_default_path(path, by_default) for path in paths]
         # This much is reported even if the run is interrupted during the search.
         self.advice = Advice(worst_default_path(paths), [run.start for run in srun], None, None, [])
-        self.advice, _ = await asyncio.gather(
-            advise(plan, columns, paths, srun, meter), self._rerun_without_mpi(context)
+        self.advice, *_ = await asyncio.gather(
+            advise(plan, columns, paths, srun, meter),
+            self._rerun_without_mpi(context),
+            self.every_gpu.run(plan, columns),
         )
         # This comes last, because the search for a fix times some more of the site's cells.
         await retime_if_slower_than(over_ucx, columns)
+        await self.every_gpu.retime_if_slower_than(gpu_pairs)
 
     async def _run_site_column(self, columns: ColumnRunner) -> None:
         """Run the site's cells on every pair, then on any new pairs that the results call for."""

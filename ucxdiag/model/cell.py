@@ -187,6 +187,8 @@ class Cell(CellSpec, kw_only=True):
     #: The first rank's UCX_* variables once the transport had loaded and added its own.
     environment: dict[str, str] = {}
     ranks: list[int] = []
+    #: The UUID of each rank's GPU, as nvidia-smi prints it. Empty if the cell did not run.
+    gpus: list[str] = []
     #: Whether the verdict comes from a pair of processes that ran no other cell.
     isolated: bool = True
     #: How often it ran. If only some of the runs are `failures`, it is intermittent.
@@ -292,6 +294,12 @@ def cell_id(
 def get_median_bandwidth(cell: Cell) -> float:
     """Return a cell's median bandwidth in GB/s, or 0 if it was not timed."""
     return cell.bandwidth.median if cell.bandwidth else 0.0
+
+
+def rank_by_severity(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
+    """Return a key by which the results of one cell on several pairs sort from best to worst."""
+    slowness = -get_median_bandwidth(cell)
+    return cell.failed, bool(cell.failures), cell.tested, cell.has_slow_route, slowness
 
 
 def is_much_slower(slow: Bandwidth | None, fast: Bandwidth | None) -> bool:

@@ -1,11 +1,12 @@
 """The report: everything that one run of the matrix observed and concluded."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
+from ucxdiag.model.gpus import HostGpu, Link
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.settings import Recommendation, Variables, Workaround, find_test_aids
 from ucxdiag.model.stack import Host, Stack
@@ -79,6 +80,47 @@ class Pair(Struct, kw_only=True):
     #: Whether it was formed to find out which side of a failing pair is at fault.
     cross_check: bool = False
     cells: list[Cell] = []
+
+
+class GpuPair(Pair, kw_only=True):
+    """Two GPUs between which plain memory was timed. It has one cell, with the site's settings."""
+
+    #: The number of each GPU on its host, as in the report's `gpus`.
+    numbers: tuple[int, int]
+    #: The name of the GPUs' model.
+    model: str = ""
+    #: None between hosts, and where NVML cannot tell.
+    link: Link | None = None
+    cells: Annotated[list[Cell], Meta(min_length=1, max_length=1)]
+    #: If it is far slower than pairs like it, their bandwidth in GB/s.
+    usual_bandwidth: float | None = None
+
+    @property
+    def cell(self) -> Cell:
+        """Its one cell."""
+        return self.cells[0]
+
+    @property
+    def ends(self) -> list[tuple[str, int]]:
+        """The host and the number of each GPU."""
+        return list(zip(self.hosts, self.numbers, strict=True))
+
+    @property
+    def is_within_host(self) -> bool:
+        """Whether one host has both GPUs."""
+        return self.hosts[0] == self.hosts[1]
+
+    @property
+    def name(self) -> str:
+        """A phrase such as "GPUs 2 and 6 of gpu001"."""
+        if self.is_within_host:
+            return f"GPUs {self.numbers[0]} and {self.numbers[1]} of {self.hosts[0]}"
+        return " and ".join(f"GPU {number} of {host}" for host, number in self.ends)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether its data arrives, but by a slow route or far more slowly than in other pairs."""
+        return self.cell.has_slow_route or bool(self.usual_bandwidth and not self.cell.failed)
 
 
 class HostResult(Struct, kw_only=True):
@@ -180,6 +222,9 @@ class Report(Struct, kw_only=True):
     #: With more than two ranks, the results of each pair.
     pairs: list[Pair] = []
     host_results: list[HostResult] = []
+    #: Every GPU of every host, and the pairs of them that were timed where a host has several.
+    gpus: list[HostGpu] = []
+    gpu_pairs: list[GpuPair] = []
 
     @property
     def effective_status(self) -> Status:

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec import Struct
 
+from ucxdiag.model.gpus import Link
+
 #: Data moves straight between the buffers, through UCX's own buffers, or in ordinary messages.
 RouteKind: TypeAlias = Literal["zero-copy", "staged", "software"]
 #: Fastest first.
@@ -13,6 +15,7 @@ ROUTE_KINDS: tuple[RouteKind, ...] = get_args(RouteKind)
 #: staging buffers, a copy into the transport's own buffers, or a put or get made of messages.
 Mechanism: TypeAlias = Literal["remote-access", "pipeline", "copy", "emulation"]
 _SHARED_MEMORY = ("self/", "sysv/", "posix/", "xpmem/")
+_RDMA = ("rc_", "dc_", "ud_", "srd/")
 
 
 class Route(Struct, kw_only=True):
@@ -30,6 +33,8 @@ class Route(Struct, kw_only=True):
     direct_possible: bool = False
     #: What was seen to be in the way of CUDA IPC there, as a clause.
     ipc_obstacle: str = ""
+    #: The link that NVML shows between the two GPUs, if CUDA IPC could have used it and did not.
+    unused_link: Link | None = None
 
     @property
     def uses_ipc(self) -> bool:
@@ -40,6 +45,11 @@ class Route(Struct, kw_only=True):
     def is_shared_memory(self) -> bool:
         """Whether all its lanes are host memory that both processes have mapped."""
         return all(lane.startswith(_SHARED_MEMORY) for lane in self.lanes)
+
+    @property
+    def uses_adapters(self) -> bool:
+        """Whether the data passes through RDMA adapters."""
+        return any(lane.startswith(_RDMA) for lane in self.lanes)
 
     @property
     def is_slow(self) -> bool:
@@ -77,6 +87,8 @@ class RouteEnd(NamedTuple):
     #: For each GPU that it can see, whether its own can access that one's memory.
     visible_gpus: Mapping[str, bool] = {}
     namespaces: Mapping[str, int] = {}
+    #: Its GPU's link to each GPU that NVML shows, hidden ones included.
+    links: Mapping[str, Link] = {}
 
 
 def compare_with_possible(
@@ -99,13 +111,18 @@ def compare_with_possible(
     if suits_ipc and same_host and not is_direct_ipc and _hardware_allows_ipc(*ends):
         route.direct_possible = True
         route.ipc_obstacle = _find_ipc_obstacle(*ends)
+        route.unused_link = ends[0].links.get(ends[1].gpu)
 
 
 def _hardware_allows_ipc(own: RouteEnd, peer: RouteEnd) -> bool:
-    """A peer's GPU that this rank cannot see is taken to allow it, as a server's GPUs do."""
+    """Where neither CUDA nor NVML shows the peer's GPU, it is taken to, as a server's GPUs do."""
     if own.gpu == peer.gpu:
         return True
-    return not (own.is_mig or peer.is_mig) and own.visible_gpus.get(peer.gpu, True)
+    if own.is_mig or peer.is_mig:
+        return False
+    if link := own.links.get(peer.gpu):
+        return link != "none"
+    return own.visible_gpus.get(peer.gpu, True)
 
 
 def _find_ipc_obstacle(own: RouteEnd, peer: RouteEnd) -> str:

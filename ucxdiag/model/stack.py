@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from ucxdiag.model.gpus import Link, format_uuid
 from ucxdiag.model.releases import Release, parse_release
 
 ComputeMode: TypeAlias = Literal["default", "exclusive-process", "prohibited"]
@@ -177,6 +178,17 @@ class Gpu(Struct, kw_only=True):
     compute_mode: ComputeMode = "default"
     #: The positions, among the visible GPUs, of those whose memory it can access.
     peers: list[int] = []
+    #: Its number in NVML and nvidia-smi, which CUDA_VISIBLE_DEVICES does not change.
+    number: int | None = None
+    bus_id: str = ""
+    #: Its link to each other GPU that NVML shows, by UUID. NVML shows hidden GPUs too, except
+    #: those that a cgroup or a container keeps from this process.
+    links: dict[str, Link] = {}
+
+    @property
+    def full_uuid(self) -> str:
+        """Its UUID as nvidia-smi prints it."""
+        return format_uuid(self.uuid, is_mig=self.is_mig)
 
     @property
     def is_mig(self) -> bool:

@@ -83,6 +83,12 @@ class Stage(Struct, tag=True):
     size: int | None = None
 
 
+class UsedGpu(Struct, tag=True):
+    """The GPU on which the worker has made its context."""
+
+    uuid: str
+
+
 class Connected(Struct, tag=True, kw_only=True):
     """A host message has made the round trip, and this is what carried it."""
 
@@ -183,6 +189,7 @@ class Frame(Struct, tag=True):
 
 Event: TypeAlias = (
     Stage
+    | UsedGpu
     | Connected
     | Segments
     | Allocation
@@ -201,6 +208,8 @@ class WorkerRecord(Struct, kw_only=True):
 
     rank: int
     stage: Stage
+    #: The UUID of its GPU, once it has a context.
+    gpu: str = ""
     connected: Connected | None = None
     allocations: list[Allocation] = []
     traffic: list[Traffic] = []
@@ -245,6 +254,8 @@ class WorkerRecord(Struct, kw_only=True):
         match event:
             case Stage():
                 self.stage = event
+            case UsedGpu():
+                self.gpu = event.uuid
             case Connected():
                 self.connected = event
             case Allocation():

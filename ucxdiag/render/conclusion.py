@@ -97,7 +97,9 @@ def _describe_result(report: Report) -> str:
     site = [cell for cell in report.cells if cell.site and cell.verdict != "skipped"]
     failing = [cell for cell in site if counts_against_site(cell, report)]
     failing_by_default = [cell for cell in default_path if counts_against_site(cell, report)]
-    if rate_failures(failing_by_default) == "critical" or (failing_by_default and not failing):
+    if any(finding.id == "gpu-failed" for finding in report.open_findings[:1]):
+        sentences = ["Some GPUs cannot send or receive."]
+    elif rate_failures(failing_by_default) == "critical" or (failing_by_default and not failing):
         sentences = [
             _describe_failures(failing_by_default, default_path, report, " on MPI's default path")
         ]

@@ -147,6 +147,11 @@ def _sort_into_cases(cells: Sequence[Cell], has_one_operation: bool) -> dict[_Ca
     return cases
 
 
+def name_verdict(verdict: Verdict) -> str:
+    """Return the word for a verdict in a grid or a table."""
+    return _WORDS.get(verdict, verdict)
+
+
 def _fold(cells: list[Cell], column: ColumnResults) -> Entry:
     """Return the worst result of some cells. One that is accepted never hides one that counts."""
     faulty = [cell for cell in cells if cell.failed or column.is_slow(cell)]
@@ -156,7 +161,7 @@ def _fold(cells: list[Cell], column: ColumnResults) -> Entry:
         return Entry("ok", "", "pass", cells)
     counted = list(filter(column.counts, faulty))
     worst = min(counted or faulty, key=lambda cell: WORST_VERDICT_FIRST.index(cell.verdict))
-    word = _WORDS.get(worst.verdict, worst.verdict) if worst.failed else "slow"
+    word = name_verdict(worst.verdict) if worst.failed else "slow"
     if worst.failed and all(cell.intermittent for cell in counted or faulty):
         word = "flaky"
     return Entry(word.upper(), "", "fail", cells) if counted else Entry(word, "", "aside", cells)

@@ -13,13 +13,14 @@ import msgspec
 
 from ucxdiag.model.report import Report
 from ucxdiag.model.secrets import HIDDEN, hide_secrets, is_secret_name
+from ucxdiag.model.stack import Gpu
 
 #: These fields hold our own words or versions, which stay as they are. Otherwise a user called
 #: "driver" would rename an allocator.
 _OUR_FIELDS = re.compile(
     "status|outcome|verdict|detected|actual|purpose|severity|standing|state|stage|layer|confidence|signal|"
     "transports?|(peer_)?allocators?|orders?|operations?|preset|finding|modules|unset|started|"
-    r"origin|kind|via|scope|protocol|package|plugin|compute_mode|vendor|driver|(\w+_)?version"
+    r"origin|kind|via|scope|protocol|package|plugin|compute_mode|(unused_)?link|model|vendor|driver|(\w+_)?version"
 )
 #: A value in one of those fields that does not look like this is redacted all the same.
 _OUR_WORD = re.compile(r"[\w :+-]+|[\d.]+")
@@ -45,6 +46,7 @@ _HOME = re.compile(
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
 _SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
+_GPU_UUID = re.compile(r"\b(?:GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]+)*")
 #: In a record of one variable, these fields hold its values.
 _VALUE_FIELDS = ("value", "underneath")
 #: A shorter secret is hidden only beside its name. Elsewhere it may be any word or number.
@@ -76,8 +78,6 @@ def _rewrite(value: Any, field: str, redact: Callable[[str], str]) -> Any:
             return start + redact(value.removeprefix(start))
         return value if _is_our_field(field) and _OUR_WORD.fullmatch(value) else redact(value)
     if isinstance(value, list | tuple):
-        if field == "gpus":  # A GPU's name is the vendor's, even where a host is called after it.
-            return [msgspec.structs.replace(gpu, uuid="") for gpu in value]
         return type(value)(_rewrite(item, field, redact) for item in value)
     if isinstance(value, dict):
         keys = (_rewrite(key, "id", redact) if field in _KEYED_BY_ID else key for key in value)
@@ -86,6 +86,8 @@ def _rewrite(value: Any, field: str, redact: Callable[[str], str]) -> Any:
         inner = "verdict" if field == "failures" else ""
         values = [_hide(item) if _is_secret_variable(key) else item for key, item in value.items()]
         return dict(zip(keys, _rewrite(values, inner, redact), strict=True))
+    if isinstance(value, Gpu):  # Its name is the vendor's, even where a host is called after it.
+        return msgspec.structs.replace(value, uuid="", links={})
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
         if isinstance(name := fields.get("name"), str) and _is_secret_variable(name):
@@ -117,10 +119,11 @@ class _Redactor:
         others = {name for text in texts for name in _HOME.findall(text)}
         users = [name for name in [report.user, *sorted(others)] if name]
 
-        self._stand_ins: dict[str, dict[str, str]] = {"host": {}, "user": {}}
+        self._stand_ins: dict[str, dict[str, str]] = {"host": {}, "user": {}, "gpu": {}}
         self._stems = {
             "host": _choose_stem(hosts, "host", "node"),
             "user": _choose_stem(users, "user", "person"),
+            "gpu": "GPU-",
         }
         self._own_home = "~" + self._assign_stand_in("user", report.user)
         for name in users:
@@ -143,6 +146,7 @@ class _Redactor:
 
     def redact(self, text: str) -> str:
         """Return the text with a stand-in for each private name."""
+        text = _GPU_UUID.sub(lambda found: self._assign_stand_in("gpu", found[0]), text)
         text = self._home.sub(self._own_home, text)
         text = _HOME.sub(lambda found: "~" + self._assign_stand_in("user", found[1]), text)
         text = self._hosts.sub(lambda found: self._replace_host(found[0]), text)

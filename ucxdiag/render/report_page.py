@@ -9,6 +9,7 @@ from ucxdiag.findings.coverage import has_tested_anything, list_unplanned, list_
 from ucxdiag.model.report import Report
 from ucxdiag.render.conclusion import build_conclusion
 from ucxdiag.render.document import Page, Row, make_rows
+from ucxdiag.render.every_gpu import summarise_gpu_pairs
 from ucxdiag.render.next_step import Commands
 from ucxdiag.render.overview import Detail
 from ucxdiag.render.overview_columns import build_report_overview
@@ -34,6 +35,7 @@ def build_report_page(
     grid = build_report_overview(report, detail)
     facts = [
         *make_rows("Speed", list_speeds(report)),
+        *make_rows("GPUs", [summarise_gpu_pairs(report, commands.read("report"))]),
         *make_rows("MPI", [_describe_default_path(report)]),
         *make_rows("Hosts", _list_hosts(report)),
         *make_rows("Settings", [_describe_settings(report)]),

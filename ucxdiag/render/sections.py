@@ -5,6 +5,7 @@ from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing, Workaround
 from ucxdiag.render.cells import group_by, summarise_cells
 from ucxdiag.render.document import Block, Findings, Section, limit_items
+from ucxdiag.render.every_gpu import build_gpu_pairs_section
 from ucxdiag.render.fix_sections import build_fix_sections
 from ucxdiag.render.results import (
     build_bandwidth_section,
@@ -43,6 +44,7 @@ def build_detail_sections(report: Report, *, compact: bool) -> list[Section]:
         _build_list_section("Known failures", _list_known_failures(report)),
         _build_list_section("Not tested", [*report.not_tested, *list_skips(report)]),
         build_bandwidth_section(report),
+        build_gpu_pairs_section(report),
         build_latency_section(report),
         _build_list_section("Hosts", list_host_results(report.host_results)),
         *build_fix_sections(report),

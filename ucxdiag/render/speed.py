@@ -23,9 +23,13 @@ def list_speeds(report: Report) -> list[str]:
 def describe_speed(cell: Cell) -> str:
     """Return a timed cell's bandwidth, with its route if that is known."""
     assert cell.bandwidth
-    speed = cell.bandwidth.median
-    figure = f"{speed:.2f}" if speed < 10 else f"{speed:.0f}"
+    figure = format_speed(cell.bandwidth.median)
     return f"{figure} GB/s, {describe_route(cell.route) if cell.route else 'by an unknown route'}"
+
+
+def format_speed(speed: float) -> str:
+    """Return a bandwidth in GB/s, without the unit."""
+    return f"{speed:.2f}" if speed < 10 else f"{speed:.0f}"
 
 
 def describe_route(route: Route) -> str:

@@ -18,6 +18,7 @@ from ucxdiag.model.worker_protocol import (
     Outcome,
     Stage,
     Traffic,
+    UsedGpu,
     WorkOrder,
 )
 from ucxdiag.worker.channel import Channel
@@ -78,6 +79,7 @@ class Session:
     def _create_context(self) -> None:
         self._enter(Stage("context"))
         self._gpu = cuda.Context(self._order.device, self._operation.own_context)
+        self._channel.send(UsedGpu(self._gpu.read_uuid()))
 
     def _start_transport(self) -> None:
         self._enter(Stage("init"))

@@ -13,6 +13,8 @@
     X(NO_DEVICE, 100, "no CUDA-capable device is detected")                    \
     X(INVALID_DEVICE, 101, "invalid device ordinal")                           \
     X(INVALID_CONTEXT, 201, "invalid device context")                          \
+    X(ECC_UNCORRECTABLE, 214, "uncorrectable ECC error encountered")           \
+    X(PEER_ACCESS_UNSUPPORTED, 217, "peer access is not supported between these two devices") \
     X(INVALID_HANDLE, 400, "invalid resource handle")                          \
     X(ILLEGAL_STATE, 401, "the operation cannot be performed in the present state") \
     X(NOT_FOUND, 500, "named symbol not found")                                \

@@ -3,14 +3,15 @@
 import ctypes
 import os
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from ucxdiag.axes.cuda import read_uuid
 from ucxdiag.inventory.installations import library_path
 from ucxdiag.inventory.probes import Answers, describe_load_error, linker
+from ucxdiag.model.gpus import Link
 from ucxdiag.model.releases import CudartNamedByMajor
 from ucxdiag.model.stack import ComputeMode, Cuda, Gpu, Problem, set_problem
 
@@ -19,6 +20,9 @@ _OPTIONAL_MODULES = ("cupy", "cuda.bindings", "ucp", "ucxx", "rmm", "torch", "nu
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
 _COMPUTE_MODE, _MPS_ENABLED = 20, 133
 _MODES: dict[int | None, ComputeMode] = {2: "prohibited", 3: "exclusive-process"}
+#: Values of nvmlGpuP2PCapsIndex_t, with the faster link first, and of nvmlGpuP2PStatus_t.
+_P2P_CAPABILITIES: dict[Link, int] = {"nvlink": 2, "pcie": 0}
+_P2P_WORKS = 0
 #: The endings of libcudart's sonames from before they had the major version alone.
 _OLD_RUNTIMES = ("11.0", "10.2", "10.1", "10.0", "9.2")
 
@@ -92,16 +96,16 @@ def _why_no_gpu(driver: ctypes.CDLL, status: int) -> Problem:
 
 def _describe_gpu(driver: ctypes.CDLL, ordinal: int) -> Gpu:
     device, total = ctypes.c_int(), ctypes.c_size_t()
-    name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    name, bus_id = ctypes.create_string_buffer(256), ctypes.create_string_buffer(32)
     driver.cuDeviceGet(ctypes.byref(device), ordinal)
     driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDeviceGetPCIBusId(bus_id, len(bus_id), device)
     driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
-    # Only the newer call tells MIG instances apart.
-    getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)(identity, device)
     return Gpu(
         name=os.fsdecode(name.value),
         memory_total=total.value,
-        uuid=str(uuid.UUID(bytes=identity.raw)),
+        uuid=read_uuid(driver, device.value),
+        bus_id=os.fsdecode(bus_id.value),
         compute_mode=_MODES.get(_query_attribute(driver, _COMPUTE_MODE, device.value), "default"),
     )
 
@@ -125,7 +129,7 @@ def _uses_mps(driver: ctypes.CDLL) -> bool:
 
 
 def _ask_nvml(cuda: Cuda) -> None:
-    """Fill in each GPU's free memory, which CUDA tells only to a process that has a context."""
+    """Fill in each GPU's number and links, and the free memory that CUDA tells only a context."""
     import pynvml
 
     with suppress(pynvml.NVMLError):
@@ -135,8 +139,28 @@ def _ask_nvml(cuda: Cuda) -> None:
                 with suppress(pynvml.NVMLError):
                     handle = pynvml.nvmlDeviceGetHandleByUUID(f"{kind}-{gpu.uuid}")
                     gpu.memory_free = pynvml.nvmlDeviceGetMemoryInfo(handle).free
+                    if kind == "GPU":
+                        gpu.number = pynvml.nvmlDeviceGetIndex(handle)
+                        gpu.links = dict(_list_links(handle, gpu.number))
                     break
         cuda.driver = cuda.driver or pynvml.nvmlSystemGetDriverVersion()
+
+
+def _list_links(handle: object, number: int) -> Iterator[tuple[str, Link]]:
+    """Yield the UUID of each other GPU with the link to it, except where NVML cannot tell."""
+    import pynvml
+
+    for other in range(pynvml.nvmlDeviceGetCount()):
+        if other == number:
+            continue
+        with suppress(pynvml.NVMLError):
+            peer = pynvml.nvmlDeviceGetHandleByIndex(other)
+            working = (
+                link
+                for link, capability in _P2P_CAPABILITIES.items()
+                if pynvml.nvmlDeviceGetP2PStatus(handle, peer, capability) == _P2P_WORKS
+            )
+            yield pynvml.nvmlDeviceGetUUID(peer).removeprefix("GPU-"), next(working, "none")
 
 
 def _find_runtime(driver_major: int) -> str | None:

@@ -1,8 +1,4 @@
-/* Which cards this process sees, and whether it must have one to itself.
- *
- * EMULATED_CUDA_CARDS is how many the host has. EMULATED_CUDA_EXCLUSIVE=NAME puts them in
- * exclusive-process mode, for all of a host's processes that have the same NAME.
- */
+/* Which cards this process sees, and whether it can have a context on one. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,24 +11,20 @@
 static int visible[MOST_CARDS], visible_count;
 static int claims[MOST_CARDS], claim_users[MOST_CARDS];
 
-/* An entry of CUDA_VISIBLE_DEVICES: a number, or the start of the first card's UUID. */
+/* An entry of CUDA_VISIBLE_DEVICES is a number, or the start of a UUID. */
 static int card_named(const char *entry, size_t length)
 {
-    if (length == 1)
-        return entry[0] - '0';
-    return length > strlen("GPU-") && !strncmp(entry, CARD_UUID, length) ? 0 : -1;
+    return length == 1 ? find_allowed_card(entry[0] - '0') : find_card_by_uuid(entry, length);
 }
 
 int cards_find(void)
 {
-    const char *count = getenv("EMULATED_CUDA_CARDS");
     const char *list = getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7";
-    int installed = count ? atoi(count) : 1;
     /* The list ends at its first invalid entry. */
     for (visible_count = 0; visible_count < MOST_CARDS; list++) {
         size_t length = strcspn(list, ",");
         int card = card_named(list, length);
-        if (card < 0 || card >= installed)
+        if (card < 0)
             break;
         visible[visible_count++] = card;
         list += length;
@@ -68,6 +60,8 @@ bool mps_is_on(void)
 /* The claim is an abstract socket, so it is the host's own and ends with the process. */
 CUresult card_claim(int device)
 {
+    if (is_card_listed("EMULATED_CUDA_BROKEN", card_of(device)))
+        return CUDA_ERROR_ECC_UNCORRECTABLE;
     if (!cards_are_exclusive() || mps_is_on() || claim_users[device]++)
         return CUDA_SUCCESS;
     struct sockaddr_un address = {.sun_family = AF_UNIX};

@@ -4,7 +4,7 @@
 
 #include "driver.h"
 
-enum { COMPUTE_MODE = 20, MPS_ENABLED = 133, EXCLUSIVE_PROCESS = 3 };
+enum { COMPUTE_MODE = 20, PCI_BUS = 33, MPS_ENABLED = 133, EXCLUSIVE_PROCESS = 3 };
 
 /* Indexed by CUdevice_attribute. Features that are not listed are absent. */
 static const int attributes[160] = {
@@ -14,7 +14,6 @@ static const int attributes[160] = {
     [14] = 512,        /* texture alignment */
     [16] = 1,          /* multiprocessors */
     [19] = 1,          /* can map host memory */
-    [33] = CARD_BUS,   /* PCI bus */
     [40] = 2,          /* copy engines */
     [41] = 1,          /* unified addressing */
     [75] = CARD_MAJOR, /* compute capability */
@@ -37,6 +36,7 @@ static CUresult get_attribute(int *value, unsigned attribute, int device)
     if (!attribute || attribute >= sizeof attributes / sizeof *attributes)
         return CUDA_ERROR_INVALID_VALUE;
     *value = attribute == COMPUTE_MODE  ? EXCLUSIVE_PROCESS * cards_are_exclusive()
+             : attribute == PCI_BUS     ? CARD_BUS(card_of(device))
              : attribute == MPS_ENABLED ? mps_is_on()
                                         : attributes[attribute];
     return CUDA_SUCCESS;
@@ -70,7 +70,7 @@ EXPORT(cuDeviceGetName, get_name);
 static CUresult get_bus_id(char *bus_id, int length, int device)
 {
     TRY(check_device(device));
-    snprintf(bus_id, length, CARD_BUS_ID);
+    snprintf(bus_id, length, CARD_BUS_ID_FORMAT, CARD_BUS(card_of(device)));
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceGetPCIBusId, get_bus_id);
@@ -78,8 +78,9 @@ EXPORT(cuDeviceGetPCIBusId, get_bus_id);
 static CUresult get_uuid(char *uuid, int device)
 {
     TRY(check_device(device));
-    memcpy(uuid, CARD_UUID_BYTES, 16);
-    uuid[15] += card_of(device);
+    char bytes[32];
+    snprintf(bytes, sizeof bytes, CARD_UUID_BYTES_FORMAT, card_of(device));
+    memcpy(uuid, bytes, 16);
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceGetUuid, get_uuid);
@@ -98,7 +99,7 @@ static CUresult can_access_peer(int *can, int device, int peer)
 {
     TRY(check_device(device));
     TRY(check_device(peer));
-    *can = device != peer;
+    *can = device != peer && find_link(card_of(device), card_of(peer)) != NO_LINK;
     return CUDA_SUCCESS;
 }
 EXPORT(cuDeviceCanAccessPeer, can_access_peer);

@@ -9,7 +9,8 @@
 struct ipc_handle {
     int pid, fd;
     size_t offset, size;
-    char unused[40];
+    int card;
+    char unused[36];
 };
 
 static CUresult get_handle(struct ipc_handle *handle, CUdeviceptr address)
@@ -19,7 +20,8 @@ static CUresult get_handle(struct ipc_handle *handle, CUdeviceptr address)
     const struct region *region = region_at(address);
     if (!region || region->kind != DEVICE)
         return CUDA_ERROR_INVALID_VALUE;
-    *handle = (struct ipc_handle){getpid(), storage_fd(), region->offset, region->size, {0}};
+    *handle = (struct ipc_handle){getpid(), storage_fd(), region->offset, region->size,
+                                  card_of(region->context->device), {0}};
     return CUDA_SUCCESS;
 }
 EXPORT(cuIpcGetMemHandle, get_handle);
@@ -46,6 +48,12 @@ static CUresult open_handle(CUdeviceptr *address, struct ipc_handle handle, unsi
         return CUDA_ERROR_INVALID_VALUE;
     if (handle.pid == getpid())
         return CUDA_ERROR_INVALID_CONTEXT;
+    /* CUDA_VISIBLE_DEVICES does not keep a process from a card's memory, but a cgroup does. */
+    if (!is_card_allowed(handle.card))
+        return CUDA_ERROR_INVALID_VALUE;
+    int card = card_of(region.context->device);
+    if (card != handle.card && find_link(card, handle.card) == NO_LINK)
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     struct region *opened = region_imported(handle.pid, handle.offset);
     if (opened) {
         opened->opens++;

@@ -1,4 +1,4 @@
-/* The emulated libnvidia-ml: one idle card with no NVLink. */
+/* The emulated libnvidia-ml: idle cards, and the links between them. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,7 +16,13 @@ enum {
 };
 
 static atomic_int users;
-static char card; /* its address is the device handle */
+/* The address of each is a card's handle. */
+static char handles[MOST_CARDS];
+
+static int card_of(const void *device)
+{
+    return (const char *)device - handles;
+}
 
 static int init(void)
 {
@@ -26,16 +32,20 @@ static int init(void)
 EXPORT(nvmlInit_v2, init);
 EXPORT(nvmlInitWithFlags, init);
 
+static int check_started(void)
+{
+    return users > 0 ? SUCCESS : UNINITIALIZED;
+}
+
 static int check(const void *device)
 {
-    if (users <= 0)
-        return UNINITIALIZED;
-    return device == &card ? SUCCESS : INVALID_ARGUMENT;
+    TRY(check_started());
+    return device && is_card_allowed(card_of(device)) ? SUCCESS : INVALID_ARGUMENT;
 }
 
 static int shut_down(void)
 {
-    TRY(check(&card));
+    TRY(check_started());
     users--;
     return SUCCESS;
 }
@@ -62,74 +72,93 @@ static const char *error_string(int status)
 }
 EXPORT(nvmlErrorString, error_string);
 
-static int give_text(const void *device, char *buffer, unsigned size, const char *text)
+static int give_text(char *buffer, unsigned size, const char *text)
 {
-    TRY(check(device));
     return (unsigned)snprintf(buffer, size, "%s", text) < size ? SUCCESS : INSUFFICIENT_SIZE;
 }
 
-static int give_number(const void *device, int *result, int number)
+static int give_number(int *result, int number)
 {
-    TRY(check(device));
     *result = number;
     return SUCCESS;
 }
 
 static int get_driver_version(char *buffer, unsigned size)
 {
-    return give_text(&card, buffer, size, DRIVER_RELEASE);
+    return check_started() ?: give_text(buffer, size, DRIVER_RELEASE);
 }
 EXPORT(nvmlSystemGetDriverVersion, get_driver_version);
 
 static int get_cuda_version(int *version)
 {
-    return give_number(&card, version, DRIVER_CUDA_VERSION);
+    return check_started() ?: give_number(version, DRIVER_CUDA_VERSION);
 }
 EXPORT(nvmlSystemGetCudaDriverVersion, get_cuda_version);
 EXPORT(nvmlSystemGetCudaDriverVersion_v2, get_cuda_version);
 
+static int count_allowed_before(int end)
+{
+    int count = 0;
+    for (int card = 0; card < end; card++)
+        count += is_card_allowed(card);
+    return count;
+}
+
 static int get_count(int *count)
 {
-    return give_number(&card, count, 1);
+    return check_started() ?: give_number(count, count_allowed_before(MOST_CARDS));
 }
 EXPORT(nvmlDeviceGetCount_v2, get_count);
 
+static int give_handle(void **device, int card, int error)
+{
+    TRY(check_started());
+    *device = card < 0 ? NULL : &handles[card];
+    return *device ? SUCCESS : error;
+}
+
 static int get_by_index(unsigned index, void **device)
 {
-    *device = index == 0 ? &card : NULL;
-    return check(*device);
+    return give_handle(device, find_allowed_card(index), INVALID_ARGUMENT);
 }
 EXPORT(nvmlDeviceGetHandleByIndex_v2, get_by_index);
 
 static int get_by_uuid(const char *uuid, void **device)
 {
-    return strcmp(uuid, CARD_UUID) ? NOT_FOUND : get_by_index(0, device);
+    return give_handle(device, find_card_by_uuid(uuid, strlen(uuid) + 1), NOT_FOUND);
 }
 EXPORT(nvmlDeviceGetHandleByUUID, get_by_uuid);
 
 static int get_name(void *device, char *buffer, unsigned size)
 {
-    return give_text(device, buffer, size, CARD_NAME);
+    return check(device) ?: give_text(buffer, size, CARD_NAME);
 }
 EXPORT(nvmlDeviceGetName, get_name);
 
 static int get_uuid(void *device, char *buffer, unsigned size)
 {
-    return give_text(device, buffer, size, CARD_UUID);
+    char uuid[64];
+    snprintf(uuid, sizeof uuid, CARD_UUID_FORMAT, card_of(device));
+    return check(device) ?: give_text(buffer, size, uuid);
 }
 EXPORT(nvmlDeviceGetUUID, get_uuid);
 
-/* The index is 0, and so is the code for the default compute mode. */
-static int get_zero(void *device, int *result)
+static int get_index(void *device, int *index)
 {
-    return give_number(device, result, 0);
+    return check(device) ?: give_number(index, count_allowed_before(card_of(device)));
 }
-EXPORT(nvmlDeviceGetIndex, get_zero);
-EXPORT(nvmlDeviceGetComputeMode, get_zero);
+EXPORT(nvmlDeviceGetIndex, get_index);
+
+/* The code for the default mode is 0. */
+static int get_compute_mode(void *device, int *mode)
+{
+    return check(device) ?: give_number(mode, 0);
+}
+EXPORT(nvmlDeviceGetComputeMode, get_compute_mode);
 
 static int get_capability(void *device, int *major, int *minor)
 {
-    return give_number(device, major, CARD_MAJOR) ?: give_number(device, minor, CARD_MINOR);
+    return check(device) ?: give_number(major, CARD_MAJOR) ?: give_number(minor, CARD_MINOR);
 }
 EXPORT(nvmlDeviceGetCudaComputeCapability, get_capability);
 
@@ -157,12 +186,57 @@ struct pci {
     char id[32];
 };
 
+static int describe_pci(struct pci *pci, int card)
+{
+    *pci = (struct pci){.bus = CARD_BUS(card)};
+    snprintf(pci->short_id, sizeof pci->short_id, CARD_BUS_ID_FORMAT, (unsigned char)pci->bus);
+    snprintf(pci->id, sizeof pci->id, "0000%s", pci->short_id);
+    return SUCCESS;
+}
+
 static int get_pci(void *device, struct pci *pci)
 {
-    *pci = (struct pci){.short_id = CARD_BUS_ID, .bus = CARD_BUS, .id = "0000" CARD_BUS_ID};
-    return check(device);
+    return check(device) ?: describe_pci(pci, card_of(device));
 }
 EXPORT(nvmlDeviceGetPciInfo_v3, get_pci);
+
+/* A card has one NVLink to each card that it is linked with. Returns -1 past the last. */
+static int find_far_end(void *device, unsigned link)
+{
+    for (int card = 0; card < atoi(getenv("EMULATED_CUDA_CARDS") ?: "1"); card++)
+        if (card != card_of(device) && find_link(card, card_of(device)) == NVLINK && !link--)
+            return card;
+    return -1;
+}
+
+static int check_link(void *device, unsigned link)
+{
+    TRY(check(device));
+    return find_far_end(device, link) >= 0 ? SUCCESS : link ? INVALID_ARGUMENT : NOT_SUPPORTED;
+}
+
+static int get_link_state(void *device, unsigned link, int *is_active)
+{
+    return check_link(device, link) ?: give_number(is_active, 1);
+}
+EXPORT(nvmlDeviceGetNvLinkState, get_link_state);
+
+static int get_far_pci(void *device, unsigned link, struct pci *pci)
+{
+    return check_link(device, link) ?: describe_pci(pci, find_far_end(device, link));
+}
+EXPORT(nvmlDeviceGetNvLinkRemotePciInfo_v2, get_far_pci);
+
+static int get_p2p_status(void *device, void *peer, int capability, int *status)
+{
+    enum { OVER_NVLINK = 2, SUPPORTED = 0, UNSUPPORTED = 5 };
+    TRY(check(device));
+    TRY(check(peer));
+    enum link needed = capability == OVER_NVLINK ? NVLINK : PCIE;
+    bool is_linked = find_link(card_of(device), card_of(peer)) >= needed;
+    return give_number(status, is_linked ? SUPPORTED : UNSUPPORTED);
+}
+EXPORT(nvmlDeviceGetP2PStatus, get_p2p_status);
 
 struct field {
     unsigned id, scope;
@@ -173,9 +247,15 @@ struct field {
 
 static int get_fields(void *device, int count, struct field *fields)
 {
-    for (int i = 0; i < count; i++)
-        fields[i].status = NOT_SUPPORTED;
-    return check(device);
+    enum { NVLINK_COUNT = 91, UNSIGNED_INT = 1 };
+    TRY(check(device));
+    for (struct field *field = fields; field < fields + count; field++) {
+        field->type = UNSIGNED_INT;
+        for (field->value = 0; field->id == NVLINK_COUNT && find_far_end(device, field->value) >= 0;)
+            field->value++;
+        field->status = field->value ? SUCCESS : NOT_SUPPORTED;
+    }
+    return SUCCESS;
 }
 EXPORT(nvmlDeviceGetFieldValues, get_fields);
 
@@ -184,8 +264,6 @@ static int not_supported(void *device)
     return check(device) ?: NOT_SUPPORTED;
 }
 EXPORT(nvmlDeviceGetMigMode, not_supported);
-EXPORT(nvmlDeviceGetNvLinkRemotePciInfo_v2, not_supported);
-EXPORT(nvmlDeviceGetNvLinkState, not_supported);
 
 /* The state of a card outside any fabric is 0, after a UUID, a status and a clique. */
 struct fabric {

@@ -1,0 +1,197 @@
+"""Hosts with several GPUs: which are tested, and how a faulty GPU or link is named."""
+
+from itertools import combinations, count
+
+import msgspec
+import pytest
+from simulated import Site, findings
+
+from ucxdiag.findings.culprits import list_hosts_to_drain
+from ucxdiag.matrix.pairing import pair_ranks
+from ucxdiag.model.report import Report
+from ucxdiag.render.redact import redact_report
+from ucxdiag.render.terminal import render_report_as_text
+
+FEW = {"allocators": ["driver"], "operations": ["send", "bandwidth"]}
+IPC = ("rendezvous zero-copy read from remote", "cuda_ipc/cuda")
+ADAPTERS = (
+    "rendezvous zero-copy fenced write to remote",
+    "50% on rc_mlx5/mlx5_0:1 and 50% on rc_mlx5/mlx5_1:1",
+)
+
+
+def node(**more):
+    return Site(**{"visible": lambda rank: range(8), "route": lambda run: IPC, **more})
+
+
+def breaks(*gpus, verdict="corrupt"):
+    return lambda run: verdict if set(gpus) <= set(run.gpus) else "pass"
+
+
+def read_screen(report, *, verbose=False):
+    return " ".join(render_report_as_text(report, verbose=verbose).split())
+
+
+def list_pairs(report):
+    return [pair.numbers for pair in report.gpu_pairs]
+
+
+def test_quick_says_which_gpus_it_left_out():
+    report = node().matrix("quick", **FEW)
+    assert (report.status, report.gpu_pairs) == ("ok", [])
+    assert "GPUs 2-7 of a (--preset default)" in read_screen(report)
+    assert "GPUs 2-7 of a" in report.summary
+    assert {tuple(cell.gpus) for cell in report.cells} == {
+        ("GPU-00000000-0061", "GPU-00000001-0061")
+    }
+
+
+def test_default_pairs_each_gpu_twice_and_full_runs_every_pair():
+    default, full = (node().matrix(preset, **FEW) for preset in ("default", "full"))
+    assert list_pairs(default) == [*((gpu, gpu + 1) for gpu in range(7)), (0, 7)]
+    assert list_pairs(full) == list(combinations(range(8), 2))
+    for report in (default, full):
+        assert report.status == "ok" and "GPUs 2" not in read_screen(report)
+        for pair in report.gpu_pairs:
+            assert pair.cell.gpus == [f"GPU-0000000{number}-0061" for number in pair.numbers]
+    assert "2 and 6 NVLink 1.00 ok directly by CUDA IPC" in read_screen(full, verbose=True)
+
+
+def test_a_host_with_one_gpu_has_no_pairs_and_no_gap():
+    report = node(visible=lambda rank: [0]).matrix("full", **FEW)
+    assert (report.status, report.gpu_pairs) == ("ok", [])
+
+
+@pytest.mark.parametrize("lists", [([0, 1], [1, 0]), ([0, 1], [0]), ([1], [0]), ([1, 0], [1, 0])])
+def test_two_ranks_get_two_gpus_in_whatever_order_they_see_them(lists):
+    report = node(visible=lists.__getitem__).matrix("quick", **FEW)
+    assert all(len(set(cell.gpus)) == 2 for cell in report.cells)
+
+
+@pytest.mark.parametrize("size", range(4, 10))
+def test_a_sweep_joins_the_halves_of_a_host_with_no_more_pairs(size):
+    pairs = pair_ranks(dict.fromkeys(range(size), "a"))
+    assert {rank for pair in pairs for rank in pair} == set(range(size))
+    assert any(one < size // 2 <= other for one, other in pairs)
+    assert len(pairs) == (size + 1) // 2
+
+
+@pytest.mark.parametrize(
+    ("hosts", "visible"),
+    [
+        ("aa", lambda rank: range(4 * rank, 4 * rank + 4)),
+        ("a" * 8, lambda rank: [rank]),
+        ("ab", lambda rank: range(8)),
+        ("aab", lambda rank: range(8)),
+    ],
+)
+def test_every_gpu_is_tested_however_the_ranks_share_them(hosts, visible):
+    report = node(hosts=hosts, visible=visible).matrix("default", **FEW)
+    tested = {uuid for pair in report.gpu_pairs for uuid in pair.cell.gpus}
+    assert (report.status, len(tested)) == ("ok", 8 * len(set(hosts)))
+
+
+@pytest.mark.parametrize("preset", ["default", "full"])
+@pytest.mark.parametrize("gpu", [0, 5])
+def test_a_faulty_gpu_is_named_first(preset, gpu):
+    report = node(outcome=breaks(gpu)).matrix(preset, **FEW)
+    (found,) = (found for found in report.findings if found.id == "gpu-failed")
+    assert (report.status, report.findings[0]) == ("critical", found)
+    assert f"to and from GPU {gpu} of a (PCI 0000:0{gpu}:00.0) fail" in read_screen(report)
+
+
+def test_a_faulty_link_is_named_and_marked_in_the_table():
+    report = node(outcome=breaks(2, 6)).matrix("full", **FEW)
+    assert "between GPUs 2 and 6 of a fail" in findings(report)["gpu-failed"].summary
+    assert read_screen(report, verbose=True).count("CORRUPT") == 1
+
+
+def test_a_stack_that_fails_everywhere_is_not_blamed_on_a_gpu_or_run_on_each():
+    report = node(outcome=breaks()).matrix("full", **FEW)
+    assert report.status == "critical" and len(report.gpu_pairs) == 1
+    assert not {"gpu-failed", "not-tested"} & findings(report).keys()
+
+
+def test_a_pair_that_cannot_run_is_not_ok():
+    report = node(outcome=breaks(5, verdict="skipped")).matrix("default", **FEW)
+    assert report.status == "warning"
+    assert "GPUs 4 and 5 of a" in findings(report)["not-tested"].summary
+
+
+def test_a_pair_that_stays_far_slower_than_its_like_is_marked():
+    report = node(bandwidth=lambda run: 20 if run.gpus == (2, 6) else 300).matrix("full", **FEW)
+    summary = findings(report)["slow-path"].summary
+    assert "GPUs 2 and 6 of a are slow: 20 GB/s, where other pairs reach 300" in summary
+    assert "2 and 6 NVLink 20 SLOW" in read_screen(report, verbose=True)
+
+
+def test_one_slow_timing_is_no_finding():
+    timings = count()
+    site = node(bandwidth=lambda run: 20 if run.gpus == (2, 3) and not next(timings) else 300)
+    assert site.matrix("default", **FEW).status == "ok"
+
+
+def linked_by(is_nvlink):
+    return node(
+        link=lambda *gpus: "nvlink" if is_nvlink(*gpus) else "pcie",
+        bandwidth=lambda run: 300 if is_nvlink(*run.gpus) else 20,
+    )
+
+
+@pytest.mark.parametrize("preset", ["default", "full"])
+def test_pcie_is_slow_only_for_the_one_gpu_that_has_lost_nvlink(preset):
+    bridged = linked_by(lambda one, other: one // 2 == other // 2).matrix(preset, **FEW)
+    assert bridged.status == "ok"
+    lost = linked_by(lambda *gpus: 5 not in gpus).matrix(preset, **FEW)
+    assert "to and from GPU 5 of a" in findings(lost)["slow-path"].summary
+
+
+@pytest.mark.parametrize(
+    ("link", "words"), [("nvlink", "NVLink"), ("pcie", "peer access over PCIe"), ("none", None)]
+)
+def test_the_adapters_are_a_slow_path_between_gpus_that_have_a_link(link, words):
+    site = node(visible=lambda rank: [rank], link=lambda *gpus: link, route=lambda run: ADAPTERS)
+    report = site.matrix("default", **FEW)
+    slow = [found.summary for found in report.findings if found.id == "slow-path"]
+    assert (report.status, len(slow)) == (("warning", 1) if words else ("ok", 0))
+    for summary in slow:
+        assert "through the network adapters" in summary and f"the GPUs have {words}" in summary
+        assert "a rank cannot see its peer's GPU" in summary
+
+
+def test_the_adapters_between_the_halves_of_a_host_are_named():
+    site = node(route=lambda run: IPC if run.gpus[0] // 4 == run.gpus[1] // 4 else ADAPTERS)
+    summary = findings(site.matrix("default", **FEW))["slow-path"].summary
+    assert "between GPUs 3 and 4 of a, between GPUs 0 and 7 of a are slow" in summary
+
+
+def on_host(name, outcome):
+    return lambda run: outcome(run) if run.hosts == (name, name) else "pass"
+
+
+def test_a_sweep_drains_the_host_with_the_faulty_gpu():
+    report = node(hosts="aabbcc", outcome=on_host("b", breaks(5))).matrix("default", **FEW)
+    assert list_hosts_to_drain(report) == ["b"] and report.next_step.kind == "drain-hosts"
+
+
+def test_a_baseline_accepts_a_known_gpu_and_notices_another_or_a_missing_one():
+    old = node(outcome=breaks(5)).matrix("default", **FEW)
+
+    def compare(**site):
+        return node(**site).matrix("default", baseline=old, **FEW)
+
+    assert compare(outcome=breaks(5)).status == "ok"
+    worse = compare(outcome=lambda run: "corrupt" if {3, 5} & set(run.gpus) else "pass")
+    assert worse.status == "critical" and "Newly failing: GPUs 2 and 3" in worse.summary
+    fewer = compare(outcome=breaks(5), visible=lambda rank: range(7))
+    assert fewer.status == "unknown" and "The baseline tested GPUs 6 and 7" in fewer.summary
+
+
+def test_a_redacted_report_has_no_uuid_and_still_tells_the_gpus_apart():
+    data = msgspec.json.encode(redact_report(node(outcome=breaks(5)).matrix("default", **FEW)))
+    assert b"-0061" not in data
+    report = msgspec.json.decode(data, type=Report)
+    assert {uuid for pair in report.gpu_pairs for uuid in pair.cell.gpus} == {
+        gpu.uuid for gpu in report.gpus
+    }
+    assert len({gpu.uuid for gpu in report.gpus}) == 8
