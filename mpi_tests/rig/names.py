@@ -26,6 +26,11 @@ class Recipe(NamedTuple):
     #: The major version of the libcudart that UCX's CUDA modules link to.
     cuda: int
 
+    @property
+    def is_nixl(self) -> bool:
+        """Whether the stack has no MPI, and no UCX but the one inside NIXL's wheel."""
+        return self.ucx == "nixl"
+
 
 UCX_BUILDS = {
     "1.9": ("ucx=1.9.0=hd5ebcf1_1", 9),
@@ -56,12 +61,15 @@ def _on_ucx(mpi: str, mpi_spec: str, ucx: str) -> Recipe:
     return Recipe(mpi, Package(mpi_spec), ucx, Package(ucx_spec), cuda)
 
 
-#: This stack has no MPI, and no UCX but the one inside the wheel.
-NIXL = Recipe("", Package(""), "nixl", Package("nixl-cu12==1.5.2"), 12)
+def _nixl(wheel: str) -> Recipe:
+    return Recipe("", Package(""), "nixl", Package(wheel), 12)
+
 
 _FIXED = {
     "pip": PIP,
-    "nixl": NIXL,
+    "nixl": _nixl("nixl-cu12==1.5.2"),
+    "nixl0.9": _nixl("nixl-cu12==0.9.0"),
+    "nixl0.7": _nixl("nixl==0.7.0"),
     "debian-mpich": _on_ucx("debian-mpich", "mpich", "1.20"),
     "intel": _on_ucx("intel", "impi-rt==2021.17.2", "1.20"),
 }

@@ -10,6 +10,7 @@ from .gpu_packages import gpu_packages
 
 #: Names a UCX prefix to use in place of the stack's, such as a copy with a module removed.
 UCX_OVERRIDE = "UCXDIAG_RIG_UCX"
+_EMPTY_TORCH = Path(__file__).parent / "empty_torch"
 
 
 def ucx_prefix(name: str) -> Path:
@@ -18,9 +19,16 @@ def ucx_prefix(name: str) -> Path:
     return ucx.prefix(recipe, cuda.libraries(recipe.cuda))
 
 
-def nixl_wheel() -> Path:
-    """Install NIXL's wheel and return its folder. It names PyTorch, but works without it."""
-    return pypi.packages("nixl", "--no-deps", names.NIXL.ucx_package.spec)
+def nixl_wheel(name: str = "nixl") -> Path:
+    """Install the named stack's NIXL wheel without PyTorch, and return its folder."""
+    return pypi.packages("nixl", "--no-deps", names.recipe(name).ucx_package.spec)
+
+
+def _nixl_packages(name: str) -> list[Path]:
+    """Return NIXL's folder and, for a release that cannot be imported without one, a PyTorch's."""
+    wheel = nixl_wheel(name)
+    (api,) = wheel.glob("nixl*/_api.py")
+    return [wheel, *([_EMPTY_TORCH] if "\nimport torch\n" in api.read_text() else [])]
 
 
 def _prepend(folders: list[Path], path: str | None) -> str:
@@ -38,7 +46,7 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         raise RigError(f"{UCX_OVERRIDE} is {override!r}, which has no lib/libucp.so.0")
     cuda_folder = cuda.libraries(recipe.cuda)
     gpu = gpu_packages(ucxx=bool(recipe.mpi) and recipe != names.PIP)
-    python = checkout.environment(*gpu.packages, *([nixl_wheel()] if recipe == names.NIXL else []))
+    python = checkout.environment(*gpu.packages, *(_nixl_packages(name) if recipe.is_nixl else []))
     paths = {
         "PATH": [python / "bin"],
         "LD_LIBRARY_PATH": [cuda_folder, *gpu.libraries],
@@ -51,7 +59,7 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         paths["LD_LIBRARY_PATH"] += mpi.library_path(recipe, mpi_folder)
         paths["LD_RUN_PATH"] = [mpi_folder / "lib"]
         settings = mpi.site_settings(recipe, mpi_folder)
-    if recipe != names.NIXL:
+    if not recipe.is_nixl:
         ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
         paths["PATH"].append(ucx_folder / "bin")
         paths["LD_LIBRARY_PATH"].insert(0, ucx_folder / "lib")

@@ -16,7 +16,7 @@ _OUT_OF_MEMORY, NOT_INITIALISED = 2, 3
 #: same numbers for them.
 _UNSUPPORTED = (35, 36, 801, 803, 804)
 #: Values of CUpointer_attribute.
-_MEMORY_TYPE, _IS_MANAGED = 2, 8
+_MEMORY_TYPE, _IS_MANAGED, _DEVICE_ORDINAL = 2, 8, 9
 #: CU_MEMORYTYPE_DEVICE.
 _DEVICE_MEMORY = 2
 #: The allocation type, location type and handle type in the properties of a pool or of cuMemCreate.
@@ -122,3 +122,8 @@ def memory_type(address: int) -> MemoryType:
     if managed.value:
         return "cuda-managed"
     return "cuda" if kind.value == _DEVICE_MEMORY else "host"
+
+
+def find_device(address: int) -> int:
+    """Ask the driver for the ordinal of the GPU that a pointer belongs to."""
+    return call_for_result("cuPointerGetAttribute", _DEVICE_ORDINAL, address)

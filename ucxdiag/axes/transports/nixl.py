@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ucxdiag.axes.buffer import Buffer
+from ucxdiag.axes.cuda import find_device
 from ucxdiag.axes.libraries import load_nvidia_library, require
 from ucxdiag.axes.records import KIB, MIB, TransportRecord
 from ucxdiag.axes.transports import Transport, Window
@@ -13,6 +14,7 @@ from ucxdiag.errors import Unavailable
 
 #: The package `nixl` only chooses among the others, and need not be installed.
 NIXL_PACKAGES = ("nixl", "nixl_cu13", "nixl_cu12")
+OLDEST_NIXL = (0, 7)
 #: How long NIXL's progress thread sleeps when it has nothing to do.
 _IDLE_MICROSECONDS = 1000
 
@@ -22,12 +24,44 @@ def import_nixl() -> Any:
 
     UCX's hooks need a libcudart. In an inference server, PyTorch has loaded one.
     """
-    package = require(next(filter(find_spec, NIXL_PACKAGES), "nixl"))
-    api = require(package.__name__ + "._api")
-    for major in re.findall(r"^nixl_cu(\d+)", api.nixl_agent.__module__):
-        with suppress(OSError):
-            load_nvidia_library("libcudart.so." + major)
+    package = next(filter(find_spec, NIXL_PACKAGES), "nixl")
+    _refuse_old_release(package)
+    require(package)
+    api = require(package + "._api")
+    # The wheels that have no CUDA version in their name are for CUDA 12.
+    (major,) = re.findall(r"^nixl_cu(\d+)", api.nixl_agent.__module__) or ["12"]
+    with suppress(OSError):
+        load_nvidia_library("libcudart.so." + major)
     return api
+
+
+def _refuse_old_release(package: str) -> None:
+    # This module is slow to import, and no other transport needs it.
+    from importlib import metadata
+
+    with suppress(metadata.PackageNotFoundError):
+        version = metadata.version(package)
+        if tuple(map(int, re.findall(r"\d+", version))) < OLDEST_NIXL:
+            oldest = ".".join(map(str, OLDEST_NIXL))
+            raise Unavailable(f"NIXL {version} is too old for ucxdiag, which needs {oldest} or later")
+
+
+def _let_progress_thread_sleep(bindings: Any) -> None:
+    """Keep NIXL's progress thread from taking a whole core. The Python API has no option for it."""
+    create_agent, create_config = bindings.nixlAgent, bindings.nixlAgentConfig
+
+    def create_agent_with_delay(name: str, config: Any) -> Any:
+        config.pthrDelay = _IDLE_MICROSECONDS
+        return create_agent(name, config)
+
+    def create_config_with_delay(*arguments: Any) -> Any:
+        return create_config(*arguments[:5], _IDLE_MICROSECONDS, *arguments[6:])
+
+    # Before NIXL 1.0, the delay is no attribute, but the constructor's sixth argument.
+    if hasattr(create_config, "pthrDelay"):
+        bindings.nixlAgent = create_agent_with_delay
+    else:
+        bindings.nixlAgentConfig = create_config_with_delay
 
 
 @TransportRecord(
@@ -52,14 +86,7 @@ class Nixl(Transport):
 
     def connect(self) -> None:
         api = import_nixl()
-        create = api.nixlBind.nixlAgent
-
-        def create_with_delay(name: str, config: Any) -> Any:
-            config.pthrDelay = _IDLE_MICROSECONDS
-            return create(name, config)
-
-        # NIXL's progress thread would keep a core busy, and the Python API has no option for that.
-        api.nixlBind.nixlAgent = create_with_delay
+        _let_progress_thread_sleep(api.nixlBind)
         # Timed ranks may have one core each, for which a progress thread would compete.
         config = api.nixl_agent_config(enable_prog_thread=not self._timed)
         self.agent = api.nixl_agent(f"side{self.side}", config)
@@ -100,8 +127,8 @@ class NixlWindow(Window):
 
     def __init__(self, nixl: Nixl, buffer: Buffer) -> None:
         self._nixl, agent = nixl, nixl.agent
-        kind = "VRAM" if buffer.device else "DRAM"
-        self._registered = agent.register_memory([(buffer.address, buffer.size, 0, "")], kind)
+        kind, device = ("VRAM", find_device(buffer.address)) if buffer.device else ("DRAM", 0)
+        self._registered = agent.register_memory([(buffer.address, buffer.size, device, "")], kind)
         self._local = self._registered.trim()
         agent.add_remote_agent(
             nixl.channel.swap(agent.get_partial_agent_metadata(self._registered))
