@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from . import checkout, stacks
+from . import checkout, names, stacks
 from .cache import CHECKOUT
 from .errors import RigError
 
@@ -61,6 +61,10 @@ def stack(arguments: list[str]) -> None:
     name, _, *command = arguments
     with _setting_up():
         variables = stacks.environment(name, _caller_environment())
+    if names.recipe(name).needs_loopback_routes:
+        from .namespaces import enter_private_network  # No other stack has to wait for this import.
+
+        enter_private_network(route_all=True)
     _exec(command, variables)
 
 

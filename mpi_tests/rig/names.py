@@ -31,6 +31,11 @@ class Recipe(NamedTuple):
         """Whether the stack has no MPI, and no UCX but the one inside NIXL's wheel."""
         return self.ucx == "nixl"
 
+    @property
+    def needs_loopback_routes(self) -> bool:
+        """Whether its UCX has 1.20's bug of using loopback only if every address is routed there."""
+        return self.is_nixl and "==0.9." in self.ucx_package.spec
+
 
 UCX_BUILDS = {
     "1.9": ("ucx=1.9.0=hd5ebcf1_1", 9),

@@ -17,6 +17,7 @@ from .errors import MissingPrerequisite, RigError
 
 _KINDS = ("--net", "--uts", "--ipc", "--mount")
 _CLONE_NEWNET, _SIOCSIFFLAGS, _IFF_UP = 0x40000000, 0x8914, 1
+_SIOCADDRT, _RTF_UP = 0x890B, 1
 
 
 @cache
@@ -28,11 +29,23 @@ def require_namespaces() -> None:
         raise MissingPrerequisite("this test needs root, with the right to create namespaces")
 
 
-def enter_private_network() -> None:
-    """Give this process a network with loopback alone, if it has the right to."""
+def enter_private_network(*, route_all: bool = False) -> None:
+    """Give this process a network with loopback alone, if it has the right to.
+
+    With `route_all`, loopback is also the route to every other address, none of which answers.
+    """
     if ctypes.CDLL(None).unshare(_CLONE_NEWNET) == 0:
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+            # Some UCX builds pass over a default route, so there is one for each half.
+            for first_byte in (0, 128) if route_all else ():
+                name = ctypes.create_string_buffer(b"lo")
+                target, gateway, mask = (
+                    struct.pack("H2xB11x", socket.AF_INET, byte) for byte in (first_byte, 0, 128)
+                )
+                rest = struct.pack("H30xP24x", _RTF_UP, ctypes.addressof(name))
+                # This is a struct rtentry.
+                fcntl.ioctl(any_socket, _SIOCADDRT, bytes(8) + target + gateway + mask + rest)
 
 
 class Namespaces:

@@ -5,10 +5,11 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import stacks
+from . import names, stacks
 from .cache import CHECKOUT
 from .namespaces import enter_private_network
 
@@ -85,7 +86,9 @@ class Runner:
             "stderr": subprocess.PIPE,
             "text": True,
             "errors": "replace",
-            "preexec_fn": enter_private_network,
+            "preexec_fn": partial(
+                enter_private_network, route_all=names.recipe(name).needs_loopback_routes
+            ),
         }
         variables = stacks.environment(name, environment_with(env))
         process = subprocess.Popen(command, env=variables, **defaults | options)

@@ -59,7 +59,9 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         paths["LD_LIBRARY_PATH"] += mpi.library_path(recipe, mpi_folder)
         paths["LD_RUN_PATH"] = [mpi_folder / "lib"]
         settings = mpi.site_settings(recipe, mpi_folder)
-    if not recipe.is_nixl:
+    if recipe.is_nixl:
+        settings = {"EMULATED_CUDA_SHARED": str(os.getpid())}
+    else:
         ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
         paths["PATH"].append(ucx_folder / "bin")
         paths["LD_LIBRARY_PATH"].insert(0, ucx_folder / "lib")

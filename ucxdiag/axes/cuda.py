@@ -127,3 +127,8 @@ def memory_type(address: int) -> MemoryType:
 def find_device(address: int) -> int:
     """Ask the driver for the ordinal of the GPU that a pointer belongs to."""
     return call_for_result("cuPointerGetAttribute", _DEVICE_ORDINAL, address)
+
+
+def read_free_memory() -> int:
+    """Ask the driver how many bytes no process is using on the current context's GPU."""
+    return call_for_result("cuMemGetInfo_v2", byref(c_size_t()))

@@ -126,6 +126,8 @@ class Operation(Record):
     #: Whether it is a put or a get. For those, UCX may copy with the CPU although it knows that
     #: the memory is on a GPU, so a crash does not show which memory type it detected.
     one_sided: bool = False
+    #: The plain operation by which its data moves, where it is a way of using one.
+    moves_as: str = ""
     #: Whether it needs its hosts to itself, without even an idle pair of other workers.
     exclusive: bool = False
     #: What it measures. Such a pair starts beside other pairs, and is timed once those have ended
@@ -139,13 +141,19 @@ class Operation(Record):
     own_context: bool = False
     #: Whether it asks MPI for MPI_THREAD_MULTIPLE.
     threads: bool = False
+    #: Whether NIXL's agent has a thread pool and a progress thread, as a server's has.
+    thread_pool: bool = False
     #: The failure that points to a cause of this operation's own, if it has one.
     failure_signature: FailureSignature | None = None
 
     @property
     def transport_options(self) -> dict[str, bool]:
         """The keyword arguments with which the `Transport` for this operation must be created."""
-        options = {"timed": bool(self.measures), "threads": self.threads}
+        options = {
+            "timed": bool(self.measures),
+            "threads": self.threads,
+            "thread_pool": self.thread_pool,
+        }
         return {name: value for name, value in options.items() if value}
 
     def get_buffer_sizes(self, transport: "TransportRecord", *, timed: bool) -> tuple[int, ...]:

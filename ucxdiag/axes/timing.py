@@ -19,7 +19,9 @@ def time_sends(exercise: Exercise) -> list[float]:
     """Time sends in alternating directions, and return each round's seconds per message."""
     (buffer,) = exercise.buffers
     exercise.round_trip(buffer, "warm-up")
-    return _time_rounds(exercise, lambda number: exercise.transport.transfer(buffer, number % 2))
+    return _time_and_verify(
+        exercise, lambda number: exercise.transport.transfer(buffer, number % 2)
+    )
 
 
 def time_puts(exercise: Exercise) -> list[float]:
@@ -36,15 +38,22 @@ def _time_window(exercise: Exercise, *, use_put: bool) -> list[float]:
     # The data goes one way only. If two processes took turns on one GPU, the result would be the
     # time that the GPU takes to switch between them.
     window = exercise.transport.expose(exercise.buffers[0])
-    seconds = _time_rounds(exercise, lambda _: window.copy(0, use_put=use_put))
+    seconds = _time_and_verify(exercise, lambda _: window.copy(0, use_put=use_put))
     window.close()
     return seconds
 
 
-def _time_rounds(exercise: Exercise, transfer: Callable[[int], object]) -> list[float]:
+def _time_and_verify(exercise: Exercise, transfer: Callable[[int], object]) -> list[float]:
     (buffer,) = exercise.buffers
     expected = exercise.prepare_buffer(buffer, 0, "timed")
     exercise.begin_message(buffer.size)
+    seconds = time_rounds(exercise, transfer)
+    buffer.verify(expected)
+    return seconds
+
+
+def time_rounds(exercise: Exercise, transfer: Callable[[int], object]) -> list[float]:
+    """Wait for idle hosts, time a transfer, and return each round's seconds per message."""
 
     def time_messages(numbers: range) -> float:
         start = time.perf_counter()
@@ -60,5 +69,4 @@ def _time_rounds(exercise: Exercise, transfer: Callable[[int], object]) -> list[
         # The first round includes the wait for the other side to start.
         seconds = [time_messages(range(_MESSAGES_PER_ROUND)) for _ in range(_ROUNDS)][1:]
     exercise.pause_for_timing()
-    buffer.verify(expected)
     return seconds

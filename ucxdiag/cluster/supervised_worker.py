@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ucxdiag.axes import ALLOCATORS, TRANSPORTS
+from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.cluster.cores import bind_new_children
 from ucxdiag.cluster.exporter import SharedExporter
 from ucxdiag.cluster.handoff import Handoff
@@ -151,7 +151,9 @@ class SupervisedWorker:
                 launcher = "srun" if order.step else "mpiexec"
                 self._record.problem = f"{launcher} ended before it had started both ranks"
                 return
-        with bind_new_children(self._resources.cpus) if order.measures else nullcontext():
+        # A launcher may bind a rank to one core, on which a thread pool would be needlessly slow.
+        is_bound = order.measures and not OPERATIONS[order.operation].thread_pool
+        with bind_new_children(self._resources.cpus) if is_bound else nullcontext():
             process = self._start_process()
         await self._wait_unless_aborted(process.ended)
         if self._stop_requested.is_set():
@@ -261,7 +263,7 @@ def _build_environment(
     handed_over = handoff.environment if handoff else {}
     nested = {name: value for name, value in handed_over.items() if name.startswith(_NESTED_JOB)}
     site = apply_change({**nested, **resources.environment}, request.change)
-    environment = site | _FOR_EVERY_WORKER
+    environment = resources.host.get_server_variables(order.transport) | site | _FOR_EVERY_WORKER
     if mpi.path and not any(name.startswith("LD_LIBRARY") for name in request.change.variables):
         environment["MPI4PY_LIBMPI"] = mpi.path  # This is the library that the survey found.
     for transport in TRANSPORTS.values():  # An allocator's package may load any of them too.

@@ -37,7 +37,7 @@ def check_missing_parts(inventory: Inventory) -> Iterator[Finding]:
         )
         problems.append(Problem(why, remedy))
     if host.nixl and host.nixl.problem:
-        remedy = "Install the NIXL wheel for this CUDA version, or remove it"
+        remedy = "Install a current NIXL wheel for this CUDA version, or remove it"
         problems.append(Problem(f"NIXL cannot be used: {host.nixl.problem}", remedy))
     for problem in filter(None, problems):
         step = f"{problem.remedy}."

@@ -131,6 +131,10 @@ def _collect_skips(report: Report) -> dict[str, Cell]:
     in for those on MPI's default path.
     """
     skips = find_significant_skips(report.plan, report.cells)
+    # Other packages may be for another site's UCX. A NIXL that is installed is there to be used.
+    if any(host.nixl and host.nixl.problem for host in report.stack.hosts):
+        over_nixl = [cell for cell in report.cells if cell.site and cell.transport == "nixl"]
+        skips |= _find_never_run(over_nixl, "transport")
     parts: dict[str, list[Cell]] = {}
     # If a host is the reason for a skip, another finding names that host.
     if report.pairs and not find_partly_tested_hosts(report.pairs):
@@ -198,9 +202,10 @@ def is_narrowed(plan: Plan) -> bool:
         for allocator in ALLOCATORS.values()
         if allocator.on_gpu and not allocator.optional and allocator.presets == EVERY_PRESET
     }
+    over_mpi = {name for name in _BASIC_OPERATIONS if OPERATIONS[name].runs_over("mpi")}
     axes = [
         (plan.allocators, basic_allocators),
-        (plan.operations, {"get", "put"} if plan.transports == ["nixl"] else _BASIC_OPERATIONS),
+        (plan.operations, {"get", "put"} if plan.transports == ["nixl"] else over_mpi),
         (plan.orders, {MOST_REVEALING_ORDER}),
     ]
     return any(named and not basic <= set(named) for named, basic in axes)

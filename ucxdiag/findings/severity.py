@@ -39,6 +39,8 @@ def _is_critical(cell: Cell, report: Report, *, nothing_works: bool) -> bool:
     """
     if cell.verdict == "out-of-memory" and not cell.tested:
         return False  # A GPU that other jobs had filled says nothing about the stack.
+    if cell.held_memory:  # Every transfer worked, and goes on working until memory runs out.
+        return cell.operation in report.plan.operations
     if cell.ended_at_start_up or nothing_works:
         return True
     if cell.stage == THREAD_LEVEL or is_incurable(cell, report):

@@ -81,6 +81,9 @@ def find_site_faults(report: Report, circumstances: Circumstances) -> Iterator[F
         summary = f"Tests that ran elsewhere could not run on {format_hostlist(partly_tested)}."
         yield finding("not-tested", summary=summary, evidence=_list_reasons(partly_tested))
     yield from _find_missing_hooks(report)
+    if crashed := [cell for cell in report.cells if cell.site and cell.crashed_in_libnl]:
+        evidence = f"{crashed[0].id}: a worker died of SIGSEGV in libnl, after its teardown"
+        yield finding("libnl-exit-crash", evidence=[evidence])
 
 
 def _find_missing_hooks(report: Report) -> Iterator[Finding]:

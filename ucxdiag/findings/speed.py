@@ -190,10 +190,10 @@ def _compare_bandwidths(report: Report) -> Iterator[Finding]:
     measured = [
         cell for cell in report.cells if cell.has_gpu_bandwidth and not _is_slow_for_site(cell)
     ]
-    best_in_column: dict[tuple[str, str], Cell] = {}
+    best_in_column: dict[tuple[str, str, str], Cell] = {}
     best_of_case: dict[str, Cell] = {}
     for cell in sorted(measured, key=get_median_bandwidth):
-        best_in_column[cell.transport, cell.column] = cell
+        best_in_column[cell.transport, cell.operation, cell.column] = cell
         best_of_case[cell.case] = cell
     # Each slow cell is paired with a fast one, and filed by its cause and whether it is the site's.
     slow: dict[tuple[str, bool], list[tuple[Cell, Cell]]] = defaultdict(list)
@@ -201,7 +201,7 @@ def _compare_bandwidths(report: Report) -> Iterator[Finding]:
         if cell.purpose not in ("site", "vary"):
             continue
         other_settings = best_of_case[cell.case]
-        other_allocator = best_in_column[cell.transport, cell.column]
+        other_allocator = best_in_column[cell.transport, cell.operation, cell.column]
         if is_much_slower(cell.bandwidth, other_settings.bandwidth):
             slow["slow-path", cell.site].append((cell, other_settings))
         elif cell.site and is_much_slower(cell.bandwidth, other_allocator.bandwidth):

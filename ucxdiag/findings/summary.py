@@ -7,6 +7,7 @@ from ucxdiag.findings.catalogue import CATALOGUE
 from ucxdiag.findings.coverage import describe_not_covered, ran_only_without_ucx
 from ucxdiag.findings.culprits import group_by_hosts_at_fault
 from ucxdiag.findings.failures import list_site_failures, name_programs
+from ucxdiag.findings.servers import describe_servers
 from ucxdiag.findings.speed import is_slow_site
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding
@@ -34,6 +35,7 @@ def write_summary(report: Report) -> str:
         *_describe_what_breaks(report),
         f"{count}.",
         _describe_nixls_ucx(report, ran),
+        *describe_servers(report),
         describe_not_covered(report),
     ]
     return " ".join(filter(None, sentences))

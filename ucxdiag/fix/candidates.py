@@ -26,6 +26,7 @@ REMEDIES: dict[str, list[Change]] = {
     ],
     "container-namespace": [Change({"UCX_POSIX_USE_PROC_LINK": "n"})],
     "ipc-cache-oom": [Change({"UCX_CUDA_IPC_CACHE": "n"})],
+    "peer-memory-held": [Change({"UCX_CUDA_IPC_CACHE": "n"})],
     "ipc-stale-handle": [Change({"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"})],
     "managed-memory": [Change({"UCX_CUDA_COPY_DMABUF": "no"})],
     "gpudirect-reg-failed": [

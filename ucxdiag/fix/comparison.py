@@ -70,7 +70,7 @@ def does_better(before: Cell, after: Cell | None) -> bool:
 def _is_much_faster(cell: Cell, other: Cell) -> bool:
     if cell.route and other.route and (cell.has_slow_route or other.has_slow_route):
         return other.has_slow_route and cell.route.is_better_than(other.route)
-    return cell.operation == "bandwidth" and is_much_slower(other.bandwidth, cell.bandwidth)
+    return cell.measures_bandwidth and is_much_slower(other.bandwidth, cell.bandwidth)
 
 
 def _failed_by_chance(cell: Cell) -> bool:

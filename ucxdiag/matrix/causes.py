@@ -22,10 +22,12 @@ def find_cause(
 ) -> str:
     """Return the id of the finding that explains a failing cell.
 
-    `installations` are the two ranks' UCX, and `plain` is the same cell as a plain send.
+    `installations` are the two ranks' UCX, and `plain` is the same cell as a plain transfer.
     """
     if cell.stage == THREAD_LEVEL:
         return "no-thread-multiple"
+    if cell.held_memory:
+        return "peer-memory-held"
     settings = (setting for ucx in installations for setting in ucx.settings)
     if cell.ended_at_start_up and any(
         setting.state == "fatal" and setting.name not in cell.settings for setting in settings

@@ -36,7 +36,7 @@ class Case(NamedTuple):
     @property
     def is_timed(self) -> bool:
         """Whether its bandwidth is measured."""
-        return self.operation == "bandwidth"
+        return OPERATIONS[self.operation].measures == "bandwidth"
 
     @property
     def shows_speed(self) -> bool:

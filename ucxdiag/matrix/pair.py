@@ -320,6 +320,9 @@ class PairRunner:
         survey, own_ucx = context.hub.surveys[rank], TRANSPORTS[first.transport].own_ucx
         # Someone who varies the library path means to test another UCX than the site's.
         same_libraries = not any(name.startswith("LD_LIBRARY") for name in first.settings)
+        # The survey knows the settings of one UCX only.
+        is_surveyed = survey.host.ucx_for(first.transport).path == survey.host.ucx.path
+        lacking = survey.unsupported_settings if is_surveyed else []
         slurm_tasks = (context.hub.surveys[member].slurm for member in self.ranks)
         nodes = [task.node for task in slurm_tasks if task]
         return WorkOrder(
@@ -334,8 +337,8 @@ class PairRunner:
             libucp=survey.host.ucx.path if same_libraries and not own_ucx else None,
             require_ucx=context.require_ucx,
             # A UCX that lacks the setting would warn about it.
-            print_protocols=own_ucx or PROTO_INFO_VARIABLE not in survey.unsupported_settings,
-            shortens_hook_wait=(own_ucx or HOOK_WAIT_VARIABLE not in survey.unsupported_settings)
+            print_protocols=PROTO_INFO_VARIABLE not in lacking,
+            shortens_hook_wait=HOOK_WAIT_VARIABLE not in lacking
             and not (context.isolate or survey.host.ucx.effective_setting(HOOK_WAIT_VARIABLE)),
             step=SlurmStep(context.srun, nodes) if context.srun else None,
         )
@@ -347,6 +350,7 @@ class PairRunner:
             cell.finding = None
             if cell.failed:
                 installations = [host.ucx_for(cell.transport) for host in hosts]
-                plain = self.finished.get(cell.id_with_operation("send"))
+                operation = TRANSPORTS[cell.transport].plain_operations[0]
+                plain = self.finished.get(cell.id_with_operation(operation))
                 cell.finding = find_cause(cell, installations, plain, ucx_built_in=built_in)
         self.record(cells)

@@ -165,6 +165,7 @@ def _make_cell(
     cell = Cell(**asdict(spec), verdict=verdict, reason=reason, stage=stage)
     cell.failures = int(cell.failed)
     cell.guard_said = max(record.guard_said for record in records)
+    cell.crashed_in_libnl = any(record.crashed_in_libnl for record in records)
     buffers = [
         buffer for record in records for buffer in record.allocations if buffer.cell == spec.id
     ]

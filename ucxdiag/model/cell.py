@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS, TRANSPORTS
 from ucxdiag.axes.cuda import MemoryType
+from ucxdiag.axes.serving.restart import MEMORY_HELD
 from ucxdiag.model.routes import Route
 from ucxdiag.model.settings import Change, Variables, describe_variables
 
@@ -127,8 +128,15 @@ class CellSpec(Struct, kw_only=True):
     @property
     def transfer(self) -> str:
         """The operation that moves its data. `bandwidth` times the transport's ordinary one."""
-        is_timing = self.operation == "bandwidth" and self.transport in TRANSPORTS
-        return TRANSPORTS[self.transport].plain_operations[0] if is_timing else self.operation
+        if self.operation == "bandwidth" and self.transport in TRANSPORTS:
+            return TRANSPORTS[self.transport].plain_operations[0]
+        record = OPERATIONS.get(self.operation)
+        return (record and record.moves_as) or self.operation
+
+    @property
+    def measures_bandwidth(self) -> bool:
+        """Whether its operation is there to measure a bandwidth."""
+        return self.operation in OPERATIONS and OPERATIONS[self.operation].measures == "bandwidth"
 
     @property
     def plain(self) -> bool:
@@ -184,6 +192,8 @@ class Cell(CellSpec, kw_only=True):
     cuda_transports: bool | None = None
     #: The line in which the guard said that it could not work as usual, if it did.
     guard_said: str = ""
+    #: Whether a worker crashed in libnl as it exited. That is a finding, but not its verdict.
+    crashed_in_libnl: bool = False
     #: The first rank's UCX_* variables once the transport had loaded and added its own.
     environment: dict[str, str] = {}
     ranks: list[int] = []
@@ -238,7 +248,12 @@ class Cell(CellSpec, kw_only=True):
     def shows_its_cause(self) -> bool:
         """Whether one run shows the failure's mechanism, so that chance is no explanation."""
         touched = bool(self.crash and self.crash.in_device_buffer)
-        return self.verdict == "misdetected" or touched or self.refused_by_nixl
+        return self.verdict == "misdetected" or touched or self.refused_by_nixl or self.held_memory
+
+    @property
+    def held_memory(self) -> bool:
+        """Whether its data arrived, but a killed peer's GPU memory did not come back."""
+        return self.verdict == "error" and self.reason.endswith(MEMORY_HELD)
 
     @property
     def refused_by_nixl(self) -> bool:
@@ -254,8 +269,8 @@ class Cell(CellSpec, kw_only=True):
 
     @property
     def has_gpu_bandwidth(self) -> bool:
-        """Whether it is a `bandwidth` cell on GPU memory that got as far as a measurement."""
-        return self.on_gpu and self.operation == "bandwidth" and self.bandwidth is not None
+        """Whether it times GPU memory, and got as far as a measurement."""
+        return self.on_gpu and self.measures_bandwidth and self.bandwidth is not None
 
     @property
     def intermittent(self) -> bool:

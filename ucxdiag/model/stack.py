@@ -155,6 +155,21 @@ class Mpi(Struct, kw_only=True):
         return [self.vendor] if self.vendor else []
 
 
+class Server(Struct, kw_only=True):
+    """An installed inference server that uses NIXL."""
+
+    #: "vLLM" or "SGLang".
+    name: str
+    version: str | None = None
+    #: The UCX variables that its source sets. A value is null if it depends on how the server runs.
+    variables: dict[str, str | None] = {}
+    #: Whether all the source that matters could be read.
+    is_read: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+
 class Nixl(Struct, kw_only=True):
     """The installed NIXL package."""
 
@@ -164,6 +179,7 @@ class Nixl(Struct, kw_only=True):
     #: The UCX inside its wheel. None where it was built against one outside.
     ucx: Ucx | None = None
     problem: str | None = None
+    servers: list[Server] = []
 
 
 class Gpu(Struct, kw_only=True):
@@ -273,6 +289,12 @@ class Host(Struct, kw_only=True):
     nixl: Nixl | None = None
     #: From `doctor`: each libucp that a Python package brings along, with that package's folder.
     python_ucx: dict[str, str] = {}
+
+    def get_server_variables(self, transport: str) -> dict[str, str]:
+        """Return the variables that the programs which use a transport here set for themselves."""
+        servers = self.nixl.servers if self.nixl and transport == "nixl" else []
+        found = (entry for server in servers for entry in server.variables.items())
+        return {name: value for name, value in found if value is not None}
 
     def ucx_for(self, transport: str) -> Ucx:
         """Return the UCX that a transport runs on. NIXL's wheel may bring its own."""

@@ -4,6 +4,7 @@ Each line is one JSON document. The first to the worker is a WorkOrder; later on
 PeerData. The worker sends Events. native/crash.c writes Signal and Frame by hand.
 """
 
+import re
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ PROTO_INFO_VARIABLE = "UCX_PROTO_INFO"
 HOOK_WAIT_VARIABLE = "UCX_MEM_BISTRO_GRACE_DURATION"
 #: The worker prints this and a cell's id among UCX's tables, where that cell's transfers begin.
 CELL_MARK = b"UCXDIAG_CELL "
+#: Frames in a wheel's renamed libnl, which the dynamic loader itself has called.
+_LIBNL_DESTRUCTOR = re.compile(r"libnl\S*-[0-9a-f]{8}\.so\S*unregister\S* (libnl\S* )*ld-linux")
 
 
 class Task(Struct):
@@ -234,8 +237,13 @@ class WorkerRecord(Struct, kw_only=True):
 
     @property
     def ended_cleanly(self) -> bool:
-        """Whether the worker got as far as its teardown, and exited with status 0."""
-        return self.exit_code == 0 and self.stage.name == "teardown"
+        """Whether the worker finished its teardown, and exited with status 0 or in libnl."""
+        return self.stage.name == "teardown" and (self.exit_code == 0 or self.crashed_in_libnl)
+
+    @property
+    def crashed_in_libnl(self) -> bool:
+        """Whether it crashed in a destructor of libnl, which runs once the program has ended."""
+        return bool(_LIBNL_DESTRUCTOR.match(" ".join(self.frames)))
 
     @property
     def faulted_in_device_buffer(self) -> bool | None:

@@ -168,6 +168,14 @@ def _wheel_rows(host: Host) -> Iterator[Row]:
     if nixl := host.nixl:
         own = f"on its own UCX {nixl.ucx.version}" if nixl.ucx else "with no UCX of its own"
         yield "NIXL", nixl.problem or f"{nixl.version or ''} ({nixl.package}), {own}"
+        for server in nixl.servers:
+            for name, value in server.variables.items():
+                yield (
+                    "",
+                    f"{server} may set {name}"
+                    if value is None
+                    else f"{server} sets {name}={value}",
+                )
     for index, path in enumerate(host.python_ucx):
         yield "" if index else "UCX in wheels", path
 

@@ -162,6 +162,8 @@ def _fold(cells: list[Cell], column: ColumnResults) -> Entry:
     counted = list(filter(column.counts, faulty))
     worst = min(counted or faulty, key=lambda cell: WORST_VERDICT_FIRST.index(cell.verdict))
     word = name_verdict(worst.verdict) if worst.failed else "slow"
+    if worst.held_memory:
+        word = "leak"
     if worst.failed and all(cell.intermittent for cell in counted or faulty):
         word = "flaky"
     return Entry(word.upper(), "", "fail", cells) if counted else Entry(word, "", "aside", cells)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.findings.coverage import has_tested_anything, list_unplanned, list_untested_parts
+from ucxdiag.findings.servers import describe_servers
 from ucxdiag.model.report import Report
 from ucxdiag.render.conclusion import build_conclusion
 from ucxdiag.render.document import Page, Row, make_rows
@@ -39,6 +40,7 @@ def build_report_page(
         *make_rows("MPI", [_describe_default_path(report)]),
         *make_rows("Hosts", _list_hosts(report)),
         *make_rows("Settings", [_describe_settings(report)]),
+        *make_rows("Server", describe_servers(report)),
         *_describe_accepted(report),
         *make_rows("Untested", [_describe_untested(report)]),
     ]

@@ -8,9 +8,13 @@ from ucxdiag.text import join_names
 
 
 def list_speeds(report: Report) -> list[str]:
-    """Return a line for the first transport, for MPI's default path, and for any that is slow."""
+    """Return a line for the first transport, MPI's default path, a KV cache, and any slow one."""
     timed = _list_timed(report.cells)
-    shown = [cell for cell in timed if cell is timed[0] or cell.has_slow_route]
+    shown = [
+        cell
+        for cell in timed
+        if cell is timed[0] or cell.has_slow_route or cell.operation != "bandwidth"
+    ]
     lines = {_name_transfer(cell): _compare_with_bare(cell, report.cells) for cell in shown}
     if mpi := report.site_mpi:
         for cell in _list_timed(mpi.cells):
@@ -45,7 +49,8 @@ def _list_timed(cells: list[Cell]) -> list[Cell]:
 
 
 def _name_transfer(cell: Cell) -> str:
-    return f"{cell.transport} {name_operation(cell.transport, cell.transfer)}"
+    operation = cell.transfer if cell.operation == "bandwidth" else cell.operation
+    return f"{cell.transport} {name_operation(cell.transport, operation)}"
 
 
 def _compare_with_bare(cell: Cell, others: list[Cell]) -> str:

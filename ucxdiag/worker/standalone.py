@@ -46,6 +46,11 @@ def find_cudart(path: str) -> str:
     return path if os.path.exists(path) else "libcudart.so"
 
 
+def build_python_command(function: Callable[[], None]) -> list[str]:
+    """Return the command that calls one of the script's functions in a new process."""
+    return [sys.executable, "-u", os.path.abspath(__file__), function.__name__]
+
+
 def print_timing(size: int, seconds: list[float]) -> None:
     """Print the median time of a message, and the bandwidth that it gives."""
     median = statistics.median(seconds)
@@ -105,6 +110,8 @@ def run_rank(main: Callable[[], None]) -> None:
 
 def run_pair(main: Callable[[], None]) -> None:
     """Fork both ranks before anything is loaded, and end as the first one to fail does."""
+    if len(sys.argv) > 1:  # A rank has started this process, to run one function.
+        return run_rank(globals()[sys.argv[1]])
     running = set()
     for number in "01":
         os.environ["REPRO_RANK"] = number

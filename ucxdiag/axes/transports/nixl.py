@@ -9,7 +9,7 @@ from ucxdiag.axes.buffer import Buffer
 from ucxdiag.axes.cuda import find_device
 from ucxdiag.axes.libraries import load_nvidia_library, require
 from ucxdiag.axes.records import KIB, MIB, TransportRecord
-from ucxdiag.axes.transports import Transport, Window
+from ucxdiag.axes.transports import ControlChannel, Transport, Window
 from ucxdiag.errors import Unavailable
 
 #: The package `nixl` only chooses among the others, and need not be installed.
@@ -17,6 +17,8 @@ NIXL_PACKAGES = ("nixl", "nixl_cu13", "nixl_cu12")
 OLDEST_NIXL = (0, 7)
 #: How long NIXL's progress thread sleeps when it has nothing to do.
 _IDLE_MICROSECONDS = 1000
+#: vLLM's default.
+_POOL_THREADS = 4
 
 
 def import_nixl() -> Any:
@@ -43,7 +45,9 @@ def _refuse_old_release(package: str) -> None:
         version = metadata.version(package)
         if tuple(map(int, re.findall(r"\d+", version))) < OLDEST_NIXL:
             oldest = ".".join(map(str, OLDEST_NIXL))
-            raise Unavailable(f"NIXL {version} is too old for ucxdiag, which needs {oldest} or later")
+            raise Unavailable(
+                f"NIXL {version} is too old for ucxdiag, which needs {oldest} or later"
+            )
 
 
 def _let_progress_thread_sleep(bindings: Any) -> None:
@@ -84,17 +88,36 @@ class Nixl(Transport):
 
     sends_gpu_memory = False
 
+    def __init__(
+        self,
+        side: int,
+        channel: ControlChannel,
+        *,
+        timed: bool = False,
+        thread_pool: bool = False,
+        name: str = "",
+    ) -> None:
+        self._has_pool, self._name = thread_pool, name or f"side{side}"
+        super().__init__(side, channel, timed=timed)
+
     def connect(self) -> None:
         api = import_nixl()
         _let_progress_thread_sleep(api.nixlBind)
-        # Timed ranks may have one core each, for which a progress thread would compete.
-        config = api.nixl_agent_config(enable_prog_thread=not self._timed)
-        self.agent = api.nixl_agent(f"side{self.side}", config)
+        config = api.nixl_agent_config(
+            # Timed ranks may have one core each, for which a progress thread would compete.
+            enable_prog_thread=self._has_pool or not self._timed,
+            num_threads=_POOL_THREADS if self._has_pool else 0,
+        )
+        self.agent = api.nixl_agent(self._name, config)
         if "UCX" not in self.agent.backends:
             raise Unavailable("this NIXL has no UCX plug-in that loads")
-        self.peer = f"side{1 - self.side}"
-        self.agent.add_remote_agent(self.channel.swap(self.agent.get_agent_metadata()))
         self._inbox: list[bytes] = []
+        self.meet(f"side{1 - self.side}")
+
+    def meet(self, peer: str) -> None:
+        """Swap metadata with the named agent at the other end of the channel, and talk to that."""
+        self.peer = peer
+        self.agent.add_remote_agent(self.channel.swap(self.agent.get_agent_metadata()))
 
     def send(self, buffer: Buffer) -> None:
         self.agent.send_notif(self.peer, buffer.read())
@@ -110,6 +133,14 @@ class Nixl(Transport):
         """Wait until the peer gets here too, making progress meanwhile."""
         self.agent.send_notif(self.peer, b"here")
         self._next_notification()
+
+    def complete(self, transfer: Any) -> None:
+        """Post a transfer, wait for it, and release it. Raise an error if it fails."""
+        self.agent.transfer(transfer)
+        self.wait_until(lambda: self.agent.check_xfer_state(transfer) != "PROC")
+        if self.agent.check_xfer_state(transfer) != "DONE":
+            raise RuntimeError("NIXL's transfer failed")
+        self.agent.release_xfer_handle(transfer)
 
     def expose(self, buffer: Buffer) -> Window:
         return NixlWindow(self, buffer)
@@ -142,13 +173,18 @@ class NixlWindow(Window):
         nixl.barrier()
         if nixl.side == (sender if use_put else 1 - sender):
             name = "WRITE" if use_put else "READ"
-            transfer = agent.initialize_xfer(name, self._local, self._remote, nixl.peer)
-            agent.transfer(transfer)
-            nixl.wait_until(lambda: agent.check_xfer_state(transfer) != "PROC")
-            if agent.check_xfer_state(transfer) != "DONE":
-                raise RuntimeError(f"NIXL's {name} failed")
-            agent.release_xfer_handle(transfer)
+            nixl.complete(agent.initialize_xfer(name, self._local, self._remote, nixl.peer))
         nixl.barrier()
+
+    def prepare_blocks(self, block_size: int) -> list[Any]:
+        """Return prepared descriptor lists of the blocks of this side's buffer and the peer's."""
+        agent, lists = self._nixl.agent, []
+        for owner, whole in (("NIXL_INIT_AGENT", self._local), (self._nixl.peer, self._remote)):
+            address, size, device = whole[0]
+            blocks = [(at, block_size, device) for at in range(address, address + size, block_size)]
+            kind = "VRAM" if whole.getType() == agent.nixl_mems["VRAM"] else "DRAM"
+            lists.append(agent.prep_xfer_dlist(owner, blocks, kind))
+        return lists
 
     def close(self) -> None:
         self._nixl.agent.deregister_memory(self._registered)

@@ -10,6 +10,7 @@ from importlib import metadata
 from ucxdiag.axes.transports.nixl import import_nixl
 from ucxdiag.errors import Unavailable
 from ucxdiag.inventory.probes import Answers, linker
+from ucxdiag.inventory.probes.servers import find_servers
 from ucxdiag.inventory.probes.ucx import probe_ucx
 from ucxdiag.model.stack import Nixl
 
@@ -36,7 +37,7 @@ def probe_nixl(site_environment: Mapping[str, str]) -> Answers:
     except Unavailable as error:
         yield {"nixl": Nixl(problem=str(error))}
         return
-    nixl = Nixl(package=module.__name__.partition(".")[0])
+    nixl = Nixl(package=module.__name__.partition(".")[0], servers=find_servers())
     with suppress(metadata.PackageNotFoundError):
         nixl.version = metadata.version(nixl.package)
     folder = glob.escape(os.path.dirname(module.__file__ or ""))

@@ -75,6 +75,7 @@ def _list_comparable(cell: Cell, columns: ColumnRunner) -> list[Cell]:
         other
         for other in columns.results.by_pair[cell.pair].values()
         if other.case == cell.case or (cell.site and other.site)
-        if other.transport == cell.transport and other.has_gpu_bandwidth
+        if (other.transport, other.operation) == (cell.transport, cell.operation)
+        if other.has_gpu_bandwidth
         if not (other.route and cell.route and other.route.is_better_than(cell.route))
     ]

@@ -89,7 +89,12 @@ def _collect_variables(cell: Cell, report: Report, force_ucx: Mapping[str, str])
         name: forced.get(name) if value is None else value
         for name, value in cell.change.variables.items()
     }
-    return {**site, **diagnostics, **for_transport, **changed}
+    variables: Variables = {**site, **diagnostics, **for_transport, **changed}
+    for host in find_hosts(cell, report):
+        for name, value in host.get_server_variables(cell.transport).items():
+            if variables.get(name) is None:
+                variables[name] = value
+    return variables
 
 
 def _build_launcher_command(mpi: Mpi, two_hosts: bool) -> list[str]:

@@ -155,7 +155,7 @@ static CUresult get_info(size_t *available, size_t *total)
 {
     ENTER();
     TRY(need_context());
-    *available = storage_available();
+    *available = card_free_memory();
     *total = CARD_MEMORY;
     return CUDA_SUCCESS;
 }

@@ -113,6 +113,11 @@ size_t storage_available(void);
 int storage_fd(void);
 char *storage_view(int fd, size_t offset, size_t size);
 
+/* usage.c: how much of that memory all processes use. */
+
+const char *storage_name(void);
+size_t card_free_memory(void);
+
 /* regions.c: every address range that the driver knows. */
 
 enum region_kind {

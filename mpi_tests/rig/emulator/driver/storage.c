@@ -17,7 +17,7 @@ CUresult storage_take(size_t size, size_t *offset)
         return CUDA_ERROR_OUT_OF_MEMORY;
     size = round_up(size, GRANULARITY);
     if (file < 0)
-        file = memfd_create("emulated-gpu", MFD_CLOEXEC);
+        file = memfd_create(storage_name(), MFD_CLOEXEC);
     if (ftruncate(file, file_size + size))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *offset = file_size;

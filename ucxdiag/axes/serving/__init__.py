@@ -1,0 +1,1 @@
+"""The operations that use NIXL as an inference server does."""
