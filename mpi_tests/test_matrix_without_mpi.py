@@ -61,6 +61,7 @@ def test_nixls_slow_read_is_found_by_its_route(nixl):
         ("driver", "get"): slow,
         ("driver", "put"): fast,
         ("driver", "bandwidth"): slow,
+        ("driver", "kv-cache"): slow,
         ("vmm", "get"): slow,
         ("vmm", "put"): slow,
     }
@@ -74,7 +75,8 @@ def test_the_cure_is_proved_by_bandwidth_and_says_what_stays_slow(nixl):
     assert nixl.change == {**READ_THROUGH_IPC, "UCX_MEMTYPE_CACHE": "n"}
     advice = nixl.report["recommendation"]
     assert advice["sped_up"] == [
-        f"nixl/driver/after-traffic/{operation}/site" for operation in ("get", "bandwidth")
+        f"nixl/driver/after-traffic/{operation}/site"
+        for operation in ("get", "bandwidth", "kv-cache")
     ]
     assert advice["edge_only"] == ["UCX_MEMTYPE_CACHE"] and advice["latency"]["in_python"]
     before, after = (

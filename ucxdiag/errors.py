@@ -18,3 +18,7 @@ class Unavailable(Exception):
 
 class Corrupt(Exception):
     """A transfer completed, but the bytes that arrived are not those that were sent."""
+
+
+class MemoryHeld(Exception):
+    """Every transfer worked, but GPU memory that should have been freed is still in use."""

@@ -33,7 +33,7 @@ class Recipe(NamedTuple):
 
     @property
     def needs_loopback_routes(self) -> bool:
-        """Whether its UCX has 1.20's bug of using loopback only if every address is routed there."""
+        """Whether its UCX has 1.20's bug of using loopback only if all is routed there."""
         return self.is_nixl and "==0.9." in self.ucx_package.spec
 
 

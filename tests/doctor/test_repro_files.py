@@ -91,7 +91,10 @@ def undefined_names(code):
 
 EVERY_KIND = [
     *(cell(name, transport=way) for name, way in product(axes.ALLOCATORS, axes.TRANSPORTS)),
-    *(cell("vmm", operation=name) for name in axes.OPERATIONS),
+    *(
+        cell("vmm", operation=name, transport=record.transports[0])
+        for name, record in axes.OPERATIONS.items()
+    ),
     *(cell("vmm", order=name) for name in axes.ORDERS),
     *(cell("vmm", verdict, peer_allocator="runtime") for verdict in ("hang", "misdetected")),
 ]
@@ -102,7 +105,9 @@ def test_every_cell_gets_a_short_complete_script():
         code = build_script(kind, USUAL)
         assert undefined_names(code) == set(), kind.id
         assert "import ucxdiag" not in code
-        assert statements(code) < 320, kind.id
+        # Playing a server takes more code than a transfer, and a restart takes a third process.
+        limit = {"kv-cache": 400, "restart": 500}.get(kind.operation, 320)
+        assert statements(code) < limit, kind.id
         ast.parse(code, feature_version=(3, 8))
 
 

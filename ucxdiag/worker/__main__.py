@@ -5,7 +5,7 @@ import re
 import sys
 
 from ucxdiag.axes.cuda import CudaError
-from ucxdiag.errors import Corrupt, Unavailable
+from ucxdiag.errors import Corrupt, MemoryHeld, Unavailable
 from ucxdiag.model.cell import Verdict
 from ucxdiag.model.worker_protocol import Outcome
 from ucxdiag.native import load_native_library, preload
@@ -44,6 +44,8 @@ def _classify_error(error: Exception) -> tuple[Verdict, str]:
         return "skipped", text
     if isinstance(error, Corrupt):
         return "corrupt", text
+    if isinstance(error, MemoryHeld):
+        return "error", text
     reason = f"{type(error).__name__}: {text}"
     if isinstance(error, CudaError):
         gpu_is_taken, out_of_memory = error.code == _CUDA_ERROR_DEVICE_UNAVAILABLE, False

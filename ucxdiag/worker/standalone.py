@@ -48,7 +48,7 @@ def find_cudart(path: str) -> str:
 
 def build_python_command(function: Callable[[], None]) -> list[str]:
     """Return the command that calls one of the script's functions in a new process."""
-    return [sys.executable, "-u", os.path.abspath(__file__), function.__name__]
+    return [sys.executable, "-u", sys.argv[0], function.__name__]
 
 
 def print_timing(size: int, seconds: list[float]) -> None:

@@ -12,8 +12,6 @@ from ucxdiag.axes.transports import ControlChannel
 from ucxdiag.errors import Corrupt, Unavailable
 
 _PR_SET_PDEATHSIG = 1
-#: The exceptions that decide a verdict, and so are raised again in the worker as they were.
-_PASSED_ON = (Corrupt, Unavailable, MemoryError)
 
 
 def build_python_command(function: Callable[[], None]) -> list[str]:
@@ -83,7 +81,8 @@ class WorkerLink:
 
     def fail(self, error: Exception) -> None:
         """Make the worker raise this error, and exit."""
-        if not isinstance(error, _PASSED_ON):
+        # These decide the verdict. Others may be of classes that cannot be pickled.
+        if not isinstance(error, (Corrupt, Unavailable, MemoryError)):
             error = RuntimeError(f"in the peer's process, {type(error).__name__}: {error}")
         self._pipe.send(error)
         os._exit(1)

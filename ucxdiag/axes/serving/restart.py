@@ -12,7 +12,7 @@ from ucxdiag.axes.exercise import Exercise
 from ucxdiag.axes.records import MIB, FailureSignature, Operation
 from ucxdiag.axes.serving.peer_process import PeerProcess, WorkerLink
 from ucxdiag.axes.transports.nixl import Nixl, NixlWindow, import_nixl
-from ucxdiag.errors import Unavailable
+from ucxdiag.errors import MemoryHeld, Unavailable
 
 #: The end of the reason for a cell in which a dead peer's memory did not come back.
 MEMORY_HELD = "stayed in use after the peer was killed and removed from the agent"
@@ -146,7 +146,7 @@ def _judge_memory(missing: "list[int | None]") -> None:
     count, amounts = _count_caches(missing), [amount for amount in missing if amount is not None]
     if count:
         held = round(min(amounts[-2:]) / MIB)
-        raise RuntimeError(f"{held} MiB of a peer's GPU memory {MEMORY_HELD}")
+        raise MemoryHeld(f"{held} MiB of a peer's GPU memory {MEMORY_HELD}")
     if count is None:
         cause = "the GPU's free memory did not show the peer's allocation"
         if amounts:
