@@ -45,6 +45,14 @@ def test_another_tools_hook_is_still_called(watch, build, fakes):
     assert done.stdout.count("the tool saw a send") == 2 and done.records
 
 
+@without_sanitizers
+def test_a_library_that_starts_before_libc_does_not_switch_watching_off(watch, build, tmp_path):
+    # Valgrind preloads such a library.
+    early = tmp_path / "libearly.so"
+    gcc("-shared", "-nodefaultlibs", "-xc", "-", "-o", early, input="int nothing;")
+    assert watch("send_stale_buffer", preload=[early, build.library("watch")]).records
+
+
 def test_the_programs_own_function_pointer_is_left_alone(watch):
     watch("change_a_pointer_to_an_allocator")
 

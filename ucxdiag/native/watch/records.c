@@ -47,8 +47,16 @@ static bool has_rank_variable(void)
     return false;
 }
 
-void start_watching(void)
+/* A library that needs no libc, as Valgrind's does not, starts before there is an environment to
+ * read. Then this function's turn as a constructor comes later. */
+__attribute__((constructor)) void start_watching(void)
 {
+    static bool has_read_options;
+
+    if (has_read_options || !environ) {
+        return;
+    }
+    has_read_options = true;
     const char *folder = getenv("UCXDIAG_WATCH_DIR"), *deadline = getenv("UCXDIAG_WATCH_DEADLINE");
 
     options.folder = folder && *folder ? strdup(folder) : NULL;
