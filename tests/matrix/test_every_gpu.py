@@ -100,6 +100,15 @@ def test_a_faulty_gpu_is_named_first(preset, gpu):
     assert f"to and from GPU {gpu} of a (PCI 0000:0{gpu}:00.0) fail" in read_screen(report)
 
 
+def test_a_ranks_own_gpu_that_does_not_start_is_the_only_cause_given():
+    report = node(outcome=breaks(0, verdict="abort")).matrix("default", **FEW)
+    assert (report.status, [found.id for found in report.open_findings]) == (
+        "critical",
+        ["gpu-failed"],
+    )
+    assert "to and from GPU 0 of a" in report.summary
+
+
 def test_a_faulty_link_is_named_and_marked_in_the_table():
     report = node(outcome=breaks(2, 6)).matrix("full", **FEW)
     assert "between GPUs 2 and 6 of a fail" in findings(report)["gpu-failed"].summary

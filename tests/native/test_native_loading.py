@@ -46,10 +46,12 @@ def test_another_tools_hook_is_still_called(watch, build, fakes):
 
 
 @without_sanitizers
-def test_a_library_that_starts_before_libc_does_not_switch_watching_off(watch, build, tmp_path):
+def test_a_library_that_starts_before_libc_does_not_switch_watching_off(
+    watch, build, tmp_path_factory
+):
     # Valgrind preloads such a library.
-    early = tmp_path / "libearly.so"
-    gcc("-shared", "-nodefaultlibs", "-xc", "-", "-o", early, input="int nothing;")
+    early = tmp_path_factory.mktemp("early") / "libearly.so"
+    gcc("-shared", "-Wl,-z,initfirst", "-xc", "-", "-o", early, input="int nothing;")
     assert watch("send_stale_buffer", preload=[early, build.library("watch")]).records
 
 

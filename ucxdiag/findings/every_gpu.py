@@ -84,6 +84,19 @@ def find_gpu_faults(report: Report) -> Iterator[Finding]:
             yield from map(_build_slow_finding, _locate(slow, passing, report))
 
 
+def is_due_to_faulty_gpu(found: Finding, report: Report) -> bool:
+    """Whether a finding of no known cause is about cells that all ran on a GPU which is faulty."""
+    passing = [pair for pair in report.gpu_pairs if pair.cell.verdict == "pass"]
+    if found.id != "cell-failed" or not passing:
+        return False
+    faulty = {uuid for pair in report.gpu_pairs if pair.cell.failed for uuid in pair.cell.gpus}
+    faulty -= {uuid for pair in passing for uuid in pair.cell.gpus}
+    cells = (*report.cells, *(cell for pair in report.pairs for cell in pair.cells))
+    return all(
+        faulty.intersection(cell.gpus) for cell in cells if cell.failed and cell.id in found.cells
+    )
+
+
 def _locate(faulty: list[GpuPair], ran: list[GpuPair], report: Report) -> Iterator[_Fault]:
     """Blame a GPU that is faulty with each of its partners, if two of those work with others."""
     sound = {end for pair in ran if pair not in faulty for end in pair.ends}

@@ -19,7 +19,7 @@ from ucxdiag.findings.coverage import (
     list_deciding_cells,
 )
 from ucxdiag.findings.default_path import find_default_path_faults
-from ucxdiag.findings.every_gpu import find_gpu_faults
+from ucxdiag.findings.every_gpu import find_gpu_faults, is_due_to_faulty_gpu
 from ucxdiag.findings.failures import find_failures, list_site_failures
 from ucxdiag.findings.hosts import judge_hosts
 from ucxdiag.findings.severity import judge_failures
@@ -82,7 +82,7 @@ def _judge_stack(report: Report, circumstances: Circumstances) -> None:
     """Fill in the findings, and the status and summary that they call for."""
     findings = [
         *find_gpu_faults(report),
-        *find_failures(report),
+        *(found for found in find_failures(report) if not is_due_to_faulty_gpu(found, report)),
         *find_default_path_faults(report),
         *find_srun_faults(report),
         *find_slow_transfers(report),
@@ -103,6 +103,9 @@ def _judge_stack(report: Report, circumstances: Circumstances) -> None:
         else:
             report.status = "unknown"
             report.summary = circumstances.ending or "The run has not finished."
+    elif gpu_fault := next((found for found in findings if found.id == "gpu-failed"), None):
+        report.status, report.summary = "critical", gpu_fault.summary
+        report.findings = sort_by_severity([*findings, *missing_hosts])
     elif _settings_prevent_start(report):
         report.status, report.summary = "critical", describe_failed_start(report)
         report.findings = sort_by_severity([*findings, *missing_hosts])

@@ -6,7 +6,7 @@ from ucxdiag.render.cells import group_by
 from ucxdiag.render.document import Block, Section, Table
 from ucxdiag.render.overview import name_verdict
 from ucxdiag.render.speed import describe_route, format_speed
-from ucxdiag.text import format_count, format_size, join_names
+from ucxdiag.text import format_count, format_size
 
 #: A sweep of many hosts shows only this many tables, those with odd pairs first.
 _MAX_TABLES = 8
@@ -31,7 +31,9 @@ def summarise_gpu_pairs(report: Report, command: str) -> str:
             describe_route(cell.route) if cell.route else "by an unknown route" for cell in sound
         )
         which = "Data moves" if len(sound) == len(ran) else "In the others, data moves"
-        sentences.append(f"{which} at {figures} GB/s, {join_names(routes, 2)}.")
+        sentences.append(
+            f"{which} at {figures} GB/s, {' or '.join(list(dict.fromkeys(routes))[:3])}."
+        )
     return " ".join([*sentences, f"`{command}` has the table."])
 
 

@@ -47,7 +47,7 @@ static bool has_rank_variable(void)
     return false;
 }
 
-/* A library that needs no libc, as Valgrind's does not, starts before there is an environment to
+/* A library that asks to start first, as Valgrind's does, starts before there is an environment to
  * read. Then this function's turn as a constructor comes later. */
 __attribute__((constructor)) void start_watching(void)
 {
