@@ -9,6 +9,7 @@ SCENES = PROGRAMS / "route_scenes.c"
 MIB = 1 << 20
 NO_IPC = {"UCX_TLS": "^cuda_ipc"}
 TWO_CARDS = {"EMULATED_CUDA_CARDS": "2"}
+HIDE_PEER = [*MPIEXEC, "sh", "-c", 'CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK exec "$@"', "sh"]
 
 
 @pytest.fixture
@@ -77,11 +78,20 @@ def test_a_nixl_read_is_given_its_switch(watch):
     assert "UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on" in result["findings"][0]["next_step"]
 
 
-def test_a_hidden_peer_gpu_is_named_only_where_the_route_is_slow(send):
-    # The emulated driver opens the handle of a card that is hidden, so that alone slows nothing.
-    hide = ["sh", "-c", 'CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK exec "$@"', "sh"]
-    assert_is_ok(send(launcher=[*MPIEXEC, *hide], env=TWO_CARDS))
-    result = send(launcher=[*MPIEXEC, *hide], env=TWO_CARDS | NO_IPC)
+def test_a_peer_that_only_cuda_visible_devices_hides_is_reached_directly(send):
+    assert_is_ok(send(launcher=HIDE_PEER, env=TWO_CARDS))
+
+
+@pytest.mark.parametrize("name", [RECENT, "ompi5-ucx1.22"])
+def test_a_hidden_gpu_with_no_link_has_no_faster_route(send, name):
+    result = send(name, launcher=HIDE_PEER, env=TWO_CARDS | {"EMULATED_CUDA_LINKS": "none"})
+    assert_is_ok(result)
+    assert [row["kind"] for row in result["routes"]] == ["staged"]
+
+
+def test_a_peer_outside_the_ranks_cgroup_is_named(send):
+    confine = ["sh", "-c", 'EMULATED_CUDA_CGROUP=$OMPI_COMM_WORLD_RANK exec "$@"', "sh"]
+    result = send(launcher=[*MPIEXEC, *confine], env=TWO_CARDS)
     assert_is_slow(result, "a rank cannot see its peer's GPU")
 
 

@@ -16,6 +16,7 @@ from msgspec import Struct
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.cluster.ranks import RankInfo, read_rank_info
 from ucxdiag.errors import UserError
+from ucxdiag.model.gpus import Link
 from ucxdiag.model.tls import allows_cuda_copy
 from ucxdiag.model.watch import Access, RaceEvidence
 from ucxdiag.watch.frames import Frame
@@ -74,7 +75,7 @@ _INTACT_MARKER = "intact"
 #: This leads to the ledgers of the processes on ucxdiag's own host.
 _LOCAL_LINK = "local"
 #: These keys may come many times, each with a value of the form "name=value".
-_MAPPINGS = ("setting", "variable", "sends", "receives", "gpus", "namespaces")
+_MAPPINGS = ("setting", "variable", "sends", "receives", "gpus", "links", "namespaces")
 _NATIVE_FRAME = re.compile(r"(?P<offset>[0-9a-f]+) (?P<function>\S+) (?P<library>.+)")
 _PYTHON_FRAME = re.compile(r'\s*File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
 #: Python's faulthandler writes what is not ASCII in this way.
@@ -166,6 +167,8 @@ class Record(Struct, kw_only=True):
     # The process's surroundings.
     #: By UUID, whether each visible GPU is its "own", or is "reachable" or "unreachable" from that.
     gpus: dict[str, str] = {}
+    #: The link from its own GPU to each other GPU that NVML shows.
+    links: dict[str, Link] = {}
     gpu_name: str = ""
     namespaces: dict[str, int] = {}
     has_rdma: bool = False

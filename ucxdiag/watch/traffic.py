@@ -79,7 +79,9 @@ def _describe_party(process: Process) -> Party:
     for record in process.find("surroundings"):
         own = next((uuid for uuid, state in record.gpus.items() if state == "own"), "")
         visible = {uuid: state != "unreachable" for uuid, state in record.gpus.items()}
-        end = RouteEnd(record.has_rdma, own, "MIG" in record.gpu_name, visible, record.namespaces)
+        end = RouteEnd(
+            record.has_rdma, own, "MIG" in record.gpu_name, visible, record.namespaces, record.links
+        )
     return Party(process, end, frozenset(Origin(one.number) for one in process.find("gpu-target")))
 
 
