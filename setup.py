@@ -20,11 +20,15 @@ FACTS_FOR_C = [
 FOLDERS = {
     "tap": ["linking"],
     "guard": ["linking", "guard"],
+    "self_check": ["linking", "self_check"],
     "watch": ["linking", "guard", "watch", "mpi", "races", "routes"],
 }
 #: libwatch is always preloaded, so it can use the fast form of thread-local storage.
 COMPILE_FLAGS = {"watch": ["-ftls-model=initial-exec"]}
-LINK_FLAGS = {"alias_mpich": ["-Wl,-soname,libmpi.so.12"]}
+LINK_FLAGS = {
+    "alias_mpich": ["-Wl,-soname,libmpi.so.12"],
+    "self_check": ["-Wl,--entry=run_self_check"],
+}
 
 
 def define_release_macros() -> Iterator[tuple[str, str]]:

@@ -83,7 +83,8 @@ def test_it_cures_short_messages_where_ucx_has_no_hooks(stack, tmp_path):
         (
             NEWEST_KNOWN + 1,
             "-12 -12 -12",
-            f"ucxdiag guard: UCX 1.{NEWEST_KNOWN + 1}.0 is not known to it, so it does nothing\n",
+            f"ucxdiag guard: UCX 1.{NEWEST_KNOWN + 1}.0 failed the self-check, so the guard does "
+            "nothing: reading libucp's imports found no call to ucs_memtype_cache_lookup\n",
         ),
     ],
 )

@@ -74,6 +74,7 @@ def test_it_warns_of_a_release_that_it_does_not_know(tmp_path):
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.stdout == "False\n" and "UCX 1.99.0 could not be told" in done.stderr
+    assert "needs ucs_memory_type_names, which this UCX does not have" in done.stderr
 
 
 def test_the_fortran_example(stack, tmp_path):

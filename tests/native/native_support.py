@@ -25,6 +25,21 @@ CACHE_FORMS = ["1.9.0", "1.11.2", "1.12.1", "1.22.0"]
 OLDEST, *_, NEWEST = CACHE_FORMS
 #: The fake of this release passes six arguments that nobody knows the meaning of.
 FUTURE = "2.0.0"
+#: This release is newer than the guard knows, and has changed nothing.
+NEXT = "1.50.0"
+#: Later releases that have each changed one thing, by the macro that makes the fake do so.
+CHANGES = {
+    change: f"1.{minor}.0"
+    for minor, change in enumerate(
+        [
+            *("UPDATE_BY_INFO", "ADDED_RESULT", "WIDER_FLAGS", "MOVED_TYPE", "LARGER_INFO"),
+            *("RENUMBERED_TYPES", "OTHER_MISS_STATUS", "OTHER_OFF_STATUS"),
+            *("RENAMED_LOOKUP", "RENAMED_UPDATE"),
+            *("HANGS_ON_UNKNOWN_DEVICE", "EXITS_ON_UNKNOWN_DEVICE"),
+        ],
+        start=51,
+    )
+}
 #: The test programs handle their own crashes.
 _ASAN_OPTIONS = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:disable_coredump=1"
 
@@ -84,6 +99,7 @@ class Fakes:
         """Each release's libucs has a name of its own, so that one process can load several."""
         numbers = zip(("MAJOR", "MINOR", "PATCH"), parse_release(version), strict=True)
         macros = [f"-D{macro}={number}" for macro, number in numbers]
+        macros += [f"-D{change}" for change in CHANGES if CHANGES[change] == version]
         libucs = self._build(f"{version}/libucs-{version}.so", "ucs.c", *macros)
         return self._build(f"{version}/{name}", "ucp.c", *macros, libucs, "-Wl,-rpath,$ORIGIN")
 

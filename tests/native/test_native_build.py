@@ -27,6 +27,7 @@ GUARD_EXPORTS = {
     "ucxdiag_range_at",
     "ucxdiag_ranges_follow",
     "ucxdiag_ranges_state",
+    "ucxdiag_self_check",
 }
 
 
@@ -46,8 +47,11 @@ def list_boundary_versions():
 
 
 def is_known(version):
+    """A later release counts too, since its fake passes the self-check."""
     release = parse_release(version)
-    return KnownInternals.holds_for(release) and not InvertedCacheTest.holds_for(release)
+    return release >= parse_release(KnownInternals.since) and not InvertedCacheTest.holds_for(
+        release
+    )
 
 
 def test_every_library_builds_without_a_warning(build):
@@ -86,12 +90,14 @@ def test_the_guard_works_on_the_known_releases_only(build, version):
 
 @pytest.mark.parametrize("version", list_boundary_versions())
 def test_watch_records_whether_it_knows_the_release(watch, version):
-    record = watch("start_and_stop_ucx", ucx=version, status=3).records[0]
+    records = watch("start_and_stop_ucx", ucx=version, status=3).records
+    record = next(record for record in records if record["type"] == "ucx")
     assert record.pick("version", "known") == (version, is_known(version))
 
 
 @pytest.mark.parametrize("build", ["plain"], indirect=True)
 def test_a_new_release_is_one_edit(build, tmp_path):
+    """The library that is built here has no self-check beside it, so it must know the release."""
     major, minor = parse_release(KnownInternals.through)
     ignored = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(CHECKOUT / "ucxdiag/native", tmp_path / "ucxdiag/native", ignore=ignored)

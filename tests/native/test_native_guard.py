@@ -1,7 +1,7 @@
 """libguard: the map of the driver's ranges, the look-up hooks and ucxdiag_notify_buffer."""
 
 import pytest
-from native_support import CACHE_FORMS, FUTURE, NEWEST, OLDEST, list_cases
+from native_support import CACHE_FORMS, FUTURE, NEWEST, NEXT, OLDEST, list_cases
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def test_the_map_agrees_with_a_model_after_each_random_step(guarded, seed):
     guarded("ranges", "compare_with_model", seed)
 
 
-@pytest.mark.parametrize("ucx", CACHE_FORMS)
+@pytest.mark.parametrize("ucx", [*CACHE_FORMS, NEXT])
 @pytest.mark.parametrize("case", list_cases("guard"))
 def test_lookups(guarded, case, ucx):
     assert guarded("guard", case, ucx=ucx).stderr == ""
@@ -63,6 +63,7 @@ def test_it_does_nothing_in_a_process_without_cuda(guarded, fakes, ucx):
         (NEWEST, OLDEST, "11"),
         ("1.12.1", NEWEST, "11"),
         (FUTURE, NEWEST, "01"),
+        (FUTURE, NEXT, "01"),
     ],
 )
 def test_each_copy_of_ucx_reaches_its_own_cache(guarded, fakes, first, second, types):
@@ -70,7 +71,7 @@ def test_each_copy_of_ucx_reaches_its_own_cache(guarded, fakes, first, second, t
     assert guarded("late", "detect_with_two_copies", *libraries).stdout == types * 3
 
 
-@pytest.mark.parametrize("ucx", CACHE_FORMS)
+@pytest.mark.parametrize("ucx", [*CACHE_FORMS, NEXT])
 def test_notify_cures_the_whole_allocation_and_no_other(build, fakes, ucx):
     libraries = fakes.libcuda(), fakes.libucp(ucx), build.library("guard")
     assert build.run("late", "notify", *libraries).stdout == "1 0 1 0\n"

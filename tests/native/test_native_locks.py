@@ -3,7 +3,7 @@
 import ctypes
 
 import pytest
-from native_support import NEWEST, OLDEST
+from native_support import NEWEST, NEXT, OLDEST
 
 CURE = {"UCXDIAG_WATCH_CURE": "1"}
 #: An older glibc cannot find the object at an address without holding its list still.
@@ -12,7 +12,7 @@ needs_new_glibc = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("ucx", [OLDEST, NEWEST])
+@pytest.mark.parametrize("ucx", [OLDEST, NEWEST, NEXT])
 @pytest.mark.parametrize("names", [["guard"], ["watch"], ["guard", "watch"]], ids="-".join)
 @pytest.mark.parametrize(
     "scene",

@@ -6,7 +6,8 @@ Other code takes its release numbers from here. A fact is about UCX unless its n
     f"Load UCX {GlobalMemtypeCache.since} or later."      in a message
     insert_numbers("before {GlobalMemtypeCache.since}")   for text from a data file
 
-To support a new UCX release, read its source and raise `KnownInternals.through`.
+A UCX release after `KnownInternals.through` has to pass the self-check in native/self_check/. To
+spare it that, read its source and raise the number.
 
 setup.py loads this file by its path, to pass numbers to the C, so it imports only the standard
 library. Reproducers are cut from it too, and a constant there cannot be an instance of one of our
@@ -49,6 +50,11 @@ class KnownInternals(ReleaseFact):
 
     since = "1.9"
     through = "1.23"
+
+
+def needs_self_check(release: Release) -> bool:
+    """Whether a release of UCX is newer than all whose private code we have read."""
+    return release >= parse_release(KnownInternals.since) and not KnownInternals.holds_for(release)
 
 
 class TransportOperations(ReleaseFact):

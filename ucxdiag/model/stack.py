@@ -97,6 +97,9 @@ class Ucx(Struct, kw_only=True):
     cuda_remedy: str | None = None
     #: Whether the hooks, once loaded, could be put on this driver.
     cuda_hooks_install: bool | None = None
+    #: For a release that is newer than ucxdiag knows, how "cache" and "transports" each failed the
+    #: self-check, or "" where they passed.
+    self_check: dict[str, str] = {}
     #: Real paths of UCX's core libraries and of the modules that it loads.
     libraries: list[str] = []
     #: Real paths of the other libucp files on LD_LIBRARY_PATH.

@@ -30,6 +30,7 @@ from ucxdiag.text import format_hostlist, format_size, printable, wrap
 Row: TypeAlias = tuple[str, str]
 
 _MARGIN = 16
+_SELF_CHECK_USERS = {"cache": "the guard, watch and notify_buffer", "transports": "watch's routes"}
 _ORIGINS = {
     "mpi": "the one that MPI loads",
     "linker": "the first on the library path",
@@ -152,6 +153,11 @@ def _ucx_rows(ucx: Ucx) -> Iterator[Row]:
     yield "", ucx.cuda_problem or ""
     folders = (str(path.parent) for path in map(PurePath, ucx.libraries) if "_cuda" in path.name)
     yield from (("", folder) for folder in dict.fromkeys(folders))
+    if ucx.self_check:
+        yield "  Self-check", "needed, since this release is newer than ucxdiag knows"
+    for interface, failure in ucx.self_check.items():
+        outcome = f"FAILED, because {printable(failure)}" if failure else "passed"
+        yield "", f"for {_SELF_CHECK_USERS[interface]}: {outcome}"
 
 
 def _mpi_rows(mpi: Mpi) -> Iterator[Row]:

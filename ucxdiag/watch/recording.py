@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ucxdiag.model.self_check import Interface
 from ucxdiag.model.settings import Variables, describe_variables
 from ucxdiag.model.trial import Ending, RunFailure
 from ucxdiag.watch.records import Process, Record, RecordType
@@ -91,8 +92,14 @@ class Recording:
 
     @property
     def unknown_releases(self) -> list[str]:
-        """The versions of UCX in this run whose internals libwatch does not know."""
-        return sorted({ucx.version for _, ucx in self.find("ucx") if not ucx.known})
+        """The versions of UCX in this run whose look-ups libwatch could not see."""
+        started = {ucx.version for _, ucx in self.find("ucx") if not ucx.known}
+        return sorted(started | self.find_self_check_failures(Interface.CACHE).keys())
+
+    def find_self_check_failures(self, interface: Interface) -> dict[str, str]:
+        """Return how this interface failed the self-check in any process, by UCX's version."""
+        checks = (record for _, record in self.find("self-check") if record.number == interface)
+        return {check.version: check.failure for check in checks if check.failure}
 
     @property
     def has_gaps(self) -> bool:

@@ -25,6 +25,7 @@ from ucxdiag.watch.ledger import SUFFIX, LedgerRow, read_ledger
 RecordType: TypeAlias = Literal[
     # How far the process got.
     "ucx",  # It created a UCP context.
+    "self-check",  # It tried out an interface of a UCX that is newer than libwatch knows.
     "first",  # It gave UCX its first buffer.
     "first-on-gpu",  # It gave UCX its first GPU buffer.
     "cost",  # libwatch timed UCX's memory type detection.
@@ -106,7 +107,8 @@ class Record(Struct, kw_only=True):
     mpi_on_gpu: int = 0
     #: How many transfers of GPU memory have been checked for races.
     race_checks: int = 0
-    #: The signal for "signal" and "crash", the status for "exit", and nanoseconds for "cost".
+    #: The signal for "signal" and "crash", the status for "exit", nanoseconds for "cost", and the
+    #: `Interface` for "self-check".
     number: int = 0
     frames: list[Frame] = []
     #: For "stuck", the number of tagged sends and receives so far, by the bit length of their size.
@@ -154,8 +156,10 @@ class Record(Struct, kw_only=True):
     # The UCX in which a context was created.
     library: str = ""
     version: str = ""
-    #: Whether libwatch knows the internals of this release.
+    #: Whether libwatch can rely on this release's memory type cache.
     known: bool = True
+    #: For "self-check", which check failed and how. It is empty if all passed.
+    failure: str = ""
     #: Whether the context supports CUDA memory. It is None where UCX is too old to say.
     takes_cuda: bool | None = None
     has_cuda_module: bool = True

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ucxdiag.model.releases import TransportOperations
 from ucxdiag.model.routes import Mechanism, Route, RouteEnd, compare_with_possible, name_route
+from ucxdiag.model.self_check import Interface
 from ucxdiag.watch.ledger import MOVED, ONE_SIDED, Fact, LedgerRow, Origin
 from ucxdiag.watch.offers import add_receivers_facts
 from ucxdiag.watch.recording import Recording
@@ -95,11 +96,14 @@ def _find_mechanism(facts: Fact) -> Mechanism | None:
     return "remote-access" if Fact.DIRECT in facts else "copy"
 
 
-def _explain_unknown_route(row: LedgerRow) -> str:
+def _explain_unknown_route(process: Process, row: LedgerRow) -> str:
     if Fact.NOT_BY_UCX in row.facts:
         return "MPI did not give it to UCX"
     if Fact.UNFOLLOWED in row.facts:
-        return f"this UCX is older than {TransportOperations.since}, or newer than ucxdiag knows"
+        for check in process.find("self-check"):
+            if check.number == Interface.TRANSPORTS and check.failure:
+                return f"UCX {check.version} failed the self-check, in which {check.failure}"
+        return f"this UCX is older than {TransportOperations.since}, or was not seen to start"
     if Fact.OFFERED not in row.facts:
         return "no transport was seen to carry it"
     if not row.offer:
@@ -110,7 +114,7 @@ def _explain_unknown_route(row: LedgerRow) -> str:
 def _find_route(sender: Party, row: LedgerRow, peers: Sequence[Party]) -> Traffic:
     traffic = Traffic(sender.process, row, peers, _is_bulk(row, peers), None)
     if not (mechanism := _find_mechanism(row.facts)):
-        return traffic._replace(reason=_explain_unknown_route(row))
+        return traffic._replace(reason=_explain_unknown_route(sender.process, row))
     lanes, one_sided = sorted(row.lanes), bool(row.facts & ONE_SIDED)
     kind = name_route(mechanism, lanes, one_sided=one_sided)
     if not traffic.is_bulk:

@@ -5,6 +5,7 @@ import os
 from ucxdiag.findings.advice import tailor_findings
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding, Status, derive_status
+from ucxdiag.model.self_check import Interface
 from ucxdiag.model.trial import Ending
 from ucxdiag.model.watch import NamedBuffer, Race, RankStack, WatchResult
 from ucxdiag.text import format_count, format_ranks, join_names
@@ -76,6 +77,7 @@ def judge_run(
         details += _describe_counts(recording, cut_short=cut_short)
     if recording.gpu_buffer_count or recording.race_check_count:
         details.append(_describe_race_check(recording, races, with_races=with_races))
+    details += _describe_self_checks(recording)
     return WatchResult(
         command=command,
         status=status,
@@ -148,6 +150,8 @@ def _report_coverage_gap(recording: Recording, *, failed: bool) -> Finding | Non
         step = _HOW_TO_REACH_RANKS
     elif releases := recording.unknown_releases:
         summary = f"What UCX {join_names(releases)} takes a buffer for cannot be watched."
+        for failure in recording.find_self_check_failures(Interface.CACHE).values():
+            summary += f" It is newer than ucxdiag knows, and failed the self-check: {failure}."
         step = "To test the settings instead, which works on any release: `ucxdiag try -- COMMAND`."
     else:
         return None
@@ -198,6 +202,17 @@ def _describe_counts(recording: Recording, *, cut_short: bool) -> list[str]:
     if opaque := recording.opaque_buffer_count:
         sentences.append(f"{opaque:,} more had derived datatypes, which only MPI can read.")
     return sentences
+
+
+def _describe_self_checks(recording: Recording) -> list[str]:
+    """Return a sentence for each release whose cache was watched because of the self-check."""
+    checked = {record.version for _, record in recording.find("self-check")}
+    without_routes = recording.find_self_check_failures(Interface.TRANSPORTS)
+    return [
+        f"UCX {version} is newer than ucxdiag knows, and passed the self-check"
+        + (" except for its routes." if version in without_routes else ".")
+        for version in sorted(checked - set(recording.unknown_releases))
+    ]
 
 
 def _describe_race_check(recording: Recording, races: list[Race], *, with_races: bool) -> str:

@@ -40,8 +40,8 @@ class BufferCheck:
 def check_buffer(obj: Any, size: int | None = None) -> BufferCheck:
     """Compare what UCX takes a buffer for with what it is.
 
-    It reads none of the buffer, loads no library, and leaves UCX's cache as it is. Call it after
-    MPI or UCX has started, just before the send.
+    It reads none of the buffer, loads neither CUDA nor UCX, and leaves UCX's cache as it is. Call
+    it after MPI or UCX has started, just before the send.
 
     Args:
         obj: A CuPy, PyTorch, Numba or NumPy array, anything with `__cuda_array_interface__`,
@@ -94,6 +94,8 @@ def _ask_started_ucx(
     if loaded.why_no_gpu_support:
         return "host", loaded.why_no_gpu_support
     (ucx,) = loaded.ucx_libraries
+    if failure := ucx.self_check_failure:
+        return None, f"UCX {ucx.version_text} failed the self-check, so it is not asked: {failure}."
     answer = ucx.look_up(address, size)
     if answer is None and ucx.cache_exists():
         return None, (

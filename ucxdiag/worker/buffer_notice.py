@@ -39,8 +39,10 @@ def _notify(address: int, size: int) -> str | None:
     status, loaded = libguard.notify(address, size), get_loaded_libraries()
     if status not in (libguard.IN_EFFECT, libguard.NO_UCX_YET):
         versions = " and ".join(ucx.version_text for ucx in loaded.ucx_libraries)
+        failures = filter(None, (ucx.self_check_failure for ucx in loaded.ucx_libraries))
+        reason = next((f", because it failed the self-check: {one}" for one in failures), "")
         return (
-            f"UCX {versions or 'in this process'} could not be told about the buffer. "
+            f"UCX {versions or 'in this process'} could not be told about the buffer{reason}. "
             "Set UCX_MEMTYPE_CACHE=n before the program starts."
         )
     if status == libguard.NO_UCX_YET or not loaded.ucx_started:

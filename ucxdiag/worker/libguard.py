@@ -1,9 +1,10 @@
 """Calling the guard library. A copy that the process has loaded is preferred to our own."""
 
 import ctypes
-from ctypes import c_size_t, c_void_p
+from ctypes import c_char_p, c_size_t, c_void_p
 
-from ucxdiag.native import library_path
+from ucxdiag.model.self_check import Interface
+from ucxdiag.native import library_path, load_native_library
 
 #: What `notify` returns. Anything else means that it could not be done.
 IN_EFFECT, NO_UCX_YET = 0, 1
@@ -23,3 +24,12 @@ def notify(address: int, size: int) -> int:
         # It is opened globally, so that a UCX that loads later binds to it.
         ctypes.CDLL(library_path("guard"), ctypes.RTLD_GLOBAL)
     return int(_PROCESS.ucxdiag_notify_buffer(c_void_p(address), c_size_t(size)))
+
+
+def run_self_check(libucp: ctypes.CDLL, interface: Interface) -> str:
+    """Return why a libucp's interface cannot be relied on, or "". Each is checked only once."""
+    # A library that is not opened globally hooks nothing.
+    guard = _PROCESS if hasattr(_PROCESS, "ucxdiag_self_check") else load_native_library("guard")
+    guard.ucxdiag_self_check.restype = c_char_p
+    failure: bytes = guard.ucxdiag_self_check(libucp.ucp_get_version, interface.value)
+    return failure.decode(errors="replace")

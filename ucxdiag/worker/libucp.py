@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, UcpParams
-from ucxdiag.model.releases import GlobalMemtypeCache, InvertedCacheTest
+from ucxdiag.model.releases import GlobalMemtypeCache, InvertedCacheTest, needs_self_check
+from ucxdiag.model.self_check import Interface
 from ucxdiag.worker import libguard
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
@@ -39,8 +40,15 @@ class UcxLibrary:
 
     @property
     def has_global_cache(self) -> bool:
-        """Whether its memory type cache can be asked, and is not private to each context."""
+        """Whether it has one memory type cache, and not a private one in each context."""
         return GlobalMemtypeCache.holds_for(self.release)
+
+    @cached_property
+    def self_check_failure(self) -> str:
+        """How its memory type cache failed the self-check, or "" if it passed or needs none."""
+        if not needs_self_check(self.release):
+            return ""
+        return libguard.run_self_check(self.symbols, Interface.CACHE)
 
     def call(self, name: str, *arguments: Any) -> int:
         """Call one of UCX's functions, and return its ucs_status_t: 0 for success."""
@@ -49,20 +57,25 @@ class UcxLibrary:
         return int(function(*arguments))
 
     def cache_exists(self) -> bool:
-        """Whether UCX has a memory type cache at this moment."""
+        """Whether UCX has a memory type cache now. Where that is hidden, its settings decide."""
+        if self.self_check_failure:
+            return not self._is_cache_switched_off()
         if self.has_global_cache:
             return bool(c_void_p.in_dll(self.symbols, "ucs_memtype_cache_global_instance").value)
         return self.configuration.get("UCX_MEMTYPE_CACHE") != "n"
 
     def cache_pending(self) -> bool:
         """Whether UCX has yet to make its cache. One that is switched off is never made."""
-        if not self.has_global_cache or self.cache_exists():
+        if not self.has_global_cache or self.cache_exists() or self._is_cache_switched_off():
             return False
+        _log_level, memory_events = (c_int * 2).in_dll(self.symbols, "ucm_global_opts")
+        return bool(memory_events)
+
+    def _is_cache_switched_off(self) -> bool:
         setting = ctypes.create_string_buffer(16)
         size = c_size_t(len(setting))
         self.call("ucs_global_opts_get_value", b"MEMTYPE_CACHE", setting, size)
-        _log_level, memory_events = (c_int * 2).in_dll(self.symbols, "ucm_global_opts")
-        return setting.value != b"n" and bool(memory_events)
+        return setting.value == b"n"
 
     def look_up(
         self, address: int, size: int, replay: Callable[[int, int], CacheAnswer] | None = None
@@ -76,7 +89,7 @@ class UcxLibrary:
             return "ask"
         if not self.has_global_cache:
             return replay(address, size) if replay else None
-        if not self.cache_exists():
+        if self.self_check_failure or not self.cache_exists():
             return None
         info = (c_int * 64)()
         status = self.call("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)

@@ -82,7 +82,11 @@ void ucp_memory_detect_slowpath(void *context, const void *address, size_t size,
 int fake_detect(const void *address, size_t size)
 {
     struct info info;
+#ifdef ADDED_RESULT
+    int8_t status = ucs_memtype_cache_lookup(address, size, &info, &(int){0});
+#else
     int8_t status = ucs_memtype_cache_lookup(CACHE address, size, (void *)&info);
+#endif
 
     if (status == NO_ELEM || (status != OK && !IS_GLOBAL && !state.cache_is_off)) {
         return HOST;

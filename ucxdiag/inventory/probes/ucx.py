@@ -15,8 +15,11 @@ from ucxdiag.inventory.installations import LIBUCP, in_same_folder, library_path
 from ucxdiag.inventory.probes import Answers, describe_load_error, linker
 from ucxdiag.inventory.probes.ucx_devices import list_devices
 from ucxdiag.inventory.probes.ucx_settings import read_settings, read_tables
+from ucxdiag.model.releases import needs_self_check
+from ucxdiag.model.self_check import Interface
 from ucxdiag.model.stack import Ucx, set_problem
 from ucxdiag.native import list_mapped_files
+from ucxdiag.worker.libguard import run_self_check
 
 #: Set while any probe loads UCX. The site's own values are judged from a copy of the environment.
 QUIET_SETTINGS = {
@@ -83,6 +86,11 @@ def probe_ucx(
 
     list_devices(library, ucx)
     yield {"ucx": ucx}
+
+    if needs_self_check(ucx.release):
+        for interface in (Interface.CACHE, Interface.TRANSPORTS):
+            ucx.self_check[interface.name.lower()] = run_self_check(library, interface)
+        yield {"ucx": ucx}
 
 
 def _load_without_mpi(ucx: Ucx) -> ctypes.CDLL | None:

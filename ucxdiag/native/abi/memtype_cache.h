@@ -1,6 +1,7 @@
 /* UCX's memory type cache, whose functions libucs exports but UCX does not document. Their
  * signatures changed when the private cache of each context became one global cache. The releases
- * are in ucxdiag/model/releases.py, as GlobalMemtypeCache and KnownInternals. */
+ * are in ucxdiag/model/releases.py, as GlobalMemtypeCache and KnownInternals. ../self_check/
+ * compares them with each later release. */
 #pragma once
 
 #include "ucx.h"

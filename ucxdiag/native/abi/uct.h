@@ -1,5 +1,6 @@
 /* The part of UCT, UCX's transport layer, that the ledger follows, under UCX's own names. It is the
- * same in the releases of TransportOperations in ucxdiag/model/releases.py. */
+ * same in the releases of TransportOperations in ucxdiag/model/releases.py. ../self_check/
+ * compares it with each later release. */
 #pragma once
 
 #include <sys/types.h>

@@ -22,7 +22,7 @@ typedef enum {
 typedef enum { UCS_CONFIG_PRINT_CONFIG = 1 } ucs_config_print_flags_t;
 
 typedef struct ucp_config ucp_config_t;
-typedef struct ucp_params ucp_params_t;
+typedef struct ucp_address ucp_address_t;
 typedef struct ucp_context *ucp_context_h;
 typedef struct ucp_worker *ucp_worker_h;
 typedef struct ucp_ep *ucp_ep_h;
@@ -98,11 +98,32 @@ typedef struct {
     ucs_memory_type_t memory_type;
 } ucp_mem_map_params_t;
 
+enum { UCP_MEM_ATTR_FIELD_ADDRESS = 1 << 0 };
+typedef struct {
+    uint64_t field_mask;
+    void *address;
+} ucp_mem_attr_t;
+
 typedef struct {
     void *start_pack, *start_unpack;
     size_t (*packed_size)(void *state);
     void *pack, *unpack, *finish;
 } ucp_generic_dt_ops_t;
+
+/* UCX reads only the fields that the mask names, so the later ones are left out of these three. */
+enum { UCP_PARAM_FIELD_FEATURES = 1 << 0, UCP_FEATURE_TAG = 1 << 0, UCP_FEATURE_RMA = 1 << 1 };
+typedef struct {
+    uint64_t field_mask;
+    uint64_t features;
+} ucp_params_t;
+typedef struct {
+    uint64_t field_mask;
+} ucp_worker_params_t;
+enum { UCP_EP_PARAM_FIELD_REMOTE_ADDRESS = 1 << 0 };
+typedef struct {
+    uint64_t field_mask;
+    const ucp_address_t *address;
+} ucp_ep_params_t;
 
 enum { UCP_ATTR_FIELD_REQUEST_SIZE = 1 << 0, UCP_ATTR_FIELD_MEMORY_TYPES = 1 << 2 };
 typedef struct {
@@ -113,6 +134,7 @@ typedef struct {
     char room_for_later_fields[224];
 } ucp_context_attr_t;
 
+ucs_status_t ucs_global_opts_set_value(const char *name, const char *value);
 void ucs_global_opts_print(FILE *stream, ucs_config_print_flags_t print_flags);
 
 ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t *ops, void *context,
@@ -122,6 +144,17 @@ ucs_status_t ucp_request_check_status(void *request);
 void ucp_request_free(void *request);
 void ucp_request_release(void *request);
 void ucp_worker_destroy(ucp_worker_h worker);
+
+ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
+                               ucp_worker_h *worker_p);
+ucs_status_t ucp_worker_get_address(ucp_worker_h worker, ucp_address_t **address_p,
+                                    size_t *address_length_p);
+unsigned ucp_worker_progress(ucp_worker_h worker);
+ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
+ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
+ucs_status_t ucp_mem_query(const ucp_mem_h memh, ucp_mem_attr_t *attr);
+ucs_status_t ucp_rkey_pack(ucp_context_h context, ucp_mem_h memh, void **rkey_buffer_p,
+                           size_t *size_p);
 
 void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number);
 ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p);

@@ -5,6 +5,7 @@
 #include "../abi/cuda.h"
 #include "../abi/memtype_cache.h"
 #include "../linking/loader.h"
+#include "../self_check/request.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
@@ -40,6 +41,13 @@ EXPORTED bool ucxdiag_range_always_ask(uintptr_t address, size_t size);
 
 /* Hooks the imports of an object that has just been loaded. */
 EXPORTED void ucxdiag_note_new_object(elf_object object);
+
+/* self_check.c. This is exported so that both libraries and Python share one run of each check. */
+
+/* Returns why the self-check of a libucp's interface failed, or "" if it passed or the release is
+ * not new enough to need one. The first call for an interface waits for another process. */
+EXPORTED const char *ucxdiag_self_check(const void *address_in_libucp,
+                                        enum ucx_interface interface);
 
 #pragma GCC visibility push(hidden)
 
@@ -85,8 +93,12 @@ struct ucx_library {
     elf_object object;
     /* The release is all zeros for a libucs that no libucp uses. */
     unsigned major, minor, patch;
-    /* Whether the guard and watch can rely on this release's private code. */
+    /* Whether the guard and watch can rely on its memory type cache: either we have read this
+     * release's private code, or it is newer and has passed the self-check. */
     bool is_known;
+    bool needs_self_check, has_warned_of_self_check;
+    /* In a libucp, these are the results of ucxdiag_self_check, or NULL until it has run. */
+    const char *self_check_answers[INTERFACE_COUNT];
     bool has_private_caches, update_takes_info;
     /* Whether the ledger can follow its transports, and the size of its own part of a request. */
     bool has_known_transports;
@@ -115,6 +127,13 @@ struct call_site identify_call_site(const void *return_address, enum ucx_layer l
 /* Returns the function that a call would reach without this library, or NULL. It is kept at `index`
  * from then on. */
 void *find_real_function(struct ucx_library *library, int index, const char *name);
+
+/* self_check.c */
+
+bool passes_self_check(elf_object libucp, enum ucx_interface interface);
+/* Records each answer of that function. Only libwatch has it. */
+__attribute__((weak)) void watch_self_check(const struct ucx_library *libucp,
+                                            enum ucx_interface interface, const char *failure);
 
 /* loading.c: what happens as this library and others are loaded. */
 

@@ -86,6 +86,7 @@ static void read_release(struct ucx_library *library, elf_object libucp)
             HOLDS_FOR(KnownInternals, release) && !HOLDS_FOR(InvertedCacheTest, release);
         library->has_known_transports =
             HOLDS_FOR(KnownInternals, release) && HOLDS_FOR(TransportOperations, release);
+        library->needs_self_check = release > KnownInternals_THROUGH;
         library->has_private_caches = !HOLDS_FOR(GlobalMemtypeCache, release);
         library->update_takes_info = HOLDS_FOR(CacheUpdateTakesInfo, release);
     }
@@ -139,8 +140,11 @@ struct ucx_library *find_ucx_library(elf_object caller, enum ucx_layer layer)
         return NULL;
     }
     /* libucs cannot tell its release, so it is given that of a libucp which uses it. */
-    read_release(&libraries[index],
-                 layer == LIBUCP ? object : find_first_object(is_libucp_using, object));
+    elf_object libucp = layer == LIBUCP ? object : find_first_object(is_libucp_using, object);
+    read_release(&libraries[index], libucp);
+    if (layer == LIBUCS && libraries[index].needs_self_check) {
+        libraries[index].is_known = passes_self_check(libucp, CACHE_INTERFACE);
+    }
     STORE(libraries[index].object, object);
     return &libraries[index];
 }

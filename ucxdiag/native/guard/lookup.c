@@ -42,7 +42,9 @@ static __attribute__((noinline)) void handle_first_answer(struct ucx_library *li
         STORE(has_started, true);
     }
     bool is_first = !__atomic_exchange_n(&libucs->cache_has_answered, true, __ATOMIC_ACQ_REL);
-    if (is_first && !libucs->is_known && is_guarding && libucs->major && search_for_driver()) {
+    /* The self-check gives its own warning, with the reason. */
+    bool is_unsupported = libucs->major && !libucs->is_known && !libucs->needs_self_check;
+    if (is_first && is_unsupported && is_guarding && search_for_driver()) {
         dprintf(STDERR_FILENO,
                 "ucxdiag guard: UCX %u.%u.%u is not known to it, so it does nothing\n",
                 libucs->major, libucs->minor, libucs->patch);

@@ -33,9 +33,15 @@ static void hook_if_lookup(elf_object importer, const char *name, void **slot, v
 
 static void hook_lookups_if_ucx(elf_object object, void *result)
 {
-    if (has_name_prefix(object, "libuc")) {
-        for_each_import(object, hook_if_lookup, result);
+    if (!has_name_prefix(object, "libuc")) {
+        return;
     }
+    /* A libucp that fails the self-check may not import the look-up at all. */
+    void *in_libucp = FIND_EXPORT(object, ucp_get_version);
+    if (in_libucp && *ucxdiag_self_check(in_libucp, CACHE_INTERFACE)) {
+        *(enum notify_result *)result = CANNOT_NOTIFY;
+    }
+    for_each_import(object, hook_if_lookup, result);
 }
 
 int ucxdiag_notify_buffer(const void *address, size_t size)

@@ -332,7 +332,7 @@ static int on_get_list(const struct intercepted_call *call)
     return call_real(call);
 }
 
-static void hook_import(elf_object libucp, const char *name, void **slot, void *unused)
+static void hook_import(elf_object libucp, const char *name, void **slot, void *library)
 {
     static const struct {
         const char *name;
@@ -343,8 +343,11 @@ static void hook_import(elf_object libucp, const char *name, void **slot, void *
         {"uct_ep_put_sgl_zcopy", on_put_list}, {"uct_ep_get_sgl_zcopy", on_get_list},
         {"uct_rkey_ptr", on_map_remote_memory},
     };
-    (void)unused;
 
+    /* The self-check cannot try the calls for lists, since they need a GPU. */
+    if (((const struct ucx_library *)library)->needs_self_check && strstr(name, "_sgl_")) {
+        return;
+    }
     for (size_t i = 0; i < LENGTH(functions); i++) {
         void *real = strcmp(name, functions[i].name) ? NULL : find_import_target(libucp, name, slot);
         if (real && find_object_at(real) != find_object_at(interfaces)) {
@@ -370,6 +373,6 @@ void follow_transports(const struct ucx_library *libucp)
 
     has_fork_handler = has_fork_handler || !pthread_atfork(NULL, NULL, start_afresh_in_child);
     if (libucp->has_known_transports) {
-        for_each_import(libucp->object, hook_import, NULL);
+        for_each_import(libucp->object, hook_import, (void *)libucp);
     }
 }

@@ -1,4 +1,4 @@
-/* The exported ucs_memtype_cache_update, which picks a typed hook as guard/dispatch.h explains. */
+/* The exported ucs_memtype_cache_update, untyped as guard/dispatch.h explains. */
 #include "../guard/dispatch.h"
 #include "watch.h"
 
@@ -11,13 +11,11 @@ EXPORTED void ucs_memtype_cache_update(REGISTER_PARAMETERS)
     if (!real) {
         return;
     }
-    if (!libucs->is_known) {
+    /* Only the range is read, which follows the cache where that is private. The other arguments
+     * pass on whole, since a later release may widen them or add one. */
+    uintptr_t start = libucs->has_private_caches ? r1 : r0;
+    size_t size = libucs->has_private_caches ? r2 : r1;
+    if (!libucs->is_known || !contains_cured_address(start, size)) {
         ((__typeof__(ucs_memtype_cache_update) *)real)(REGISTERS);
-    } else if (libucs->has_private_caches) {
-        /* The pointer is the union's wider member, so it carries a bare type unchanged too. */
-        type_or_info_t memory = {.mem_info = (const ucs_memory_info_t *)r3};
-        update_private_cache(real, (ucs_memtype_cache_t *)r0, (const void *)r1, r2, memory);
-    } else {
-        update_global_cache(real, (const void *)r0, r1, r2, r3, r4);
     }
 }

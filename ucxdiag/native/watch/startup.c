@@ -1,5 +1,6 @@
 /* Records each UCX that the program starts: which one it is, the settings that it read, and what
  * those make it spend on detecting a buffer's memory type. */
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@ enum { TIMED_ROUNDS = 5, LOOKUPS_PER_ROUND = 400 };
 
 static elf_object latest_libucp;
 static ucp_context_h latest_context;
-static bool cache_is_off, is_prepared;
+static bool can_time_latest, cache_is_off, is_prepared;
 /* The first hook on the cache's look-up, which is ours unless a libguard was loaded before. */
 static global_cache_lookup_t *first_lookup_hook;
 
@@ -121,6 +122,27 @@ static void report_ucx(const struct ucx_library *libucp, const ucp_config_t *con
     record_end(record);
 }
 
+void watch_self_check(const struct ucx_library *libucp, enum ucx_interface interface,
+                      const char *failure)
+{
+    if (options.folder && libucp) {
+        int saved_errno = errno, record = record_begin("self-check");
+        record_add(record, "version %u.%u.%u", libucp->major, libucp->minor, libucp->patch);
+        record_add(record, "number %d", interface);
+        record_add(record, "failure %s", failure);
+        record_end(record);
+        errno = saved_errno;
+    }
+}
+
+static void admit_if_newer(struct ucx_library *libucp)
+{
+    if (libucp->needs_self_check) {
+        libucp->is_known = passes_self_check(libucp->object, CACHE_INTERFACE);
+        libucp->has_known_transports = passes_self_check(libucp->object, TRANSPORT_INTERFACE);
+    }
+}
+
 /* Does all that needs the loader's lock, for which a send must not wait. */
 static void prepare_to_check_buffers(void)
 {
@@ -161,12 +183,16 @@ EXPORTED ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_
     }
     keep_loaded(libucp->object);
     if (options.folder) {
+        admit_if_newer(libucp);
         follow_transports(libucp);
     }
     ucs_status_t status = real(api_major_version, api_minor_version, params, config, context_p);
     if (status == UCS_OK && options.folder) {
         report_ucx(libucp, config, *context_p);
         libucp->request_size = find_request_size(libucp->object, *context_p);
+        can_time_latest =
+            options.time_detection &&
+            (!libucp->needs_self_check || passes_self_check(libucp->object, DETECTION_INTERFACE));
         latest_libucp = libucp->object;
         latest_context = *context_p;
         find_ucx_library(libucp->object, LIBUCS);
@@ -209,7 +235,7 @@ void time_detection(void)
     long best = LONG_MAX;
     ucs_memory_info_t answer;
 
-    if (!libucs || !libucs->is_known || libucs->has_private_caches) {
+    if (!libucs || !libucs->is_known || libucs->has_private_caches || !can_time_latest) {
         return;
     }
     /* A look-up would create the cache, and when that happens decides what UCX misses. */

@@ -170,17 +170,14 @@ void check_piece_matches(const struct buffer *piece, const struct buffer *first)
 /* Adds what kind of memory a crash's address is, and the recent buffer that contains it. */
 void record_add_fault_address(int record, uintptr_t address);
 
-/* updates.c: the hooks on ucs_memtype_cache_update. */
+/* updates.c: the calls to ucs_memtype_cache_update that are dropped. */
 
 /* Notes that UCX is being made to ask the driver about an address that it missed. */
 void remember_cured_address(uintptr_t address);
 /* Lets UCX cache that address again. */
 void forget_cured_address(uintptr_t address);
-/* Each of these calls the real update, unless the range contains a cured address. */
-void update_private_cache(private_cache_update_t *real, ucs_memtype_cache_t *memtype_cache,
-                          const void *address, size_t size, type_or_info_t memory);
-void update_global_cache(global_cache_update_t *real, const void *address, size_t size,
-                         ucs_memory_type_t mem_type, ucs_sys_device_t sys_dev, uint8_t mem_flags);
+/* Returns whether an update of this range is to be dropped. */
+bool contains_cured_address(uintptr_t start, size_t size);
 
 /* allocations.c: which call allocated a buffer. */
 
