@@ -270,8 +270,9 @@ def _build_environment(
         environment.update(transport.site_ucx_variables)
     if order.measures != "latency":  # Pairs share the job's cores.
         environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
-    if order.shares_gpu:
+    if order.shares_gpu and not OPERATIONS[order.operation].thread_pool:
         # The driver makes contexts one at a time, and one with a single work queue much sooner.
+        # A thread pool needs the usual queues, to be as fast as it is in a server.
         environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     if order.shortens_hook_wait:
         # A recent UCX's waits add up to a second for each worker. Older releases wait this long.

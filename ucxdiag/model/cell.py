@@ -220,8 +220,8 @@ class Cell(CellSpec, kw_only=True):
 
     @property
     def core(self) -> bool:
-        """As for the spec, unless it failed only for lack of MPI_THREAD_MULTIPLE."""
-        return super().core and self.stage != THREAD_LEVEL
+        """As for the spec, unless it only lacked MPI_THREAD_MULTIPLE or held a peer's memory."""
+        return super().core and self.stage != THREAD_LEVEL and not self.held_memory
 
     @property
     def is_critical(self) -> bool:

@@ -16,6 +16,11 @@ def list_speeds(report: Report) -> list[str]:
         if cell is timed[0] or cell.has_slow_route or cell.operation != "bandwidth"
     ]
     lines = {_name_transfer(cell): _compare_with_bare(cell, report.cells) for cell in shown}
+    # The fix's own line has the speed of one large message, which small blocks come nowhere near.
+    of_blocks = {cell.case for cell in shown if cell.operation != "bandwidth"}
+    for cell in report.cells if report.verified_variables else []:
+        if cell.case in of_blocks and cell.bandwidth and cell.settings == report.verified_variables:
+            lines[_name_transfer(cell)] += f" With the fix: {describe_speed(cell)}."
     if mpi := report.site_mpi:
         for cell in _list_timed(mpi.cells):
             lines[mpi.path] = _compare_with_bare(cell, mpi.bare_cells)

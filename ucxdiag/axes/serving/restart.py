@@ -16,13 +16,13 @@ from ucxdiag.errors import MemoryHeld, Unavailable
 
 #: The end of the reason for a cell in which a dead peer's memory did not come back.
 MEMORY_HELD = "stayed in use after the peer was killed and removed from the agent"
-#: CUDA IPC maps a whole allocation, however little of it is moved. So the peer's can be large
-#: enough to stand out from what contexts and streams take, and its transfers still be short.
-_CACHE_BYTES, _MOVED_BYTES = 512 * MIB, 2 * MIB
-_TOLERANCE_BYTES = _CACHE_BYTES // 4
+#: CUDA IPC maps a whole allocation, however little of it is moved. So the peer's can have a size
+#: that other processes are unlikely to allocate by chance, and its transfers still be short.
+_CACHE_BYTES, _MOVED_BYTES = 850 * MIB, 2 * MIB
+#: Streams and connections take a little memory too.
+_TOLERANCE_BYTES = 40 * MIB
 _SECONDS_TO_COME_BACK = 2
-#: Other processes can spoil a reading, so it takes two in a row that agree.
-_MAX_PEERS = 4
+_PEERS = ("first peer", "second peer")
 
 
 @Operation(
@@ -31,7 +31,6 @@ _MAX_PEERS = 4
     "transfers must work again, and the dead peer's memory must come back",
     programs="inference servers whose peer is killed and started again",
     label="a killed peer",
-    presets=("default", "full"),
     allocator="driver",
     transports=("nixl",),
     sizes=(_MOVED_BYTES,),
@@ -41,23 +40,24 @@ _MAX_PEERS = 4
     failure_signature=FailureSignature("peer-restart-failed"),
 )
 def restart_peer(exercise: Exercise) -> None:
-    """Connect to one peer after another, and kill each, until it is clear what each leaves."""
+    """Exchange data with a peer and kill it, and then do the same with its successor."""
     nixl = exercise.transport
     assert isinstance(nixl, Nixl)
     missing: list[int | None] = []
-    for number in range(_MAX_PEERS):
+    for name in _PEERS:
         exercise.begin_message(_MOVED_BYTES)
         if exercise.side == 0:
-            _outlive_peer(exercise, nixl, f"peer{number}")
-        else:
-            missing.append(_run_and_kill_peer(exercise, f"peer{number}"))
-        is_clear = _count_caches(missing) is not None
-        if nixl.channel.swap(b"clear" * is_clear) or is_clear:
-            break
+            _outlive_peer(exercise, nixl, name)
+            continue
+        try:
+            missing.append(_run_and_kill_peer(exercise, name))
+        except MemoryError:
+            _report_held_memory(missing)
+            raise Unavailable("the GPU has too little free memory to start a peer on") from None
     # The survivor's connection to a peer that did not die has to work still.
     nixl.exchange_host_messages(exercise.seed)
-    if exercise.side == 1:
-        _judge_memory(missing)
+    _report_held_memory(missing)
+    _require_clear_readings(missing)
 
 
 def _read_and_write(exercise: Exercise, window: NixlWindow, name: str) -> None:
@@ -130,29 +130,26 @@ def _run_and_kill_peer(exercise: Exercise, name: str) -> "int | None":
     return missing if taken > _CACHE_BYTES - _TOLERANCE_BYTES else None
 
 
-def _count_caches(missing: "list[int | None]") -> "int | None":
-    """Return 0 or 1 if each of the last two peers left that many caches behind, or else None."""
-    for count in (0, 1):
-        fits = [
-            amount is not None and abs(amount - count * _CACHE_BYTES) <= _TOLERANCE_BYTES
-            for amount in missing[-2:]
-        ]
-        if fits == [True, True]:
-            return count
-    return None
+def _report_held_memory(missing: "list[int | None]") -> None:
+    """Raise MemoryHeld if any peer left its cache behind. Some releases hold only the first's."""
+    held = [size for size in missing if size and abs(size - _CACHE_BYTES) <= _TOLERANCE_BYTES]
+    if held:
+        peers = f"{len(held)} of {len(missing)} peers"
+        raise MemoryHeld(f"for {peers}, {round(held[0] / MIB)} MiB of GPU memory {MEMORY_HELD}")
 
 
-def _judge_memory(missing: "list[int | None]") -> None:
-    count, amounts = _count_caches(missing), [amount for amount in missing if amount is not None]
-    if count:
-        held = round(min(amounts[-2:]) / MIB)
-        raise MemoryHeld(f"{held} MiB of a peer's GPU memory {MEMORY_HELD}")
-    if count is None:
-        cause = "the GPU's free memory did not show the peer's allocation"
-        if amounts:
-            readings = ", ".join(str(round(amount / MIB)) for amount in amounts)
-            cause = f"the readings disagree ({readings} MiB), as when others use the GPU"
+def _require_clear_readings(missing: "list[int | None]") -> None:
+    """Raise Unavailable unless each peer was seen to give back all that it took."""
+    for size in missing:
+        if size is None:
+            cause = "the GPU's free memory did not show the peer's allocation"
+        elif abs(size) > _TOLERANCE_BYTES:
+            cause = (
+                f"the GPU's free memory was {round(abs(size) / MIB)} MiB off, as if others use it"
+            )
+        else:
+            continue
         raise Unavailable(
-            f"transfers worked after a restart, but whether a dead peer's memory comes back is "
+            "transfers worked after a restart, but whether a dead peer's memory comes back is "
             f"not known, because {cause}"
         )
