@@ -21,6 +21,8 @@ RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
 QUICK = ["--preset", "quick", "--transport", "mpi"]
 SENDS = ["--operation", "send"]
+#: Without this, an older NIXL crashes at exit on a machine that has librdmacm.
+CLEAN_EXIT = {"UCX_MODULES": "^rdmacm"}
 
 
 def each(flag, *names):

@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from matrix_support import MPIEXEC, NEW, OLD, PROGRAMS, RECENT, SEND, processes_with
+from matrix_support import CLEAN_EXIT, MPIEXEC, NEW, OLD, PROGRAMS, RECENT, SEND, processes_with
 from rig.cache import require, require_compiler_support
 from rig.runner import WITH_GRACE
 from support import wait_for
@@ -88,8 +88,9 @@ def test_each_family_of_calls(watch, stack, tmp_path, name, arguments, more):
     ]
 
 
-def test_nixls_renamed_copy(watch):
-    result = watch("nixl", "python", PROGRAMS / "register_with_nixl.py")
+@pytest.mark.parametrize("name", ["nixl", "nixl0.9"])
+def test_nixls_renamed_copy(watch, name):
+    result = watch(name, "python", PROGRAMS / "register_with_nixl.py", env=CLEAN_EXIT)
     (buffer,) = result["buffers"]
     assert (result["program_exit"], buffer["call"]) == (0, "ucp_mem_map")
     assert buffer["used_at"][0].startswith("register_with_nixl.py:")

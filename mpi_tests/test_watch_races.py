@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from matrix_support import MPIEXEC, PROGRAMS, RECENT, skip_without_cupy
+from matrix_support import CLEAN_EXIT, MPIEXEC, PROGRAMS, RECENT, skip_without_cupy
 from rig.cache import require
 from watch_support import build_ucp_program, line_of, on_both_ranks, places
 
@@ -134,9 +134,10 @@ def test_races_with_ucp_itself(watch, stack, tmp_path):
     assert_has_the_marked_races(watch("ucx1.22", "./a.out"), source, ranks=[0])
 
 
-def test_a_race_with_nixl(watch):
+@pytest.mark.parametrize("name", ["nixl", "nixl0.9"])
+def test_a_race_with_nixl(watch, name):
     source = PROGRAMS / "race_nixl.py"
-    assert_has_the_marked_races(watch("nixl", "python", source), source, ranks=[0])
+    assert_has_the_marked_races(watch(name, "python", source, env=CLEAN_EXIT), source, ranks=[0])
 
 
 @pytest.mark.parametrize("name", [RECENT, OMPI5, MPICH, "ompi4-ucx1.12"])

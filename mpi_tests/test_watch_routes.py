@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from matrix_support import MPIEXEC, PROGRAMS, RECENT
+from matrix_support import CLEAN_EXIT, MPIEXEC, PROGRAMS, RECENT
 from rig.cache import require
 from rig.namespaces import require_namespaces
 from rig.runner import finish
@@ -156,9 +156,10 @@ def test_each_way_to_send_in_ucp_counts_its_payload(watch, stack, tmp_path, name
     assert list_unknown(result) == []
 
 
-def test_nixl_counts_at_the_rank_that_asks_and_leaves_out_notifications(watch):
-    env = {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"}
-    result = watch("nixl", "python", NIXL, "READ", "WRITE", env=env)
+@pytest.mark.parametrize("name", ["nixl", "nixl0.9"])
+def test_nixl_counts_at_the_rank_that_asks_and_leaves_out_notifications(watch, name):
+    env = {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on", **CLEAN_EXIT}
+    result = watch(name, "python", NIXL, "READ", "WRITE", env=env)
     assert_ran(result)
     assert add_up(result, NIXL) == {(1, "read"): NIXL_TOTAL, (1, "write"): NIXL_TOTAL}
     routes = {(row["kind"], *row["lanes"]) for row in result["routes"]}

@@ -57,7 +57,8 @@ _UCX_MODULE = re.compile(r"libuc[pstm]_\w+[.-][^/]*$")
 #: Python's packages, and the layers between a program and UCX.
 _INSTALLED_PACKAGE = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|^<frozen "
-    r"|/lib(ffi|nixl|plugin_UCX|ucxx)[._-]|/(nixl(_cu\d+)?|ucxx|mpi4py)/(_\w+|MPI)\."
+    r"|/lib(ffi|nixl|plugin_UCX|ucx_utils|ucxx)[._-]"
+    r"|/(nixl(_cu\d+)?|ucxx|mpi4py)/(_\w+|MPI)\."
 )
 #: The headers of the system, the compiler and the CUDA toolkit, wherever those are installed.
 _SYSTEM_HEADER = re.compile(

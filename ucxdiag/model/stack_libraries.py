@@ -131,7 +131,7 @@ STACK_LIBRARIES = (
     StackLibrary(
         "NIXL",
         "application",
-        path=r"libnixl|libplugin_[A-Z]|/nixl\w*/_bindings",
+        path=r"libnixl|libplugin_[A-Z]|libucx_utils|/nixl\w*/_bindings",
         function=r"(?:_Z\w{1,5})?nixl[A-Z:_]",
         mention=r"(?<![\w/.-])(?i:nixl)\b(?![/.-]\w)|/nixl(?:_cu\d+)?/_|\[nixl_\w+\.py:",
     ),

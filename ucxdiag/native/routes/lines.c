@@ -45,7 +45,8 @@ static enum code_owner classify(elf_object object)
     if (!object) {
         return PROGRAM_CODE;
     }
-    if (has_name_prefix(object, "libplugin_UCX")) {
+    /* Up to NIXL 0.9, its calls to UCP are in a library of their own. */
+    if (has_name_prefix(object, "libplugin_UCX") || has_name_prefix(object, "libucx_utils")) {
         return NIXL_CODE;
     }
     if (is_communication_library(object) || object == find_object_at(known_addresses)) {
