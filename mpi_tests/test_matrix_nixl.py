@@ -57,7 +57,7 @@ def test_a_nixl_that_is_too_old_is_named_and_is_not_ok(stack, tmp_path):
     beside_mpi = matrix(stack, RECENT, tmp_path, *options, env=env)
     assert beside_mpi.status == 1 and why in " ".join(beside_mpi.findings["not-tested"]["evidence"])
     doctor = stack("nixl", "ucxdiag", "doctor", "--format", "json", env=env)
-    assert any(why in found["summary"] for found in json.loads(doctor.stdout)["findings"])
+    assert doctor.returncode and why in json.loads(doctor.stdout)["findings"][0]["summary"]
 
 
 def test_the_guard_shows_an_older_nixl_a_buffer_that_its_ucx_misses(stack):

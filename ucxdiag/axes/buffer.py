@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 from collections.abc import Callable
-from operator import ne
 from typing import NamedTuple
 
 from ucxdiag.axes.cuda import call
@@ -84,10 +83,11 @@ class Buffer:
         """Raise Corrupt unless the buffer holds exactly these bytes."""
         found = self.read()
         if found != expected:
-            wrong = bytes(map(ne, found, expected))
-            raise Corrupt(
-                f"{wrong.count(1)} of {self.size} bytes are wrong, from offset {wrong.index(1)}"
-            )
+            # Comparing byte by byte would take many seconds for a large buffer.
+            changed_bits = int.from_bytes(found, "big") ^ int.from_bytes(expected, "big")
+            rest = changed_bits.to_bytes(self.size, "big").lstrip(b"\0")
+            wrong, first = len(rest) - rest.count(0), self.size - len(rest)
+            raise Corrupt(f"{wrong} of {self.size} bytes are wrong, from offset {first}")
 
 
 def host_buffer(size: int) -> Buffer:

@@ -20,7 +20,12 @@ def check_missing_parts(inventory: Inventory) -> Iterator[Finding]:
     """Report each of CUDA, UCX, MPI and NIXL that is needed but missing or broken."""
     host = inventory.host
     mpi = host.mpi
-    problems = [None if host.cuda.gpus else get_problem(host.cuda), get_problem(host.ucx)]
+    problems = [None if host.cuda.gpus else get_problem(host.cuda)]
+    # This comes before a missing UCX, because a NIXL that works would bring its own.
+    if host.nixl and host.nixl.problem:
+        remedy = "Install a current NIXL wheel for this CUDA version, or remove it"
+        problems.append(Problem(f"NIXL cannot be used: {host.nixl.problem}", remedy))
+    problems.append(get_problem(host.ucx))
     # A Dask site may well have no MPI, but one that is there has to load.
     mpi_is_optional = host.nixl or any(module in host.modules for module in _PYTHON_BINDINGS)
     if (problem := get_problem(mpi)) and not (problem.absent and mpi_is_optional):
@@ -36,9 +41,6 @@ def check_missing_parts(inventory: Inventory) -> Iterator[Finding]:
             "`ucxdiag matrix` still tests it on its default path. To test UCX, load another MPI"
         )
         problems.append(Problem(why, remedy))
-    if host.nixl and host.nixl.problem:
-        remedy = "Install a current NIXL wheel for this CUDA version, or remove it"
-        problems.append(Problem(f"NIXL cannot be used: {host.nixl.problem}", remedy))
     for problem in filter(None, problems):
         step = f"{problem.remedy}."
         yield finding("stack-incomplete", summary=problem.cause_sentence, next_step=step, layer="")
