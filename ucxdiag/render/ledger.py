@@ -37,7 +37,7 @@ def list_ledger(routes: Sequence[RouteRow], *, is_slow: bool) -> list[Block]:
     for rows in ordered[:_MAX_ROWS]:
         place, memory = line = _identify_line(rows[0])
         warning = "SLOW: " if is_slow and _is_slow(rows) else ""
-        route = f"{warning}{_describe_route(rows[0])}{_name_odd_senders(rows, lines[line])}"
+        route = f"{warning}{_describe_route(rows[0])}{_name_senders_if_not_all(rows, lines[line])}"
         table.append((place, memory, format_amount(sum(row.sent_bytes for row in rows)), route))
     text = _lay_out(table)
     if rest := ordered[_MAX_ROWS:]:
@@ -66,8 +66,8 @@ def _describe_route(row: RouteRow) -> str:
     return describe_route(route)
 
 
-def _name_odd_senders(rows: Sequence[RouteRow], whole_line: Sequence[RouteRow]) -> str:
-    """Return a phrase for the ranks or hosts with this route, unless all of the line's have it."""
+def _name_senders_if_not_all(rows: Sequence[RouteRow], whole_line: Sequence[RouteRow]) -> str:
+    """Name the ranks and hosts that took this route, unless every rank at this line took it."""
     ranks, hosts = {row.rank for row in rows}, {row.host for row in rows}
     if ranks == {row.rank for row in whole_line}:
         return ""
@@ -79,7 +79,9 @@ def _name_odd_senders(rows: Sequence[RouteRow], whole_line: Sequence[RouteRow]) 
 
 def _lay_out(table: Sequence[tuple[str, str, str, str]]) -> list[str]:
     """Return the table's lines. The last column wraps, so that it fits the screen."""
-    starts = [(_keep_end(printable(place)), memory, sent) for place, memory, sent, _ in table]
+    starts = [
+        (_shorten_from_left(printable(place)), memory, sent) for place, memory, sent, _ in table
+    ]
     place_width, memory_width, sent_width = (
         max(map(len, part)) for part in zip(*starts, strict=True)
     )
@@ -90,5 +92,5 @@ def _lay_out(table: Sequence[tuple[str, str, str, str]]) -> list[str]:
     return lines
 
 
-def _keep_end(place: str) -> str:
+def _shorten_from_left(place: str) -> str:
     return place if len(place) <= _MAX_LINE_WIDTH else f"...{place[3 - _MAX_LINE_WIDTH :]}"

@@ -1,7 +1,7 @@
 """The one run in which `try` looks for races.
 
-The race check makes GPU work finish before a transfer starts, which hides the very failure that it
-explains. So it is off in every run that is counted.
+The race check makes GPU work finish before a transfer starts, so a racy program may pass under it.
+It is therefore off in the runs whose passes and failures `try` compares.
 """
 
 from collections.abc import Sequence
@@ -24,21 +24,25 @@ from ucxdiag.watch.watcher import CHECK_RACES, CORRECT_UCX
 
 
 class RaceCheck(NamedTuple):
-    """What that run found. It is empty where there was no need for one."""
+    """What the run with the race check found. It is empty if the command sent no GPU memory."""
 
     races: Sequence[Race] = ()
     findings: Sequence[Finding] = ()
-    #: The transfers that could not be checked.
+    #: The finding about transfers that could not be checked, if there were any.
     gap: Finding | None = None
 
     def may_explain(self, failed_run: Run, cause: Finding) -> bool:
-        """Whether a race is proved, or a likely one fits a wrong result that has no other cause."""
+        """Whether a race may be why the run failed.
+
+        A proved race always may. One that is only a warning may if the run gave a wrong result for
+        which no other cause was found.
+        """
         is_wrong_result = failed_run.exited_with_error or failed_run.matched_line is not None
         is_unexplained = cause.id == "missing-stream-sync" or not names_a_cause(cause)
         return any(race.proved or (is_wrong_result and is_unexplained) for race in self.races)
 
     def list_caveats(self) -> list[Finding]:
-        """Return what the reader of a recommendation should know: it may only shift the timing."""
+        """Return the findings to show beside a recommendation, which may only hide a race."""
         return [*self.findings, *filter(None, [self.gap])]
 
 

@@ -1,4 +1,4 @@
-"""Curing a slow route in a command that passes, with the search that `matrix` makes."""
+"""How `try` cures a slow route in a command that passes. `matrix` uses the same search."""
 
 import os
 from collections import Counter
@@ -31,13 +31,13 @@ from ucxdiag.watch.routes import add_up_routes
 from ucxdiag.watch.traffic import list_traffic
 
 #: A line counts as cured if this share of its slow data is seen on a route that is not slow.
-_SHARE_TO_SPEED_UP = 0.9
+_MIN_CURED_SHARE = 0.9
 #: A change is no cure if its quickest run takes this many times as long as the slowest without it.
-_CLEARLY_LONGER = 1.2
+_MAX_SLOWDOWN = 1.2
 
 
 def _count_gpu_bytes(run: Run) -> tuple[Counter[str], Counter[str]]:
-    """Return the GPU data of each line that took a slow route, and that took another known one."""
+    """Return the bytes of GPU data by line: on slow routes, and on the other known routes."""
     slow: Counter[str] = Counter()
     fast: Counter[str] = Counter()
     for row in add_up_routes(list_traffic(run.recording)):
@@ -57,7 +57,7 @@ class _RouteWorkload:
     def __init__(self, runs: CountedRuns) -> None:
         self._runs = runs
         self._slow, self._fast = _count_gpu_bytes(runs.get_runs(Change())[0])
-        self._most_cured: set[str] = set()
+        self._best_cured_lines: set[str] = set()
 
     def _find_cured_lines(self, run: Run) -> set[str]:
         """Return the lines that have become fast, or none if the run fails or slows any other."""
@@ -69,7 +69,7 @@ class _RouteWorkload:
         return {
             line
             for line, size in self._slow.items()
-            if fast[line] - self._fast[line] >= _SHARE_TO_SPEED_UP * size
+            if fast[line] - self._fast[line] >= _MIN_CURED_SHARE * size
             or (fast[line] and not slow[line] and not self._fast[line])
         }
 
@@ -82,11 +82,11 @@ class _RouteWorkload:
         return sorted(self._slow.keys() - self.list_cured_lines(change))
 
     async def helps(self, change: Change) -> bool:
-        """Whether a change cures a line, and all that the best so far does."""
+        """Whether a change cures some line, and every line that the best change so far cures."""
         await self._runs.try_change(change)
         cured = self.list_cured_lines(change)
-        self._most_cured = max(self._most_cured, cured, key=len)
-        return bool(cured) and cured >= self._most_cured
+        self._best_cured_lines = max(self._best_cured_lines, cured, key=len)
+        return bool(cured) and cured >= self._best_cured_lines
 
     def get_seconds(self, change: Change) -> list[float]:
         """Return the runs' times, without that of the very first, which warmed the caches."""
@@ -96,7 +96,7 @@ class _RouteWorkload:
     def _takes_longer(self, change: Change) -> bool:
         changed, unchanged = self.get_seconds(change), self.get_seconds(Change())
         is_timed = len(changed) > 1 and bool(unchanged)
-        return is_timed and min(changed) > _CLEARLY_LONGER * max(unchanged)
+        return is_timed and min(changed) > _MAX_SLOWDOWN * max(unchanged)
 
     async def score(self, change: Change) -> Score:
         """Return the lines that a change gives a better route, unless it makes the runs longer."""
@@ -157,7 +157,7 @@ async def cure_slow_route(runs: CountedRuns, slow: Finding, varied: Sequence[Cha
 
 
 def _list_cures(run: Run, bare: Change) -> list[Change]:
-    """Return the known cures, and then all of them on a bare stack, for a job with two faults."""
+    """Return each known cure, and last all of them on a bare stack, in case of several faults."""
     processes = run.recording.processes
     variables = {name: value for one in processes for name, value in one.pytorch_variables.items()}
     cures = [*filter(None, [use_plain_pytorch_memory(variables)]), *REMEDIES[SLOW_PATH]]

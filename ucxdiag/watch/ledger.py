@@ -1,4 +1,7 @@
-"""Reading the ledger that libwatch keeps for each process. native/routes/ledger.c writes it."""
+"""Reading the ledger: the file in which libwatch counts a process's messages by line and route.
+
+native/routes/ledger.c writes it.
+"""
 
 import struct
 from enum import IntEnum, IntFlag, auto
@@ -46,16 +49,17 @@ class Origin(IntEnum):
     PLAIN = 0
     POOL = 1
     MAPPED = 2
-    #: This is only for memory that is received into, with a derived datatype.
+    #: This is no allocator. It marks a process that receives GPU data with a derived datatype.
     SCATTERED = 3
 
 
 class LedgerRow(NamedTuple):
-    """Messages of one process that are alike."""
+    """The count of a process's messages that share a line, a kind of memory and a route."""
 
     #: The key of the record that has the line's stack, or 0.
     line: int
-    #: For messages that were offered to their receiver, a key that its rows have too.
+    #: For rendezvous messages, a key made from their RTS header, which the receiver's rows have
+    #: too. It is 0 for other messages. offers.py joins the two sides' rows by it.
     offer: int
     lanes: frozenset[str]
     facts: Fact
@@ -63,7 +67,7 @@ class LedgerRow(NamedTuple):
     origin: Origin
     messages: int
     size: int
-    #: A sum over its messages, to which each adds the same in the sender's row and the receiver's.
+    #: The sum of its messages' tokens. A token is a hash that both sides compute for one message.
     tokens: int
 
 

@@ -17,13 +17,13 @@ def find_races(recording: Recording) -> list[Race]:
     races: list[Race] = []
     for process in recording.processes:
         distinct: list[Race] = []
-        # Each joins the best report that it can be a repeat of, so the fullest come first.
-        for race in sorted(_list_reports(process), key=_rank_report):
-            if same := next((other for other in distinct if _repeats(race, other)), None):
-                # One pass may be reported twice: first from ordering, and then with proof.
-                is_other_pass = race.evidence == same.evidence
+        # A duplicate is merged into the first race that matches it, so the best must come first.
+        for race in sorted(_read_races(process), key=_make_sort_key):
+            if same := next((other for other in distinct if _is_duplicate_of(race, other)), None):
+                # One occurrence may be recorded twice: from the order of calls, and with proof.
+                is_other_occurrence = race.evidence == same.evidence
                 same.times = (
-                    same.times + race.times if is_other_pass else max(same.times, race.times)
+                    same.times + race.times if is_other_occurrence else max(same.times, race.times)
                 )
             else:
                 distinct.append(race)
@@ -31,7 +31,7 @@ def find_races(recording: Recording) -> list[Race]:
     return sorted(races, key=lambda race: not race.proved)
 
 
-def _list_reports(process: Process) -> Iterator[Race]:
+def _read_races(process: Process) -> Iterator[Race]:
     times = Counter(record.key for record in process.find("race", "race-again"))
     for record in {record.key: record for record in process.find("race")}.values():
         yield replace(_read_race(process, record), times=times[record.key])
@@ -65,12 +65,13 @@ def _find_kind(record: Record) -> RaceKind:
     return "used-in-flight"
 
 
-def _rank_report(race: Race) -> tuple[bool, bool]:
+def _make_sort_key(race: Race) -> tuple[bool, bool]:
+    """Return a key that puts races with both their lines first, and then the proved ones."""
     return not (race.used_at and race.work_at), not race.proved
 
 
-def _repeats(race: Race, other: Race) -> bool:
-    """Whether a report adds nothing to another. One that was not sampled has fewer lines."""
+def _is_duplicate_of(race: Race, other: Race) -> bool:
+    """Whether a race adds nothing to another. A line that was not recorded matches any line."""
     is_alike = (race.call, race.work, race.queued_first) == (
         other.call,
         other.work,

@@ -1,4 +1,4 @@
-"""The ledger as the user gets it: a row for each rank, line, kind of memory and route."""
+"""The `routes` in the result of `watch`: a row for each rank, line, kind of memory and route."""
 
 from collections.abc import Iterable
 

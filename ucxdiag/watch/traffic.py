@@ -14,68 +14,72 @@ from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.records import MEMORY_TYPES, Process
 
 
-class Party(NamedTuple):
+class Participant(NamedTuple):
     """A process at one end of a transfer."""
 
     process: Process
     end: RouteEnd
-    #: The kinds of GPU memory that it receives into or lets others access.
-    targets: frozenset[Origin]
+    #: How it allocated the GPU memory that it receives into or lets others access.
+    target_origins: frozenset[Origin]
 
 
 class Traffic(NamedTuple):
-    """Messages that one process sent alike."""
+    """Messages that one process sent from the same line and kind of memory, by the same route."""
 
     process: Process
     row: LedgerRow
     #: The watched processes that may have been at the other end.
-    peers: Sequence[Party]
-    #: Whether they are large messages from GPU to GPU, for which the route matters.
-    is_bulk: bool
-    #: None where it is not known, and `reason` then says why.
+    peers: Sequence[Participant]
+    #: Only the route of large messages from GPU to GPU can count as slow.
+    is_large_gpu_to_gpu: bool
+    #: The route is None where it is not known, and `reason` then says why.
     route: Route | None
     reason: str = ""
 
     @property
     def is_slow(self) -> bool:
-        """Whether they are such messages, on a route that could be avoided."""
-        return bool(self.is_bulk and self.route and self.route.is_slow)
+        """Whether they are large GPU messages for which a faster route was possible."""
+        return bool(self.is_large_gpu_to_gpu and self.route and self.route.is_slow)
 
 
 @lru_cache(maxsize=1)
 def list_traffic(recording: Recording) -> list[Traffic]:
     """Return what each process sent, with its route."""
-    parties = [_describe_party(process) for process in recording.processes if process.uses_ucx]
+    participants = [
+        _describe_participant(process) for process in recording.processes if process.uses_ucx
+    ]
     offered: dict[int, list[LedgerRow]] = defaultdict(list)
     received: dict[int, list[LedgerRow]] = defaultdict(list)
-    receivers: dict[int, dict[int, Party]] = defaultdict(dict)
-    by_host: dict[str, list[Party]] = defaultdict(list)
-    for party in parties:
-        by_host[party.process.host].append(party)
-        for row in party.process.ledger:
+    receivers: dict[int, dict[int, Participant]] = defaultdict(dict)
+    by_host: dict[str, list[Participant]] = defaultdict(list)
+    for participant in participants:
+        by_host[participant.process.host].append(participant)
+        for row in participant.process.ledger:
             if Fact.INCOMING not in row.facts:
                 offered[row.offer].append(row)
             elif row.offer:
                 received[row.offer].append(row)
-                receivers[row.offer][id(party)] = party
-    # The ranks of an MPI job talk only to each other. A server's workers talk to other hosts.
+                receivers[row.offer][id(participant)] = participant
+    # If a whole MPI job is on one host, so is every peer. A server's peers may be anywhere.
     is_local_job = (
         len(by_host) == 1 and bool(recording.possible_mpis) and not recording.unwatched_ranks
     )
     traffic = []
-    for party in parties:
-        neighbours = [other for other in by_host[party.process.host] if other is not party]
-        for sent in party.process.ledger:
+    for participant in participants:
+        neighbours = [
+            other for other in by_host[participant.process.host] if other is not participant
+        ]
+        for sent in participant.process.ledger:
             if Fact.INCOMING not in sent.facts:
                 peers = [*receivers[sent.offer].values()]
                 if not peers and (is_local_job or Fact.SAME_HOST in sent.facts):
                     peers = neighbours
                 rows = add_receivers_facts(sent, offered[sent.offer], received[sent.offer])
-                traffic += [_find_route(party, row, peers) for row in rows]
+                traffic += [_find_route(participant, row, peers) for row in rows]
     return traffic
 
 
-def _describe_party(process: Process) -> Party:
+def _describe_participant(process: Process) -> Participant:
     end = RouteEnd()
     for record in process.find("surroundings"):
         own = next((uuid for uuid, state in record.gpus.items() if state == "own"), "")
@@ -83,7 +87,8 @@ def _describe_party(process: Process) -> Party:
         end = RouteEnd(
             record.has_rdma, own, "MIG" in record.gpu_name, visible, record.namespaces, record.links
         )
-    return Party(process, end, frozenset(Origin(one.number) for one in process.find("gpu-target")))
+    origins = frozenset(Origin(one.number) for one in process.find("gpu-target"))
+    return Participant(process, end, origins)
 
 
 def _find_mechanism(facts: Fact) -> Mechanism | None:
@@ -111,13 +116,13 @@ def _explain_unknown_route(process: Process, row: LedgerRow) -> str:
     return "only the receiver knows it, and no record of a receiver matches"
 
 
-def _find_route(sender: Party, row: LedgerRow, peers: Sequence[Party]) -> Traffic:
-    traffic = Traffic(sender.process, row, peers, _is_bulk(row, peers), None)
+def _find_route(sender: Participant, row: LedgerRow, peers: Sequence[Participant]) -> Traffic:
+    traffic = Traffic(sender.process, row, peers, _is_large_gpu_to_gpu(row, peers), None)
     if not (mechanism := _find_mechanism(row.facts)):
         return traffic._replace(reason=_explain_unknown_route(sender.process, row))
     lanes, one_sided = sorted(row.lanes), bool(row.facts & ONE_SIDED)
     kind = name_route(mechanism, lanes, one_sided=one_sided)
-    if not traffic.is_bulk:
+    if not traffic.is_large_gpu_to_gpu:
         return traffic._replace(route=Route(kind=kind, lanes=lanes))
     own = sender.end
     ends = [(peer.end, peer.process.host == sender.process.host) for peer in peers]
@@ -132,11 +137,11 @@ def _find_route(sender: Party, row: LedgerRow, peers: Sequence[Party]) -> Traffi
             suits_ipc=MEMORY_TYPES[row.memory] == "cuda",
         )
         routes.append(route)
-    # Of several possible peers, the one that allows least decides.
+    # If it is not known which peer it was, the route is slow only if it is slow for all of them.
     return traffic._replace(route=min(routes, key=lambda route: route.is_slow))
 
 
-def _is_bulk(row: LedgerRow, peers: Sequence[Party]) -> bool:
+def _is_large_gpu_to_gpu(row: LedgerRow, peers: Sequence[Participant]) -> bool:
     facts = row.facts
     is_reduction = Fact.COPIED_BY_MPI in facts and Fact.SCATTERED not in facts
     if MEMORY_TYPES[row.memory] == "host" or Fact.LARGE not in facts or is_reduction:
@@ -144,5 +149,5 @@ def _is_bulk(row: LedgerRow, peers: Sequence[Party]) -> bool:
     if facts & (Fact.HOST_AT_OTHER_END | Fact.SAME_PROCESS):
         return False
     if Fact.NO_TARGET in facts:
-        return any(Origin.SCATTERED in peer.targets for peer in peers)
-    return not peers or any(peer.targets for peer in peers)
+        return any(Origin.SCATTERED in peer.target_origins for peer in peers)
+    return not peers or any(peer.target_origins for peer in peers)

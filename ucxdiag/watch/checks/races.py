@@ -1,4 +1,4 @@
-"""The check for races between the GPU's work and a transfer, and for where none could be seen."""
+"""The findings about races between GPU work and transfers, and about unchecked transfers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from ucxdiag.watch.races import find_races
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.records import GapReason, Record
 
-#: The finding for transfers of which it is not known whether they have a race.
+#: The id of the finding for transfers that could not be checked for races.
 NOT_CHECKED = "races-not-checked"
 _MAX_RACES = 6
 
@@ -24,14 +24,15 @@ _EVIDENCE = {
     "finished-call": "Proved: it was seen to do so.",
     "ordering": "This follows from the order of the calls alone.",
 }
-#: For a buffer in flight, and for work that was queued before the transfer.
+#: What the GPU work did to the buffer. The first verb is for work that was queued while the buffer
+#: was in flight, and the second for work that was queued before the transfer began.
 _VERBS = {
     "writes": ("wrote to", "had not finished writing"),
     "reads": ("read", "had not finished reading"),
     "is-given": ("was given", "had been given, and was not known to have finished with"),
     "frees": ("freed", ""),
 }
-_GAPS: dict[GapReason, str] = {
+_WHY_NOT_CHECKED: dict[GapReason, str] = {
     "calls-unseen": "the program's calls to the CUDA driver could not be followed",
     "mpi-unseen": "the library that called UCX is not a shared Open MPI or MPICH, so its requests "
     "could not be followed",
@@ -52,7 +53,7 @@ def report_freed_in_flight(recording: Recording) -> Fault | None:
     """Return the buffers that the program was seen to free in flight, if there are any."""
     races = [race for race in find_races(recording) if race.kind == "freed-in-flight"]
     summary = "The program freed a buffer before its request had completed."
-    return Fault(_report("buffer-in-use", summary, races), races=races) if races else None
+    return Fault(_make_finding("buffer-in-use", summary, races), races=races) if races else None
 
 
 def check_races(run: CheckedRun) -> Iterator[Fault]:
@@ -64,28 +65,28 @@ def check_races(run: CheckedRun) -> Iterator[Fault]:
             "A transfer began before the GPU had finished with its buffer. MPI and UCX do not wait "
             "for CUDA streams."
         )
-        yield Fault(_report("missing-stream-sync", summary, early), races=early)
+        yield Fault(_make_finding("missing-stream-sync", summary, early), races=early)
     if in_flight := [race for race in races if race.kind == "used-in-flight"]:
         summary = "The GPU used a buffer that belonged to MPI or UCX until its request completed."
-        yield Fault(_report("buffer-in-use", summary, in_flight), races=in_flight)
+        yield Fault(_make_finding("buffer-in-use", summary, in_flight), races=in_flight)
 
 
 def report_unchecked_transfers(recording: Recording) -> Finding | None:
-    """Return the places at which no pass through could be checked for races, if there are any."""
+    """Return a finding for the lines at which no transfer could be checked, if there are any."""
     observations = []
     for process in recording.processes:
         checked = {record.key for record in process.find("checked-later")}
         observations += [
-            (process.rank, _describe_gap(record))
+            (process.rank, _describe_unchecked_transfer(record))
             for record in process.find("unchecked")
             if record.key not in checked
         ]
     return finding(NOT_CHECKED, evidence=describe_by_rank(observations)) if observations else None
 
 
-def _describe_gap(record: Record) -> str:
+def _describe_unchecked_transfer(record: Record) -> str:
     work = _name_work(record.work_type, shorten_kernel_name(record.work))
-    reason = _GAPS[record.gap_reason].format(work=work)
+    reason = _WHY_NOT_CHECKED[record.gap_reason].format(work=work)
     if not (call := find_api_call(record.frames) or record.call):
         return reason
     return (
@@ -93,7 +94,7 @@ def _describe_gap(record: Record) -> str:
     )
 
 
-def _report(finding_id: str, summary: str, races: Sequence[Race]) -> Finding:
+def _make_finding(finding_id: str, summary: str, races: Sequence[Race]) -> Finding:
     groups: dict[object, list[Race]] = defaultdict(list)
     for race in races:
         key = (race.kind, race.call, race.work, race.proved, *race.used_at[:1], *race.work_at[:1])
@@ -122,7 +123,7 @@ def _name_work(work_type: str, name: str) -> str:
 
 
 def _describe_race(group: Sequence[Race]) -> list[str]:
-    """Return a line for the transfer and one for the GPU work, of a race that ranks share."""
+    """Describe the same race on several ranks: a line for the transfer, and one for the work."""
     race = group[0]
     work, size = _name_work(race.work_type, race.work), format_size(race.size)
     in_flight_verb, queued_verb = _VERBS[race.access]
@@ -133,16 +134,17 @@ def _describe_race(group: Sequence[Race]) -> list[str]:
     ranks = format_ranks(one.rank for one in group)
     count = sum(one.times for one in group)
     times = "once" if count == 1 else f"{count:,} times"
-    lines = [f"{_place(race.used_at)}: {text} ({ranks}, seen {times}). {_EVIDENCE[race.evidence]}"]
+    place = _format_place(race.used_at)
+    lines = [f"{place}: {text} ({ranks}, seen {times}). {_EVIDENCE[race.evidence]}"]
     if race.access == "frees":
-        lines.append(f"{_place(race.work_at)}: it was freed here.")
+        lines.append(f"{_format_place(race.work_at)}: it was freed here.")
     elif race.work_at:
         stream = f"stream {race.stream}" if race.stream else "the default stream"
-        lines.append(f"{_place(race.work_at)}: {work} was queued here, on {stream}.")
+        lines.append(f"{_format_place(race.work_at)}: {work} was queued here, on {stream}.")
     return lines
 
 
-def _place(locations: Sequence[str]) -> str:
+def _format_place(locations: Sequence[str]) -> str:
     return ", from ".join(locations[:2]) or "An unknown line"
 
 

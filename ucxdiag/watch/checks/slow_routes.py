@@ -74,7 +74,7 @@ def _describe_lines(slow: Sequence[Traffic]) -> list[str]:
 
 def report_unknown_routes(recording: Recording) -> Finding | None:
     """Return why it is not known whether the GPU data took a good route, if there is much of it."""
-    unknown = [one for one in list_traffic(recording) if one.is_bulk and not one.route]
+    unknown = [one for one in list_traffic(recording) if one.is_large_gpu_to_gpu and not one.route]
     size = sum(one.row.size for one in unknown)
     if size < _MIN_SLOW_BYTES:
         return None
@@ -135,7 +135,7 @@ def _blame_transports(processes: Sequence[Process]) -> Iterator[_Cause]:
 def _blame_allocator(traffic: Traffic) -> Iterator[_Cause]:
     origin, whose, owners = traffic.row.origin, "it", [traffic.process]
     if origin == Origin.PLAIN:
-        theirs = {one for peer in traffic.peers for one in peer.targets} - {Origin.SCATTERED}
+        theirs = {one for peer in traffic.peers for one in peer.target_origins} - {Origin.SCATTERED}
         if not theirs or Origin.PLAIN in theirs:
             return
         origin, whose = min(theirs), "the buffer at the other end"
