@@ -97,9 +97,17 @@ class Watched(Plain):
     words = ("ucxdiag", "watch", "--json", "watch.json", "--")
 
     def check(self, done, ranks, buffers, on_gpu):
-        super().check(done, ranks, buffers, on_gpu)
         result = json.loads((self.folder / "watch.json").read_text())
-        assert (result["status"], result["findings"], result["buffers"]) == ("ok", [], [])
+        ids = [found["id"] for found in result["findings"]]
+        # This race is real. After a fence, which completes nothing, ucx_perftest writes the mark
+        # of its last iteration into the buffer of the puts that are still under way.
+        if "ucx_perftest" in done.args and result["races"]:
+            races = {(race["kind"], race["call"], race["access"]) for race in result["races"]}
+            assert races == {("used-in-flight", "ucp_put_nbx", "writes")}
+            assert (done.returncode, ids, result["buffers"]) == (2, ["buffer-in-use"], [])
+        else:
+            super().check(done, ranks, buffers, on_gpu)
+            assert (result["status"], ids, result["buffers"]) == ("ok", [], [])
         assert (result["program_exit"], result["ranks_watched"]) == (0, ranks)
         assert result["gpu_buffers_checked" if on_gpu else "buffers_checked"] >= buffers
         assert on_gpu or not result["gpu_buffers_checked"]

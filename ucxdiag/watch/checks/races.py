@@ -21,7 +21,7 @@ _MAX_RACES = 6
 
 _EVIDENCE = {
     "changed-bytes": "Proved: its bytes were seen to change.",
-    "finished-call": "Proved: it was seen to do so.",
+    "finished-call": "Proved: that call had returned before the request completed.",
     "ordering": "This follows from the order of the calls alone.",
 }
 #: What the GPU work did to the buffer. The first verb is for work that was queued while the buffer
