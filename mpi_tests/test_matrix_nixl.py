@@ -108,7 +108,10 @@ def test_a_crash_on_meeting_the_new_peer_is_the_restarts_fault(stack, tmp_path):
     assert (cell["verdict"], cell["finding"]) == ("segfault", "peer-restart-failed")
 
 
-def test_readings_that_others_disturb_give_no_verdict(stack, tmp_path):
-    run = run_on(stack, "nixl", tmp_path, RESTART, faulty("busy-gpu") | NO_IPC_CACHE)
+@pytest.mark.parametrize(
+    ("fault", "why"), [("busy-gpu", "was 300 MiB off"), ("full-gpu", "too little free memory")]
+)
+def test_a_gpu_that_others_use_gives_no_verdict(stack, tmp_path, fault, why):
+    run = run_on(stack, "nixl", tmp_path, RESTART, faulty(fault) | NO_IPC_CACHE)
     assert (run.status, run.verdicts(site=True)) == (3, {"driver": "skipped"})
-    assert "was 300 MiB off" in run.text
+    assert why in run.text

@@ -1,11 +1,12 @@
 """NIXL 1.5 under its usual name, with the fault that the variable FAULT_IN_NIXL names."""
 
-import ctypes
 import os
 import signal
 import sys
 
 from nixl_cu12 import _api
+
+from ucxdiag.axes import cuda
 
 sys.modules["nixl._api"] = _api
 FAULT, agent = os.environ["FAULT_IN_NIXL"], _api.nixl_agent
@@ -26,8 +27,7 @@ def crash_on_the_second_peer(self, metadata):
 
 
 def allocate_as_a_neighbour_would(self, name):
-    address = ctypes.c_size_t()
-    ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(300 << 20))
+    cuda.call_for_result("cuMemAlloc_v2", 300 << 20)
     return remove_peer(self, name)
 
 
@@ -35,5 +35,8 @@ if FAULT == "lost-block":
     agent.make_prepped_xfer = lose_a_block_once
 elif FAULT == "second-peer":
     agent.add_remote_agent = crash_on_the_second_peer
+elif FAULT == "full-gpu" and sys.argv == ["-c"]:  # Only the peer is started that way.
+    cuda.Context(0)
+    cuda.call_for_result("cuMemAlloc_v2", (16 << 30) - (100 << 20))
 elif FAULT == "busy-gpu":
     agent.remove_remote_agent = allocate_as_a_neighbour_would
