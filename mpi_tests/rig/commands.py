@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from . import checkout, names, stacks
+from . import checkout, guest, names, stacks
 from .cache import CHECKOUT
 from .errors import RigError
 
@@ -52,7 +52,7 @@ def _exec(command: list[str], variables: dict[str, str]) -> NoReturn:
 
 
 def stack(arguments: list[str]) -> None:
-    """Replace this process with the command, in the named stack's environment."""
+    """Replace this process with the command in the named stack's environment, or boot a guest."""
     if arguments[:1] in (["-h"], ["--help"]):
         print(USAGE)
         return
@@ -61,6 +61,10 @@ def stack(arguments: list[str]) -> None:
     name, _, *command = arguments
     with _setting_up():
         variables = stacks.environment(name, _caller_environment())
+        if names.recipe(name).in_guest:
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+            sys.exit(guest.run_command(command, variables))
     if names.recipe(name).needs_loopback_routes:
         from .namespaces import enter_private_network  # No other stack has to wait for this import.
 

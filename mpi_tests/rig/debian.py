@@ -1,5 +1,6 @@
 """Debian's packages, unpacked where no other program will find them."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,24 @@ def unpack(root: Path, package: str, *without_dependencies: str) -> None:
     download = ["apt-get", "download", package, *without_dependencies]
     run(f"download {package}", "env", f"--chdir={archives}", *download)
     _extract(archives, root)
+
+
+def unpack_alone(root: Path, *packages: str) -> None:
+    """Unpack packages without their dependencies."""
+    archives = root / "archives"
+    archives.mkdir(parents=True)
+    download = [_apt(), "download", *packages]
+    run(f"download {' '.join(packages)}", "env", f"--chdir={archives}", *download)
+    _extract(archives, root)
+
+
+def find_kernel_package() -> str:
+    """Return the name of the package that has Debian's current kernel for x86-64."""
+    command = [require("apt-cache", "to find Debian's kernel"), "depends", "linux-image-amd64"]
+    listed = subprocess.run(command, capture_output=True, text=True).stdout
+    if not (found := re.search(r"linux-image-\d\S+", listed)):
+        raise MissingPrerequisite("apt does not know linux-image-amd64; run apt-get update")
+    return found[0]
 
 
 def unpack_foreign(root: Path, architecture: str, *packages: str) -> None:

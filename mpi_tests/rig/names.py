@@ -25,6 +25,8 @@ class Recipe(NamedTuple):
     ucx_package: Package
     #: The major version of the libcudart that UCX's CUDA modules link to.
     cuda: int
+    #: Whether it runs in a guest that has RDMA adapters.
+    in_guest: bool = False
 
     @property
     def is_nixl(self) -> bool:
@@ -77,6 +79,7 @@ _FIXED = {
     "nixl0.7": _nixl("nixl==0.7.0"),
     "debian-mpich": _on_ucx("debian-mpich", "mpich", "1.20"),
     "intel": _on_ucx("intel", "impi-rt==2021.17.2", "1.20"),
+    "rdma": _on_ucx("ompi5", MPI_BUILDS["ompi5"][22], "1.22")._replace(in_guest=True),
 }
 
 

@@ -90,7 +90,11 @@ class Runner:
                 enter_private_network, route_all=names.recipe(name).needs_loopback_routes
             ),
         }
-        variables = stacks.environment(name, environment_with(env))
+        variables = environment_with(env)
+        if names.recipe(name).in_guest:
+            command = (STACK_SCRIPT, name, "--", *command)
+        else:
+            variables = stacks.environment(name, variables)
         process = subprocess.Popen(command, env=variables, **defaults | options)
         self._started.append(process)
         return process

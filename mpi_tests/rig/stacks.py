@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import checkout, cuda, mpi, names, pypi, ucx
+from . import checkout, cuda, guest, mpi, names, pypi, ucx
 from .errors import RigError
 from .gpu_packages import gpu_packages
 
@@ -13,10 +13,15 @@ UCX_OVERRIDE = "UCXDIAG_RIG_UCX"
 _EMPTY_TORCH = Path(__file__).parent / "empty_torch"
 
 
+def _cuda_libraries(recipe: names.Recipe) -> Path:
+    """A guest has no GPU, even where this machine has one."""
+    return cuda.emulator() if recipe.in_guest else cuda.libraries(recipe.cuda)
+
+
 def ucx_prefix(name: str) -> Path:
     """Install the named stack's UCX, and return its prefix."""
     recipe = names.recipe(name)
-    return ucx.prefix(recipe, cuda.libraries(recipe.cuda))
+    return ucx.prefix(recipe, _cuda_libraries(recipe))
 
 
 def nixl_wheel(name: str = "nixl") -> Path:
@@ -44,7 +49,7 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
     override = caller.get(UCX_OVERRIDE)
     if override and not Path(override, "lib/libucp.so.0").exists():
         raise RigError(f"{UCX_OVERRIDE} is {override!r}, which has no lib/libucp.so.0")
-    cuda_folder = cuda.libraries(recipe.cuda)
+    cuda_folder = _cuda_libraries(recipe)
     gpu = gpu_packages(ucxx=bool(recipe.mpi) and recipe != names.PIP)
     python = checkout.environment(*gpu.packages, *(_nixl_packages(name) if recipe.is_nixl else []))
     paths = {
@@ -65,9 +70,11 @@ def environment(name: str, caller: Mapping[str, str]) -> dict[str, str]:
         ucx_folder = Path(override).resolve() if override else ucx.prefix(recipe, cuda_folder)
         paths["PATH"].append(ucx_folder / "bin")
         paths["LD_LIBRARY_PATH"].insert(0, ucx_folder / "lib")
+    if recipe.in_guest:
+        paths["LD_LIBRARY_PATH"].append(guest.verbs_libraries())
     variables = {
         **settings,
-        **ucx.loopback_only(recipe.ucx),
+        **({} if recipe.in_guest else ucx.loopback_only(recipe.ucx)),
         "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true",
         **caller,
         **{key: _prepend(folders, caller.get(key)) for key, folders in paths.items()},

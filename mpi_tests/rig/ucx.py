@@ -20,12 +20,13 @@ def _from_conda(recipe: Recipe) -> Path:
         installed = folder.with_name(f"{folder.name}.unpacking")
         shutil.rmtree(installed, ignore_errors=True)
         conda.install(installed, *packages)
-        for pattern in _INFINIBAND_MODULES:
+        for pattern in () if recipe.in_guest else _INFINIBAND_MODULES:
             for module in (installed / "lib/ucx").glob(pattern):
                 module.unlink()
         installed.rename(folder)
 
-    return cached(f"ucx/{recipe.ucx}-{digest(*packages)}", build)
+    variant = "-verbs" if recipe.in_guest else ""
+    return cached(f"ucx/{recipe.ucx}{variant}-{digest(*packages)}", build)
 
 
 def _from_wheel(recipe: Recipe, cuda_folder: Path) -> Path:
