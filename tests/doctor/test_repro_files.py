@@ -107,6 +107,7 @@ def test_every_cell_gets_a_short_complete_script():
         assert "import ucxdiag" not in code
         # Playing a server takes more code than a transfer, and a restart takes a third process.
         limit = {"kv-cache": 400, "restart": 500}.get(kind.operation, 320)
+        limit += 20 if kind.verdict == "misdetected" else 0  # That script also questions UCX.
         assert statements(code) < limit, kind.id
         ast.parse(code, feature_version=(3, 8))
 

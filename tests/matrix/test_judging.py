@@ -183,3 +183,16 @@ def test_hosts_that_a_signal_reached_first_are_not_blamed():
     ending = "The run was interrupted by SIGTERM."
     conclude(report, Circumstances(lost={"b": "gone"}, ending=ending, sweep=True))
     assert (report.status, report.summary, report.findings) == ("unknown", ending, [])
+
+
+@pytest.mark.parametrize(
+    ("frames", "detected"),
+    [
+        (["librxe-rdmav65.so(+0x3fbf)", "libuct_ib.so.0(uct_rc_verbs_ep_am_short+0x10d)"], "host"),
+        (["libuct_cuda.so.0(uct_cuda_copy_ep_get_short+0x20)"], None),
+    ],
+)
+def test_a_copy_by_the_verbs_transport_shows_what_ucx_took_the_buffer_for(frames, detected):
+    record = crashed(0, 0x1004)
+    record.frames = ["libc.so.6(memcpy+0xd)", *frames]
+    assert judge_records([SPEC], [record, crashed(1, 0)], 60).cells[0].detected == detected

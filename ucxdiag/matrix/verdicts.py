@@ -9,7 +9,12 @@ from msgspec.structs import asdict
 from ucxdiag.axes import OPERATIONS
 from ucxdiag.matrix.routes import find_route
 from ucxdiag.model.cell import NIXL_REFUSAL, Cell, CellSpec, Crash, Verdict, skipped_cell
-from ucxdiag.model.frames import is_ucx_module, owner_of_crash_frame, parse_crash_frame
+from ucxdiag.model.frames import (
+    ACTING_FOR_CALLER,
+    is_ucx_module,
+    owner_of_crash_frame,
+    parse_crash_frame,
+)
 from ucxdiag.model.worker_protocol import Allocation, Outcome, WorkerRecord
 from ucxdiag.text import signal_name
 
@@ -149,10 +154,12 @@ def _make_failed_cell(
 
 
 def _is_in_ucx_core(frames: list[str]) -> bool:
-    """Whether the crash is in UCX proper, and not in a module such as the CUDA transport."""
-    caller = next((frame for frame in frames if owner_of_crash_frame(frame) != "system"), "")
+    """Whether the crash is in UCX proper or its verbs transports, and not in its CUDA module."""
+    callers = (frame for frame in frames if owner_of_crash_frame(frame) not in ACTING_FOR_CALLER)
+    caller = next(callers, "")
     library = parse_crash_frame(caller).library
-    return owner_of_crash_frame(caller) == "ucx" and not is_ucx_module(library)
+    is_core = not is_ucx_module(library) or library.startswith("libuct_ib")
+    return owner_of_crash_frame(caller) == "ucx" and is_core
 
 
 def _make_cell(

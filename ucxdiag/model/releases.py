@@ -263,12 +263,6 @@ class LargerRemoteKeyTable(ReleaseFact):
 # What UCX tells about itself
 
 
-class MemQueryMemoryType(ReleaseFact):
-    """ucp_mem_query reports the memory type of a mapped buffer."""
-
-    since = "1.11"
-
-
 class ProtocolTables(ReleaseFact):
     """UCX_PROTO_INFO prints the protocol that UCX chooses for each message size."""
 

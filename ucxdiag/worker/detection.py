@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from ucxdiag.axes.buffer import Buffer
 from ucxdiag.axes.cuda import MemoryType
-from ucxdiag.model.releases import MemQueryMemoryType
 from ucxdiag.worker.libucp import MEMORY_TYPES, CacheAnswer, ProbeContext, UcxLibrary
 
 #: UCM_EVENT_MEM_TYPE_ALLOC, UCM_EVENT_MEM_TYPE_FREE and UCM_EVENT_FLAG_EXISTING_ALLOC.
@@ -125,8 +124,6 @@ class Detection:
         if answer == "host" or (answer != "ask" and actual != "cuda-managed"):
             return answer
         self._probe = self._probe or ProbeContext(self.ucx)
-        if MemQueryMemoryType.holds_for(self.ucx.release):
-            return self._probe.query_memory_type(buffer.address, buffer.size)
         return self._probe.ask_memory_domains(buffer.address, buffer.size)
 
     def close(self) -> None:

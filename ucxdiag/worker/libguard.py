@@ -12,7 +12,7 @@ IN_EFFECT, NO_UCX_YET = 0, 1
 _PROCESS = ctypes.CDLL(None)
 
 
-def covers(address: int) -> bool:
+def guard_covers(address: int) -> bool:
     """Whether the guard, or an earlier notify, makes UCX ask the driver about this address."""
     function = getattr(_PROCESS, "ucxdiag_guard_covers", None)
     return bool(function and function(c_void_p(address)))

@@ -10,7 +10,7 @@ from ucxdiag.axes.cuda import MemoryType
 from ucxdiag.axes.transports.ucp import FEATURES_FIELD, TAG_FEATURE, UcpParams
 from ucxdiag.model.releases import GlobalMemtypeCache, InvertedCacheTest, needs_self_check
 from ucxdiag.model.self_check import Interface
-from ucxdiag.worker import libguard
+from ucxdiag.worker.libguard import guard_covers, run_self_check
 
 #: "ask" means that UCX does not trust its cache for this pointer, and will ask the driver.
 CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
@@ -18,8 +18,6 @@ CacheAnswer: TypeAlias = MemoryType | Literal["ask"]
 MEMORY_TYPES: dict[int, MemoryType] = {0: "host", 1: "cuda", 2: "cuda-managed"}
 _UCS_ERR_NO_ELEM = -12
 _UCS_CONFIG_PRINT_CONFIG = 1
-#: Field masks of ucp_mem_map_params_t and of ucp_mem_attr_t.
-_ADDRESS_AND_LENGTH_FIELDS, _MEMORY_TYPE_FIELD = 0b011, 0b100
 
 
 class UcxLibrary:
@@ -48,7 +46,7 @@ class UcxLibrary:
         """How its memory type cache failed the self-check, or "" if it passed or needs none."""
         if not needs_self_check(self.release):
             return ""
-        return libguard.run_self_check(self.symbols, Interface.CACHE)
+        return run_self_check(self.symbols, Interface.CACHE)
 
     def call(self, name: str, *arguments: Any) -> int:
         """Call one of UCX's functions, and return its ucs_status_t: 0 for success."""
@@ -85,12 +83,16 @@ class UcxLibrary:
         A missing cache is not asked, since that would create it. `replay` answers for a private
         one. The guard stands between libucp and the cache, so the cache itself does not show it.
         """
-        if libguard.covers(address):
+        if guard_covers(address):
             return "ask"
         if not self.has_global_cache:
             return replay(address, size) if replay else None
         if self.self_check_failure or not self.cache_exists():
             return None
+        return self.ask_global_cache(address, size)
+
+    def ask_global_cache(self, address: int, size: int) -> CacheAnswer:
+        """Return the answer of the cache itself, which UCX creates for that if need be."""
         info = (c_int * 64)()
         status = self.call("ucs_memtype_cache_lookup", c_void_p(address), c_size_t(size), info)
         if status == _UCS_ERR_NO_ELEM:
@@ -127,23 +129,19 @@ class ProbeContext:
             self._context = c_void_p()
 
     def ask_memory_domains(self, address: int, size: int) -> MemoryType | None:
-        """Return the buffer's type, or None, on a release whose ucp_mem_query does not tell it."""
-        if not self._context:
-            return None
-        detect = self._ucx.symbols.ucp_memory_type_detect_mds
-        return MEMORY_TYPES.get(detect(self._context, c_void_p(address), c_size_t(size)))
+        """Return what UCX takes a buffer for when its cache has no answer; None if unknown.
 
-    def query_memory_type(self, address: int, size: int) -> MemoryType | None:
-        """Return the type that ucp_mem_query reports for the buffer; None if a call fails."""
-        if not self._context:
-            return None
-        handle, parameters = c_void_p(), UcpParams(_ADDRESS_AND_LENGTH_FIELDS, address, size)
-        if self._ucx.call("ucp_mem_map", self._context, parameters, byref(handle)):
-            return None
-        attributes = UcpParams(_MEMORY_TYPE_FIELD)
-        failed = self._ucx.call("ucp_mem_query", handle, attributes)
-        self._ucx.call("ucp_mem_unmap", self._context, handle)
-        return None if failed else MEMORY_TYPES.get(attributes[3])
+        ucp_mem_map would tell too, but it registers the buffer with each RDMA adapter, and that
+        fails for the very buffers that UCX has wrong.
+        """
+        symbols, buffer = self._ucx.symbols, (c_void_p(address), c_size_t(size))
+        if self._context and hasattr(symbols, "ucp_memory_detect_slowpath"):
+            info = (c_int * 64)()
+            symbols.ucp_memory_detect_slowpath(self._context, *buffer, info)
+            return MEMORY_TYPES.get(info[0])
+        if self._context and hasattr(symbols, "ucp_memory_type_detect_mds"):
+            return MEMORY_TYPES.get(symbols.ucp_memory_type_detect_mds(self._context, *buffer))
+        return None
 
     def close(self) -> None:
         """Destroy the context."""

@@ -16,7 +16,8 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from ucxdiag.axes.buffer import Buffer
-from ucxdiag.worker.libucp import ProbeContext, UcxLibrary
+from ucxdiag.worker.libguard import guard_covers
+from ucxdiag.worker.libucp import CacheAnswer, ProbeContext, UcxLibrary
 
 #: The script puts the source of each C library that it uses here, by name.
 C_SOURCES: dict[str, str] = {}
@@ -59,9 +60,18 @@ def print_timing(size: int, seconds: list[float]) -> None:
 
 def check_detection(buffers: list[Buffer]) -> None:
     """Raise an error if UCX mistakes a buffer's memory type, which need not cause a crash."""
-    probe = ProbeContext(UcxLibrary("libucp.so.0"))
+    ucx = UcxLibrary("libucp.so.0")
+    probe = ProbeContext(ucx)
     for buffer in buffers:
-        detected = probe.query_memory_type(buffer.address, buffer.size)
+        where = buffer.address, buffer.size
+        detected: CacheAnswer | None = ucx.ask_global_cache(*where)
+        # A UCX with no CUDA transport takes all memory for host memory, whatever its cache says.
+        if (
+            detected == "ask"
+            or (buffer.device and detected != "host")
+            or guard_covers(buffer.address)
+        ):
+            detected = probe.ask_memory_domains(*where)
         if detected is None:
             raise RuntimeError("UCX could not be asked about the buffer")
         if (detected != "host") != buffer.device:
