@@ -139,7 +139,8 @@ def _choose_advice(cells: list[Cell], report: Report) -> str:
     elif any(cell.plain_memory for cell in still_slow):
         steps.append(
             "Nor is any allocator fast. Within a host, UCX needs cuda_ipc, and each process has to "
-            "see its peer's GPU and share its IPC and PID namespaces. Between hosts it needs RDMA."
+            "see its peer's GPU and share its IPC and PID namespaces. Between hosts it needs RDMA, "
+            "and GPUDirect RDMA to send directly. `ucxdiag doctor` looks for both."
         )
     else:
         steps.append("Run again with `--allocator driver` to see whether plain memory is faster.")

@@ -20,6 +20,7 @@ SLOW_PATH = "slow-path"
 _MIN_SLOW_BYTES = 16 << 20
 _MAX_LINES = 6
 _READ_SWITCH = "UCX_CUDA_IPC_ENABLE_GET_ZCOPY"
+_GPUDIRECT_SWITCH = "UCX_IB_GPU_DIRECT_RDMA"
 #: The values that UCX prints for these settings when they are left alone.
 _PROTOCOL_DEFAULTS = {"UCX_RNDV_SCHEME": ("auto",), "UCX_PROTOS": ("all", "*")}
 LOOK_FOR_CURE = "To find a cure and prove it: `ucxdiag try -- COMMAND`."
@@ -96,22 +97,42 @@ def _find_causes(traffic: Traffic) -> list[_Cause]:
         # A put or a get does not show where its peer is, so that may be on this host after all.
         return [
             *(causes if not traffic.peers and facts & ONE_SIDED else []),
-            *_blame_network(process),
+            *(_blame_adapters(traffic) or _blame_network(process)),
         ]
     if obstacle := traffic.route.ipc_obstacle:
         advice = "Each rank must see its peer's GPU, and share its IPC and PID namespaces."
         causes.append(_Cause(obstacle, advice))
-    threshold = _read_setting(process, "UCX_RNDV_THRESH")
-    is_eager = not facts & (Fact.OFFERED | ONE_SIDED)
+    return [*causes, *_blame_threshold(traffic)] or _blame_protocols(traffic)
+
+
+def _blame_threshold(traffic: Traffic) -> list[_Cause]:
+    threshold = _read_setting(traffic.process, "UCX_RNDV_THRESH")
+    is_eager = not traffic.row.facts & (Fact.OFFERED | ONE_SIDED)
     if is_eager and threshold not in ("", "auto", "intra:auto,inter:auto"):
-        causes.append(_Cause(f"UCX_RNDV_THRESH={threshold} has even large messages sent eagerly"))
-    return causes or _blame_protocols(traffic)
+        return [_Cause(f"UCX_RNDV_THRESH={threshold} has even large messages sent eagerly")]
+    return []
 
 
 def _read_setting(process: Process, name: str) -> str:
     """Return the value that UCX used, in the user's own words if it came from a variable."""
     values = (ucx.variable.get(name) or ucx.setting.get(name, "") for ucx in process.find("ucx"))
     return next(values, "")
+
+
+def _blame_adapters(traffic: Traffic) -> list[_Cause]:
+    """Return why data that did go through RDMA adapters was not read or written in place."""
+    assert traffic.route
+    if not traffic.route.uses_adapters:
+        return []
+    clause = "the adapter did not reach GPU memory itself, probably for lack of GPUDirect RDMA"
+    advice = "`ucxdiag doctor` shows whether a host has the kernel's part of that."
+    causes = _blame_protocol_settings(traffic) + _blame_threshold(traffic)
+    switch = _read_setting(traffic.process, _GPUDIRECT_SWITCH)
+    if switch.lower() in ("n", "no", "0"):
+        causes.append(_Cause(f"{_GPUDIRECT_SWITCH}={switch} turns GPUDirect RDMA off"))
+    if all(lane.startswith("ud_") for lane in traffic.route.lanes):
+        causes.append(_Cause("UCX used only UD, which has no remote reads or writes"))
+    return causes or [_Cause(clause, advice, "system")]
 
 
 def _blame_network(process: Process) -> list[_Cause]:
@@ -149,12 +170,16 @@ def _blame_allocator(traffic: Traffic) -> Iterator[_Cause]:
     yield _Cause(f"{whose} comes from {source}, which CUDA IPC cannot share", advice, "application")
 
 
-def _blame_protocols(traffic: Traffic) -> list[_Cause]:
-    causes = [
+def _blame_protocol_settings(traffic: Traffic) -> list[_Cause]:
+    return [
         _Cause(f"{name}={value} probably rules out the direct protocol")
         for name, defaults in _PROTOCOL_DEFAULTS.items()
         if (value := _read_setting(traffic.process, name)) and value not in defaults
     ]
+
+
+def _blame_protocols(traffic: Traffic) -> list[_Cause]:
+    causes = _blame_protocol_settings(traffic)
     if not causes and Fact.GET in traffic.row.facts:
         clause = "by default UCX reads through CUDA IPC only where it finds NVLink"
         causes.append(_Cause(clause, f"{_READ_SWITCH}=on usually cures that.", "UCX"))
