@@ -7,13 +7,13 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.configuration import describe_origin, format_assignment
 from ucxdiag.model import releases, tls
 from ucxdiag.model.finding import Finding
+from ucxdiag.model.net_devices import list_wanted_devices, names_device
 from ucxdiag.model.stack import Host, Inventory
 from ucxdiag.text import join_names
 
 _ENOUGH_MEMLOCK = 1 << 30
 #: UCX's queues take a few megabytes for each rank.
 _SHM_NEEDED, _SHM_COMFORTABLE = 32 << 20, 256 << 20
-_DEVICE_RANGE = re.compile(r"([^[]*)\[(\d{1,3})-(\d{1,3})\](.*)")
 #: Each peer memory module, with the releases that look for it by name.
 _PEERMEM_DETECTION = {
     "nvidia_peermem": releases.DetectsNvidiaPeermem,
@@ -25,15 +25,9 @@ _PEERMEM_DETECTION = {
 def check_network_devices(inventory: Inventory) -> Iterator[Finding]:
     """Warn of names in UCX_NET_DEVICES that this release cannot use on this host."""
     host = inventory.host
-    setting, release = host.ucx.effective_setting("UCX_NET_DEVICES"), host.ucx.release
+    setting, names = host.ucx.effective_setting("UCX_NET_DEVICES"), list_wanted_devices(host.ucx)
     if not (setting and (host.node.interfaces or host.ucx.net_devices)):
         return
-    names = [name for name in setting.value.split(",") if name]
-    excludes = setting.value.startswith("^") and releases.NetDeviceExclusion.holds_for(release)
-    if "all" in names or excludes:
-        return
-    if releases.NetDeviceRanges.holds_for(release):
-        names = [device for name in names for device in _expand_range(name)]
     faults = {name: why for name in names if (why := _why_unusable(name, host))}
     if not faults:
         return
@@ -60,21 +54,12 @@ def check_network_devices(inventory: Inventory) -> Iterator[Finding]:
     )
 
 
-def _expand_range(name: str) -> list[str]:
-    """Return the devices in `mlx5_[0-3]:1`, or the name itself if it holds no valid range."""
-    if not (match := _DEVICE_RANGE.fullmatch(name)):
-        return [name]
-    prefix, first, last, suffix = match.groups()
-    return [f"{prefix}{number}{suffix}" for number in range(int(first), int(last) + 1)] or [name]
-
-
 def _why_unusable(name: str, host: Host) -> str | None:
     """UCX's own list of devices decides. What the kernel shows only explains an absence from it."""
     devices = host.ucx.net_devices
     if devices is None:
         return _explain_from_sysfs(name, host)
-    without_port = releases.NetDeviceWithoutPort.holds_for(host.ucx.release)
-    if name in devices or (without_port and name in (port.partition(":")[0] for port in devices)):
+    if any(names_device(host.ucx, name, device) for device in devices):
         return None
     return _explain_from_sysfs(name, host) or "it exists, but UCX does not or cannot open it"
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from ucxdiag.findings.adapters import describe_lost_adapters
 from ucxdiag.model.cell import Cell, get_median_bandwidth, rank_by_severity, turns_into_wrong_data
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
 from ucxdiag.model.gpus import GPU_PAIR_COLUMN
@@ -51,6 +52,9 @@ def find_regressions(old: Report, new: Report) -> Regressions:
     def list_verdicts() -> Iterator[tuple[Status, str]]:
         if starts_by_srun(old) and starts_by_srun(new) is False:
             yield "critical", "MPI no longer starts under srun."
+        lost_adapters = describe_lost_adapters(old, new)
+        if lost_adapters and lost_adapters[0] == "critical":
+            yield lost_adapters
         if broken:
             is_severe = any(cell.is_critical for cell in broken)
             yield "critical" if is_severe else "warning", f"Newly failing: {name_cases(broken)}."
@@ -58,6 +62,8 @@ def find_regressions(old: Report, new: Report) -> Regressions:
             yield "unknown", "No GPU transfer ran with the site's settings in both reports."
         if not new.complete:
             yield "warning", "Nothing newly fails so far, but the new run is incomplete."
+        if lost_adapters:
+            yield lost_adapters
         if rerouted:
             yield "warning", f"Newly on a slower route: {name_cases(rerouted)}."
         for was, now in slower:

@@ -8,6 +8,7 @@ it tested. With a baseline, it is a go if it tested all that the baseline did an
 from enum import Enum, auto
 
 from ucxdiag.findings.action import decide_next_step
+from ucxdiag.findings.adapters import find_adapter_faults, mark_hosts_with_faulty_adapters
 from ucxdiag.findings.advice import tailor_findings
 from ucxdiag.findings.baseline import BaselineFile, apply_baseline
 from ucxdiag.findings.catalogue import CATALOGUE, finding
@@ -76,6 +77,7 @@ def conclude(
 def _judge_sweep(report: Report, circumstances: Circumstances) -> None:
     if circumstances.sweep:
         report.host_results = judge_hosts(report, circumstances.lost, circumstances.unusable)
+        mark_hosts_with_faulty_adapters(report)
 
 
 def _judge_stack(report: Report, circumstances: Circumstances) -> None:
@@ -85,6 +87,7 @@ def _judge_stack(report: Report, circumstances: Circumstances) -> None:
         *(found for found in find_failures(report) if not is_due_to_faulty_gpu(found, report)),
         *find_default_path_faults(report),
         *find_srun_faults(report),
+        *find_adapter_faults(report),
         *find_slow_transfers(report),
         *find_site_faults(report, circumstances),
     ]

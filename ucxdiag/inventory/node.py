@@ -17,6 +17,8 @@ from ucxdiag.model.stack import Node
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _CAP_IPC_LOCK = 14
 _SIOCGIFADDR = 0x8915
+#: The kernel writes a rate as "2.5 Gb/sec (1X SDR)".
+_RATE = re.compile(r"\d+(\.\d+)?")
 
 
 def describe_system() -> str:
@@ -40,14 +42,24 @@ def read_node(root: Path = Path("/")) -> Node:
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     rdma = sorted(root.glob("sys/class/infiniband/*"))
     interfaces = sorted(root.glob("sys/class/net/*"))
+    ports = {
+        f"{device.name}:{port.name}": port
+        for device in rdma
+        for port in sorted(device.glob("ports/*"))
+    }
+    states = {
+        name: state
+        for name, port in ports.items()
+        if (state := _read_text(port / "state").rpartition(" ")[2])
+    }
     node = Node(
         rdma_devices=[_describe_rdma_device(path) for path in rdma],
         rdma_names=[path.name for path in rdma],
-        rdma_ports={
-            f"{device.name}:{port.name}": state
-            for device in rdma
-            for port in sorted(device.glob("ports/*"))
-            if (state := _read_text(port / "state").rpartition(" ")[2])
+        rdma_ports=states,
+        rdma_rates={
+            name: float(rate[0])
+            for name, state in states.items()
+            if state == "ACTIVE" and (rate := _RATE.match(_read_text(ports[name] / "rate")))
         },
         interfaces=[path.name for path in interfaces],
         idle_interfaces={path.name: why for path in interfaces if (why := _why_idle(path, root))},

@@ -73,6 +73,7 @@ class Reporter:
         report.site_mpi, report.srun = run.advice.site_mpi, run.advice.srun
         report.without_mpi = run.without_mpi
         report.gpus, report.gpu_pairs = list_gpus(run.hub.surveys), run.every_gpu.list_results()
+        report.adapters = run.adapters
         if run.finished:
             report.recommendation, report.guard = run.advice.recommendation, run.advice.guard
             report.workarounds = run.advice.workarounds

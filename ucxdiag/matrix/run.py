@@ -11,6 +11,7 @@ from ucxdiag.findings.baseline import BaselineFile
 from ucxdiag.findings.hosts import plan_cross_checks
 from ucxdiag.findings.obstacles import find_obstacle
 from ucxdiag.findings.regressions import index_site_cells
+from ucxdiag.matrix.adapters import AdapterTests, list_adapters
 from ucxdiag.matrix.advice.bandwidths import compare_with_bare_stack, retime_if_slower_than
 from ucxdiag.matrix.advice.cost import LatencyMeter
 from ucxdiag.matrix.advice.default_path import (
@@ -28,6 +29,7 @@ from ucxdiag.matrix.pair import RunContext
 from ucxdiag.matrix.pairing import assign_gpus, pair_ranks, replace_lost
 from ucxdiag.matrix.slots import Slots
 from ucxdiag.matrix.without_mpi import rerun_without_mpi
+from ucxdiag.model.adapters import Adapter
 from ucxdiag.model.cell import Cell, Ranks
 from ucxdiag.model.plan import Plan
 from ucxdiag.model.report import Pair
@@ -55,6 +57,7 @@ class MatrixRun:
     advice: Advice = field(default_factory=lambda: Advice(None, [], None, None, []))
     without_mpi: list[Cell] = field(default_factory=list)
     every_gpu: EveryGpu = field(default_factory=EveryGpu)
+    adapters: list[Adapter] = field(default_factory=list)
     finished: bool = False
 
     def choose_transports(self) -> None:
@@ -106,12 +109,14 @@ class MatrixRun:
         slots = Slots(surveys, 1 if isolate else jobs)
         context = RunContext(self.hub, slots, gpus, self.plan.timeout or DEFAULT_TIMEOUT, isolate)
         columns = ColumnRunner(self.layout, context, pairs, self.results)
+        self.adapters = list_adapters(survey.host for survey in columns.surveys)
         with closing(LatencyMeter(columns)) as meter:
             async with asyncio.TaskGroup() as group:
                 # The site's column is first in the queue, because the advice waits for it.
                 for column in self.layout.columns:
                     group.create_task(columns.run(column, self.layout.cases_for(column)))
                 group.create_task(self._test_site_and_advise(columns, meter))
+                group.create_task(AdapterTests(context, pairs, self.adapters).run())
         self.finished = any(self.hub.lost.keys().isdisjoint(pair) for pair in columns.pairs)
 
     async def _test_site_and_advise(self, columns: ColumnRunner, meter: LatencyMeter) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
+from ucxdiag.model.adapters import Adapter
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.gpus import HostGpu, Link
@@ -213,6 +214,8 @@ class Report(Struct, kw_only=True):
     site_mpi: SiteMpi | None = None
     #: For each cause that fails MPI's cells, one of those cells again over the transport `ucp`.
     without_mpi: list[Cell] = []
+    #: Each port of each host's RDMA adapters.
+    adapters: list[Adapter] = []
     #: Empty unless srun started the run.
     srun: list[SrunStart] = []
     #: The ids of the failing cells that the plan or the baseline accepts, with the reasons.

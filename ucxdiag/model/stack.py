@@ -247,6 +247,8 @@ class Node(Struct, kw_only=True):
     rdma_names: list[str] = []
     #: The state of each port, such as `mlx5_0:1`: ACTIVE, DOWN, INIT or ARMED.
     rdma_ports: dict[str, str] = {}
+    #: The speed of each active port's link, in Gb/s.
+    rdma_rates: dict[str, float] = {}
     interfaces: list[str] = []
     #: The interfaces that UCX does not use, each with the reason.
     idle_interfaces: dict[str, str] = {}

@@ -9,7 +9,8 @@ _MAPPED = ("posix", "sysv", "xpmem")
 _SHARED_MEMORY = (*_MAPPED, "knem", "cma")
 _ALIASES = {"cuda": _CUDA, "mm": _MAPPED, "sm": _SHARED_MEMORY, "shm": _SHARED_MEMORY}
 #: The first words of the transports that need an RDMA device, and of those that stay on the host.
-_RDMA = ("ib", "rc", "dc", "ud", "gga", "srd", "rdmacm", "cm", "gdr")
+_VERBS = ("ib", "rc", "dc", "ud", "gga", "srd")
+_RDMA = (*_VERBS, "rdmacm", "cm", "gdr")
 _LOCAL = ("self", "sm", "shm", "mm", "posix", "sysv", "xpmem", "knem", "cma", "cuda", "gdr")
 _AUXILIARY = ":aux"
 
@@ -84,6 +85,24 @@ def expand_local_aliases(value: str, available: Collection[str]) -> str:
 def mentions_rdma(value: str) -> bool:
     """Whether the value allows or excludes a transport that needs an RDMA device."""
     return any(name.partition("_")[0] in _RDMA for name in bare_names(value))
+
+
+def keep_only_rdma(value: str) -> str | None:
+    """Return a value with only those transports of this one that go through an RDMA adapter.
+
+    It also has cuda_copy, without which UCX cannot touch GPU memory. None if there are none.
+    """
+    if value.startswith("^"):
+        if "ib" in _split_names(value):
+            return None
+        kept = _allow_transport(value, "cuda_copy") or "^"
+        return f"^{','.join(dict.fromkeys([*_split_names(kept), 'sm', 'tcp', 'cuda_ipc']))}"
+    names = ["ib"] if value == "all" else _split_names(value)
+    verbs = [name for name in names if bare_names(name)[0].partition("_")[0] in _VERBS]
+    # Unlike their aliases, these come without a transport by which to connect.
+    if verbs and set(bare_names(",".join(verbs))) <= {"rc_verbs", "rc_mlx5", "dc_mlx5"}:
+        verbs.append(f"ud{_AUXILIARY}")
+    return ",".join([*verbs, "cuda_copy"]) if verbs else None
 
 
 def selects_same_network(first: str, second: str) -> bool:

@@ -8,6 +8,7 @@ from ucxdiag.axes import ALLOCATORS, OPERATIONS
 from ucxdiag.findings.coverage import has_tested_anything, list_unplanned, list_untested_parts
 from ucxdiag.findings.servers import describe_servers
 from ucxdiag.model.report import Report
+from ucxdiag.render.adapters import list_adapter_lines
 from ucxdiag.render.conclusion import build_conclusion
 from ucxdiag.render.document import Page, Row, make_rows
 from ucxdiag.render.every_gpu import summarise_gpu_pairs
@@ -38,6 +39,7 @@ def build_report_page(
         *make_rows("Speed", list_speeds(report)),
         *make_rows("GPUs", [summarise_gpu_pairs(report, commands.read("report"))]),
         *make_rows("MPI", [_describe_default_path(report)]),
+        *make_rows("Adapters", list_adapter_lines(report)),
         *make_rows("Hosts", _list_hosts(report)),
         *make_rows("Settings", [_describe_settings(report)]),
         *make_rows("Server", describe_servers(report)),

@@ -3,6 +3,7 @@
 from ucxdiag.findings.culprits import list_unsafe_hosts, on_hosts
 from ucxdiag.model.report import HostResult, Report
 from ucxdiag.model.settings import Standing, Workaround
+from ucxdiag.render.adapters import build_adapters_section
 from ucxdiag.render.cells import group_by, summarise_cells
 from ucxdiag.render.document import Block, Findings, Section, limit_items
 from ucxdiag.render.every_gpu import build_gpu_pairs_section
@@ -46,6 +47,7 @@ def build_detail_sections(report: Report, *, compact: bool) -> list[Section]:
         build_bandwidth_section(report),
         build_gpu_pairs_section(report),
         build_latency_section(report),
+        build_adapters_section(report),
         _build_list_section("Hosts", list_host_results(report.host_results)),
         *build_fix_sections(report),
     ]
