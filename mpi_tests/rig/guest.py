@@ -45,7 +45,7 @@ def verbs_libraries() -> Path:
 
 
 def _read_modules(root: Path) -> Iterator[tuple[str, bytes]]:
-    """Yield the name and contents of each module to load, in order. Some kernels have it built in."""
+    """Yield the name and contents of each module in order, unless the kernel has it built in."""
     files = {path.name.split(".")[0].replace("-", "_"): path for path in root.rglob("*.ko*")}
 
     def with_dependencies(name: str) -> Iterator[tuple[str, bytes]]:
