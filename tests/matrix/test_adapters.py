@@ -83,6 +83,12 @@ def test_a_sweep_names_the_one_host_whose_adapter_fails(hosts, culprit):
     assert (report.next_step.kind, report.next_step.hosts) == ("drain-hosts", [culprit])
 
 
+def test_a_fault_between_two_sound_adapters_is_not_forgotten():
+    report = run(build("abcd", lambda run, port: port == PORTS[2] and set(run.hosts) == {"a", "b"}))
+    assert (report.status, in_state(report, "fails")) == ("warning", set())
+    assert "on a: it works with another host, but not with b" in report.findings[0].evidence[0]
+
+
 def test_two_hosts_cannot_tell_which_end_fails():
     report = run(build("ab", lambda run, port: port == PORTS[2]))
     assert "may lie at either end" in findings(report)["adapter-fails"].summary
@@ -94,7 +100,7 @@ def test_an_adapter_that_carries_only_host_memory_fails():
     assert "host memory arrives, but GPU" in findings(report)["adapter-fails"].evidence[0]
 
 
-def test_an_adapter_that_fails_once_is_no_go_but_is_not_condemned():
+def test_an_adapter_that_fails_only_once_is_a_warning():
     failures = iter([True])
     report = run(build("aa", lambda run, port: port == PORTS[1] and next(failures, False)))
     assert report.status == "warning"
@@ -157,11 +163,14 @@ def test_a_link_that_is_down_counts_if_it_is_expected_to_be_up(down_on, environm
     assert {host.name for host in report.host_results if host.status != "ok"} <= set(down_on)
 
 
-@pytest.mark.parametrize(("hosts", "status"), [("aa", "ok"), ("ab", "warning")])
-def test_an_adapter_that_ucx_cannot_open_counts_between_hosts(hosts, status):
+@pytest.mark.parametrize(
+    ("hosts", "rate", "status"), [("aa", 400, "ok"), ("ab", 400, "warning"), ("ab", 25, "ok")]
+)
+def test_a_fast_adapter_that_ucx_cannot_open_counts_between_hosts(hosts, rate, status):
     site = build(hosts)
     for host in hosts_called(site, hosts):
         host.ucx.net_devices.remove(PORTS[2])
+        host.node.rdma_rates[PORTS[2]] = rate
     report = run(site)
     assert report.status == status
     assert findings(report)["adapter-unused"].summary.startswith("UCX cannot use mlx5_2:1")

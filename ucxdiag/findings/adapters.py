@@ -106,8 +106,8 @@ def _judge_adapters(report: Report) -> Iterator[tuple[Adapter, str, Severity]]:
     for adapter in report.adapters:
         host, state = hosts[adapter.host], adapter.state
         is_wanted = any(names_device(host.ucx, name, adapter.port) for name in wanted[host.name])
+        is_main = is_wanted or _is_among_fastest(adapter.port, host)
         if state == "fails":
-            is_main = is_wanted or _is_among_fastest(adapter.port, host)
             yield adapter, state, "critical" if is_main else "warning"
         elif state == "down":
             # Many adapters have a second port with no cable, on every host alike.
@@ -115,9 +115,9 @@ def _judge_adapters(report: Report) -> Iterator[tuple[Adapter, str, Severity]]:
             yield adapter, state, "warning" if is_wanted or is_up_elsewhere else "info"
         elif state == "unavailable":
             # A job within one host, such as a container's, does not need the adapters.
-            yield adapter, state, "warning" if is_wanted or len(hosts) > 1 else "info"
+            yield adapter, state, "warning" if is_wanted or (is_main and len(hosts) > 1) else "info"
         elif state == "untested" and report.complete:
-            yield adapter, state, "warning"
+            yield adapter, state, "warning" if is_main else "info"
         elif state == "works" and adapter.reason:
             yield adapter, "doubtful", "warning"
     short_of_rails = _find_hosts_short_of_rails(report, hosts)
@@ -183,6 +183,7 @@ def _build_finding(
     if kind in ("untested", "doubtful"):
         return finding(
             "not-tested",
+            severity=severity,
             summary=f"It is not known whether GPU memory gets through {names} reliably.",
             evidence=evidence,
             next_step="Remove the cause and run again, or leave those ports out of "

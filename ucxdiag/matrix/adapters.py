@@ -24,6 +24,7 @@ from ucxdiag.model.net_devices import (
     list_wanted_devices,
     names_device,
 )
+from ucxdiag.model.routes import Route
 from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host
 
@@ -108,6 +109,7 @@ class AdapterTests:
     async def _find_sides_at_fault(self, adapters: list[Adapter], turn: int) -> None:
         """Test each end of a failing pair again, against a port that works if there is one."""
         suspects = [one for one in adapters if one.state == "fails"]
+        failures = [(one, self._by_port[one.port][one.peer or ""], one.reason) for one in suspects]
         if len(suspects) == len(adapters) == 3:
             # The first host was in both pairs, so the other two may be sound.
             await self._test(suspects[1], suspects[2], suspects[1:], turn)
@@ -119,6 +121,9 @@ class AdapterTests:
                 for one, peer in zip(suspects, sound, strict=False)
             )
         )
+        for own, peer, reason in failures:
+            if own.state == peer.state == "works":
+                own.reason = f"it works with another host, but not with {peer.host}: {reason}"
 
     async def _test(self, own: Adapter, peer: Adapter, judged: list[Adapter], turn: int) -> None:
         """Send between two ports, and give the result to those in `judged`."""
@@ -173,10 +178,9 @@ def _record(adapter: Adapter, cell: Cell, remark: str) -> None:
     elif lanes and adapter.port not in list_rdma_ports(lanes):
         adapter.reason = f"the test's data went over {', '.join(lanes)}"
     else:
-        adapter.state, adapter.reason, adapter.route = "works", remark, cell.route
-        adapter.carries_gpu_memory = cell.on_gpu
-        if adapter.route:  # The test rules CUDA IPC out on purpose.
-            adapter.route.direct_possible, adapter.route.ipc_obstacle = False, ""
+        adapter.state, adapter.reason, adapter.carries_gpu_memory = "works", remark, cell.on_gpu
+        if route := cell.route:  # It is not judged, since the test rules out faster routes.
+            adapter.route = Route(kind=route.kind, lanes=route.lanes, protocol=route.protocol)
 
 
 def _quote_failure(cell: Cell) -> str:

@@ -19,7 +19,7 @@ class Adapter(Struct, kw_only=True):
     #: "down" if the port is not active, "unavailable" if UCX cannot open it or the host lacks it,
     #: and "left-out" if the site's settings exclude it. Those three are not tested.
     state: AdapterState
-    #: Why it does not work, or why GPU memory was not sent through it, as a clause.
+    #: Why it does not work, or what casts doubt on one that does, as a clause.
     reason: str = ""
     #: The host at the other end of the test. If that is `host`, the cable was not tested.
     peer: str | None = None
