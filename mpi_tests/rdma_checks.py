@@ -59,7 +59,9 @@ def test_matrix_between_hosts_names_the_rails_that_carried_the_data(stack, tmp_p
 
 
 def test_matrix_names_the_adapter_that_fails(stack, tmp_path):
-    script = f"{BREAK_SECOND_RAIL} UCX_TLS=^tcp {MATRIX} --transport ucp --allocator driver --timeout 8"
+    script = (
+        f"{BREAK_SECOND_RAIL} UCX_TLS=^tcp {MATRIX} --transport ucp --allocator driver --timeout 8"
+    )
     done = in_guest(stack, tmp_path, script)
     report = read_json(tmp_path, "report.json", done)
     assert done.returncode == 2, done.stdout

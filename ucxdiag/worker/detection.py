@@ -123,6 +123,8 @@ class Detection:
         # A UCX with no CUDA transport ignores its cache, which only managed memory survives.
         if answer == "host" or (answer != "ask" and actual != "cuda-managed"):
             return answer
+        if self.ucx.self_check_failure:  # The probe relies on the same layout as the cache.
+            return None
         self._probe = self._probe or ProbeContext(self.ucx)
         return self._probe.ask_memory_domains(buffer.address, buffer.size)
 
