@@ -140,6 +140,9 @@ class Site:
             number=number,
             bus_id=f"0000:0{number}:00.0",
             links={uuid(other): self.link(number, other) for other in installed - {number}},
+            has_nvlink=any(
+                self.link(number, other) == "nvlink" for other in {*range(8)} - {number}
+            ),
         )
 
     def matrix(self, preset="quick", *, resume=None, baseline=None, isolate=False, **axes):

@@ -8,6 +8,7 @@ from simulated import Site, findings
 
 from ucxdiag.findings.culprits import list_hosts_to_drain
 from ucxdiag.matrix.pairing import pair_ranks
+from ucxdiag.model.plan import KnownFailure
 from ucxdiag.model.report import Report
 from ucxdiag.render.redact import redact_report
 from ucxdiag.render.terminal import render_report_as_text
@@ -26,6 +27,10 @@ def node(**more):
 
 def breaks(*gpus, verdict="corrupt"):
     return lambda run: verdict if set(gpus) <= set(run.gpus) else "pass"
+
+
+def breaks_each(*gpus):
+    return lambda run: "corrupt" if set(gpus) & set(run.gpus) else "pass"
 
 
 def read_screen(report, *, verbose=False):
@@ -115,16 +120,38 @@ def test_a_faulty_link_is_named_and_marked_in_the_table():
     assert read_screen(report, verbose=True).count("CORRUPT") == 1
 
 
-def test_a_stack_that_fails_everywhere_is_not_blamed_on_a_gpu_or_run_on_each():
-    report = node(outcome=breaks()).matrix("full", **FEW)
-    assert report.status == "critical" and len(report.gpu_pairs) == 1
+def test_a_stack_that_fails_everywhere_is_not_blamed_on_a_gpu():
+    report = node(outcome=breaks()).matrix("default", **FEW)
+    assert report.status == "critical" and "transfer-corrupt" in findings(report)
     assert not {"gpu-failed", "not-tested"} & findings(report).keys()
 
 
-def test_a_pair_that_cannot_run_is_not_ok():
+def test_two_faulty_gpus_are_both_named_and_the_stack_is_not():
+    report = node(outcome=breaks_each(0, 3)).matrix("default", **FEW)
+    named = [found.summary.split()[5] for found in report.open_findings if found.id == "gpu-failed"]
+    assert named == ["0", "3"] and "transfer-corrupt" not in findings(report)
+
+
+def test_a_gpu_that_cannot_be_tested_is_not_ok_and_hides_no_fault():
     report = node(outcome=breaks(5, verdict="skipped")).matrix("default", **FEW)
     assert report.status == "warning"
-    assert "GPUs 4 and 5 of a" in findings(report)["not-tested"].summary
+    assert "GPU 5 of a" in findings(report)["not-tested"].summary
+    site = node(outcome=lambda run: "skipped" if 4 in run.gpus else breaks(6)(run))
+    assert site.matrix("default", **FEW).status == "critical"
+
+
+def test_a_plan_may_accept_a_pair():
+    known = [KnownFailure(reason="awaiting repair", operation="bandwidth")]
+    report = node(outcome=breaks(2, 3)).matrix("default", known_failures=known, **FEW)
+    assert (report.status, report.findings) == ("ok", [])
+    assert "Known failures of GPUs 2 and 3 of a" in read_screen(report)
+
+
+def test_slow_gpus_are_found_even_where_most_pairs_have_one():
+    site = node(
+        visible=lambda rank: range(4), bandwidth=lambda run: 20 if {1, 3} & {*run.gpus} else 300
+    )
+    assert sum(pair.is_slow for pair in site.matrix("full", **FEW).gpu_pairs) == 5
 
 
 def test_a_pair_that_stays_far_slower_than_its_like_is_marked():
@@ -140,19 +167,21 @@ def test_one_slow_timing_is_no_finding():
     assert site.matrix("default", **FEW).status == "ok"
 
 
-def linked_by(is_nvlink):
+def linked_by(is_nvlink, count=8):
     return node(
+        visible=lambda rank: range(count),
         link=lambda *gpus: "nvlink" if is_nvlink(*gpus) else "pcie",
         bandwidth=lambda run: 300 if is_nvlink(*run.gpus) else 20,
     )
 
 
 @pytest.mark.parametrize("preset", ["default", "full"])
-def test_pcie_is_slow_only_for_the_one_gpu_that_has_lost_nvlink(preset):
-    bridged = linked_by(lambda one, other: one // 2 == other // 2).matrix(preset, **FEW)
-    assert bridged.status == "ok"
-    lost = linked_by(lambda *gpus: 5 not in gpus).matrix(preset, **FEW)
-    assert "to and from GPU 5 of a" in findings(lost)["slow-path"].summary
+def test_pcie_is_slow_only_for_gpus_that_have_lost_nvlink(preset):
+    for gpus in (8, 5):
+        bridged = linked_by(lambda one, other: one // 2 == other // 2, gpus)
+        assert bridged.matrix(preset, **FEW).status == "ok"
+    lost = linked_by(lambda *gpus: not {2, 5} & {*gpus}).matrix(preset, **FEW)
+    assert [found.summary.split()[5] for found in lost.open_findings] == ["2", "5"]
 
 
 @pytest.mark.parametrize(
@@ -171,16 +200,50 @@ def test_the_adapters_are_a_slow_path_between_gpus_that_have_a_link(link, words)
 def test_the_adapters_between_the_halves_of_a_host_are_named():
     site = node(route=lambda run: IPC if run.gpus[0] // 4 == run.gpus[1] // 4 else ADAPTERS)
     summary = findings(site.matrix("default", **FEW))["slow-path"].summary
-    assert "between GPUs 3 and 4 of a, between GPUs 0 and 7 of a are slow" in summary
+    assert "in the pairs of GPUs 3-4, 0-7 of a are slow" in summary
 
 
-def on_host(name, outcome):
-    return lambda run: outcome(run) if run.hosts == (name, name) else "pass"
+def has_gpu(run, host, number):
+    return (host, number) in zip(run.hosts, run.gpus, strict=True)
 
 
-def test_a_sweep_drains_the_host_with_the_faulty_gpu():
-    report = node(hosts="aabbcc", outcome=on_host("b", breaks(5))).matrix("default", **FEW)
+@pytest.mark.parametrize("hosts", ["aabbcc", "abcd", "abc", "aab"])
+def test_a_sweep_drains_only_the_host_with_the_faulty_gpu(hosts):
+    site = node(hosts=hosts, outcome=lambda run: "corrupt" if has_gpu(run, "b", 5) else "pass")
+    report = site.matrix("default", **FEW)
     assert list_hosts_to_drain(report) == ["b"] and report.next_step.kind == "drain-hosts"
+    assert "to and from GPU 5 of b" in report.findings[0].summary
+
+
+def test_a_sweep_compares_each_host_with_its_own_baseline():
+    def sweep(slow_hosts, baseline=None, **more):
+        def rate(run):
+            return 20 if any(has_gpu(run, host, 5) for host in slow_hosts) else 300
+
+        return node(hosts="aabbcc", bandwidth=rate, **more).matrix(
+            "default", baseline=baseline, **FEW
+        )
+
+    old = sweep("a")
+    assert sweep("a", old).status == "ok"
+    slower = sweep("ab", old)
+    assert slower.status == "warning" and "between GPUs 4 and 5 of b fell" in slower.summary
+    fewer = sweep("a", old, visible=lambda rank: range(7 if rank in (2, 3) else 8))
+    assert fewer.status == "unknown" and "The baseline tested 8 GPUs of b" in fewer.summary
+    assert "GPU count 7 (others: 8)" in read_screen(fewer)
+
+
+def test_a_gpu_that_the_baseline_did_not_test_counts_as_it_is():
+    quick = node().matrix("quick", **FEW)
+    assert node(outcome=breaks(5)).matrix("default", baseline=quick, **FEW).status == "critical"
+    seven = node(visible=lambda rank: range(7)).matrix("default", **FEW)
+    assert node().matrix("default", baseline=seven, **FEW).status == "ok"
+
+
+def test_a_resumed_run_keeps_no_result_from_other_gpus():
+    earlier = node(visible=lambda rank: [0, 1]).matrix("quick", **FEW)
+    site = node(visible=lambda rank: [4, 5], outcome=breaks(5))
+    assert site.matrix("quick", resume=earlier, **FEW).status == "critical"
 
 
 def test_a_baseline_accepts_a_known_gpu_and_notices_another_or_a_missing_one():
@@ -193,7 +256,7 @@ def test_a_baseline_accepts_a_known_gpu_and_notices_another_or_a_missing_one():
     worse = compare(outcome=lambda run: "corrupt" if {3, 5} & set(run.gpus) else "pass")
     assert worse.status == "critical" and "Newly failing: GPUs 2 and 3" in worse.summary
     fewer = compare(outcome=breaks(5), visible=lambda rank: range(7))
-    assert fewer.status == "unknown" and "The baseline tested GPUs 6 and 7" in fewer.summary
+    assert fewer.status == "unknown" and "The baseline tested 8 GPUs of a" in fewer.summary
 
 
 def test_a_redacted_report_has_no_uuid_and_still_tells_the_gpus_apart():

@@ -5,7 +5,7 @@ A warning may drain a node. What is normal somewhere, or only might matter, is `
 
 from ucxdiag.doctor import detection, installation, start_up, transports
 from ucxdiag.findings.configuration import check_settings, check_skipped_sections
-from ucxdiag.findings.gpus import check_gpus
+from ucxdiag.findings.gpu_sharing import check_gpus
 from ucxdiag.findings.libraries import check_libraries
 
 #: Each takes an Inventory and gives findings. Those of one severity are shown in this order.

@@ -8,6 +8,7 @@ from ucxdiag.findings.coverage import (
     has_tested_anything,
     has_tested_gpu_transfer,
 )
+from ucxdiag.findings.gpu_changes import describe_lost_gpus
 from ucxdiag.findings.regressions import find_regressions, index_site_cells, name_cases
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Baseline, Report
@@ -71,7 +72,7 @@ def _list_cells(report: Report) -> list[Cell]:
 
 def _describe_untested(old: Report, new: Report) -> str:
     """Return what the old run tested and the new one did not, as a phrase. It may be empty."""
-    places = ("", " on MPI's default path", " under srun", "")
+    places = ("", " on MPI's default path", " under srun")
     for before, after, place in zip(
         index_site_cells(old), index_site_cells(new), places, strict=True
     ):
@@ -82,6 +83,8 @@ def _describe_untested(old: Report, new: Report) -> str:
         ]
         if missing:
             return f"{name_cases(missing)}{place}"
+    if gpus := describe_lost_gpus(old, new):
+        return gpus
     now = group_by_locality(new)
     for locality, cells in group_by_locality(old).items():
         if has_tested_gpu_transfer(cells) and not has_tested_gpu_transfer(now.get(locality, [])):

@@ -1,66 +1,23 @@
-"""Findings about single GPUs and pairs of GPUs that fail or are slow."""
+"""Findings about the GPUs and the pairs of GPUs that fail, are slow, or could not be tested."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ucxdiag.findings.catalogue import finding
 from ucxdiag.findings.failures import counts_against_site, list_evidence
 from ucxdiag.findings.severity import rate_failures
 from ucxdiag.findings.speed import describe_slow_routes
-from ucxdiag.model.cell import Bandwidth, get_median_bandwidth
+from ucxdiag.model.cell import get_median_bandwidth
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.report import GpuPair, Report
-from ucxdiag.text import (
-    format_count,
-)
+from ucxdiag.text import first_sentence, join_names
 
-#: NVLink is taken to join all of a host's GPUs if it joins all but one, and those are this many.
-_ENOUGH_ON_NVLINK = 3
-
-
-def find_usual_bandwidths(pairs: Sequence[GpuPair]) -> list[Bandwidth | None]:
-    """Return, for each pair, what the faster of the pairs with the same GPUs and link achieve.
-
-    A GPU that has lost its NVLinks shows only PCIe, so it is compared with the pairs on NVLink.
-    """
-    timings: dict[object, list[Bandwidth]] = defaultdict(list)
-    for pair in pairs:
-        if pair.cell.bandwidth and pair.cell.verdict == "pass":
-            timings[pair.model, pair.is_within_host, pair.link].append(pair.cell.bandwidth)
-    # The upper quartile is a healthy pair's even where one GPU of three is slow.
-    usual = {
-        key: sorted(group, key=lambda timing: timing.median)[3 * len(group) // 4]
-        for key, group in timings.items()
-    }
-    cut_off = _find_gpus_without_nvlink(pairs)
-    links = ("nvlink" if cut_off.intersection(pair.ends) else pair.link for pair in pairs)
-    return [
-        usual.get((pair.model, pair.is_within_host, link))
-        for pair, link in zip(pairs, links, strict=True)
-    ]
-
-
-def _find_gpus_without_nvlink(pairs: Iterable[GpuPair]) -> set[tuple[str, int]]:
-    """Return each GPU, by host and number, that is the only one of its host with no NVLink."""
-    found = set()
-    for group in _group_by_hosts(pair for pair in pairs if pair.is_within_host):
-        linked = {end for pair in group if pair.link == "nvlink" for end in pair.ends}
-        others = {end for pair in group for end in pair.ends} - linked
-        if len(others) == 1 and len(linked) >= _ENOUGH_ON_NVLINK:
-            found |= others
-    return found
-
-
-def _group_by_hosts(pairs: Iterable[GpuPair]) -> Iterable[list[GpuPair]]:
-    groups: dict[tuple[str, str], list[GpuPair]] = defaultdict(list)
-    for pair in pairs:
-        groups[pair.hosts].append(pair)
-    return groups.values()
+_MAX_EVIDENCE = 4
 
 
 class _Fault(NamedTuple):
-    """Some pairs that fail or are slow, and where the fault lies."""
+    """Some pairs that have the same fault, and where it lies."""
 
     #: A phrase that follows "transfers": "to and from GPU 5 of gpu001 (PCI 0000:CB:00.0)".
     where: str
@@ -68,89 +25,126 @@ class _Fault(NamedTuple):
 
 
 def find_gpu_faults(report: Report) -> Iterator[Finding]:
-    """Yield a finding for each GPU or group of pairs that fails or is slow where others are not."""
+    """Yield a finding for each GPU, or else each host's pairs, with a fault that others lack."""
     site_cells = [cell for cell in report.cells if cell.site and cell.plain_memory]
-    fails_anyway = any(cell.failed for cell in site_cells)
-    is_slow_anyway = any(cell.has_slow_route for cell in site_cells)
-    for group in _group_by_hosts(report.gpu_pairs):
-        ran = [pair for pair in group if pair.cell.verdict != "skipped"]
-        failing = [pair for pair in ran if counts_against_site(pair.cell, report)]
-        # A fault that every pair has is the stack's, and the other cells' findings tell of it.
-        if not (fails_anyway and failing == ran):
-            yield from map(_build_failure_finding, _locate(failing, ran, report))
-        passing = [pair for pair in ran if not pair.cell.failed]
-        slow = [pair for pair in passing if pair.is_slow]
-        if not (is_slow_anyway and slow == passing):
-            yield from map(_build_slow_finding, _locate(slow, passing, report))
+    ran = [pair for pair in report.gpu_pairs if pair.has_run]
+    passing = [pair for pair in ran if not pair.cell.failed]
+    failing = [pair for pair in ran if counts_against_site(pair.cell, report)]
+    slow = [pair for pair in passing if pair.is_slow]
+    not_run = [pair for pair in report.gpu_pairs if not pair.has_run]
+    # A fault that all of a host's pairs have is the stack's, if the other cells tell of it too.
+    if any(cell.failed for cell in site_cells):
+        failing = _keep_where(failing, has_others=passing)
+    if any(cell.has_slow_route for cell in site_cells):
+        slow = _keep_where(slow, has_others=[pair for pair in passing if not pair.is_slow])
+    searches: list[tuple[list[GpuPair], list[GpuPair], Callable[[_Fault, Report], Finding]]] = [
+        (failing, passing, _build_failure_finding),
+        (slow, [pair for pair in passing if not pair.is_slow], _build_slow_finding),
+        (not_run, ran, _build_gap_finding),
+    ]
+    for faulty, sound, build in searches:
+        yield from (build(fault, report) for fault in _locate(faulty, sound, report))
+
+
+def _keep_where(pairs: list[GpuPair], has_others: list[GpuPair]) -> list[GpuPair]:
+    hosts = {pair.hosts for pair in has_others}
+    return [pair for pair in pairs if pair.hosts in hosts]
+
+
+def list_hosts_to_blame(report: Report) -> Iterator[tuple[str, GpuPair]]:
+    """Yield each failing pair with the host of each of its GPUs that works with no other GPU."""
+    sound = _collect_gpus(pair for pair in report.gpu_pairs if pair.cell.verdict == "pass")
+    for pair in report.gpu_pairs:
+        if counts_against_site(pair.cell, report):
+            suspects = [end for end in pair.ends if end not in sound] or pair.ends
+            yield from ((host, pair) for host, _ in suspects)
 
 
 def is_due_to_faulty_gpu(found: Finding, report: Report) -> bool:
-    """Whether a finding of no known cause is about cells that all ran on a GPU which is faulty."""
-    passing = [pair for pair in report.gpu_pairs if pair.cell.verdict == "pass"]
-    if found.id != "cell-failed" or not passing:
+    """Whether a finding about the other cells shows only that a rank's own GPU is faulty."""
+    cells = [
+        cell
+        for cell in (*report.cells, *(cell for pair in report.pairs for cell in pair.cells))
+        if cell.failed and cell.id in found.cells
+    ]
+    # A fault of some other kind of memory is the stack's, whichever GPU it was seen on.
+    if not any(cell.plain_memory or cell.ended_at_start_up for cell in cells):
         return False
-    faulty = {uuid for pair in report.gpu_pairs if pair.cell.failed for uuid in pair.cell.gpus}
-    faulty -= {uuid for pair in passing for uuid in pair.cell.gpus}
-    cells = (*report.cells, *(cell for pair in report.pairs for cell in pair.cells))
-    return all(
-        faulty.intersection(cell.gpus) for cell in cells if cell.failed and cell.id in found.cells
-    )
+    pair_cells = [pair.cell for pair in report.gpu_pairs if pair.has_run]
+    sound = {uuid for cell in pair_cells if not cell.failed for uuid in cell.gpus}
+    faulty = {
+        uuid for cell in pair_cells if counts_against_site(cell, report) for uuid in cell.gpus
+    } - sound
+    hosts_with_sound = {gpu.host for gpu in report.gpus if gpu.uuid in sound}
+    faulty &= {gpu.uuid for gpu in report.gpus if gpu.host in hosts_with_sound}
+    return all(faulty.intersection(cell.gpus) for cell in cells)
 
 
-def _locate(faulty: list[GpuPair], ran: list[GpuPair], report: Report) -> Iterator[_Fault]:
+def _collect_gpus(pairs: Iterable[GpuPair]) -> set[tuple[str, int]]:
+    return {end for pair in pairs for end in pair.ends}
+
+
+def _locate(faulty: list[GpuPair], sound_pairs: list[GpuPair], report: Report) -> Iterator[_Fault]:
     """Blame a GPU that is faulty with each of its partners, if two of those work with others."""
-    sound = {end for pair in ran if pair not in faulty for end in pair.ends}
-    left = faulty
-    for end in sorted({end for pair in faulty for end in pair.ends} - sound):
+    sound, left = _collect_gpus(sound_pairs), faulty
+    for end in sorted(_collect_gpus(faulty) - sound):
         own = [pair for pair in faulty if end in pair.ends]
         if sum(not sound.isdisjoint(pair.ends) for pair in own) >= 2:
-            gpu = next(gpu for gpu in report.gpus if (gpu.host, gpu.number) == end)
-            bus = f" (PCI {gpu.bus_id})" if gpu.bus_id else ""
-            yield _Fault(f"to and from GPU {gpu.number} of {gpu.host}{bus}", own)
-            left = [pair for pair in left if pair not in own]
-    if left:
-        more = f", and in {format_count(len(left) - 3, 'more pair')}" if len(left) > 3 else ""
-        yield _Fault(f"between {', between '.join(pair.name for pair in left[:3])}{more}", left)
+            bus = "".join(f" (PCI {bus_id})" for bus_id in _list_bus_ids([end], report))
+            yield _Fault(f"to and from GPU {end[1]} of {end[0]}{bus}", own)
+            left = [pair for pair in left if end not in pair.ends]
+    by_hosts: dict[tuple[str, str], list[GpuPair]] = defaultdict(list)
+    for pair in left:
+        by_hosts[pair.hosts].append(pair)
+    for hosts, pairs in by_hosts.items():
+        numbers = join_names((f"{pair.numbers[0]}-{pair.numbers[1]}" for pair in pairs), 6)
+        several = f"in the pairs of GPUs {numbers} of {' and '.join(dict.fromkeys(hosts))}"
+        yield _Fault(several if len(pairs) > 1 else f"between {pairs[0].name}", pairs)
 
 
-def _list_uuids(pairs: Sequence[GpuPair]) -> list[str]:
-    return [f"{pair.name}: {', '.join(pair.cell.gpus)}" for pair in pairs[:4]]
+def _list_bus_ids(ends: Sequence[tuple[str, int]], report: Report) -> list[str]:
+    return [
+        gpu.bus_id
+        for end in ends
+        for gpu in report.gpus
+        if (gpu.host, gpu.number) == end and gpu.bus_id
+    ]
 
 
-def _build_failure_finding(fault: _Fault) -> Finding:
+def _identify_gpus(fault: _Fault, report: Report) -> list[str]:
+    return [
+        f"{pair.name}: {', '.join([*_list_bus_ids(pair.ends, report), *pair.cell.gpus])}"
+        for pair in fault.pairs[:_MAX_EVIDENCE]
+    ]
+
+
+def _build_failure_finding(fault: _Fault, report: Report) -> Finding:
     cells = [pair.cell for pair in fault.pairs]
-    if all(cell.verdict == "out-of-memory" and not cell.tested for cell in cells):
-        return finding(
-            "not-tested",
-            summary=f"There was too little free GPU memory to test transfers {fault.where}.",
-            evidence=_list_uuids(fault.pairs),
-            next_step="See in `nvidia-smi` what holds the memory, and run again without it.",
-            layer="",
-            cells=[cell.id for cell in cells],
-        )
     return finding(
         "gpu-failed",
         severity=rate_failures(cells),
         summary=f"Transfers {fault.where} fail: {cells[0].reason.rstrip('.')}.",
-        evidence=[*list_evidence(cells[0]), *_list_uuids(fault.pairs)],
+        evidence=[*list_evidence(cells[0]), *_identify_gpus(fault, report)],
         cells=[cell.id for cell in cells],
     )
 
 
-def _build_slow_finding(fault: _Fault) -> Finding:
-    cells = [pair.cell for pair in fault.pairs]
+def _build_slow_finding(fault: _Fault, report: Report) -> Finding:
+    cells, first = [pair.cell for pair in fault.pairs], fault.pairs[0]
     if routes := [cell.route for cell in cells if cell.route and cell.has_slow_route]:
         how = f"their data {describe_slow_routes(routes)}"
     else:
-        first = fault.pairs[0]
-        how = (
-            f"{get_median_bandwidth(first.cell):.3g} GB/s, "
-            f"where other pairs reach {first.usual_bandwidth:.3g}"
-        )
+        speed = get_median_bandwidth(first.cell)
+        how = f"{speed:.3g} GB/s, where other pairs reach {first.usual_bandwidth:.3g}"
+    timings = [
+        f"{pair.name}: {get_median_bandwidth(pair.cell):.3g} GB/s, "
+        f"{pair.cell.route or 'by an unknown route'}"
+        for pair in fault.pairs[:_MAX_EVIDENCE]
+    ]
     return finding(
         "slow-path",
         summary=f"Transfers {fault.where} are slow: {how}.",
-        evidence=[*map(_describe_timing, fault.pairs[:4]), *_list_uuids(fault.pairs)],
+        evidence=[*timings, *_identify_gpus(fault, report)],
         next_step="Compare these GPUs with the others in `nvidia-smi topo -m` and "
         "`nvidia-smi nvlink --status`, and see that no other job is using them.",
         layer="system",
@@ -158,6 +152,14 @@ def _build_slow_finding(fault: _Fault) -> Finding:
     )
 
 
-def _describe_timing(pair: GpuPair) -> str:
-    route = pair.cell.route or "by an unknown route"
-    return f"{pair.name}: {get_median_bandwidth(pair.cell):.3g} GB/s, {route}"
+def _build_gap_finding(fault: _Fault, report: Report) -> Finding:
+    cell = fault.pairs[0].cell
+    why = "a GPU has too little free memory" if cell.failed else first_sentence(cell.reason)
+    return finding(
+        "not-tested",
+        summary=f"Transfers {fault.where} could not be tested: {why}.",
+        evidence=_identify_gpus(fault, report),
+        next_step="See in `nvidia-smi` what else is using these GPUs, and run again without it.",
+        layer="",
+        cells=[pair.cell.id for pair in fault.pairs],
+    )

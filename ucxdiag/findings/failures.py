@@ -268,7 +268,8 @@ def _find_unexpected_passes(report: Report) -> Iterator[Finding]:
         cell for cell in report.cells if cell.site and cell.verdict == "pass" and not cell.failures
     ]
     for known in report.plan.known_failures:
-        if ids := [cell.id for cell in passing if known.covers(cell)]:
+        is_needed = any(pair.cell.failed and known.covers(pair.cell) for pair in report.gpu_pairs)
+        if not is_needed and (ids := [cell.id for cell in passing if known.covers(cell)]):
             yield finding(
                 "unexpected-pass",
                 summary=f"Unexpected pass of a known failure ({known.reason}).",

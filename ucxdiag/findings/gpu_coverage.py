@@ -9,8 +9,6 @@ from ucxdiag.model.finding import Finding
 from ucxdiag.model.gpus import HostGpu
 from ucxdiag.model.report import Report
 from ucxdiag.text import (
-    capitalise,
-    first_sentence,
     format_count,
     format_hostlist,
     format_numbers,
@@ -66,22 +64,13 @@ def _tests_every_gpu(report: Report) -> bool:
 
 
 def find_gpu_gaps(report: Report) -> Iterator[Finding]:
-    """Yield a finding if the preset should have tested some GPU or pair, and could not."""
-    if not (report.complete and _tests_every_gpu(report)):
-        return
-    skipped = [pair for pair in report.gpu_pairs if pair.cell.verdict == "skipped"]
-    if skipped:
-        what = f"transfers between {join_names((pair.name for pair in skipped), 3)}"
-        because = f" ({first_sentence(skipped[0].cell.reason)})"
-    elif any(pair.cell.failed for pair in report.gpu_pairs):
-        return  # The other pairs were given up, because the stack fails on every GPU.
-    elif left_out := _list_left_out(report):
-        what, because = _name_gpus(left_out), ""
-    else:
-        return
-    yield finding(
-        "not-tested",
-        summary=f"{capitalise(what)} could not be tested{because}.",
-        next_step="Run again with CUDA_VISIBLE_DEVICES set to two of those GPUs.",
-        layer="",
-    )
+    """Yield a finding if the preset should have tested some GPUs, and had no pair for them."""
+    paired = {end for pair in report.gpu_pairs for end in pair.ends}
+    left_out = [gpu for gpu in _list_left_out(report) if (gpu.host, gpu.number) not in paired]
+    if left_out and report.complete and _tests_every_gpu(report):
+        yield finding(
+            "not-tested",
+            summary=f"No test ran on {_name_gpus(left_out)}.",
+            next_step="To run every test on two of them, put those two into CUDA_VISIBLE_DEVICES.",
+            layer="",
+        )

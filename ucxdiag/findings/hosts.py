@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from ucxdiag.findings.catalogue import finding
+from ucxdiag.findings.every_gpu import list_hosts_to_blame
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.finding import Finding, Status
 from ucxdiag.model.report import HostResult, Pair, Report
@@ -113,24 +114,27 @@ def judge_hosts(
     report: Report, lost: Iterable[str], unusable: Mapping[str, str]
 ) -> list[HostResult]:
     """Return a result for each host of a sweep. `unusable` has those that could run no cell."""
-    blamed = _assign_blame([*report.pairs, *report.gpu_pairs], report.known_failures)
+    blamed = _assign_blame(report.pairs, report.known_failures)
+    for host, gpu_pair in list_hosts_to_blame(report):
+        blamed[host][gpu_pair.cell.id] = gpu_pair.cell
     differing = describe_differences(report.stack.hosts)
     lost_hosts, partly_tested = set(lost), find_partly_tested_hosts(report.pairs)
     tested: set[str] = set()
-    slow = {host for pair in report.gpu_pairs if pair.is_slow for host in pair.hosts}
+    odd_pairs = (pair for pair in report.gpu_pairs if pair.is_slow or not pair.has_run)
+    doubtful = {*partly_tested, *(host for pair in odd_pairs for host in pair.hosts)}
     for pair in report.pairs:
         cells = _list_site_cells(pair)
         if any(cell.on_gpu and cell.tested for cell in cells):
             tested.update(pair.hosts)
         if any(cell.has_slow_route for cell in cells):
-            slow.update(pair.hosts)
+            doubtful.update(pair.hosts)
     # A run that is incomplete for the loss of a host still has results for the other hosts.
     was_interrupted = not (report.complete or lost_hosts)
     results = []
     for name in dict.fromkeys([*(host.name for host in report.stack.hosts), *sorted(lost_hosts)]):
         failures = blamed.get(name, {})
         is_untested = name in unusable or name not in tested
-        status: Status = "warning" if failures or name in partly_tested or name in slow else "ok"
+        status: Status = "warning" if failures or name in doubtful else "ok"
         if any(cell.is_critical for cell in failures.values()):
             status = "critical"
         elif name in lost_hosts or is_untested or was_interrupted:
@@ -158,6 +162,7 @@ def collect_traits(host: Host) -> dict[str, str]:
         **({"NIXL": f"{host.nixl.package} {host.nixl.version}"} if host.nixl else {}),
         "driver": f"{driver} (emulated)" if host.cuda.emulated else driver,
         "GPU": ", ".join(sorted({gpu.name for gpu in host.cuda.gpus})) or "missing",
+        "GPU count": str(len(host.cuda.gpus)),
         **{setting.name: setting.value for setting in host.ucx.settings},
         **host.mpi.settings,
     }

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from ucxdiag.findings.adapters import describe_lost_adapters
-from ucxdiag.model.cell import Cell, get_median_bandwidth, rank_by_severity, turns_into_wrong_data
+from ucxdiag.findings.gpu_changes import list_newly_tested_failures, match_gpu_pairs
+from ucxdiag.model.cell import Cell, get_median_bandwidth, turns_into_wrong_data
 from ucxdiag.model.finding import EXIT_CODES, Finding, Status
-from ucxdiag.model.gpus import GPU_PAIR_COLUMN
 from ucxdiag.model.report import Report
 from ucxdiag.model.routes import ROUTE_KINDS
 from ucxdiag.model.settings import BANDWIDTH_NOISE
@@ -37,6 +37,12 @@ def find_regressions(old: Report, new: Report) -> Regressions:
         for cell_id, cell in after.items()
         if cell_id in before
     ]
+    matches = match_gpu_pairs(old, new.gpu_pairs, is_sweep=bool(new.pairs))
+    both += [
+        (was.cell, now.cell)
+        for was, now in zip(matches, new.gpu_pairs, strict=True)
+        if was and now.has_run
+    ]
     fails_wider = _find_spreading(old, new, lambda cell: cell.failed)
     slow_wider = _find_spreading(old, new, lambda cell: cell.has_slow_route)
     broken = [
@@ -44,10 +50,18 @@ def find_regressions(old: Report, new: Report) -> Regressions:
         for was, now in both
         if now.failed and (not was.failed or now.id in fails_wider or _fails_worse(was, now))
     ]
+    broken += [pair.cell for pair in list_newly_tested_failures(old, new)]
     rerouted = [now for was, now in both if _has_slower_route(was, now) or now.id in slow_wider]
     slower = [(was, now) for was, now in both if has_bandwidth_fallen(was, now)]
     cells = [*broken, *rerouted, *(now for _, now in slower)]
     findings = _list_new_findings(old, new, {cell.id for cell in cells})
+
+    pair_names = {id(pair.cell): pair.name for pair in new.gpu_pairs}
+
+    def name(cells: list[Cell]) -> str:
+        pairs = join_names((pair_names[id(cell)] for cell in cells if id(cell) in pair_names), 4)
+        others = name_cases([cell for cell in cells if id(cell) not in pair_names])
+        return ", ".join(filter(None, [others, pairs]))
 
     def list_verdicts() -> Iterator[tuple[Status, str]]:
         if starts_by_srun(old) and starts_by_srun(new) is False:
@@ -57,7 +71,7 @@ def find_regressions(old: Report, new: Report) -> Regressions:
             yield lost_adapters
         if broken:
             is_severe = any(cell.is_critical for cell in broken)
-            yield "critical" if is_severe else "warning", f"Newly failing: {name_cases(broken)}."
+            yield "critical" if is_severe else "warning", f"Newly failing: {name(broken)}."
         if not any(now.on_gpu for _, now in both):
             yield "unknown", "No GPU transfer ran with the site's settings in both reports."
         if not new.complete:
@@ -65,10 +79,11 @@ def find_regressions(old: Report, new: Report) -> Regressions:
         if lost_adapters:
             yield lost_adapters
         if rerouted:
-            yield "warning", f"Newly on a slower route: {name_cases(rerouted)}."
+            yield "warning", f"Newly on a slower route: {name(rerouted)}."
         for was, now in slower:
             before, after = get_median_bandwidth(was), get_median_bandwidth(now)
-            yield "warning", f"The bandwidth fell from {before:.3g} to {after:.3g} GB/s."
+            where = f" between {name([now])}" if id(now) in pair_names else ""
+            yield "warning", f"The bandwidth{where} fell from {before:.3g} to {after:.3g} GB/s."
         for finding in findings:
             yield "warning", f"There is a new finding: {first_sentence(finding.summary)}."
         was_unknown = old.own_status == "unknown" and new.own_status != "ok"
@@ -80,17 +95,12 @@ def find_regressions(old: Report, new: Report) -> Regressions:
 
 
 def index_site_cells(report: Report) -> list[dict[str, Cell]]:
-    """Return the site's cells that ran, by id.
-
-    The groups are those over UCX, on MPI's default path, under srun, and on pairs of GPUs.
-    """
+    """Return the site's cells that ran, by id: over UCX, on MPI's default path, and under srun."""
     # Where the default path is UCX, it has no cells of its own.
     default_path = (report.site_mpi and report.site_mpi.cells) or report.cells
     under_srun = (cell for start in report.srun if start.starts for cell in start.cells)
-    on_gpu_pairs = (pair.cell for pair in report.gpu_pairs)
-    # Several pairs may have run such a cell. The worst result comes last, so that it is kept.
-    worst_last = (sorted(cells, key=rank_by_severity) for cells in (under_srun, on_gpu_pairs))
-    groups = (report.cells, default_path, *worst_last)
+    # Several pairs may have run a cell under srun. A failure comes last, so that it is kept.
+    groups = (report.cells, default_path, sorted(under_srun, key=lambda cell: cell.failed))
     return [index_cells_that_ran(cell for cell in group if cell.site) for group in groups]
 
 
@@ -117,15 +127,11 @@ def has_bandwidth_fallen(was: Cell, now: Cell) -> bool:
 def name_cases(cells: list[Cell]) -> str:
     """Name cells by allocator, with the operation unless a plain transfer is there too."""
     plain = {cell.allocator for cell in cells if cell.plain}
-
-    def name(cell: Cell) -> str:
-        if cell.column.startswith(GPU_PAIR_COLUMN):
-            return f"GPUs {cell.column.removeprefix(GPU_PAIR_COLUMN).replace('-', ' and ')}"
-        return (
-            cell.allocator if cell.allocator in plain else f"{cell.operation} with {cell.allocator}"
-        )
-
-    return join_names(map(name, cells), 6)
+    names = (
+        cell.allocator if cell.allocator in plain else f"{cell.operation} with {cell.allocator}"
+        for cell in cells
+    )
+    return join_names(names, 6)
 
 
 def _fails_worse(was: Cell, now: Cell) -> bool:
@@ -145,7 +151,7 @@ def _find_spreading(old: Report, new: Report, has_fault: Callable[[Cell], bool])
 
     def index_hosts(report: Report, *, faulty: bool) -> dict[str, set[str]]:
         hosts: dict[str, set[str]] = defaultdict(set)
-        for pair in (*report.pairs, *report.gpu_pairs):
+        for pair in report.pairs:
             for cell in pair.cells:
                 if cell.site and cell.verdict != "skipped" and has_fault(cell) == faulty:
                     hosts[cell.id] |= set(pair.hosts)

@@ -25,6 +25,7 @@ def write_summary(report: Report) -> str:
         gap = next(finding for finding in report.findings if finding.id == "mpi-without-ucx")
         return gap.summary if worst is gap else f"{_quote_briefly(worst)} {gap.summary}"
     ran = [cell for cell in report.cells if cell.site and cell.verdict != "skipped"]
+    ran += [pair.cell for pair in report.gpu_pairs if pair.has_run]
     passing = sum(cell.verdict == "pass" for cell in ran)
     count = f"{passing} of {len(ran)} tests pass with the site's settings"
     if report.status == "ok" and passing < len(ran):

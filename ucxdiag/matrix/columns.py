@@ -18,7 +18,6 @@ from ucxdiag.model.cell import (
     CellKey,
     CellSpec,
     Ranks,
-    rank_by_severity,
 )
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.settings import CACHE_AND_EVENTS_ON, Change
@@ -95,11 +94,14 @@ class Results:
         worst: dict[str, Cell] = {}
         for cells in self.by_pair.values():
             for cell in cells.values():
-                if cell.id not in worst or rank_by_severity(cell) > rank_by_severity(
-                    worst[cell.id]
-                ):
+                if cell.id not in worst or _severity(cell) > _severity(worst[cell.id]):
                     worst[cell.id] = cell
         return list(worst.values())
+
+
+def _severity(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
+    slowness = -cell.bandwidth.median if cell.bandwidth else 0.0
+    return cell.failed, bool(cell.failures), cell.tested, cell.has_slow_route, slowness
 
 
 class ColumnRunner:

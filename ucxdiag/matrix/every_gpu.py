@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
@@ -11,16 +10,19 @@ from msgspec.structs import replace
 from ucxdiag.axes import OPERATIONS, PRESETS
 from ucxdiag.axes.presets import MOST_REVEALING_ORDER
 from ucxdiag.findings.coverage import list_deciding_cells
-from ucxdiag.findings.every_gpu import find_usual_bandwidths
+from ucxdiag.findings.gpu_changes import match_gpu_pairs
 from ucxdiag.matrix.advice.bandwidths import retime_if_slower_than
 from ucxdiag.matrix.attempts import TIMINGS_IF_SLOW
 from ucxdiag.matrix.columns import ColumnRunner
 from ucxdiag.matrix.gpu_pairing import Placement, place_gpu_pairs
 from ucxdiag.matrix.layout import SITE, Case, Layout
-from ucxdiag.model.cell import Cell, is_much_slower
-from ucxdiag.model.gpus import GPU_PAIR_COLUMN
+from ucxdiag.model.cell import CLEAR_SLOWDOWN, Bandwidth, Cell, is_much_slower
 from ucxdiag.model.plan import Plan
-from ucxdiag.model.report import GpuPair
+from ucxdiag.model.report import GpuPair, Report
+from ucxdiag.model.stack import Gpu
+
+#: Without NVLink, healthy pairs differ widely with the PCIe switches and sockets between them.
+_SLOWDOWN_WITHOUT_NVLINK = 5
 
 
 class _PairTest:
@@ -30,7 +32,8 @@ class _PairTest:
         self.placement = placement
         context = dataclasses.replace(site.context, gpus=placement.devices)
         self.columns = ColumnRunner(Layout([case], [SITE], []), context, [placement.ranks])
-        self.column = GPU_PAIR_COLUMN + "-".join(str(gpu.number) for gpu in placement.gpus)
+        hosts = zip(placement.ranks, context.hosts_of(placement.ranks), strict=True)
+        self.gpus: list[Gpu] = [host.cuda.gpus[placement.devices[rank]] for rank, host in hosts]
 
     @property
     def cell(self) -> Cell | None:
@@ -41,17 +44,14 @@ class _PairTest:
         """Return the result as the report has it."""
         (first, second), ranks, cell = self.placement.gpus, self.placement.ranks, self.cell
         assert cell and first.number is not None and second.number is not None
-        own, peer = (
-            host.cuda.gpus[self.placement.devices[rank]]
-            for rank, host in zip(ranks, self.columns.context.hosts_of(ranks), strict=True)
-        )
+        (own, peer), column = self.gpus, f"gpus-{first.number}-{second.number}"
         return GpuPair(
             ranks=ranks,
             hosts=(first.host, second.host),
             numbers=(first.number, second.number),
             model=" and ".join(sorted({own.name, peer.name})),
             link=own.links.get(peer.uuid) if first.host == second.host else None,
-            cells=[replace(cell, id=f"{cell.case}/{self.column}", column=self.column)],
+            cells=[replace(cell, id=f"{cell.case}/{column}", column=column)],
         )
 
 
@@ -64,9 +64,28 @@ class EveryGpu:
 
     def list_results(self) -> list[GpuPair]:
         """Return the pairs that have run so far, with those marked that are far slower."""
-        pairs = [test.describe() for test in self._tests if test.cell]
-        for pair, usual in zip(pairs, find_usual_bandwidths(pairs), strict=True):
-            if usual and is_much_slower(pair.cell.bandwidth, usual):
+        tests = [test for test in self._tests if test.cell]
+        pairs = [test.describe() for test in tests]
+        fastest: dict[object, Bandwidth] = {}
+        for pair in pairs:
+            if (timing := pair.cell.bandwidth) and not pair.cell.failed:
+                kind = pair.model, pair.is_within_host, pair.link
+                fastest[kind] = max(fastest.get(kind, timing), timing, key=lambda one: one.median)
+        # A bridge joins only two GPUs. Where GPUs have more partners on NVLink, all should have it.
+        models_on_nvlink = {
+            gpu.name
+            for test in tests
+            for gpu in test.gpus
+            if list(gpu.links.values()).count("nvlink") > 1
+        }
+        for test, pair in zip(tests, pairs, strict=True):
+            has_lost_nvlink = any(
+                gpu.name in models_on_nvlink and not gpu.has_nvlink for gpu in test.gpus
+            )
+            link = "nvlink" if has_lost_nvlink and pair.is_within_host else pair.link
+            usual = fastest.get((pair.model, pair.is_within_host, link))
+            factor = CLEAR_SLOWDOWN if link == "nvlink" else _SLOWDOWN_WITHOUT_NVLINK
+            if usual and is_much_slower(pair.cell.bandwidth, usual, factor):
                 pair.usual_bandwidth = usual.median
         return pairs
 
@@ -90,22 +109,22 @@ class EveryGpu:
         by_host: dict[str, list[_PairTest]] = defaultdict(list)
         for test in self._tests:
             by_host[test.placement.gpus[0].host].append(test)
-        failed_on = {uuid for cell in ran if cell.failed and cell.core for uuid in cell.gpus}
-        await asyncio.gather(*(self._run_host(tests, failed_on) for tests in by_host.values()))
+        hung = [cell for cell in ran if cell.verdict == "hang" and cell.plain_memory]
+        hung_on = {uuid for cell in hung for uuid in cell.gpus}
+        await asyncio.gather(*(self._run_host(tests, hung_on) for tests in by_host.values()))
         await self._time_slow_pairs_again()
 
-    async def _run_host(self, tests: list[_PairTest], failed_on: set[str]) -> None:
-        """Run a host's pairs. `failed_on` has the GPUs on which ordinary transfers have failed."""
+    async def _run_host(self, tests: list[_PairTest], hung_on: set[str]) -> None:
+        """Run a host's pairs. `hung_on` has the GPUs on which ordinary transfers have hung."""
 
         def count_suspects(test: _PairTest) -> int:
-            return sum(gpu.uuid in failed_on for gpu in test.placement.gpus)
+            return sum(gpu.uuid in hung_on for gpu in test.placement.gpus)
 
         if any(map(count_suspects, tests)):
-            # If two other GPUs fail as well, the stack is at fault, and every pair would hang or
-            # crash in the same way.
+            # If two other GPUs hang as well, every pair would probably wait for the timeout.
             witness = min(tests, key=count_suspects)
             await self._run_pair(witness)
-            if witness.cell and witness.cell.failed and not count_suspects(witness):
+            if witness.cell and witness.cell.verdict == "hang" and not count_suspects(witness):
                 return
         await asyncio.gather(*map(self._run_pair, tests))
 
@@ -124,8 +143,10 @@ class EveryGpu:
                 if pair.usual_bandwidth and not cell.has_slow_route:
                     await test.columns.rerun(cell, timed=True)
 
-    async def retime_if_slower_than(self, before: Mapping[str, Cell]) -> None:
+    async def retime_if_slower_than(self, baseline: Report, is_sweep: bool) -> None:
         """Time each pair again while it seems slower than a baseline's pair of the same GPUs."""
-        for test in self._tests:
-            if test.cell and (earlier := before.get(f"{test.cell.case}/{test.column}")):
-                await retime_if_slower_than({test.cell.id: earlier}, test.columns)
+        finished = [(test, test.cell) for test in self._tests if test.cell]
+        matches = match_gpu_pairs(baseline, self.list_results(), is_sweep=is_sweep)
+        for (test, cell), earlier in zip(finished, matches, strict=True):
+            if earlier:
+                await retime_if_slower_than({cell.id: earlier.cell}, test.columns)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from typing import NamedTuple, TypeAlias
 
 from ucxdiag.cluster.messages import Survey
@@ -68,16 +68,16 @@ def place_gpu_pairs(
             placer.place(pair)
         # Two GPUs that only one and the same rank can see cannot be paired with each other.
         for pair in combinations(gpus, 2):
-            if placer.lacks(pair):
+            if placer.lacks_partner(pair):
                 placer.place(pair)
-    # A host that has only one rank needs the GPUs of another host as partners.
-    for ranks in rank_pairs:
+    # A host with one rank, or with two GPUs, needs the GPUs of another host as partners.
+    for shift, ranks in product((0, 1), rank_pairs):
         first, second = (by_host[surveys[rank].host.name] for rank in ranks)
         count = max(len(first), len(second))
         if first is not second and first and second and count > 1:
             for index in range(count):
-                pair = first[index % len(first)], second[index % len(second)]
-                if placer.lacks(pair):
+                pair = first[index % len(first)], second[(index + shift) % len(second)]
+                if placer.lacks_partner(pair):
                     placer.place(pair)
     return placer.placements
 
@@ -95,7 +95,7 @@ class _Placer:
     def __init__(self, surveys: Mapping[int, Survey], own_devices: Mapping[int, int]) -> None:
         self.placements: list[Placement] = []
         self._own_devices = own_devices
-        self._placed: set[tuple[str, str]] = set()
+        self._partners: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
         self._load: Counter[int] = Counter()
         #: By host and UUID, the ranks that can see a GPU, and its position for each of them.
         self._devices: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
@@ -106,24 +106,26 @@ class _Placer:
     def can_reach(self, gpu: HostGpu) -> bool:
         return (gpu.host, gpu.uuid) in self._devices
 
-    def lacks(self, gpus: TwoGpus) -> bool:
-        """Whether either GPU is in no pair yet."""
-        return any((gpu.host, gpu.uuid) not in self._placed for gpu in gpus)
+    def lacks_partner(self, gpus: TwoGpus) -> bool:
+        """Whether either GPU has fewer than the two partners that show which GPU is at fault."""
+        return any(len(self._partners[gpu.host, gpu.uuid]) < 2 for gpu in gpus)
 
     def place(self, gpus: TwoGpus) -> None:
-        """Add a pair, unless no two ranks can take one of its GPUs each."""
-        first, second = (self._devices[gpu.host, gpu.uuid] for gpu in gpus)
+        """Add a pair, unless it is there already or no two ranks can take one of its GPUs each."""
+        own, peer = ((gpu.host, gpu.uuid) for gpu in gpus)
+        first, second = self._devices[own], self._devices[peer]
         choices = [
             {one: first[one], other: second[other]}
             for one in first
             for other in second
             if one != other
         ]
-        if choices:
+        if choices and peer not in self._partners[own]:
             devices = min(choices, key=self._rate)
             one, other = devices
             self._load.update([one, other])
-            self._placed |= {(gpu.host, gpu.uuid) for gpu in gpus}
+            self._partners[own].add(peer)
+            self._partners[peer].add(own)
             self.placements.append(Placement(gpus, (one, other), devices))
 
     def _rate(self, devices: Mapping[int, int]) -> tuple[int, int]:

@@ -125,7 +125,7 @@ def dry_report(plan: Plan, layout: Layout) -> Report:
         complete=False,
         emulated=False,
         summary=f"Dry run: {len(cells)} tests, none of them run. A real run adds tests without "
-        "the site's variables, and tests of any fix.",
+        "the site's variables, of any fix, and of the hosts' other GPUs and adapters.",
         ucxdiag_version=__version__,
         plan=plan,
         cells=cells,

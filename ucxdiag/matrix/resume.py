@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ucxdiag.errors import UserError
 from ucxdiag.findings.hosts import collect_traits
+from ucxdiag.matrix.gpu_pairing import list_gpus
 from ucxdiag.matrix.run import DEFAULT_TIMEOUT, MatrixRun
 from ucxdiag.model.cell import Cell
 from ucxdiag.model.plan import Plan
@@ -43,10 +44,14 @@ def restore(path: Path, earlier: Report, run: MatrixRun, stack: Stack) -> None:
         plan.timeout or DEFAULT_TIMEOUT for plan in (earlier.plan, run.plan)
     )
 
+    visible = {gpu.uuid for gpu in list_gpus(run.hub.surveys) if gpu.usable}
+
     def is_still_valid(cell: Cell) -> bool:
         # A skipped cell costs nothing to consider again. The guard may have changed since, and
         # so may the value in a ucx.conf that unsetting a variable exposes.
         repeatable = cell.runs and None not in cell.settings.values() and not cell.change.guard
+        if not visible.issuperset(cell.gpus):  # The job has been given other GPUs.
+            return False
         return bool(repeatable) and not (cell.verdict == "hang" and new_timeout > old_timeout)
 
     groups = [(pair.ranks, pair.cells) for pair in earlier.pairs] or [((0, 1), earlier.cells)]

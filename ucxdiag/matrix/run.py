@@ -129,8 +129,8 @@ class MatrixRun:
             start_search_early(plan, columns, site_run, meter),
             site_run,
         )
-        over_ucx, by_default, _, gpu_pairs = (
-            index_site_cells(self.baseline.report) if self.baseline else [{}] * 4
+        over_ucx, by_default = (
+            index_site_cells(self.baseline.report)[:2] if self.baseline else ({}, {})
         )
         paths = [await retime_default_path(path, by_default) for path in paths]
         # This much is reported even if the run is interrupted during the search.
@@ -142,7 +142,8 @@ class MatrixRun:
         )
         # This comes last, because the search for a fix times some more of the site's cells.
         await retime_if_slower_than(over_ucx, columns)
-        await self.every_gpu.retime_if_slower_than(gpu_pairs)
+        if self.baseline:
+            await self.every_gpu.retime_if_slower_than(self.baseline.report, self.hub.size > 2)
 
     async def _run_site_column(self, columns: ColumnRunner) -> None:
         """Run the site's cells on every pair, then on any new pairs that the results call for."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ucxdiag.cluster.messages import Survey, SurveyRequest
 from ucxdiag.cluster.preload import check_guard_availability
 from ucxdiag.findings.configuration import check_settings, module_is_absent
-from ucxdiag.findings.gpus import check_gpus
+from ucxdiag.findings.gpu_sharing import check_gpus
 from ucxdiag.findings.libraries import check_libraries
 from ucxdiag.inventory.host import take_inventory
 from ucxdiag.inventory.installations import mpi_is_present

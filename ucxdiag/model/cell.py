@@ -39,7 +39,7 @@ RELEASE_LIMITS = ("no-cuda-context", "primary-context-needed")
 #: What NIXL logs when it will not register a GPU buffer because UCX calls it host memory.
 NIXL_REFUSAL = "VRAM memory is detected as host"
 #: Leaving the fast path costs a factor of ten or more, and noise far less than this factor.
-_CLEAR_SLOWDOWN = 3
+CLEAR_SLOWDOWN = 3
 #: The two ranks that run a cell.
 Ranks: TypeAlias = tuple[int, int]
 #: A pair of ranks and a case. Together they identify a cell within its column.
@@ -311,17 +311,13 @@ def get_median_bandwidth(cell: Cell) -> float:
     return cell.bandwidth.median if cell.bandwidth else 0.0
 
 
-def rank_by_severity(cell: Cell) -> tuple[bool, bool, bool, bool, float]:
-    """Return a key by which the results of one cell on several pairs sort from best to worst."""
-    slowness = -get_median_bandwidth(cell)
-    return cell.failed, bool(cell.failures), cell.tested, cell.has_slow_route, slowness
-
-
-def is_much_slower(slow: Bandwidth | None, fast: Bandwidth | None) -> bool:
+def is_much_slower(
+    slow: Bandwidth | None, fast: Bandwidth | None, factor: float = CLEAR_SLOWDOWN
+) -> bool:
     """Whether both were measured, and the first is slower by far more than noise explains."""
     if not (slow and fast):
         return False
-    return slow.median * _CLEAR_SLOWDOWN < fast.median and slow.high < fast.low
+    return slow.median * factor < fast.median and slow.high < fast.low
 
 
 def turns_into_wrong_data(before: Cell, after: Cell) -> bool:

@@ -6,8 +6,6 @@ from msgspec import Struct
 
 #: How one GPU can reach another's memory, according to NVML.
 Link: TypeAlias = Literal["nvlink", "pcie", "none"]
-#: The column of a cell that ran on two chosen GPUs is this, followed by their numbers: `gpus-2-6`.
-GPU_PAIR_COLUMN = "gpus-"
 
 
 class HostGpu(Struct, kw_only=True):

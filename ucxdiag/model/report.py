@@ -93,7 +93,7 @@ class GpuPair(Pair, kw_only=True):
     #: None between hosts, and where NVML cannot tell.
     link: Link | None = None
     cells: Annotated[list[Cell], Meta(min_length=1, max_length=1)]
-    #: If it is far slower than pairs like it, their bandwidth in GB/s.
+    #: If it is far slower than the fastest pair like it, that one's bandwidth in GB/s.
     usual_bandwidth: float | None = None
 
     @property
@@ -117,6 +117,12 @@ class GpuPair(Pair, kw_only=True):
         if self.is_within_host:
             return f"GPUs {self.numbers[0]} and {self.numbers[1]} of {self.hosts[0]}"
         return " and ".join(f"GPU {number} of {host}" for host, number in self.ends)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether it has a result. A GPU that other jobs had filled gives none."""
+        is_full = self.cell.verdict == "out-of-memory" and not self.cell.tested
+        return not (is_full or self.cell.verdict == "skipped")
 
     @property
     def is_slow(self) -> bool:

@@ -203,6 +203,8 @@ class Gpu(Struct, kw_only=True):
     #: Its link to each other GPU that NVML shows, by UUID. NVML shows hidden GPUs too, except
     #: those that a cgroup or a container keeps from this process.
     links: dict[str, Link] = {}
+    #: Whether one of its NVLinks is up, whatever is at the other end.
+    has_nvlink: bool = False
 
     @property
     def full_uuid(self) -> str:

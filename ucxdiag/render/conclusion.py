@@ -98,7 +98,7 @@ def _describe_result(report: Report) -> str:
     failing = [cell for cell in site if counts_against_site(cell, report)]
     failing_by_default = [cell for cell in default_path if counts_against_site(cell, report)]
     if any(finding.id == "gpu-failed" for finding in report.open_findings[:1]):
-        sentences = ["Some GPUs cannot send or receive."]
+        sentences = ["Transfers fail on some GPUs."]
     elif rate_failures(failing_by_default) == "critical" or (failing_by_default and not failing):
         sentences = [
             _describe_failures(failing_by_default, default_path, report, " on MPI's default path")

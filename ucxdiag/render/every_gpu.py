@@ -15,16 +15,16 @@ _LINKS = {"nvlink": "NVLink", "pcie": "PCIe", "none": "none", None: "unknown"}
 
 def summarise_gpu_pairs(report: Report, command: str) -> str:
     """Return how many GPUs and pairs were tested, and how they did. `command` shows the table."""
-    ran = [pair for pair in report.gpu_pairs if pair.cell.verdict != "skipped"]
+    ran = [pair for pair in report.gpu_pairs if pair.has_run]
     if not ran:
         return ""
     gpus = {end for pair in ran for end in pair.ends}
-    sentences = [f"{len(gpus):,} were tested, in {format_count(len(ran), 'pair')}."]
+    sentences = [f"Tested {len(gpus):,} GPUs, in {format_count(len(ran), 'pair')}."]
     sound = [pair.cell for pair in ran if not _is_odd(pair)]
     if failing := sum(pair.cell.failed for pair in ran):
-        sentences.append(f"{failing:,} {'fails' if failing == 1 else 'fail'}.")
+        sentences.append(f"{format_count(failing, 'pair')} {'fails' if failing == 1 else 'fail'}.")
     if slow := sum(pair.is_slow for pair in ran):
-        sentences.append(f"{slow:,} {'is' if slow == 1 else 'are'} slow.")
+        sentences.append(f"{format_count(slow, 'pair')} {'is' if slow == 1 else 'are'} slow.")
     if speeds := sorted(map(get_median_bandwidth, sound)):
         figures = " to ".join(dict.fromkeys(map(format_speed, (speeds[0], speeds[-1]))))
         routes = (
@@ -38,7 +38,7 @@ def summarise_gpu_pairs(report: Report, command: str) -> str:
 
 
 def _is_odd(pair: GpuPair) -> bool:
-    return pair.cell.failed or pair.is_slow
+    return pair.has_run and (pair.cell.failed or pair.is_slow)
 
 
 def build_gpu_pairs_section(report: Report) -> Section:

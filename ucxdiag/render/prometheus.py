@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, get_args
 
 from ucxdiag.findings.culprits import list_hosts_to_drain
-from ucxdiag.findings.failures import list_site_failures
+from ucxdiag.findings.failures import counts_against_site
 from ucxdiag.findings.hosts import find_usual_stack
 from ucxdiag.findings.severity import rate_failures
 from ucxdiag.model.cell import Verdict
@@ -56,7 +56,10 @@ def _build_gauges(report: Report) -> list[Gauge]:
         "driver_version": stack.cuda.driver,
         "ucxdiag_version": report.ucxdiag_version,
     }
-    failures = Counter[str](rate_failures([cell]) for cell in list_site_failures(report))
+    cells = [*report.cells, *(pair.cell for pair in report.gpu_pairs)]
+    failures = Counter[str](
+        rate_failures([cell]) for cell in cells if counts_against_site(cell, report)
+    )
     accepted = report.baseline.accepted_findings if report.baseline else []
     findings = Counter(
         (finding.id, "accepted" if index in accepted else finding.severity)

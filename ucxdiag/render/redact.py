@@ -46,7 +46,7 @@ _HOME = re.compile(
 _LOGGED_HOST = re.compile(r"\[([A-Za-z][\w.-]{0,252}):\d+[:\] ]")
 _SOURCE_FILE = re.compile(r"\.(c|h|cc|cpp|cu|py|inl)$")
 _ADDRESS = re.compile(r"(?<![\w.-])(?!127\.|0\.)(?:\d{1,3}\.){3}\d{1,3}(?![\w-]|\.\d)")
-_GPU_UUID = re.compile(r"\b(?:GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]+)*")
+_GPU_UUID = re.compile(r"\b(?:GPU|MIG)-[0-9a-fA-F]{4,}(?:-[0-9a-fA-F]+)*\b")
 #: In a record of one variable, these fields hold its values.
 _VALUE_FIELDS = ("value", "underneath")
 #: A shorter secret is hidden only beside its name. Elsewhere it may be any word or number.

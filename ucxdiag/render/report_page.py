@@ -104,7 +104,8 @@ def _describe_accepted(report: Report) -> list[Row]:
             )
             text = f"As in the baseline of {baseline.started[:10]}: {'. '.join(causes[:2])}.{more}"
             return [Row("Accepted", [text])]
-    known = (cell.allocator for cell in report.cells if cell.id in report.known_failures)
+    known = [cell.allocator for cell in report.cells if cell.id in report.known_failures]
+    known += [pair.name for pair in report.gpu_pairs if pair.cell.id in report.known_failures]
     names = join_names(known, 6)
     return make_rows("Accepted", [names and f"Known failures of {names}, shown in lower case."])
 

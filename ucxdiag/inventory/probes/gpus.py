@@ -142,8 +142,19 @@ def _ask_nvml(cuda: Cuda) -> None:
                     if kind == "GPU":
                         gpu.number = pynvml.nvmlDeviceGetIndex(handle)
                         gpu.links = dict(_list_links(handle, gpu.number))
+                        gpu.has_nvlink = _has_nvlink(handle)
                     break
         cuda.driver = cuda.driver or pynvml.nvmlSystemGetDriverVersion()
+
+
+def _has_nvlink(handle: object) -> bool:
+    import pynvml
+
+    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
+        with suppress(pynvml.NVMLError):
+            if pynvml.nvmlDeviceGetNvLinkState(handle, link):
+                return True
+    return False
 
 
 def _list_links(handle: object, number: int) -> Iterator[tuple[str, Link]]:

@@ -53,6 +53,11 @@ def suggest_cells(report: Report) -> str:
     failing = sorted((cell for cell in cells if cell.failed), key=_most_wanted_first)
     if failing:
         return f"these failed:{_format_list(failing)}"
+    if pair := next((pair for pair in report.gpu_pairs if pair.has_run and pair.cell.failed), None):
+        return printable(
+            f"only pairs of GPUs failed. To get a reproducer for {pair.name}, run `matrix` again "
+            f"with CUDA_VISIBLE_DEVICES={','.join(pair.cell.gpus)}"
+        )
     slow = [cell for cell in cells if cell.site and cell.has_slow_route]
     return f"these are slow:{_format_list(slow)}" if slow else "no cell in this report failed"
 
