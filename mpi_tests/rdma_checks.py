@@ -15,6 +15,7 @@ from guest_support import (
     read_json,
 )
 from matrix_support import PROGRAMS, SEND
+from rig import guest, stacks
 
 MIB = 1 << 20
 #: This stack has the guest's MPI and UCX, so it can compile for the guest.
@@ -66,6 +67,21 @@ def test_matrix_names_the_adapter_that_fails(stack, tmp_path):
     report = read_json(tmp_path, "report.json", done)
     assert done.returncode == 2, done.stdout
     assert adapter_states(report) == {("guest", "rxe0:1"): "works", ("guest", "rxe1:1"): "fails"}
+
+
+def test_an_adapter_is_tested_through_nixl_where_ucx_is_in_its_wheel(stack, tmp_path):
+    wheel = stacks.nixl_wheel()
+    # The wheel's own libibverbs has no driver for Soft-RoCE. The guest forgets the replacement.
+    script = f"""
+        ln -sf {guest.verbs_libraries()}/libibverbs.so.1 {wheel}/*.libs/libibverbs-*
+        export PYTHONPATH={wheel} UCX_NET_DEVICES=rxe1:1
+        counted matrix {MATRIX.replace("send", "put")} --transport nixl --allocator driver
+    """
+    done = in_guest(stack, tmp_path, script)
+    states = adapter_states(read_json(tmp_path, "report.json", done))
+    assert states == {("guest", "rxe0:1"): "left-out", ("guest", "rxe1:1"): "works"}
+    packets = count_packets(tmp_path, "matrix")
+    assert packets["rxe0:1"] == 0 < 8 * MIB / MTU < packets["rxe1:1"]
 
 
 def test_the_probe_and_matrix_say_what_ucx_took_a_missed_buffer_for(stack, tmp_path):

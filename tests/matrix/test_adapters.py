@@ -89,6 +89,13 @@ def test_a_fault_between_two_sound_adapters_is_not_forgotten():
     assert "on a: it works with another host, but not with b" in report.findings[0].evidence[0]
 
 
+def test_the_ucx_inside_nixls_wheel_is_called_through_nixl():
+    site = build("aa", route=lambda run: None)
+    for host in hosts_called(site, "a"):
+        host.ucx.origin = "nixl"
+    assert {one.cell.partition("/")[0] for one in run(site).adapters} == {"nixl"}
+
+
 def test_two_hosts_cannot_tell_which_end_fails():
     report = run(build("ab", lambda run, port: port == PORTS[2]))
     assert "may lie at either end" in findings(report)["adapter-fails"].summary

@@ -1,7 +1,7 @@
 """Sending through each RDMA adapter alone, since UCX itself uses only a few of a host's adapters.
 
 A port is tested against the port of the same name on another host, or else between two ranks of
-its own host. The test calls libucp with no transport but those of that port.
+its own host. The test calls libucp or NIXL, with no transport but those of that port.
 """
 
 import asyncio
@@ -29,8 +29,9 @@ from ucxdiag.model.settings import Change
 from ucxdiag.model.stack import Host
 
 #: Every UCX recognises GPU memory that was allocated before it started.
-_GPU_SEND = Case("ucp", "driver", None, "alloc-first", "send")
-_HOST_SEND = _GPU_SEND._replace(allocator="host")
+_SEND = Case("ucp", "driver", None, "alloc-first", "send")
+#: The UCX inside NIXL's wheel can be called only through NIXL.
+_NIXL_WRITE = _SEND._replace(transport="nixl", operation="put")
 #: A send that fails for one of these causes would fail through any adapter.
 _FAULTS_OF_THE_STACK = ("setting-fatal", "ucx-no-cuda", "memtype-misdetect", "pool-oom")
 _UCX_ERROR = re.compile(r"UCX +(?:ERROR|FATAL) +(.{1,200})")
@@ -143,21 +144,23 @@ class AdapterTests:
 
         A failure counts only when a second pair of processes has failed too.
         """
-        on_gpu = await self._send(_GPU_SEND, port, ranks)
+        on_gpu = await self._send("driver", port, ranks)
         if on_gpu.verdict == "pass":
             return on_gpu, ""
-        on_host = await self._send(_HOST_SEND, port, ranks)
+        on_host = await self._send("host", port, ranks)
         if on_host.verdict != "pass":
             return on_host, ""
         if on_gpu.failed and on_gpu.finding not in _FAULTS_OF_THE_STACK:
-            again = await self._send(_GPU_SEND, port, ranks)
+            again = await self._send("driver", port, ranks)
             if again.failed:
                 return again, "host memory arrives, but GPU memory does not"
             return again, f"it failed once, and then passed: {_quote_failure(on_gpu)}"
         return on_host, f"GPU memory could not be sent: {_quote_failure(on_gpu)}"
 
-    async def _send(self, case: Case, port: str, ranks: Ranks) -> Cell:
+    async def _send(self, allocator: str, port: str, ranks: Ranks) -> Cell:
         hosts = self._context.hosts_of(ranks)
+        is_in_wheel = any(host.ucx.origin == "nixl" for host in hosts)
+        case = (_NIXL_WRITE if is_in_wheel else _SEND)._replace(allocator=allocator)
         transports = _keep_only_rdma(hosts[0]) or tls.keep_only_rdma("all")
         change = Change({"UCX_NET_DEVICES": port, "UCX_TLS": transports})
         runner = PairRunner(self._context, ranks, record=lambda cells: None, finished={})
