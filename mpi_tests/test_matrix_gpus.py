@@ -30,6 +30,8 @@ def test_the_default_preset_finds_a_broken_gpu_that_no_rank_would_choose(stack, 
     }
     assert pairs == {
         (0, 1): ("nvlink", "pass", "zero-copy"),
+        (0, 2): ("nvlink", "pass", "zero-copy"),
+        (1, 3): ("nvlink", "error", None),
         (1, 2): ("none", "pass", "staged"),
         (2, 3): ("nvlink", "error", None),
         (0, 3): ("nvlink", "error", None),

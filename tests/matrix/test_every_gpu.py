@@ -151,7 +151,7 @@ def test_slow_gpus_are_found_even_where_most_pairs_have_one():
     site = node(
         visible=lambda rank: range(4), bandwidth=lambda run: 20 if {1, 3} & {*run.gpus} else 300
     )
-    assert sum(pair.is_slow for pair in site.matrix("full", **FEW).gpu_pairs) == 5
+    assert sum(pair.is_slow for pair in site.matrix("default", **FEW).gpu_pairs) == 5
 
 
 def test_a_pair_that_stays_far_slower_than_its_like_is_marked():

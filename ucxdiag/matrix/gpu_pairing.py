@@ -11,6 +11,8 @@ from ucxdiag.model.gpus import HostGpu, format_uuid
 from ucxdiag.model.stack import Gpu
 
 TwoGpus: TypeAlias = tuple[HostGpu, HostGpu]
+#: In a smaller ring, two faulty GPUs could be in every pair. So few GPUs have few pairs anyway.
+_SMALLEST_RING = 5
 
 
 class Placement(NamedTuple):
@@ -64,7 +66,8 @@ def place_gpu_pairs(
         if gpu.usable and placer.can_reach(gpu):
             by_host[gpu.host].append(gpu)
     for gpus in by_host.values():
-        for pair in combinations(gpus, 2) if every_pair else _pair_in_ring(gpus):
+        is_ring = not every_pair and len(gpus) >= _SMALLEST_RING
+        for pair in _pair_in_ring(gpus) if is_ring else combinations(gpus, 2):
             placer.place(pair)
         # Two GPUs that only one and the same rank can see cannot be paired with each other.
         for pair in combinations(gpus, 2):
@@ -85,8 +88,7 @@ def place_gpu_pairs(
 def _pair_in_ring(gpus: Sequence[HostGpu]) -> Iterator[TwoGpus]:
     """Pair each GPU with two others, so that a faulty one stands out. Two pairs join the halves."""
     yield from pairwise(gpus)
-    if len(gpus) > 2:
-        yield gpus[0], gpus[-1]
+    yield gpus[0], gpus[-1]
 
 
 class _Placer:
