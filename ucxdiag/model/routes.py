@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 from msgspec import Struct
 
 from ucxdiag.model.gpus import Link
+from ucxdiag.model.net_devices import list_rdma_ports
 
 #: Data moves straight between the buffers, through UCX's own buffers, or in ordinary messages.
 RouteKind: TypeAlias = Literal["zero-copy", "staged", "software"]
@@ -15,7 +16,6 @@ ROUTE_KINDS: tuple[RouteKind, ...] = get_args(RouteKind)
 #: staging buffers, a copy into the transport's own buffers, or a put or get made of messages.
 Mechanism: TypeAlias = Literal["remote-access", "pipeline", "copy", "emulation"]
 _SHARED_MEMORY = ("self/", "sysv/", "posix/", "xpmem/")
-_RDMA = ("rc_", "dc_", "ud_", "srd/")
 
 
 class Route(Struct, kw_only=True):
@@ -49,7 +49,7 @@ class Route(Struct, kw_only=True):
     @property
     def uses_adapters(self) -> bool:
         """Whether the data passes through RDMA adapters."""
-        return any(lane.startswith(_RDMA) for lane in self.lanes)
+        return bool(list_rdma_ports(self.lanes))
 
     @property
     def is_slow(self) -> bool:
