@@ -65,11 +65,15 @@ def test_a_context_from_cuctxcreate(stack, tmp_path, name, finding):
     assert (run.status, run.cells(site=True)[0]["finding"]) == (2 if finding else 0, finding)
 
 
-@pytest.mark.parametrize(("name", "ids"), [(RECENT, ["primary-context-needed"]), (NEW, [])])
-def test_watch_reports_such_a_context_where_ucx_cannot_use_it(stack, watch, tmp_path, name, ids):
+@pytest.mark.parametrize(
+    ("name", "finding"), [(RECENT, "primary-context-needed"), (NEW, "slow-path")]
+)
+def test_watch_reports_what_such_a_context_costs(stack, watch, tmp_path, name, finding):
     run = matrix(stack, name, tmp_path, *only("driver", operations=["own-context"]))
     stack(name, "ucxdiag", "repro", run.path, "mpi/own-context/site", "-o", "repro", cwd=tmp_path)
-    assert watch(name, *MPIEXEC, "python", "repro/repro.py")["ids"] == ids
+    result = watch(name, *MPIEXEC, "python", "repro/repro.py")
+    assert result["ids"] == [finding]
+    assert "cuDevicePrimaryCtxRetain" in result["findings"][0]["next_step"]
 
 
 def test_the_table_of_calls_has_those_that_work_and_those_that_crash(stack, tmp_path):

@@ -102,6 +102,10 @@ def _find_causes(traffic: Traffic) -> list[_Cause]:
     if obstacle := traffic.route.ipc_obstacle:
         advice = "Each rank must see its peer's GPU, and share its IPC and PID namespaces."
         causes.append(_Cause(obstacle, advice))
+    if any(one.find("own-context") for one in processes):
+        clause = "CUDA IPC needs the GPU's primary context, and the program has only its own"
+        advice = "Call cuDevicePrimaryCtxRetain, in place of cuCtxCreate or before it."
+        causes.append(_Cause(clause, advice, "application"))
     return [*causes, *_blame_threshold(traffic)] or _blame_protocols(traffic)
 
 
