@@ -166,10 +166,15 @@ def test_a_hang_that_is_no_deadlock_shows_each_rank(watch, scene):
     ]
 
 
+def count_ranks_that_communicated(folder):
+    records = (path for path in folder.glob(".*/*/*") if path.is_file())
+    return sum(b"first" in path.read_bytes() for path in records)
+
+
 def test_a_run_that_is_stopped_is_reported_but_not_ok(stack, scene, tmp_path):
     command = ["ucxdiag", "watch", "--", *scene(RECENT, "host-stall")]
     process = stack.popen(RECENT, *command, env={**WITH_GRACE, "STOPPED": tmp_path}, cwd=tmp_path)
-    wait_for(lambda: sum("first" in path.read_text() for path in tmp_path.glob(".*/*/*")) == 2, 30)
+    wait_for(lambda: count_ranks_that_communicated(tmp_path) == 2, 30)
     process.send_signal(signal.SIGTERM)
     assert "UNKNOWN: The program was stopped" in process.communicate(timeout=30)[1]
     assert process.returncode == 3
@@ -252,7 +257,7 @@ def test_ctrl_c_lets_open_mpi_clean_up(stack, scene, tmp_path):
     command = ["ucxdiag", "watch", "--", *scene(RECENT, "host-stall")]
     env = {**WITH_GRACE, "TMPDIR": scratch}
     process = stack.popen(RECENT, *command, env=env, cwd=tmp_path, start_new_session=True)
-    wait_for(lambda: sum("first" in path.read_text() for path in tmp_path.glob(".*/*/*")) == 2, 30)
+    wait_for(lambda: count_ranks_that_communicated(tmp_path) == 2, 30)
     os.killpg(process.pid, signal.SIGINT)
     assert "UNKNOWN: The program was stopped" in process.communicate(timeout=30)[1]
     assert list(scratch.iterdir()) == []
