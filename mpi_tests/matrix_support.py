@@ -11,6 +11,8 @@ import pytest
 from rig.gpu_packages import has_cupy
 from support import verdict_line
 
+from ucxdiag.axes import OPERATIONS
+
 PROGRAMS = Path(__file__).parent / "programs"
 SEND = Path(__file__).parent / "rig/programs/send_device_buffer.py"
 MPIEXEC = ["mpiexec", "-n", "2"]
@@ -19,6 +21,7 @@ OLD, NEW = "ompi4-ucx1.9", "ompi4-ucx1.22"
 #: same faults, except that it also fails the operation `own-context`.
 RECENT = "ompi4-ucx1.20"
 EVERY_MPI = [NEW, "ompi5-ucx1.22", "mpich-ucx1.22"]
+MPI_OPERATIONS = [name for name, operation in OPERATIONS.items() if operation.runs_over("mpi")]
 QUICK = ["--preset", "quick", "--transport", "mpi"]
 SENDS = ["--operation", "send"]
 #: Without this, an older NIXL crashes at exit on a machine that has librdmacm.

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from matrix_support import (
+    MPI_OPERATIONS,
     NEW,
     OLD,
     RECENT,
@@ -15,8 +16,6 @@ from matrix_support import (
     processes_with,
 )
 
-from ucxdiag.axes import OPERATIONS
-
 
 def results(run):
     return {cell["operation"]: (cell["verdict"], cell["finding"]) for cell in run.cells(site=True)}
@@ -25,7 +24,7 @@ def results(run):
 @pytest.mark.alone
 def test_a_current_stack_does_all_that_mpi_supports(stack, tmp_path):
     unsupported = ("iallreduce", "ireduce", "accumulate", "reduce-local")
-    supported = [name for name in OPERATIONS if name not in unsupported]
+    supported = [name for name in MPI_OPERATIONS if name not in unsupported]
     run = matrix(stack, NEW, tmp_path, *only("driver", operations=supported))
     assert results(run) == dict.fromkeys(supported, ("pass", None))
     measured = run.cells(site=True, operation="bandwidth")[0]["bandwidth"]

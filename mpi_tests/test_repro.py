@@ -5,9 +5,7 @@ import re
 from functools import cache
 
 import pytest
-from matrix_support import NEW, OLD, RECENT, skip_without_cupy
-
-from ucxdiag.axes import OPERATIONS
+from matrix_support import MPI_OPERATIONS, NEW, OLD, RECENT, skip_without_cupy
 
 FIX = {"UCX_MEMTYPE_CACHE": "n"}
 RELOC = {"UCX_MEM_CUDA_HOOK_MODE": "reloc"}
@@ -93,7 +91,7 @@ def test_the_second_rank_has_its_own_allocator(run_cell):
     assert outcome(run_cell(OLD, "host", peer_allocator="driver-dlsym")) == "segfault"
 
 
-@pytest.mark.parametrize("operation", [name for name in OPERATIONS if name != "send"])
+@pytest.mark.parametrize("operation", [name for name in MPI_OPERATIONS if name != "send"])
 def test_each_operation_delivers_its_data(run_cell, operation):
     on_host = ("iallreduce", "ireduce", "accumulate", "reduce-local", "latency")
     allocator = "host" if operation in on_host else "driver-dlsym"

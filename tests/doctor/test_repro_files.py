@@ -90,7 +90,10 @@ def undefined_names(code):
 
 
 EVERY_KIND = [
-    *(cell(name, transport=way) for name, way in product(axes.ALLOCATORS, axes.TRANSPORTS)),
+    *(
+        cell(name, transport=way.name, operation=way.plain_operations[0])
+        for name, way in product(axes.ALLOCATORS, axes.TRANSPORTS.values())
+    ),
     *(
         cell("vmm", operation=name, transport=record.transports[0])
         for name, record in axes.OPERATIONS.items()
@@ -105,8 +108,8 @@ def test_every_cell_gets_a_short_complete_script():
         code = build_script(kind, USUAL)
         assert undefined_names(code) == set(), kind.id
         assert "import ucxdiag" not in code
-        # Playing a server takes more code than a transfer, and a restart takes a third process.
-        limit = {"kv-cache": 400, "restart": 500}.get(kind.operation, 320)
+        # NIXL needs its memory registered and described, and a restart takes a third process.
+        limit = 500 if kind.operation == "restart" else 400 if kind.transport == "nixl" else 320
         limit += 20 if kind.verdict == "misdetected" else 0  # That script also questions UCX.
         assert statements(code) < limit, kind.id
         ast.parse(code, feature_version=(3, 8))
@@ -129,7 +132,8 @@ def test_the_script_takes_the_worker_s_steps_and_sizes():
         steps = [step for line in main for step, call in calls.items() if call in line]
         assert steps == [*order.steps, "traffic"]
     for name, operation in axes.OPERATIONS.items():
-        assert f"for size in {operation.sizes}]" in build_script(cell("vmm", operation=name), USUAL)
+        code = build_script(cell("vmm", operation=name, transport=operation.transports[0]), USUAL)
+        assert f"for size in {operation.sizes}]" in code
 
 
 def test_no_f_string_holds_a_string():
@@ -178,6 +182,12 @@ def test_an_allocator_from_a_newer_release_is_refused(repro):
     status, text = repro("novel", of=report(cell("novel")))
     assert status == 3
     assert "cannot write a script for 'novel'" in text
+
+
+def test_an_operation_that_the_transport_lacks_is_refused(repro):
+    status, text = repro("driver", of=report(cell("driver", operation="kv-cache")))
+    assert status == 3
+    assert "'kv-cache' does not run over mpi" in text
 
 
 def test_only_its_own_untouched_files_are_replaced(repro):

@@ -65,6 +65,8 @@ def _check_axes(cell: Cell) -> None:
     for axis, name in named:
         if name not in AXES[axis]:
             raise UserError(f"this ucxdiag cannot write a script for {name!r}; try a newer one")
+    if not OPERATIONS[cell.operation].runs_over(cell.transport):
+        raise UserError(f"the operation {cell.operation!r} does not run over {cell.transport}")
 
 
 def _include(definitions: ScriptDefinitions, definition: Callable[..., object]) -> str:
