@@ -60,3 +60,12 @@ def test_bad_input(tmp_path, arguments, env, message):
     done = ucxdiag("watch", *arguments, cwd=tmp_path, env=env)
     assert (done.returncode, done.stdout, os.listdir(tmp_path)) == (3, "", [])
     assert message in done.stderr
+
+
+def test_an_install_without_the_library_is_told_how_to_get_it(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ucxdiag.native.__file__", str(tmp_path / "__init__.py"))
+    done = cli("watch", "--", "true")
+    assert done.status == 3 and "internal error" not in done.err
+    assert "libwatch.abi3.so was not built; install ucxdiag with pip" in done.err
+    assert os.listdir(tmp_path) == []

@@ -12,7 +12,7 @@ import typer
 from ucxdiag import __version__
 from ucxdiag.cli.streams import prepare_streams
 from ucxdiag.cluster.ranks import read_rank_info
-from ucxdiag.errors import UserError
+from ucxdiag.errors import Unavailable, UserError
 from ucxdiag.text import print_message
 
 #: The module of each command. It has a function `command`, and imports what it needs only when
@@ -91,7 +91,7 @@ def _describe_usage_error(error: Any) -> str:
 def _describe_error(error: Exception) -> str:
     if isinstance(error, ExceptionGroup):
         return _describe_error(error.exceptions[0])
-    if isinstance(error, UserError):
+    if isinstance(error, UserError | Unavailable):
         return str(error)
     if isinstance(error, OSError):
         return f"{error.filename or 'input or output failed'}: {error.strerror or error}"
