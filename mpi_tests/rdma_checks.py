@@ -14,7 +14,7 @@ from guest_support import (
     join,
     read_json,
 )
-from matrix_support import PROGRAMS, SEND
+from matrix_support import PROGRAMS, SEND, no_search
 from rig import guest, stacks
 
 MIB = 1 << 20
@@ -85,12 +85,11 @@ def test_an_adapter_is_tested_through_nixl_where_ucx_is_in_its_wheel(stack, tmp_
 
 
 def test_the_probe_and_matrix_say_what_ucx_took_a_missed_buffer_for(stack, tmp_path):
-    (tmp_path / "plan.toml").write_text('[[known_failures]]\ncell = "*"\nreason = "expected"\n')
     # With no cuda_copy UCX takes all memory for host memory, and the adapter cannot register it.
     script = f"""
         export UCX_TLS=ib,self UCX_NET_DEVICES=rxe0:1
         python {PROGRAMS / "probe_gpu_buffer.py"} > probe.txt
-        {ONLY_VERBS} {MATRIX} --transport ucp --allocator async-ptsz --plan plan.toml
+        {ONLY_VERBS} {MATRIX} --transport ucp --allocator async-ptsz {join(no_search(tmp_path))}
     """
     done = in_guest(stack, tmp_path, script)
     assert (tmp_path / "probe.txt").read_text() == "UCX takes GPU memory for host memory\n"

@@ -10,7 +10,6 @@ from ucxdiag.findings.coverage import (
 )
 from ucxdiag.findings.gpu_changes import describe_lost_gpus
 from ucxdiag.findings.regressions import find_regressions, index_site_cells, name_cases
-from ucxdiag.model.cell import Cell
 from ucxdiag.model.report import Baseline, Report
 from ucxdiag.text import format_hostlist, printable
 
@@ -46,9 +45,9 @@ def apply_baseline(report: Report, baseline: BaselineFile) -> None:
             status, summary = "unknown", "This run has no result to compare with the baseline."
         elif missing := _describe_untested(old, report):
             status, summary = "unknown", f"The baseline tested {missing}, and this run did not."
-    accepted = {cell.id for cell in _list_cells(old) if cell.site and cell.failures}
+    accepted = {cell.id for cell in old.cells_with_gpu_pairs if cell.site and cell.failures}
     accepted -= {cell.id for cell in worse_cells}
-    for cell in _list_cells(report):
+    for cell in report.cells_with_gpu_pairs:
         if cell.failed and cell.id in accepted:
             report.known_failures.setdefault(cell.id, _ACCEPTED)
     report.baseline = Baseline(
@@ -64,10 +63,6 @@ def apply_baseline(report: Report, baseline: BaselineFile) -> None:
     )
     report.status = status
     report.summary = f"Compared with the baseline: {summary} {report.summary}"
-
-
-def _list_cells(report: Report) -> list[Cell]:
-    return [*report.cells, *(pair.cell for pair in report.gpu_pairs)]
 
 
 def _describe_untested(old: Report, new: Report) -> str:

@@ -31,24 +31,26 @@ def find_gpu_faults(report: Report) -> Iterator[Finding]:
     passing = [pair for pair in ran if not pair.cell.failed]
     failing = [pair for pair in ran if counts_against_site(pair.cell, report)]
     slow = [pair for pair in passing if pair.is_slow]
+    fast = [pair for pair in passing if not pair.is_slow]
     not_run = [pair for pair in report.gpu_pairs if not pair.has_run]
     # A fault that all of a host's pairs have is the stack's, if the other cells tell of it too.
     if any(cell.failed for cell in site_cells):
-        failing = _keep_where(failing, has_others=passing)
+        failing = _keep_on_same_hosts(failing, passing)
     if any(cell.has_slow_route for cell in site_cells):
-        slow = _keep_where(slow, has_others=[pair for pair in passing if not pair.is_slow])
+        slow = _keep_on_same_hosts(slow, fast)
     searches: list[tuple[list[GpuPair], list[GpuPair], Callable[[_Fault, Report], Finding]]] = [
         (failing, passing, _build_failure_finding),
-        (slow, [pair for pair in passing if not pair.is_slow], _build_slow_finding),
+        (slow, fast, _build_slow_finding),
         (not_run, ran, _build_gap_finding),
     ]
     for faulty, sound, build in searches:
         yield from (build(fault, report) for fault in _locate(faulty, sound, report))
 
 
-def _keep_where(pairs: list[GpuPair], has_others: list[GpuPair]) -> list[GpuPair]:
-    hosts = {pair.hosts for pair in has_others}
-    return [pair for pair in pairs if pair.hosts in hosts]
+def _keep_on_same_hosts(faulty: list[GpuPair], sound: list[GpuPair]) -> list[GpuPair]:
+    """Return the faulty pairs whose hosts also have a sound pair."""
+    hosts = {pair.hosts for pair in sound}
+    return [pair for pair in faulty if pair.hosts in hosts]
 
 
 def list_hosts_to_blame(report: Report) -> Iterator[tuple[str, GpuPair]]:

@@ -8,12 +8,7 @@ from ucxdiag.findings.catalogue import finding
 from ucxdiag.model.finding import Finding
 from ucxdiag.model.gpus import HostGpu
 from ucxdiag.model.report import Report
-from ucxdiag.text import (
-    format_count,
-    format_hostlist,
-    format_numbers,
-    join_names,
-)
+from ucxdiag.text import format_count, format_hostlist, format_numbers, join_names
 
 
 def _list_left_out(report: Report) -> list[HostGpu]:

@@ -37,7 +37,7 @@ def _is_critical(cell: Cell, report: Report, *, nothing_works: bool) -> bool:
     It does if ordinary programs would fail like that, if the user named the allocator or the
     operation, or if no GPU transfer works at all.
     """
-    if cell.verdict == "out-of-memory" and not cell.tested:
+    if cell.found_gpu_full:
         return False  # A GPU that other jobs had filled says nothing about the stack.
     if cell.held_memory:  # Every transfer worked, and goes on working until memory runs out.
         return cell.operation in report.plan.operations

@@ -54,8 +54,9 @@ def list_adapters(hosts: Iterable[Host]) -> list[Adapter]:
 
 def _describe_ports(host: Host) -> Iterator[tuple[str, AdapterState, str]]:
     ucx, ports = host.ucx, host.node.rdma_ports
+    allows_rdma = bool(_keep_only_rdma(host))
     for port, link in ports.items():
-        if not _keep_only_rdma(host):
+        if not allows_rdma:
             yield port, "left-out", "UCX_TLS allows no RDMA transport"
         elif not allows_device(ucx, port):
             yield port, "left-out", "UCX_NET_DEVICES leaves it out"
@@ -65,7 +66,7 @@ def _describe_ports(host: Host) -> Iterator[tuple[str, AdapterState, str]]:
             yield port, "unavailable", "it is active, but UCX does not open it"
         else:
             yield port, "untested", "no other rank of the run has a port of this name"
-    for name in list_wanted_devices(ucx) if _keep_only_rdma(host) else []:
+    for name in list_wanted_devices(ucx) if allows_rdma else []:
         if ":" in name and not any(names_device(ucx, name, port) for port in ports):
             yield name, "unavailable", "UCX_NET_DEVICES names it, but there is no such port"
 

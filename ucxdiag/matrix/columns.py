@@ -11,14 +11,7 @@ from ucxdiag.fix.comparison import ColumnCells
 from ucxdiag.fix.suspects import Suspects
 from ucxdiag.matrix.layout import Case, Column, Layout, make_spec
 from ucxdiag.matrix.pair import PairRunner, RunContext
-from ucxdiag.model.cell import (
-    BARE_COLUMN,
-    SITE_COLUMN,
-    Cell,
-    CellKey,
-    CellSpec,
-    Ranks,
-)
+from ucxdiag.model.cell import BARE_COLUMN, SITE_COLUMN, Cell, CellKey, CellSpec, Ranks
 from ucxdiag.model.plan import MAX_CELLS
 from ucxdiag.model.settings import CACHE_AND_EVENTS_ON, Change
 

@@ -62,9 +62,12 @@ class EveryGpu:
         self._tests: list[_PairTest] = []
         self._locks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
 
+    def _list_finished(self) -> list[tuple[_PairTest, Cell]]:
+        return [(test, test.cell) for test in self._tests if test.cell]
+
     def list_results(self) -> list[GpuPair]:
         """Return the pairs that have run so far, with those marked that are far slower."""
-        tests = [test for test in self._tests if test.cell]
+        tests = [test for test, _ in self._list_finished()]
         pairs = [test.describe() for test in tests]
         fastest: dict[object, Bandwidth] = {}
         for pair in pairs:
@@ -138,15 +141,13 @@ class EveryGpu:
     async def _time_slow_pairs_again(self) -> None:
         """Other load can slow one timing down, so a pair counts as slow only if it stays so."""
         for _ in range(TIMINGS_IF_SLOW - 1):
-            finished = [(test, test.cell) for test in self._tests if test.cell]
-            for (test, cell), pair in zip(finished, self.list_results(), strict=True):
+            for (test, cell), pair in zip(self._list_finished(), self.list_results(), strict=True):
                 if pair.usual_bandwidth and not cell.has_slow_route:
                     await test.columns.rerun(cell, timed=True)
 
     async def retime_if_slower_than(self, baseline: Report, is_sweep: bool) -> None:
         """Time each pair again while it seems slower than a baseline's pair of the same GPUs."""
-        finished = [(test, test.cell) for test in self._tests if test.cell]
         matches = match_gpu_pairs(baseline, self.list_results(), is_sweep=is_sweep)
-        for (test, cell), earlier in zip(finished, matches, strict=True):
+        for (test, cell), earlier in zip(self._list_finished(), matches, strict=True):
             if earlier:
                 await retime_if_slower_than({cell.id: earlier.cell}, test.columns)

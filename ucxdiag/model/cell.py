@@ -239,6 +239,11 @@ class Cell(CellSpec, kw_only=True):
         return self.verdict == "pass" or (self.failed and self.stage in ("transfer", "teardown"))
 
     @property
+    def found_gpu_full(self) -> bool:
+        """Whether it ran out of memory before any transfer, as when other jobs fill the GPU."""
+        return self.verdict == "out-of-memory" and not self.tested
+
+    @property
     def ended_at_start_up(self) -> bool:
         """Whether it ended at start-up, before its allocator or operation could matter."""
         allocated = self.order == "alloc-first" and self.stage == "init" and self.on_gpu

@@ -121,8 +121,7 @@ class GpuPair(Pair, kw_only=True):
     @property
     def has_run(self) -> bool:
         """Whether it has a result. A GPU that other jobs had filled gives none."""
-        is_full = self.cell.verdict == "out-of-memory" and not self.cell.tested
-        return not (is_full or self.cell.verdict == "skipped")
+        return not (self.cell.found_gpu_full or self.cell.verdict == "skipped")
 
     @property
     def is_slow(self) -> bool:
@@ -234,6 +233,11 @@ class Report(Struct, kw_only=True):
     #: Every GPU of every host, and the pairs of them that were timed where a host has several.
     gpus: list[HostGpu] = []
     gpu_pairs: list[GpuPair] = []
+
+    @property
+    def cells_with_gpu_pairs(self) -> list[Cell]:
+        """Its `cells`, followed by the cell of each pair of GPUs."""
+        return [*self.cells, *(pair.cell for pair in self.gpu_pairs)]
 
     @property
     def effective_status(self) -> Status:

@@ -27,9 +27,7 @@ def summarise_gpu_pairs(report: Report, command: str) -> str:
         sentences.append(f"{format_count(slow, 'pair')} {'is' if slow == 1 else 'are'} slow.")
     if speeds := sorted(map(get_median_bandwidth, sound)):
         figures = " to ".join(dict.fromkeys(map(format_speed, (speeds[0], speeds[-1]))))
-        routes = (
-            describe_route(cell.route) if cell.route else "by an unknown route" for cell in sound
-        )
+        routes = (describe_route(cell.route) for cell in sound)
         which = "Data moves" if len(sound) == len(ran) else "In the others, data moves"
         sentences.append(
             f"{which} at {figures} GB/s, {' or '.join(list(dict.fromkeys(routes))[:3])}."

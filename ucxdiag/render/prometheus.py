@@ -56,9 +56,10 @@ def _build_gauges(report: Report) -> list[Gauge]:
         "driver_version": stack.cuda.driver,
         "ucxdiag_version": report.ucxdiag_version,
     }
-    cells = [*report.cells, *(pair.cell for pair in report.gpu_pairs)]
     failures = Counter[str](
-        rate_failures([cell]) for cell in cells if counts_against_site(cell, report)
+        rate_failures([cell])
+        for cell in report.cells_with_gpu_pairs
+        if counts_against_site(cell, report)
     )
     accepted = report.baseline.accepted_findings if report.baseline else []
     findings = Counter(

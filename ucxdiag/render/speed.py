@@ -32,8 +32,7 @@ def list_speeds(report: Report) -> list[str]:
 def describe_speed(cell: Cell) -> str:
     """Return a timed cell's bandwidth, with its route if that is known."""
     assert cell.bandwidth
-    figure = format_speed(cell.bandwidth.median)
-    return f"{figure} GB/s, {describe_route(cell.route) if cell.route else 'by an unknown route'}"
+    return f"{format_speed(cell.bandwidth.median)} GB/s, {describe_route(cell.route)}"
 
 
 def format_speed(speed: float) -> str:
@@ -41,8 +40,10 @@ def format_speed(speed: float) -> str:
     return f"{speed:.2f}" if speed < 10 else f"{speed:.0f}"
 
 
-def describe_route(route: Route) -> str:
+def describe_route(route: Route | None) -> str:
     """Return how a message travels, as a phrase that follows a speed or a verb."""
+    if not route:
+        return "by an unknown route"
     over = f" over {join_names(route.lanes, 3)}" if route.lanes else ""
     if route.kind == "zero-copy":
         return "directly by CUDA IPC" if route.uses_ipc else f"directly{over}"

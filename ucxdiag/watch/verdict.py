@@ -16,7 +16,7 @@ from ucxdiag.watch.checks.memory_type import (
     find_misdetected_buffers,
 )
 from ucxdiag.watch.checks.races import NOT_CHECKED, report_unchecked_transfers
-from ucxdiag.watch.checks.slow_routes import SLOW_PATH, report_unknown_routes
+from ucxdiag.watch.checks.slow_routes import ROUTE_UNKNOWN, SLOW_PATH, report_unknown_routes
 from ucxdiag.watch.evidence import TRY_SETTINGS
 from ucxdiag.watch.recording import Recording
 from ucxdiag.watch.routes import add_up_routes
@@ -49,7 +49,7 @@ def judge_run(
         failure and (recording.buffer_count or recording.find("signal") or stacks)
     )
     gap = _report_coverage_gap(recording, failed=bool(failure))
-    lesser_gaps = [
+    race_and_route_gaps = [
         *filter(None, [report_unchecked_transfers(recording), report_unknown_routes(recording)])
     ]
 
@@ -58,14 +58,14 @@ def judge_run(
         status = "critical"
     elif running and derive_status(findings) == "warning":
         status = "warning"
-    elif gap or lesser_gaps or not ending:
+    elif gap or race_and_route_gaps or not ending:
         status = "unknown"
     else:
         status = derive_status(findings)
 
     if failure and failed_in_view and not explained:
         findings.append(_report_unexplained_failure(recording, failure, stacks))
-    findings += filter(None, [gap, *lesser_gaps])
+    findings += filter(None, [gap, *race_and_route_gaps])
     for found in findings:
         if found.id == MISDETECT:
             found.next_step = ""  # The result's advice takes its place.
@@ -181,7 +181,7 @@ def _summarise(
         headline = f"The program {outcome}, with {format_count(count, 'race')} on GPU buffers."
     elif SLOW_PATH in ids:
         headline = f"The program {outcome}, but sent GPU data by a slow route."
-    elif recording.is_complete and "route-unknown" in ids:
+    elif recording.is_complete and ROUTE_UNKNOWN in ids:
         headline = f"The program {outcome}, but the route of its GPU data is not known."
     elif recording.is_complete and NOT_CHECKED in ids:
         headline = f"The program {outcome}, but not all of it could be checked for races."

@@ -52,11 +52,11 @@ def restart_peer(exercise: Exercise) -> None:
         try:
             missing.append(_run_and_kill_peer(exercise, name))
         except MemoryError:
-            _report_held_memory(missing)
+            _require_no_held_memory(missing)
             raise Unavailable("the GPU has too little free memory to start a peer on") from None
     # The survivor's connection to a peer that did not die has to work still.
     nixl.exchange_host_messages(exercise.seed)
-    _report_held_memory(missing)
+    _require_no_held_memory(missing)
     _require_clear_readings(missing)
 
 
@@ -130,7 +130,7 @@ def _run_and_kill_peer(exercise: Exercise, name: str) -> "int | None":
     return missing if taken > _CACHE_BYTES - _TOLERANCE_BYTES else None
 
 
-def _report_held_memory(missing: "list[int | None]") -> None:
+def _require_no_held_memory(missing: "list[int | None]") -> None:
     """Raise MemoryHeld if any peer left its cache behind. Some releases hold only the first's."""
     held = [size for size in missing if size and abs(size - _CACHE_BYTES) <= _TOLERANCE_BYTES]
     if held:

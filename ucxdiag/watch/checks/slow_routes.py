@@ -15,7 +15,7 @@ from ucxdiag.watch.records import Process
 from ucxdiag.watch.routes import add_up_routes
 from ucxdiag.watch.traffic import Traffic, list_traffic
 
-SLOW_PATH = "slow-path"
+SLOW_PATH, ROUTE_UNKNOWN = "slow-path", "route-unknown"
 #: Less than this, over the whole job, costs milliseconds even on the slowest route.
 _MIN_SLOW_BYTES = 16 << 20
 _MAX_LINES = 6
@@ -81,7 +81,7 @@ def report_unknown_routes(recording: Recording) -> Finding | None:
         return None
     reasons = ", or because ".join(dict.fromkeys(one.reason for one in unknown))
     summary = f"The route of {format_amount(size)} of GPU data is not known, because {reasons}."
-    return finding("route-unknown", summary=summary)
+    return finding(ROUTE_UNKNOWN, summary=summary)
 
 
 def _find_causes(traffic: Traffic) -> list[_Cause]:
