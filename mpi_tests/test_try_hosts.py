@@ -1,12 +1,13 @@
 """`ucxdiag try` across two hosts."""
 
 import json
+import os
 import shlex
 import signal
 
 import pytest
 from matrix_support import SEND
-from rig.runner import WITH_GRACE
+from rig.runner import WITH_GRACE, finish
 from support import wait_for
 
 from ucxdiag.process.delivery import to_every_rank
@@ -26,7 +27,11 @@ def script(path, text):
 def seen_by_ranks(cluster, command, directory, change=CHANGE, site=None):
     script(directory / "rank", 'echo "$UCX_TLS|${UCX_NET_DEVICES-unset}"')
     launch = to_every_rank(command, site or {}, change, {})
-    done = cluster.run(*launch.command, env=change | launch.environment, cwd=directory)
+    # Hydra dies of SIGPIPE if it passes on the end of its input after the ranks have exited.
+    reading, writing = os.pipe()
+    with open(reading) as endless, open(writing, "w"):
+        env = change | launch.environment
+        done = finish(cluster.popen(*launch.command, env=env, cwd=directory, stdin=endless), 300)
     assert done.returncode == 0, done.stderr
     return sorted(line for line in done.stdout.splitlines() if "|" in line)
 
