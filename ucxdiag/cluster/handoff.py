@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ucxdiag.cluster.link import is_same_user
+from ucxdiag.cluster.link import accept_connection, is_same_user
 from ucxdiag.process.children import wait_until_ready
 
 _SECONDS_TO_RECEIVE = 10
@@ -42,12 +42,11 @@ class HandoffSocket:
 
     async def serve(self, deliver: Callable[[Handoff], None]) -> None:
         """Pass each handoff that arrives to `deliver`, until cancelled."""
-        loop = asyncio.get_running_loop()
         with self._listener:
             async with asyncio.TaskGroup() as group:
                 while True:
                     try:
-                        connection, _ = await loop.sock_accept(self._listener)
+                        connection = await accept_connection(self._listener)
                     except OSError:  # There are no descriptors left until another pair ends.
                         await asyncio.sleep(0.1)
                     else:

@@ -13,6 +13,7 @@ import msgspec
 
 from ucxdiag.cluster.messages import Message
 from ucxdiag.errors import UserError
+from ucxdiag.process.children import wait_until_ready
 
 _PROOF_BYTES = 32
 _HANDSHAKE_SECONDS = 30
@@ -137,6 +138,19 @@ async def connect(hub_address: HubAddress, *, same_host: bool) -> Link:
             task.cancel()
     failure = WrongToken if False in proofs else UserError
     raise failure(f"cannot reach rank 0 at {', '.join(addresses)}, TCP port {hub_address.port}")
+
+
+async def accept_connection(listening: socket.socket) -> socket.socket:
+    """Return the next connection. Both sockets are non-blocking.
+
+    asyncio's sock_accept prints a traceback if it is cancelled just as a connection arrives.
+    """
+    while True:
+        with suppress(BlockingIOError):
+            connection, _ = listening.accept()
+            connection.setblocking(False)
+            return connection
+        await wait_until_ready(listening.fileno())
 
 
 def is_same_user(connection: socket.socket) -> bool:

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from ucxdiag.cluster.link import HubAddress, Link
+from ucxdiag.cluster.link import HubAddress, Link, accept_connection
 from ucxdiag.cluster.ranks import Master, RankInfo
 from ucxdiag.errors import UserError
 
@@ -59,7 +59,7 @@ class Listener:
             while True:
                 await self._make_room()
                 try:
-                    connection, _ = await loop.sock_accept(listening)
+                    connection = await accept_connection(listening)
                     link = Link(*await asyncio.open_connection(sock=connection))
                 except OSError:
                     await asyncio.sleep(_SECONDS_TO_PROVE)
